@@ -1,0 +1,112 @@
+"""The work queue and the loop that every reconciler runs on."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Hashable
+from typing import Generic, TypeVar
+
+import prometheus_client as prometheus
+import structlog
+
+from iri.base.errors import Fatal, Transient, describe
+from iri.base.tasks import together
+
+K = TypeVar("K", bound=Hashable)
+log = structlog.get_logger()
+
+RECONCILES = prometheus.Counter(
+    "poollet_reconciles", "Finished reconciles.", ["controller", "result"]
+)
+DURATION = prometheus.Histogram(
+    "poollet_reconcile_duration_seconds", "Time that a reconcile took.", ["controller"]
+)
+DEPTH = prometheus.Gauge("poollet_queue_depth", "Keys that wait for a worker.", ["controller"])
+
+
+class Stale(Transient):
+    """The reconcile acted on an old view. That is routine: it is tried again without a word."""
+
+
+def backoff(failures: int, first: float, longest: float) -> float:
+    """Doubles with each failure. The jitter keeps hosts from returning all at once."""
+    return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
+
+
+class Controller(Generic[K]):
+    """Calls `reconcile` for queued keys: a key waits once, and is never worked on twice at a time.
+
+    `reconcile` returns the seconds after which it wants to run again, or None. When it raises,
+    it is tried again with back-off; `Fatal` ends the controller.
+    """
+
+    def __init__(
+        self, name: str, reconcile: Callable[[K], Awaitable[float | None]], workers: int = 1
+    ) -> None:
+        self._name = name
+        self._reconcile = reconcile
+        self._workers = workers
+        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._wanted: set[K] = set()
+        self._started: dict[K, float] = {}
+        self._timers: dict[K, asyncio.TimerHandle] = {}
+        self._failures: Counter[K] = Counter()
+        self._last_error: dict[K, str] = {}
+        DEPTH.labels(name).set_function(self._ready.qsize)
+
+    def enqueue(self, key: K) -> None:
+        if timer := self._timers.pop(key, None):
+            timer.cancel()
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._started:
+                self._ready.put_nowait(key)
+
+    def busy_for(self) -> float:
+        """The age in seconds of the oldest reconcile in flight."""
+        now = asyncio.get_running_loop().time()
+        return now - min(self._started.values(), default=now)
+
+    async def run(self) -> None:
+        try:
+            await together(*(self._work() for _ in range(self._workers)))
+        finally:
+            for timer in self._timers.values():
+                timer.cancel()
+
+    async def _work(self) -> None:
+        loop = asyncio.get_running_loop()
+        while True:
+            key = await self._ready.get()
+            self._wanted.remove(key)
+            self._started[key] = loop.time()
+            with structlog.contextvars.bound_contextvars(**{self._name: str(key)}):
+                again_in = await self._attempt(key)
+            DURATION.labels(self._name).observe(loop.time() - self._started.pop(key))
+            if key in self._wanted:
+                self._ready.put_nowait(key)
+            elif again_in is not None:
+                self._timers[key] = loop.call_later(again_in, self.enqueue, key)
+            await asyncio.sleep(0)  # a reconcile that never waits must not starve the loop
+
+    async def _attempt(self, key: K) -> float | None:
+        try:
+            again_in = await self._reconcile(key)
+        except Fatal:
+            raise
+        except Exception as error:
+            self._report(key, error)
+            self._failures[key] += 1
+            return backoff(self._failures[key], first=0.02, longest=4)
+        RECONCILES.labels(self._name, "done").inc()
+        del self._failures[key]
+        self._last_error.pop(key, None)
+        return again_in
+
+    def _report(self, key: K, error: Exception) -> None:
+        stale = isinstance(error, Stale)
+        RECONCILES.labels(self._name, "stale" if stale else "failed").inc()
+        message = describe(error)
+        if not stale and self._last_error.get(key) != message:
+            self._last_error[key] = message
+            log.warning("will retry", cause=message, exc_info=not isinstance(error, Transient))

@@ -1,0 +1,44 @@
+"""How an option is declared: once, as a dataclass field. Flags, variables and docs follow from it."""
+
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network, IPv6Network
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+
+class Endpoint(NamedTuple):
+    """An address to listen on. Without a host, it is every address."""
+
+    host: str
+    port: int
+
+    def __str__(self) -> str:
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+Duration = Annotated[float, "seconds"]
+Bytes = Annotated[int, "bytes"]
+Subnet = IPv4Network | IPv6Network
+
+
+def option(default: T, group: str, text: str, **more: Any) -> T:
+    """`more` may hold `aliases` (other flags), `variable` (another one), `metavar` and `may_be_zero`."""
+    return field(default_factory=lambda: default, metadata={"group": group, "help": text, **more})
+
+
+@dataclass(frozen=True, kw_only=True)
+class StateOptions:
+    state_dir: Path = option(
+        Path("/var/lib/poollet"), "General", "Where disks, images, the database and keys live."
+    )
+
+    @property
+    def private_dir(self) -> Path:
+        """For what QEMU must not read."""
+        return self.state_dir / "private"
+
+    @property
+    def runtime_socket(self) -> Path:
+        return self.state_dir / "iri.sock"

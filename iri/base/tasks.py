@@ -1,0 +1,53 @@
+"""Concurrency in which nothing dies silently and nothing holds up an exit."""
+
+import asyncio
+import contextlib
+import threading
+from collections.abc import AsyncIterator, Callable, Coroutine
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+Job = Coroutine[Any, Any, Any]
+
+
+@contextlib.asynccontextmanager
+async def background(*jobs: Job) -> AsyncIterator[None]:
+    """Runs the jobs beside the body and cancels them after it. A job's failure is raised here."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(job) for job in jobs]
+            yield
+            for task in tasks:
+                task.cancel()
+    except BaseExceptionGroup as failures:
+        raise failures.exceptions[0] from failures.exceptions[0].__cause__
+
+
+async def forever() -> None:
+    await asyncio.Event().wait()
+
+
+async def together(*jobs: Job) -> None:
+    """Runs the jobs until one fails."""
+    async with background(*jobs):
+        await forever()
+
+
+def start_thread(work: Callable[[], T]) -> Future[T]:
+    """Unlike an executor's, this thread can be stuck without delaying other calls or the exit."""
+    outcome: Future[T] = Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return outcome
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    return await asyncio.wrap_future(start_thread(work))

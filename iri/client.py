@@ -1,0 +1,179 @@
+"""RuntimeService over gRPC."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+import prometheus_client as prometheus
+
+from iri.service import (
+    Invalid,
+    NoRoom,
+    NotFound,
+    Refused,
+    RuntimeFailure,
+    RuntimeService,
+    Unsupported,
+)
+from iri.v1alpha1 import event_pb2, extension_pb2_grpc, machine_pb2_grpc
+from iri.v1alpha1 import extension_pb2 as extension
+from iri.v1alpha1 import machine_pb2 as iri
+
+CALLS = prometheus.Histogram("poollet_iri_call_duration_seconds", "IRI calls.", ["method"])
+FAILURES = prometheus.Counter("poollet_iri_call_failures", "Failed IRI calls.", ["method", "code"])
+
+_ERRORS = {kind.code: kind for kind in (NotFound, Refused, Invalid, NoRoom, Unsupported)}
+_CHANNEL_OPTIONS = [
+    # grpcio would send the socket's path, which strict servers refuse.
+    ("grpc.default_authority", "localhost"),
+    # A listing carries every machine's Ignition data.
+    ("grpc.max_receive_message_length", -1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 1000),
+    ("grpc.enable_http_proxy", 0),
+]
+
+
+class GrpcRuntime(RuntimeService):
+    """A client for the runtime at a Unix socket. It reconnects by itself; calls have a deadline."""
+
+    def __init__(self, socket: str | Path, timeout: float = 30) -> None:
+        self._socket = Path(str(socket).removeprefix("unix://")).absolute()
+        self._timeout = timeout
+        self._channel = grpc.aio.insecure_channel(f"unix:{self._socket}", _CHANNEL_OPTIONS)
+        self._iri = machine_pb2_grpc.MachineRuntimeStub(self._channel)
+        self._extension = extension_pb2_grpc.RuntimeExtensionStub(self._channel)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._channel.close()
+
+    async def version(self) -> iri.VersionResponse:
+        reply: iri.VersionResponse = await self._call(self._iri.Version, iri.VersionRequest())
+        return reply
+
+    async def status(self) -> list[iri.MachineClassStatus]:
+        return list((await self._call(self._iri.Status, iri.StatusRequest())).machine_class_status)
+
+    async def list_machines(
+        self, machine_id: str = "", labels: Mapping[str, str] | None = None
+    ) -> list[iri.Machine]:
+        wanted = iri.MachineFilter(id=machine_id, label_selector=labels)
+        try:
+            reply = await self._call(self._iri.ListMachines, iri.ListMachinesRequest(filter=wanted))
+        except NotFound:
+            if not machine_id:
+                raise
+            return []
+        return list(reply.machines)
+
+    async def list_events(self, since: int, until: int) -> list[event_pb2.Event]:
+        wanted = iri.EventFilter(events_from_time=since, events_to_time=until)
+        reply = await self._call(self._iri.ListEvents, iri.ListEventsRequest(filter=wanted))
+        return list(reply.events)
+
+    async def create_machine(self, machine: iri.Machine) -> iri.Machine:
+        request = iri.CreateMachineRequest(machine=machine)
+        reply: iri.CreateMachineResponse = await self._call(self._iri.CreateMachine, request)
+        return reply.machine
+
+    async def delete_machine(self, machine_id: str) -> None:
+        await self._call(self._iri.DeleteMachine, iri.DeleteMachineRequest(machine_id=machine_id))
+
+    async def update_machine_annotations(
+        self, machine_id: str, annotations: Mapping[str, str]
+    ) -> None:
+        await self._call(
+            self._iri.UpdateMachineAnnotations,
+            iri.UpdateMachineAnnotationsRequest(machine_id=machine_id, annotations=annotations),
+        )
+
+    async def update_machine_power(self, machine_id: str, power: iri.Power) -> None:
+        request = iri.UpdateMachinePowerRequest(machine_id=machine_id, power=power)
+        await self._call(self._iri.UpdateMachinePower, request)
+
+    async def attach_volume(self, machine_id: str, volume: iri.Volume) -> None:
+        request = iri.AttachVolumeRequest(machine_id=machine_id, volume=volume)
+        await self._call(self._iri.AttachVolume, request)
+
+    async def update_volume(self, machine_id: str, volume: iri.Volume) -> None:
+        request = iri.UpdateVolumeRequest(machine_id=machine_id, volume=volume)
+        await self._call(self._iri.UpdateVolume, request)
+
+    async def detach_volume(self, machine_id: str, name: str) -> None:
+        request = iri.DetachVolumeRequest(machine_id=machine_id, name=name)
+        await self._call(self._iri.DetachVolume, request)
+
+    async def attach_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None:
+        request = iri.AttachNetworkInterfaceRequest(
+            machine_id=machine_id, network_interface=network_interface
+        )
+        await self._call(self._iri.AttachNetworkInterface, request)
+
+    async def detach_network_interface(self, machine_id: str, name: str) -> None:
+        request = iri.DetachNetworkInterfaceRequest(machine_id=machine_id, name=name)
+        await self._call(self._iri.DetachNetworkInterface, request)
+
+    async def exec(self, machine_id: str) -> str:
+        return str((await self._call(self._iri.Exec, iri.ExecRequest(machine_id=machine_id))).url)
+
+    async def watch(self) -> AsyncIterator[extension.Change]:
+        with self._translated("Watch"):
+            async for change in self._extension.Watch(extension.WatchRequest()):
+                yield change
+
+    async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
+        request = extension.OfferClassesRequest(classes=classes)
+        await self._call(self._extension.OfferClasses, request)
+
+    async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+        reply = await self._call(self._extension.Room, extension.RoomRequest(promised=promised))
+        return dict(reply.room)
+
+    async def create_machine_with_efi_vars(
+        self, machine: iri.Machine, efi_vars: Sequence[extension.EfiVar]
+    ) -> iri.Machine:
+        reply: iri.CreateMachineResponse = await self._call(
+            self._extension.CreateMachineWithEfiVars,
+            extension.CreateMachineWithEfiVarsRequest(machine=machine, efi_vars=efi_vars),
+        )
+        return reply.machine
+
+    async def update_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None:
+        request = iri.AttachNetworkInterfaceRequest(
+            machine_id=machine_id, network_interface=network_interface
+        )
+        await self._call(self._extension.UpdateNetworkInterface, request)
+
+    async def vouch(self, machine_id: str, *, orphan: bool) -> None:
+        request = extension.VouchRequest(machine_id=machine_id, orphan=orphan)
+        await self._call(self._extension.Vouch, request)
+
+    async def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
+        request = extension.ReadLogRequest(machine_id=machine_id, follow=follow)
+        with self._translated("ReadLog"):
+            async for chunk in self._extension.ReadLog(request):
+                yield chunk.data
+
+    async def _call(self, method: Any, request: object) -> Any:
+        name = type(request).__name__.removesuffix("Request")
+        with CALLS.labels(name).time(), self._translated(name):
+            return await method(request, timeout=self._timeout)
+
+    @contextlib.contextmanager
+    def _translated(self, method: str) -> Iterator[None]:
+        try:
+            yield
+        except grpc.aio.AioRpcError as error:
+            FAILURES.labels(method, error.code().name).inc()
+            if kind := _ERRORS.get(error.code()):
+                raise kind(error.details()) from None
+            raise RuntimeFailure(f"the runtime at {self._socket}: {error.details()}") from None

@@ -1,0 +1,37 @@
+"""What makes a device the same device. Anything else about it may change in place."""
+
+import json
+
+from iri.keys import NETWORK_LABELS, NETWORK_UID
+from iri.v1alpha1 import machine_pb2 as iri
+
+Message = iri.Volume | iri.NetworkInterface
+
+
+def is_same_device(old: Message, new: Message) -> bool:
+    if isinstance(old, iri.Volume) and isinstance(new, iri.Volume):
+        return _disk(old) == _disk(new)
+    if isinstance(old, iri.NetworkInterface) and isinstance(new, iri.NetworkInterface):
+        if old.network_id and new.network_id:
+            same_network = old.network_id == new.network_id
+        else:  # a Network may get its provider ID while it is in use
+            same_network = network_uid(old) == network_uid(new)
+        return same_network and sorted(old.ips) == sorted(new.ips)
+    return False
+
+
+def _disk(volume: iri.Volume) -> tuple[str, ...]:
+    remote = volume.connection
+    return volume.device, volume.local_disk.image.image, remote.driver, remote.handle
+
+
+def network_uid(nic: iri.NetworkInterface) -> str:
+    return raw_label(nic.attributes.get(NETWORK_LABELS), NETWORK_UID)
+
+
+def raw_label(raw_labels: str | None, key: str) -> str:
+    """One label from an attribute that holds labels as JSON."""
+    try:
+        return str(json.loads(raw_labels or "")[key])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return ""

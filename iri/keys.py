@@ -1,0 +1,28 @@
+"""The labels, attributes and conditions by which agents and runtimes understand each other."""
+
+from collections.abc import Mapping
+
+PREFIX = "machinepoollet.ironcore.dev/"
+DOWNWARD_PREFIX = "downward-api." + PREFIX
+
+MACHINE_UID = PREFIX + "machine-uid"
+MACHINE_NAMESPACE = PREFIX + "machine-namespace"
+MACHINE_NAME = PREFIX + "machine-name"
+NETWORK_UID = PREFIX + "network-uid"
+
+NETWORK_LABELS = "rawNetworkLabels"
+SUBNETS = "poollet.dev/subnets"
+
+READY = "Ready"
+VOLUMES_READY = "VolumesReady"
+NICS_READY = "NetworkInterfacesReady"
+# Reasons of the Ready condition that ask the agent to vouch for the machine.
+ORPHANED = "Orphaned"
+UNCONFIRMED = "Unconfirmed"
+
+
+def machine_name(labels: Mapping[str, str]) -> str:
+    """NAMESPACE/NAME of the Machine behind a runtime machine, if there is one."""
+    if MACHINE_NAME not in labels:
+        return ""
+    return f"{labels.get(MACHINE_NAMESPACE, '')}/{labels[MACHINE_NAME]}"

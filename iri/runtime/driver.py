@@ -1,0 +1,55 @@
+"""What a volume driver or a network plug-in must do. It returns data, and never touches a domain."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element
+
+from iri.base.errors import Transient
+from iri.identity import Message
+from iri.runtime.record import Device, Record
+
+
+class Waiting(Transient):
+    """Nothing is wrong, but the step can't be done yet."""
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """For a disk that has no boot loader."""
+
+    image: Path
+    initramfs: Path | None
+    command_line: str
+
+
+@dataclass(frozen=True)
+class Plug:
+    """A device that is ready to go into a domain."""
+
+    xml: Element  # without alias, address, target, serial or MAC: `domain` adds them
+    handle: str = ""
+    size: int = 0
+    bootable: bool = False
+    kernel: Kernel | None = None
+
+
+class Driver(ABC):
+    """Every method may be called again, after a crash at any point."""
+
+    def check(self, message: Message) -> None:  # noqa: B027
+        """Raises `Invalid` for what can never work. It runs before the call is accepted."""
+
+    @abstractmethod
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        """Makes what the device needs on the host."""
+
+    async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Raises if plugging the device in now could stall the guest."""
+
+    async def grow(self, record: Record, device: Device, *, running: bool) -> int:
+        """Grows a disk that is not in use. For one in use, gives the size that QEMU is to take."""
+        return 0
+
+    async def release(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Lets go of what `prepare` made. The domain no longer has the device."""

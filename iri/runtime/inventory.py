@@ -1,0 +1,112 @@
+"""What the host has, what is taken, and so what fits."""
+
+from collections.abc import Mapping, Sequence
+
+import structlog
+from msgspec.structs import replace
+
+from iri.base.controller import Controller
+from iri.keys import MACHINE_UID
+from iri.runtime import domain
+from iri.runtime.capacity import Ledger, Resources
+from iri.runtime.feed import Feed
+from iri.runtime.host import Host, survey
+from iri.runtime.hypervisor import Hypervisor
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.record import Hardware
+from iri.runtime.store import Store
+from iri.runtime.validation import quoted
+from iri.service import Invalid, NoRoom, RuntimeFailure
+from iri.v1alpha1 import machine_pb2 as iri
+
+log = structlog.get_logger()
+
+
+class Inventory:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        hypervisor: Hypervisor,
+        feed: Feed,
+        fixed_classes: Sequence[iri.MachineClass] | None,
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._hypervisor = hypervisor
+        self._feed = feed
+        self._fixed = fixed_classes is not None
+        self._classes = _by_name(fixed_classes or ())
+        self._host: Host | None = None
+        self._foreign: list[Hardware] = []
+        self.controller = Controller("host", self._count_foreign)
+
+    def host(self) -> Host:
+        if self._host is None:
+            raise RuntimeFailure(self._hypervisor.why_away)
+        return self._host
+
+    async def refresh(self) -> None:
+        host = survey(*await self._hypervisor.describe_host(), self._options)
+        await self._count_foreign("domains")
+        if host != self._host:
+            log.info("using libvirt", domain_type=host.domain_type, machine_type=host.machine_type)
+            if host.why_no_kvm:
+                log.warning(f"guests run slowly, without KVM: {host.why_no_kvm}")
+        self._host = host
+        self._feed.capacity_changed()
+
+    def offer(self, classes: Sequence[iri.MachineClass]) -> None:
+        if not self._fixed and _by_name(classes) != self._classes:
+            self._classes = _by_name(classes)
+            self._feed.capacity_changed()
+
+    def class_statuses(self) -> list[iri.MachineClassStatus]:
+        empty = self.host().ledger.without(self._foreign)
+        return [
+            iri.MachineClassStatus(
+                machine_class={"name": name, "capabilities": {"resources": resources}},
+                quantity=empty.fits(resources),
+            )
+            for name, resources in self._classes.items()
+        ]
+
+    def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+        free = self._free()
+        for uid, class_name in sorted(promised.items()):
+            resources = self._classes.get(class_name, {})
+            if free.fits(resources) and not self._store.matching({MACHINE_UID: uid}):
+                free = free.without([free.allot(resources)])
+        return {name: free.fits(resources) for name, resources in self._classes.items()}
+
+    def admit(self, class_name: str) -> Hardware:
+        if class_name not in self._classes:
+            raise Invalid(f"the runtime has no class {quoted(class_name)}")
+        free, resources = self._free(), self._classes[class_name]
+        if not free.fits(resources):
+            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
+        return replace(
+            free.allot(resources),
+            machine_type=self.host().machine_type,
+            hugepages=self._options.enable_hugepages,
+            guest_agent=self._options.guest_agent_type == "Qemu",
+        )
+
+    def _free(self) -> Ledger:
+        ours = [record.hardware for record in self._store.records.values()]
+        return self.host().ledger.without([*self._foreign, *ours])
+
+    async def _count_foreign(self, _: str) -> None:
+        others = await self._hypervisor.domains(besides=set(self._store.records))
+        foreign = [
+            domain.usage(other.xml)
+            for other in sorted(others)
+            if other.active and other.id not in self._store.records
+        ]
+        if foreign != self._foreign:
+            self._foreign = foreign
+            self._feed.capacity_changed()
+
+
+def _by_name(classes: Sequence[iri.MachineClass]) -> dict[str, Resources]:
+    return {each.name: dict(each.capabilities.resources) for each in classes}

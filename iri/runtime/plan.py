@@ -1,0 +1,126 @@
+"""From a record and its domain to the steps that are left."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import NamedTuple
+
+from iri.runtime.domain import Definition, Observed
+from iri.runtime.driver import Plug
+from iri.runtime.record import Device, Record
+
+
+class Action(Enum):
+    """The value is the reason of the event and the condition when it fails."""
+
+    PREPARE = "PrepareFailed"
+    PLUG = "AttachFailed"
+    GROW = "ResizeFailed"
+    UNPLUG = "DetachFailed"
+    RELEASE = "ReleaseFailed"
+    DEFINE = "DefineFailed"
+    START = "StartFailed"
+    RESUME = "ResumeFailed"
+    SHUT_DOWN = "ShutdownFailed"
+    CUT_POWER = "PowerOffFailed"
+    UNDEFINE = "UndefineFailed"
+    PURGE = "CleanupFailed"
+
+
+class Step(NamedTuple):
+    action: Action
+    device: Device | None = None
+
+
+@dataclass
+class Attempt:
+    """A step that was tried and is still needed."""
+
+    since: float
+    count: int = 0
+    not_before: float = 0
+    problem: str = ""
+    failed: bool = False
+
+
+@dataclass
+class Progress:
+    """What this process has done for a machine. All of it may be lost, and is then done again."""
+
+    plugs: dict[Device, Plug] = field(default_factory=dict)
+    grown: set[Device] = field(default_factory=set)
+    attempts: dict[Step, Attempt] = field(default_factory=dict)
+    running_since: float | None = None
+    short_runs: int = 0  # how often in a row the guest stopped soon after its start
+
+
+def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
+    """A new domain waits for all devices. Later, one that it never had holds nothing up."""
+    return all(
+        device in progress.plugs
+        for device in record.wanted
+        if not is_blocked(record, device)
+        and (seen.state == "absent" or device.alias in seen.configured | seen.live)
+    )
+
+
+def is_blocked(record: Record, device: Device) -> bool:
+    return any(device.collides_with(other) for other in record.leaving)
+
+
+def plan(
+    record: Record,
+    seen: Observed,
+    progress: Progress,
+    definition: Definition | None,
+    *,
+    may_start: bool,
+    patient_since: float,
+) -> Iterator[Step]:
+    """The steps that could be taken now, most urgent first.
+
+    A guest that was first asked to shut down before `patient_since` has had its time.
+    """
+    stopping = seen.active and bool(record.deleted_at or not record.power_on)
+    if stopping:
+        asked = progress.attempts.get(Step(Action.SHUT_DOWN))
+        if asked and asked.since <= patient_since:
+            yield Step(Action.CUT_POWER)
+        yield Step(Action.SHUT_DOWN)
+    if seen.state == "starved":
+        yield Step(Action.RESUME)
+    if record.deleted_at:
+        yield from _removal(record, seen)
+        return
+
+    yield from _device_steps(record, seen, progress)
+    if definition and definition.digest != seen.digest:
+        yield Step(Action.DEFINE)
+    elif definition and record.power_on and not seen.active and may_start:
+        yield Step(Action.START)
+
+
+def _removal(record: Record, seen: Observed) -> Iterator[Step]:
+    if seen.state == "off":
+        yield Step(Action.UNDEFINE)
+    elif seen.state == "absent":
+        yield from (Step(Action.RELEASE, device) for device in record.devices)
+        if not record.devices:
+            yield Step(Action.PURGE)
+
+
+def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterator[Step]:
+    for device in record.leaving:
+        if device.alias in seen.live:
+            yield Step(Action.UNPLUG, device)
+        elif device.alias not in seen.configured:
+            yield Step(Action.RELEASE, device)
+    for device in record.wanted:
+        if is_blocked(record, device):
+            continue
+        if device not in progress.plugs:
+            yield Step(Action.PREPARE, device)
+        elif seen.active and device.alias not in seen.live:
+            yield Step(Action.PLUG, device)
+        elif progress.plugs[device].size and device not in progress.grown:
+            yield Step(Action.GROW, device)

@@ -1,0 +1,172 @@
+"""Makes libvirt match the store: observe, plan, take one step, and again."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+import structlog
+from msgspec.structs import replace
+
+from iri import keys
+from iri.base.controller import Controller, backoff
+from iri.base.errors import Transient, describe
+from iri.runtime import domain
+from iri.runtime.domain import Observed
+from iri.runtime.driver import Plug, Waiting
+from iri.runtime.drivers import Drivers
+from iri.runtime.feed import Feed
+from iri.runtime.host import Host
+from iri.runtime.hypervisor import Hypervisor
+from iri.runtime.layout import MachineFiles
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.plan import Action, Attempt, Progress, Step, can_define, plan
+from iri.runtime.record import Device, Record
+from iri.runtime.status import Hold, about, status_of
+from iri.runtime.steps import Steps
+from iri.runtime.store import Store
+from iri.v1alpha1 import machine_pb2 as iri
+
+log = structlog.get_logger()
+
+_WORKERS = 32
+_RESYNC = 300.0
+_ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
+_STEADY_RUN = 60.0
+_REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
+
+
+class Reconciler:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        hypervisor: Hypervisor,
+        drivers: Drivers,
+        feed: Feed,
+        host: Callable[[], Host],
+        hold: Callable[[Record], Hold | None],
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._hypervisor = hypervisor
+        self._drivers = drivers
+        self._feed = feed
+        self._host = host
+        self._hold = hold
+        self._progress: defaultdict[str, Progress] = defaultdict(Progress)
+        self._statuses: dict[str, iri.MachineStatus] = {}
+        self.controller = Controller("vm", self._reconcile, _WORKERS)
+
+    def status(self, record: Record) -> iri.MachineStatus:
+        """Until its domain was seen, a machine's status has no observed generation."""
+        if record.id in self._statuses:
+            return self._statuses[record.id]
+        return status_of(record, Observed(), Progress(), None)
+
+    def wake(self, machine_id: str) -> None:
+        """What the machine waited for may be there: try at once."""
+        if progress := self._progress.get(machine_id):
+            for step, attempt in progress.attempts.items():
+                if step.action is Action.PREPARE:
+                    attempt.not_before = 0
+        self.controller.enqueue(machine_id)
+
+    async def _reconcile(self, machine_id: str) -> float | None:
+        if machine_id not in self._store.records:
+            return None
+        progress = self._progress[machine_id]
+        guest = self._hypervisor.guest(machine_id)
+        files = MachineFiles(self._options.state_dir, machine_id)
+        seen = await guest.observe()
+        while True:
+            record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
+            self._keep_up(record, seen, progress, now)
+            definition = None
+            if can_define(record, seen, progress):
+                plugs = {d: progress.plugs[d] for d in record.wanted if d in progress.plugs}
+                definition = domain.define(record, plugs, host, files)
+            hold = self._hold(record)
+            patience = self._options.gc_vm_graceful_shutdown_timeout
+            steps = plan(
+                record, seen, progress, definition, may_start=not hold, patient_since=now - patience
+            )
+            progress.attempts = {s: progress.attempts.get(s) or Attempt(now) for s in steps}
+            step = next((s for s, a in progress.attempts.items() if a.not_before <= now), None)
+
+            # Writing a running guest's next definition changes nothing that a client could see.
+            settled = step is None or (step.action is Action.DEFINE and seen.active)
+            self._publish(record, status_of(record, seen, progress, hold), settled=settled)
+            if step is None:
+                due = [attempt.not_before - now for attempt in progress.attempts.values()]
+                return min(due, default=backoff(1, _RESYNC, _RESYNC))
+
+            work = Steps(
+                record, seen, progress, definition, guest, files, host,
+                self._drivers, self._store, self._feed,
+            )  # fmt: skip
+            await self._attempt(work, step, progress.attempts[step])
+            if machine_id not in self._store.records:
+                self._forget(record)
+                return None
+            if step.action is not Action.PREPARE:
+                seen = await guest.observe()
+
+    async def _attempt(self, work: Steps, step: Step, attempt: Attempt) -> None:
+        attempt.count += 1
+        problem, failed = "", False
+        try:
+            await work.take(step, attempt)
+        except Exception as error:
+            problem, failed = describe(error), not isinstance(error, Waiting)
+            if problem != attempt.problem:
+                reason = step.action.value if failed else "Waiting"
+                self._feed.event(work.record, reason, about(step.device, problem), warning=failed)
+                if not isinstance(error, Transient | OSError):
+                    log.exception("this is a bug in poollet")
+        attempt.problem, attempt.failed = problem, failed
+        # Even a step that worked rests, in case the plan still wants it.
+        rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, 15)
+        attempt.not_before = time.monotonic() + rest
+
+    def _keep_up(self, record: Record, seen: Observed, progress: Progress, now: float) -> None:
+        """Brings what we remember in line with the record and the domain."""
+        progress.plugs = {
+            device: plug
+            for device in record.devices
+            if (plug := progress.plugs.get(device) or _before_leaving(progress, device))
+        }
+        progress.grown &= set(record.wanted)
+        if seen.active:
+            progress.running_since = progress.running_since or now
+            return
+        if progress.running_since and record.power_on and not record.deleted_at:
+            if Step(Action.SHUT_DOWN) not in progress.attempts:
+                steady = now - progress.running_since > _STEADY_RUN
+                progress.short_runs = 1 if steady else progress.short_runs + 1
+                problem = "the guest stopped while its power is On, and is started again"
+                rest = backoff(progress.short_runs, 1, 300)
+                progress.attempts[Step(Action.START)] = Attempt(now, 0, now + rest, problem)
+                self._feed.event(record, "Stopped", problem, warning=True)
+        elif not record.power_on:
+            progress.short_runs = 0
+        progress.running_since = None
+
+    def _publish(self, record: Record, status: iri.MachineStatus, *, settled: bool) -> None:
+        before = self.status(record)
+        status.observed_generation = record.generation if settled else before.observed_generation
+        since = {c.type: c.last_transition_time for c in before.machine_conditions}
+        for condition in status.machine_conditions:
+            condition.last_transition_time = since.get(condition.type) or time.time_ns()
+        self._statuses[record.id] = status
+        if status != before and status.observed_generation == record.generation:
+            self._feed.machine_changed(record)
+
+    def _forget(self, record: Record) -> None:
+        del self._progress[record.id], self._statuses[record.id]
+        log.info("the VM and its files are gone", machine=keys.machine_name(record.labels))
+        self._feed.machine_changed(record)
+        self._feed.capacity_changed()
+
+
+def _before_leaving(progress: Progress, device: Device) -> Plug | None:
+    return progress.plugs.get(replace(device, leaving=False)) if device.leaving else None

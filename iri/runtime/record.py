@@ -1,0 +1,199 @@
+"""What was asked for: one machine, as the store keeps it. Field names are the stored format."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Literal, Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from iri.identity import Message
+from iri.keys import MACHINE_NAME
+from iri.service import NoRoom
+from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1 import meta_pb2
+
+Kind = Literal["volume", "nic"]
+
+ROOT_PORTS = 30
+SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
+
+
+class Device(Struct, frozen=True):
+    """A volume or a NIC. Only one that is `leaving` is ever taken from a guest."""
+
+    kind: Kind
+    name: str
+    message: bytes  # as it was sent, since clients compare what they get back
+    port: int  # its PCIe root port
+    leaving: bool = False
+
+    def __repr__(self) -> str:
+        return f'{"volume" if self.kind == "volume" else "NIC"} "{self.name}"'
+
+    @property
+    def volume(self) -> iri.Volume:
+        return iri.Volume.FromString(self.message)
+
+    @property
+    def nic(self) -> iri.NetworkInterface:
+        return iri.NetworkInterface.FromString(self.message)
+
+    @property
+    def alias(self) -> str:
+        if self.kind == "nic":
+            return f"ua-networkinterface-{self.name}"
+        return "ua-volume-" + base64.urlsafe_b64encode(self.name.encode()).decode().rstrip("=")
+
+    @property
+    def target(self) -> str:
+        """A volume's name on the domain's bus: `vda` for the device `oda`."""
+        return "v" + self.volume.device[1:]
+
+    @property
+    def is_remote(self) -> bool:
+        return self.kind == "volume" and self.volume.HasField("connection")
+
+    def collides_with(self, other: "Device") -> bool:
+        return self.alias == other.alias or (
+            self.kind == other.kind == "volume" and self.target == other.target
+        )
+
+
+class Hardware(Struct, frozen=True):
+    """Settled at admission, and the same for the machine's whole life."""
+
+    cpus: int
+    memory: int
+    machine_type: str
+    gpus: tuple[str, ...] = ()  # PCI addresses on the host; they take the first ports
+    hugepages: bool = False
+    guest_agent: bool = False
+
+
+class EfiVar(Struct, frozen=True):
+    name: str
+    uuid: str
+    value: str
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    id: str
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    generation: int = 1
+    created_at: int = 0
+    deleted_at: int = 0
+    class_name: str
+    hardware: Hardware
+    power_on: bool = True
+    hostname: str = ""
+    ignition: bytes = b""
+    efi_vars: tuple[EfiVar, ...] = ()
+    devices: tuple[Device, ...] = ()
+    vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
+    orphan: bool = False
+
+    def __repr__(self) -> str:
+        return f"Record({self.id})"  # the default would show keys and Ignition data
+
+    @property
+    def wanted(self) -> list[Device]:
+        return [device for device in self.devices if not device.leaving]
+
+    @property
+    def leaving(self) -> list[Device]:
+        return [device for device in self.devices if device.leaving]
+
+    @property
+    def guest_name(self) -> str:
+        """The host name that was asked for, else one made from the Machine's name."""
+        name = self.labels.get(MACHINE_NAME, "")
+        return self.hostname or re.sub(r"[^A-Za-z0-9]+", "-", name)[:63].strip("-") or self.id
+
+    @property
+    def metadata(self) -> meta_pb2.ObjectMetadata:
+        return meta_pb2.ObjectMetadata(
+            id=self.id,
+            labels=self.labels,
+            annotations=self.annotations,
+            generation=self.generation,
+            created_at=self.created_at,
+            deleted_at=self.deleted_at,
+        )
+
+    @property
+    def spec(self) -> iri.MachineSpec:
+        return iri.MachineSpec(
+            power=iri.POWER_ON if self.power_on else iri.POWER_OFF,
+            class_name=self.class_name,
+            ignition_data=self.ignition,
+            guest_config=iri.GuestConfig(hostname=self.hostname) if self.hostname else None,
+            volumes=[device.volume for device in self.wanted if device.kind == "volume"],
+            network_interfaces=[device.nic for device in self.wanted if device.kind == "nic"],
+        )
+
+    def find(self, kind: Kind, name: str) -> Device | None:
+        return next((d for d in self.wanted if (d.kind, d.name) == (kind, name)), None)
+
+    def mac(self, nic: Device) -> str:
+        """Locally administered, with 40 bits from the machine's ID: unique across hosts."""
+        return (b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]).hex(":")
+
+    def with_devices(self, messages: Iterable[Message]) -> Self:
+        record = self
+        for message in messages:
+            kind, sent = kind_of(message), serialized(message)
+            # Attached again before it was gone, it need not leave at all.
+            back = next((d for d in record.leaving if (d.kind, d.message) == (kind, sent)), None)
+            port = back.port if back else record._free_port(kind)
+            others = (device for device in record.devices if device != back)
+            record = replace(record, devices=(*others, Device(kind, message.name, sent, port)))
+        return record
+
+    def swapping(self, old: Device, new: Device | None) -> Self:
+        devices = (new if device == old else device for device in self.devices)
+        return replace(self, devices=tuple(device for device in devices if device))
+
+    def _free_port(self, kind: Kind) -> int:
+        taken = {device.port for device in self.devices}
+        free = [p for p in range(1 + len(self.hardware.gpus), SEED_PORT) if p not in taken]
+        if not free:
+            raise NoRoom(f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device")
+        # Guests name disks in the order of their ports, so the first disk must stay the first.
+        first_disk = min((d.port for d in self.devices if d.kind == "volume"), default=0)
+        return next((p for p in free if kind == "nic" or p > first_disk), free[0])
+
+
+def kind_of(message: Message) -> Kind:
+    return "volume" if isinstance(message, iri.Volume) else "nic"
+
+
+def serialized(message: Message) -> bytes:
+    return message.SerializeToString(deterministic=True)
+
+
+def without_secrets(record: Record) -> Record:
+    """What a domain carries, from which a lost database is rebuilt. It seldom changes."""
+
+    def cleaned(device: Device) -> Device:
+        if not device.is_remote:
+            return device
+        volume = device.volume
+        for keys in (volume.connection.secret_data, volume.connection.encryption_data):
+            keys.update(dict.fromkeys(keys, b""))
+        return replace(device, message=serialized(volume))
+
+    return replace(
+        record,
+        devices=tuple(cleaned(device) for device in record.devices),
+        ignition=b"",
+        efi_vars=tuple(replace(variable, value="") for variable in record.efi_vars),
+        annotations={},
+        generation=1,
+        power_on=False,
+        vouched_in_boot="",
+        orphan=False,
+    )

@@ -1,0 +1,120 @@
+"""Carries out one step of a plan. Each is safe to repeat."""
+
+from dataclasses import dataclass
+
+from iri.base.files import make_dir, remove_dir, write_file
+from iri.base.tasks import in_thread
+from iri.runtime.domain import Definition, Observed, device_xml
+from iri.runtime.driver import Waiting
+from iri.runtime.drivers import Drivers
+from iri.runtime.feed import Feed
+from iri.runtime.firmware import find_firmware, write_efi_vars
+from iri.runtime.host import Host
+from iri.runtime.hypervisor import Guest
+from iri.runtime.layout import MachineFiles
+from iri.runtime.markup import text_of
+from iri.runtime.plan import Action, Attempt, Progress, Step
+from iri.runtime.record import Device, Record
+from iri.runtime.seed import is_cloud_init, seed_image
+from iri.runtime.store import Store
+
+
+@dataclass
+class Steps:
+    record: Record
+    seen: Observed
+    progress: Progress
+    definition: Definition | None
+    guest: Guest
+    files: MachineFiles
+    host: Host
+    drivers: Drivers
+    store: Store
+    feed: Feed
+
+    async def take(self, step: Step, attempt: Attempt) -> None:
+        match step:
+            case Action.PREPARE, Device() as device:
+                plug = await self.drivers.of(device).prepare(self.record, device)
+                self.progress.plugs[device] = plug
+            case Action.PLUG, Device() as device:
+                await self._plug(device)
+            case Action.GROW, Device() as device:
+                await self._grow(device)
+            case Action.UNPLUG, Device() as device:
+                await self.guest.ask_to_unplug(device.alias)
+                if attempt.count > 2:
+                    raise Waiting("the guest has not let go of it yet, and is asked again")
+            case Action.RELEASE, Device() as device:
+                await self.drivers.of(device).release(self.record, device)
+                await self.store.update(self.record.id, lambda now: now.swapping(device, None))
+            case Action.DEFINE, _ if self.definition:
+                await self.guest.define(self.definition.xml)
+            case Action.START, _:
+                await self._start()
+            case Action.RESUME, _:
+                await self.guest.resume()
+            case Action.SHUT_DOWN, _:
+                # The button comes first: a guest's agent may be connected and yet not answer.
+                by_agent = self.seen.agent_connected and attempt.count == 2
+                await self.guest.shut_down(by_agent=by_agent)
+            case Action.CUT_POWER, _:
+                await self.guest.cut_power()
+                message = "the guest did not shut down in time, so its power was cut"
+                self.feed.event(self.record, "PowerCut", message, warning=True)
+            case Action.UNDEFINE, _:
+                await self.guest.undefine()
+            case Action.PURGE, _:
+                await in_thread(self._remove_files)
+                await self.store.commit(self.record.id, lambda: None)
+
+    async def _plug(self, device: Device) -> None:
+        driver = self.drivers.of(device)
+        await driver.before_hot_plug(self.record, device)
+        xml = device_xml(self.record, device, self.progress.plugs[device])
+        try:
+            await self.guest.plug(text_of(xml))
+        except Exception:
+            await self._prepare_again([device])
+            raise
+
+    async def _grow(self, device: Device) -> None:
+        driver = self.drivers.of(device)
+        if not self.seen.active:
+            await driver.grow(self.record, device, running=False)
+        elif (now := await self.guest.disk_size(device.target)) < self.progress.plugs[device].size:
+            size = await driver.grow(self.record, device, running=True)
+            if size > now:
+                await self.guest.resize(device.target, size)
+        self.progress.grown.add(device)
+
+    async def _start(self) -> None:
+        await in_thread(self._write_boot_files)
+        try:
+            await self.guest.start()
+        except Exception:
+            await self._prepare_again(list(self.progress.plugs))
+            raise
+        self.feed.event(self.record, "Started", "the VM started")
+
+    async def _prepare_again(self, devices: list[Device]) -> None:
+        """What was prepared may have gone since: a secret with its daemon, or a network."""
+        for device in devices:
+            if not device.leaving:
+                plug = await self.drivers.of(device).prepare(self.record, device)
+                self.progress.plugs[device] = plug
+
+    def _write_boot_files(self) -> None:
+        make_dir(self.files.folder)
+        if self.record.ignition and not self.files.ignition.exists():
+            write_file(self.files.ignition, self.record.ignition)
+        if self.record.efi_vars and not self.files.nvram.exists():
+            write_efi_vars(find_firmware(self.host.architecture), self.files.nvram, self.record)
+        if is_cloud_init(self.record.ignition):
+            write_file(self.files.seed, seed_image(self.record))
+
+    def _remove_files(self) -> None:
+        log = self.files.serial_log(selinux=self.host.selinux)
+        for rotated in log.parent.glob(log.name + "*"):
+            rotated.unlink()
+        remove_dir(self.files.folder)

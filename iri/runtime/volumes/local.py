@@ -1,0 +1,161 @@
+"""Disks on the host: empty and sparse, or a copy-on-write layer over a cached image."""
+
+import asyncio
+import functools
+import hashlib
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import msgspec
+
+from iri.base.errors import Transient
+from iri.base.files import discard_dir, draft_dir, publish_dir, write_file
+from iri.base.tasks import in_thread
+from iri.runtime.driver import Driver, Kernel, Plug
+from iri.runtime.images.cache import Image
+from iri.runtime.images.download import INITRAMFS, KERNEL
+from iri.runtime.images.formats import Format, qcow2_size
+from iri.runtime.images.pulls import Pulls
+from iri.runtime.layout import MachineFiles
+from iri.runtime.markup import tag
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.record import Device, Record
+from iri.runtime.volumes.qemu_img import qemu_img
+
+DEFAULT_SIZE = 500 << 20
+_FACTS = "disk.json"
+_DETACHED = "detached"
+
+
+class Disk(msgspec.Struct, frozen=True):
+    """Kept beside the disk. Field names are the stored format."""
+
+    format: Format
+    image: Image | None = None
+
+    @property
+    def file(self) -> str:
+        return f"disk.{self.format}"
+
+
+class LocalDisks(Driver):
+    def __init__(self, options: RuntimeOptions, pulls: Pulls) -> None:
+        self._options = options
+        self._pulls = pulls
+        self._detached_since: dict[Path, float] = {}
+        self._expiring = asyncio.Lock()
+
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        folder = self._folder(record, device)
+        if (folder / _DETACHED).exists():
+            async with self._expiring:
+                (folder / _DETACHED).unlink(missing_ok=True)
+                self._detached_since.pop(folder, None)
+        if not folder.exists():
+            await self._create(record, device, folder)
+        return _plug(folder, local_handle(record.id, device.name), _size(device))
+
+    async def grow(self, record: Record, device: Device, *, running: bool) -> int:
+        folder, size = self._folder(record, device), _size(device)
+        if not running:
+            disk = _load(folder)
+            if size > _virtual_size(folder / disk.file, disk.format):
+                await qemu_img("resize", "-q", "-f", disk.format, folder / disk.file, str(size))
+        return size
+
+    async def release(self, record: Record, device: Device) -> None:
+        folder = self._folder(record, device)
+        if folder.exists() and not record.deleted_at:
+            await in_thread(lambda: write_file(folder / _DETACHED, b""))
+
+    async def expire(self, current: Callable[[], Record | None]) -> None:
+        """Deletes a machine's disks that have been detached for the retention time."""
+        if not (record := current()):
+            return
+        volumes = MachineFiles(self._options.state_dir, record.id).volumes
+        for marker in volumes.glob(f"[0-9a-f]*/{_DETACHED}"):
+            async with self._expiring:
+                if (record := current()) and self._is_due(marker, record):
+                    await in_thread(functools.partial(discard_dir, marker.parent))
+                    del self._detached_since[marker.parent]
+
+    def _is_due(self, marker: Path, record: Record) -> bool:
+        listed = {self._folder(record, d) for d in record.devices if d.kind == "volume"}
+        if marker.parent in listed or not marker.exists():
+            return False
+        # The wall clock may jump, so it is not asked: a restart starts the time anew.
+        since = self._detached_since.setdefault(marker.parent, time.monotonic())
+        return time.monotonic() - since >= self._options.detached_disk_retention
+
+    def _folder(self, record: Record, device: Device) -> Path:
+        """A disk returns when it is attached again under the same name and image."""
+        key = f"{device.name}\0{device.volume.local_disk.image.image}"
+        volumes = MachineFiles(self._options.state_dir, record.id).volumes
+        return volumes / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}-{device.name}"
+
+    async def _create(self, record: Record, device: Device, folder: Path) -> None:
+        name = device.volume.local_disk.image.image
+        image = self._pulls.image(name, record.id) if name else None
+        least = image.size if image else 0
+        size = _size(device) or _whole_sectors(least) or DEFAULT_SIZE
+        if size < least:
+            raise Transient(f"its size of {size} bytes is below the {least} of image {name}")
+        disk = Disk("qcow2" if image and image.format else "raw", image)
+        with draft_dir(folder.parent) as draft:
+            path = draft / disk.file
+            path.touch(0o600)
+            if image:
+                for file in image.files:
+                    os.link(self._pulls.cache.folder(image.digest) / file, draft / file)
+            if image and image.format:
+                backing = "-u", "-b", image.disk_file, "-F", image.format
+                await qemu_img("create", "-q", "-f", "qcow2", *backing, path, str(size))
+            else:
+                os.truncate(path, size)
+            (draft / _FACTS).write_bytes(msgspec.json.encode(disk))
+            await in_thread(lambda: publish_dir(draft, folder))
+
+
+def local_handle(machine_id: str, name: str) -> str:
+    """IronCore's, since guests know their disks by it."""
+    digest = hashlib.sha1(f"{machine_id}:{name}".encode(), usedforsecurity=False).digest()
+    return f"{int.from_bytes(digest[:8]) | 1 << 63:X}"
+
+
+def _plug(folder: Path, handle: str, size: int) -> Plug:
+    disk = _load(folder)
+    image = disk.image
+    xml = tag(
+        "disk",
+        tag("driver", name="qemu", type=disk.format, discard="unmap"),
+        tag("source", file=folder / disk.file),
+        type="file",
+        device="disk",
+    )
+    if image and image.format:
+        # Spelled out to its end, so that libvirt probes nothing.
+        base = tag("format", type=image.format), tag("source", file=folder / image.disk_file)
+        xml.append(tag("backingStore", *base, tag("backingStore"), type="file"))
+    kernel = None
+    if image and KERNEL in image.files:
+        initramfs = folder / INITRAMFS if INITRAMFS in image.files else None
+        kernel = Kernel(folder / KERNEL, initramfs, image.command_line)
+    return Plug(xml, handle, size, bootable=bool(image), kernel=kernel)
+
+
+def _load(folder: Path) -> Disk:
+    return msgspec.json.decode((folder / _FACTS).read_bytes(), type=Disk)
+
+
+def _virtual_size(path: Path, disk_format: Format) -> int:
+    return path.stat().st_size if disk_format == "raw" else qcow2_size(path)
+
+
+def _size(device: Device) -> int:
+    return _whole_sectors(device.volume.local_disk.size_bytes)
+
+
+def _whole_sectors(size: int) -> int:
+    return -(-size // 512) * 512

@@ -1,0 +1,136 @@
+"""Serves any RuntimeService over gRPC, on a Unix socket that only its owner can open."""
+
+import contextlib
+import socket
+import tempfile
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf import message_factory
+from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
+
+from iri.base.errors import Fatal
+from iri.base.files import make_dir
+from iri.service import RuntimeFailure, RuntimeService
+from iri.v1alpha1 import extension_pb2, machine_pb2
+
+_MAX_REQUEST = 8 << 20
+_MAX_SOCKET_PATH = 107
+
+
+@contextlib.asynccontextmanager
+async def serving(runtime: RuntimeService, path: Path) -> AsyncIterator[None]:
+    if is_served(path):
+        raise Fatal(f"another runtime already serves {path}: stop it first")
+    if path.exists() and not path.is_socket():
+        raise Fatal(f"{path} exists and is no socket")
+    server = grpc.aio.server(options=[("grpc.max_receive_message_length", _MAX_REQUEST)])
+    calls = _calls(runtime)
+    for module in (machine_pb2, extension_pb2):
+        for service in module.DESCRIPTOR.services_by_name.values():
+            server.add_generic_rpc_handlers([_service(service, calls)])
+    # The socket is born where nobody else can reach it, and moves out once its mode is set.
+    with tempfile.TemporaryDirectory(prefix=".", dir=make_dir(path.parent)) as name:
+        private = Path(name)
+        if max(len(bytes(private / "s")), len(bytes(path))) > _MAX_SOCKET_PATH:
+            raise Fatal(f"{path.parent} is too long a path for a socket: choose a shorter one")
+        server.add_insecure_port(f"unix:{private / 's'}")
+        (private / "s").chmod(0o600)
+        (private / "s").rename(path)
+    await server.start()
+    try:
+        yield
+    finally:
+        await server.stop(None)
+        path.unlink(missing_ok=True)
+
+
+def is_served(path: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe, contextlib.suppress(OSError):
+        probe.connect(str(path))
+        return True
+    return False
+
+
+def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
+    """Each gives its response's first field, the whole response, nothing, or a stream."""
+
+    async def list_events(request: machine_pb2.ListEventsRequest) -> object:
+        wanted = request.filter
+        events = await runtime.list_events(wanted.events_from_time, wanted.events_to_time)
+        return [
+            event
+            for event in events
+            if wanted.id in ("", event.spec.involved_object_meta.id)
+            and wanted.label_selector.items() <= event.spec.involved_object_meta.labels.items()
+        ]
+
+    return {
+        "Version": lambda _: runtime.version(),
+        "Status": lambda _: runtime.status(),
+        "ListMachines": lambda r: runtime.list_machines(r.filter.id, r.filter.label_selector),
+        "ListEvents": list_events,
+        "CreateMachine": lambda r: runtime.create_machine(r.machine),
+        "DeleteMachine": lambda r: runtime.delete_machine(r.machine_id),
+        "UpdateMachineAnnotations": lambda r: runtime.update_machine_annotations(
+            r.machine_id, r.annotations
+        ),
+        "UpdateMachinePower": lambda r: runtime.update_machine_power(r.machine_id, r.power),
+        "AttachVolume": lambda r: runtime.attach_volume(r.machine_id, r.volume),
+        "UpdateVolume": lambda r: runtime.update_volume(r.machine_id, r.volume),
+        "DetachVolume": lambda r: runtime.detach_volume(r.machine_id, r.name),
+        "AttachNetworkInterface": lambda r: runtime.attach_network_interface(
+            r.machine_id, r.network_interface
+        ),
+        "DetachNetworkInterface": lambda r: runtime.detach_network_interface(r.machine_id, r.name),
+        "Exec": lambda r: runtime.exec(r.machine_id),
+        "Watch": lambda _: runtime.watch(),
+        "OfferClasses": lambda r: runtime.offer_classes(r.classes),
+        "Room": lambda r: runtime.room(r.promised),
+        "CreateMachineWithEfiVars": lambda r: runtime.create_machine_with_efi_vars(
+            r.machine, r.efi_vars
+        ),
+        "UpdateNetworkInterface": lambda r: runtime.update_network_interface(
+            r.machine_id, r.network_interface
+        ),
+        "Vouch": lambda r: runtime.vouch(r.machine_id, orphan=r.orphan),
+        "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
+    }
+
+
+def _service(
+    service: ServiceDescriptor, calls: dict[str, Callable[[Any], Any]]
+) -> grpc.GenericRpcHandler:
+    handlers = {method.name: _handler(method, calls[method.name]) for method in service.methods}
+    return grpc.method_handlers_generic_handler(service.full_name, handlers)
+
+
+def _handler(method: MethodDescriptor, call: Callable[[Any], Any]) -> Any:
+    request_type = message_factory.GetMessageClass(method.input_type)
+    response_type = message_factory.GetMessageClass(method.output_type)
+
+    def encode(result: object) -> bytes:
+        if not isinstance(result, response_type):
+            first = {} if result is None else {method.output_type.fields[0].name: result}
+            result = response_type(**first)
+        return result.SerializeToString()
+
+    async def unary(request: object, context: Any) -> object:
+        try:
+            return encode(await call(request))
+        except RuntimeFailure as error:
+            return await context.abort(error.code, str(error))
+
+    async def stream(request: object, context: Any) -> AsyncIterator[bytes]:
+        try:
+            async with contextlib.aclosing(call(request)) as results:
+                async for result in results:
+                    yield encode(result)
+        except RuntimeFailure as error:
+            await context.abort(error.code, str(error))
+
+    if method.server_streaming:
+        return grpc.unary_stream_rpc_method_handler(stream, request_type.FromString)
+    return grpc.unary_unary_rpc_method_handler(unary, request_type.FromString)

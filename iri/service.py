@@ -1,0 +1,118 @@
+"""RuntimeService: the interface through which the agent drives any runtime."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Mapping, Sequence
+
+from grpc import StatusCode
+
+from iri.base.errors import Transient
+from iri.v1alpha1 import event_pb2, extension_pb2
+from iri.v1alpha1 import machine_pb2 as iri
+
+
+class RuntimeFailure(Transient):
+    """A call failed. Unless it is one of the subclasses, it may yet have taken effect."""
+
+    code = StatusCode.UNAVAILABLE
+
+
+class NotFound(RuntimeFailure):
+    code = StatusCode.NOT_FOUND
+
+
+class Refused(RuntimeFailure):
+    """The runtime won't do this as things stand, and did nothing."""
+
+    code = StatusCode.FAILED_PRECONDITION
+
+
+class Invalid(Refused):
+    code = StatusCode.INVALID_ARGUMENT
+
+
+class NoRoom(Refused):
+    code = StatusCode.RESOURCE_EXHAUSTED
+
+
+class Unsupported(Refused):
+    code = StatusCode.UNIMPLEMENTED
+
+
+class RuntimeService(ABC):
+    """IRI's 14 calls, which a runtime must have, then poollet's extension, which it may."""
+
+    @abstractmethod
+    async def version(self) -> iri.VersionResponse: ...
+
+    @abstractmethod
+    async def status(self) -> list[iri.MachineClassStatus]: ...
+
+    @abstractmethod
+    async def list_machines(
+        self, machine_id: str = "", labels: Mapping[str, str] | None = None
+    ) -> list[iri.Machine]: ...
+
+    @abstractmethod
+    async def list_events(self, since: int, until: int) -> list[event_pb2.Event]: ...
+
+    @abstractmethod
+    async def create_machine(self, machine: iri.Machine) -> iri.Machine: ...
+
+    @abstractmethod
+    async def delete_machine(self, machine_id: str) -> None: ...
+
+    @abstractmethod
+    async def update_machine_annotations(
+        self, machine_id: str, annotations: Mapping[str, str]
+    ) -> None: ...
+
+    @abstractmethod
+    async def update_machine_power(self, machine_id: str, power: iri.Power) -> None: ...
+
+    @abstractmethod
+    async def attach_volume(self, machine_id: str, volume: iri.Volume) -> None: ...
+
+    @abstractmethod
+    async def update_volume(self, machine_id: str, volume: iri.Volume) -> None: ...
+
+    @abstractmethod
+    async def detach_volume(self, machine_id: str, name: str) -> None: ...
+
+    @abstractmethod
+    async def attach_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None: ...
+
+    @abstractmethod
+    async def detach_network_interface(self, machine_id: str, name: str) -> None: ...
+
+    @abstractmethod
+    async def exec(self, machine_id: str) -> str:
+        """The URL of the machine's console."""
+
+    # The extension; proto/iri/v1alpha1/extension.proto says what each call means.
+
+    def watch(self) -> AsyncIterator[extension_pb2.Change]:
+        raise Unsupported("the runtime has no watch")
+
+    async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
+        raise Unsupported("the runtime takes no classes")
+
+    async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+        raise Unsupported("the runtime does not tell its room")
+
+    async def create_machine_with_efi_vars(
+        self, machine: iri.Machine, efi_vars: Sequence[extension_pb2.EfiVar]
+    ) -> iri.Machine:
+        raise Unsupported("the runtime can't set UEFI variables")
+
+    async def update_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None:
+        raise Unsupported("the runtime can't change a NIC in place")
+
+    async def vouch(self, machine_id: str, *, orphan: bool) -> None:
+        raise Unsupported("the runtime starts machines without asking")
+
+    def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
+        raise Unsupported("the runtime serves no boot log")

@@ -1,0 +1,100 @@
+from iri.v1alpha1 import event_pb2 as _event_pb2
+from iri.v1alpha1 import machine_pb2 as _machine_pb2
+from iri.v1alpha1 import meta_pb2 as _meta_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Done(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class WatchRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Change(_message.Message):
+    __slots__ = ("machine", "event", "capacity")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    EVENT_FIELD_NUMBER: _ClassVar[int]
+    CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    machine: _meta_pb2.ObjectMetadata
+    event: _event_pb2.Event
+    capacity: bool
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ...) -> None: ...
+
+class OfferClassesRequest(_message.Message):
+    __slots__ = ("classes",)
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    classes: _containers.RepeatedCompositeFieldContainer[_machine_pb2.MachineClass]
+    def __init__(self, classes: _Optional[_Iterable[_Union[_machine_pb2.MachineClass, _Mapping]]] = ...) -> None: ...
+
+class RoomRequest(_message.Message):
+    __slots__ = ("promised",)
+    class PromisedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROMISED_FIELD_NUMBER: _ClassVar[int]
+    promised: _containers.ScalarMap[str, str]
+    def __init__(self, promised: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class RoomResponse(_message.Message):
+    __slots__ = ("room",)
+    class RoomEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    ROOM_FIELD_NUMBER: _ClassVar[int]
+    room: _containers.ScalarMap[str, int]
+    def __init__(self, room: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class EfiVar(_message.Message):
+    __slots__ = ("name", "uuid", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UUID_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    uuid: str
+    value: str
+    def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+
+class CreateMachineWithEfiVarsRequest(_message.Message):
+    __slots__ = ("machine", "efi_vars")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    EFI_VARS_FIELD_NUMBER: _ClassVar[int]
+    machine: _machine_pb2.Machine
+    efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
+    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ...) -> None: ...
+
+class VouchRequest(_message.Message):
+    __slots__ = ("machine_id", "orphan")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    ORPHAN_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    orphan: bool
+    def __init__(self, machine_id: _Optional[str] = ..., orphan: _Optional[bool] = ...) -> None: ...
+
+class ReadLogRequest(_message.Message):
+    __slots__ = ("machine_id", "follow")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    follow: bool
+    def __init__(self, machine_id: _Optional[str] = ..., follow: _Optional[bool] = ...) -> None: ...
+
+class LogChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

@@ -1,0 +1,3 @@
+from poollet.cli import main
+
+main()

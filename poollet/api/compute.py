@@ -1,0 +1,220 @@
+"""compute.ironcore.dev"""
+
+from typing import Annotated
+
+from msgspec import field
+
+from poollet.api.conditions import Condition, TrackedCondition
+from poollet.api.meta import (
+    BY_NAME,
+    IMMUTABLE,
+    Label,
+    Name,
+    Object,
+    Part,
+    Ref,
+    Time,
+    Toleration,
+    one_of,
+    rule,
+    schema,
+)
+from poollet.api.networking import NetworkInterfaceTemplate
+from poollet.api.quantity import Quantity
+from poollet.api.storage import VolumeTemplate
+
+_API_VERSION = "compute.ironcore.dev/v1alpha1"
+POOL_FIELD = "spec.machinePoolRef.name"
+LEASE_NAMESPACE = "ironcore-machinepool-lease"
+CLASS_PREFIX = "class/machine."
+
+
+class MachineClass(Object):
+    """A size of Machine: cpu, memory, and devices such as nvidia.com/gpu."""
+
+    API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machineclasses", False
+
+    capabilities: Annotated[dict[str, Quantity], schema(maxProperties=64), IMMUTABLE] = {}
+
+
+class EphemeralNic(Part):
+    network_interface_template: NetworkInterfaceTemplate | None = None
+
+
+class NicEntry(Part):
+    name: Label
+    network_interface_ref: Ref | None = None
+    ephemeral: EphemeralNic | None = None
+
+
+class EmptyDisk(Part):
+    size_limit: Quantity | None = None
+
+
+class LocalDisk(EmptyDisk):
+    image: Annotated[str, schema(maxLength=512)] = ""
+
+
+class EphemeralVolume(Part):
+    volume_template: VolumeTemplate | None = None
+
+
+class VolumeEntry(Part):
+    name: Label
+    device: Annotated[str, schema(pattern="^(od[a-z]{1,2})?$")] = ""
+    volume_ref: Ref | None = None
+    local_disk: LocalDisk | None = None
+    empty_disk: EmptyDisk | None = None
+    ephemeral: EphemeralVolume | None = None
+
+
+class SecretKey(Part):
+    name: Name = ""
+    key: str = ""
+
+
+class EfiVar(Part):
+    name: str
+    uuid: str
+    value: str
+
+
+class GuestConfig(Part):
+    hostname: Name = ""
+
+
+_ONE_NIC_SOURCE = rule(
+    "has(self.networkInterfaceRef) != has(self.ephemeral)",
+    "needs either networkInterfaceRef or ephemeral",
+)
+_ONE_VOLUME_SOURCE = rule(
+    "[has(self.volumeRef), has(self.localDisk), has(self.emptyDisk), has(self.ephemeral)]"
+    ".exists_one(given, given)",
+    "needs one of volumeRef, localDisk, emptyDisk and ephemeral",
+)
+
+
+class MachineSpec(Part):
+    machine_class_ref: Ref
+    machine_pool_ref: Ref | None = None
+    machine_pool_selector: dict[str, str] = {}
+    tolerations: list[Toleration] = []
+    power: Annotated[str, one_of("On", "Off", default="On")] = "On"
+    ignition_ref: SecretKey | None = None
+    guest_config: GuestConfig | None = None
+    efi_vars: list[EfiVar] = []
+    network_interfaces: Annotated[list[Annotated[NicEntry, _ONE_NIC_SOURCE]], BY_NAME] = []
+    volumes: Annotated[list[Annotated[VolumeEntry, _ONE_VOLUME_SOURCE]], BY_NAME] = []
+
+
+class DeviceStatus(Part):
+    name: str
+    handle: str = ""
+    state: Annotated[str, one_of("Pending", "Attached")] = ""
+    last_state_transition_time: Time | None = None
+
+
+class NicStatus(DeviceStatus):
+    ref: Ref = field(default=Ref(), name="networkInterfaceRef")
+
+
+class VolumeEntryStatus(DeviceStatus):
+    ref: Ref = field(default=Ref(), name="volumeRef")
+
+
+_STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated")
+
+
+class MachineStatus(Part):
+    state: Annotated[str, one_of(*_STATES, default="Pending")] = ""
+    machine_id: str = field(default="", name="machineID")
+    observed_generation: int = 0
+    conditions: list[Condition] = []
+    network_interfaces: list[NicStatus] = []
+    volumes: list[VolumeEntryStatus] = []
+
+
+_KEEPS_IMAGES = (
+    "!has(oldSelf.volumes) || oldSelf.volumes.all(old,"
+    " !has(old.localDisk) || !has(old.localDisk.image) || old.localDisk.image == ''"
+    " || has(self.volumes) && self.volumes.exists(new, new.name == old.name && has(new.localDisk)"
+    " && has(new.localDisk.image) && new.localDisk.image == old.localDisk.image))"
+)
+_KEEPS_POOL = (
+    "!has(oldSelf.machinePoolRef) || !has(oldSelf.machinePoolRef.name)"
+    " || has(self.machinePoolRef) && self.machinePoolRef == oldSelf.machinePoolRef"
+)
+_SPEC_RULES = {
+    "self.machineClassRef == oldSelf.machineClassRef": "machineClassRef can't be changed",
+    _KEEPS_POOL: "machinePoolRef can be set only once",
+    _KEEPS_IMAGES: "a localDisk that has an image can't be removed, nor its image changed",
+}
+
+
+class Machine(Object, kw_only=True):
+    """A virtual machine."""
+
+    API_VERSION, PLURAL = _API_VERSION, "machines"
+
+    spec: Annotated[
+        MachineSpec,
+        schema(x_validations=[{"rule": r, "message": m} for r, m in _SPEC_RULES.items()]),
+    ]
+    status: Annotated[MachineStatus, schema(default={})] = MachineStatus()
+
+    @property
+    def pool(self) -> str:
+        return self.spec.machine_pool_ref.name if self.spec.machine_pool_ref else ""
+
+    def object_name(self, entry: NicEntry | VolumeEntry) -> str:
+        """Of the NetworkInterface or Volume behind an entry. A local disk has none."""
+        if entry.ephemeral:
+            return f"{self.name}-{entry.name}"
+        ref = entry.volume_ref if isinstance(entry, VolumeEntry) else entry.network_interface_ref
+        return ref.name if ref else ""
+
+
+class Taint(Part):
+    key: str
+    effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
+    value: str = ""
+
+
+class MachinePoolSpec(Part):
+    provider_id: str = field(default="", name="providerID")
+    taints: list[Taint] = []
+
+
+ADDRESS_TYPES = ("Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "ExternalIP")
+
+
+class PoolAddress(Part):
+    type: Annotated[str, one_of(*ADDRESS_TYPES)]
+    address: str
+
+
+class DaemonEndpoint(Part):
+    port: int = 0
+
+
+class DaemonEndpoints(Part):
+    machinepoollet_endpoint: DaemonEndpoint = DaemonEndpoint()
+
+
+class MachinePoolStatus(Part):
+    state: Annotated[str, one_of("Ready", "Pending", "Error", "Offline")] = ""
+    conditions: list[TrackedCondition] = []
+    available_machine_classes: list[Ref] = []
+    addresses: list[PoolAddress] = []
+    daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+    capacity: dict[str, Quantity] = {}
+    allocatable: dict[str, Quantity] = {}
+
+
+class MachinePool(Object):
+    """A host that runs Machines."""
+
+    API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machinepools", False
+
+    spec: MachinePoolSpec = MachinePoolSpec()
+    status: MachinePoolStatus = MachinePoolStatus()

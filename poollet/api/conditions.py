@@ -1,0 +1,49 @@
+"""Conditions, whose times move only when their status does."""
+
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeVar
+
+from msgspec.structs import replace
+
+from poollet.api.meta import Part, Time, one_of
+
+_MAX_MESSAGE = 2048
+
+
+class Condition(Part):
+    type: str
+    status: Annotated[str, one_of("True", "False", "Unknown")]
+    reason: str = ""
+    message: str = ""
+    last_transition_time: Time | None = None
+
+
+class TrackedCondition(Condition):
+    observed_generation: int = 0
+    last_update_time: Time | None = None
+
+
+C = TypeVar("C", bound=Condition)
+
+
+def condition(kind: str, holds: bool, reason: str, message: str = "") -> Condition:
+    return Condition(type=kind, status=str(holds), reason=reason, message=message[:_MAX_MESSAGE])
+
+
+def find(conditions: Iterable[C], kind: str) -> C | None:
+    return next((each for each in conditions if each.type == kind), None)
+
+
+def is_true(conditions: Iterable[Condition], kind: str) -> bool:
+    found = find(conditions, kind)
+    return found is not None and found.status == "True"
+
+
+def merged(old: Sequence[C], new: Sequence[C], now: str) -> list[C]:
+    """Conditions of other types belong to others, and stay."""
+    result = {each.type: each for each in old}
+    for each in new:
+        before = result.get(each.type)
+        since = before.last_transition_time if before and before.status == each.status else None
+        result[each.type] = replace(each, last_transition_time=since or now)
+    return list(result.values())

@@ -1,0 +1,52 @@
+"""Kubernetes' own kinds, as far as we read them."""
+
+from typing import Any
+
+from poollet.api.meta import Object, Part
+
+
+class Secret(Object):
+    API_VERSION, PLURAL = "v1", "secrets"
+
+    type: str = ""
+    data: dict[str, bytes] = {}
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+class Namespace(Object):
+    API_VERSION, PLURAL, NAMESPACED = "v1", "namespaces", False
+
+
+class Event(Object):
+    API_VERSION, PLURAL = "v1", "events"
+
+    involved_object: dict[str, str] = {}
+    type: str = ""
+    reason: str = ""
+    message: str = ""
+    source: dict[str, str] = {}
+    count: int = 0
+    first_timestamp: str | None = None
+    last_timestamp: str | None = None
+
+
+class LeaseSpec(Part):
+    holder_identity: str = ""
+    lease_duration_seconds: int = 0
+    acquire_time: str | None = None
+    renew_time: str | None = None
+
+
+class Lease(Object):
+    API_VERSION, PLURAL = "coordination.k8s.io/v1", "leases"
+
+    spec: LeaseSpec = LeaseSpec()
+
+
+class CustomResourceDefinition(Object):
+    API_VERSION, PLURAL = "apiextensions.k8s.io/v1", "customresourcedefinitions"
+    NAMESPACED = False
+
+    status: dict[str, Any] = {}

@@ -1,0 +1,164 @@
+"""What all objects have in common."""
+
+import datetime
+from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
+
+import msgspec
+
+
+def schema(**keywords: object) -> Any:
+    """Rules for the CRD. Decoding ignores them: another API server may know values that we don't."""
+    renamed = {
+        key.replace("x_", "x-kubernetes-", 1).replace("_", "-"): v for key, v in keywords.items()
+    }
+    return msgspec.Meta(extra_json_schema=renamed)
+
+
+def one_of(*values: str, **keywords: object) -> Any:
+    return schema(enum=list(values), **keywords)
+
+
+def rule(expression: str, message: str) -> Any:
+    return schema(x_validations=[{"rule": expression, "message": message}])
+
+
+IMMUTABLE = rule("self == oldSelf", "can't be changed")
+BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
+
+Time = Annotated[str, schema(format="date-time")]
+Label = Annotated[str, schema(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", maxLength=63)]
+Name = Annotated[str, schema(pattern=r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$", maxLength=253)]
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(msgspec.field,))
+class Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename="camel"):
+    """A piece of an object."""
+
+
+class Key(NamedTuple):
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+
+class Ref(Part):
+    name: Name = ""
+
+
+class Claim(Part):
+    name: str
+    uid: str
+
+
+class OwnerReference(Part):
+    api_version: str
+    kind: str
+    name: str
+    uid: str
+    controller: bool = False
+    block_owner_deletion: bool = False
+
+
+class ObjectMeta(Part):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+    generation: int = 0
+    creation_timestamp: str | None = None
+    deletion_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    finalizers: list[str] = []
+    owner_references: list[OwnerReference] = []
+
+
+class TemplateMeta(Part):
+    name: str = ""
+    namespace: str = ""
+    creation_timestamp: str | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+
+
+class Requirement(Part):
+    key: str
+    operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist")]
+    values: list[str] = []
+
+
+class LabelSelector(Part):
+    match_labels: dict[str, str] = {}
+    match_expressions: list[Requirement] = []
+
+
+class Toleration(Part):
+    key: str = ""
+    operator: Annotated[str, one_of("", "Equal", "Exists")] = ""
+    value: str = ""
+    effect: Annotated[str, one_of("", "NoSchedule", "NoExecute")] = ""
+
+
+class Object(Part):
+    """A kind is named after its class, unless KIND says otherwise."""
+
+    API_VERSION: ClassVar[str]
+    PLURAL: ClassVar[str]
+    KIND: ClassVar[str] = ""
+    NAMESPACED: ClassVar[bool] = True
+
+    metadata: ObjectMeta = ObjectMeta()
+
+    @classmethod
+    def kind_name(cls) -> str:
+        return cls.KIND or cls.__name__
+
+    @classmethod
+    def group(cls) -> str:
+        return cls.API_VERSION.rpartition("/")[0]
+
+    @property
+    def key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.name)
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+    @property
+    def uid(self) -> str:
+        return self.metadata.uid
+
+    @property
+    def deleting(self) -> bool:
+        return bool(self.metadata.deletion_timestamp)
+
+    @property
+    def controller(self) -> OwnerReference | None:
+        return next((owner for owner in self.metadata.owner_references if owner.controller), None)
+
+    def is_controlled_by(self, owner: "Object") -> bool:
+        return self.controller is not None and self.controller.uid == owner.uid
+
+    def neighbour(self, name: str) -> Key:
+        return Key(self.metadata.namespace, name)
+
+    def __str__(self) -> str:
+        return f"{self.kind_name()} {self.key}"
+
+
+class Need(NamedTuple):
+    """An object that is looked for, and may not exist."""
+
+    kind: type[Object]
+    key: Key
+
+    def __str__(self) -> str:
+        return f"{self.kind.kind_name()} {self.key}"
+
+
+def timestamp(moment: datetime.datetime | None = None, precision: str = "seconds") -> str:
+    moment = moment or datetime.datetime.now(datetime.UTC)
+    return moment.isoformat(timespec=precision).replace("+00:00", "Z")

@@ -1,0 +1,26 @@
+"""Kubernetes quantities."""
+
+import decimal
+import math
+from typing import Annotated
+
+from poollet.api.meta import schema
+
+_PATTERN = r"^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][-+]?[0-9]{1,2})?$"
+Quantity = Annotated[str | int, schema(pattern=_PATTERN, maxLength=40)]
+
+
+def whole(quantity: str | int) -> int:
+    """Rounded up, as IronCore does."""
+    if isinstance(quantity, int) or (quantity.isascii() and quantity.isdigit()):
+        number = decimal.Decimal(quantity)
+    else:
+        from kubernetes.utils.quantity import parse_quantity  # slow to load
+
+        try:
+            number = parse_quantity(quantity)
+        except (ValueError, ArithmeticError):
+            number = decimal.Decimal("NaN")
+    if not number.is_finite() or not 0 <= number < 1 << 63:
+        raise ValueError(f"{str(quantity)[:40]!r} is no quantity like 2, 512Mi or 1.5Gi")
+    return math.ceil(number)

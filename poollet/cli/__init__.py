@@ -1,0 +1,59 @@
+"""The commands, and nothing else. Each imports what it needs late, so that --help is quick."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from iri.base.errors import Fatal, Transient, describe
+from poollet.cli import daemons, images, manifests
+from poollet.cli.settings import with_go_switches
+
+app = typer.Typer(
+    name="poollet",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.add_typer(daemons.app)
+app.add_typer(images.app, name="image")
+app.add_typer(manifests.app)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"poollet {version('poollet')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Turns Kubernetes Machines into libvirt VMs. `poollet demo` boots one from nothing."""
+
+
+def main() -> None:
+    try:
+        sys.exit(app(with_go_switches(sys.argv[1:]), "poollet", standalone_mode=False))
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
+    except (Fatal, Transient) as error:
+        _fail(describe(error))
+    except BrokenPipeError:
+        sys.exit(141)
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else describe(error))
+    except (KeyboardInterrupt, typer.Abort):
+        sys.exit(130)
+
+
+def _fail(message: str, status: int = 1) -> None:
+    if message:
+        print(f"poollet: {' '.join(message.split())}", file=sys.stderr)
+    sys.exit(status)

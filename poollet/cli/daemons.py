@@ -1,0 +1,60 @@
+"""The commands that keep running."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from iri.runtime.options import RuntimeOptions
+from poollet.cli.settings import Settings, takes
+from poollet.options import AgentOptions, ClientOptions, LogOptions, RunOptions, SocketOptions
+
+app = typer.Typer()
+
+
+@app.command()
+@takes(AgentOptions, RunOptions, LogOptions, ClientOptions, RuntimeOptions)
+def run(settings: Settings) -> None:
+    """Run the host agent, with its libvirt runtime."""
+    agent, runtime = settings.get(AgentOptions), settings.get(RuntimeOptions)
+    how, client = settings.get(RunOptions), settings.get(ClientOptions)
+    _start_logs(settings)
+    from poollet.daemons.host import run_host
+    from poollet.daemons.process import run_until_stopped
+
+    run_until_stopped(run_host(agent, runtime, how, client))
+
+
+@app.command()
+@takes(SocketOptions, LogOptions, ClientOptions, RuntimeOptions)
+def runtime(settings: Settings) -> None:
+    """Run the libvirt runtime alone, for any IRI client."""
+    options, socket = settings.get(RuntimeOptions), settings.get(SocketOptions)
+    client = settings.get(ClientOptions)
+    _start_logs(settings)
+    from poollet.daemons.process import run_until_stopped
+    from poollet.daemons.runtime import run_runtime
+
+    run_until_stopped(run_runtime(options, socket, client))
+
+
+@app.command()
+def demo(
+    kernel: Annotated[
+        Path | None,
+        typer.Option(help="A vmlinuz-VERSION with modules in /lib/modules, where there is no apt."),
+    ] = None,
+) -> None:
+    """Boot a tiny guest from nothing, with a private control plane and libvirt."""
+    from poollet.daemons.process import run_until_stopped
+    from poollet.logs import configure_logs
+    from poollet.standalone.demo import run_demo
+
+    configure_logs(LogOptions(log_level="error"))
+    run_until_stopped(run_demo(kernel))
+
+
+def _start_logs(settings: Settings) -> None:
+    from poollet.logs import configure_logs
+
+    configure_logs(settings.get(LogOptions))

@@ -1,0 +1,1 @@
+"""Each daemon's parts, put together."""

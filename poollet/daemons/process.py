@@ -1,0 +1,26 @@
+"""A daemon's life as a process."""
+
+import asyncio
+import contextlib
+import resource
+import signal
+
+from iri.base.tasks import Job
+
+
+def run_until_stopped(job: Job) -> None:
+    """A signal cancels the job. Guests are libvirt's children, and never notice."""
+
+    async def main() -> None:
+        task = asyncio.create_task(job)
+        for each in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(
+                each, lambda: task.cancelling() or task.cancel()
+            )
+        with contextlib.suppress(asyncio.CancelledError):
+            await task
+
+    # Each Machine that waits for an object holds a watch.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    asyncio.run(main())

@@ -1,0 +1,1 @@
+"""Speaking to Kubernetes: credentials, requests, watches, status, events and leases."""

@@ -1,0 +1,169 @@
+"""Typed calls to the API."""
+
+import random
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import quote
+
+import msgspec
+import structlog
+
+from poollet.api.meta import Key, Object, ObjectMeta
+from poollet.kube.errors import ApiError, NotFound, error_for
+from poollet.kube.transport import Transport
+
+T = TypeVar("T", bound=Object)
+D = TypeVar("D")
+log = structlog.get_logger()
+
+FIELD_MANAGER = "machinepoollet.ironcore.dev/field-owner"
+_MERGE_PATCH = "application/merge-patch+json"
+
+
+@dataclass(frozen=True)
+class Scope:
+    namespace: str = ""
+    fields: str = ""
+    labels: str = ""
+
+    @classmethod
+    def only(cls, key: Key) -> "Scope":
+        name = key.name.translate({ord(c): "\\" + c for c in "\\,="})
+        return cls(key.namespace, f"metadata.name={name}")
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {"fieldSelector": self.fields, "labelSelector": self.labels}
+
+
+class _ListMeta(msgspec.Struct, rename="camel"):
+    resource_version: str = ""
+    more: str = msgspec.field(default="", name="continue")
+
+
+class _List(msgspec.Struct):
+    metadata: _ListMeta
+    items: list[msgspec.Raw] | None = None
+
+
+class _WatchEvent(msgspec.Struct):
+    type: str
+    object: msgspec.Raw
+
+
+class Kube:
+    """A connection to the API, with the informers that its users share."""
+
+    def __init__(self, transport: Transport) -> None:
+        self.transport = transport
+        self.informers: dict[tuple[type[Object], Scope], Any] = {}
+
+    async def get(self, kind: type[T], key: Key) -> T | None:
+        """Asks the API itself. None means that it says that there is no such object."""
+        if key.name in ("", ".", "..") or "/" in key.name or "%" in key.name:
+            return None
+        try:
+            return _decode(await self.transport.request("GET", path_of(kind, key)), kind)
+        except NotFound:
+            return None
+
+    async def list(self, kind: type[T], scope: Scope = Scope()) -> tuple[list[T], str]:
+        """The objects, and the version from which to watch."""
+        path, objects, more = path_of(kind, Key(scope.namespace, "")), [], ""
+        while True:
+            # With a selector, pages would make the API server read all of etcd, not its cache.
+            paging = {} if scope.fields or scope.labels else {"limit": "1000", "continue": more}
+            body = await self.transport.request("GET", path, scope.query | paging, deadline=60)
+            page = _decode(body, _List)
+            objects += [each for item in page.items or () if (each := _readable(item, kind))]
+            if not (more := page.metadata.more):
+                return objects, page.metadata.resource_version
+
+    async def watch(
+        self, kind: type[T], scope: Scope, version: str
+    ) -> AsyncIterator[tuple[str, str, T | None]]:
+        """Gives the type, version and object of each event, and ends after about a minute."""
+        path, seconds = path_of(kind, Key(scope.namespace, "")), random.randint(45, 75)
+        query = scope.query | {
+            "watch": "1",
+            "resourceVersion": version,
+            "allowWatchBookmarks": "true",
+            "timeoutSeconds": str(seconds),
+        }
+        async for line in self.transport.lines(path, query, deadline=seconds + 5):
+            event = _decode(line, _WatchEvent)
+            if event.type == "ERROR":
+                raise error_for(event.object, path)
+            subject = None if event.type == "BOOKMARK" else _readable(event.object, kind)
+            metadata = (subject or _decode(event.object, Object)).metadata
+            yield event.type, metadata.resource_version, subject
+
+    async def create(self, new: T) -> T:
+        path = path_of(type(new), Key(new.metadata.namespace, ""))
+        return _decode(await self.transport.request("POST", path, body=manifest(new)), type(new))
+
+    async def patch(self, seen: T, patch: dict[str, Any], subresource: str = "") -> T:
+        """A merge patch that fails with `Conflict` unless the object is still as it was seen."""
+        unchanged = {"uid": seen.uid, "resourceVersion": seen.metadata.resource_version}
+        body = patch | {"metadata": patch.get("metadata", {}) | unchanged}
+        path = path_of(type(seen), seen.key, subresource)
+        reply = await self.transport.request("PATCH", path, None, body, _MERGE_PATCH)
+        return self._written(_decode(reply, type(seen)))
+
+    async def apply(self, wanted: T, manager: str = FIELD_MANAGER) -> T:
+        return await self.apply_manifest(type(wanted), manifest(wanted), manager)
+
+    async def apply_manifest(self, kind: type[T], wanted: dict[str, Any], manager: str) -> T:
+        key = Key(wanted["metadata"].get("namespace", ""), wanted["metadata"]["name"])
+        query = {"fieldManager": manager, "force": "true"}
+        reply = await self.transport.request(
+            "PATCH", path_of(kind, key), query, wanted, "application/apply-patch+yaml"
+        )
+        return self._written(_decode(reply, kind))
+
+    async def delete(self, seen: Object) -> None:
+        """Spares another object that has taken the name since."""
+        body = {"preconditions": {"uid": seen.uid}} if seen.uid else None
+        try:
+            await self.transport.request("DELETE", path_of(type(seen), seen.key), body=body)
+        except NotFound:
+            return
+
+    def _written(self, written: T) -> T:
+        for (kind, _), informer in self.informers.items():
+            if kind is type(written):
+                informer.note_write(written)
+        return written
+
+
+def path_of(kind: type[Object], key: Key, subresource: str = "") -> str:
+    root = f"/apis/{kind.API_VERSION}" if kind.group() else "/api/v1"
+    namespace = ("namespaces", key.namespace) if key.namespace else ()
+    parts = (*namespace, kind.PLURAL, key.name, subresource)
+    return "/".join([root, *(quote(part, safe="") for part in parts if part)])
+
+
+def manifest(subject: Object) -> dict[str, Any]:
+    content: dict[str, Any] = msgspec.to_builtins(subject)
+    return {"apiVersion": subject.API_VERSION, "kind": subject.kind_name(), **content}
+
+
+def named(key: Key, **more: Any) -> ObjectMeta:
+    return ObjectMeta(namespace=key.namespace, name=key.name, **more)
+
+
+def _decode(body: bytes | msgspec.Raw, kind: type[D]) -> D:
+    try:
+        return msgspec.json.decode(body, type=kind)
+    except msgspec.DecodeError as error:
+        raise ApiError(f"a {kind.__name__} from the API can't be read: {error}") from None
+
+
+def _readable(body: msgspec.Raw, kind: type[T]) -> T | None:
+    """One odd object must not hide all others."""
+    try:
+        return _decode(body, kind)
+    except ApiError as error:
+        log.warning("ignoring an object", name=str(_decode(body, Object).key), cause=str(error))
+        return None

@@ -1,0 +1,63 @@
+"""What the API server's refusals mean."""
+
+import contextlib
+
+import msgspec
+
+from iri.base.controller import Stale
+from iri.base.errors import Transient
+
+
+class ApiError(Transient):
+    """The API is away or failed. A write may yet have taken effect."""
+
+
+class NotFound(ApiError, Stale):
+    """The API knows the kind, and says that it has no such object."""
+
+
+class NotServed(ApiError):
+    """The API does not know the kind, which says nothing about any object."""
+
+
+class Conflict(ApiError, Stale):
+    pass
+
+
+class Denied(ApiError):
+    """It does not accept our credentials or our rights, or we don't accept its certificate."""
+
+
+class Rejected(ApiError):
+    pass
+
+
+class Expired(ApiError, Stale):
+    """A watch can't go on from where it was."""
+
+
+class _Details(msgspec.Struct):
+    name: str = ""
+
+
+class Status(msgspec.Struct):
+    code: int = 0
+    message: str = ""
+    details: _Details = msgspec.field(default_factory=_Details)
+
+
+_KINDS = {400: Rejected, 401: Denied, 403: Denied, 409: Conflict, 410: Expired, 422: Rejected}
+
+
+def error_for(body: bytes | msgspec.Raw, path: str, code: int = 0) -> ApiError:
+    status = Status()
+    with contextlib.suppress(msgspec.DecodeError):
+        status = msgspec.json.decode(body, type=Status)
+    code = code or status.code
+    if code == 404 and not status.details.name:
+        return NotServed(f"the API does not serve {path}: `poollet manifests crds` has the CRDs")
+    if code == 404:
+        return NotFound(status.message)
+    if code == 401:
+        return Denied("the API server does not accept our credentials")
+    return _KINDS.get(code, ApiError)(status.message or f"the API server answers with HTTP {code}")

@@ -1,0 +1,56 @@
+"""Kubernetes events. They are a courtesy: none holds up or fails a reconcile."""
+
+import asyncio
+import time
+
+import structlog
+
+from poollet.api.core import Event
+from poollet.api.meta import Object, ObjectMeta, timestamp
+from poollet.kube.client import Kube
+from poollet.kube.errors import ApiError
+
+log = structlog.get_logger()
+
+_BACKLOG = 1000
+_MAX_MESSAGE = 1024
+
+
+class Recorder:
+    def __init__(self, kube: Kube, host: str = "") -> None:
+        self._kube = kube
+        self._source = {"component": "poollet", "host": host}
+        self._pending: asyncio.Queue[Event] = asyncio.Queue()
+
+    def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
+        if self._pending.qsize() >= _BACKLOG:
+            return
+        event = Event(
+            metadata=ObjectMeta(
+                name=f"{subject.name[:200].rstrip('.-')}.{time.time_ns():x}",
+                namespace=subject.metadata.namespace or "default",
+            ),
+            involved_object={
+                "apiVersion": subject.API_VERSION,
+                "kind": subject.kind_name(),
+                "namespace": subject.metadata.namespace,
+                "name": subject.name,
+                "uid": subject.uid,
+            },
+            type="Warning" if warning else "Normal",
+            reason=reason,
+            message=message[:_MAX_MESSAGE],
+            source=self._source,
+            count=1,
+            first_timestamp=timestamp(),
+            last_timestamp=timestamp(),
+        )
+        self._pending.put_nowait(event)
+
+    async def run(self) -> None:
+        while True:
+            event = await self._pending.get()
+            try:
+                await self._kube.create(event)
+            except ApiError as error:
+                log.debug("an event was dropped", cause=str(error))

@@ -1,0 +1,153 @@
+"""A cache of objects that a watch keeps current."""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from typing import Generic, Literal, NamedTuple, TypeVar
+
+import structlog
+
+from iri.base.controller import Stale, backoff
+from iri.base.errors import Transient, describe
+from poollet.api.meta import Key, Object
+from poollet.kube.client import Kube, Scope
+
+T = TypeVar("T", bound=Object)
+log = structlog.get_logger()
+
+
+class Change(NamedTuple, Generic[T]):
+    # "deleted" was witnessed, though the object may only have left the scope.
+    # "missing" is what a new listing lacks, for whatever reason.
+    what: Literal["present", "deleted", "missing"]
+    subject: T
+    before: T | None
+
+
+Handler = Callable[[Change[T]], None]
+
+
+class Informer(Generic[T]):
+    def __init__(self, kube: Kube, kind: type[T], scope: Scope) -> None:
+        self._kube = kube
+        self._kind = kind
+        self._scope = scope
+        self._version = ""
+        self.objects: dict[Key, T] = {}
+        self.handlers: list[Handler[T]] = []
+        self.synced = asyncio.Event()
+        self.task = asyncio.create_task(self._run())
+
+    def get(self, key: Key) -> T | None:
+        return self.objects.get(key)
+
+    def note_write(self, written: T) -> None:
+        """Spares a writer the sight of its own past."""
+        cached = self.objects.get(written.key)
+        if cached and cached.uid == written.uid and _is_older(cached, written):
+            self._put(written)
+
+    async def _run(self) -> None:
+        failures, last_cause = 0, ""
+        while True:
+            try:
+                # After any failure, list anew: the API may be back with an older history.
+                await self._list()
+                while True:
+                    await self._watch()
+                    failures, last_cause = 0, ""
+            except Exception as error:
+                if not isinstance(error, Stale) and describe(error) != last_cause:
+                    last_cause, is_bug = describe(error), not isinstance(error, Transient)
+                    log.warning(
+                        f"can't watch {self._kind.PLURAL}", cause=last_cause, exc_info=is_bug
+                    )
+                failures += 1
+                await asyncio.sleep(backoff(failures, first=0.1, longest=3))
+
+    async def _list(self) -> None:
+        listed, self._version = await self._kube.list(self._kind, self._scope)
+        before, self.objects = self.objects, {each.key: each for each in listed}
+        self.synced.set()
+        for key, old in before.items():
+            if key not in self.objects or self.objects[key].uid != old.uid:
+                self._tell(Change("missing", old, old))
+        for new in listed:
+            self._tell(Change("present", new, before.get(new.key)))
+
+    async def _watch(self) -> None:
+        async for event, version, subject in self._kube.watch(
+            self._kind, self._scope, self._version
+        ):
+            self._version = version
+            if subject is None:
+                continue
+            cached = self.objects.get(subject.key)
+            if event == "DELETED":
+                self.objects.pop(subject.key, None)
+                self._tell(Change("deleted", subject, cached))
+            elif not cached or _is_older(cached, subject):
+                self._put(subject)
+
+    def _put(self, subject: T) -> None:
+        before, self.objects[subject.key] = self.objects.get(subject.key), subject
+        self._tell(Change("present", subject, before))
+
+    def _tell(self, change: Change[T]) -> None:
+        for handler in list(self.handlers):
+            handler(change)
+
+
+def _is_older(one: Object, other: Object) -> bool:
+    return int(one.metadata.resource_version) < int(other.metadata.resource_version)
+
+
+def subscribe(kube: Kube, kind: type[T], scope: Scope, handler: Handler[T]) -> Informer[T]:
+    """The handler first hears of all that is cached. Subscribers of one scope share a watch."""
+    if (kind, scope) not in kube.informers:
+        kube.informers[kind, scope] = Informer(kube, kind, scope)
+    informer: Informer[T] = kube.informers[kind, scope]
+    informer.handlers.append(handler)
+    for subject in informer.objects.values():
+        handler(Change("present", subject, None))
+    return informer
+
+
+def unsubscribe(kube: Kube, kind: type[T], scope: Scope, handler: Handler[T]) -> None:
+    informer = kube.informers[kind, scope]
+    informer.handlers.remove(handler)
+    if not informer.handlers:
+        kube.informers.pop((kind, scope)).task.cancel()
+
+
+@contextlib.asynccontextmanager
+async def watching(
+    kube: Kube, kind: type[T], handler: Handler[T], scope: Scope = Scope()
+) -> AsyncIterator[Informer[T]]:
+    """Enters once the cache is filled."""
+    informer = subscribe(kube, kind, scope, handler)
+    try:
+        await informer.synced.wait()
+        yield informer
+    finally:
+        unsubscribe(kube, kind, scope, handler)
+
+
+class Index(Generic[T]):
+    """Finds objects by something other than their key. Feed it an informer's changes."""
+
+    def __init__(self, terms: Callable[[T], Iterable[Hashable]]) -> None:
+        self._terms = terms
+        self._found: defaultdict[Hashable, dict[Key, T]] = defaultdict(dict)
+
+    def __getitem__(self, term: Hashable) -> list[T]:
+        return list(self._found.get(term, {}).values())
+
+    def update(self, change: Change[T]) -> None:
+        for term in self._terms(change.before) if change.before else ():
+            self._found[term].pop(change.subject.key, None)
+            if not self._found[term]:
+                del self._found[term]
+        for term in self._terms(change.subject) if change.what == "present" else ():
+            self._found[term][change.subject.key] = change.subject

@@ -1,0 +1,89 @@
+"""A Lease that one holder has at a time."""
+
+import asyncio
+import contextlib
+import math
+import time
+
+import structlog
+
+from iri.base.errors import Fatal
+from poollet.api.core import Lease, LeaseSpec, Namespace
+from poollet.api.meta import Key, timestamp
+from poollet.kube.client import Kube, named
+from poollet.kube.errors import ApiError, Conflict, NotFound
+
+log = structlog.get_logger()
+
+
+class HeldByAnother(ApiError):
+    pass
+
+
+class LeaseHolder:
+    def __init__(self, kube: Kube, key: Key, identity: str, duration: float) -> None:
+        self._kube = kube
+        self._key = key
+        self._identity = identity
+        self._duration = duration
+        self._ours: Lease | None = None
+        self._theirs: tuple[LeaseSpec, float] | None = None
+
+    async def take(self) -> None:
+        """Takes or renews it, or raises `HeldByAnother`."""
+        lease, self._ours = self._ours or await self._kube.get(Lease, self._key), None
+        now = timestamp(precision="microseconds")
+        mine = lease is not None and lease.spec.holder_identity == self._identity
+        if lease and not mine and self._is_live(lease.spec):
+            raise HeldByAnother(f"Lease {self._key} is held by {lease.spec.holder_identity}")
+        spec = LeaseSpec(
+            holder_identity=self._identity,
+            lease_duration_seconds=math.ceil(self._duration),
+            acquire_time=lease.spec.acquire_time if lease and mine else now,
+            renew_time=now,
+        )
+        if lease:
+            self._ours = await self._kube.patch(lease, {"spec": spec})
+        else:
+            self._ours = await self._create(Lease(metadata=named(self._key), spec=spec))
+
+    async def keep(self, interval: float, *, must_renew: bool = False) -> None:
+        """Renews it until another has it or, with `must_renew`, until another could have."""
+        renewed, rest, last_cause = time.monotonic(), interval, ""
+        while True:
+            await asyncio.sleep(rest)
+            started = time.monotonic()
+            try:
+                patience = renewed + self._duration * 2 / 3 - started if must_renew else None
+                async with asyncio.timeout(patience):
+                    await self.take()
+                renewed, rest, last_cause = started, interval, ""
+            except HeldByAnother as error:
+                raise Fatal(f"{error}, which has taken over") from None
+            except TimeoutError:
+                raise Fatal(f"Lease {self._key} could not be renewed in time") from None
+            except ApiError as error:
+                if str(error) != last_cause:
+                    log.warning("can't renew the Lease", cause=str(error))
+                rest, last_cause = min(interval, 2), str(error)
+
+    async def release(self) -> None:
+        if self._ours:
+            with contextlib.suppress(ApiError, TimeoutError):
+                async with asyncio.timeout(0.5):
+                    await self._kube.patch(self._ours, {"spec": {"holderIdentity": None}})
+
+    def _is_live(self, spec: LeaseSpec) -> bool:
+        """By how long we have seen it unchanged, since the holder's clock may differ from ours."""
+        if not self._theirs or self._theirs[0] != spec:
+            self._theirs = spec, time.monotonic()
+        unchanged_for = time.monotonic() - self._theirs[1]
+        return bool(spec.holder_identity) and unchanged_for < spec.lease_duration_seconds
+
+    async def _create(self, lease: Lease) -> Lease:
+        try:
+            return await self._kube.create(lease)
+        except NotFound:
+            with contextlib.suppress(Conflict):
+                await self._kube.create(Namespace(metadata=named(Key("", self._key.namespace))))
+            return await self._kube.create(lease)

@@ -1,0 +1,53 @@
+"""Why a Machine is not as it should be, in the words of its conditions and events."""
+
+from typing import NamedTuple
+
+from iri import keys
+from iri.service import NoRoom, Refused, Unsupported
+from poollet.api.compute import Machine, MachineStatus
+from poollet.machine.creation import ClassNotReady
+from poollet.machine.diff import Call, DeviceCall
+from poollet.machine.resolve import Desired, Unknown
+
+CONDITION_OF = {"volume": keys.VOLUMES_READY, "NIC": keys.NICS_READY}
+REASON_OF = {"volume": "VolumeNotReady", "NIC": "NetworkInterfaceNotReady"}
+
+
+class Problem(NamedTuple):
+    """Something that the agent itself found. What the runtime finds is in the VM's conditions."""
+
+    condition: str
+    reason: str
+    message: str
+
+
+def waits(machine: Machine, desired: Desired) -> list[Problem]:
+    problems = []
+    if isinstance(desired.ignition, Unknown):
+        message = f"{machine.name} waits for its Ignition data: {desired.ignition.why}"
+        problems.append(Problem(keys.READY, "IgnitionNotReady", message))
+    for noun, devices in (("volume", desired.volumes), ("NIC", desired.nics)):
+        for name, device in devices.items():
+            if isinstance(device, Unknown):
+                message = f'{machine.name} waits for {noun} "{name}": {device.why}'
+                problems.append(Problem(CONDITION_OF[noun], REASON_OF[noun], message))
+    return problems
+
+
+def refusal_problem(machine: Machine, refusal: Refused) -> Problem:
+    reasons = {ClassNotReady: "MachineClassNotReady", NoRoom: "NoRoom"}
+    reason = reasons.get(type(refusal), "Refused")
+    return Problem(keys.READY, reason, f"{machine.name} can't be created: {refusal}")
+
+
+def call_problems(machine: Machine, call: Call, refusal: Refused) -> list[Problem]:
+    message = f"{machine.name} can't {call}: {refusal}"
+    if not isinstance(call, DeviceCall):
+        return [Problem(keys.READY, "Refused", message)]
+    if call.verb == "update" and isinstance(refusal, Unsupported):
+        return []  # new labels are not worth a replug
+    return [Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message)]
+
+
+def is_news(problem: Problem, status: MachineStatus) -> bool:
+    return not any(problem.message[:500] in each.message for each in status.conditions)

@@ -1,0 +1,261 @@
+"""Makes the runtime match the Machines that are bound to the pool."""
+
+import contextlib
+import random
+from collections.abc import Sequence
+
+import structlog
+
+from iri import keys
+from iri.base.controller import Controller, Stale
+from iri.base.tasks import together
+from iri.service import NotFound, Refused, RuntimeService
+from iri.v1alpha1 import extension_pb2 as extension
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachineStatus
+from poollet.api.meta import Key, timestamp
+from poollet.kube.client import Kube, Scope
+from poollet.kube.events import Recorder
+from poollet.kube.informer import Change, watching
+from poollet.kube.waits import Waits
+from poollet.kube.writes import set_finalizer, write_status
+from poollet.machine import scope
+from poollet.machine.claims import Claims, object_uid
+from poollet.machine.creation import create_vm, find_class
+from poollet.machine.diff import AnnotationsCall, Call, diff
+from poollet.machine.inputs import device_needs, gather
+from poollet.machine.problems import Problem, call_problems, is_news, refusal_problem, waits
+from poollet.machine.resolve import Desired, resolve
+from poollet.machine.status import (
+    deleting_status,
+    status_of,
+)
+from poollet.machine.vanished import KIND_IS_GOING, Vanished, is_kind_going
+from poollet.options import AgentOptions
+from poollet.runtime_watch import Poller, follow_changes
+
+log = structlog.get_logger()
+
+_EVERYTHING = Key("", "")
+_RESYNC = 600
+
+
+class MachineReconciler:
+    """Creates, changes and deletes the VM of each Machine in the pool, and writes its status."""
+
+    def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._options = options
+        self.controller = Controller("machine", self._reconcile, options.max_concurrent_reconciles)
+        self._claims = Claims(kube, options.pool_name, self.controller.enqueue)
+        self._waits = Waits(kube, self.controller.enqueue)
+        self._vanished = Vanished(kube, runtime, self._claims)
+        self._events = Recorder(kube, options.pool_name)
+        self._poller = Poller(runtime, options.relist_period)
+        self._waiting_for_room: set[Key] = set()
+        self._runtime_name = ""
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        bound_here = Scope(fields=f"{POOL_FIELD}={self._options.pool_name}")
+        async with (
+            watching(self._kube, Machine, self._machine_changed, bound_here) as self._machines,
+            watching(self._kube, MachineClass, self._room_changed) as self._classes,
+            self._claims.watching(),
+        ):
+            with contextlib.closing(self._waits):
+                await together(self.controller.run(), self._events.run(), self._follow_runtime())
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if key == _EVERYTHING:
+            return await self._queue_everything()
+        machine = self._machines.get(key)
+        vms = await self._runtime.list_machines(labels=scope.name_labels(key))
+        await self._vanished.settle(key, machine, vms)
+        if machine and scope.is_handled(machine, self._options):
+            own = scope.vms_of(machine, vms)
+            if not machine.deleting:
+                await self._converge(await self._hold(machine), own)
+                return None
+            await self._finalize(machine, own)
+        self._waits.set(key, ())
+        self._waiting_for_room.discard(key)
+        return None
+
+    async def _queue_everything(self) -> float:
+        """The safety net. It also finds orphans, and new keys in Secrets, which are not watched."""
+        with_vm = (scope.key_in(vm.metadata.labels) for vm in await self._runtime.list_machines())
+        for key in (*self._machines.objects, *filter(None, with_vm)):
+            self.controller.enqueue(key)
+        return _RESYNC * random.uniform(0.5, 1)
+
+    async def _hold(self, machine: Machine) -> Machine:
+        if scope.RECONCILE_REQUEST in machine.metadata.annotations:
+            granted = {"metadata": {"annotations": {scope.RECONCILE_REQUEST: None}}}
+            machine = await self._kube.patch(machine, granted)
+        return await set_finalizer(self._kube, machine, scope.FINALIZER, held=True)
+
+    async def _converge(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+        vm = vms[0] if vms else None
+        inputs = await gather(self._kube, machine, self._claims.cached, with_ignition=not vm)
+        await self._claims.acquire(machine, inputs)
+        desired = resolve(machine, inputs, vm, self._options)
+        needs = [unknown.until for unknown in desired.unknowns if unknown.until]
+        self._waits.set(machine.key, (need for need in needs if not self._claims.cached(need)))
+        problems = waits(machine, desired)
+
+        if not vm:
+            vm, refusals = await self._create(machine, desired)
+            problems = refusals + problems
+        elif len(vms) > 1:
+            ids = " and ".join(each.metadata.id for each in vms)
+            message = f"{machine.name} has more than one VM, {ids}: none is changed, delete one"
+            problems.insert(0, Problem(keys.READY, "DuplicateVM", message))
+        elif not vm.metadata.deleted_at:
+            calls = diff(desired, vm)
+            problems += await self._send(machine, vm, calls)
+            vouched = await self._vouch(machine, vm)
+            if calls or vouched:
+                vm = await self._reread(vm)
+
+        if vm:
+            if vm.status.observed_generation < vm.metadata.generation:
+                return  # the runtime tells when it has caught up
+            await self._claims.report_handles(machine, vm)
+            self._runtime_name = self._runtime_name or (await self._runtime.version()).runtime_name
+        status = status_of(machine, desired, vm, self._runtime_name, problems, timestamp())
+        await self._report(machine, status, problems)
+        await self._release_unlisted(machine, [vm, *vms[1:]] if vm else [])
+
+    async def _create(
+        self, machine: Machine, desired: Desired
+    ) -> tuple[iri.Machine | None, list[Problem]]:
+        """A VM is made only once all that it needs is known."""
+        self._waiting_for_room.add(machine.key)  # first, as room may come while we ask
+        vm = None
+        try:
+            class_name = await find_class(self._runtime, machine, self._classes.objects)
+            if not desired.unknowns:
+                await self._confirm(machine)
+                vm = await create_vm(self._runtime, machine, class_name, desired)
+                self._poller.hurry()
+        except Refused as refusal:
+            return None, [refusal_problem(machine, refusal)]
+        self._waiting_for_room.discard(machine.key)
+        return vm, []
+
+    async def _send(
+        self, machine: Machine, vm: iri.Machine, calls: Sequence[Call]
+    ) -> list[Problem]:
+        """A call that is refused holds up no other."""
+        if any(call.takes_away for call in calls):
+            await self._confirm(machine)
+        problems = []
+        for call in calls:
+            try:
+                await call.send(self._runtime, vm.metadata.id)
+            except Refused as refusal:
+                problems += call_problems(machine, call, refusal)
+            else:
+                self._poller.hurry()
+                if not isinstance(call, AnnotationsCall):
+                    log.info(str(call))
+        return problems
+
+    async def _vouch(self, machine: Machine, vm: iri.Machine) -> bool:
+        """Lets a held VM start again, once its Machine and all its claims are confirmed."""
+        if scope.hold_reason(vm) not in (keys.ORPHANED, keys.UNCONFIRMED):
+            return False
+        ours = {each.uid for each in self._claims.held_by(machine)}
+        remote = (volume for volume in vm.spec.volumes if volume.HasField("connection"))
+        if not all(object_uid(volume) in ours for volume in remote):
+            return False
+        await self._confirm(machine)
+        await self._runtime.vouch(vm.metadata.id, orphan=False)
+        return True
+
+    async def _finalize(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+        if doomed := [vm for vm in vms if not vm.metadata.deleted_at]:
+            await self._confirm(machine)
+            if await is_kind_going(self._kube):
+                problem = Problem(keys.READY, "KindDeleted", KIND_IS_GOING)
+                status = deleting_status(machine, machine.status.state, problem, timestamp())
+                await self._report(machine, status, [problem])
+                return
+            log.info("deleting the VM")
+            for vm in doomed:
+                with contextlib.suppress(NotFound):
+                    await self._runtime.delete_machine(vm.metadata.id)
+            self._poller.hurry()
+        if vms:
+            said = "; ".join(c.message for vm in vms for c in vm.status.machine_conditions)
+            progress = Problem(keys.READY, "Terminating", said or "the guest is shutting down")
+            status = deleting_status(machine, "Terminating", progress, timestamp())
+            await write_status(self._kube, machine, status)
+            return
+        await self._claims.release(self._claims.held_by(machine), [])
+        await set_finalizer(self._kube, machine, scope.FINALIZER, held=False)
+
+    async def _release_unlisted(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+        listed = set(device_needs(machine))
+        unlisted = [c for c in self._claims.held_by(machine) if (type(c), c.key) not in listed]
+        await self._claims.release(unlisted, vms)
+
+    async def _confirm(self, machine: Machine) -> None:
+        """Before anything that can't be undone, ask the API itself: a cache may be behind."""
+        live = await self._kube.get(Machine, machine.key)
+        if not live or (live.uid, live.spec, live.deleting) != (
+            machine.uid,
+            machine.spec,
+            machine.deleting,
+        ):
+            raise Stale("the Machine has changed")
+
+    async def _reread(self, vm: iri.Machine) -> iri.Machine:
+        for found in await self._runtime.list_machines(vm.metadata.id):
+            return found
+        raise Stale("the VM is gone")
+
+    async def _report(
+        self, machine: Machine, status: MachineStatus, problems: Sequence[Problem]
+    ) -> None:
+        await write_status(self._kube, machine, status)
+        for problem in problems:
+            if is_news(problem, machine.status):
+                log.warning(problem.message)
+                self._events.record(machine, problem.reason, problem.message, warning=True)
+
+    def _machine_changed(self, change: Change[Machine]) -> None:
+        if change.what == "deleted":
+            self._vanished.saw_deletion(change.subject)
+        self.controller.enqueue(change.subject.key)
+
+    def _room_changed(self, _: object = None) -> None:
+        for key in self._waiting_for_room:
+            self.controller.enqueue(key)
+
+    async def _follow_runtime(self) -> None:
+        async for change in follow_changes(self._runtime):
+            self._runtime_changed(change)
+        self.controller.enqueue(_EVERYTHING)
+        async for change in self._poller.changes():
+            self._runtime_changed(change)
+
+    def _runtime_changed(self, change: extension.Change) -> None:
+        match change.WhichOneof("subject"):
+            case "machine":
+                if key := scope.key_in(change.machine.labels):
+                    self.controller.enqueue(key)
+            case "event":
+                event = change.event.spec
+                labels = event.involved_object_meta.labels
+                machine = self._machines.get(scope.key_in(labels) or Key("", ""))
+                if machine and machine.uid == labels[keys.MACHINE_UID]:
+                    warning = event.type == "Warning"
+                    self._events.record(machine, event.reason, event.message, warning=warning)
+            case "capacity":
+                self._room_changed()
+            case _:
+                self._runtime_name = ""
+                self.controller.enqueue(_EVERYTHING)

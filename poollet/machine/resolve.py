@@ -1,0 +1,235 @@
+"""From a Machine and its inputs to what the runtime should have."""
+
+import ipaddress
+import itertools
+import string
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+from iri import keys
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.compute import Machine, NicEntry, VolumeEntry
+from poollet.api.core import Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import Need, Object, Ref
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.quantity import whole
+from poollet.api.storage import Volume
+from poollet.machine import downward
+from poollet.machine.inputs import Inputs
+from poollet.options import AgentOptions
+
+T = TypeVar("T")
+Found = TypeVar("Found", bound=Object)
+Claimable = TypeVar("Claimable", NetworkInterface, Volume)
+
+DEFAULT_IGNITION_KEY = "ignition.yaml"
+
+
+@dataclass
+class Unknown(Exception):
+    """What it should be can't be said for now, so whatever the VM has stays."""
+
+    why: str
+    until: Need | None = None  # the object whose change may settle it
+
+
+@dataclass(frozen=True)
+class Desired:
+    """A device that is in neither mapping is absent, and only such a one is detached."""
+
+    power: iri.Power
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    hostname: str
+    ignition: bytes | Unknown
+    volumes: dict[str, iri.Volume | Unknown]
+    nics: dict[str, iri.NetworkInterface | Unknown]
+
+    @property
+    def unknowns(self) -> list[Unknown]:
+        parts = [self.ignition, *self.volumes.values(), *self.nics.values()]
+        return [part for part in parts if isinstance(part, Unknown)]
+
+
+def resolve(
+    machine: Machine, inputs: Inputs, vm: iri.Machine | None, options: AgentOptions
+) -> Desired:
+    spec, resolver = machine.spec, _Resolver(machine, inputs, options)
+    attached = {volume.name: volume.device for volume in vm.spec.volumes} if vm else {}
+    devices = assign_devices(spec.volumes, attached)
+    nics = {each.name: _or_unknown(resolver.nic, each) for each in spec.network_interfaces}
+    claimed_nics = {
+        entry.name: {"name": nic.name, "uid": nic.uid}
+        for entry in spec.network_interfaces
+        if isinstance(nic := _or_unknown(resolver.claimed, NetworkInterface, entry), Object)
+    }
+    return Desired(
+        power=iri.POWER_OFF if spec.power == "Off" else iri.POWER_ON,
+        labels=downward.labels(machine, "machine", options.machine_downward_api_label),
+        annotations={
+            keys.PREFIX + "machine-generation": str(machine.metadata.generation),
+            keys.PREFIX + "irimachine-generation": str(vm.metadata.generation if vm else 1),
+            keys.PREFIX + "networkinterfacemapping": downward.compact(claimed_nics),
+            **downward.downward(machine, options.machine_downward_api_annotation),
+        },
+        hostname=spec.guest_config.hostname if spec.guest_config else "",
+        # A guest reads it once, so a VM that exists no longer needs the Secret.
+        ignition=vm.spec.ignition_data if vm else _or_unknown(resolver.ignition),
+        volumes={v.name: _or_unknown(resolver.volume, v, devices[v.name]) for v in spec.volumes},
+        nics=nics,
+    )
+
+
+def assign_devices(entries: list[VolumeEntry], attached: Mapping[str, str]) -> dict[str, str]:
+    """Plain CRDs fill in no device. An attached disk keeps its own; others get the first free one."""
+    chosen = {each.name: each.device or attached.get(each.name, "") for each in entries}
+    taken = {*chosen.values(), *attached.values()}
+    free = (name for name in _device_names() if name not in taken)
+    return {name: device or next(free, "") for name, device in chosen.items()}
+
+
+def _device_names() -> Iterator[str]:
+    for length in (1, 2):
+        for letters in itertools.product(string.ascii_lowercase, repeat=length):
+            yield "od" + "".join(letters)
+
+
+def _or_unknown(find: Callable[..., T], *arguments: object) -> T | Unknown:
+    try:
+        return find(*arguments)
+    except Unknown as unknown:
+        return unknown.with_traceback(None)
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    machine: Machine
+    inputs: Inputs
+    options: AgentOptions
+
+    def ignition(self) -> bytes:
+        if not (ref := self.machine.spec.ignition_ref):
+            return b""
+        secret, key = self._get(Secret, ref.name), ref.key or DEFAULT_IGNITION_KEY
+        if key not in secret.data:
+            raise _until(secret, f'has no key "{key}"')
+        return secret.data[key]
+
+    def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
+        if entry.volume_ref or entry.ephemeral:
+            connection = self._connection(self.claimed(Volume, entry))
+            return iri.Volume(name=entry.name, device=device, connection=connection)
+        if not (disk := entry.local_disk or entry.empty_disk):
+            raise Unknown("it has no source that this poollet knows")
+        image = entry.local_disk.image if entry.local_disk else ""
+        local = iri.LocalDisk(
+            size_bytes=_size(disk.size_limit or 0), image={"image": image} if image else None
+        )
+        return iri.Volume(name=entry.name, device=device, local_disk=local)
+
+    def nic(self, entry: NicEntry) -> iri.NetworkInterface:
+        nic, options = self.claimed(NetworkInterface, entry), self.options
+        network = self._get(Network, nic.spec.network_ref.name)
+        attributes = {
+            # Subnets are the Network's to name, not a NIC's.
+            **{key: value for key, value in nic.spec.attributes.items() if key != keys.SUBNETS},
+            **{key: v for key, v in network.metadata.annotations.items() if key == keys.SUBNETS},
+            **downward.attributes(
+                nic, "NIC", options.nic_downward_api_label, options.nic_downward_api_annotation
+            ),
+            **downward.attributes(
+                network,
+                "Network",
+                options.network_downward_api_label,
+                options.network_downward_api_annotation,
+            ),
+        }
+        return iri.NetworkInterface(
+            name=entry.name,
+            network_id=network.spec.provider_id,
+            ips=[self._address(nic, index) for index in range(len(nic.spec.ips or ()))],
+            attributes=attributes,
+        )
+
+    def claimed(self, kind: type[Claimable], entry: NicEntry | VolumeEntry) -> Claimable:
+        subject = self._get(kind, self.machine.object_name(entry))
+        if not subject.claim:
+            if isinstance(subject, Volume) and subject.spec.unclaimable:
+                raise _until(subject, "is unclaimable")
+            raise _until(subject, "is being deleted" if subject.deleting else "is not claimed yet")
+        if subject.claim.uid != self.machine.uid:
+            holder = subject.neighbour(subject.claim.name)
+            earlier = "an earlier " if holder == self.machine.key else ""
+            raise _until(subject, f"is claimed by {earlier}Machine {holder}")
+        entries = (
+            self.machine.spec.volumes if kind is Volume else self.machine.spec.network_interfaces
+        )
+        first = next(each for each in entries if self.machine.object_name(each) == subject.name)
+        if first.name != entry.name:
+            raise Unknown(f'{subject} is already in this Machine as "{first.name}"')
+        return subject
+
+    def _connection(self, volume: Volume) -> iri.VolumeConnection:
+        access, encryption, options = volume.status.access, volume.spec.encryption, self.options
+        if volume.status.state != "Available":
+            raise _until(volume, f"is {volume.status.state or 'Pending'}, not Available")
+        if not access:
+            raise _until(volume, "has no status.access")
+        size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)
+        told = downward.attributes(
+            volume,
+            "Volume",
+            options.volume_downward_api_label,
+            options.volume_downward_api_annotation,
+        )
+        return iri.VolumeConnection(
+            driver=access.driver,
+            handle=access.handle,
+            attributes=access.volume_attributes | told,
+            secret_data=self._secret(access.secret_ref) if access.secret_ref else None,
+            encryption_data=self._secret(encryption.secret_ref) if encryption else None,
+            effective_storage_bytes=_size(size),
+        )
+
+    def _secret(self, ref: Ref) -> dict[str, bytes]:
+        # Without its key, an encrypted volume would pass for a plain one.
+        if not (secret := self._get(Secret, ref.name)).data:
+            raise _until(secret, "is empty")
+        return secret.data
+
+    def _address(self, nic: NetworkInterface, index: int) -> str:
+        source: Object = nic
+        text = (nic.spec.ips or [])[index].value
+        if not text and (nic.spec.ips or [])[index].ephemeral:
+            source = prefix = self._get(Prefix, nic.prefix_name(index))
+            if not prefix.is_controlled_by(nic):
+                raise _until(prefix, f"does not belong to {nic}")
+            if prefix.status.phase != "Allocated":
+                raise _until(prefix, "is not Allocated")
+            text = (prefix.spec.prefix or "").partition("/")[0]
+        try:
+            return str(ipaddress.ip_address((text or "").replace("%", "?")))
+        except ValueError:
+            raise _until(source, f"has {(text or '')[:60]!r}, which is no IP address") from None
+
+    def _get(self, kind: type[Found], name: str) -> Found:
+        need = Need(kind, self.machine.neighbour(name))
+        found = self.inputs.get(need)
+        if not isinstance(found, kind):
+            raise Unknown(
+                f"{need} can't be read: {found}" if found else f"{need} does not exist", need
+            )
+        return found
+
+
+def _until(subject: Object, state: str) -> Unknown:
+    return Unknown(f"{subject} {state}", Need(type(subject), subject.key))
+
+
+def _size(quantity: str | int) -> int:
+    try:
+        return whole(quantity)
+    except ValueError as error:
+        raise Unknown(f"its size {error}") from None

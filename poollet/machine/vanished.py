@@ -1,0 +1,104 @@
+"""What becomes of a VM, and of claims, whose Machine is not in the cache."""
+
+import contextlib
+from collections.abc import Sequence
+
+import msgspec
+import structlog
+
+from iri import keys
+from iri.service import NotFound, RuntimeService, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.compute import Machine
+from poollet.api.core import CustomResourceDefinition
+from poollet.api.meta import Key
+from poollet.kube.client import Kube
+from poollet.kube.errors import Denied, NotServed
+from poollet.machine.claims import Claimable, Claims
+from poollet.machine.scope import hold_reason, machine_uid
+
+log = structlog.get_logger()
+
+KIND_IS_GOING = (
+    "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
+    "the VM and its disks stay"
+)
+
+
+class Vanished:
+    """Only a deletion that was seen, and that the API confirms, deletes a VM. Others are orphans."""
+
+    def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._claims = claims
+        self._seen_deleted: dict[Key, set[str]] = {}
+        self._reported: dict[Key, set[str]] = {}
+
+    def saw_deletion(self, machine: Machine) -> None:
+        self._seen_deleted.setdefault(machine.key, set()).add(machine.uid)
+
+    async def settle(self, key: Key, cached: Machine | None, vms: Sequence[iri.Machine]) -> None:
+        current = cached.uid if cached else ""
+        strays = [vm for vm in vms if machine_uid(vm) != current]
+        claims = [c for c in self._claims.held_under(key) if c.claim and c.claim.uid != current]
+        seen_deleted = set(self._seen_deleted.get(key, ()))
+        if strays or claims:
+            await self._settle(key, strays, claims, seen_deleted)
+        else:
+            self._reported.pop(key, None)
+        if rest := self._seen_deleted.pop(key, set()) - seen_deleted:
+            self._seen_deleted[key] = rest
+
+    async def _settle(
+        self, key: Key, strays: list[iri.Machine], claims: list[Claimable], seen_deleted: set[str]
+    ) -> None:
+        try:
+            live = await self._kube.get(Machine, key)
+            kind_is_going = await is_kind_going(self._kube)
+        except NotServed:
+            live, kind_is_going = None, True
+        for vm in strays:
+            uid = machine_uid(vm)
+            if vm.metadata.deleted_at or (live and live.uid == uid):
+                continue
+            if uid in seen_deleted and not kind_is_going:
+                log.info("its Machine was deleted by force, so the VM goes too")
+                with contextlib.suppress(NotFound):
+                    await self._runtime.delete_machine(vm.metadata.id)
+            else:
+                await self._orphan(key, vm, KIND_IS_GOING if kind_is_going else "")
+        abandoned = (c for c in claims if c.claim and not (live and live.uid == c.claim.uid))
+        await self._claims.release(abandoned, strays)
+
+    async def _orphan(self, key: Key, vm: iri.Machine, why: str) -> None:
+        if vm.metadata.id not in self._reported.setdefault(key, set()):
+            self._reported[key].add(vm.metadata.id)
+            missing = "its Machine is missing, but was not seen to be deleted: the VM is an orphan"
+            log.warning(why or missing, vm=vm.metadata.id)
+        if hold_reason(vm) != keys.ORPHANED:
+            with contextlib.suppress(Unsupported):
+                await self._runtime.vouch(vm.metadata.id, orphan=True)
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    verbs: list[str]
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Resource]
+
+
+async def is_kind_going(kube: Kube) -> bool:
+    """Deleting a CRD deletes all its objects, and a slip like that must not end every guest."""
+    try:
+        crd = await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
+        if crd:
+            return crd.deleting
+    except Denied:  # IronCore's role can't read CRDs
+        pass
+    # While a CRD is being deleted, discovery lists no way to create its objects.
+    body = await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
+    resources = msgspec.json.decode(body, type=_Discovery).resources
+    return not any(each.name == Machine.PLURAL and "create" in each.verbs for each in resources)

@@ -1,0 +1,67 @@
+"""The least rights that the agent needs."""
+
+from collections.abc import Iterator
+
+from poollet.api.compute import LEASE_NAMESPACE, Machine, MachineClass, MachinePool
+from poollet.api.core import CustomResourceDefinition, Event, Lease, Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import Object
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.storage import Volume
+from poollet.manifests.build import Manifest, resource
+
+AGENT = "poollet-agent"
+# The group in a host's client certificate.
+POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
+
+_RBAC = "rbac.authorization.k8s.io"
+_READ = "get list watch"
+
+
+def allow(verbs: str, kind: type[Object], subresource: str = "", **more: object) -> Manifest:
+    return allow_in(kind.group(), f"{kind.PLURAL}/{subresource}".rstrip("/"), verbs) | more
+
+
+def allow_in(group: str, resources: str, verbs: str) -> Manifest:
+    return {"apiGroups": [group], "resources": resources.split(), "verbs": verbs.split()}
+
+
+def granted(
+    name: str, rules: list[Manifest], subjects: list[Manifest], namespace: str = ""
+) -> Iterator[Manifest]:
+    """A role, and its binding."""
+    kind = "Role" if namespace else "ClusterRole"
+    role = {"apiGroup": _RBAC, "kind": kind, "name": name}
+    yield resource(f"{_RBAC}/v1", kind, name, namespace, rules=rules)
+    yield resource(
+        f"{_RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=subjects
+    )
+
+
+def account(name: str, namespace: str) -> Manifest:
+    return {"kind": "ServiceAccount", "name": name, "namespace": namespace}
+
+
+def group(name: str) -> Manifest:
+    return {"apiGroup": _RBAC, "kind": "Group", "name": name}
+
+
+def rbac(namespace: str) -> Iterator[Manifest]:
+    # The agent's pods mount the host's paths, which only this level allows.
+    privileged = {"pod-security.kubernetes.io/enforce": "privileged"}
+    yield resource("v1", "Namespace", namespace, labels=privileged)
+    yield resource("v1", "Namespace", LEASE_NAMESPACE)
+    yield resource("v1", "ServiceAccount", AGENT, namespace)
+    agents = [account(AGENT, namespace), group(POOLS_GROUP)]
+    rules = [
+        *(allow(f"{_READ} patch", kind) for kind in (Machine, NetworkInterface, Volume)),
+        allow(f"{_READ} create patch", MachinePool),
+        *(allow("patch", kind, "status") for kind in (Machine, MachinePool)),
+        *(allow(_READ, kind) for kind in (MachineClass, Network, Prefix, Secret)),
+        allow("create", Event),
+        allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+        allow_in("authentication.k8s.io", "tokenreviews", "create"),
+        allow_in("authorization.k8s.io", "subjectaccessreviews", "create"),
+    ]
+    yield from granted(AGENT, rules, agents)
+    yield from granted(AGENT, [allow("get create patch", Lease)], agents, LEASE_NAMESPACE)

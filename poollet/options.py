@@ -1,0 +1,117 @@
+"""The agent's options."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Literal
+
+from iri.base.errors import Fatal
+from iri.base.options import Duration, Endpoint, StateOptions, option
+
+_DNS_NAME = re.compile(
+    r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+)
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
+
+
+def _downward(subject: str, what: str) -> Mapping[str, str]:
+    text = f"Gives the runtime a field of each {subject} as {what}."
+    return option({}, "Downward API", text, metavar="NAME=PATH")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LogOptions:
+    log_format: Literal["text", "json"] = option("text", "General", "How logs are written.")
+    log_level: Literal["debug", "info", "warning", "error"] = option(
+        "info", "General", "The least that is logged."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ClientOptions:
+    kubeconfig: Path | None = option(
+        None, "Kubernetes", "Else $KUBECONFIG, the pod's own credentials, or ~/.kube/config."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class AgentOptions(StateOptions):
+    """What the pool's and the Machines' reconcilers go by. Each field is also a flag."""
+
+    pool_name: str = option(
+        "", "Pool", "The name of this host's MachinePool.", aliases=["machine-pool-name"]
+    )
+    provider_id: str = option("", "Pool", "The pool's provider ID; poollet://NAME if it has none.")
+    topology_region_label: str = option("", "Pool", "The pool's topology.ironcore.dev/region.")
+    topology_zone_label: str = option("", "Pool", "The pool's topology.ironcore.dev/zone.")
+    address: Endpoint = option(Endpoint("", 20250), "Pool", "Where the pool serves HTTPS.")
+    addresses_filename: Path | None = option(None, "Pool", "A file of the addresses to report.")
+    addresses_ip_override: str = option("", "Pool", "The InternalIP to report.", metavar="IP")
+    addresses_hostname_override: str = option("", "Pool", "The InternalDNS name to report.")
+    watch_filter: str = option(
+        "", "Pool", "Handle only Machines with this common.ironcore.dev/watch-filter label."
+    )
+    max_concurrent_reconciles: int = option(8, "Tuning", "Machines that are worked on at a time.")
+    relist_period: Duration = option(5.0, "Tuning", "How often a runtime with no watch is polled.")
+    heartbeat_interval: Duration = option(10.0, "Tuning", "How often the Lease is renewed.")
+    heartbeat_lease_duration: Duration = option(40.0, "Tuning", "How long the Lease is good for.")
+    heartbeat_status_timeout: Duration = option(
+        5.0, "Tuning", "How long the runtime may take to answer before the pool is not Ready."
+    )
+    machine_downward_api_label: Mapping[str, str] = _downward("Machine", "a label")
+    machine_downward_api_annotation: Mapping[str, str] = _downward("Machine", "an annotation")
+    nic_downward_api_label: Mapping[str, str] = _downward("NIC", "a label")
+    nic_downward_api_annotation: Mapping[str, str] = _downward("NIC", "an annotation")
+    network_downward_api_label: Mapping[str, str] = _downward("Network", "a label")
+    network_downward_api_annotation: Mapping[str, str] = _downward("Network", "an annotation")
+    volume_downward_api_label: Mapping[str, str] = _downward("Volume", "a label")
+    volume_downward_api_annotation: Mapping[str, str] = _downward("Volume", "an annotation")
+
+    def __post_init__(self) -> None:
+        from poollet.api import fieldpath
+        from poollet.api.meta import ObjectMeta
+
+        if not self.pool_name:
+            raise Fatal("--pool-name is needed: the name of this host's MachinePool")
+        if not _DNS_NAME.fullmatch(self.pool_name):
+            raise Fatal(f"--pool-name {self.pool_name!r}: use lower-case letters, digits, - and .")
+        if self.heartbeat_lease_duration <= self.heartbeat_interval:
+            raise Fatal("--heartbeat-lease-duration must be longer than --heartbeat-interval")
+        for each in fields(self):
+            flag, value = "--" + each.name.replace("_", "-"), getattr(self, each.name)
+            if isinstance(value, Mapping):
+                try:
+                    for path in value.values():
+                        fieldpath.extract(ObjectMeta(), path)
+                except ValueError as error:
+                    raise Fatal(f"{flag}: {error}") from None
+            elif flag.endswith(("-label", "-filter")) and not _LABEL_VALUE.fullmatch(value):
+                raise Fatal(f"{flag}: {value!r} can't be the value of a label")
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions:
+    machine_runtime_endpoint: str = option(
+        "",
+        "General",
+        "The socket of another IRI runtime, to be used in place of our own.",
+        variable="IRI_MACHINE_RUNTIME_ENDPOINT",
+        metavar="SOCKET",
+    )
+    standalone: bool = option(False, "Kubernetes", "Also run an embedded control plane.")
+    standalone_address: Endpoint = option(
+        Endpoint("127.0.0.1", 6443), "Kubernetes", "Where the embedded API server listens."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SocketOptions:
+    address: Path = option(
+        Path("/var/run/iri-machineprovider.sock"), "General", "The socket on which IRI is served."
+    )
+    wait_for_agent: bool = option(
+        False,
+        "General",
+        "After a host boot, start machines with remote volumes only once poollet's agent agrees.",
+    )

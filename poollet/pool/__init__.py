@@ -1,0 +1,1 @@
+"""The MachinePool: its registration, its classes and room, and its heartbeat."""

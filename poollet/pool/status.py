@@ -1,0 +1,77 @@
+"""The pool's status."""
+
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from poollet.api import conditions
+from poollet.api.compute import (
+    CLASS_PREFIX,
+    DaemonEndpoint,
+    DaemonEndpoints,
+    MachinePool,
+    MachinePoolStatus,
+    PoolAddress,
+)
+from poollet.api.conditions import TrackedCondition
+from poollet.api.meta import Ref
+from poollet.api.quantity import whole
+
+
+class Room(NamedTuple):
+    """By class, how many machines fit on the empty host, and how many more fit now."""
+
+    capacity: Mapping[str, int]
+    allocatable: Mapping[str, int]
+
+
+def estimate_room(capacity: Mapping[str, int], classes_in_use: Iterable[str]) -> dict[str, int]:
+    """For a runtime that can't tell: each machine takes its class's share of the whole host."""
+    used = sum(Fraction(1, capacity[name]) for name in classes_in_use if capacity.get(name))
+    return {name: max(0, math.floor(count * (1 - used))) for name, count in capacity.items()}
+
+
+def status_of(
+    pool: MachinePool, addresses: list[PoolAddress], port: int, room: Room | str, now: str
+) -> MachinePoolStatus:
+    """`room` is a text when the runtime failed to tell. Its last figures then stay."""
+    old = pool.status
+    healthy = isinstance(room, Room)
+    ready = TrackedCondition(
+        type="Ready",
+        status=str(healthy),
+        reason="HeartbeatReceived" if healthy else "RuntimeUnreachable",
+        message=room if isinstance(room, str) else "the runtime answers",
+        observed_generation=pool.metadata.generation,
+    )
+    before = conditions.find(old.conditions, "Ready")
+    same = before and replace(before, last_update_time=None, last_transition_time=None) == ready
+    ready = replace(ready, last_update_time=before.last_update_time if before and same else now)
+    status = replace(
+        old,
+        state="Ready" if healthy else "Error",
+        conditions=conditions.merged(old.conditions, [ready], now),
+        addresses=addresses,
+        daemon_endpoints=DaemonEndpoints(machinepoollet_endpoint=DaemonEndpoint(port=port)),
+    )
+    if isinstance(room, str):
+        return status
+    offered = sorted(name for name, count in room.capacity.items() if count > 0)
+    return replace(
+        status,
+        available_machine_classes=[Ref(name=name) for name in offered],
+        capacity=_counts(old.capacity, {name: room.capacity[name] for name in offered}),
+        allocatable=_counts(old.allocatable, {name: room.allocatable[name] for name in offered}),
+    )
+
+
+def _counts(old: Mapping[str, str | int], new: Mapping[str, int]) -> dict[str, str | int]:
+    """An equal count keeps its spelling: IronCore's API server turns 1000 into 1k."""
+    counts = {CLASS_PREFIX + name: count for name, count in new.items()}
+    return {
+        key: old[key] if key in old and whole(old[key]) == count else str(count)
+        for key, count in counts.items()
+    }

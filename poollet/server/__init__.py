@@ -1,0 +1,1 @@
+"""What the daemons serve over HTTP."""

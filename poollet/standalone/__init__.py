@@ -1,0 +1,1 @@
+"""What a host needs to work alone: an embedded control plane, and the demo."""

@@ -1,0 +1,200 @@
+"""From nothing to a booted VM."""
+
+import asyncio
+import contextlib
+import hashlib
+import os
+import re
+import shlex
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from ipaddress import ip_network
+from pathlib import Path
+
+from rich.console import Console
+
+from iri.base.errors import Fatal
+from iri.base.files import PASSABLE
+from iri.base.tasks import forever, in_thread
+from iri.client import GrpcRuntime
+from iri.runtime.images.cache import ImageCache
+from iri.runtime.images.download import INITRAMFS, KERNEL
+from iri.runtime.images.reference import Reference
+from iri.runtime.networks.routes import host_routes
+from iri.runtime.networks.subnets import overlap
+from iri.runtime.options import ImageOptions
+from poollet.api import compute, networking
+from poollet.api.compute import Machine, MachineClass, MachinePool
+from poollet.api.core import Secret
+from poollet.api.meta import Key, Object, ObjectMeta, Ref
+from poollet.kube.client import Kube, named
+from poollet.kube.connect import connect
+from poollet.kube.errors import ApiError
+from poollet.standalone.child import Child, free_ports
+from poollet.standalone.private_libvirt import PrivateLibvirt
+from poollet.standalone.programs import find_programs
+from poollet.standalone.tiny_guest import COMMAND_LINE, GREETING, tiny_guest
+
+_POOL = "demo"
+_IMAGE = "tiny"
+_HELLO = Key("default", "hello")
+_IGNITION = b'{"ignition": {"version": "3.4.0"}}\n'
+_BOOT_DEADLINE = 180
+_SYSTEM_FOLDERS = {"/usr/bin", "/usr/local/bin"}
+
+console = Console(highlight=False, markup=False, soft_wrap=True)
+
+
+async def run_demo(kernel: Path | None) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        # Short, since the paths of sockets end at 108 bytes.
+        folder = Path(
+            stack.enter_context(tempfile.TemporaryDirectory(prefix="poollet-", dir="/tmp"))
+        )
+        folder.chmod(PASSABLE)
+        options = ImageOptions(state_dir=folder / "state")
+
+        with _step("etcd and Kubernetes"):
+            programs = await find_programs(_aside)
+        with _step("a tiny guest image"):
+            guest = await in_thread(lambda: tiny_guest(_aside, kernel))
+            files = {name: guest / name for name in (KERNEL, INITRAMFS)}
+            ImageCache(options).add(Reference.parse(_IMAGE), files, COMMAND_LINE)
+        with _step("a private libvirt"):
+            libvirt = PrivateLibvirt(folder / "virt")
+            await enter(libvirt.running())
+        with _step(f"poollet run --standalone --pool-name {_POOL}"):
+            kubeconfig = options.state_dir / "kubeconfig"
+            await enter(_agent(options, libvirt, folder).running(lambda: _has_pool(kubeconfig)))
+        kube, runtime = (
+            await enter(connect(kubeconfig)),
+            await enter(GrpcRuntime(options.runtime_socket)),
+        )
+        try:
+            async with asyncio.timeout(_BOOT_DEADLINE):
+                with _step(f"Machine {_HELLO} is Running"):
+                    for each in _objects():
+                        await kube.create(each)
+                    machine_id = await _running(kube)
+                with _step("its serial port says:"):
+                    greeting = await _greeting(runtime, machine_id)
+        except TimeoutError:
+            said = (folder / "poollet.log").read_text().splitlines()[-1]
+            raise Fatal(f"the guest did not greet in time; the agent last said: {said}") from None
+        console.print(f"\n    {greeting}\n", style="bold")
+        if hashlib.sha256(_IGNITION).hexdigest() not in greeting:
+            raise Fatal("the guest did not get its Ignition data")
+        _suggest(options, programs["kubectl"])
+        if sys.stdout.isatty():
+            console.print("\nCtrl-C stops the demo, and removes all of it.")
+            await forever()
+        console.print("\nThis is no terminal, so the demo ends here, and removes all of it.")
+
+
+@contextlib.contextmanager
+def _step(what: str) -> Iterator[None]:
+    started = time.monotonic()
+    with console.status(what):
+        yield
+    console.print(f"✓ {time.monotonic() - started:4.1f} s  {what}")
+
+
+def _aside(text: str) -> None:
+    console.print(f"          {text}", style="dim")
+
+
+def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Child:
+    api_port, pool_port = free_ports(2)
+    flags = {
+        "config": os.devnull,
+        "pool-name": _POOL,
+        "state-dir": options.state_dir,
+        "libvirt-uri": libvirt.uri,
+        "standalone-address": f"127.0.0.1:{api_port}",
+        "address": f"127.0.0.1:{pool_port}",
+        "addresses-ip-override": "127.0.0.1",
+        "network-interface-plugin-name": "bridge" if libvirt.is_system else "isolated",
+        "cpu-overcommit": 4,
+        "reserved-memory": "256Mi",
+        "gc-vm-graceful-shutdown-timeout": "30s",
+    }
+    command = [sys.executable, "-m", "poollet", "run", "--standalone"]
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("POOLLET_", "IRI_"))}
+    arguments = [f"--{flag}={value}" for flag, value in flags.items()]
+    return Child([*command, *arguments], folder / "poollet.log", environment, grace=5)
+
+
+async def _has_pool(kubeconfig: Path) -> bool:
+    if not kubeconfig.exists():
+        return False
+    with contextlib.suppress(ApiError):
+        async with connect(kubeconfig) as kube:
+            return await kube.get(MachinePool, Key("", _POOL)) is not None
+    return False
+
+
+def _objects() -> list[Object]:
+    hello, ref = named(_HELLO), Ref(name=_HELLO.name)
+    address = networking.AddressSource(value=f"{_free_subnet()}.10")
+    nic = networking.NetworkInterfaceSpec(network_ref=ref, ips=[address])
+    spec = compute.MachineSpec(
+        machine_class_ref=Ref(name="tiny"),
+        machine_pool_ref=Ref(name=_POOL),
+        ignition_ref=compute.SecretKey(name=_HELLO.name),
+        volumes=[compute.VolumeEntry(name="root", local_disk=compute.LocalDisk(image=_IMAGE))],
+        network_interfaces=[compute.NicEntry(name="eth0", network_interface_ref=ref)],
+    )
+    return [
+        MachineClass(metadata=ObjectMeta(name="tiny"), capabilities={"cpu": 1, "memory": "192Mi"}),
+        Secret(metadata=hello, data={"ignition.yaml": _IGNITION}),
+        networking.Network(metadata=hello),
+        networking.NetworkInterface(metadata=hello, spec=nic),
+        Machine(metadata=hello, spec=spec),
+    ]
+
+
+def _free_subnet() -> str:
+    """The agent runs outside libvirt's network namespace, and so keeps clear of the host's routes."""
+    routes = [route for route, _ in host_routes()]
+    candidates = ("10.77.0", "172.29.77", "192.168.177", "100.77.0")
+    free = (c for c in candidates if not any(overlap(ip_network(f"{c}.0/24"), r) for r in routes))
+    return next(free, candidates[0])
+
+
+async def _running(kube: Kube) -> str:
+    while True:
+        machine = await kube.get(Machine, _HELLO)
+        if machine and machine.status.state == "Running":
+            return machine.status.machine_id.partition("://")[2]
+        for each in machine.status.conditions if machine else ():
+            if each.reason.endswith(("Failed", "NoRoom", "Refused")):
+                raise Fatal(f"the Machine can't start: {each.message}")
+        await asyncio.sleep(0.05)
+
+
+async def _greeting(runtime: GrpcRuntime, machine_id: str) -> str:
+    said = ""
+    async for chunk in runtime.read_log(machine_id, follow=True):
+        said += chunk.decode(errors="replace")
+        if match := re.search(f"{GREETING}.*(?=\r)", said):
+            return match[0]
+    raise Fatal("the Machine was deleted before its guest greeted")
+
+
+def _suggest(options: ImageOptions, kubectl: Path) -> None:
+    unlisted = {str(path.parent) for path in (kubectl, Path(sys.executable))} - _SYSTEM_FOLDERS
+    folders = ":".join([*map(shlex.quote, sorted(unlisted)), "$PATH"])
+    power_off = shlex.quote('{"spec": {"power": "Off"}}')
+    console.print("Try, in another terminal:\n")
+    for line in (
+        f"export KUBECONFIG={options.state_dir}/kubeconfig POOLLET_STATE_DIR={options.state_dir}",
+        f"export PATH={folders}",
+        "kubectl get machinepools,machines",
+        f"kubectl describe machine {_HELLO.name}",
+        f"kubectl patch machine {_HELLO.name} --type merge -p {power_off}",
+        f"kubectl delete machine {_HELLO.name}",
+    ):
+        console.print(f"    {line}", style="cyan")

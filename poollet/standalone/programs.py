@@ -1,0 +1,52 @@
+"""etcd and Kubernetes' programs: from PATH, else pinned from conda-forge."""
+
+import asyncio
+import contextlib
+import fcntl
+import os
+import shutil
+import sys
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from iri.base.errors import Fatal
+
+PACKAGES = ("etcd=3.4.16", "kubernetes-server=1.34.3", "kubernetes-client=1.34.3")
+PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl")
+
+
+def cache_dir() -> Path:
+    if under_systemd := os.environ.get("CACHE_DIRECTORY"):
+        return Path(under_systemd)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poollet"
+
+
+async def find_programs(say: Callable[[str], object]) -> dict[str, Path]:
+    found = {name: Path(path) for name in PROGRAMS if (path := shutil.which(name))}
+    if len(found) < len(PROGRAMS):
+        folder = await from_conda_forge(PACKAGES, say)
+        found = {name: folder / name for name in PROGRAMS} | found
+    return found
+
+
+async def from_conda_forge(packages: Sequence[str], say: Callable[[str], object]) -> Path:
+    """Gives the folder of the programs."""
+    root = cache_dir()
+    root.mkdir(parents=True, exist_ok=True)
+    prefix = root / "_".join(packages).replace("=", "-")
+    with (root / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (prefix / "complete").exists():
+            say(f"installing {', '.join(packages)} from conda-forge in {root}")
+            # In a process of its own, since the installer's memory would stay with ours.
+            command = [sys.executable, "-m", "poollet.standalone.conda", str(prefix), *packages]
+            process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)
+            try:
+                _, errors = await process.communicate()
+            finally:
+                with contextlib.suppress(ProcessLookupError):
+                    process.kill()
+            if not (prefix / "complete").exists():
+                cause = errors.decode(errors="replace").strip().rpartition("\n")[2]
+                raise Fatal(f"{', '.join(packages)} can't be installed: {cause}")
+    return prefix / "bin"

@@ -1,0 +1,134 @@
+"""Waiting, naming, processes, and the one event loop behind the tests' plain calls."""
+
+import asyncio
+import contextlib
+import ctypes
+import functools
+import inspect
+import itertools
+import os
+import socket
+import subprocess
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+_CLONE_NEWNET = 0x40000000
+_numbers = itertools.count(1)
+
+
+def unique(prefix):
+    return f"{prefix}-{next(_numbers)}"
+
+
+def eventually(check, timeout=60, every=0.03):
+    """Gives the first result that is true. A failed assertion or lookup means not yet."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            result = check()
+            assert result, f"still {result!r} after {timeout} s: {inspect.getsource(check).strip()}"
+            return result
+        except (AssertionError, LookupError):
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(every)
+
+
+def sh(*command, **options):
+    done = subprocess.run([*map(str, command)], capture_output=True, text=True, **options)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed: {done.stderr}{done.stdout}")
+    return done.stdout
+
+
+@contextlib.contextmanager
+def process(*command, log, **options):
+    with open(log, "ab") as output:
+        started = subprocess.Popen(
+            ["setpriv", "--pdeathsig", "KILL", *map(str, command)],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            **options,
+        )
+    try:
+        yield started
+    finally:
+        started.kill()
+        started.wait()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+@contextlib.contextmanager
+def scratch_folder():
+    """Short, for sockets, and open to QEMU's user."""
+    with tempfile.TemporaryDirectory(prefix="plt", dir="/tmp") as name:
+        os.chmod(name, 0o711)
+        yield Path(name)
+
+
+@functools.cache
+def leave_the_network():
+    """From here on, this thread and all that it starts have only a loopback of their own."""
+    if ctypes.CDLL(None, use_errno=True).unshare(_CLONE_NEWNET):
+        raise OSError(ctypes.get_errno(), "can't make a network namespace; the tests need root")
+    sh("ip", "link", "set", "lo", "up")
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        del os.environ[name]
+
+
+@functools.cache
+def _loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def call(awaitable):
+    async def awaited():
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(awaited(), _loop()).result()
+
+
+@contextlib.contextmanager
+def entered(make_context):
+    """An async context manager, made and held by one task of the loop."""
+
+    async def start():
+        value, leave = asyncio.Future(), asyncio.Event()
+
+        async def hold():
+            async with make_context() as held:
+                value.set_result(held)
+                await leave.wait()
+
+        task = asyncio.create_task(hold())
+        await asyncio.wait([task, value], return_when=asyncio.FIRST_COMPLETED)
+        return (value if value.done() else task).result(), leave, task
+
+    async def stop():
+        leave.set()
+        await task
+
+    held, leave, task = call(start())
+    try:
+        yield held
+    finally:
+        call(stop())
+
+
+class Blocking:
+    """An async object, whose methods now wait."""
+
+    def __init__(self, target):
+        self.target = target
+
+    def __getattr__(self, name):
+        return lambda *args, **kwargs: call(getattr(self.target, name)(*args, **kwargs))

@@ -1,0 +1,99 @@
+"""One monitor and one OSD in memory, with cephx."""
+
+import contextlib
+import json
+import uuid
+
+from poollet.standalone.child import free_ports
+from tests.lab.base import process, sh, unique
+
+
+class Ceph:
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder = folder
+        self.monitor = f"127.0.0.1:{free_ports(1)[0]}"
+        self.config = folder / "ceph.conf"
+
+    @contextlib.contextmanager
+    def started(self):
+        folder, fsid, keyring = self.folder, uuid.uuid4(), self.folder / "keyring"
+        settings = {
+            "fsid": fsid,
+            "mon host": f"v1:{self.monitor}",
+            "public addr": "127.0.0.1",
+            "keyring": keyring,
+            "run dir": folder,
+            "admin socket": "",
+            "log file": "/dev/stderr",
+            "mon cluster log file": "/dev/null",
+            "crash dir": folder,
+            "mon data": folder / "mon",
+            "mon data avail crit": 0,
+            "osd data": folder / "osd",
+            "osd objectstore": "memstore",
+            "osd pool default size": 1,
+            "osd crush chooseleaf type": 0,
+            "ms bind msgr2": "false",
+            "paxos propose interval": 0.05,
+        }
+        self.config.write_text("[global]\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()))
+        keyring.touch()
+        for name, rights in {
+            "mon.": ["mon", "allow *"],
+            "osd.0": ["mon", "allow *", "--cap", "osd", "allow *"],
+            "client.admin": ["mon", "allow *", "--cap", "osd", "allow *"],
+            "client.guest": ["mon", "profile rbd", "--cap", "osd", "profile rbd"],
+        }.items():
+            sh("ceph-authtool", keyring, "--gen-key", "-n", name, "--cap", *rights)
+        self.key = sh("ceph-authtool", keyring, "-p", "-n", "client.guest").strip().encode()
+        monmap, address = folder / "monmap", f"[v1:{self.monitor}]"
+        sh("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monmap)
+        self.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
+        log, config = folder / "log", ("-f", "-c", self.config)
+        with process("ceph-mon", *config, "-i", "a", "--public-addrv", address, log=log) as self.mon:
+            osd = uuid.uuid4()
+            self.run("ceph", "osd", "create", osd)
+            (folder / "osd").mkdir()
+            self.run("ceph-osd", "--mkfs", "-i", 0, "--osd-uuid", osd)
+            with process("ceph-osd", *config, "-i", 0, log=log):
+                self.run("ceph", "osd", "pool", "create", "pool", 1)
+                yield self
+
+    def run(self, program, *arguments):
+        return sh(program, "-c", self.config, *arguments, timeout=120)
+
+    def size(self, image):
+        return json.loads(self.run("rbd", "info", "--format=json", image))["size"]
+
+    def volume(self, api, name, mebibytes=16, passphrase=None):
+        """Plays the storage provider. Gives the entry for a Machine."""
+        image = f"pool/{unique(name)}"
+        self.run("rbd", "create", f"--size={mebibytes}M", "--image-feature=layering", image)
+        spec = {"resources": {"storage": f"{mebibytes}Mi"}}
+        if passphrase:
+            self._encrypt(image, mebibytes, passphrase)
+            api.secret(f"{name}-luks", {"encryptionKey": passphrase})
+            spec["encryption"] = {"secretRef": {"name": f"{name}-luks"}}
+        api.secret(f"{name}-ceph", {"userID": b"guest", "userKey": self.key})
+        api.put("Volume", name, spec=spec)
+        access = {
+            "driver": "ceph",
+            "handle": f"handle-{name}",
+            "volumeAttributes": {"monitors": self.monitor, "image": image},
+            "secretRef": {"name": f"{name}-ceph"},
+        }
+        api.patch("Volume", name, status={"state": "Available", "access": access})
+        self.last_image = image
+        return {"name": name, "volumeRef": {"name": name}}
+
+    def _encrypt(self, image, mebibytes, passphrase):
+        """By cryptsetup, whose key derivation can be made quick."""
+        header = self.folder / "luks"
+        header.write_bytes(b"")
+        sh("truncate", "-s", f"{mebibytes + 4}M", header)
+        quick = "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000"
+        layout = "--type=luks2", "--offset=8192", "--sector-size=512", "--disable-locks"
+        sh("cryptsetup", "luksFormat", "-q", *quick, *layout, header, "-", input=passphrase.decode())
+        self.run("rbd", "rm", image)
+        self.run("rbd", "import", "--image-feature=layering", header, image)

@@ -1,0 +1,128 @@
+"""Guest images, and a real registry to serve them."""
+
+import asyncio
+import contextlib
+import functools
+import hashlib
+import json
+import re
+import shutil
+from pathlib import Path
+
+import requests
+
+from poollet.standalone.child import free_ports
+from poollet.standalone.programs import find_programs
+from poollet.standalone.tiny_guest import COMMAND_LINE, tiny_guest
+from tests.lab.base import eventually, leave_the_network, listens, process, sh
+
+IRONCORE = "application/vnd.ironcore.image."
+MANIFEST = "application/vnd.oci.image.manifest.v1+json"
+INDEX = "application/vnd.oci.image.index.v1+json"
+
+
+@functools.cache
+def guest_files():
+    """The demo's guest, with a DHCPv6 client and the means to read a seed and UEFI variables."""
+    dhclient = shutil.which("dhclient")
+    libraries = re.findall(r"(/\S+) \(", sh("ldd", dhclient))
+    files = {"bin/dhclient": Path(dhclient)} | {path[1:]: Path(path) for path in libraries}
+    return tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
+
+
+def download_then_leave_the_network():
+    asyncio.run(find_programs(print))
+    guest_files()
+    leave_the_network()
+
+
+def uefi_disk(folder):
+    """The same guest on a partitioned disk, behind a boot loader."""
+    disk, guest = folder / "uefi.raw", guest_files()
+    (folder / "entry.conf").write_text(f"linux /kernel\ninitrd /initramfs\noptions {COMMAND_LINE}\n")
+    sh("truncate", "-s", "48M", disk)
+    sh("sfdisk", disk, input="label: gpt\nstart=2048, size=92160, type=uefi\n")
+    sh("mkfs.vfat", "--offset=2048", disk, 46080)
+    partition = f"{disk}@@1M"
+    sh("mmd", "-i", partition, "::EFI", "::EFI/BOOT", "::loader", "::loader/entries")
+    loader = next(Path("/usr/lib/systemd/boot/efi").glob("systemd-boot*.efi"))
+    sh("mcopy", "-i", partition, loader, f"::EFI/BOOT/{loader.name.removeprefix('systemd-')}")
+    sh("mcopy", "-i", partition, folder / "entry.conf", "::loader/entries/")
+    sh("mcopy", "-i", partition, guest / "kernel", guest / "initramfs", "::")
+    return disk
+
+
+class Registry:
+    def __init__(self, folder, settings=None, login=None):
+        folder.mkdir()
+        self.folder, self.settings = folder, settings or {}
+        self.port = free_ports(1)[0]
+        self.address = f"127.0.0.1:{self.port}"
+        self.session = requests.Session()
+        self.session.auth = login
+
+    @contextlib.contextmanager
+    def started(self):
+        config = {
+            "version": "0.1",
+            "log": {"level": "error"},
+            "storage": {"filesystem": {"rootdirectory": str(self.folder)}},
+            "http": {"addr": self.address},
+            "validation": {"disabled": True},
+        }
+        (self.folder / "config").write_text(json.dumps(config | self.settings))
+        with process("docker-registry", "serve", self.folder / "config", log=self.folder / "log"):
+            eventually(lambda: listens(self.port))
+            yield self
+
+    def push(self, name, layers, command_line=COMMAND_LINE, config_type="config.v1+json", tag="v1"):
+        """`layers` has bytes or a path for each media type, which may lack IronCore's prefix."""
+        config = json.dumps({"commandLine": command_line}).encode()
+        manifest = {
+            "config": self._blob(name, config_type, config),
+            "layers": [self._blob(name, kind, content) for kind, content in layers.items()],
+        }
+        self.last_pushed = self._manifest(name, tag, MANIFEST, manifest)
+        return f"{self.address}/{name}:{tag}"
+
+    def push_guest(self, name, **more_layers):
+        files = {part: guest_files() / part for part in ("kernel", "initramfs")}
+        return self.push(name, {"rootfs": b"a root file system".ljust(1 << 20, b"\0")} | files | more_layers)
+
+    def push_index(self, name, layers_by_architecture):
+        manifests = []
+        for architecture, layers in layers_by_architecture.items():
+            self.push(name, layers, tag=architecture)
+            platform = {"os": "linux", "architecture": architecture}
+            manifests.append(self.last_pushed | {"platform": platform})
+        self._manifest(name, "v1", INDEX, {"manifests": manifests})
+        return f"{self.address}/{name}:v1"
+
+    def stored(self, content):
+        digest = hashlib.sha256(content).hexdigest()
+        return self.folder / f"docker/registry/v2/blobs/sha256/{digest[:2]}/{digest}/data"
+
+    def downloads(self, content):
+        path = f"/blobs/sha256:{hashlib.sha256(content).hexdigest()} "
+        lines = (self.folder / "log").read_text().splitlines()
+        return sum('"GET ' in line and path in line for line in lines)
+
+    def _blob(self, name, kind, content):
+        if isinstance(content, bytes):
+            (self.folder / "upload").write_bytes(content)
+            content = self.folder / "upload"
+        with content.open("rb") as file:
+            digest = "sha256:" + hashlib.file_digest(file, "sha256").hexdigest()
+            file.seek(0)
+            begun = self.session.post(f"http://{self.address}/v2/{name}/blobs/uploads/")
+            place = begun.headers["Location"]
+            self.session.put(place, file, params={"digest": digest}).raise_for_status()
+        media_type = kind if "/" in kind else IRONCORE + kind
+        return {"mediaType": media_type, "digest": digest, "size": content.stat().st_size}
+
+    def _manifest(self, name, tag, kind, content):
+        body = json.dumps({"schemaVersion": 2, "mediaType": kind, **content}).encode()
+        url = f"http://{self.address}/v2/{name}/manifests/{tag}"
+        self.session.put(url, body, headers={"Content-Type": kind}).raise_for_status()
+        digest = "sha256:" + hashlib.sha256(body).hexdigest()
+        return {"mediaType": kind, "digest": digest, "size": len(body)}
