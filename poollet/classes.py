@@ -47,15 +47,16 @@ def read_classes(path: Path) -> list[iri.MachineClass]:
 
 
 async def map_classes(
-    runtime: RuntimeService, classes: Iterable[MachineClass]
+    runtime: RuntimeService, classes: Iterable[MachineClass], *, offer: bool = True
 ) -> dict[str, iri.MachineClassStatus]:
-    """Offers the API's classes to the runtime, and gives the runtime's class for each that has one."""
+    """Offers the API's classes, and gives the runtime's class for each that has one."""
     offered = []
     for each in classes:
         with contextlib.suppress(ValueError):
             offered.append(runtime_class(each.name, each.capabilities))
-    with contextlib.suppress(Unsupported):
-        await runtime.offer_classes(offered)
+    if offer:
+        with contextlib.suppress(Unsupported):
+            await runtime.offer_classes(offered)
     available = await runtime.status()
     return {each.name: found for each in offered if (found := counterpart(each, available))}
 
@@ -63,7 +64,7 @@ async def map_classes(
 def counterpart(
     wanted: iri.MachineClass, available: Sequence[iri.MachineClassStatus]
 ) -> iri.MachineClassStatus | None:
-    """The class with the same capabilities and name, else the only one with the same capabilities."""
+    """Of the classes with equal capabilities, the namesake, else the only one."""
     equal = [each for each in available if each.machine_class.capabilities == wanted.capabilities]
     namesakes = [each for each in equal if each.machine_class.name == wanted.name]
     candidates = namesakes or equal

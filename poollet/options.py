@@ -9,6 +9,8 @@ from typing import Literal
 from iri.base.errors import Fatal
 from iri.base.options import Duration, Endpoint, StateOptions, option
 
+RUNTIME_SOCKET = Path("/var/run/iri-machineprovider.sock")
+
 _DNS_NAME = re.compile(
     r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 )
@@ -91,7 +93,7 @@ class AgentOptions(StateOptions):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RunOptions:
+class LocalOptions(StateOptions):
     machine_runtime_endpoint: str = option(
         "",
         "General",
@@ -99,6 +101,10 @@ class RunOptions:
         variable="IRI_MACHINE_RUNTIME_ENDPOINT",
         metavar="SOCKET",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunOptions(LocalOptions):
     standalone: bool = option(False, "Kubernetes", "Also run an embedded control plane.")
     standalone_address: Endpoint = option(
         Endpoint("127.0.0.1", 6443), "Kubernetes", "Where the embedded API server listens."
@@ -107,11 +113,42 @@ class RunOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class SocketOptions:
-    address: Path = option(
-        Path("/var/run/iri-machineprovider.sock"), "General", "The socket on which IRI is served."
-    )
+    address: Path = option(RUNTIME_SOCKET, "General", "The socket on which IRI is served.")
     wait_for_agent: bool = option(
         False,
         "General",
         "After a host boot, start machines with remote volumes only once poollet's agent agrees.",
+    )
+    servers_health_check_address: Endpoint | None = option(
+        Endpoint("", 8181), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
+    )
+    servers_metrics_address: Endpoint | None = option(
+        None, "Monitoring", "Where /metrics is served, by plain HTTP and to anyone."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class MonitoringOptions:
+    health_probe_bind_address: Endpoint | None = option(
+        Endpoint("", 8081), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
+    )
+    metrics_bind_address: Endpoint | None = option(None, "Monitoring", "Where /metrics is served.")
+    metrics_secure: bool = option(
+        True, "Monitoring", "Serve metrics over TLS, to callers that Kubernetes allows."
+    )
+    metrics_cert_path: Path | None = option(
+        None, "Monitoring", "A folder with a certificate for metrics; else the pool's is used."
+    )
+    metrics_cert_name: str = option("tls.crt", "Monitoring", "The certificate in that folder.")
+    metrics_cert_key: str = option("tls.key", "Monitoring", "The key in that folder.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ServerOptions:
+    cert_dir: Path | None = option(
+        None, "HTTPS server", "A folder with tls.crt and tls.key; else a certificate is made."
+    )
+    hostname_override: str = option("", "HTTPS server", "A further name for that certificate.")
+    client_ca_file: Path | None = option(
+        None, "HTTPS server", "The authorities whose client certificates are accepted."
     )

@@ -74,7 +74,7 @@ class Identity:
         lifetime: datetime.timedelta = YEAR,
     ) -> "Identity":
         """For a client and, with `hosts`, for a server too."""
-        key, names = new_key(), [_host_name(host) for host in dict.fromkeys(hosts)]
+        key, names = new_key(), [host_name(host) for host in dict.fromkeys(hosts)]
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH] + [ExtendedKeyUsageOID.SERVER_AUTH] * bool(names)
         signer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         certificate = (
@@ -97,7 +97,7 @@ def _draft(
     ).add_extension(x509.SubjectKeyIdentifier.from_public_key(public), critical=False)
 
 
-def _host_name(host: str) -> x509.GeneralName:
+def host_name(host: str) -> x509.GeneralName:
     try:
         return x509.IPAddress(ipaddress.ip_address(host))
     except ValueError:

@@ -43,7 +43,7 @@ class Controller(Generic[K]):
     def __init__(
         self, name: str, reconcile: Callable[[K], Awaitable[float | None]], workers: int = 1
     ) -> None:
-        self._name = name
+        self.name = name
         self._reconcile = reconcile
         self._workers = workers
         self._ready: asyncio.Queue[K] = asyncio.Queue()
@@ -80,9 +80,9 @@ class Controller(Generic[K]):
             key = await self._ready.get()
             self._wanted.remove(key)
             self._started[key] = loop.time()
-            with structlog.contextvars.bound_contextvars(**{self._name: str(key)}):
+            with structlog.contextvars.bound_contextvars(**{self.name: str(key)}):
                 again_in = await self._attempt(key)
-            DURATION.labels(self._name).observe(loop.time() - self._started.pop(key))
+            DURATION.labels(self.name).observe(loop.time() - self._started.pop(key))
             if key in self._wanted:
                 self._ready.put_nowait(key)
             elif again_in is not None:
@@ -98,14 +98,14 @@ class Controller(Generic[K]):
             self._report(key, error)
             self._failures[key] += 1
             return backoff(self._failures[key], first=0.02, longest=4)
-        RECONCILES.labels(self._name, "done").inc()
+        RECONCILES.labels(self.name, "done").inc()
         del self._failures[key]
         self._last_error.pop(key, None)
         return again_in
 
     def _report(self, key: K, error: Exception) -> None:
         stale = isinstance(error, Stale)
-        RECONCILES.labels(self._name, "stale" if stale else "failed").inc()
+        RECONCILES.labels(self.name, "stale" if stale else "failed").inc()
         message = describe(error)
         if not stale and self._last_error.get(key) != message:
             self._last_error[key] = message

@@ -1,4 +1,4 @@
-"""How an option is declared: once, as a dataclass field. Flags, variables and docs follow from it."""
+"""How an option is declared: once, as a dataclass field. Flags and docs follow from it."""
 
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network, IPv6Network
@@ -24,7 +24,7 @@ Subnet = IPv4Network | IPv6Network
 
 
 def option(default: T, group: str, text: str, **more: Any) -> T:
-    """`more` may hold `aliases` (other flags), `variable` (another one), `metavar` and `may_be_zero`."""
+    """`more` may hold `aliases`, a further `variable`, `metavar` and `may_be_zero`."""
     return field(default_factory=lambda: default, metadata={"group": group, "help": text, **more})
 
 
@@ -38,6 +38,10 @@ class StateOptions:
     def private_dir(self) -> Path:
         """For what QEMU must not read."""
         return self.state_dir / "private"
+
+    @property
+    def admin_socket(self) -> Path:
+        return self.private_dir / "agent.sock"
 
     @property
     def runtime_socket(self) -> Path:

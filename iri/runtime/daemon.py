@@ -17,6 +17,7 @@ from iri.runtime import domain
 from iri.runtime.driver import Driver
 from iri.runtime.drivers import Drivers
 from iri.runtime.feed import Feed
+from iri.runtime.halt import halt_mark
 from iri.runtime.host import boot_id
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.images.cache import ImageCache
@@ -53,6 +54,7 @@ class RuntimeDaemon:
         self._options = options
         self._vouching = vouching
         self._boot = boot_id()
+        self._halt_mark = halt_mark(options.state_dir)
         self.connected = asyncio.Event()
         store = self._store = Store(make_dir(options.private_dir, PRIVATE) / "machines.db")
         hypervisor = self._hypervisor = Hypervisor(options.libvirt_uri)
@@ -108,6 +110,8 @@ class RuntimeDaemon:
         if record.orphan:
             message = "its Machine is missing from the API, so it is left as it is, and not started"
             return Hold(keys.ORPHANED, message)
+        if self._halt_mark.exists():
+            return Hold("Halted", "the host is halting: `poollet halt --undo` lets guests start", 2)
         shares_disks = any(device.is_remote for device in record.wanted)
         if self._vouching and shares_disks and record.vouched_in_boot != self._boot:
             return Hold(

@@ -1,4 +1,4 @@
-"""What a volume driver or a network plug-in must do. It returns data, and never touches a domain."""
+"""What a volume driver or a network plug-in must do. It never touches a domain."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass

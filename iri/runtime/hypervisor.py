@@ -27,6 +27,12 @@ _MISSING = {
     libvirt.VIR_ERR_NO_NWFILTER,
     libvirt.VIR_ERR_NO_SECRET,
 }
+_STATISTICS = (
+    libvirt.VIR_DOMAIN_STATS_CPU_TOTAL
+    | libvirt.VIR_DOMAIN_STATS_BALLOON
+    | libvirt.VIR_DOMAIN_STATS_BLOCK
+    | libvirt.VIR_DOMAIN_STATS_INTERFACE
+)
 _EVENTS = (
     libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE,
     libvirt.VIR_DOMAIN_EVENT_ID_DEVICE_REMOVED,
@@ -70,6 +76,7 @@ class Hypervisor:
         try:
             return await asyncio.wait_for(asyncio.wrap_future(outcome), deadline)
         except TimeoutError:
+            self._overdue = {key: call for key, call in self._overdue.items() if not call.done()}
             self._overdue[about] = outcome
             raise late from None
 
@@ -160,6 +167,21 @@ class Hypervisor:
     async def version(self) -> int:
         return int(await self.call(libvirt.virConnect.getLibVersion))
 
+    async def try_driver(self, name: str) -> None:
+        calls = {"secret": "numOfSecrets", "network": "numOfNetworks", "nwfilter": "numOfNWFilters"}
+        await self.call(lambda connection: getattr(connection, calls[name])())
+
+    async def require_uefi(self, domain_type: str, machine_type: str) -> None:
+        able = await self.call(
+            lambda c: c.getDomainCapabilities(None, None, machine_type, domain_type)
+        )
+        if "<value>efi</value>" not in able:
+            raise LibvirtFailure("libvirt finds no UEFI firmware")
+
+    async def try_domain(self, xml: str) -> None:
+        briefly = libvirt.VIR_DOMAIN_START_PAUSED | libvirt.VIR_DOMAIN_START_AUTODESTROY
+        await self.call(lambda c: c.createXML(xml, briefly).destroy(), deadline=120)
+
     async def set_secret(self, secret_id: str, xml: str, value: bytes) -> None:
         def work(connection: libvirt.virConnect) -> None:
             try:
@@ -246,6 +268,14 @@ class Guest:
         except LibvirtFailure as error:
             if "in the process of unplug" not in str(error):
                 raise
+
+    async def statistics(self) -> dict[str, Any]:
+        def work(connection: libvirt.virConnect) -> dict[str, Any]:
+            subject = connection.lookupByUUIDString(self._id)
+            at_once = libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
+            return dict(connection.domainListGetStats([subject], _STATISTICS, at_once)[0][1])
+
+        return await self._hypervisor.call(work, f"statistics of {self._id}", deadline=0.4)
 
     async def disk_size(self, target: str) -> int:
         return int((await self._call(lambda subject: subject.blockInfo(target)))[0])

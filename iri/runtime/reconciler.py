@@ -80,12 +80,12 @@ class Reconciler:
         seen = await guest.observe()
         while True:
             record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
-            self._keep_up(record, seen, progress, now)
+            hold = self._hold(record)
+            self._keep_up(record, seen, progress, now, held=bool(hold))
             definition = None
             if can_define(record, seen, progress):
                 plugs = {d: progress.plugs[d] for d in record.wanted if d in progress.plugs}
                 definition = domain.define(record, plugs, host, files)
-            hold = self._hold(record)
             patience = self._options.gc_vm_graceful_shutdown_timeout
             steps = plan(
                 record, seen, progress, definition, may_start=not hold, patient_since=now - patience
@@ -98,6 +98,7 @@ class Reconciler:
             self._publish(record, status_of(record, seen, progress, hold), settled=settled)
             if step is None:
                 due = [attempt.not_before - now for attempt in progress.attempts.values()]
+                due += [hold.recheck] if hold and hold.recheck else []
                 return min(due, default=backoff(1, _RESYNC, _RESYNC))
 
             work = Steps(
@@ -128,7 +129,9 @@ class Reconciler:
         rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, 15)
         attempt.not_before = time.monotonic() + rest
 
-    def _keep_up(self, record: Record, seen: Observed, progress: Progress, now: float) -> None:
+    def _keep_up(
+        self, record: Record, seen: Observed, progress: Progress, now: float, *, held: bool
+    ) -> None:
         """Brings what we remember in line with the record and the domain."""
         progress.plugs = {
             device: plug
@@ -139,7 +142,7 @@ class Reconciler:
         if seen.active:
             progress.running_since = progress.running_since or now
             return
-        if progress.running_since and record.power_on and not record.deleted_at:
+        if progress.running_since and record.power_on and not (record.deleted_at or held):
             if Step(Action.SHUT_DOWN) not in progress.attempts:
                 steady = now - progress.running_since > _STEADY_RUN
                 progress.short_runs = 1 if steady else progress.short_runs + 1

@@ -14,6 +14,7 @@ class Hold(NamedTuple):
 
     reason: str
     message: str
+    recheck: float | None = None  # in seconds, for one whose end nothing announces
 
 
 def status_of(

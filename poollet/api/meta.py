@@ -7,7 +7,7 @@ import msgspec
 
 
 def schema(**keywords: object) -> Any:
-    """Rules for the CRD. Decoding ignores them: another API server may know values that we don't."""
+    """Rules for the CRD. Decoding ignores them: another API server may know other values."""
     renamed = {
         key.replace("x_", "x-kubernetes-", 1).replace("_", "-"): v for key, v in keywords.items()
     }

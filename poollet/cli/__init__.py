@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from iri.base.errors import Fatal, Transient, describe
-from poollet.cli import daemons, images, manifests
+from poollet.cli import daemons, host, images, machines, manifests
 from poollet.cli.settings import with_go_switches
 
 app = typer.Typer(
@@ -16,6 +16,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(daemons.app)
+app.add_typer(machines.app)
+app.add_typer(host.app)
 app.add_typer(images.app, name="image")
 app.add_typer(manifests.app)
 

@@ -1,28 +1,45 @@
 """The commands that keep running."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from iri.runtime.options import RuntimeOptions
 from poollet.cli.settings import Settings, takes
-from poollet.options import AgentOptions, ClientOptions, LogOptions, RunOptions, SocketOptions
+from poollet.options import (
+    AgentOptions,
+    ClientOptions,
+    LogOptions,
+    MonitoringOptions,
+    RunOptions,
+    ServerOptions,
+    SocketOptions,
+)
 
 app = typer.Typer()
 
+_HOST_OPTIONS: tuple[type[Any], ...] = (
+    AgentOptions,
+    RunOptions,
+    ClientOptions,
+    ServerOptions,
+    MonitoringOptions,
+    RuntimeOptions,
+)
+RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions)
+
 
 @app.command()
-@takes(AgentOptions, RunOptions, LogOptions, ClientOptions, RuntimeOptions)
+@takes(*RUN_OPTIONS)
 def run(settings: Settings) -> None:
     """Run the host agent, with its libvirt runtime."""
-    agent, runtime = settings.get(AgentOptions), settings.get(RuntimeOptions)
-    how, client = settings.get(RunOptions), settings.get(ClientOptions)
+    options = [settings.get(each) for each in _HOST_OPTIONS]
     _start_logs(settings)
-    from poollet.daemons.host import run_host
+    from poollet.daemons.host import HostSettings, run_host
     from poollet.daemons.process import run_until_stopped
 
-    run_until_stopped(run_host(agent, runtime, how, client))
+    run_until_stopped(run_host(HostSettings(*options)))
 
 
 @app.command()

@@ -1,26 +1,41 @@
 """poollet manifests"""
 
+import re
 import sys
 from enum import StrEnum
+from typing import Annotated
 
 import typer
+
+from iri.base.errors import Fatal
 
 app = typer.Typer()
 
 
 class Part(StrEnum):
     crds = "crds"
+    rbac = "rbac"
+    agent = "agent"
+    controller = "controller"
+    monitoring = "monitoring"
+    all = "all"
 
 
 @app.command()
-def manifests(part: Part) -> None:
+def manifests(
+    part: Annotated[Part, typer.Argument(help="`all` is all but monitoring.")],
+    namespace: Annotated[str, typer.Option("--namespace", "-n")] = "poollet-system",
+    image: Annotated[str, typer.Option(help="Built from the Dockerfile.")] = "poollet:latest",
+) -> None:
     """Print Kubernetes manifests, for `kubectl apply -f -`."""
     import yaml
 
-    from poollet.manifests.crds import crds
+    from poollet.manifests.parts import manifests_of
 
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: object) -> bool:
             return True
 
-    yaml.dump_all(crds(), sys.stdout, Dumper, sort_keys=False)
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
+        raise Fatal(f"--namespace {namespace!r}: use lower-case letters, digits and -")
+    yaml.dump_all(manifests_of(part, namespace, image), sys.stdout, Dumper, sort_keys=False)

@@ -1,44 +1,97 @@
 """poollet run"""
 
 import contextlib
+from dataclasses import dataclass
+from pathlib import Path
 
 from iri.base.files import PRIVATE, make_dir, sole_user
+from iri.base.http import listening
 from iri.base.tasks import together
 from iri.client import GrpcRuntime
 from iri.runtime.options import RuntimeOptions
+from poollet.daemons.admin import admin_routes
+from poollet.daemons.monitoring import monitored
+from poollet.daemons.systemd import notify
 from poollet.kube.connect import connect
 from poollet.machine.reconciler import MachineReconciler
-from poollet.options import AgentOptions, ClientOptions, RunOptions
+from poollet.options import (
+    AgentOptions,
+    ClientOptions,
+    MonitoringOptions,
+    RunOptions,
+    ServerOptions,
+)
+from poollet.pool.addresses import pool_addresses
 from poollet.pool.init import MachinePoolInit
 from poollet.pool.reconciler import MachinePoolReconciler
+from poollet.server.health import Health
+from poollet.server.tls import ServingTls, own_certificate
 
 
-async def run_host(
-    options: AgentOptions, runtime_options: RuntimeOptions, how: RunOptions, client: ClientOptions
-) -> None:
+@dataclass(frozen=True)
+class HostSettings:
+    agent: AgentOptions
+    how: RunOptions
+    client: ClientOptions
+    server: ServerOptions
+    monitoring: MonitoringOptions
+    runtime: RuntimeOptions
+
+
+async def run_host(settings: HostSettings) -> None:
+    options, how = settings.agent, settings.how
     async with contextlib.AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        control_plane = None
+        enter, health = stack.enter_async_context, Health()
+        control_plane, kubeconfig = None, settings.client.kubeconfig
+        stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
         if how.standalone:
             from poollet.standalone.control_plane import ControlPlane
 
-            stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
             control_plane = ControlPlane(options, how.standalone_address)
-        kube = await enter(
-            connect(control_plane.kubeconfig if control_plane else client.kubeconfig)
-        )
-
-        if not how.machine_runtime_endpoint:
-            from poollet.daemons.runtime import make_runtime
-
-            stack.enter_context(sole_user(make_dir(options.state_dir)))
-            daemon = make_runtime(runtime_options, kube, vouching=True)
-            await enter(daemon.running(options.runtime_socket))
+            kubeconfig = control_plane.kubeconfig
+        kube = await enter(connect(kubeconfig))
+        tls = _serving_tls(settings, control_plane.folder / "ca.crt" if control_plane else None)
         runtime = await enter(GrpcRuntime(how.machine_runtime_endpoint or options.runtime_socket))
+
+        init = MachinePoolInit(kube, options, on_initialized=lambda: notify("READY=1"))
         pool = MachinePoolReconciler(kube, runtime, options)
         machines = MachineReconciler(kube, runtime, options)
+        health.watch_over([pool.controller, machines.controller])
+        health.ready["registered"] = lambda: not init.waiting_for
+        health.ready["api"] = lambda: kube.transport.answers
+        health.ready["runtime"] = lambda: pool.runtime_answers
 
+        measure = None
+        if not how.machine_runtime_endpoint:
+            from poollet.daemons.runtime import running_runtime
+
+            own = running_runtime(
+                settings.runtime, options.runtime_socket, kube, health, vouching=True
+            )
+            measure = await enter(own)
+
+        def status() -> str:
+            if init.waiting_for:
+                return f"waiting to register pool {options.pool_name}: {init.waiting_for}"
+            trouble = f"; failing: {', '.join(failing)}" if (failing := health.unready()) else ""
+            return f"pool {options.pool_name} has {pool.machine_count} Machines{trouble}"
+
+        await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
+        await enter(
+            listening(admin_routes(kube, runtime, options), options.admin_socket, "--state-dir")
+        )
         if control_plane:
             await enter(control_plane.running())
-        await MachinePoolInit(kube, options).run()
-        await together(pool.run(), machines.run())
+        await init.run()
+        await together(pool.run(), machines.run(), tls.follow_files())
+
+
+def _serving_tls(settings: HostSettings, own_authority: Path | None) -> ServingTls:
+    server = settings.server
+    if server.cert_dir:
+        certificate, key = server.cert_dir / "tls.crt", server.cert_dir / "tls.key"
+    else:
+        hosts = [each.address for each in pool_addresses(settings.agent)]
+        hosts += filter(None, [server.hostname_override])
+        certificate = key = own_certificate(settings.agent.private_dir / "serving.pem", hosts)
+    return ServingTls(certificate, key, server.client_ca_file or own_authority)

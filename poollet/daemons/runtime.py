@@ -1,39 +1,55 @@
-"""poollet runtime"""
+"""poollet runtime, and the same runtime inside poollet run."""
 
 import contextlib
-from typing import TYPE_CHECKING
+import functools
+from collections.abc import AsyncIterator
+from pathlib import Path
 
 from iri.base.files import make_dir, sole_user
 from iri.base.tasks import forever
 from iri.runtime.daemon import RuntimeDaemon
+from iri.runtime.metrics import measure
 from iri.runtime.options import RuntimeOptions
 from poollet.classes import read_classes
-from poollet.options import ClientOptions, SocketOptions
+from poollet.daemons.monitoring import monitored
+from poollet.daemons.systemd import notify
+from poollet.kube.apinet import KubeApinet
+from poollet.kube.client import Kube
+from poollet.options import ClientOptions, MonitoringOptions, SocketOptions
+from poollet.server.health import Health
+from poollet.server.metrics import Source
 
-if TYPE_CHECKING:
-    from poollet.kube.client import Kube
 
-
-def make_runtime(options: RuntimeOptions, kube: "Kube | None", *, vouching: bool) -> RuntimeDaemon:
-    from poollet.kube.apinet import KubeApinet
-
+@contextlib.asynccontextmanager
+async def running_runtime(
+    options: RuntimeOptions, socket: Path, kube: Kube | None, health: Health, *, vouching: bool
+) -> AsyncIterator[Source]:
     file = options.supported_machine_classes
     classes = read_classes(file) if file else None
-    return RuntimeDaemon(
-        options, classes, vouching=vouching, apinet=KubeApinet(kube) if kube else None
-    )
+    with sole_user(make_dir(options.state_dir)):
+        apinet = KubeApinet(kube) if kube else None
+        daemon = RuntimeDaemon(options, classes, vouching=vouching, apinet=apinet)
+        health.watch_over(daemon.controllers)
+        health.ready["libvirt"] = lambda: not daemon.service.hypervisor.why_away
+        async with daemon.running(socket):
+            yield functools.partial(measure, daemon.service)
 
 
-async def run_runtime(
-    options: RuntimeOptions, socket: SocketOptions, client: ClientOptions
-) -> None:
+async def run_runtime(options: RuntimeOptions, alone: SocketOptions, client: ClientOptions) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        kube = None
+        enter, health, kube = stack.enter_async_context, Health(), None
         if options.network_plugin == "apinet":
             from poollet.kube.connect import connect
 
-            kube = await stack.enter_async_context(connect(client.kubeconfig))
-        stack.enter_context(sole_user(make_dir(options.state_dir)))
-        daemon = make_runtime(options, kube, vouching=socket.wait_for_agent)
-        await stack.enter_async_context(daemon.running(socket.address))
+            kube = await enter(connect(client.kubeconfig))
+        source = await enter(
+            running_runtime(options, alone.address, kube, health, vouching=alone.wait_for_agent)
+        )
+        monitoring = MonitoringOptions(
+            health_probe_bind_address=alone.servers_health_check_address,
+            metrics_bind_address=alone.servers_metrics_address,
+            metrics_secure=False,
+        )
+        await enter(monitored(monitoring, health, lambda: f"serving {alone.address}", source))
+        notify("READY=1")
         await forever()

@@ -130,6 +130,13 @@ class Kube:
         except NotFound:
             return
 
+    async def review(self, group: str, kind: str, spec: object) -> dict[str, Any]:
+        """Asks who someone is, or what they may do. Gives the answer's status."""
+        version = f"{group}.k8s.io/v1"
+        body = {"apiVersion": version, "kind": kind, "spec": spec}
+        reply = await self.transport.request("POST", f"/apis/{version}/{kind.lower()}s", body=body)
+        return dict(_decode(reply, dict)["status"])
+
     def _written(self, written: T) -> T:
         for (kind, _), informer in self.informers.items():
             if kind is type(written):

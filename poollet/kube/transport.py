@@ -32,6 +32,7 @@ class Transport:
     def __init__(self, credentials: Credentials) -> None:
         # Connections are pooled by TLS context, so new credentials take over at the next request.
         self.credentials = credentials
+        self.answers = False  # as far as the last request tells
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
             headers={"User-Agent": "poollet", "Accept": "application/json"},
@@ -93,6 +94,7 @@ class Transport:
                 timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
             ) as response:
                 REQUESTS.labels(method, response.status).inc()
+                self.answers = response.status != 401
                 if not response.ok:
                     raise error_for(await response.read(), path, response.status)
                 yield response
@@ -101,5 +103,6 @@ class Transport:
             raise Denied(f"the certificate of {server} is not trusted: {cause}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             REQUESTS.labels(method, "none").inc()
+            self.answers = False
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise ApiError(f"{server} does not answer: {cause}") from None

@@ -17,13 +17,17 @@ class ClassNotReady(Refused):
 
 
 async def find_class(
-    runtime: RuntimeService, machine: Machine, classes: Mapping[Key, MachineClass]
+    runtime: RuntimeService,
+    machine: Machine,
+    classes: Mapping[Key, MachineClass],
+    *,
+    offer: bool = True,
 ) -> str:
     """The name of the runtime's class for the Machine's."""
     name = machine.spec.machine_class_ref.name
     if Key("", name) not in classes:
         raise ClassNotReady(f"MachineClass {name} does not exist")
-    if not (found := (await map_classes(runtime, classes.values())).get(name)):
+    if not (found := (await map_classes(runtime, classes.values(), offer=offer)).get(name)):
         raise ClassNotReady(
             f"no one class of the runtime has the capabilities of MachineClass {name}"
         )

@@ -121,14 +121,14 @@ def leaving(
 def find_new_iri_volumes(
     desired: Iterable[iri.Volume], existing: Iterable[iri.Volume]
 ) -> list[iri.Volume]:
-    """The desired volumes that must be attached: those that are missing, or are another disk now."""
+    """The desired volumes that must be attached: the missing, and the replaced."""
     return _find_new(desired, existing)
 
 
 def find_new_iri_network_interfaces(
     desired: Iterable[iri.NetworkInterface], existing: Iterable[iri.NetworkInterface]
 ) -> list[iri.NetworkInterface]:
-    """The desired NICs that must be attached: the missing, and those with a new network or address."""
+    """The desired NICs that must be attached: the missing, and any with a new address."""
     return _find_new(desired, existing)
 
 

@@ -2,8 +2,10 @@
 
 import contextlib
 import random
+import time
 from collections.abc import Sequence
 
+import prometheus_client as prometheus
 import structlog
 
 from iri import keys
@@ -36,6 +38,12 @@ from poollet.runtime_watch import Poller, follow_changes
 
 log = structlog.get_logger()
 
+TIME_TO_RUNNING = prometheus.Histogram(
+    "poollet_time_to_running_seconds",
+    "From first seeing a new Machine to reporting it Running.",
+    buckets=(0.5, 1, 2, 5, 15, 60, 300),
+)
+
 _EVERYTHING = Key("", "")
 _RESYNC = 600
 
@@ -54,6 +62,7 @@ class MachineReconciler:
         self._events = Recorder(kube, options.pool_name)
         self._poller = Poller(runtime, options.relist_period)
         self._waiting_for_room: set[Key] = set()
+        self._first_seen: dict[Key, float] = {}
         self._runtime_name = ""
 
     async def run(self) -> None:
@@ -221,6 +230,8 @@ class MachineReconciler:
         self, machine: Machine, status: MachineStatus, problems: Sequence[Problem]
     ) -> None:
         await write_status(self._kube, machine, status)
+        if status.state == "Running" and (since := self._first_seen.pop(machine.key, None)):
+            TIME_TO_RUNNING.observe(time.monotonic() - since)
         for problem in problems:
             if is_news(problem, machine.status):
                 log.warning(problem.message)
@@ -229,7 +240,12 @@ class MachineReconciler:
     def _machine_changed(self, change: Change[Machine]) -> None:
         if change.what == "deleted":
             self._vanished.saw_deletion(change.subject)
-        self.controller.enqueue(change.subject.key)
+        machine = change.subject
+        if change.what != "present" or machine.spec.power == "Off":
+            self._first_seen.pop(machine.key, None)
+        elif not change.before and not machine.status.machine_id:
+            self._first_seen[machine.key] = time.monotonic()
+        self.controller.enqueue(machine.key)
 
     def _room_changed(self, _: object = None) -> None:
         for key in self._waiting_for_room:

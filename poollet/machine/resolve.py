@@ -83,7 +83,7 @@ def resolve(
 
 
 def assign_devices(entries: list[VolumeEntry], attached: Mapping[str, str]) -> dict[str, str]:
-    """Plain CRDs fill in no device. An attached disk keeps its own; others get the first free one."""
+    """Plain CRDs fill in no device. An attached disk keeps its own; others get a free one."""
     chosen = {each.name: each.device or attached.get(each.name, "") for each in entries}
     taken = {*chosen.values(), *attached.values()}
     free = (name for name in _device_names() if name not in taken)

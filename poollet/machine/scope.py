@@ -14,6 +14,14 @@ WATCH_FILTER = "common.ironcore.dev/watch-filter"
 MANAGED_BY = "common.ironcore.dev/managed-by"
 RECONCILE_REQUEST = "reconcile.common.ironcore.dev/requested-at"
 
+_STATES = {
+    iri.MACHINE_RUNNING: "Running",
+    iri.MACHINE_SUSPENDED: "Shutdown",
+    iri.MACHINE_STOPPED: "Shutdown",
+    iri.MACHINE_TERMINATING: "Terminating",
+    iri.MACHINE_TERMINATED: "Terminated",
+}
+
 
 def machine_runs_in_machine_pool(machine: Machine | Mapping[str, Any], pool_name: str) -> bool:
     """Whether the Machine, which may also be its manifest as a dict, is bound to the pool."""
@@ -53,3 +61,7 @@ def vms_of(machine: Machine, vms: Iterable[iri.Machine]) -> list[iri.Machine]:
     """The oldest first. There should be one at most."""
     own = (vm for vm in vms if machine_uid(vm) == machine.uid)
     return sorted(own, key=lambda vm: vm.metadata.created_at)
+
+
+def state_of(vm: iri.Machine) -> str:
+    return _STATES.get(vm.status.state, "Pending")

@@ -9,21 +9,21 @@ from iri import keys
 from iri.identity import Message, is_same_device
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachineStatus, NicStatus, VolumeEntryStatus
+from poollet.api.compute import (
+    Machine,
+    MachineStatus,
+    NicEntry,
+    NicStatus,
+    VolumeEntry,
+    VolumeEntryStatus,
+)
 from poollet.api.conditions import Condition, condition
 from poollet.api.meta import Ref
 from poollet.machine.problems import CONDITION_OF, REASON_OF, Problem
 from poollet.machine.resolve import Desired, Unknown
+from poollet.machine.scope import state_of
 
 S = TypeVar("S", NicStatus, VolumeEntryStatus)
-
-_STATES = {
-    iri.MACHINE_RUNNING: "Running",
-    iri.MACHINE_SUSPENDED: "Shutdown",
-    iri.MACHINE_STOPPED: "Shutdown",
-    iri.MACHINE_TERMINATING: "Terminating",
-    iri.MACHINE_TERMINATED: "Terminated",
-}
 
 
 def status_of(
@@ -43,16 +43,27 @@ def status_of(
             if each.status == "False" and each.message
         ),
     ]
+
+    def listed(kind: type[S], entries: Iterable[VolumeEntry | NicEntry]) -> list[S]:
+        return [kind(name=e.name, ref=Ref(name=machine.object_name(e))) for e in entries]
+
     volumes = _devices(
-        [VolumeEntryStatus(name=v.name, ref=Ref(name=machine.object_name(v))) for v in spec.volumes],
-        old.volumes, desired.volumes, seen.spec.volumes, seen.status.volumes, now,
-    )  # fmt: skip
+        listed(VolumeEntryStatus, spec.volumes),
+        old.volumes,
+        desired.volumes,
+        seen.spec.volumes,
+        seen.status.volumes,
+        now,
+    )
     nics = _devices(
-        [NicStatus(name=n.name, ref=Ref(name=machine.object_name(n))) for n in spec.network_interfaces],
-        old.network_interfaces, desired.nics, seen.spec.network_interfaces,
-        seen.status.network_interfaces, now,
-    )  # fmt: skip
-    state = _STATES.get(seen.status.state, "Pending")
+        listed(NicStatus, spec.network_interfaces),
+        old.network_interfaces,
+        desired.nics,
+        seen.spec.network_interfaces,
+        seen.status.network_interfaces,
+        now,
+    )
+    state = state_of(seen)
     current = [
         _ready(state, problems),
         _devices_ready("volume", volumes, desired.volumes, problems),

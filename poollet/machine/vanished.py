@@ -26,7 +26,7 @@ KIND_IS_GOING = (
 
 
 class Vanished:
-    """Only a deletion that was seen, and that the API confirms, deletes a VM. Others are orphans."""
+    """Only a deletion that was seen, and that the API confirms, deletes a VM."""
 
     def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims) -> None:
         self._kube = kube

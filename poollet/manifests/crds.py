@@ -42,6 +42,7 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
     },
     Prefix: {"Prefix": ".spec.prefix", "Parent": ".spec.parentRef.name", "Phase": ".status.phase"},
 }
+IRONCORE_KINDS = list(_COLUMNS)
 _SCALARS = {inspect.StrType: "string", inspect.IntType: "integer", inspect.BoolType: "boolean"}
 
 

@@ -46,22 +46,36 @@ def group(name: str) -> Manifest:
     return {"apiGroup": _RBAC, "kind": "Group", "name": name}
 
 
-def rbac(namespace: str) -> Iterator[Manifest]:
-    # The agent's pods mount the host's paths, which only this level allows.
-    privileged = {"pod-security.kubernetes.io/enforce": "privileged"}
-    yield resource("v1", "Namespace", namespace, labels=privileged)
-    yield resource("v1", "Namespace", LEASE_NAMESPACE)
-    yield resource("v1", "ServiceAccount", AGENT, namespace)
-    agents = [account(AGENT, namespace), group(POOLS_GROUP)]
-    rules = [
+# By namespace; the empty one stands for all.
+NEEDED_BY_AGENT = {
+    "": [
         *(allow(f"{_READ} patch", kind) for kind in (Machine, NetworkInterface, Volume)),
         allow(f"{_READ} create patch", MachinePool),
         *(allow("patch", kind, "status") for kind in (Machine, MachinePool)),
         *(allow(_READ, kind) for kind in (MachineClass, Network, Prefix, Secret)),
         allow("create", Event),
-        allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
         allow_in("authentication.k8s.io", "tokenreviews", "create"),
         allow_in("authorization.k8s.io", "subjectaccessreviews", "create"),
-    ]
-    yield from granted(AGENT, rules, agents)
-    yield from granted(AGENT, [allow("get create patch", Lease)], agents, LEASE_NAMESPACE)
+    ],
+    LEASE_NAMESPACE: [allow("get create patch", Lease)],
+}
+# IronCore's role lacks these, and the agent does without them there.
+_USEFUL_TO_AGENT = [
+    allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+]
+
+
+def own_namespace(name: str) -> Manifest:
+    # The agent's pods mount the host's paths, which only this level allows.
+    return resource(
+        "v1", "Namespace", name, labels={"pod-security.kubernetes.io/enforce": "privileged"}
+    )
+
+
+def rbac(namespace: str) -> Iterator[Manifest]:
+    yield own_namespace(namespace)
+    yield resource("v1", "Namespace", LEASE_NAMESPACE)
+    yield resource("v1", "ServiceAccount", AGENT, namespace)
+    agents = [account(AGENT, namespace), group(POOLS_GROUP)]
+    yield from granted(AGENT, NEEDED_BY_AGENT[""] + _USEFUL_TO_AGENT, agents)
+    yield from granted(AGENT, NEEDED_BY_AGENT[LEASE_NAMESPACE], agents, LEASE_NAMESPACE)

@@ -58,6 +58,7 @@ class MachinePoolInit:
             reason = f"can't register pool {self._options.pool_name}: {error}"
             await _settled(self._on_failed(reason))
             raise Fatal(reason) from None
+        self.waiting_for = ""
         log.info("registered", pool=self._options.pool_name)
         await _settled(self._on_initialized())
 

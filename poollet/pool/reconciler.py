@@ -2,6 +2,8 @@
 
 import asyncio
 
+import prometheus_client as prometheus
+
 from iri.base.controller import Controller
 from iri.base.tasks import together
 from iri.service import RuntimeFailure, RuntimeService, Unsupported
@@ -16,6 +18,11 @@ from poollet.pool.addresses import pool_addresses
 from poollet.pool.registration import pool_lease, register
 from poollet.pool.status import Room, estimate_room, status_of
 from poollet.runtime_watch import follow_changes
+
+CAPACITY = prometheus.Gauge(
+    "poollet_class_capacity", "Machines that fit the empty host.", ["class"]
+)
+ALLOCATABLE = prometheus.Gauge("poollet_class_allocatable", "Machines that still fit.", ["class"])
 
 # Many Machines that come at once cause a few writes to the pool, not one each.
 _LEAST_BETWEEN_WRITES = 0.25
@@ -32,6 +39,8 @@ class MachinePoolReconciler:
         self._addresses = pool_addresses(options)
         self._by_having_vm: Index[Machine] = Index(lambda m: [bool(m.status.machine_id)])
         self.controller = Controller("pool", self._reconcile)
+        self.runtime_answers = False
+        self.machine_count = 0
 
     async def run(self) -> None:
         """Runs until it is cancelled. Raises `Fatal` if another agent takes the pool."""
@@ -71,6 +80,12 @@ class MachinePoolReconciler:
             room = str(error)
         except TimeoutError:
             room = "the runtime does not answer in time"
+        self.runtime_answers, self.machine_count = (
+            isinstance(room, Room),
+            len(self._machines.objects),
+        )
+        if isinstance(room, Room):
+            _measure(room)
         status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
@@ -90,3 +105,10 @@ class MachinePoolReconciler:
             in_use = (each.spec.machine_class_ref.name for each in self._machines.objects.values())
             return Room(capacity, estimate_room(capacity, in_use))
         return Room(capacity, {n: room.get(c.machine_class.name, 0) for n, c in mapped.items()})
+
+
+def _measure(room: Room) -> None:
+    for gauge, counts in ((CAPACITY, room.capacity), (ALLOCATABLE, room.allocatable)):
+        gauge.clear()
+        for name, count in counts.items():
+            gauge.labels(name).set(count)

@@ -26,7 +26,7 @@ async def register(kube: Kube, options: AgentOptions, pool: MachinePool | None) 
 
 
 def pool_lease(kube: Kube, options: AgentOptions) -> LeaseHolder:
-    """The holder's identity outlives the process, so that a restart need not wait for its own Lease."""
+    """The holder's identity is kept, so that a restart need not wait for its own Lease."""
     path = make_dir(options.private_dir, PRIVATE) / "identity"
     if not path.exists():
         write_file(path, f"{socket.gethostname()}_{uuid.uuid4()}".encode())

@@ -1,8 +1,7 @@
-"""A real etcd, kube-apiserver and kube-controller-manager, with their data in the state directory."""
+"""A real etcd, kube-apiserver and kube-controller-manager, in the state directory."""
 
 import asyncio
 import contextlib
-import os
 import socket
 from collections.abc import AsyncIterator
 
@@ -11,6 +10,7 @@ import yaml
 
 from iri.base.errors import Fatal
 from iri.base.files import PRIVATE, make_dir, write_file
+from iri.base.http import why_not_listen
 from iri.base.options import Endpoint, StateOptions
 from poollet.api.compute import LEASE_NAMESPACE
 from poollet.api.core import CustomResourceDefinition, Namespace
@@ -49,7 +49,8 @@ class ControlPlane:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         programs = await find_programs(log.info)
-        self._check_port()
+        if cause := why_not_listen(self._address):
+            raise Fatal(f"--standalone-address {self._address}: {cause}")
 
         def child(name: str, flags: dict[str, object], grace: float = 0) -> Child:
             command = [str(programs[name]), *(f"--{flag}={value}" for flag, value in flags.items())]
@@ -160,14 +161,6 @@ class ControlPlane:
             write_file(self.folder / "service-account.key", key_pem(new_key()))
         admin = self.authority.issue("poollet-admin", "system:masters")
         write_file(self.kubeconfig, self.kubeconfig_for(admin))
-
-    def _check_port(self) -> None:
-        family = socket.AF_INET6 if ":" in self._address.host else socket.AF_INET
-        try:
-            socket.create_server(self._address, family=family).close()
-        except OSError as error:
-            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
-            raise Fatal(f"--standalone-address {self._address}: {cause}") from None
 
     async def _etcd_listens(self) -> bool:
         with socket.socket() as probe:

@@ -115,6 +115,7 @@ def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Chil
         "libvirt-uri": libvirt.uri,
         "standalone-address": f"127.0.0.1:{api_port}",
         "address": f"127.0.0.1:{pool_port}",
+        "health-probe-bind-address": 0,
         "addresses-ip-override": "127.0.0.1",
         "network-interface-plugin-name": "bridge" if libvirt.is_system else "isolated",
         "cpu-overcommit": 4,
@@ -157,7 +158,7 @@ def _objects() -> list[Object]:
 
 
 def _free_subnet() -> str:
-    """The agent runs outside libvirt's network namespace, and so keeps clear of the host's routes."""
+    """The agent runs outside libvirt's network namespace, so it sees the host's routes."""
     routes = [route for route, _ in host_routes()]
     candidates = ("10.77.0", "172.29.77", "192.168.177", "100.77.0")
     free = (c for c in candidates if not any(overlap(ip_network(f"{c}.0/24"), r) for r in routes))
@@ -194,6 +195,7 @@ def _suggest(options: ImageOptions, kubectl: Path) -> None:
         f"export PATH={folders}",
         "kubectl get machinepools,machines",
         f"kubectl describe machine {_HELLO.name}",
+        f"poollet logs {_HELLO.name}",
         f"kubectl patch machine {_HELLO.name} --type merge -p {power_off}",
         f"kubectl delete machine {_HELLO.name}",
     ):

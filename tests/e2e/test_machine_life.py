@@ -79,8 +79,9 @@ def test_the_examples_work_as_they_are(make_host, api):
     eventually(lambda: "eth0 has address 10.78.0.11" in guest.serial_log)
 
 
-def test_a_machine_that_is_created_off_has_no_running_vm(host):
+def test_a_machine_that_is_created_off_has_no_running_vm(host, api):
     host.machine("web", power="Off")
+    api.await_devices("web", "root")
     assert not host.guest("web", "Shutdown").domain.isActive()
 
 

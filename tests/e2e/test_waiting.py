@@ -34,13 +34,20 @@ def test_for_its_nic_then_its_network_then_its_prefix(host, api):
     host.machine("web", nics=[{"name": "eth0", "networkInterfaceRef": {"name": "nic"}}])
     says_why(api, "web", "NetworkInterfaceNotReady", "/nic does not exist")
     ephemeral = {"ephemeral": {"prefixTemplate": {"spec": {"prefixLength": 32}}}}
-    nic = api.put("NetworkInterface", "nic", spec={"networkRef": {"name": "net"}, "ips": [ephemeral]})
+    nic = api.put(
+        "NetworkInterface", "nic", spec={"networkRef": {"name": "net"}, "ips": [ephemeral]}
+    )
     api.await_condition("web", "/net does not exist")
     api.put("Network", "net")
     api.await_condition("web", "/nic-0 does not exist")
     api.put("Prefix", "nic-0", spec={"prefix": "10.0.0.9/32"})
     api.await_condition("web", "does not belong to NetworkInterface")
-    owner = {"apiVersion": nic["apiVersion"], "kind": nic["kind"], "name": "nic", "controller": True}
+    owner = {
+        "apiVersion": nic["apiVersion"],
+        "kind": nic["kind"],
+        "name": "nic",
+        "controller": True,
+    }
     owner["uid"] = nic["metadata"]["uid"]
     api.patch("Prefix", "nic-0", metadata={"ownerReferences": [owner]})
     api.await_condition("web", "is not Allocated")

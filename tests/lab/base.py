@@ -83,6 +83,24 @@ def leave_the_network():
         del os.environ[name]
 
 
+@contextlib.contextmanager
+def neighbour_host(link, our_address, its_address):
+    """Another network namespace at the end of a cable. Gives the prefix to run commands in it."""
+    with process("unshare", "--net", "sleep", "infinity", log=os.devnull) as holder:
+        ours = os.readlink("/proc/thread-self/ns/net")
+        eventually(lambda: os.readlink(f"/proc/{holder.pid}/ns/net") != ours)
+        there = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
+        sh("ip", "link", "add", link, "up", "type", "veth", "peer", "eth0", "netns", holder.pid)
+        try:
+            sh("ip", "addr", "add", our_address, "dev", link)
+            sh(*there, "ip", "addr", "add", its_address, "dev", "eth0")
+            sh(*there, "ip", "link", "set", "eth0", "up")
+            sh(*there, "ip", "link", "set", "lo", "up")
+            yield there
+        finally:
+            sh("ip", "link", "del", link)
+
+
 @functools.cache
 def _loop():
     loop = asyncio.new_event_loop()

@@ -51,7 +51,9 @@ class Ceph:
         sh("monmaptool", "--create", "--fsid", fsid, "--addv", "a", address, monmap)
         self.run("ceph-mon", "--mkfs", "-i", "a", "--monmap", monmap)
         log, config = folder / "log", ("-f", "-c", self.config)
-        with process("ceph-mon", *config, "-i", "a", "--public-addrv", address, log=log) as self.mon:
+        with process(
+            "ceph-mon", *config, "-i", "a", "--public-addrv", address, log=log
+        ) as self.mon:
             osd = uuid.uuid4()
             self.run("ceph", "osd", "create", osd)
             (folder / "osd").mkdir()
@@ -94,6 +96,15 @@ class Ceph:
         sh("truncate", "-s", f"{mebibytes + 4}M", header)
         quick = "--pbkdf=pbkdf2", "--pbkdf-force-iterations=1000"
         layout = "--type=luks2", "--offset=8192", "--sector-size=512", "--disable-locks"
-        sh("cryptsetup", "luksFormat", "-q", *quick, *layout, header, "-", input=passphrase.decode())
+        sh(
+            "cryptsetup",
+            "luksFormat",
+            "-q",
+            *quick,
+            *layout,
+            header,
+            "-",
+            input=passphrase.decode(),
+        )
         self.run("rbd", "rm", image)
         self.run("rbd", "import", "--image-feature=layering", header, image)

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import signal
 
 import requests
 import yaml
@@ -48,6 +49,14 @@ class Cluster(ControlPlane):
             self.api = self.client("admin", "system:masters")
             self.grant_rights()
             yield self
+
+    @contextlib.contextmanager
+    def frozen(self):
+        self.api_server.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.api_server.process.send_signal(signal.SIGCONT)
 
     def grant_rights(self):
         for manifest in rbac("poollet-system"):
@@ -105,7 +114,9 @@ class Api:
     def url(self, kind, name="", version=None, namespace=None):
         version = version or API_VERSIONS[kind]
         plural = kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")
-        scope = "" if kind.startswith(CLUSTER_WIDE) else f"/namespaces/{namespace or self.namespace}"
+        scope = (
+            "" if kind.startswith(CLUSTER_WIDE) else f"/namespaces/{namespace or self.namespace}"
+        )
         root = "/api/v1" if version == "v1" else f"/apis/{version}"
         return f"{self.server}{root}{scope}/{plural}/{name}".rstrip("/")
 
@@ -154,6 +165,12 @@ class Api:
         encoded = {key: base64.b64encode(value).decode() for key, value in data.items()}
         return self.put("Secret", name, data=encoded)
 
+    def token(self, account):
+        request = {"apiVersion": "authentication.k8s.io/v1", "kind": "TokenRequest", "spec": {}}
+        return self.send("POST", self.url("ServiceAccount", account) + "/token", request)["status"][
+            "token"
+        ]
+
     def nic(self, name, *ips, network="net", subnets=None, provider_id=None):
         if network and not self.get("Network", network):
             annotations = {"poollet.dev/subnets": subnets} if subnets else {}
@@ -183,14 +200,16 @@ class Api:
 
     def await_state(self, name, state):
         def reached():
-            assert (status := self.status(name))["state"] == state, status
+            status = self.status(name)
+            assert status["state"] == state, status
             return status
 
         return eventually(reached)
 
     def await_condition(self, name, text, kind="Ready"):
         def said():
-            assert text in (found := self.condition(name, kind))["message"], found
+            found = self.condition(name, kind)
+            assert text in found["message"], found
             return found
 
         return eventually(said)

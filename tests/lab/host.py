@@ -3,9 +3,12 @@
 import contextlib
 import os
 import signal
+import ssl
 import subprocess
 import sys
 from pathlib import Path
+
+import requests
 
 from iri.client import GrpcRuntime
 from iri.server import is_served
@@ -37,7 +40,11 @@ class Daemon:
         self.flags |= flags
         # The strictest umask must not keep QEMU from its files.
         started = process(
-            *self.command, *as_flags(self.flags), log=self.log_file, umask=0o077, env=self.environment
+            *self.command,
+            *as_flags(self.flags),
+            log=self.log_file,
+            umask=0o077,
+            env=self.environment,
         )
         self.process = self._stack.enter_context(started)
         return self
@@ -78,6 +85,7 @@ class Host(Daemon):
             "libvirt_uri": virt.uri,
             "insecure_registry": registry.address,
             "address": f"127.0.0.1:{self.port}",
+            "health_probe_bind_address": f"127.0.0.1:{self.health_port}",
             "addresses_ip_override": "127.0.0.1",
             "cpu_overcommit": 16,
             "reserved_memory": "256Mi",
@@ -92,6 +100,16 @@ class Host(Daemon):
 
     def cli(self, *arguments):
         return poollet(*arguments, f"--state-dir={self.state_dir}")
+
+    def https_session(self):
+        """Trusts the pool's own certificate, and no other."""
+        pinned = ssl.create_default_context(cafile=self.state_dir / "private/serving.pem")
+        pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        adapter, session = requests.adapters.HTTPAdapter(), requests.Session()
+        adapter.init_poolmanager(1, 1, ssl_context=pinned)
+        session.mount("https://", adapter)
+        session.trust_env = False
+        return session
 
     def machine(self, name, volumes=(), nics=(), image="", size="tiny", metadata=None, **spec):
         """`image=None` leaves out the boot disk, for tests that need a VM but no guest."""

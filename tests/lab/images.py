@@ -12,7 +12,7 @@ from pathlib import Path
 import requests
 
 from poollet.standalone.child import free_ports
-from poollet.standalone.programs import find_programs
+from poollet.standalone.programs import find_programs, from_conda_forge
 from poollet.standalone.tiny_guest import COMMAND_LINE, tiny_guest
 from tests.lab.base import eventually, leave_the_network, listens, process, sh
 
@@ -30,16 +30,24 @@ def guest_files():
     return tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
 
 
+@functools.cache
+def promtool():
+    return asyncio.run(from_conda_forge(["prometheus"], print)) / "promtool"
+
+
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
     guest_files()
+    promtool()
     leave_the_network()
 
 
 def uefi_disk(folder):
     """The same guest on a partitioned disk, behind a boot loader."""
     disk, guest = folder / "uefi.raw", guest_files()
-    (folder / "entry.conf").write_text(f"linux /kernel\ninitrd /initramfs\noptions {COMMAND_LINE}\n")
+    (folder / "entry.conf").write_text(
+        f"linux /kernel\ninitrd /initramfs\noptions {COMMAND_LINE}\n"
+    )
     sh("truncate", "-s", "48M", disk)
     sh("sfdisk", disk, input="label: gpt\nstart=2048, size=92160, type=uefi\n")
     sh("mkfs.vfat", "--offset=2048", disk, 46080)
@@ -87,7 +95,9 @@ class Registry:
 
     def push_guest(self, name, **more_layers):
         files = {part: guest_files() / part for part in ("kernel", "initramfs")}
-        return self.push(name, {"rootfs": b"a root file system".ljust(1 << 20, b"\0")} | files | more_layers)
+        return self.push(
+            name, {"rootfs": b"a root file system".ljust(1 << 20, b"\0")} | files | more_layers
+        )
 
     def push_index(self, name, layers_by_architecture):
         manifests = []

@@ -22,6 +22,8 @@ _LEASE_TIME = {4: "12h", 6: "2m"}
 def network_xml(name: str, subnets: Sequence[Subnet], hosts: Path, *, nat: bool) -> str:
     # libvirt's own <dhcp> knows one subnet of a family, and no MACs for IPv6.
     settings = [f"dhcp-hostsfile={hosts}", "dhcp-authoritative", "dhcp-ignore-clid"]
+    # Without NAT, libvirt names no router, but a Network's subnets must reach each other.
+    settings.append("dhcp-option=tag:known,option:router,0.0.0.0")
     for subnet in subnets:
         mask = subnet.netmask if subnet.version == 4 else subnet.prefixlen
         settings.append(f"dhcp-range={subnet.network_address},static,{mask}")

@@ -1,0 +1,21 @@
+# Any Debian from 12 on, or Ubuntu from 24.04 on.
+ARG BASE_IMAGE=debian:12-slim
+
+FROM ${BASE_IMAGE} AS build
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+    ca-certificates gcc libc6-dev libvirt-dev pkg-config python3-dev python3-venv
+COPY pyproject.toml requirements.lock README.md /source/
+COPY iri /source/iri
+COPY poollet /source/poollet
+RUN python3 -m venv /opt/poollet \
+    && /opt/poollet/bin/pip install --no-cache-dir --constraint /source/requirements.lock /source
+
+FROM ${BASE_IMAGE}
+# libvirt and QEMU are the host's. qemu-img makes disks, and asks Ceph for a volume's size.
+RUN apt-get update && apt-get install --yes --no-install-recommends \
+    ca-certificates iproute2 libvirt0 python3 qemu-block-extra qemu-utils \
+    && rm -rf /var/lib/apt/lists/*
+COPY --from=build /opt/poollet /opt/poollet
+ENV PATH=/opt/poollet/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+ENTRYPOINT ["poollet"]
+CMD ["run"]

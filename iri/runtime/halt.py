@@ -1,0 +1,48 @@
+"""Shutting all guests down with the host."""
+
+import asyncio
+import contextlib
+import time
+from pathlib import Path
+
+from iri.base.files import write_file
+from iri.runtime import domain
+from iri.runtime.host import boot_id
+from iri.runtime.hypervisor import Guest, Hypervisor, LibvirtFailure
+from iri.runtime.options import RuntimeOptions
+
+
+def halt_mark(state_dir: Path) -> Path:
+    """While it is there, no guest starts. Its name ties it to this boot of the host."""
+    return state_dir / f"halted-{boot_id()}"
+
+
+async def halt_guests(options: RuntimeOptions) -> tuple[int, int]:
+    """Gives how many guests ran, and how many lost their power. It needs no running daemon."""
+    for earlier in options.state_dir.glob("halted-*"):
+        earlier.unlink()
+    write_file(halt_mark(options.state_dir), b"")
+    hypervisor = Hypervisor(options.libvirt_uri)
+    ours = [
+        hypervisor.guest(each.id)
+        for each in await hypervisor.domains(besides=set())
+        if each.active and domain.carried_record(each.xml, str(options.state_dir))
+    ]
+    deadline = time.monotonic() + options.gc_vm_graceful_shutdown_timeout
+    clean = await asyncio.gather(*(_shut_down(guest, deadline) for guest in ours))
+    return len(ours), clean.count(False)
+
+
+async def _shut_down(guest: Guest, deadline: float) -> bool:
+    ask_at = 0.0
+    while (now := time.monotonic()) < deadline:
+        with contextlib.suppress(LibvirtFailure):
+            if not (await guest.observe()).active:
+                return True
+            if now >= ask_at:
+                ask_at = now + 2
+                await guest.shut_down(by_agent=False)
+        await asyncio.sleep(0.25)
+    with contextlib.suppress(LibvirtFailure):
+        await guest.cut_power()
+    return False

@@ -1,0 +1,115 @@
+"""The commands that show what runs on this host, and why."""
+
+import re
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from iri.base.errors import Fatal
+from poollet.cli.output import Format, Output, print_json, print_table
+from poollet.cli.settings import Settings, takes
+from poollet.options import LocalOptions
+
+if TYPE_CHECKING:
+    from iri.service import RuntimeService
+    from iri.v1alpha1.machine_pb2 import Machine
+
+app = typer.Typer()
+_ESCAPES = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]|\xc2[\x80-\x9f]")
+Name = Annotated[str, typer.Argument(help="A Machine, as NAME or NAMESPACE/NAME.")]
+
+
+@app.command()
+@takes(LocalOptions)
+def machines(settings: Settings, output: Output = Format.table) -> None:
+    """List the VMs on this host. This works while the API is away."""
+    from poollet.cli.local import with_runtime
+
+    vms = with_runtime(settings.get(LocalOptions), lambda runtime: runtime.list_machines())
+    rows = sorted(map(_row, vms), key=lambda row: (row["namespace"], row["name"]))
+    if output is Format.json:
+        return print_json(rows)
+    columns = ["namespace", "name", "class", "power", "state", "addresses", "id", "note"]
+    cells = ({**row, "addresses": ",".join(row["addresses"])} for row in rows)
+    return print_table([c.upper() for c in columns], ([row[c] for c in columns] for row in cells))
+
+
+@app.command()
+@takes(LocalOptions)
+def logs(
+    settings: Settings,
+    name: Name,
+    follow: Annotated[bool, typer.Option("--follow", "-f", help="Keep printing.")] = False,
+) -> None:
+    """Print what a guest wrote to its serial port."""
+    from poollet.cli.local import find_vm, with_runtime
+
+    # A guest is a tenant's, and must not steer the operator's terminal.
+    controls = bytes([*range(9), *range(11, 32), 127]) if sys.stdout.isatty() else b""
+
+    async def show(runtime: "RuntimeService") -> None:
+        vm = await find_vm(runtime, name)
+        async for chunk in runtime.read_log(vm.metadata.id, follow=follow):
+            plain = _ESCAPES.sub(b"", chunk) if controls else chunk
+            sys.stdout.buffer.write(plain.translate(None, controls))
+            sys.stdout.buffer.flush()
+
+    with_runtime(settings.get(LocalOptions), show)
+
+
+@app.command()
+@takes(LocalOptions)
+def explain(settings: Settings, name: Name, output: Output = Format.table) -> None:
+    """Show what a Machine waits for, and what would happen next. This changes nothing."""
+    import asyncio
+
+    from poollet.logs import printable
+
+    found = asyncio.run(_ask_agent(settings.get(LocalOptions), name))
+    if output is Format.json:
+        return print_json(found)
+    vm = f"its VM is {found['vm']}" if found["vm"] else "it has no VM"
+    print(f"{found['machine']} is {found['state']}; {vm}.\n")
+    if found["devices"]:
+        columns = ["kind", "name", "desired", "existing", "state"]
+        print_table(
+            [c.upper() for c in columns], ([d[c] for c in columns] for d in found["devices"])
+        )
+        print()
+    for heading, lines in (("Waits for", found["waitsFor"]), ("Next calls", found["nextCalls"])):
+        print(f"{heading}:", *(map(printable, lines) if lines else ["nothing"]), sep="\n  ")
+    return None
+
+
+async def _ask_agent(options: LocalOptions, name: str) -> Any:
+    import aiohttp
+
+    from poollet.cli.local import require_served
+
+    require_served(options.admin_socket)
+    connector = aiohttp.UnixConnector(str(options.admin_socket))
+    async with (
+        aiohttp.ClientSession(connector=connector) as session,
+        session.get("http://agent/explain", params={"name": name}) as reply,
+    ):
+        if not reply.ok:
+            raise Fatal(await reply.text())
+        return await reply.json(content_type=None)
+
+
+def _row(vm: "Machine") -> dict[str, Any]:
+    from iri import keys
+    from poollet.machine.scope import hold_reason, state_of
+
+    return {
+        "namespace": vm.metadata.labels.get(keys.MACHINE_NAMESPACE, ""),
+        "name": vm.metadata.labels.get(keys.MACHINE_NAME, ""),
+        "class": vm.spec.class_name,
+        "power": "Off" if vm.spec.power else "On",
+        "state": state_of(vm),
+        "addresses": [ip for nic in vm.spec.network_interfaces for ip in nic.ips],
+        "id": vm.metadata.id,
+        "orphan": hold_reason(vm) == keys.ORPHANED,
+        "note": "; ".join(f"{c.reason}: {c.message}" for c in vm.status.machine_conditions),
+    }

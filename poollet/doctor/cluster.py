@@ -1,0 +1,67 @@
+"""Checks of the API: access, kinds and rights."""
+
+import itertools
+from collections.abc import AsyncIterator
+
+import msgspec
+
+from iri.base.errors import Fatal, describe
+from poollet.doctor.finding import Finding, judge
+from poollet.kube.client import Kube
+from poollet.kube.connect import connect
+from poollet.kube.errors import ApiError, NotServed
+from poollet.manifests.crds import IRONCORE_KINDS
+from poollet.manifests.rbac import NEEDED_BY_AGENT
+from poollet.options import ClientOptions
+
+
+async def check_cluster(options: ClientOptions) -> AsyncIterator[Finding]:
+    try:
+        async with connect(options.kubeconfig) as kube:
+            version = msgspec.json.decode(await kube.transport.request("GET", "/version"))
+            yield Finding(
+                "ok", "API", f"{kube.transport.credentials.server}, {version['gitVersion']}"
+            )
+            yield judge(
+                "CRDs",
+                "all kinds are served",
+                (kinds := await _missing_kinds(kube)) and f"the API does not serve {kinds}",
+                "poollet manifests crds | kubectl apply -f -",
+            )
+            yield judge(
+                "rights",
+                "the agent has all that it needs",
+                (rights := await _missing_rights(kube)) and f"the agent may not {rights}",
+                "poollet manifests rbac | kubectl apply -f -, and bind this user to poollet-agent",
+            )
+    except (Fatal, ApiError) as error:
+        yield Finding(
+            "fault", "API", describe(error), "check --kubeconfig, and the way to its server"
+        )
+
+
+async def _missing_kinds(kube: Kube) -> str:
+    missing = []
+    for kind in IRONCORE_KINDS:
+        try:
+            listed = await kube.transport.request("GET", f"/apis/{kind.API_VERSION}")
+        except NotServed:
+            listed = b'{"resources": []}'
+        if all(each["name"] != kind.PLURAL for each in msgspec.json.decode(listed)["resources"]):
+            missing.append(kind.PLURAL)
+    return ", ".join(missing)
+
+
+async def _missing_rights(kube: Kube) -> str:
+    missing = []
+    for namespace, rules in NEEDED_BY_AGENT.items():
+        for rule in rules:
+            for name, verb in itertools.product(rule["resources"], rule["verbs"]):
+                resource, _, subresource = name.partition("/")
+                wish = {"resource": resource, "subresource": subresource, "verb": verb}
+                wish |= {"group": rule["apiGroups"][0], "namespace": namespace}
+                spec = {"resourceAttributes": wish}
+                answer = await kube.review("authorization", "SelfSubjectAccessReview", spec)
+                if not answer.get("allowed"):
+                    missing.append(f"{verb} {name}")
+    return ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")

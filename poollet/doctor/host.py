@@ -1,0 +1,93 @@
+"""Checks of the host's disk, network and services."""
+
+import os
+import re
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from iri.base.http import why_not_listen
+from iri.base.options import Endpoint
+from iri.runtime.options import RuntimeOptions
+from iri.server import is_served
+from poollet.doctor.finding import Finding, judge
+
+_LOW_SPACE, _NO_SPACE = 10 << 30, 1 << 30
+
+
+def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Finding]:
+    state_dir = options.state_dir
+    free = shutil.disk_usage(
+        next(p for p in (state_dir, *state_dir.parents) if os.path.exists(p))
+    ).free
+    left = f"{free / 2**30:.1f} GiB free under {state_dir}"
+    remedy = "`poollet image prune`, or move --state-dir: guests pause when the disk is full"
+    yield judge("free space", left, left * (free < _LOW_SPACE), remedy, grave=free < _NO_SPACE)
+    yield _libvirt_guests(root)
+    if options.network_plugin != "bridge":
+        yield Finding("ok", "forwarding", f"is not ours to check with {options.network_plugin}")
+        return
+    missing = [name for name in ("dnsmasq", "ebtables", "ip") if not _program(name)]
+    trouble = missing and f"{', '.join(missing)} can't be found"
+    yield judge(
+        "bridge tools", "are there", trouble or "", "install dnsmasq-base, iptables, iproute2"
+    )
+    forwards = (root / "proc/sys/net/ipv4/ip_forward").read_text().strip() == "1"
+    yield judge(
+        "forwarding",
+        "is on" if forwards else "is off, and not needed without --bridge-nat",
+        "is off; libvirt turns it on, but a reload of sysctl would cut guests off"
+        * (options.bridge_nat and not forwards),
+        "set net.ipv4.ip_forward=1 in /etc/sysctl.d",
+        grave=False,
+    )
+    yield _firewall()
+
+
+def check_ports(options: RuntimeOptions, ports: Mapping[str, Endpoint | None]) -> Iterator[Finding]:
+    if is_served(options.admin_socket):
+        yield Finding("ok", "ports", "poollet is running, and has them")
+        return
+    for flag, where in ports.items():
+        if where:
+            trouble = why_not_listen(where)
+            remedy = f"stop what listens there (`ss -ltnp`), or change {flag}"
+            yield judge("port", f"{where} is free", trouble and f"{where}: {trouble}", remedy)
+
+
+def _libvirt_guests(root: Path) -> Finding:
+    """It would save guests at shutdown, and resume them later over disks that may have moved on."""
+    enabled = any(root.glob("etc/systemd/system/*.wants/libvirt-guests.service"))
+    ours = any(root.glob("etc/systemd/system/*.wants/poollet-guests.service"))
+    files = (root / "etc" / folder / "libvirt-guests" for folder in ("default", "sysconfig"))
+    text = "".join(path.read_text(errors="replace") for path in files if path.exists())
+    settings = dict(re.findall(r"^(ON_\w+)=\W?(\w+)", text, re.MULTILINE))
+    harmless = settings.get("ON_BOOT") == "ignore" and settings.get("ON_SHUTDOWN") == "shutdown"
+    return judge(
+        "libvirt-guests",
+        "leaves our guests alone",
+        "may suspend guests, or start them without poollet" * (enabled and not (ours or harmless)),
+        "systemctl enable --now poollet-guests, or set ON_BOOT=ignore and ON_SHUTDOWN=shutdown",
+        grave=False,
+    )
+
+
+def _firewall() -> Finding:
+    rules = ""
+    for command in (["iptables", "-S"], ["nft", "list", "chains"]):
+        if program := _program(command[0]):
+            rules += subprocess.run([program, *command[1:]], capture_output=True, text=True).stdout
+    dropping = re.findall(r"-P (INPUT|FORWARD) DROP|hook (input|forward) .*policy drop", rules)
+    chains = " and ".join(sorted({"".join(names).lower() for names in dropping}))
+    return judge(
+        "firewall",
+        "drops nothing by default",
+        chains and f"drops by default in {chains}, which may cost guests their DHCP or neighbours",
+        "accept traffic on the interfaces plt*",
+        grave=False,
+    )
+
+
+def _program(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")

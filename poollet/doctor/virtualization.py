@@ -1,0 +1,99 @@
+"""Checks of libvirt and QEMU."""
+
+import shutil
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable
+
+from iri.base.errors import Fatal, Transient, describe
+from iri.base.files import make_dir, remove_dir, write_file
+from iri.runtime import domain
+from iri.runtime.driver import Plug
+from iri.runtime.host import Host, survey
+from iri.runtime.hypervisor import Hypervisor
+from iri.runtime.layout import MachineFiles
+from iri.runtime.markup import tag
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.record import Hardware, Record
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.doctor.finding import Finding, judge
+
+_SLOW_PROBE = 0.5
+
+
+async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
+    hypervisor = Hypervisor(options.libvirt_uri)
+    try:
+        host = survey(*await hypervisor.describe_host(), options)
+    except (Transient, Fatal) as error:
+        remedy = "install libvirt and QEMU, start libvirtd or virtqemud, and check --libvirt-uri"
+        yield Finding("fault", "libvirt", describe(error), remedy)
+        return
+    version = await hypervisor.version()
+    yield Finding(
+        "ok", "libvirt", f"{version // 10**6}.{version // 1000 % 1000}, {host.machine_type}"
+    )
+
+    plugin = options.network_plugin
+    for driver, daemon, needed in (
+        ("secret", "virtsecretd", False),
+        ("network", "virtnetworkd", plugin in ("bridge", "providernet")),
+        ("nwfilter", "virtnwfilterd", plugin == "bridge"),
+    ):
+        trouble = await _trouble(hypervisor.try_driver(driver))
+        remedy = f"systemctl enable --now {daemon}.socket"
+        yield judge(f"{driver} driver", "answers", trouble, remedy, grave=needed)
+
+    yield judge(
+        "KVM",
+        f"guests are of type {host.domain_type}",
+        host.why_no_kvm and f"guests would run slowly, as {host.why_no_kvm}",
+        "turn on virtualization in the firmware, or nesting in the outer hypervisor",
+        grave=False,
+    )
+    started = time.monotonic()
+    firmware = await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    yield judge(
+        "QEMU probe",
+        "libvirt remembers what QEMU can do",
+        "libvirt probes QEMU at every call" * (time.monotonic() - started > _SLOW_PROBE),
+        "let QEMU's user open /dev/kvm (group kvm), or else nobody",
+        grave=False,
+    )
+    yield judge("firmware", "UEFI is there", firmware, "install ovmf, or qemu-efi-aarch64 on Arm")
+    missing = "" if shutil.which("qemu-img") else "it is not on PATH"
+    yield judge("qemu-img", "is on PATH", missing, "install qemu-utils")
+    if not firmware:
+        yield judge(
+            "trial domain",
+            f"QEMU opens files in {options.state_dir}",
+            await _trouble(_trial(hypervisor, host, options)),
+            "every folder above the state directory needs mode o+x; under SELinux, label it",
+        )
+
+
+async def _trouble(check: Awaitable[object]) -> str:
+    try:
+        await check
+    except (Transient, OSError) as error:
+        return describe(error)
+    return ""
+
+
+async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) -> None:
+    """A domain like any of ours, paused before its first instruction."""
+    hardware = Hardware(1, 64 << 20, host.machine_type)
+    record = Record(id=str(uuid.uuid4()), class_name="", hardware=hardware, ignition=b"{}")
+    record = record.with_devices([iri.Volume(name="trial", device="oda")])
+    # Not under the state directory's own name, or a daemon that starts now would adopt it.
+    files = MachineFiles(options.state_dir / "trial", record.id)
+    try:
+        disk = make_dir(files.folder) / "disk.raw"
+        write_file(disk, bytes(4096))
+        write_file(files.ignition, record.ignition)
+        source = tag("driver", type="raw"), tag("source", file=disk)
+        plugs = {record.devices[0]: Plug(tag("disk", *source, type="file"))}
+        await hypervisor.try_domain(domain.define(record, plugs, host, files).xml)
+    finally:
+        remove_dir(files.state_dir)
+        files.serial_log(selinux=host.selinux).unlink(missing_ok=True)

@@ -1,0 +1,21 @@
+"""The parts that `poollet manifests` prints. Each applies by itself to an empty cluster."""
+
+from poollet.manifests.build import Manifest
+from poollet.manifests.crds import crds
+from poollet.manifests.monitoring import monitoring
+from poollet.manifests.rbac import own_namespace, rbac
+from poollet.manifests.workloads import agent
+
+
+def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
+    parts = {
+        "crds": [*crds()],
+        "rbac": [*rbac(namespace)],
+        "agent": [*rbac(namespace), *agent(namespace, image)],
+        "controller": [own_namespace(namespace)],
+        "monitoring": [own_namespace(namespace), *monitoring(namespace)],
+    }
+    # Without monitoring, which needs the Prometheus operator's CRDs.
+    chosen = ("crds", "agent", "controller") if part == "all" else (part,)
+    listed = [each for name in chosen for each in parts[name]]
+    return [each for index, each in enumerate(listed) if each not in listed[:index]]

@@ -1,0 +1,71 @@
+"""Who a caller is, and what it may do. Kubernetes decides both."""
+
+from typing import NamedTuple
+
+import msgspec
+from aiohttp import web
+
+from poollet.kube.client import Kube
+from poollet.kube.errors import ApiError
+
+
+class User(NamedTuple):
+    name: str
+    groups: list[str]
+    uid: str = ""
+    extra: dict[str, list[str]] | None = None
+
+
+def refusal(kind: type[web.HTTPException], message: str) -> web.HTTPException:
+    """As a Kubernetes Status, which kubectl and its kin show to the user."""
+    status = {"apiVersion": "v1", "kind": "Status", "status": "Failure", "message": message}
+    body = msgspec.json.encode(status | {"code": kind.status_code}).decode()
+    return kind(text=body, content_type="application/json")
+
+
+class Guard:
+    def __init__(self, kube: Kube, *, anonymous: bool = False) -> None:
+        self._kube = kube
+        self._anonymous = anonymous
+
+    async def admit(self, request: web.Request, **action: dict[str, str]) -> User:
+        """`action` is a SubjectAccessReview's resourceAttributes or nonResourceAttributes."""
+        try:
+            user = await self._identify(request)
+            asking = {
+                "user": user.name,
+                "groups": user.groups,
+                "uid": user.uid,
+                "extra": user.extra,
+            }
+            review = await self._kube.review(
+                "authorization", "SubjectAccessReview", asking | action
+            )
+        except ApiError:
+            raise refusal(web.HTTPServiceUnavailable, "the API can't vouch for you now") from None
+        if not review.get("allowed"):
+            (wish,) = action.values()
+            what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
+            raise refusal(web.HTTPForbidden, f"{user.name} may not {wish['verb']} {what}")
+        return user
+
+    async def _identify(self, request: web.Request) -> User:
+        # TLS has already checked a certificate against --client-ca-file.
+        if certificate := request.get_extra_info("peercert"):
+            parts = [pair for names in certificate["subject"] for pair in names]
+            groups = [value for key, value in parts if key == "organizationName"]
+            if name := dict(parts).get("commonName"):
+                return User(name, [*groups, "system:authenticated"])
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme.lower() == "bearer" and token.isascii():
+            review = await self._kube.review(
+                "authentication", "TokenReview", {"token": token.strip() or "-"}
+            )
+            if review.get("authenticated"):
+                user = review["user"]
+                return User(
+                    user["username"], user.get("groups", []), user.get("uid", ""), user.get("extra")
+                )
+        elif self._anonymous:
+            return User("system:anonymous", ["system:unauthenticated"])
+        raise refusal(web.HTTPUnauthorized, "give a client certificate or a token that is valid")

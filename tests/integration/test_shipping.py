@@ -1,0 +1,93 @@
+"""What we hand to systemd, Kubernetes, Prometheus and readers."""
+
+import json
+import sys
+from pathlib import Path
+
+import yaml
+
+from poollet.cli.reference import reference
+from poollet.cli.settings import Settings
+from poollet.options import AgentOptions, MonitoringOptions
+from tests.e2e.test_commands import kubectl
+from tests.lab.base import sh
+from tests.lab.host import POOLLET, poollet
+from tests.lab.images import promtool
+
+ROOT = Path(__file__).parents[2]
+
+
+def printed(*arguments):
+    return poollet("manifests", *arguments).stdout
+
+
+def test_systemd_accepts_the_units_and_we_accept_their_config(folder):
+    units = []
+    for unit in ROOT.glob("systemd/*.service"):
+        units.append(folder / unit.name)
+        units[-1].write_text(unit.read_text().replace("/usr/local/bin/poollet", POOLLET))
+    sh("systemd-analyze", "verify", "--recursive-errors=no", *units)
+    assert len(units) == 2
+    assert Settings({}, str(ROOT / "systemd/config.yaml")).get(AgentOptions).pool_name == "host-1"
+
+
+def test_each_part_applies_as_it_is(own_cluster):
+    for kind in ("ServiceMonitor", "PrometheusRule"):
+        anything = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+        version = {
+            "name": "v1",
+            "served": True,
+            "storage": True,
+            "schema": {"openAPIV3Schema": anything},
+        }
+        names, group = {"kind": kind, "plural": f"{kind.lower()}s"}, "monitoring.coreos.com"
+        spec = {"group": group, "scope": "Namespaced", "names": names, "versions": [version]}
+        own_cluster.api.put("CustomResourceDefinition", f"{names['plural']}.{group}", spec=spec)
+    kubectl(own_cluster.kubeconfig, "wait", "--for=condition=Established", "crd", "--all")
+
+    for part in ("rbac", "agent", "controller", "monitoring", "all"):
+        text = printed(part, f"--namespace=for-{part}", "--image=registry.example.com/poollet:1")
+        applied = kubectl(own_cluster.kubeconfig, "apply", "-f-", input=text)
+        assert len(applied.splitlines()) == len(list(yaml.safe_load_all(text)))
+    (agent,) = own_cluster.api.inside("for-agent").list("DaemonSet", "apps/v1")
+    assert agent["spec"]["template"]["spec"]["containers"][0]["image"].endswith("/poollet:1")
+
+
+def test_the_agent_accepts_its_config_map(folder):
+    (config,) = (
+        each for each in yaml.safe_load_all(printed("agent")) if each["kind"] == "ConfigMap"
+    )
+    (folder / "config").write_text(config["data"]["config.yaml"])
+    assert (
+        Settings({}, str(folder / "config")).get(MonitoringOptions).metrics_bind_address.port
+        == 8443
+    )
+
+
+def test_prometheus_accepts_the_alerts_and_the_dashboards_queries(folder):
+    by_kind = {each["kind"]: each for each in yaml.safe_load_all(printed("monitoring"))}
+    rules = by_kind["PrometheusRule"]["spec"]
+    panels = json.loads(by_kind["ConfigMap"]["data"]["poollet.json"])["panels"]
+    queries = [{"record": f"p{each['id']}", "expr": each["targets"][0]["expr"]} for each in panels]
+    rules["groups"].append({"name": "panels", "rules": queries})
+    (folder / "rules").write_text(yaml.safe_dump(rules))
+    assert "SUCCESS" in sh(promtool(), "check", "rules", folder / "rules")
+
+
+def test_the_options_page_is_fresh():
+    assert (ROOT / "docs/options.md").read_text() == reference(), "run ./dev docs"
+
+
+def test_help_loads_nothing_heavy():
+    loaded = sh(sys.executable, "-c", "import sys, poollet.cli; print(*sys.modules)").split()
+    assert not {"kubernetes", "grpc", "aiohttp", "libvirt", "structlog", "yaml"} & set(loaded)
+
+
+def test_version_and_completion():
+    assert poollet("--version").stdout.startswith("poollet 0.")
+    asking = {
+        "_POOLLET_COMPLETE": "complete_bash",
+        "COMP_WORDS": "poollet run --pool-n",
+        "COMP_CWORD": "2",
+    }
+    assert poollet(env=asking).stdout.split() == ["--pool-name"]

@@ -1,0 +1,58 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from iri.runtime.capacity import GPU, Ledger
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.quantity import whole
+from poollet.classes import counterpart, runtime_class
+from poollet.pool.status import estimate_room
+
+classes = st.fixed_dictionaries(
+    {"cpu": st.integers(1, 5), "memory": st.integers(1 << 24, 1 << 30), GPU: st.integers(0, 2)}
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "number"),
+    [("64Mi", 64 << 20), ("1.5Gi", 3 << 29), ("2780Gi", 2780 << 30), ("1e9", 10**9), ("500m", 1)],
+)
+def test_quantities_are_rounded_up(text, number):
+    assert whole(text) == number
+
+
+@pytest.mark.parametrize("text", ["", "-1", "NaN", "Infinity", "1e999999999", "1GB", "1 Gi x"])
+def test_what_is_no_quantity_is_refused(text):
+    with pytest.raises(ValueError, match="is no quantity"):
+        whole(text)
+
+
+@given(st.lists(classes))
+def test_the_ledger_never_gives_more_than_the_host_has_nor_a_gpu_twice(wishes):
+    host, admitted = Ledger(8, 1 << 31, ("a", "b", "c"), largest_guest=4), []
+    for wanted in wishes:
+        free = host.without(admitted)
+        if count := free.fits(wanted):
+            admitted.append(free.allot(wanted))
+            assert host.without(admitted).fits(wanted) == count - 1
+    gpus = [gpu for machine in admitted for gpu in machine.gpus]
+    assert len(gpus) == len(set(gpus))
+    assert host.without(admitted).cpus >= 0 <= host.without(admitted).memory
+
+
+def test_without_a_ledger_each_machine_takes_its_share_from_every_class():
+    assert estimate_room({"s": 8, "l": 2}, ["s", "l", "gone"]) == {"s": 3, "l": 0}
+
+
+def test_a_class_maps_to_its_namesake_else_to_its_only_equal():
+    def mapped(name, **offered):
+        available = [
+            iri.MachineClassStatus(machine_class=runtime_class(each, {"cpu": cpu}))
+            for each, cpu in offered.items()
+        ]
+        found = counterpart(runtime_class(name, {"cpu": 1}), available)
+        return found and found.machine_class.name
+
+    assert mapped("a", a=1, b=1) == "a"
+    assert mapped("a", a=2, b=1) == "b"
+    assert mapped("a", b=1, c=1) is None

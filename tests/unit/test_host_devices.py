@@ -1,0 +1,82 @@
+"""What this machine can't run is checked on a made-up sysfs, and against libvirt's schema."""
+
+from dataclasses import replace
+from pathlib import Path
+from xml.etree import ElementTree
+
+import pytest
+
+from iri.base.errors import Fatal
+from iri.runtime import domain
+from iri.runtime.driver import Plug
+from iri.runtime.host import survey
+from iri.runtime.layout import MachineFiles
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.record import Hardware, Record
+from iri.v1alpha1 import machine_pb2 as iri
+from tests.lab.base import sh
+
+CAPABILITIES = """<capabilities><host><cpu><arch>x86_64</arch></cpu></host>
+<guest><os_type>hvm</os_type><arch name='x86_64'><machine canonical='pc-q35-7.2'>q35</machine>
+<domain type='qemu'/><domain type='kvm'/></arch></guest></capabilities>"""
+
+
+@pytest.fixture
+def root(tmp_path):
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc/cpuinfo").write_text("flags : fpu vmx\n")
+    (tmp_path / "proc/meminfo").write_text("HugePages_Total: 512\nHugepagesize: 2048 kB\n")
+    gpu = {"vendor": "0x10de", "class": "0x030200", "iommu_group": ""}
+    for address, files in {
+        "0000:3b:00.0": gpu,
+        "0000:3b:00.1": gpu | {"class": "0x040300"},  # its sound
+        "0000:3b:01.0": gpu,
+        "0000:01:00.0": gpu | {"class": "0x030000", "boot_vga": "1"},
+        "0000:02:00.0": gpu | {"vendor": "0x1002"},
+    }.items():
+        folder = tmp_path / "sys/bus/pci/devices" / address
+        folder.mkdir(parents=True)
+        for name, content in files.items():
+            (folder / name).write_text(content + "\n")
+    return tmp_path
+
+
+def test_kvm_is_used_only_where_the_cpu_has_it(root):
+    assert survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(), root).domain_type == "kvm"
+    (root / "proc/cpuinfo").write_text("flags : fpu\n")
+    host = survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(), root)
+    assert (host.domain_type, host.machine_type) == ("qemu", "pc-q35-7.2")
+    assert "neither the vmx nor the svm flag" in host.why_no_kvm
+    with pytest.raises(Fatal, match="KVM does not"):
+        survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(preferred_domain_types=("kvm",)), root)
+
+
+def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(root):
+    host = survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(enable_hugepages=True), root)
+    assert (host.ledger.memory, host.ledger.gpus) == (1 << 30, ("0000:3b:00.0", "0000:3b:01.0"))
+    hardware = Hardware(2, 1 << 30, host.machine_type, host.ledger.gpus, True, True)
+    record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
+    record = record.with_devices([iri.NetworkInterface(name="vf")])
+    plugs = {record.devices[0]: Plug(domain.host_device("0:3b:2.1"))}
+    xml = domain.define(
+        record, plugs, replace(host, selinux=True), MachineFiles(Path("/s"), record.id)
+    ).xml
+
+    (root / "domain.xml").write_text(xml)
+    sh(
+        "xmllint",
+        "--noout",
+        "--relaxng",
+        "/usr/share/libvirt/schemas/domain.rng",
+        root / "domain.xml",
+    )
+    tree = ElementTree.fromstring(xml)
+    assert [each.get("bus") for each in tree.findall("devices/hostdev/address")] == [
+        "0x1",
+        "0x2",
+        "0x3",
+    ]
+    assert tree.find("memoryBacking/hugepages") is not None
+    assert tree.find("devices/serial/log").get("file").startswith("/var/log/libvirt/qemu/")
+    assert domain.usage(xml).gpus[:2] == hardware.gpus
+    assert domain.carried_record(xml, "/s").hardware == hardware

@@ -1,0 +1,23 @@
+import sys
+from pathlib import Path
+
+from iri.v1alpha1 import machine_pb2
+from tests.lab.base import sh
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_the_stubs_are_fresh(tmp_path):
+    outputs = [f"--{kind}_out={tmp_path}" for kind in ("python", "pyi", "grpc_python")]
+    sources = [path.relative_to(ROOT) for path in ROOT.glob("proto/**/*.proto")]
+    sh(sys.executable, "-m", "grpc_tools.protoc", "-Iproto", *outputs, *sources, cwd=ROOT)
+
+    def stubs(root):
+        return {path.name: path.read_text() for path in root.glob("iri/v1alpha1/*_pb2*")}
+
+    assert stubs(tmp_path) == stubs(ROOT), "run ./dev stubs"
+
+
+def test_iri_has_its_fourteen_calls():
+    service = machine_pb2.DESCRIPTOR.services_by_name["MachineRuntime"]
+    assert (service.full_name, len(service.methods)) == ("machine.v1alpha1.MachineRuntime", 14)
