@@ -153,6 +153,10 @@ class GrpcRuntime(RuntimeService):
         )
         await self._call(self._extension.UpdateNetworkInterface, request)
 
+    async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
+        request = extension.UpdateMachineLabelsRequest(machine_id=machine_id, labels=labels)
+        await self._call(self._extension.UpdateMachineLabels, request)
+
     async def vouch(self, machine_id: str, *, orphan: bool) -> None:
         request = extension.VouchRequest(machine_id=machine_id, orphan=orphan)
         await self._call(self._extension.Vouch, request)

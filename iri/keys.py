@@ -10,6 +10,8 @@ MACHINE_NAMESPACE = PREFIX + "machine-namespace"
 MACHINE_NAME = PREFIX + "machine-name"
 NETWORK_UID = PREFIX + "network-uid"
 
+OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Machine to adopt it
+
 NETWORK_LABELS = "rawNetworkLabels"
 SUBNETS = "poollet.dev/subnets"
 

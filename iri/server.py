@@ -95,6 +95,7 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "UpdateNetworkInterface": lambda r: runtime.update_network_interface(
             r.machine_id, r.network_interface
         ),
+        "UpdateMachineLabels": lambda r: runtime.update_machine_labels(r.machine_id, r.labels),
         "Vouch": lambda r: runtime.vouch(r.machine_id, orphan=r.orphan),
         "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
     }

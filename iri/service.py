@@ -111,6 +111,9 @@ class RuntimeService(ABC):
     ) -> None:
         raise Unsupported("the runtime can't change a NIC in place")
 
+    async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
+        raise Unsupported("the runtime can't change labels")
+
     async def vouch(self, machine_id: str, *, orphan: bool) -> None:
         raise Unsupported("the runtime starts machines without asking")
 

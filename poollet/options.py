@@ -152,3 +152,32 @@ class ServerOptions:
     client_ca_file: Path | None = option(
         None, "HTTPS server", "The authorities whose client certificates are accepted."
     )
+    anonymous: bool = option(
+        False, "HTTPS server", "Take callers without credentials for system:anonymous."
+    )
+    insecure_disable_auth: bool = option(False, "HTTPS server", "Let anyone open any console.")
+    stream_creation_timeout: Duration = option(
+        30.0, "HTTPS server", "How long the runtime may take to open a console."
+    )
+    stream_idle_timeout: Duration = option(
+        4 * 3600.0, "HTTPS server", "After how long a silent connection to a console is closed."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class IdentityOptions(ClientOptions):
+    bootstrap_kubeconfig: Path | None = option(
+        None, "Kubernetes", "Credentials with which to ask for the pool's client certificate."
+    )
+    rotate_certificates: bool = option(False, "Kubernetes", "Renew that certificate in time.")
+    kubeconfig_secret_name: str = option("", "Kubernetes", "Keep the kubeconfig in this Secret.")
+    kubeconfig_secret_namespace: str = option("", "Kubernetes", "That Secret's; else the pod's.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ElectionOptions:
+    leader_elect: bool = option(False, "Kubernetes", "Act only while holding a leader's Lease.")
+    leader_election_namespace: str = option("", "Kubernetes", "That Lease's; else the pod's.")
+    leader_election_kubeconfig: Path | None = option(
+        None, "Kubernetes", "For that Lease, if it is in another cluster."
+    )

@@ -23,8 +23,8 @@ Bytes = Annotated[int, "bytes"]
 Subnet = IPv4Network | IPv6Network
 
 
-def option(default: T, group: str, text: str, **more: Any) -> T:
-    """`more` may hold `aliases`, a further `variable`, `metavar` and `may_be_zero`."""
+def option(default: T, group: str | None, text: str, **more: Any) -> T:
+    """Without a group it is hidden. `more` may hold aliases, variable, metavar and may_be_zero."""
     return field(default_factory=lambda: default, metadata={"group": group, "help": text, **more})
 
 

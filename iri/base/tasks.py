@@ -51,3 +51,15 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
 
 async def in_thread(work: Callable[[], T]) -> T:
     return await asyncio.wrap_future(start_thread(work))
+
+
+async def first_of(*jobs: Job) -> None:
+    """Runs the jobs until one ends."""
+    ended = asyncio.Event()
+
+    async def run(job: Job) -> None:
+        await job
+        ended.set()
+
+    async with background(*map(run, jobs)):
+        await ended.wait()

@@ -14,11 +14,12 @@ from iri.base.errors import describe
 from iri.base.files import PRIVATE, make_dir
 from iri.base.tasks import background
 from iri.runtime import domain
+from iri.runtime.console.server import Consoles
 from iri.runtime.driver import Driver
 from iri.runtime.drivers import Drivers
 from iri.runtime.feed import Feed
 from iri.runtime.halt import halt_mark
-from iri.runtime.host import boot_id
+from iri.runtime.host import boot_id, survey
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.images.cache import ImageCache
 from iri.runtime.images.pulls import Pulls
@@ -32,6 +33,7 @@ from iri.runtime.record import Record
 from iri.runtime.service import LibvirtRuntime
 from iri.runtime.status import Hold
 from iri.runtime.store import Store
+from iri.runtime.takeover import refuse_while_served, take_over
 from iri.runtime.volumes.ceph import CephVolumes
 from iri.runtime.volumes.local import LocalDisks
 from iri.server import serving
@@ -51,13 +53,15 @@ class RuntimeDaemon:
         vouching: bool = False,
         apinet: ApinetClient | None = None,
     ) -> None:
+        if options.libvirt_provider_dir:
+            refuse_while_served(options.libvirt_provider_dir)
         self._options = options
         self._vouching = vouching
         self._boot = boot_id()
         self._halt_mark = halt_mark(options.state_dir)
         self.connected = asyncio.Event()
         store = self._store = Store(make_dir(options.private_dir, PRIVATE) / "machines.db")
-        hypervisor = self._hypervisor = Hypervisor(options.libvirt_uri)
+        hypervisor = self._hypervisor = Hypervisor(options.full_libvirt_uri)
         feed = Feed(options.machine_event_max_events, options.machine_event_ttl)
         self._inventory = Inventory(options, store, hypervisor, feed, classes)
 
@@ -70,7 +74,14 @@ class RuntimeDaemon:
         )
         store.on_change = self._reconciler.controller.enqueue
         self.service = LibvirtRuntime(
-            options, store, hypervisor, self._inventory, drivers, self._reconciler, feed
+            options,
+            store,
+            hypervisor,
+            self._inventory,
+            drivers,
+            self._reconciler,
+            feed,
+            Consoles(options, hypervisor),
         )
         self.controllers = [self._reconciler.controller, self._inventory.controller]
 
@@ -79,6 +90,7 @@ class RuntimeDaemon:
         lost = self.service.feed.capacity_changed
         async with (
             serving(self.service, socket),
+            self.service.consoles.serving(),
             background(
                 self._hypervisor.watch(self._on_connected, self._on_changed, lost),
                 self._reconcile(),
@@ -93,9 +105,14 @@ class RuntimeDaemon:
         await self._reconciler.controller.run()
 
     async def _on_connected(self) -> None:
+        host = survey(*await self._hypervisor.describe_host(), self._options)
         if not self.connected.is_set():
             await self._rebuild_lost_records()
-        await self._inventory.refresh()
+            if self._options.libvirt_provider_dir:
+                await take_over(
+                    self._options, host, self._store, self._hypervisor, self.service.drivers
+                )
+        await self._inventory.refresh(host)
         for machine_id in self._store.records:
             self._reconciler.controller.enqueue(machine_id)
         self.connected.set()

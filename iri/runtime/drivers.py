@@ -18,7 +18,7 @@ class Drivers:
     network: Driver
 
     def of(self, device: Device) -> Driver:
-        return self.serving(device.volume if device.kind == "volume" else device.nic)
+        return self.serving(device.sent)
 
     def serving(self, message: Message) -> Driver:
         if isinstance(message, iri.NetworkInterface):

@@ -22,7 +22,7 @@ async def halt_guests(options: RuntimeOptions) -> tuple[int, int]:
     for earlier in options.state_dir.glob("halted-*"):
         earlier.unlink()
     write_file(halt_mark(options.state_dir), b"")
-    hypervisor = Hypervisor(options.libvirt_uri)
+    hypervisor = Hypervisor(options.full_libvirt_uri)
     ours = [
         hypervisor.guest(each.id)
         for each in await hypervisor.domains(besides=set())

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import threading
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,7 +13,7 @@ import libvirt
 import structlog
 
 from iri.base.errors import Transient, describe
-from iri.base.tasks import start_thread
+from iri.base.tasks import in_thread, start_thread
 from iri.runtime import domain
 from iri.runtime.domain import Observed, State
 
@@ -152,13 +152,13 @@ class Hypervisor:
 
         return await self.call(work, deadline=120)
 
-    async def domains(self, besides: set[str]) -> list[Listed]:
+    async def domains(self, besides: set[str], *, live: bool = False) -> list[Listed]:
         def work(connection: libvirt.virConnect) -> list[Listed]:
             found = []
             for each in connection.listAllDomains():
                 if each.UUIDString() not in besides:
                     with contextlib.suppress(Missing), _translated():
-                        xml = each.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)
+                        xml = each.XMLDesc(0 if live else libvirt.VIR_DOMAIN_XML_INACTIVE)
                         found.append(Listed(each.UUIDString(), bool(each.isActive()), xml))
             return found
 
@@ -269,6 +269,15 @@ class Guest:
             if "in the process of unplug" not in str(error):
                 raise
 
+    @contextlib.asynccontextmanager
+    async def serial_port(self) -> AsyncIterator["SerialPort"]:
+        port = SerialPort()
+        try:
+            await in_thread(lambda: port.open(self._hypervisor.uri, self._id))
+            yield port
+        finally:
+            await in_thread(port.close)
+
     async def statistics(self) -> dict[str, Any]:
         def work(connection: libvirt.virConnect) -> dict[str, Any]:
             subject = connection.lookupByUUIDString(self._id)
@@ -283,6 +292,55 @@ class Guest:
     async def resize(self, target: str, size: int) -> None:
         in_bytes = libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
         await self._call(lambda subject: subject.blockResize(target, size, in_bytes))
+
+
+class SerialPort:
+    """It has a connection of its own. Output that its reader is too slow for is dropped."""
+
+    _BACKLOG = 1024
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._output: asyncio.Queue[bytes] = asyncio.Queue()
+        self._undo = contextlib.ExitStack()
+        self._opening = threading.Lock()
+
+    def open(self, uri: str, machine_id: str) -> None:
+        with self._opening, _translated():
+            connection = libvirt.open(uri)
+            self._undo.callback(_quietly, connection.close)
+            self._stream = connection.newStream(libvirt.VIR_STREAM_NONBLOCK)
+            connection.lookupByUUIDString(machine_id).openConsole(None, self._stream)
+            self._undo.callback(_quietly, self._stream.abort)
+            self._stream.eventAddCallback(libvirt.VIR_STREAM_EVENT_READABLE, self._readable, None)
+            self._undo.callback(_quietly, self._stream.eventRemoveCallback)
+
+    def close(self) -> None:
+        with self._opening:
+            self._undo.close()
+
+    async def read(self) -> bytes:
+        """Empty at the end."""
+        return await self._output.get()
+
+    async def write(self, data: bytes) -> None:
+        def work() -> None:
+            with _translated():
+                self._stream.send(data)
+
+        if data:
+            await in_thread(work)
+
+    def _readable(self, stream: libvirt.virStream, *_: object) -> None:
+        try:
+            data = stream.recv(1 << 16)
+        except libvirt.libvirtError:
+            data = b""
+        if data == b"":
+            _quietly(stream.eventRemoveCallback)
+        if data == b"" or (isinstance(data, bytes) and self._output.qsize() < self._BACKLOG):
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                self._loop.call_soon_threadsafe(self._output.put_nowait, data)
 
 
 class Network:

@@ -10,7 +10,7 @@ from iri.keys import MACHINE_UID
 from iri.runtime import domain
 from iri.runtime.capacity import Ledger, Resources
 from iri.runtime.feed import Feed
-from iri.runtime.host import Host, survey
+from iri.runtime.host import Host
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.record import Hardware
@@ -46,8 +46,7 @@ class Inventory:
             raise RuntimeFailure(self._hypervisor.why_away)
         return self._host
 
-    async def refresh(self) -> None:
-        host = survey(*await self._hypervisor.describe_host(), self._options)
+    async def refresh(self, host: Host) -> None:
         await self._count_foreign("domains")
         if host != self._host:
             log.info("using libvirt", domain_type=host.domain_type, machine_type=host.machine_type)

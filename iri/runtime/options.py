@@ -4,8 +4,9 @@ from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote, urlsplit
 
-from iri.base.options import Bytes, Duration, StateOptions, Subnet, option
+from iri.base.options import Bytes, Duration, Endpoint, StateOptions, Subnet, option
 
 NetworkPlugin = Literal["isolated", "providernet", "apinet", "bridge"]
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
@@ -21,6 +22,17 @@ class ImageOptions(StateOptions):
 @dataclass(frozen=True, kw_only=True)
 class RuntimeOptions(ImageOptions):
     libvirt_uri: str = option("qemu:///system", "libvirt", "The libvirt to use.", metavar="URI")
+    libvirt_socket: Path | None = option(None, "libvirt", "The socket of that libvirt.")
+    libvirt_address: Endpoint | None = option(
+        None, "libvirt", "Its plain TCP address, in its place."
+    )
+    libvirt_provider_dir: Path | None = option(
+        None, "libvirt", "The folder of IronCore's libvirt-provider, whose machines are taken over."
+    )
+    streaming_address: Endpoint = option(
+        Endpoint("127.0.0.1", 20251), "Console", "Where consoles are served, by one-time URLs."
+    )
+    base_url: str = option("", "Console", "How clients reach that address.", metavar="URL")
     preferred_domain_types: tuple[str, ...] = option(
         ("kvm", "qemu"), "libvirt", "Domain types, best first. The first that works is used."
     )
@@ -54,6 +66,9 @@ class RuntimeOptions(ImageOptions):
         None, "Networks", "How NICs connect: isolated, or apinet with --apinet-node-name."
     )
     apinet_node_name: str = option("", "Networks", "This host's node in ironcore-net.")
+    apinet_kubeconfig: Path | None = option(
+        None, "Networks", "For ironcore-net's API, if it is another."
+    )
     bridge_nat: bool = option(False, "Networks", "Let guests on bridge networks out by NAT.")
     # The host takes an address in each subnet, and a route to it. With a public one, a tenant
     # could draw the host's own traffic away from its default route.
@@ -67,3 +82,13 @@ class RuntimeOptions(ImageOptions):
     def network_plugin(self) -> NetworkPlugin:
         default: NetworkPlugin = "apinet" if self.apinet_node_name else "isolated"
         return self.network_interface_plugin_name or default
+
+    @property
+    def full_libvirt_uri(self) -> str:
+        uri = urlsplit(self.libvirt_uri)
+        driver = uri.scheme.partition("+")[0]
+        if self.libvirt_socket:
+            return f"{driver}+unix://{uri.path}?socket={quote(str(self.libvirt_socket))}"
+        if self.libvirt_address:
+            return f"{driver}+tcp://{self.libvirt_address}{uri.path}"
+        return self.libvirt_uri

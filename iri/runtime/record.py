@@ -42,6 +42,10 @@ class Device(Struct, frozen=True):
         return iri.NetworkInterface.FromString(self.message)
 
     @property
+    def sent(self) -> Message:
+        return self.volume if self.kind == "volume" else self.nic
+
+    @property
     def alias(self) -> str:
         if self.kind == "nic":
             return f"ua-networkinterface-{self.name}"
@@ -71,6 +75,7 @@ class Hardware(Struct, frozen=True):
     gpus: tuple[str, ...] = ()  # PCI addresses on the host; they take the first ports
     hugepages: bool = False
     guest_agent: bool = False
+    foreign_ports: tuple[int, ...] = ()  # root ports that libvirt-provider filled otherwise
 
 
 class EfiVar(Struct, frozen=True):
@@ -93,6 +98,7 @@ class Record(Struct, frozen=True, kw_only=True):
     ignition: bytes = b""
     efi_vars: tuple[EfiVar, ...] = ()
     devices: tuple[Device, ...] = ()
+    macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
     vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
     orphan: bool = False
 
@@ -140,7 +146,8 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def mac(self, nic: Device) -> str:
         """Locally administered, with 40 bits from the machine's ID: unique across hosts."""
-        return (b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]).hex(":")
+        derived = b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]
+        return self.macs.get(nic.name) or derived.hex(":")
 
     def with_devices(self, messages: Iterable[Message]) -> Self:
         record = self
@@ -158,7 +165,7 @@ class Record(Struct, frozen=True, kw_only=True):
         return replace(self, devices=tuple(device for device in devices if device))
 
     def _free_port(self, kind: Kind) -> int:
-        taken = {device.port for device in self.devices}
+        taken = {*(device.port for device in self.devices), *self.hardware.foreign_ports}
         free = [p for p in range(1 + len(self.hardware.gpus), SEED_PORT) if p not in taken]
         if not free:
             raise NoRoom(f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device")

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from iri.identity import Message
 from iri.runtime import validation
 from iri.runtime.boot_log import read_log
+from iri.runtime.console.server import Consoles
 from iri.runtime.drivers import Drivers
 from iri.runtime.feed import Feed
 from iri.runtime.host import boot_id
@@ -21,11 +22,12 @@ from iri.runtime.options import RuntimeOptions
 from iri.runtime.reconciler import Reconciler
 from iri.runtime.record import Device, EfiVar, Kind, Record, kind_of, serialized
 from iri.runtime.store import Store
-from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService, Unsupported
+from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService
 from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
 
 RUNTIME_NAME = "poollet"
+_WITH_CONSOLE = (iri.MACHINE_RUNNING, iri.MACHINE_TERMINATING)
 
 
 @dataclass
@@ -37,6 +39,7 @@ class LibvirtRuntime(RuntimeService):
     drivers: Drivers
     reconciler: Reconciler
     feed: Feed
+    consoles: Consoles
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=version("poollet"))
@@ -138,8 +141,9 @@ class LibvirtRuntime(RuntimeService):
         await self._detach(machine_id, "nic", name)
 
     async def exec(self, machine_id: str) -> str:
-        self.store.get(machine_id)
-        raise Unsupported("this runtime has no console")
+        if self.reconciler.status(self.store.get(machine_id)).state not in _WITH_CONSOLE:
+            raise Refused("the guest is not running: `poollet logs` has what it last wrote")
+        return self.consoles.url_for(machine_id)
 
     def watch(self) -> AsyncIterator[extension_pb2.Change]:
         return self.feed.watch()
@@ -149,6 +153,13 @@ class LibvirtRuntime(RuntimeService):
 
     async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
         return self.inventory.room(promised)
+
+    async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
+        validation.check_metadata(labels)
+        before = self.store.get(machine_id)
+        await self.store.update(machine_id, lambda now: replace(now, labels=dict(labels)))
+        self.feed.machine_changed(before)
+        self.feed.machine_changed(self.store.get(machine_id))
 
     async def vouch(self, machine_id: str, *, orphan: bool) -> None:
         boot = "" if orphan else boot_id()

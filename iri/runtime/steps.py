@@ -17,6 +17,7 @@ from iri.runtime.plan import Action, Attempt, Progress, Step
 from iri.runtime.record import Device, Record
 from iri.runtime.seed import is_cloud_init, seed_image
 from iri.runtime.store import Store
+from iri.runtime.volumes.local import delete_adopted_disks
 
 
 @dataclass
@@ -117,4 +118,5 @@ class Steps:
         log = self.files.serial_log(selinux=self.host.selinux)
         for rotated in log.parent.glob(log.name + "*"):
             rotated.unlink()
+        delete_adopted_disks(self.files.volumes)
         remove_dir(self.files.folder)

@@ -82,8 +82,7 @@ def check_distinct(devices: Sequence[Device]) -> None:
 
 
 def check_update(old: Device, new: Message) -> None:
-    before = old.volume if old.kind == "volume" else old.nic
-    require(is_same_device(before, new), f"{old} would be another device: detach it first")
+    require(is_same_device(old.sent, new), f"{old} would be another device: detach it first")
 
 
 def check_first_of_its_machine(

@@ -27,7 +27,7 @@ from iri.v1alpha1 import machine_pb2 as iri_dot_v1alpha1_dot_machine__pb2
 from iri.v1alpha1 import meta_pb2 as iri_dot_v1alpha1_dot_meta__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ciri/v1alpha1/extension.proto\x12\x10poollet.v1alpha1\x1a\x18iri/v1alpha1/event.proto\x1a\x1airi/v1alpha1/machine.proto\x1a\x17iri/v1alpha1/meta.proto\"\x06\n\x04\x44one\"\x0e\n\x0cWatchRequest\"\x81\x01\n\x06\x43hange\x12\x30\n\x07machine\x18\x01 \x01(\x0b\x32\x1d.meta.v1alpha1.ObjectMetadataH\x00\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.event.v1alpha1.EventH\x00\x12\x12\n\x08\x63\x61pacity\x18\x03 \x01(\x08H\x00\x42\t\n\x07subject\"F\n\x13OfferClassesRequest\x12/\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1e.machine.v1alpha1.MachineClass\"}\n\x0bRoomRequest\x12=\n\x08promised\x18\x01 \x03(\x0b\x32+.poollet.v1alpha1.RoomRequest.PromisedEntry\x1a/\n\rPromisedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"s\n\x0cRoomResponse\x12\x36\n\x04room\x18\x01 \x03(\x0b\x32(.poollet.v1alpha1.RoomResponse.RoomEntry\x1a+\n\tRoomEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x06\x45\x66iVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\"y\n\x1f\x43reateMachineWithEfiVarsRequest\x12*\n\x07machine\x18\x01 \x01(\x0b\x32\x19.machine.v1alpha1.Machine\x12*\n\x08\x65\x66i_vars\x18\x02 \x03(\x0b\x32\x18.poollet.v1alpha1.EfiVar\"2\n\x0cVouchRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06orphan\x18\x02 \x01(\x08\"4\n\x0eReadLogRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xd4\x04\n\x10RuntimeExtension\x12\x43\n\x05Watch\x12\x1e.poollet.v1alpha1.WatchRequest\x1a\x18.poollet.v1alpha1.Change0\x01\x12M\n\x0cOfferClasses\x12%.poollet.v1alpha1.OfferClassesRequest\x1a\x16.poollet.v1alpha1.Done\x12\x45\n\x04Room\x12\x1d.poollet.v1alpha1.RoomRequest\x1a\x1e.poollet.v1alpha1.RoomResponse\x12v\n\x18\x43reateMachineWithEfiVars\x12\x31.poollet.v1alpha1.CreateMachineWithEfiVarsRequest\x1a\'.machine.v1alpha1.CreateMachineResponse\x12\x61\n\x16UpdateNetworkInterface\x12/.machine.v1alpha1.AttachNetworkInterfaceRequest\x1a\x16.poollet.v1alpha1.Done\x12?\n\x05Vouch\x12\x1e.poollet.v1alpha1.VouchRequest\x1a\x16.poollet.v1alpha1.Done\x12I\n\x07ReadLog\x12 .poollet.v1alpha1.ReadLogRequest\x1a\x1a.poollet.v1alpha1.LogChunk0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ciri/v1alpha1/extension.proto\x12\x10poollet.v1alpha1\x1a\x18iri/v1alpha1/event.proto\x1a\x1airi/v1alpha1/machine.proto\x1a\x17iri/v1alpha1/meta.proto\"\x06\n\x04\x44one\"\x0e\n\x0cWatchRequest\"\x81\x01\n\x06\x43hange\x12\x30\n\x07machine\x18\x01 \x01(\x0b\x32\x1d.meta.v1alpha1.ObjectMetadataH\x00\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.event.v1alpha1.EventH\x00\x12\x12\n\x08\x63\x61pacity\x18\x03 \x01(\x08H\x00\x42\t\n\x07subject\"F\n\x13OfferClassesRequest\x12/\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1e.machine.v1alpha1.MachineClass\"}\n\x0bRoomRequest\x12=\n\x08promised\x18\x01 \x03(\x0b\x32+.poollet.v1alpha1.RoomRequest.PromisedEntry\x1a/\n\rPromisedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"s\n\x0cRoomResponse\x12\x36\n\x04room\x18\x01 \x03(\x0b\x32(.poollet.v1alpha1.RoomResponse.RoomEntry\x1a+\n\tRoomEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x06\x45\x66iVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\"y\n\x1f\x43reateMachineWithEfiVarsRequest\x12*\n\x07machine\x18\x01 \x01(\x0b\x32\x19.machine.v1alpha1.Machine\x12*\n\x08\x65\x66i_vars\x18\x02 \x03(\x0b\x32\x18.poollet.v1alpha1.EfiVar\"\xa9\x01\n\x1aUpdateMachineLabelsRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12H\n\x06labels\x18\x02 \x03(\x0b\x32\x38.poollet.v1alpha1.UpdateMachineLabelsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x0cVouchRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06orphan\x18\x02 \x01(\x08\"4\n\x0eReadLogRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x32\xb1\x05\n\x10RuntimeExtension\x12\x43\n\x05Watch\x12\x1e.poollet.v1alpha1.WatchRequest\x1a\x18.poollet.v1alpha1.Change0\x01\x12M\n\x0cOfferClasses\x12%.poollet.v1alpha1.OfferClassesRequest\x1a\x16.poollet.v1alpha1.Done\x12\x45\n\x04Room\x12\x1d.poollet.v1alpha1.RoomRequest\x1a\x1e.poollet.v1alpha1.RoomResponse\x12v\n\x18\x43reateMachineWithEfiVars\x12\x31.poollet.v1alpha1.CreateMachineWithEfiVarsRequest\x1a\'.machine.v1alpha1.CreateMachineResponse\x12\x61\n\x16UpdateNetworkInterface\x12/.machine.v1alpha1.AttachNetworkInterfaceRequest\x1a\x16.poollet.v1alpha1.Done\x12[\n\x13UpdateMachineLabels\x12,.poollet.v1alpha1.UpdateMachineLabelsRequest\x1a\x16.poollet.v1alpha1.Done\x12?\n\x05Vouch\x12\x1e.poollet.v1alpha1.VouchRequest\x1a\x16.poollet.v1alpha1.Done\x12I\n\x07ReadLog\x12 .poollet.v1alpha1.ReadLogRequest\x1a\x1a.poollet.v1alpha1.LogChunk0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROOMREQUEST_PROMISEDENTRY']._serialized_options = b'8\001'
   _globals['_ROOMRESPONSE_ROOMENTRY']._loaded_options = None
   _globals['_ROOMRESPONSE_ROOMENTRY']._serialized_options = b'8\001'
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._loaded_options = None
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_options = b'8\001'
   _globals['_DONE']._serialized_start=129
   _globals['_DONE']._serialized_end=135
   _globals['_WATCHREQUEST']._serialized_start=137
@@ -58,12 +60,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_EFIVAR']._serialized_end=652
   _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_start=654
   _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_end=775
-  _globals['_VOUCHREQUEST']._serialized_start=777
-  _globals['_VOUCHREQUEST']._serialized_end=827
-  _globals['_READLOGREQUEST']._serialized_start=829
-  _globals['_READLOGREQUEST']._serialized_end=881
-  _globals['_LOGCHUNK']._serialized_start=883
-  _globals['_LOGCHUNK']._serialized_end=907
-  _globals['_RUNTIMEEXTENSION']._serialized_start=910
-  _globals['_RUNTIMEEXTENSION']._serialized_end=1506
+  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_start=778
+  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_end=947
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_start=902
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_end=947
+  _globals['_VOUCHREQUEST']._serialized_start=949
+  _globals['_VOUCHREQUEST']._serialized_end=999
+  _globals['_READLOGREQUEST']._serialized_start=1001
+  _globals['_READLOGREQUEST']._serialized_end=1053
+  _globals['_LOGCHUNK']._serialized_start=1055
+  _globals['_LOGCHUNK']._serialized_end=1079
+  _globals['_RUNTIMEEXTENSION']._serialized_start=1082
+  _globals['_RUNTIMEEXTENSION']._serialized_end=1771
 # @@protoc_insertion_point(module_scope)

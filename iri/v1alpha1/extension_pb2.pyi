@@ -77,6 +77,21 @@ class CreateMachineWithEfiVarsRequest(_message.Message):
     efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
     def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ...) -> None: ...
 
+class UpdateMachineLabelsRequest(_message.Message):
+    __slots__ = ("machine_id", "labels")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, machine_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
 class VouchRequest(_message.Message):
     __slots__ = ("machine_id", "orphan")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]

@@ -60,6 +60,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
                 _registered_method=True)
+        self.UpdateMachineLabels = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/UpdateMachineLabels',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
         self.Vouch = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/Vouch',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.SerializeToString,
@@ -110,6 +115,13 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UpdateMachineLabels(self, request, context):
+        """Replaces the labels, which IRI fixes at creation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Vouch(self, request, context):
         """Says whether the API still knows the machine, which decides whether it may start.
         """
@@ -150,6 +162,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
             'UpdateNetworkInterface': grpc.unary_unary_rpc_method_handler(
                     servicer.UpdateNetworkInterface,
                     request_deserializer=iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'UpdateMachineLabels': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateMachineLabels,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
             'Vouch': grpc.unary_unary_rpc_method_handler(
@@ -297,6 +314,33 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/UpdateNetworkInterface',
             iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UpdateMachineLabels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/UpdateMachineLabels',
+            iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,

@@ -26,6 +26,10 @@ from poollet.api.storage import VolumeTemplate
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
 POOL_FIELD = "spec.machinePoolRef.name"
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
+# In a host's client certificate.
+POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
+POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
+SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
 CLASS_PREFIX = "class/machine."
 
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from poollet.api.conditions import Condition
 from poollet.api.meta import Object, Part
 
 
@@ -50,3 +51,24 @@ class CustomResourceDefinition(Object):
     NAMESPACED = False
 
     status: dict[str, Any] = {}
+
+
+class CsrSpec(Part):
+    request: bytes = b""
+    signer_name: str = ""
+    usages: list[str] = []
+    username: str = ""
+    groups: list[str] = []
+
+
+class CsrStatus(Part):
+    certificate: bytes = b""
+    conditions: list[Condition] = []
+
+
+class CertificateSigningRequest(Object):
+    API_VERSION, PLURAL = "certificates.k8s.io/v1", "certificatesigningrequests"
+    NAMESPACED = False
+
+    spec: CsrSpec = CsrSpec()
+    status: CsrStatus = CsrStatus()

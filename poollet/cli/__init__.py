@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from iri.base.errors import Fatal, Transient, describe
-from poollet.cli import daemons, host, images, machines, manifests
+from poollet.cli import daemons, host, images, machines, manifests, orphans
 from poollet.cli.settings import with_go_switches
 
 app = typer.Typer(
@@ -19,6 +19,7 @@ app.add_typer(daemons.app)
 app.add_typer(machines.app)
 app.add_typer(host.app)
 app.add_typer(images.app, name="image")
+app.add_typer(orphans.app, name="orphan")
 app.add_typer(manifests.app)
 
 

@@ -7,9 +7,11 @@ import typer
 
 from iri.runtime.options import RuntimeOptions
 from poollet.cli.settings import Settings, takes
+from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.options import (
     AgentOptions,
-    ClientOptions,
+    ElectionOptions,
+    IdentityOptions,
     LogOptions,
     MonitoringOptions,
     RunOptions,
@@ -22,12 +24,13 @@ app = typer.Typer()
 _HOST_OPTIONS: tuple[type[Any], ...] = (
     AgentOptions,
     RunOptions,
-    ClientOptions,
+    IdentityOptions,
+    ElectionOptions,
     ServerOptions,
     MonitoringOptions,
     RuntimeOptions,
 )
-RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions)
+RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions, UpstreamFlags)
 
 
 @app.command()
@@ -43,16 +46,15 @@ def run(settings: Settings) -> None:
 
 
 @app.command()
-@takes(SocketOptions, LogOptions, ClientOptions, RuntimeOptions)
+@takes(SocketOptions, LogOptions, RuntimeOptions, UpstreamFlags)
 def runtime(settings: Settings) -> None:
     """Run the libvirt runtime alone, for any IRI client."""
     options, socket = settings.get(RuntimeOptions), settings.get(SocketOptions)
-    client = settings.get(ClientOptions)
     _start_logs(settings)
     from poollet.daemons.process import run_until_stopped
     from poollet.daemons.runtime import run_runtime
 
-    run_until_stopped(run_runtime(options, socket, client))
+    run_until_stopped(run_runtime(options, socket))
 
 
 @app.command()
@@ -72,6 +74,10 @@ def demo(
 
 
 def _start_logs(settings: Settings) -> None:
+    import structlog
+
     from poollet.logs import configure_logs
 
     configure_logs(settings.get(LogOptions))
+    for warning in check_upstream_flags(settings):
+        structlog.get_logger().warning(warning)

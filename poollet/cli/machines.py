@@ -9,7 +9,7 @@ import typer
 from iri.base.errors import Fatal
 from poollet.cli.output import Format, Output, print_json, print_table
 from poollet.cli.settings import Settings, takes
-from poollet.options import LocalOptions
+from poollet.options import ClientOptions, LocalOptions
 
 if TYPE_CHECKING:
     from iri.service import RuntimeService
@@ -82,6 +82,34 @@ def explain(settings: Settings, name: Name, output: Output = Format.table) -> No
     return None
 
 
+@app.command()
+@takes(LocalOptions, ClientOptions)
+def console(
+    settings: Settings,
+    name: Name,
+    namespace: Annotated[str, typer.Option("--namespace", "-n", help="The Machine's.")] = "",
+) -> None:
+    """Join this terminal to a guest's serial port, here or by a kubeconfig. Ctrl-] leaves."""
+    import asyncio
+
+    from iri.server import is_served
+    from poollet.api.meta import Key
+    from poollet.cli.local import find_vm, runtime_socket, with_runtime
+    from poollet.cli.terminal import attach, attach_through_cluster
+
+    full_name = f"{namespace}/{name}" if namespace else name
+
+    async def here(runtime: "RuntimeService") -> None:
+        await attach(await runtime.exec((await find_vm(runtime, full_name)).metadata.id))
+
+    local = settings.get(LocalOptions)
+    if is_served(runtime_socket(local)) and not settings.has_flag("kubeconfig"):
+        return with_runtime(local, here)
+    namespace, _, name = full_name.rpartition("/")
+    kubeconfig = settings.get(ClientOptions).kubeconfig
+    return asyncio.run(attach_through_cluster(kubeconfig, Key(namespace or "default", name)))
+
+
 async def _ask_agent(options: LocalOptions, name: str) -> Any:
     import aiohttp
 
@@ -100,7 +128,7 @@ async def _ask_agent(options: LocalOptions, name: str) -> Any:
 
 def _row(vm: "Machine") -> dict[str, Any]:
     from iri import keys
-    from poollet.machine.scope import hold_reason, state_of
+    from poollet.machine.scope import is_orphan, state_of
 
     return {
         "namespace": vm.metadata.labels.get(keys.MACHINE_NAMESPACE, ""),
@@ -110,6 +138,6 @@ def _row(vm: "Machine") -> dict[str, Any]:
         "state": state_of(vm),
         "addresses": [ip for nic in vm.spec.network_interfaces for ip in nic.ips],
         "id": vm.metadata.id,
-        "orphan": hold_reason(vm) == keys.ORPHANED,
+        "orphan": is_orphan(vm),
         "note": "; ".join(f"{c.reason}: {c.message}" for c in vm.status.machine_conditions),
     }

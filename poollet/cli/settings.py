@@ -92,6 +92,9 @@ class Settings:
                     raise Fatal(f"{source}: {error}") from None
         return declared(**values)
 
+    def has_flag(self, field: str) -> bool:
+        return self._flags.get(field) is not None
+
     def given(self, declared: type) -> list[str]:
         """The names of the options that have a value from anywhere."""
         return [option.name for option in options_of(declared) if self._find(option)]

@@ -9,14 +9,15 @@ from iri.base.http import listening
 from iri.base.tasks import together
 from iri.client import GrpcRuntime
 from iri.runtime.options import RuntimeOptions
+from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
-from poollet.kube.connect import connect
 from poollet.machine.reconciler import MachineReconciler
 from poollet.options import (
     AgentOptions,
-    ClientOptions,
+    ElectionOptions,
+    IdentityOptions,
     MonitoringOptions,
     RunOptions,
     ServerOptions,
@@ -24,15 +25,20 @@ from poollet.options import (
 from poollet.pool.addresses import pool_addresses
 from poollet.pool.init import MachinePoolInit
 from poollet.pool.reconciler import MachinePoolReconciler
+from poollet.server.announce import announce_certificate
+from poollet.server.console import ConsoleProxy
 from poollet.server.health import Health
 from poollet.server.tls import ServingTls, own_certificate
+
+_LEADER_LEASE = "bfafcebe.ironcore.dev"  # machinepoollet's, so that the two never lead together
 
 
 @dataclass(frozen=True)
 class HostSettings:
     agent: AgentOptions
     how: RunOptions
-    client: ClientOptions
+    identity: IdentityOptions
+    election: ElectionOptions
     server: ServerOptions
     monitoring: MonitoringOptions
     runtime: RuntimeOptions
@@ -42,14 +48,14 @@ async def run_host(settings: HostSettings) -> None:
     options, how = settings.agent, settings.how
     async with contextlib.AsyncExitStack() as stack:
         enter, health = stack.enter_async_context, Health()
-        control_plane, kubeconfig = None, settings.client.kubeconfig
+        control_plane, identity = None, settings.identity
         stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
         if how.standalone:
             from poollet.standalone.control_plane import ControlPlane
 
             control_plane = ControlPlane(options, how.standalone_address)
-            kubeconfig = control_plane.kubeconfig
-        kube = await enter(connect(kubeconfig))
+            identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
+        kube, has_credentials = await enter(pool_access(identity, options))
         tls = _serving_tls(settings, control_plane.folder / "ca.crt" if control_plane else None)
         runtime = await enter(GrpcRuntime(how.machine_runtime_endpoint or options.runtime_socket))
 
@@ -80,10 +86,15 @@ async def run_host(settings: HostSettings) -> None:
         await enter(
             listening(admin_routes(kube, runtime, options), options.admin_socket, "--state-dir")
         )
+        console = ConsoleProxy(kube, runtime, options.pool_name, settings.server)
+        await enter(listening(console.routes(), options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running())
+        await has_credentials.wait()
+        await enter(leading(settings.election, kube, _LEADER_LEASE))
         await init.run()
-        await together(pool.run(), machines.run(), tls.follow_files())
+        announce = announce_certificate(kube, options.pool_name, tls)
+        await together(pool.run(), machines.run(), tls.follow_files(), announce)
 
 
 def _serving_tls(settings: HostSettings, own_authority: Path | None) -> ServingTls:

@@ -15,7 +15,7 @@ from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
 from poollet.kube.apinet import KubeApinet
 from poollet.kube.client import Kube
-from poollet.options import ClientOptions, MonitoringOptions, SocketOptions
+from poollet.options import MonitoringOptions, SocketOptions
 from poollet.server.health import Health
 from poollet.server.metrics import Source
 
@@ -26,7 +26,12 @@ async def running_runtime(
 ) -> AsyncIterator[Source]:
     file = options.supported_machine_classes
     classes = read_classes(file) if file else None
-    with sole_user(make_dir(options.state_dir)):
+    async with contextlib.AsyncExitStack() as stack:
+        stack.enter_context(sole_user(make_dir(options.state_dir)))
+        if options.network_plugin == "apinet" and (options.apinet_kubeconfig or not kube):
+            from poollet.kube.connect import connect  # slow to load, and else not needed
+
+            kube = await stack.enter_async_context(connect(options.apinet_kubeconfig))
         apinet = KubeApinet(kube) if kube else None
         daemon = RuntimeDaemon(options, classes, vouching=vouching, apinet=apinet)
         health.watch_over(daemon.controllers)
@@ -35,15 +40,11 @@ async def running_runtime(
             yield functools.partial(measure, daemon.service)
 
 
-async def run_runtime(options: RuntimeOptions, alone: SocketOptions, client: ClientOptions) -> None:
+async def run_runtime(options: RuntimeOptions, alone: SocketOptions) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        enter, health, kube = stack.enter_async_context, Health(), None
-        if options.network_plugin == "apinet":
-            from poollet.kube.connect import connect
-
-            kube = await enter(connect(client.kubeconfig))
+        enter, health = stack.enter_async_context, Health()
         source = await enter(
-            running_runtime(options, alone.address, kube, health, vouching=alone.wait_for_agent)
+            running_runtime(options, alone.address, None, health, vouching=alone.wait_for_agent)
         )
         monitoring = MonitoringOptions(
             health_probe_bind_address=alone.servers_health_check_address,

@@ -22,7 +22,7 @@ _SLOW_PROBE = 0.5
 
 
 async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
-    hypervisor = Hypervisor(options.libvirt_uri)
+    hypervisor = Hypervisor(options.full_libvirt_uri)
     try:
         host = survey(*await hypervisor.describe_host(), options)
     except (Transient, Fatal) as error:

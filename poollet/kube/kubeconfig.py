@@ -1,6 +1,7 @@
 """Writes kubeconfigs. The Kubernetes library reads them."""
 
 import base64
+from pathlib import Path
 from typing import Any
 
 
@@ -24,3 +25,20 @@ def certificate_user(certificate: bytes, key: bytes) -> dict[str, str]:
         "client-certificate-data": base64.b64encode(certificate).decode(),
         "client-key-data": base64.b64encode(key).decode(),
     }
+
+
+def current_entries(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The cluster and the user of its current context."""
+
+    def entry(kind: str, name: str) -> dict[str, Any]:
+        return dict({each["name"]: each[kind] for each in config[f"{kind}s"]}[name])
+
+    context = entry("context", config["current-context"])
+    return entry("cluster", context["cluster"]), entry("user", context["user"])
+
+
+def with_data(cluster: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A cluster entry that names no file, and so can be stored anywhere."""
+    if path := cluster.get("certificate-authority"):
+        cluster = cluster_entry(cluster["server"], (folder / path).read_bytes()) | cluster
+    return {key: value for key, value in cluster.items() if key != "certificate-authority"}

@@ -64,6 +64,11 @@ class Claims:
                 claim = {"name": machine.name, "uid": machine.uid}
                 inputs[need] = await self._write(subject, self._label, claim)
 
+    async def hand_over(self, former: Key, former_uid: str, heir: Machine) -> None:
+        for subject in self.held_under(former):
+            if subject.claim and subject.claim.uid == former_uid:
+                await self._write(subject, self._label, {"name": heir.name, "uid": heir.uid})
+
     async def report_handles(self, machine: Machine, vm: iri.Machine) -> None:
         handles = {each.name: each.handle for each in vm.status.network_interfaces if each.state}
         by_uid = {object_uid(nic): handles.get(nic.name) for nic in vm.spec.network_interfaces}

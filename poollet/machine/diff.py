@@ -61,18 +61,22 @@ class PowerCall:
 
 
 @dataclass(frozen=True)
-class AnnotationsCall:
-    annotations: Mapping[str, str]
+class MetadataCall:
+    what: Literal["labels", "annotations"]
+    entries: Mapping[str, str]
     takes_away = False
 
     def __str__(self) -> str:
-        return "update annotations"
+        return f"update {self.what}"
 
     async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.update_machine_annotations(machine_id, self.annotations)
+        if self.what == "labels":
+            await runtime.update_machine_labels(machine_id, self.entries)
+        else:
+            await runtime.update_machine_annotations(machine_id, self.entries)
 
 
-Call = DeviceCall | PowerCall | AnnotationsCall
+Call = DeviceCall | PowerCall | MetadataCall
 
 
 def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
@@ -88,7 +92,9 @@ def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
     if desired.power != spec.power:
         calls.append(PowerCall(desired.power))
     if desired.annotations != dict(vm.metadata.annotations):
-        calls.append(AnnotationsCall(desired.annotations))
+        calls.append(MetadataCall("annotations", desired.annotations))
+    if desired.labels != dict(vm.metadata.labels):
+        calls.append(MetadataCall("labels", desired.labels))
     return calls
 
 

@@ -41,11 +41,11 @@ def refusal_problem(machine: Machine, refusal: Refused) -> Problem:
 
 
 def call_problems(machine: Machine, call: Call, refusal: Refused) -> list[Problem]:
+    if isinstance(refusal, Unsupported) and str(call).startswith("update"):
+        return []  # new labels are not worth a replug
     message = f"{machine.name} can't {call}: {refusal}"
     if not isinstance(call, DeviceCall):
         return [Problem(keys.READY, "Refused", message)]
-    if call.verb == "update" and isinstance(refusal, Unsupported):
-        return []  # new labels are not worth a replug
     return [Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message)]
 
 

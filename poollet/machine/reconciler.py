@@ -24,7 +24,7 @@ from poollet.kube.writes import set_finalizer, write_status
 from poollet.machine import scope
 from poollet.machine.claims import Claims, object_uid
 from poollet.machine.creation import create_vm, find_class
-from poollet.machine.diff import AnnotationsCall, Call, diff
+from poollet.machine.diff import Call, MetadataCall, diff
 from poollet.machine.inputs import device_needs, gather
 from poollet.machine.problems import Problem, call_problems, is_news, refusal_problem, waits
 from poollet.machine.resolve import Desired, resolve
@@ -85,7 +85,8 @@ class MachineReconciler:
         if machine and scope.is_handled(machine, self._options):
             own = scope.vms_of(machine, vms)
             if not machine.deleting:
-                await self._converge(await self._hold(machine), own)
+                machine = await self._hold(machine)
+                await self._converge(machine, own or await self._vanished.adopt_offered(machine))
                 return None
             await self._finalize(machine, own)
         self._waits.set(key, ())
@@ -168,7 +169,7 @@ class MachineReconciler:
                 problems += call_problems(machine, call, refusal)
             else:
                 self._poller.hurry()
-                if not isinstance(call, AnnotationsCall):
+                if not isinstance(call, MetadataCall):
                     log.info(str(call))
         return problems
 
@@ -263,6 +264,8 @@ class MachineReconciler:
             case "machine":
                 if key := scope.key_in(change.machine.labels):
                     self.controller.enqueue(key)
+                if heir := change.machine.labels.get(keys.OFFERED_TO):
+                    self.controller.enqueue(Key(*heir.partition("/")[::2]))
             case "event":
                 event = change.event.spec
                 labels = event.involved_object_meta.labels

@@ -65,3 +65,7 @@ def vms_of(machine: Machine, vms: Iterable[iri.Machine]) -> list[iri.Machine]:
 
 def state_of(vm: iri.Machine) -> str:
     return _STATES.get(vm.status.state, "Pending")
+
+
+def is_orphan(vm: iri.Machine) -> bool:
+    return hold_reason(vm) == keys.ORPHANED

@@ -15,7 +15,7 @@ from poollet.api.meta import Key
 from poollet.kube.client import Kube
 from poollet.kube.errors import Denied, NotServed
 from poollet.machine.claims import Claimable, Claims
-from poollet.machine.scope import hold_reason, machine_uid
+from poollet.machine.scope import is_orphan, key_in, machine_uid, name_labels
 
 log = structlog.get_logger()
 
@@ -71,12 +71,24 @@ class Vanished:
         abandoned = (c for c in claims if c.claim and not (live and live.uid == c.claim.uid))
         await self._claims.release(abandoned, strays)
 
+    async def adopt_offered(self, machine: Machine) -> list[iri.Machine]:
+        """Gives a Machine that has no VM the orphan that an operator has offered to it, if any."""
+        for vm in await self._runtime.list_machines(labels={keys.OFFERED_TO: str(machine.key)}):
+            if not vm.metadata.deleted_at and (former := key_in(vm.metadata.labels)):
+                # The claims first, or they would be free for a moment while the VM has the devices.
+                await self._claims.hand_over(former, machine_uid(vm), machine)
+                labels = name_labels(machine.key) | {keys.MACHINE_UID: machine.uid}
+                await self._runtime.update_machine_labels(vm.metadata.id, labels)
+                log.info("adopted an orphan", vm=vm.metadata.id)
+                return await self._runtime.list_machines(vm.metadata.id)
+        return []
+
     async def _orphan(self, key: Key, vm: iri.Machine, why: str) -> None:
         if vm.metadata.id not in self._reported.setdefault(key, set()):
             self._reported[key].add(vm.metadata.id)
             missing = "its Machine is missing, but was not seen to be deleted: the VM is an orphan"
             log.warning(why or missing, vm=vm.metadata.id)
-        if hold_reason(vm) != keys.ORPHANED:
+        if not is_orphan(vm):
             with contextlib.suppress(Unsupported):
                 await self._runtime.vouch(vm.metadata.id, orphan=True)
 

@@ -2,8 +2,14 @@
 
 from collections.abc import Iterator
 
-from poollet.api.compute import LEASE_NAMESPACE, Machine, MachineClass, MachinePool
-from poollet.api.core import CustomResourceDefinition, Event, Lease, Secret
+from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP, Machine, MachineClass, MachinePool
+from poollet.api.core import (
+    CertificateSigningRequest,
+    CustomResourceDefinition,
+    Event,
+    Lease,
+    Secret,
+)
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.networking import Network, NetworkInterface
@@ -11,8 +17,7 @@ from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, resource
 
 AGENT = "poollet-agent"
-# The group in a host's client certificate.
-POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
+BOOTSTRAP_GROUP = "system:bootstrappers:compute-ironcore-dev:machinepools"
 
 _RBAC = "rbac.authorization.k8s.io"
 _READ = "get list watch"
@@ -79,3 +84,7 @@ def rbac(namespace: str) -> Iterator[Manifest]:
     agents = [account(AGENT, namespace), group(POOLS_GROUP)]
     yield from granted(AGENT, NEEDED_BY_AGENT[""] + _USEFUL_TO_AGENT, agents)
     yield from granted(AGENT, NEEDED_BY_AGENT[LEASE_NAMESPACE], agents, LEASE_NAMESPACE)
+    asking = [group(POOLS_GROUP), group(BOOTSTRAP_GROUP)]
+    yield from granted(
+        "poollet-certificates", [allow(f"{_READ} create", CertificateSigningRequest)], asking
+    )

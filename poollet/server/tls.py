@@ -12,6 +12,8 @@ from cryptography import x509
 from iri.base.errors import Fatal, describe
 from poollet.pki import PEM, YEAR, Identity, host_name
 
+RELOAD_PERIOD = 10
+
 
 class ServingTls:
     def __init__(self, certificate: Path, key: Path, client_authorities: Path | None) -> None:
@@ -39,7 +41,7 @@ class ServingTls:
 
     async def follow_files(self) -> None:
         while True:
-            await asyncio.sleep(10)
+            await asyncio.sleep(RELOAD_PERIOD)
             with contextlib.suppress(OSError, ValueError):  # one is written and the other not yet
                 self._load()
 

@@ -107,7 +107,7 @@ def _aside(text: str) -> None:
 
 
 def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Child:
-    api_port, pool_port = free_ports(2)
+    api_port, pool_port, console_port = free_ports(3)
     flags = {
         "config": os.devnull,
         "pool-name": _POOL,
@@ -115,6 +115,7 @@ def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Chil
         "libvirt-uri": libvirt.uri,
         "standalone-address": f"127.0.0.1:{api_port}",
         "address": f"127.0.0.1:{pool_port}",
+        "streaming-address": f"127.0.0.1:{console_port}",
         "health-probe-bind-address": 0,
         "addresses-ip-override": "127.0.0.1",
         "network-interface-plugin-name": "bridge" if libvirt.is_system else "isolated",
@@ -195,7 +196,7 @@ def _suggest(options: ImageOptions, kubectl: Path) -> None:
         f"export PATH={folders}",
         "kubectl get machinepools,machines",
         f"kubectl describe machine {_HELLO.name}",
-        f"poollet logs {_HELLO.name}",
+        f"poollet console {_HELLO.name}",
         f"kubectl patch machine {_HELLO.name} --type merge -p {power_off}",
         f"kubectl delete machine {_HELLO.name}",
     ):

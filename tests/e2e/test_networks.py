@@ -4,9 +4,10 @@ import uuid
 
 import pytest
 
+from poollet.api.compute import POOLS_GROUP
 from poollet.api.networking import ApinetInterface
 from poollet.manifests.crds import crd
-from poollet.manifests.rbac import POOLS_GROUP, allow, granted, group
+from poollet.manifests.rbac import allow, granted, group
 from tests.lab.base import eventually, neighbour_host, sh
 
 APINET = "core.apinet.ironcore.dev/v1alpha1"

@@ -15,7 +15,6 @@ from poollet.manifests.parts import manifests_of
 from poollet.standalone.tiny_guest import GREETING
 from tests.lab.base import eventually, sh
 from tests.lab.host import POOLLET, as_flags, empty_disk, poollet
-from tests.lab.images import promtool
 
 
 def probe(host, path):
@@ -74,7 +73,7 @@ def test_metrics_cover_the_agent_and_each_vm_even_beside_a_stuck_one(make_host, 
         text = eventually(scrape)
     finally:
         host.guest("stuck").qemu.resume()
-    sh(promtool(), "check", "metrics", input=text)
+    sh("promtool", "check", "metrics", input=text)
     samples = [s for family in text_string_to_metric_families(text) for s in family.samples]
     of_web = {s.name: s.value for s in samples if s.labels.get("machine") == "web"}
     assert of_web["poollet_vm_cpu_seconds_total"] > 0

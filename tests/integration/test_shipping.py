@@ -12,7 +12,6 @@ from poollet.options import AgentOptions, MonitoringOptions
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import sh
 from tests.lab.host import POOLLET, poollet
-from tests.lab.images import promtool
 
 ROOT = Path(__file__).parents[2]
 
@@ -71,7 +70,7 @@ def test_prometheus_accepts_the_alerts_and_the_dashboards_queries(folder):
     queries = [{"record": f"p{each['id']}", "expr": each["targets"][0]["expr"]} for each in panels]
     rules["groups"].append({"name": "panels", "rules": queries})
     (folder / "rules").write_text(yaml.safe_dump(rules))
-    assert "SUCCESS" in sh(promtool(), "check", "rules", folder / "rules")
+    assert "SUCCESS" in sh("promtool", "check", "rules", folder / "rules")
 
 
 def test_the_options_page_is_fresh():

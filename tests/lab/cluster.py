@@ -9,7 +9,8 @@ import requests
 import yaml
 
 from iri.base.options import Endpoint, StateOptions
-from poollet.manifests.rbac import POOLS_GROUP, rbac
+from poollet.api.compute import POOLS_GROUP
+from poollet.manifests.rbac import rbac
 from poollet.standalone.child import free_ports
 from poollet.standalone.control_plane import ControlPlane
 from tests.lab.base import entered, eventually, unique

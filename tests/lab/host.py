@@ -77,7 +77,7 @@ class Host(Daemon):
         self.pool = flags.get("pool_name") or unique("pool")
         self.cluster, self.virt, self.api, self.registry = cluster, virt, api, registry
         self.state_dir = folder / unique("state")
-        self.port, self.health_port, self.metrics_port = free_ports(3)
+        self.port, self.health_port, self.metrics_port, console_port = free_ports(4)
         defaults = {
             "pool_name": self.pool,
             "kubeconfig": cluster.pool_kubeconfig(self.pool),
@@ -86,6 +86,7 @@ class Host(Daemon):
             "insecure_registry": registry.address,
             "address": f"127.0.0.1:{self.port}",
             "health_probe_bind_address": f"127.0.0.1:{self.health_port}",
+            "streaming_address": f"127.0.0.1:{console_port}",
             "addresses_ip_override": "127.0.0.1",
             "cpu_overcommit": 16,
             "reserved_memory": "256Mi",

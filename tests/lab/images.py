@@ -12,7 +12,7 @@ from pathlib import Path
 import requests
 
 from poollet.standalone.child import free_ports
-from poollet.standalone.programs import find_programs, from_conda_forge
+from poollet.standalone.programs import find_programs
 from poollet.standalone.tiny_guest import COMMAND_LINE, tiny_guest
 from tests.lab.base import eventually, leave_the_network, listens, process, sh
 
@@ -30,15 +30,9 @@ def guest_files():
     return tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
 
 
-@functools.cache
-def promtool():
-    return asyncio.run(from_conda_forge(["prometheus"], print)) / "promtool"
-
-
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
     guest_files()
-    promtool()
     leave_the_network()
 
 

@@ -66,7 +66,7 @@ def test_every_way_to_save_it_reads_the_same(tmp_path, shape, save):
         (read_classes, b"- {name: a}", "class 1: Object missing required field `metadata`"),
         (read_classes, b"a: [", "line 2"),
         (read_classes, b"# caf\xe9\n", "not text in UTF-8"),
-        (read_classes, b"[" * 100_000, "levels of nesting"),
+        (read_classes, b"[" * 100_000, "nesting"),
         (read_addresses, b"addresses: [{type: IP, address: a}]", "the type 'IP' is none of"),
         (read_addresses, b"addresses: [{type: InternalIP, address: a}]", "no IP address"),
         (read_config, b"pool-name: a\npool-name: b", "'pool-name' is given twice"),

@@ -28,9 +28,9 @@ def network_xml(name: str, subnets: Sequence[Subnet], hosts: Path, *, nat: bool)
         mask = subnet.netmask if subnet.version == 4 else subnet.prefixlen
         settings.append(f"dhcp-range={subnet.network_address},static,{mask}")
     has_ipv6 = any(subnet.version == 6 for subnet in subnets)
-    # An empty <dhcp> would be dropped; with a host, libvirt keeps the leases and shows them.
-    first = subnets[0]
-    keeper = tag("dhcp", tag("host", name="gateway", ip=gateway(first)))
+    # With a <dhcp> for a family, libvirt keeps its leases, and lets no guest pick its own address.
+    firsts = {subnet.version: subnet for subnet in reversed(subnets)}.values()
+    dhcp = {each: tag("dhcp", tag("host", name="gateway", ip=gateway(each))) for each in firsts}
     return text_of(
         tag(
             "network",
@@ -42,7 +42,7 @@ def network_xml(name: str, subnets: Sequence[Subnet], hosts: Path, *, nat: bool)
             *(
                 tag(
                     "ip",
-                    keeper if subnet == first else None,
+                    dhcp.get(subnet),
                     family=f"ipv{subnet.version}",
                     address=gateway(subnet),
                     prefix=subnet.prefixlen,

@@ -55,7 +55,7 @@ class LocalDisks(Driver):
                 self._detached_since.pop(folder, None)
         if not folder.exists():
             await self._create(record, device, folder)
-        return _plug(folder, local_handle(record.id, device.name), _size(device))
+        return _plug(folder, local_handle(record.id, device.name), device)
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> int:
         folder, size = self._folder(record, device), _size(device)
@@ -78,6 +78,7 @@ class LocalDisks(Driver):
         for marker in volumes.glob(f"[0-9a-f]*/{_DETACHED}"):
             async with self._expiring:
                 if (record := current()) and self._is_due(marker, record):
+                    await in_thread(functools.partial(delete_adopted_disks, marker.parent))
                     await in_thread(functools.partial(discard_dir, marker.parent))
                     del self._detached_since[marker.parent]
 
@@ -90,10 +91,7 @@ class LocalDisks(Driver):
         return time.monotonic() - since >= self._options.detached_disk_retention
 
     def _folder(self, record: Record, device: Device) -> Path:
-        """A disk returns when it is attached again under the same name and image."""
-        key = f"{device.name}\0{device.volume.local_disk.image.image}"
-        volumes = MachineFiles(self._options.state_dir, record.id).volumes
-        return volumes / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}-{device.name}"
+        return _folder(MachineFiles(self._options.state_dir, record.id), device)
 
     async def _create(self, record: Record, device: Device, folder: Path) -> None:
         name = device.volume.local_disk.image.image
@@ -118,19 +116,42 @@ class LocalDisks(Driver):
             await in_thread(lambda: publish_dir(draft, folder))
 
 
+def adopt_disk(files: MachineFiles, device: Device, raw_file: Path) -> None:
+    """Takes charge of a disk that lies elsewhere, and leaves it there."""
+    if not (folder := _folder(files, device)).exists():
+        with draft_dir(folder.parent) as draft:
+            disk = Disk("raw")
+            (draft / disk.file).symlink_to(raw_file)
+            (draft / _FACTS).write_bytes(msgspec.json.encode(disk))
+            publish_dir(draft, folder)
+
+
+def delete_adopted_disks(folder: Path) -> None:
+    """Those at or under a folder that is about to go."""
+    for link in folder.glob("**/disk.raw"):
+        if link.is_symlink():
+            link.readlink().unlink(missing_ok=True)
+
+
+def _folder(files: MachineFiles, device: Device) -> Path:
+    """A disk returns when it is attached again under the same name and image."""
+    key = f"{device.name}\0{device.volume.local_disk.image.image}"
+    return files.volumes / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}-{device.name}"
+
+
 def local_handle(machine_id: str, name: str) -> str:
     """IronCore's, since guests know their disks by it."""
     digest = hashlib.sha1(f"{machine_id}:{name}".encode(), usedforsecurity=False).digest()
     return f"{int.from_bytes(digest[:8]) | 1 << 63:X}"
 
 
-def _plug(folder: Path, handle: str, size: int) -> Plug:
+def _plug(folder: Path, handle: str, device: Device) -> Plug:
     disk = _load(folder)
     image = disk.image
     xml = tag(
         "disk",
         tag("driver", name="qemu", type=disk.format, discard="unmap"),
-        tag("source", file=folder / disk.file),
+        tag("source", file=(folder / disk.file).resolve()),
         type="file",
         device="disk",
     )
@@ -142,7 +163,7 @@ def _plug(folder: Path, handle: str, size: int) -> Plug:
     if image and KERNEL in image.files:
         initramfs = folder / INITRAMFS if INITRAMFS in image.files else None
         kernel = Kernel(folder / KERNEL, initramfs, image.command_line)
-    return Plug(xml, handle, size, bootable=bool(image), kernel=kernel)
+    return Plug(xml, handle, _size(device), bool(device.volume.local_disk.image.image), kernel)
 
 
 def _load(folder: Path) -> Disk:

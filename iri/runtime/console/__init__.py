@@ -1,0 +1,1 @@
+"""A guest's serial port, over Kubernetes' remote command protocol."""

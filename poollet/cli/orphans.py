@@ -1,0 +1,74 @@
+"""poollet orphan"""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from iri.base.errors import Fatal
+from poollet.cli.settings import Settings, takes
+from poollet.options import LocalOptions
+
+if TYPE_CHECKING:
+    from iri.service import RuntimeService
+    from iri.v1alpha1.machine_pb2 import Machine
+
+app = typer.Typer(help="VMs whose Machine is missing from the API.", no_args_is_help=True)
+Orphan = Annotated[str, typer.Argument(help="Its ID or name, from `poollet machines`.")]
+
+
+@app.command()
+@takes(LocalOptions)
+def adopt(
+    settings: Settings,
+    orphan: Orphan,
+    heir: Annotated[str, typer.Argument(help="NAMESPACE/NAME of a Machine that has no VM.")],
+) -> None:
+    """Give an orphan, as it runs, to a Machine. Do this first, and then create that Machine."""
+    from iri.keys import OFFERED_TO
+    from poollet.api.meta import Key
+    from poollet.cli.local import with_runtime
+    from poollet.machine import scope
+
+    if heir.count("/") != 1 or not all(heir.split("/")):
+        raise Fatal(f"{heir!r} is not NAMESPACE/NAME")
+
+    async def offer(runtime: "RuntimeService") -> None:
+        vm = await _find_orphan(runtime, orphan)
+        if (former := scope.key_in(vm.metadata.labels)) and not heir.startswith(
+            f"{former.namespace}/"
+        ):
+            raise Fatal(
+                f"its claims are in the namespace {former.namespace}, so its Machine must be too"
+            )
+        theirs = await runtime.list_machines(labels=scope.name_labels(Key(*heir.split("/"))))
+        if not all(map(scope.is_orphan, theirs)):
+            raise Fatal(f"{heir} already has a VM: name a Machine that does not exist yet")
+        await runtime.update_machine_labels(
+            vm.metadata.id, {**vm.metadata.labels, OFFERED_TO: heir}
+        )
+        print(f"{vm.metadata.id} goes to Machine {heir}, once that is bound to this pool")
+
+    with_runtime(settings.get(LocalOptions), offer)
+
+
+@app.command()
+@takes(LocalOptions)
+def delete(settings: Settings, orphan: Orphan) -> None:
+    """Shut an orphan down, and delete it with its local disks."""
+    from poollet.cli.local import with_runtime
+
+    async def remove(runtime: "RuntimeService") -> None:
+        vm = await _find_orphan(runtime, orphan)
+        await runtime.delete_machine(vm.metadata.id)
+        print(f"{vm.metadata.id} is being deleted")
+
+    with_runtime(settings.get(LocalOptions), remove)
+
+
+async def _find_orphan(runtime: "RuntimeService", name: str) -> "Machine":
+    from poollet.cli.local import find_vm
+    from poollet.machine.scope import is_orphan
+
+    if not is_orphan(vm := await find_vm(runtime, name)):
+        raise Fatal(f"{name} is no orphan: it is its Machine's to change or delete")
+    return vm

@@ -1,0 +1,91 @@
+"""How a daemon comes by its credentials, and by the right to be the one that acts."""
+
+import asyncio
+import contextlib
+import socket
+import uuid
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import structlog
+
+from iri.base.errors import Fatal
+from iri.base.tasks import background, forever
+from poollet.api.meta import Key
+from poollet.kube.client import Kube
+from poollet.kube.connect import connect, load_credentials
+from poollet.kube.errors import ApiError
+from poollet.kube.lease import LeaseHolder
+from poollet.options import AgentOptions, ElectionOptions, IdentityOptions
+
+log = structlog.get_logger()
+
+_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+
+
+@contextlib.asynccontextmanager
+async def pool_access(
+    options: IdentityOptions, agent: AgentOptions
+) -> AsyncIterator[tuple[Kube, asyncio.Event]]:
+    """The event is set once the connection has credentials. The runtime need not wait for it."""
+    ready = asyncio.Event()
+    if not (
+        options.bootstrap_kubeconfig
+        or options.kubeconfig_secret_name
+        or options.rotate_certificates
+    ):
+        async with connect(options.kubeconfig) as kube:
+            ready.set()
+            yield kube, ready
+        return
+
+    from poollet.kube.identity import FileShelf, PoolIdentity, SecretShelf, Shelf
+
+    shelf: Shelf = FileShelf(options.kubeconfig or agent.private_dir / "kubeconfig")
+    if name := options.kubeconfig_secret_name:
+        if options.kubeconfig:
+            raise Fatal("give either --kubeconfig or --kubeconfig-secret-name")
+        shelf = SecretShelf(Key(options.kubeconfig_secret_namespace or _own_namespace(), name))
+    identity = PoolIdentity(agent.pool_name, shelf, options.bootstrap_kubeconfig)
+
+    async def provide() -> None:
+        kube.transport.credentials = await load_credentials(await identity.ensure())
+        ready.set()
+        await (identity.rotate(kube) if options.rotate_certificates else forever())
+
+    async with (
+        connect(options.bootstrap_kubeconfig or options.kubeconfig) as kube,
+        background(provide()),
+    ):
+        yield kube, ready
+
+
+@contextlib.asynccontextmanager
+async def leading(options: ElectionOptions, kube: Kube, lease_name: str) -> AsyncIterator[None]:
+    """Enters once this process leads, and fails with `Fatal` if it no longer can."""
+    async with contextlib.AsyncExitStack() as stack:
+        if options.leader_elect:
+            if options.leader_election_kubeconfig:
+                kube = await stack.enter_async_context(connect(options.leader_election_kubeconfig))
+            key = Key(options.leader_election_namespace or _own_namespace(), lease_name)
+            lease = LeaseHolder(kube, key, f"{socket.gethostname()}_{uuid.uuid4()}", duration=15)
+            await _take(lease)
+            stack.push_async_callback(lease.release)
+            await stack.enter_async_context(background(lease.keep(2, must_renew=True)))
+        yield
+
+
+async def _take(lease: LeaseHolder) -> None:
+    last_cause = ""
+    while True:
+        try:
+            return await lease.take()
+        except ApiError as error:
+            if str(error) != last_cause:
+                last_cause = str(error)
+                log.info("waiting to lead", cause=last_cause)
+            await asyncio.sleep(1)
+
+
+def _own_namespace() -> str:
+    return _OWN_NAMESPACE.read_text().strip() if _OWN_NAMESPACE.exists() else "default"

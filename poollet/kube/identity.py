@@ -1,0 +1,184 @@
+"""A client certificate for the pool: asked for by a CSR, stored, and renewed before it ends."""
+
+import asyncio
+import base64
+import contextlib
+import datetime
+import random
+import secrets
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import structlog
+import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+
+from iri.base.controller import backoff
+from iri.base.errors import Fatal, Transient
+from iri.base.files import PRIVATE, make_dir, write_file
+from poollet.api.compute import POOL_USER_PREFIX, POOLS_GROUP
+from poollet.api.core import CertificateSigningRequest, CsrSpec, Secret
+from poollet.api.meta import Key, ObjectMeta
+from poollet.kube.client import Kube, Scope, named
+from poollet.kube.connect import connect, load_credentials
+from poollet.kube.informer import watching
+from poollet.kube.kubeconfig import certificate_user, current_entries, kubeconfig, with_data
+from poollet.pki import PEM, key_pem, new_key, subject
+
+log = structlog.get_logger()
+
+SIGNER = "kubernetes.io/kube-apiserver-client"
+_SECRET_KEY = "kubeconfig"
+_LONGEST_WAIT_FOR_APPROVAL = 900
+
+
+class Shelf(Protocol):
+    """Where the kubeconfig with the certificate is kept."""
+
+    async def load(self) -> bytes: ...
+
+    async def store(self, content: bytes) -> None: ...
+
+
+@dataclass
+class FileShelf:
+    path: Path
+
+    async def load(self) -> bytes:
+        return self.path.read_bytes() if self.path.exists() else b""
+
+    async def store(self, content: bytes) -> None:
+        make_dir(self.path.parent, PRIVATE)
+        write_file(self.path, content)
+
+
+@dataclass
+class SecretShelf:
+    """It is reached with the credentials that the process has anyway, such as its pod's."""
+
+    key: Key
+
+    async def load(self) -> bytes:
+        async with connect() as kube:
+            secret = await kube.get(Secret, self.key)
+        return secret.data.get(_SECRET_KEY, b"") if secret else b""
+
+    async def store(self, content: bytes) -> None:
+        async with connect() as kube:
+            await kube.apply(Secret(metadata=named(self.key), data={_SECRET_KEY: content}))
+
+
+@dataclass
+class PoolIdentity:
+    pool_name: str
+    shelf: Shelf
+    bootstrap: Path | None
+    _stored: dict[str, Any] | None = None
+
+    async def ensure(self) -> dict[str, Any]:
+        """Gives a kubeconfig that works, however long the API or the approval takes."""
+        failures = 0
+        while True:
+            try:
+                self._stored = self._stored or _parsed(await self.shelf.load())
+                if self._stored and not (self.bootstrap and _life_left(self._stored) <= 0):
+                    return self._stored
+                if not self.bootstrap:
+                    raise Fatal("there is no stored kubeconfig yet: give --bootstrap-kubeconfig")
+                async with connect(self.bootstrap) as kube:
+                    cluster, _ = current_entries(yaml.safe_load(self.bootstrap.read_bytes()))
+                    await self._obtain(kube, with_data(cluster, self.bootstrap.parent))
+            except Transient as error:
+                failures += 1
+                log.warning("waiting for a client certificate", cause=str(error))
+                await asyncio.sleep(backoff(failures, first=0.5, longest=60))
+
+    async def rotate(self, kube: Kube) -> None:
+        """Renews at 70 to 90 percent of the certificate's life. Open watches carry on."""
+        share_left, failures = random.uniform(0.1, 0.3), 0
+        while True:
+            assert self._stored
+            try:
+                if _life_left(self._stored) > share_left:
+                    await asyncio.sleep(
+                        min(60, _lifetime(self._stored) / 100)
+                    )  # the clock may jump
+                    continue
+                if _life_left(self._stored) > 0 or not self.bootstrap:
+                    await self._obtain(kube, current_entries(self._stored)[0])
+                kube.transport.credentials = await load_credentials(await self.ensure())
+                failures = 0
+            except Transient as error:
+                failures += 1
+                log.warning("can't renew the client certificate", cause=str(error))
+                await asyncio.sleep(backoff(failures, first=0.5, longest=60))
+
+    async def _obtain(self, kube: Kube, cluster: dict[str, Any]) -> None:
+        key = new_key()
+        name = subject(POOL_USER_PREFIX + self.pool_name, POOLS_GROUP)
+        request = x509.CertificateSigningRequestBuilder(name).sign(key, hashes.SHA256())
+        spec = CsrSpec(
+            request=request.public_bytes(PEM),
+            signer_name=SIGNER,
+            usages=["digital signature", "key encipherment", "client auth"],
+        )
+        metadata = ObjectMeta(name=f"machinepool-{self.pool_name[:200]}-{secrets.token_hex(4)}")
+        sent = await kube.create(CertificateSigningRequest(metadata=metadata, spec=spec))
+        log.info("asked for a client certificate, which must be approved", csr=sent.name)
+        stored = kubeconfig(cluster, certificate_user(await _issued(kube, sent), key_pem(key)))
+        try:
+            await self.shelf.store(yaml.safe_dump(stored).encode())
+        except OSError as error:
+            raise Fatal(f"the new kubeconfig can't be stored: {error}") from None
+        self._stored = stored
+        log.info("got a client certificate")
+
+
+async def _issued(kube: Kube, sent: CertificateSigningRequest) -> bytes:
+    changed = asyncio.Event()
+    only = Scope.only(sent.key)
+    with contextlib.suppress(TimeoutError):
+        async with (
+            asyncio.timeout(_LONGEST_WAIT_FOR_APPROVAL),
+            watching(kube, CertificateSigningRequest, lambda _: changed.set(), only) as requests,
+        ):
+            while now := requests.get(sent.key):
+                if now.status.certificate:
+                    return now.status.certificate
+                for each in now.status.conditions:
+                    if each.type in ("Denied", "Failed"):
+                        raise Transient(f"{sent} is {each.type}: {each.message or each.reason}")
+                changed.clear()
+                await changed.wait()
+    raise Transient(f"{sent} was not approved")
+
+
+def _parsed(content: bytes) -> dict[str, Any] | None:
+    with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, StopIteration):
+        parsed: dict[str, Any] = yaml.safe_load(content)
+        current_entries(parsed)
+        return parsed
+    return None
+
+
+def _certificate(stored: dict[str, Any]) -> x509.Certificate | None:
+    data = current_entries(stored)[1].get("client-certificate-data")
+    return x509.load_pem_x509_certificate(base64.b64decode(data)) if data else None
+
+
+def _lifetime(stored: dict[str, Any]) -> float:
+    if not (certificate := _certificate(stored)):
+        return float("inf")
+    # The signer dates a certificate five minutes back, which is none of its useful life.
+    whole = (certificate.not_valid_after_utc - certificate.not_valid_before_utc).total_seconds()
+    return whole - 300 if whole > 300 else whole
+
+
+def _life_left(stored: dict[str, Any]) -> float:
+    """As a share. Credentials other than a certificate of ours are not ours to renew."""
+    if not (certificate := _certificate(stored)):
+        return 1
+    left = certificate.not_valid_after_utc - datetime.datetime.now(datetime.UTC)
+    return left.total_seconds() / _lifetime(stored)
