@@ -1,5 +1,6 @@
 """The commands, and nothing else. Each imports what it needs late, so that --help is quick."""
 
+import os
 import sys
 from typing import Annotated
 
@@ -42,6 +43,7 @@ def _root(
 
 
 def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it chatters on standard error
     try:
         sys.exit(app(with_go_switches(sys.argv[1:]), "poollet", standalone_mode=False))
     except typer.TyperException as error:

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable, Iterator
 from importlib import resources
 from pathlib import Path
 
@@ -52,28 +52,28 @@ class PrivateLibvirt:
         async with contextlib.AsyncExitStack() as stack:
             if not self.is_system:
                 make_dir(self.folder / "run", 0o700)
-                stack.callback(self._end_session_guests)
+                stack.callback(_end, self._session_guests())
                 await stack.enter_async_context(self._log_daemon.running())
+            # The first process of a namespace ends only after all others in it.
             members: list[psutil.Process] = []
-            stack.callback(self._await_namespace_end, members)
+            stack.callback(_end, members)
             await stack.enter_async_context(self.daemon.running(is_ready))
             assert self.daemon.process
             members += psutil.Process(self.daemon.process.pid).children()
             yield
 
-    @staticmethod
-    def _await_namespace_end(first_process: list[psutil.Process]) -> None:
-        """The kernel lets it end only after all others in its namespace."""
-        for process in first_process:
-            with contextlib.suppress(psutil.Error):
-                process.kill()
-                while process.status() != psutil.STATUS_ZOMBIE:
-                    time.sleep(0.01)
-
-    def _end_session_guests(self) -> None:
+    def _session_guests(self) -> Iterator[psutil.Process]:
         """They outlive their libvirtd, and there is no namespace to take them along."""
         for pid_file in self.folder.glob("run/libvirt/qemu/run/*-*.pid"):
             with contextlib.suppress(psutil.Error, ValueError):
                 guest = psutil.Process(int(pid_file.read_text()))
                 if str(self.folder) in " ".join(guest.cmdline()):
-                    guest.kill()
+                    yield guest
+
+
+def _end(processes: Iterable[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+            while process.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)

@@ -4,6 +4,7 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
 import yaml
 
 from poollet.cli.reference import reference
@@ -71,6 +72,14 @@ def test_prometheus_accepts_the_alerts_and_the_dashboards_queries(folder):
     rules["groups"].append({"name": "panels", "rules": queries})
     (folder / "rules").write_text(yaml.safe_dump(rules))
     assert "SUCCESS" in sh("promtool", "check", "rules", folder / "rules")
+
+
+@pytest.mark.parametrize(
+    "example", sorted(ROOT.glob("examples/*.yaml")), ids=lambda path: path.name
+)
+def test_the_api_accepts_each_example(cluster, api, example):
+    how = "apply", "--dry-run=server", "--validate=strict", f"--namespace={api.namespace}"
+    assert "/" in kubectl(cluster.kubeconfig, *how, "-f", example)
 
 
 def test_the_options_page_is_fresh():

@@ -69,16 +69,22 @@ class Ceph:
         return json.loads(self.run("rbd", "info", "--format=json", image))["size"]
 
     def volume(self, api, name, mebibytes=16, passphrase=None):
-        """Plays the storage provider. Gives the entry for a Machine."""
-        image = f"pool/{unique(name)}"
-        self.run("rbd", "create", f"--size={mebibytes}M", "--image-feature=layering", image)
+        """Gives the entry for a Machine."""
         spec = {"resources": {"storage": f"{mebibytes}Mi"}}
         if passphrase:
-            self._encrypt(image, mebibytes, passphrase)
             api.secret(f"{name}-luks", {"encryptionKey": passphrase})
             spec["encryption"] = {"secretRef": {"name": f"{name}-luks"}}
-        api.secret(f"{name}-ceph", {"userID": b"guest", "userKey": self.key})
         api.put("Volume", name, spec=spec)
+        self.provide(api, name, mebibytes, passphrase)
+        return {"name": name, "volumeRef": {"name": name}}
+
+    def provide(self, api, name, mebibytes=16, passphrase=None):
+        """Plays the storage provider."""
+        image = self.last_image = f"pool/{unique(name)}"
+        self.run("rbd", "create", f"--size={mebibytes}M", "--image-feature=layering", image)
+        if passphrase:
+            self._encrypt(image, mebibytes, passphrase)
+        api.secret(f"{name}-ceph", {"userID": b"guest", "userKey": self.key})
         access = {
             "driver": "ceph",
             "handle": f"handle-{name}",
@@ -86,8 +92,6 @@ class Ceph:
             "secretRef": {"name": f"{name}-ceph"},
         }
         api.patch("Volume", name, status={"state": "Available", "access": access})
-        self.last_image = image
-        return {"name": name, "volumeRef": {"name": name}}
 
     def _encrypt(self, image, mebibytes, passphrase):
         """By cryptsetup, whose key derivation can be made quick."""

@@ -24,6 +24,7 @@ GROUPS = {
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
     "certificates.k8s.io/v1": "CertificateSigningRequest",
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
+    "apiregistration.k8s.io/v1": "APIService",
     "v1": "Secret Event Namespace ServiceAccount",
 }
 API_VERSIONS = {kind: version for version, kinds in GROUPS.items() for kind in kinds.split()}
@@ -58,6 +59,16 @@ class Cluster(ControlPlane):
             yield
         finally:
             self.api_server.process.send_signal(signal.SIGCONT)
+
+    def restart_api_server(self):
+        killed = self.api_server.process
+        killed.kill()
+
+        def is_back():
+            with contextlib.suppress(requests.ConnectionError, Refusal):
+                return self.api_server.process is not killed and self.api.list("MachineClass")
+
+        eventually(is_back)
 
     def grant_rights(self):
         for manifest in rbac("poollet-system"):

@@ -34,16 +34,16 @@ class Daemon:
         self.log_file = folder / f"{unique(Path(command[-1]).name)}.log"
         self._stack = contextlib.ExitStack()
         self.process = None
+        self.umask = 0o077  # the strictest must not keep QEMU from its files
         self.environment = dict(os.environ)
 
     def launch(self, **flags):
         self.flags |= flags
-        # The strictest umask must not keep QEMU from its files.
         started = process(
             *self.command,
             *as_flags(self.flags),
             log=self.log_file,
-            umask=0o077,
+            umask=self.umask,
             env=self.environment,
         )
         self.process = self._stack.enter_context(started)

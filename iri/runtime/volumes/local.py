@@ -167,7 +167,10 @@ def _plug(folder: Path, handle: str, device: Device) -> Plug:
 
 
 def _load(folder: Path) -> Disk:
-    return msgspec.json.decode((folder / _FACTS).read_bytes(), type=Disk)
+    try:
+        return msgspec.json.decode((folder / _FACTS).read_bytes(), type=Disk)
+    except msgspec.DecodeError:
+        raise Transient(f"{folder / _FACTS} is damaged; the disk beside it is untouched") from None
 
 
 def _virtual_size(path: Path, disk_format: Format) -> int:

@@ -1,0 +1,1 @@
+"""`./dev bench`: poollet against libvirt alone, on the parts of tests/lab."""

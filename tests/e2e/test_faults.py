@@ -1,0 +1,184 @@
+"""Things die, freeze and forget. No guest may be harmed."""
+
+import shutil
+import signal
+
+import pytest
+
+from tests.lab.base import eventually
+from tests.lab.host import empty_disk, runtime_client
+
+
+def force_delete(api, name):
+    api.delete("Machine", name)
+    api.patch("Machine", name, metadata={"finalizers": None})
+
+
+def test_after_libvirtd_is_killed_the_guest_runs_on_and_its_death_is_still_noticed(
+    host, api, virt, ceph
+):
+    guest = host.boot("web", [ceph.volume(api, "data", passphrase=b"sesame")])
+    qemu = guest.qemu
+    virt.libvirtd().kill()
+    host.await_log("is away")
+    eventually(lambda: host.pool_status()["state"] == "Ready" and virt.domain_ids())
+    host.set_volumes("web", *api.get("Machine", "web")["spec"]["volumes"][1:], empty_disk("more"))
+    api.await_devices("web", "root", "data", "more")
+    assert guest.qemu == qemu
+
+    qemu.kill()  # the start that follows needs the secrets that died with libvirtd
+    assert len(guest.await_boot(2).disks()) == 3
+
+
+def test_a_frozen_qemu_delays_no_other_machine(host, api):
+    host.machine("stuck")
+    qemu = host.guest("stuck").qemu
+    qemu.send_signal(signal.SIGSTOP)
+    try:
+        host.set_volumes("stuck", empty_disk("data"))
+        host.await_log('attach volume "data"')
+        host.machine("other")
+        api.await_state("other", "Running")
+    finally:
+        qemu.send_signal(signal.SIGCONT)
+    api.await_devices("stuck", "root", "data")
+    assert host.guest("stuck").qemu == qemu
+
+
+def test_an_agent_killed_in_the_middle_of_creates_makes_one_vm_of_each(host, api, virt):
+    for number, reached in enumerate(("finalizers", "machineID", "Running")):
+        host.machine(name := f"web-{number}")
+        eventually(lambda n=name, r=reached: r in str(api.get("Machine", n)), every=0.002)
+        host.kill()
+        host.start()
+    assert sorted(host.guest(f"web-{number}").id for number in range(3)) == virt.domain_ids()
+
+
+def test_a_deletion_by_force_that_the_agent_sees_takes_the_vm_along(make_host, api, virt):
+    host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
+    host.machine("web", nics=[api.nic("eth0", "10.0.0.5")])
+    host.guest("web")
+    host.process.send_signal(signal.SIGSTOP)
+    force_delete(api, "web")
+    host.process.send_signal(signal.SIGCONT)
+    eventually(lambda: virt.domain_ids() == [])
+    eventually(lambda: "machineRef" not in api.get("NetworkInterface", "eth0")["spec"])
+
+
+def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api, virt):
+    host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
+    nics = [api.nic("eth0", "10.0.0.5")]
+    host.machine("kept", nics=nics)
+    host.machine("lost")
+    kept, lost = host.guest("kept"), host.guest("lost")
+    qemu = kept.qemu
+    assert "is no orphan" in host.cli("orphan", "delete", "kept").stderr
+    host.stop()
+    force_delete(api, "kept")
+    force_delete(api, "lost")
+    host.start()
+    eventually(lambda: host.cli("machines").stdout.count("Orphaned") == 2)
+    assert api.get("NetworkInterface", "eth0")["spec"]["machineRef"]["name"] == "kept"
+
+    lost.domain.destroy()
+    eventually(lambda: "Pending" in host.cli("machines").stdout)
+    host.cli("orphan", "adopt", "kept", f"{api.namespace}/heir")
+    host.machine("heir", nics=nics)
+    api.await_devices("heir", "root", "eth0")
+    assert (host.guest("heir").id, kept.qemu) == (kept.id, qemu)
+    eventually(lambda: api.condition("heir")["reason"] == "Running")
+    assert not lost.domain.isActive()
+    host.cli("orphan", "delete", lost.id)
+    eventually(lambda: virt.domain_ids() == [kept.id])
+    assert "detach" not in host.log
+
+
+def test_deleting_the_crd_deletes_no_guest(make_host, own_cluster):
+    api = own_cluster.api
+    host = make_host(own_cluster, api=api).start()
+    host.machine("web")
+    guest = host.guest("web")
+    api.delete("CustomResourceDefinition", "machines.compute.ironcore.dev")
+    api.await_condition("web", "the Machine CRD is being deleted")
+    api.patch("Machine", "web", metadata={"finalizers": None})
+    eventually(lambda: "Orphaned" in host.cli("machines").stdout)
+    assert guest.domain.isActive()
+
+
+@pytest.mark.parametrize("fate", ["lost", "damaged"])
+def test_without_its_database_the_agent_finds_its_guests_again(host, api, virt, ceph, fate):
+    host.machine("web", [ceph.volume(api, "data")], [api.nic("eth0", "10.0.0.5")])
+    guest = host.guest("web")
+    qemu, xml = guest.qemu, guest.domain.XMLDesc()
+    host.kill()
+    for file in host.state_dir.glob("private/machines.db*"):
+        file.unlink()
+    if fate == "damaged":
+        (host.state_dir / "private/machines.db").write_bytes(b"junk" * 1000)
+        assert host.launch().process.wait(60) == 1
+        assert "no guest was touched. Move machines.db* away" in host.log
+        shutil.move(host.state_dir / "private/machines.db", host.state_dir / "junk")
+
+    host.start()
+    with runtime_client(host.state_dir / "iri.sock") as runtime:
+        host.await_log('update volume "data"')
+        assert (
+            runtime.list_machines()[0].spec.volumes[1].connection.secret_data["userKey"] == ceph.key
+        )
+    api.await_devices("web", "root", "data", "eth0")
+    assert (virt.domain_ids(), guest.qemu, guest.domain.XMLDesc()) == ([guest.id], qemu, xml)
+
+
+def test_after_a_host_boot_only_local_machines_start_without_the_api(
+    make_host, own_cluster, virt, ceph, folder
+):
+    api = own_cluster.api
+    host = make_host(own_cluster, api=api).start()
+    host.machine("local")
+    host.machine("remote", [ceph.volume(api, "data", passphrase=b"sesame")])
+    host.machine("gone", [ceph.volume(api, "shared")])
+    local, remote, gone = (host.guest(name) for name in ("local", "remote", "gone"))
+
+    host.kill()
+    for guest in (local, remote, gone):
+        guest.domain.destroy()
+    for secret in virt.connection.listAllSecrets():
+        secret.undefine()
+    force_delete(api, "gone")
+    (folder / "boot_id").write_text("another-boot")
+    rebooted = f'mount --bind {folder}/boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
+    host.command = ["unshare", "--mount", "sh", "-c", rebooted, "sh", *host.command]
+
+    with own_cluster.frozen():
+        host.launch()
+        eventually(local.domain.isActive)
+        eventually(lambda: host.cli("machines").stdout.count("Unconfirmed") == 2)
+    eventually(remote.domain.isActive)
+    eventually(lambda: "Orphaned" in host.cli("machines").stdout)
+    assert not gone.domain.isActive()
+
+
+def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
+    for name in ("broken", "sound"):
+        host.machine(name, power="Off")
+        api.await_devices(name, "root")
+    broken = host.guest("broken", "Shutdown")
+    host.stop()
+    next(host.state_dir.glob(f"machines/{broken.id}/volumes/*/disk.json")).write_text("{")
+    for name in ("broken", "sound"):
+        host.edit(name, power="On")
+    host.start()
+    api.await_state("sound", "Running")
+    api.await_condition("broken", "disk.json is damaged")
+    assert list(host.state_dir.glob(f"machines/{broken.id}/volumes/*/disk.qcow2"))
+
+
+def test_after_the_api_server_is_killed_work_goes_on(make_host, own_cluster):
+    api = own_cluster.api
+    host = make_host(own_cluster, api=api).start()
+    host.machine("web")
+    qemu = host.guest("web").qemu
+    own_cluster.restart_api_server()
+    host.set_volumes("web", empty_disk("data"))
+    api.await_devices("web", "root", "data")
+    assert host.guest("web").qemu == qemu
