@@ -2,7 +2,7 @@
 
 import json
 
-from iri.keys import NETWORK_LABELS, NETWORK_UID
+from iri.keys import NETWORK_LABELS, NETWORK_NAME, NETWORK_UID
 from iri.v1alpha1 import machine_pb2 as iri
 
 Message = iri.Volume | iri.NetworkInterface
@@ -14,19 +14,28 @@ def is_same_device(old: Message, new: Message) -> bool:
     if isinstance(old, iri.NetworkInterface) and isinstance(new, iri.NetworkInterface):
         if old.network_id and new.network_id:
             same_network = old.network_id == new.network_id
-        else:  # a Network may get its provider ID while it is in use
-            same_network = network_uid(old) == network_uid(new)
+        else:  # by name: a Network may get its provider ID, or be made anew, while it is in use
+            same_network = _network_label(old, NETWORK_NAME) == _network_label(new, NETWORK_NAME)
         return same_network and sorted(old.ips) == sorted(new.ips)
     return False
 
 
 def _disk(volume: iri.Volume) -> tuple[str, ...]:
+    return volume.device, volume.local_disk.image.image, *remote_disk(volume)
+
+
+def remote_disk(volume: iri.Volume) -> tuple[str, ...]:
+    """With Ceph's image, as nothing makes two Volumes' handles differ."""
     remote = volume.connection
-    return volume.device, volume.local_disk.image.image, remote.driver, remote.handle
+    return remote.driver, remote.handle, remote.attributes.get("image", "")
 
 
 def network_uid(nic: iri.NetworkInterface) -> str:
-    return raw_label(nic.attributes.get(NETWORK_LABELS), NETWORK_UID)
+    return _network_label(nic, NETWORK_UID)
+
+
+def _network_label(nic: iri.NetworkInterface, key: str) -> str:
+    return raw_label(nic.attributes.get(NETWORK_LABELS), key)
 
 
 def raw_label(raw_labels: str | None, key: str) -> str:

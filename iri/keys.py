@@ -8,6 +8,7 @@ DOWNWARD_PREFIX = "downward-api." + PREFIX
 MACHINE_UID = PREFIX + "machine-uid"
 MACHINE_NAMESPACE = PREFIX + "machine-namespace"
 MACHINE_NAME = PREFIX + "machine-name"
+NETWORK_NAME = PREFIX + "network-name"
 NETWORK_UID = PREFIX + "network-uid"
 
 OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Machine to adopt it

@@ -85,7 +85,7 @@ def define(
 ) -> Definition:
     hardware = record.hardware
     devices = {device: device_xml(record, device, plug) for device, plug in plugs.items()}
-    boot = min((d for d in plugs if plugs[d].bootable), key=lambda d: d.port, default=None)
+    boot = min((d for d in plugs if plugs[d].bootable), key=lambda d: d.rank, default=None)
     kernel = plugs[boot].kernel if boot else None
     if boot:
         devices[boot].append(tag("boot", order=1))

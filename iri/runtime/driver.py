@@ -40,6 +40,12 @@ class Driver(ABC):
     def check(self, message: Message) -> None:  # noqa: B027
         """Raises `Invalid` for what can never work. It runs before the call is accepted."""
 
+    def check_update(self, old: Message, new: Message) -> None:  # noqa: B027
+        """Raises `Invalid` for a change that can't be made in place."""
+
+    def check_still_there(self, record: Record, device: Device) -> None:  # noqa: B027
+        """For a device that the domain has. Raises if `prepare` would put a blank in its place."""
+
     @abstractmethod
     async def prepare(self, record: Record, device: Device) -> Plug:
         """Makes what the device needs on the host."""

@@ -165,7 +165,7 @@ class Hypervisor:
         return await self.call(work)
 
     async def version(self) -> int:
-        return int(await self.call(libvirt.virConnect.getLibVersion))
+        return int(await self.call(lambda connection: connection.getLibVersion()))
 
     async def try_driver(self, name: str) -> None:
         calls = {"secret": "numOfSecrets", "network": "numOfNetworks", "nwfilter": "numOfNWFilters"}
@@ -240,10 +240,10 @@ class Guest:
         await self._call(lambda subject: subject.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM))
 
     async def start(self) -> None:
-        await self._call(libvirt.virDomain.create, deadline=300)
+        await self._call(lambda subject: subject.create(), deadline=300)
 
     async def resume(self) -> None:
-        await self._call(libvirt.virDomain.resume)
+        await self._call(lambda subject: subject.resume())
 
     async def shut_down(self, *, by_agent: bool) -> None:
         how = (

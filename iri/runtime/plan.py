@@ -51,6 +51,7 @@ class Progress:
     grown: set[Device] = field(default_factory=set)
     attempts: dict[Step, Attempt] = field(default_factory=dict)
     running_since: float | None = None
+    starved_at: float | None = None
     short_runs: int = 0  # how often in a row the guest stopped soon after its start
 
 

@@ -21,7 +21,7 @@ from iri.runtime.layout import MachineFiles
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.plan import Action, Attempt, Progress, Step, can_define, plan
 from iri.runtime.record import Device, Record
-from iri.runtime.status import Hold, about, status_of
+from iri.runtime.status import STARVED, Hold, about, status_of
 from iri.runtime.steps import Steps
 from iri.runtime.store import Store
 from iri.v1alpha1 import machine_pb2 as iri
@@ -31,6 +31,7 @@ log = structlog.get_logger()
 _WORKERS = 32
 _RESYNC = 300.0
 _ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
+_FED = 5.0  # how long a guest that starved must run before its condition ends
 _STEADY_RUN = 60.0
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
 
@@ -78,6 +79,7 @@ class Reconciler:
         guest = self._hypervisor.guest(machine_id)
         files = MachineFiles(self._options.state_dir, machine_id)
         seen = await guest.observe()
+        failed: set[Step] = set()  # each has one turn, or slow failures would take all of them
         while True:
             record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
             hold = self._hold(record)
@@ -90,8 +92,11 @@ class Reconciler:
             steps = plan(
                 record, seen, progress, definition, may_start=not hold, patient_since=now - patience
             )
-            progress.attempts = {s: progress.attempts.get(s) or Attempt(now) for s in steps}
-            step = next((s for s, a in progress.attempts.items() if a.not_before <= now), None)
+            progress.attempts = {
+                s: progress.attempts.get(s) or _first_attempt(s, now) for s in steps
+            }
+            due_now = (s for s, attempt in progress.attempts.items() if attempt.not_before <= now)
+            step = next((each for each in due_now if each not in failed), None)
 
             # Writing a running guest's next definition changes nothing that a client could see.
             settled = step is None or (step.action is Action.DEFINE and seen.active)
@@ -99,6 +104,7 @@ class Reconciler:
             if step is None:
                 due = [attempt.not_before - now for attempt in progress.attempts.values()]
                 due += [hold.recheck] if hold and hold.recheck else []
+                due += [_FED] if progress.starved_at else []
                 return min(due, default=backoff(1, _RESYNC, _RESYNC))
 
             work = Steps(
@@ -106,6 +112,8 @@ class Reconciler:
                 self._drivers, self._store, self._feed,
             )  # fmt: skip
             await self._attempt(work, step, progress.attempts[step])
+            if progress.attempts[step].problem:
+                failed.add(step)
             if machine_id not in self._store.records:
                 self._forget(record)
                 return None
@@ -139,6 +147,12 @@ class Reconciler:
             if (plug := progress.plugs.get(device) or _before_leaving(progress, device))
         }
         progress.grown &= set(record.wanted)
+        if seen.state == "starved":
+            if not progress.starved_at:
+                self._feed.event(record, STARVED.reason, STARVED.message, warning=True)
+            progress.starved_at = now
+        elif progress.starved_at and now - progress.starved_at >= _FED:
+            progress.starved_at = None
         if seen.active:
             progress.running_since = progress.running_since or now
             return
@@ -173,3 +187,8 @@ class Reconciler:
 
 def _before_leaving(progress: Progress, device: Device) -> Plug | None:
     return progress.plugs.get(replace(device, leaving=False)) if device.leaving else None
+
+
+def _first_attempt(step: Step, now: float) -> Attempt:
+    """A guest that was just paused by a full disk would only be paused again."""
+    return Attempt(now, not_before=now + _ASK_AGAIN * (step.action is Action.RESUME))

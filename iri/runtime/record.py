@@ -9,7 +9,7 @@ from typing import Literal, Self
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iri.identity import Message
+from iri.identity import Message, remote_disk
 from iri.keys import MACHINE_NAME
 from iri.service import NoRoom
 from iri.v1alpha1 import machine_pb2 as iri
@@ -60,10 +60,16 @@ class Device(Struct, frozen=True):
     def is_remote(self) -> bool:
         return self.kind == "volume" and self.volume.HasField("connection")
 
+    @property
+    def rank(self) -> tuple[int, str]:
+        """A volume's place among the others: odz comes before odaa."""
+        return len(self.target), self.target
+
     def collides_with(self, other: "Device") -> bool:
-        return self.alias == other.alias or (
-            self.kind == other.kind == "volume" and self.target == other.target
-        )
+        if not self.kind == other.kind == "volume":
+            return self.alias == other.alias
+        same_disk = self.is_remote and remote_disk(self.volume) == remote_disk(other.volume)
+        return self.alias == other.alias or self.target == other.target or same_disk
 
 
 class Hardware(Struct, frozen=True):
@@ -155,7 +161,7 @@ class Record(Struct, frozen=True, kw_only=True):
             kind, sent = kind_of(message), serialized(message)
             # Attached again before it was gone, it need not leave at all.
             back = next((d for d in record.leaving if (d.kind, d.message) == (kind, sent)), None)
-            port = back.port if back else record._free_port(kind)
+            port = back.port if back else record._free_port(Device(kind, message.name, sent, 0))
             others = (device for device in record.devices if device != back)
             record = replace(record, devices=(*others, Device(kind, message.name, sent, port)))
         return record
@@ -164,14 +170,17 @@ class Record(Struct, frozen=True, kw_only=True):
         devices = (new if device == old else device for device in self.devices)
         return replace(self, devices=tuple(device for device in devices if device))
 
-    def _free_port(self, kind: Kind) -> int:
+    def _free_port(self, new: Device) -> int:
         taken = {*(device.port for device in self.devices), *self.hardware.foreign_ports}
         free = [p for p in range(1 + len(self.hardware.gpus), SEED_PORT) if p not in taken]
         if not free:
             raise NoRoom(f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device")
+        if new.kind == "nic":
+            return free[0]
         # Guests name disks in the order of their ports, so the first disk must stay the first.
-        first_disk = min((d.port for d in self.devices if d.kind == "volume"), default=0)
-        return next((p for p in free if kind == "nic" or p > first_disk), free[0])
+        before = (d.port for d in self.wanted if d.kind == "volume" and d.rank < new.rank)
+        first_disk = min(before, default=0)
+        return next((port for port in free if port > first_disk), free[0])
 
 
 def kind_of(message: Message) -> Kind:

@@ -116,7 +116,14 @@ class LibvirtRuntime(RuntimeService):
 
     async def update_machine_power(self, machine_id: str, power: iri.Power) -> None:
         validation.check_power(power)
-        await self._change(machine_id, lambda now: replace(now, power_on=power == iri.POWER_ON))
+
+        def switched(record: Record) -> Record:
+            if record.power_on == (power == iri.POWER_ON):
+                return record
+            # While it is off, its volumes may go to another machine, so it needs vouching again.
+            return replace(record, power_on=not record.power_on, vouched_in_boot="")
+
+        await self._change(machine_id, switched)
 
     async def attach_volume(self, machine_id: str, volume: iri.Volume) -> None:
         await self._attach(machine_id, volume)
@@ -203,6 +210,7 @@ class LibvirtRuntime(RuntimeService):
         def updated(record: Record) -> Record:
             old = _existing(record, kind_of(message), message.name)
             validation.check_update(old, message)
+            self.drivers.of(old).check_update(old.sent, message)
             return record.swapping(old, replace(old, message=serialized(message)))
 
         await self._change(machine_id, updated)

@@ -17,6 +17,11 @@ class Hold(NamedTuple):
     recheck: float | None = None  # in seconds, for one whose end nothing announces
 
 
+STARVED = Hold(
+    "DiskFull", "the guest is paused, as a disk can't be written; it goes on once it can"
+)
+
+
 def status_of(
     record: Record, seen: Observed, progress: Progress, hold: Hold | None
 ) -> iri.MachineStatus:
@@ -41,6 +46,8 @@ def status_of(
             held_up[kind].append(Hold(reason, about(step.device, attempt.problem)))
     if hold and (record.orphan or status.state == iri.MACHINE_PENDING):
         held_up[None].insert(0, hold)
+    if progress.starved_at:
+        held_up[None].append(STARVED)
     if seen.state == "paused":
         held_up[None].append(Hold("Paused", "someone paused the guest: `virsh resume` it"))
 

@@ -36,8 +36,7 @@ class Steps:
     async def take(self, step: Step, attempt: Attempt) -> None:
         match step:
             case Action.PREPARE, Device() as device:
-                plug = await self.drivers.of(device).prepare(self.record, device)
-                self.progress.plugs[device] = plug
+                await self._prepare(device)
             case Action.PLUG, Device() as device:
                 await self._plug(device)
             case Action.GROW, Device() as device:
@@ -50,6 +49,8 @@ class Steps:
                 await self.drivers.of(device).release(self.record, device)
                 await self.store.update(self.record.id, lambda now: now.swapping(device, None))
             case Action.DEFINE, _ if self.definition:
+                # First, as a record that is rebuilt from the domain gets its secrets from them.
+                await in_thread(self._write_first_boot_data)
                 await self.guest.define(self.definition.xml)
             case Action.START, _:
                 await self._start()
@@ -90,7 +91,8 @@ class Steps:
         self.progress.grown.add(device)
 
     async def _start(self) -> None:
-        await in_thread(self._write_boot_files)
+        if is_cloud_init(self.record.ignition):
+            await in_thread(lambda: write_file(self.files.seed, seed_image(self.record)))
         try:
             await self.guest.start()
         except Exception:
@@ -98,21 +100,24 @@ class Steps:
             raise
         self.feed.event(self.record, "Started", "the VM started")
 
+    async def _prepare(self, device: Device) -> None:
+        driver = self.drivers.of(device)
+        if self.seen.has(device):
+            driver.check_still_there(self.record, device)
+        self.progress.plugs[device] = await driver.prepare(self.record, device)
+
     async def _prepare_again(self, devices: list[Device]) -> None:
         """What was prepared may have gone since: a secret with its daemon, or a network."""
         for device in devices:
             if not device.leaving:
-                plug = await self.drivers.of(device).prepare(self.record, device)
-                self.progress.plugs[device] = plug
+                await self._prepare(device)
 
-    def _write_boot_files(self) -> None:
+    def _write_first_boot_data(self) -> None:
         make_dir(self.files.folder)
         if self.record.ignition and not self.files.ignition.exists():
             write_file(self.files.ignition, self.record.ignition)
         if self.record.efi_vars and not self.files.nvram.exists():
             write_efi_vars(find_firmware(self.host.architecture), self.files.nvram, self.record)
-        if is_cloud_init(self.record.ignition):
-            write_file(self.files.seed, seed_image(self.record))
 
     def _remove_files(self) -> None:
         log = self.files.serial_log(selinux=self.host.selinux)

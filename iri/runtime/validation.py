@@ -78,7 +78,9 @@ def check_device(message: Message) -> None:
 def check_distinct(devices: Sequence[Device]) -> None:
     for index, device in enumerate(devices):
         for other in devices[:index]:
-            require(not device.collides_with(other), f"{device} has the name or device of {other}")
+            require(
+                not device.collides_with(other), f"{device} has the name, device or disk of {other}"
+            )
 
 
 def check_update(old: Device, new: Message) -> None:

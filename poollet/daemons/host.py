@@ -59,7 +59,9 @@ async def run_host(settings: HostSettings) -> None:
         tls = _serving_tls(settings, control_plane.folder / "ca.crt" if control_plane else None)
         runtime = await enter(GrpcRuntime(how.machine_runtime_endpoint or options.runtime_socket))
 
-        init = MachinePoolInit(kube, options, on_initialized=lambda: notify("READY=1"))
+        init = MachinePoolInit(
+            kube, options, on_initialized=lambda: notify(f"READY=1\nSTATUS={status()}")
+        )
         pool = MachinePoolReconciler(kube, runtime, options)
         machines = MachineReconciler(kube, runtime, options)
         health.watch_over([pool.controller, machines.controller])

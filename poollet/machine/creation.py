@@ -16,6 +16,19 @@ class ClassNotReady(Refused):
     pass
 
 
+class VmMissing(Refused):
+    pass
+
+
+def require_no_earlier_vm(machine: Machine) -> None:
+    """It may still run, on the same volumes: under another state directory, or on another host."""
+    if machine.status.machine_id:
+        raise VmMissing(
+            f"it had the VM {machine.status.machine_id}, which the runtime does not know; "
+            "if that is really gone, clear status.machineID"
+        )
+
+
 async def find_class(
     runtime: RuntimeService,
     machine: Machine,

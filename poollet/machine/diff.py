@@ -89,7 +89,12 @@ def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
             leaving(spec.network_interfaces, status.network_interfaces),
         ),
     ]
-    if desired.power != spec.power:
+    # A guest that is off must not boot between the two rounds of a replug.
+    replugging = status.state != iri.MACHINE_RUNNING and (
+        any(call.takes_away for call in calls)
+        or leaving(spec.volumes, status.volumes) & desired.volumes.keys()
+    )
+    if desired.power != spec.power and not (desired.power == iri.POWER_ON and replugging):
         calls.append(PowerCall(desired.power))
     if desired.annotations != dict(vm.metadata.annotations):
         calls.append(MetadataCall("annotations", desired.annotations))

@@ -10,7 +10,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine, MachineClass
 from poollet.kube.client import Kube
 from poollet.machine import scope
-from poollet.machine.creation import find_class
+from poollet.machine.creation import find_class, require_no_earlier_vm
 from poollet.machine.diff import diff
 from poollet.machine.inputs import gather
 from poollet.machine.problems import refusal_problem, waits
@@ -57,6 +57,7 @@ async def explain(
     else:
         classes = {each.key: each for each in (await kube.list(MachineClass))[0]}
         try:
+            require_no_earlier_vm(machine)
             class_name = await find_class(runtime, machine, classes, offer=False)
             result.next_calls += [] if problems else [f'create a VM of class "{class_name}"']
         except Refused as refusal:

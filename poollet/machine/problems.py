@@ -5,7 +5,7 @@ from typing import NamedTuple
 from iri import keys
 from iri.service import NoRoom, Refused, Unsupported
 from poollet.api.compute import Machine, MachineStatus
-from poollet.machine.creation import ClassNotReady
+from poollet.machine.creation import ClassNotReady, VmMissing
 from poollet.machine.diff import Call, DeviceCall
 from poollet.machine.resolve import Desired, Unknown
 
@@ -35,7 +35,7 @@ def waits(machine: Machine, desired: Desired) -> list[Problem]:
 
 
 def refusal_problem(machine: Machine, refusal: Refused) -> Problem:
-    reasons = {ClassNotReady: "MachineClassNotReady", NoRoom: "NoRoom"}
+    reasons = {ClassNotReady: "MachineClassNotReady", NoRoom: "NoRoom", VmMissing: "VMMissing"}
     reason = reasons.get(type(refusal), "Refused")
     return Problem(keys.READY, reason, f"{machine.name} can't be created: {refusal}")
 

@@ -23,7 +23,7 @@ from poollet.kube.waits import Waits
 from poollet.kube.writes import set_finalizer, write_status
 from poollet.machine import scope
 from poollet.machine.claims import Claims, object_uid
-from poollet.machine.creation import create_vm, find_class
+from poollet.machine.creation import create_vm, find_class, require_no_earlier_vm
 from poollet.machine.diff import Call, MetadataCall, diff
 from poollet.machine.inputs import device_needs, gather
 from poollet.machine.problems import Problem, call_problems, is_news, refusal_problem, waits
@@ -32,7 +32,7 @@ from poollet.machine.status import (
     deleting_status,
     status_of,
 )
-from poollet.machine.vanished import KIND_IS_GOING, Vanished, is_kind_going
+from poollet.machine.vanished import KIND_DELETED, KIND_IS_GOING, Vanished, is_kind_going
 from poollet.options import AgentOptions
 from poollet.runtime_watch import Poller, follow_changes
 
@@ -112,7 +112,8 @@ class MachineReconciler:
         await self._claims.acquire(machine, inputs)
         desired = resolve(machine, inputs, vm, self._options)
         needs = [unknown.until for unknown in desired.unknowns if unknown.until]
-        self._waits.set(machine.key, (need for need in needs if not self._claims.cached(need)))
+        watched = {(type(each), each.key) for each in self._claims.held_by(machine)}
+        self._waits.set(machine.key, (need for need in needs if need not in watched))
         problems = waits(machine, desired)
 
         if not vm:
@@ -145,6 +146,7 @@ class MachineReconciler:
         self._waiting_for_room.add(machine.key)  # first, as room may come while we ask
         vm = None
         try:
+            require_no_earlier_vm(machine)
             class_name = await find_class(self._runtime, machine, self._classes.objects)
             if not desired.unknowns:
                 await self._confirm(machine)
@@ -189,7 +191,7 @@ class MachineReconciler:
         if doomed := [vm for vm in vms if not vm.metadata.deleted_at]:
             await self._confirm(machine)
             if await is_kind_going(self._kube):
-                problem = Problem(keys.READY, "KindDeleted", KIND_IS_GOING)
+                problem = Problem(keys.READY, KIND_DELETED, KIND_IS_GOING)
                 status = deleting_status(machine, machine.status.state, problem, timestamp())
                 await self._report(machine, status, [problem])
                 return

@@ -175,8 +175,8 @@ class _Resolver:
         access, encryption, options = volume.status.access, volume.spec.encryption, self.options
         if volume.status.state != "Available":
             raise _until(volume, f"is {volume.status.state or 'Pending'}, not Available")
-        if not access:
-            raise _until(volume, "has no status.access")
+        if not (access and access.driver and access.handle):
+            raise _until(volume, "has no status.access with a driver and a handle")
         size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)
         told = downward.attributes(
             volume,

@@ -71,7 +71,7 @@ def status_of(
     ]
     return MachineStatus(
         state=state,
-        machine_id=f"{runtime_name}://{vm.metadata.id}" if vm else "",
+        machine_id=f"{runtime_name}://{vm.metadata.id}" if vm else old.machine_id,
         observed_generation=machine.metadata.generation,
         conditions=conditions.merged(old.conditions, current, now),
         volumes=volumes,

@@ -9,6 +9,7 @@ import structlog
 from iri import keys
 from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.core import CustomResourceDefinition
 from poollet.api.meta import Key
@@ -19,6 +20,7 @@ from poollet.machine.scope import is_orphan, key_in, machine_uid, name_labels
 
 log = structlog.get_logger()
 
+KIND_DELETED = "KindDeleted"
 KIND_IS_GOING = (
     "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
     "the VM and its disks stay"
@@ -36,6 +38,9 @@ class Vanished:
         self._reported: dict[Key, set[str]] = {}
 
     def saw_deletion(self, machine: Machine) -> None:
+        ready = conditions.find(machine.status.conditions, keys.READY)
+        if ready and ready.reason == KIND_DELETED:
+            return  # it went with its CRD, which may be back before we next look
         self._seen_deleted.setdefault(machine.key, set()).add(machine.uid)
 
     async def settle(self, key: Key, cached: Machine | None, vms: Sequence[iri.Machine]) -> None:

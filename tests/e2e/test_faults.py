@@ -158,6 +158,19 @@ def test_after_a_host_boot_only_local_machines_start_without_the_api(
     assert not gone.domain.isActive()
 
 
+def test_an_agent_with_another_state_directory_makes_no_second_vm(make_host, api, virt):
+    quick = {"heartbeat_interval": "200ms", "heartbeat_lease_duration": "2s"}
+    first = make_host(**quick).start()
+    first.machine("web")
+    guest = first.guest("web")
+    first.stop()
+    make_host(pool_name=first.pool, **quick).start()
+    api.await_condition("web", f"it had the VM poollet://{guest.id}")
+    assert virt.domain_ids() == [guest.id]
+    api.patch("Machine", "web", status={"machineID": None})
+    eventually(lambda: len(virt.domain_ids()) == 2)
+
+
 def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
     for name in ("broken", "sound"):
         host.machine(name, power="Off")
@@ -171,6 +184,11 @@ def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
     api.await_state("sound", "Running")
     api.await_condition("broken", "disk.json is damaged")
     assert list(host.state_dir.glob(f"machines/{broken.id}/volumes/*/disk.qcow2"))
+
+    host.stop()
+    shutil.rmtree(host.state_dir / f"machines/{broken.id}/volumes")
+    host.start()
+    api.await_condition("broken", "is missing: restore it")
 
 
 def test_after_the_api_server_is_killed_work_goes_on(make_host, own_cluster):

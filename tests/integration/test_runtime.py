@@ -127,7 +127,7 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(runtime):
         ({"guest_config": {"hostname": "a\nb"}}, "no host name"),
         ({"volumes": [disk("../../etc")]}, "can't name a device"),
         ({"volumes": [disk(device="oda'/>")]}, "no device name"),
-        ({"volumes": [disk("a"), disk("b")]}, "has the name or device"),
+        ({"volumes": [disk("a"), disk("b")]}, "has the name, device or disk"),
         ({"volumes": [disk(local_disk={"size_bytes": -1})]}, "not between"),
         ({"volumes": [disk(local_disk={"image": {"image": "/etc/shadow"}})]}, "no image name"),
         ({"volumes": [disk(connection=ceph(image="p/i:conf=/etc/x"))]}, "not POOL/NAME"),

@@ -14,8 +14,6 @@ from tests.lab.cluster import Cluster, Refusal
 from tests.lab.host import Daemon, as_flags
 
 BIN = os.environ.get("IRONCORE_BIN")
-# Their clients would ask for streamed lists, which never end with etcd 3.4.
-os.environ["KUBE_FEATURE_WatchListClient"] = "false"  # noqa: SIM112
 GROUPS = ("compute", "core", "ipam", "networking", "storage")
 TINY = {"cpu": 1, "memory": "160Mi"}
 READ = "get list watch"
@@ -77,7 +75,9 @@ class IronCore(Cluster):
             port, folder = free_ports(1)[0], self.folder
             admin = self.authority.issue("ironcore", "system:masters").save(folder / "ironcore.pem")
             flags = {
-                name: v for name, v in super().api_server_flags().items() if "etcd" in name
+                name: v
+                for name, v in super().api_server_flags().items()
+                if "etcd" in name or name == "feature-gates"
             } | {
                 "bind-address": "127.0.0.1",
                 "secure-port": port,
@@ -94,7 +94,11 @@ class IronCore(Cluster):
             log = folder / "ironcore.log"
             stack.enter_context(process(program("ironcore-apiserver"), *as_flags(flags), log=log))
             self._aggregate(port)
-            manager = {"kubeconfig": self.kubeconfig, "health-probe-bind-address": 0}
+            manager = {
+                "kubeconfig": self.kubeconfig,
+                "controllers": "*",
+                "health-probe-bind-address": 0,
+            }
             stack.enter_context(
                 process(program("ironcore-controller-manager"), *as_flags(manager), log=log)
             )
@@ -156,6 +160,7 @@ def machinepoollet(folder, host, socket):
         serving.save(certificates / name)
     shared = ("kubeconfig", "address", "addresses_ip_override", "health_probe_bind_address")
     flags = {name: host.flags[name] for name in shared} | {
+        "leader_election_kubeconfig": host.flags["kubeconfig"],  # it wants one, elected or not
         "machine_pool_name": host.pool,
         "provider_id": f"test://{host.pool}",
         "machine_runtime_endpoint": f"unix://{socket}",

@@ -88,3 +88,11 @@ def test_an_attached_disk_is_never_renumbered(first, second):
     after = assign_devices([VolumeEntry(name=name) for name in second], attached)
     assert all(after[name] == attached[name] for name in after.keys() & attached.keys())
     assert len(set((attached | after).values())) == len(attached | after)
+
+
+def test_another_ceph_image_under_the_same_handle_is_another_disk():
+    old, new = (
+        iri.Volume(name="a", connection={"handle": "h", "attributes": {"image": image}})
+        for image in ("pool/x", "pool/y")
+    )
+    assert [call.verb for call in diff_devices({"a": new}, [old])] == ["detach"]

@@ -4,7 +4,7 @@ import hashlib
 import platform
 from collections.abc import Collection, Iterator
 from typing import Annotated, TypeVar
-from urllib.parse import urlsplit
+from urllib.parse import urljoin, urlsplit
 
 import msgspec
 import requests
@@ -62,6 +62,7 @@ class Repository:
         scheme = "http" if self._plain else "https"
         self._url = f"{scheme}://{reference.registry}/v2/{reference.repository}"
         self.session = requests.Session()
+        self.session.hooks["response"].append(self._check_redirect)
 
     def manifest(self) -> tuple[str, Manifest]:
         """The manifest for this host's architecture, with its digest."""
@@ -113,6 +114,12 @@ class Repository:
             response = ask()
         return _successful(response)
 
+    def _check_redirect(self, response: requests.Response, **_: object) -> None:
+        """Or a tenant's registry could point us at what the host serves on its loopback."""
+        target = urljoin(response.url, response.headers.get("Location", ""))
+        if response.is_redirect and urlsplit(target).scheme != "https" and not self._plain:
+            raise Transient("the registry redirects to a place without TLS")
+
     def _log_in(self, challenge: str) -> None:
         scheme, _, rest = challenge.partition(" ")
         login = login_for(self._reference.registry)
@@ -124,11 +131,12 @@ class Repository:
         realm = asked.get("realm") or ""
         if urlsplit(realm).scheme != "https" and not self._plain:
             raise Transient("the registry wants a login without TLS")
+        self.session.headers.pop("Authorization", None)
         query = {
             "service": asked.get("service"),
             "scope": f"repository:{self._reference.repository}:pull",
         }
-        reply = requests.get(realm, query, auth=basic, stream=True, timeout=_TIMEOUT)  # type: ignore[arg-type]
+        reply = self.session.get(realm, params=query, auth=basic, stream=True, timeout=_TIMEOUT)  # type: ignore[arg-type]
         granted = decode(_whole(_successful(reply)), _Token)
         self.session.headers["Authorization"] = f"Bearer {granted.token or granted.access_token}"
 

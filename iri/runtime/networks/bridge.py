@@ -40,6 +40,11 @@ class Bridges(Driver):
         require(network_uid(message) or message.network_id, "it names no Network")
         check_addresses(message, self._options.bridge_allowed_subnets)
 
+    def check_update(self, old: Message, new: Message) -> None:
+        assert isinstance(old, iri.NetworkInterface)
+        assert isinstance(new, iri.NetworkInterface)
+        require(bridge_name(old) == bridge_name(new), "its Network was made anew: detach it first")
+
     async def prepare(self, record: Record, device: Device) -> Plug:
         nic, mac = device.nic, record.mac(device)
         name, addresses = bridge_name(nic), addresses_of(nic)

@@ -47,6 +47,10 @@ class LocalDisks(Driver):
         self._detached_since: dict[Path, float] = {}
         self._expiring = asyncio.Lock()
 
+    def check_still_there(self, record: Record, device: Device) -> None:
+        if not (folder := self._folder(record, device)).exists():
+            raise Transient(f"{folder} is missing: restore it, or detach the volume")
+
     async def prepare(self, record: Record, device: Device) -> Plug:
         folder = self._folder(record, device)
         if (folder / _DETACHED).exists():

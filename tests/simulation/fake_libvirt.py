@@ -1,0 +1,206 @@
+"""libvirt in memory, in the place of `libvirt.open`. test_contract.py holds it to the real one."""
+
+import copy
+from pathlib import Path
+from xml.etree import ElementTree
+
+import libvirt
+
+CAPABILITIES = """<capabilities><host><cpu><arch>x86_64</arch></cpu></host><guest>
+<os_type>hvm</os_type><arch name='x86_64'><machine>q35</machine><domain type='qemu'/></arch>
+</guest></capabilities>"""
+
+
+class Failure(libvirt.libvirtError):
+    def __init__(self, message, code=libvirt.VIR_ERR_OPERATION_INVALID):
+        Exception.__init__(self, message)
+        self.err = (code,)
+
+
+class FakeLibvirt:
+    """`later` runs what a guest does in its own time. `witness` hears of what is done to one."""
+
+    def __init__(self, effect, later, witness):
+        self.effect, self.later, self.witness = effect, later, witness
+        self.domains, self.secrets, self.connections = {}, {}, []
+        self.away = False
+
+    def open(self, _uri=None):
+        if self.away:
+            raise Failure("libvirtd is away")
+        self.connections.append(Connection(self))
+        return self.connections[-1]
+
+    def die(self):
+        self.away = True
+        self.secrets.clear()
+        connections, self.connections = self.connections, []
+        for connection in connections:
+            connection.on_close()
+
+    def announce(self, domain):
+        for connection in self.connections:
+            connection.on_event(connection, domain)
+
+
+class Connection:
+    def __init__(self, daemon):
+        self.daemon = daemon
+        self.on_close = self.on_event = lambda *_: None
+
+    def __getattr__(self, name):
+        """Calls whose effect is nothing to us, such as `close`."""
+        return lambda *_: None
+
+    def isAlive(self):
+        return self in self.daemon.connections
+
+    def registerCloseCallback(self, callback, _):
+        self.on_close = callback
+
+    def domainEventRegisterAny(self, _domain, _event, callback, _opaque):
+        self.on_event = callback
+
+    def getInfo(self):
+        return ["x86_64", 65536, 64]
+
+    def getCapabilities(self):
+        return CAPABILITIES
+
+    def listAllDomains(self):
+        return list(self.daemon.domains.values())
+
+    def lookupByUUIDString(self, uuid):
+        if uuid not in self.daemon.domains:
+            raise Failure("no such domain", libvirt.VIR_ERR_NO_DOMAIN)
+        return self.daemon.domains[uuid]
+
+    def defineXML(self, xml):
+        self.daemon.effect("define")
+        tree = ElementTree.fromstring(xml)
+        domain = self.daemon.domains.setdefault(tree.findtext("uuid"), Domain(self.daemon))
+        domain.config = tree
+        self.daemon.announce(domain)
+
+    def listAllSecrets(self):
+        return list(self.daemon.secrets.values())
+
+    def secretLookupByUUIDString(self, uuid):
+        if uuid not in self.daemon.secrets:
+            raise Failure("no such secret", libvirt.VIR_ERR_NO_SECRET)
+        return self.daemon.secrets[uuid]
+
+    def secretDefineXML(self, xml):
+        self.daemon.effect("define a secret")
+        uuid = ElementTree.fromstring(xml).findtext("uuid")
+        return self.daemon.secrets.setdefault(uuid, Secret(self.daemon, uuid))
+
+
+class Secret:
+    def __init__(self, daemon, uuid):
+        self.daemon, self.uuid, self.value = daemon, uuid, None
+
+    def setValue(self, value):
+        self.daemon.effect("set a secret")
+        self.value = value
+
+    def undefine(self):
+        self.daemon.effect("undefine a secret")
+        del self.daemon.secrets[self.uuid]
+
+
+class Domain:
+    def __init__(self, daemon):
+        self.daemon, self.config, self.live = daemon, None, None
+
+    def UUIDString(self):
+        return self.config.findtext("uuid")
+
+    def isActive(self):
+        return self.live is not None
+
+    def state(self):
+        return (libvirt.VIR_DOMAIN_RUNNING if self.isActive() else libvirt.VIR_DOMAIN_SHUTOFF), 0
+
+    def XMLDesc(self, flags=0):
+        shown = self.config if flags or not self.isActive() else self.live
+        return ElementTree.tostring(shown, encoding="unicode")
+
+    def create(self):
+        self.daemon.effect("start")
+        if self.isActive():
+            raise Failure("it is already running")
+        for disk in self.config.findall("devices/disk"):
+            self._open(disk)
+        self.live = copy.deepcopy(self.config)
+        self.daemon.announce(self)
+
+    def shutdownFlags(self, _how):
+        live = self._running("shut down")
+        self.daemon.witness.stopped(self)
+        self.daemon.later(lambda: self.live is live and self.end())
+
+    def destroy(self):
+        self._running("destroy")
+        self.daemon.witness.stopped(self)
+        self.end()
+
+    def end(self):
+        self.live = None
+        self.daemon.announce(self)
+
+    def undefineFlags(self, _flags):
+        self.daemon.effect("undefine")
+        del self.daemon.domains[self.UUIDString()]
+        self.daemon.announce(self)
+
+    def attachDeviceFlags(self, xml, _flags):
+        devices, new = self._running("attach").find("devices"), ElementTree.fromstring(xml)
+        for part in ("alias", "target", "address"):
+            if new.find(part) is not None and new.find(part).attrib in [
+                e.attrib for e in devices.findall(f"*/{part}")
+            ]:
+                raise Failure(f"its {part} is taken")
+        self._open(new)
+        devices.append(new)
+
+    def detachDeviceAlias(self, alias, _flags):
+        devices = self._running("detach").find("devices")
+        if (device := devices.find(f"*/alias[@name='{alias}']/..")) is None:
+            raise Failure("no such device")
+        self.daemon.witness.detached(self, alias)
+
+        def let_go():
+            if device in list(devices):
+                devices.remove(device)
+                self.daemon.announce(self)
+
+        self.daemon.later(let_go)
+
+    def blockInfo(self, target):
+        return [self._file(target).stat().st_size]
+
+    def blockResize(self, target, size, _flags):
+        self._running("resize")
+        with self._file(target).open("r+b") as file:
+            file.truncate(size)
+
+    def _file(self, target):
+        if not self.isActive():
+            raise Failure("it is not running")
+        return Path(self.live.find(f"devices/disk/target[@dev='{target}']/../source").get("file"))
+
+    def _running(self, what):
+        self.daemon.effect(what)
+        if not self.isActive():
+            raise Failure("it is not running")
+        return self.live
+
+    def _open(self, device):
+        for secret in device.iter("secret"):
+            if not getattr(self.daemon.secrets.get(secret.get("uuid")), "value", None):
+                raise Failure("no such secret")
+        if device.get("type") == "file" and not Path(device.find("source").get("file")).exists():
+            raise Failure("no such file")
+        if device.tag == "disk":
+            self.daemon.witness.opened(self, device)

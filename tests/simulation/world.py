@@ -1,0 +1,242 @@
+"""One host with its API and its libvirt. It hooks in at the seams: poollet has no test switches."""
+
+import asyncio
+import contextlib
+import functools
+import os
+import random
+import selectors
+import sys
+import tempfile
+import types
+from pathlib import Path
+from unittest import mock
+
+import structlog
+
+from iri.runtime.daemon import RuntimeDaemon
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.store import Store
+from iri.service import RuntimeFailure
+from poollet import AgentOptions, MachineReconciler
+from poollet.kube.client import Kube
+from tests.lab.invariants import Witness, assert_converged
+from tests.simulation.fake_api import FakeApi
+from tests.simulation.fake_libvirt import FakeLibvirt
+
+VOLUMES, NICS = ("v1", "v2"), ("n1", "n2")
+KEYS = {"userID": "Z3Vlc3Q=", "userKey": "YzJWamNtVjA="}
+_FILE_CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate")
+_current = []
+
+
+class Crash(BaseException):
+    pass
+
+
+class _Clock(selectors.DefaultSelector):
+    """Where the loop would wait, time jumps."""
+
+    now = 1.0
+
+    def select(self, timeout=None):
+        self.now += timeout
+        return []
+
+
+def simulate(story, seed=0):
+    """Runs `story(world)`, and gives the world."""
+    clock = _Clock()
+    loop = asyncio.SelectorEventLoop(clock)
+    loop.time = lambda: clock.now
+    loop.set_exception_handler(lambda *_: None)
+    _hear_file_changes()
+    random.seed(seed)
+
+    async def main():
+        world = World(Path(folder), random.Random(seed))
+        with world.at_the_seams(loop):
+            supervisor = asyncio.create_task(world.keep_poollet_running())
+            try:
+                await story(world)
+            finally:
+                supervisor.cancel()
+                await world.end_process()
+        return world
+
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, contextlib.closing(loop):
+        return loop.run_until_complete(main())
+
+
+@functools.cache
+def _hear_file_changes():
+    def hear(event, arguments):
+        if event in _FILE_CHANGES and _current and str(_current[0].folder) in str(arguments[0]):
+            _current[0].effect(event)
+
+    sys.addaudithook(hear)
+
+
+class World:
+    def __init__(self, folder, chance):
+        self.folder, self.chance = folder, chance
+        self.effects, self.crash_at, self.bugs = [], None, []
+        self.runtime_replies_to_lose = 0
+        self.boots = 0
+        self._dead = asyncio.Event()
+        self._ours = {asyncio.current_task()}
+        self._life = 0
+        self.api = FakeApi(self.effect)
+        self.witness = Witness(self.api)
+        self.libvirt = FakeLibvirt(self.effect, self._later, self.witness)
+        self.api.on_change = lambda resource, *change: (
+            resource == "machines" and self.witness.machine_changed(*change)
+        )
+        self.api.create("MachineClass", "tiny", capabilities={"cpu": 1, "memory": 1 << 27})
+        self.api.create("Network", "net")
+        self.api.create("Secret", "ceph", data=KEYS)
+        for name in NICS:
+            self.api.create("NetworkInterface", name, spec={"networkRef": {"name": "net"}})
+        for name in VOLUMES:
+            attributes = {"monitors": "mon", "image": f"pool/{name}"}
+            access = {"driver": "ceph", "handle": name, "volumeAttributes": attributes}
+            access["secretRef"] = {"name": "ceph"}
+            self.api.create(
+                "Volume", name, spec={}, status={"state": "Available", "access": access}
+            )
+
+    def effect(self, name):
+        """Comes before each lasting change. So a crash after one is a crash before the next."""
+        if len(self.effects) == self.crash_at:
+            self.crash()
+        if self._dead.is_set():
+            raise Crash
+        self.effects.append(name)
+
+    def crash(self):
+        self.crash_at = None
+        self._dead.set()
+
+    def reboot(self):
+        self.crash()
+        self.boots += 1
+        self.libvirt.secrets.clear()
+        for domain in self.libvirt.domains.values():
+            domain.live = None
+
+    def machine(self, name, **spec):
+        spec |= {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "pool"}}
+        self.api.create("Machine", name, spec=spec, status={"state": "Pending"})
+
+    async def settle(self):
+        """Ends all faults, lets time pass, and checks the invariants."""
+        api = self.api
+        api.away = api.watches_held = self.libvirt.away = False
+        api.replies_to_lose = api.lists_behind_by = self.runtime_replies_to_lose = 0
+        api.wake_watches()
+        # Short of the resync, which would hide a missed wake-up.
+        await asyncio.sleep(120)
+        assert self.witness.broken + self.bugs == []
+        orphans = [
+            key for key, record in self.daemon.service.store.records.items() if record.orphan
+        ]
+        orphans = [key for key in orphans if key in self.libvirt.domains]
+        assert_converged(api, self.libvirt.open(), self.folder, orphans)
+        self.witness.all_is_settled()
+
+    async def keep_poollet_running(self):
+        self._ours.add(asyncio.current_task())
+        while True:
+            process = asyncio.create_task(self._poollet())
+            await self._dead.wait()
+            await self.end_process()
+            del process
+            self._dead.clear()
+
+    async def end_process(self):
+        self._dead.set()
+        self._life += 1
+        while tasks := asyncio.all_tasks() - self._ours:
+            for task in tasks:
+                task.cancel()
+            await asyncio.sleep(0)
+        self.libvirt.connections.clear()
+
+    async def _poollet(self):
+        try:
+            self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
+            agent = MachineReconciler(Kube(self.api), _Wire(self), AgentOptions(pool_name="pool"))
+            async with self.daemon.running(None):
+                await agent.run()
+        except Exception as error:
+            if not self._dead.is_set():
+                self.bugs.append(repr(error))
+
+    def _later(self, work):
+        asyncio.get_running_loop().call_later(self.chance.choice((0.01, 0.3, 3)), work)
+
+    @contextlib.contextmanager
+    def at_the_seams(self, loop):
+        def thread(target, daemon):
+            life, delay = self._life, self.chance.uniform(0, 0.01)
+            return types.SimpleNamespace(
+                start=lambda: loop.call_later(delay, lambda: life == self._life and target())
+            )
+
+        def commit(store, *arguments, write=Store._write):
+            self.effect("commit")
+            write(store, *arguments)
+
+        async def qemu_img(command, *arguments, **_):
+            if command == "resize":
+                os.truncate(arguments[-2], int(arguments[-1]))
+            return b'{"virtual-size": 0}'
+
+        def log(_, method, entry):
+            if entry.get("exc_info") or method == "exception":
+                self.bugs.append(repr(sys.exception()))
+            raise structlog.DropEvent
+
+        seams = {
+            "time.monotonic": loop.time,
+            "libvirt.open": self.libvirt.open,
+            "iri.base.tasks.threading": types.SimpleNamespace(Thread=thread),
+            "iri.runtime.store.Store._write": commit,
+            "iri.runtime.daemon.serving": lambda *_: contextlib.nullcontext(),
+            "iri.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
+            "iri.runtime.daemon.boot_id": lambda: f"boot-{self.boots}",
+            "iri.runtime.service.boot_id": lambda: f"boot-{self.boots}",
+            "iri.runtime.volumes.ceph.qemu_img": qemu_img,
+            "iri.runtime.volumes.local.qemu_img": qemu_img,
+        }
+        with contextlib.ExitStack() as stack:
+            for name, stand_in in seams.items():
+                stack.enter_context(mock.patch(name, stand_in))
+            structlog.configure(processors=[log])
+            stack.callback(structlog.reset_defaults)
+            _current.append(self)
+            stack.callback(_current.clear)
+            yield
+
+
+class _Wire:
+    """The runtime's socket, which takes a moment, and may lose a reply."""
+
+    def __init__(self, world):
+        self._world = world
+
+    def __getattr__(self, name):
+        world, method = self._world, getattr(self._world.daemon.service, name)
+
+        async def call(*args, **kwargs):
+            await asyncio.sleep(0.001)
+            reply = await method(*args, **kwargs)
+            await asyncio.sleep(0.001)
+            if world.runtime_replies_to_lose and name.startswith(
+                ("create", "attach", "de", "update")
+            ):
+                world.runtime_replies_to_lose -= 1
+                raise RuntimeFailure("the reply was lost")
+            return reply
+
+        return method if name == "watch" else call
