@@ -43,7 +43,9 @@ def read_documents(path: Path) -> list[dict[str, Any]]:
         raise Fatal(f"{path}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Fatal(f"{path}, line {line}: {error.problem}") from None
+        unseen = {b"\t": "a tab", "\N{NO-BREAK SPACE}".encode(): "a no-break space"}
+        hints = (f"; the file has {name}" for mark, name in unseen.items() if mark in data)
+        raise Fatal(f"{path}, line {line}: {error.problem}{''.join(hints)}") from None
     except yaml.YAMLError:
         raise Fatal(f"{path} is not text in UTF-8 or UTF-16") from None
     items = []

@@ -5,8 +5,9 @@ import signal
 
 import pytest
 
-from tests.lab.base import eventually
+from tests.lab.base import eventually, sh
 from tests.lab.host import empty_disk, runtime_client
+from tests.lab.virt import Virt
 
 
 def force_delete(api, name):
@@ -200,3 +201,30 @@ def test_after_the_api_server_is_killed_work_goes_on(make_host, own_cluster):
     host.set_volumes("web", empty_disk("data"))
     api.await_devices("web", "root", "data")
     assert host.guest("web").qemu == qemu
+
+
+def test_a_full_disk_pauses_the_guest_under_one_condition_until_there_is_room(
+    make_host, api, folder
+):
+    (small := folder / "small").mkdir()
+    sh("mount", "-t", "tmpfs", "-o", "size=400M,mode=711", "tmpfs", small)
+    try:
+        with Virt(folder / "virt").started() as virt:  # only now, or it would not see the mount
+            host = make_host(virt=virt, state_dir=small).start()
+            guest = host.boot("web", [empty_disk("data")])
+            disk = guest.disk("odb")
+            with (
+                pytest.raises(OSError, match="No space"),
+                (small / "filler").open("wb", 0) as filler,
+            ):
+                filler.writelines(iter(lambda: bytes(4096), None))
+            guest.run(f"(sleep 1; echo precious | dd of={disk} conv=fsync) & true")
+            since = api.await_condition("web", "a disk can't be written")["lastTransitionTime"]
+            (small / "filler").unlink()
+            eventually(lambda: api.condition("web")["reason"] == "Running")
+            assert guest.run(f"wait; head -n1 {disk}").endswith("precious")
+            assert api.condition("web")["lastTransitionTime"] == since
+            assert host.log.count("a disk can't be written") == 1
+            host.kill()
+    finally:
+        sh("umount", "--lazy", small)

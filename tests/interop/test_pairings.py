@@ -3,8 +3,8 @@
 import pytest
 
 from tests.lab.base import eventually
-from tests.lab.host import POOLLET, Daemon, empty_disk, runtime_client
-from tests.lab.ironcore import libvirt_provider, machinepoollet, program, runtime_flags
+from tests.lab.host import POOLLET, Daemon, runtime_client
+from tests.lab.ironcore import libvirt_provider, local_disk, machinepoollet, program, runtime_flags
 from tests.lab.terminal import terminal
 from tests.lab.wiretap import wiretap
 
@@ -68,7 +68,7 @@ def test_a_machines_life(agent, runtime, make_host, daemons, api, virt, ceph, ue
         before = api.get("Machine", "web")["spec"]
         host.edit(
             "web",
-            volumes=[*before["volumes"], empty_disk("data")],
+            volumes=[*before["volumes"], local_disk("data")],
             networkInterfaces=[*before["networkInterfaces"], ephemeral_nic("second", "10.0.0.6")],
         )
         api.await_devices("web", "root", "remote", "data", "first", "second")

@@ -3,8 +3,8 @@ import re
 import pytest
 
 from tests.lab.base import eventually, sh
-from tests.lab.host import empty_disk, poollet, runtime_client
-from tests.lab.ironcore import libvirt_provider, machinepoollet, program, runtime_flags
+from tests.lab.host import poollet, runtime_client
+from tests.lab.ironcore import libvirt_provider, local_disk, machinepoollet, program, runtime_flags
 
 
 @pytest.mark.timeout(600)
@@ -23,7 +23,7 @@ def test_a_running_host_is_taken_over_and_no_guest_notices(
     ceph.provide(api, "remote")
     remote = {"name": "remote", "volumeRef": {"name": "remote"}}
     nic = api.nic("first", "10.0.0.5")
-    guest = host.boot("web", [empty_disk("data"), remote], [nic], image=uefi_image)
+    guest = host.boot("web", [local_disk("data"), remote], [nic], image=uefi_image)
     api.await_devices("web", "root", "data", "remote", "first")
     guest.run(f"echo precious | dd of={guest.disk('odb')} conv=fsync")
     qemu, xml, serials = guest.qemu, guest.domain.XMLDesc(), set(guest.disks())
@@ -47,7 +47,7 @@ def test_a_running_host_is_taken_over_and_no_guest_notices(
     volumes = api.get("Machine", "web")["spec"]["volumes"]
     host.edit(
         "web",
-        volumes=[*volumes, empty_disk("more")],
+        volumes=[*volumes, local_disk("more")],
         networkInterfaces=[nic, api.nic("second", "10.0.0.6")],
     )
     api.await_devices("web", "root", "data", "remote", "more", "first", "second")

@@ -91,7 +91,10 @@ class Ceph:
             "volumeAttributes": {"monitors": self.monitor, "image": image},
             "secretRef": {"name": f"{name}-ceph"},
         }
-        api.patch("Volume", name, status={"state": "Available", "access": access})
+        size = {"storage": f"{mebibytes}Mi"}
+        api.patch(
+            "Volume", name, status={"state": "Available", "access": access, "resources": size}
+        )
 
     def _encrypt(self, image, mebibytes, passphrase):
         """By cryptsetup, whose key derivation can be made quick."""

@@ -30,10 +30,16 @@ POOL_ROLE = [
     allow_in("ipam.ironcore.dev", "prefixes", READ),
     allow_in("", "secrets", f"{READ} create patch update"),
     allow_in("", "events", "create patch"),
+    allow_in("events.k8s.io", "events", "create patch"),
     allow_in("certificates.k8s.io", "certificatesigningrequests", f"{READ} create"),
     allow_in("authentication.k8s.io", "tokenreviews", "create"),
     allow_in("authorization.k8s.io", "subjectaccessreviews", "create"),
 ]
+
+
+def local_disk(name):
+    """machinepoollet ignores an emptyDisk."""
+    return {"name": name, "localDisk": {"sizeLimit": "8Mi"}}
 
 
 def program(name):

@@ -65,6 +65,7 @@ def test_every_way_to_save_it_reads_the_same(tmp_path, shape, save):
         (read_classes, b"- {metadata: {name: a}, capabilities: {cpu: 1, memory: 1GB}}", "'1GB'"),
         (read_classes, b"- {name: a}", "class 1: Object missing required field `metadata`"),
         (read_classes, b"a: [", "line 2"),
+        (read_classes, b"a:\n\tb: c", "the file has a tab"),
         (read_classes, b"# caf\xe9\n", "not text in UTF-8"),
         (read_classes, b"[" * 100_000, "nesting"),
         (read_addresses, b"addresses: [{type: IP, address: a}]", "the type 'IP' is none of"),

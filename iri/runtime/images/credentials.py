@@ -44,9 +44,12 @@ def login_for(registry: str) -> tuple[str, str] | None:
             if registry in (name, urlsplit(name).netloc):
                 user, _, password = base64.b64decode(login.auth).decode().partition(":")
                 return user or login.username, password or login.password
-    except (ValueError, OSError, subprocess.TimeoutExpired) as error:
-        # Its text could quote a password.
-        raise Transient(f"the logins in {path} can't be read: {type(error).__name__}") from None
+    except (msgspec.DecodeError, OSError, subprocess.TimeoutExpired) as error:
+        raise Transient(f"the logins in {path} can't be read: {error}") from None
+    except ValueError:  # its text could quote a password
+        raise Transient(
+            f"{path} is not UTF-8, or an auth in it not base64 of USER:PASSWORD"
+        ) from None
     return None
 
 

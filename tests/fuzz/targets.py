@@ -1,0 +1,80 @@
+"""Each parser of ours, with a sound input to start from. Only its own refusal may come out."""
+
+import contextlib
+import gzip
+from pathlib import Path
+
+from iri.base.errors import Fatal
+from iri.base.options import Bytes, Duration, Endpoint, Subnet
+from iri.runtime.console import spdy
+from iri.runtime.images.download import _extract_disk
+from iri.runtime.images.formats import BadImage, shape_of
+from iri.runtime.images.reference import Reference
+from iri.runtime.networks.subnets import check_addresses
+from iri.runtime.options import RuntimeOptions
+from iri.runtime.validation import check_device
+from iri.runtime.volumes.ceph import CephVolumes
+from iri.service import Invalid
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.classes import read_classes
+from poollet.cli.values import ValueType
+from tests.integration.test_images import archive
+from tests.unit.test_spdy import SESSION
+
+
+def spdy_frames(data, _):
+    with contextlib.suppress(spdy.Malformed):
+        list(spdy.Connection().receive(data))
+
+
+def image_name(data, _):
+    with contextlib.suppress(Invalid):
+        reference = Reference.parse(data.decode("latin-1"))
+        assert Reference.parse(str(reference)) == reference
+
+
+def disk_header(data, _):
+    with contextlib.suppress(BadImage):
+        assert shape_of(data[:512], len(data)).size > 0
+
+
+def layer(data, folder):
+    with contextlib.suppress(BadImage):
+        _extract_disk(iter([data]), folder / "disk")
+
+
+def classes_file(data, folder):
+    (folder / "classes").write_bytes(data)
+    with contextlib.suppress(Fatal):
+        assert read_classes(folder / "classes")
+
+
+def option_value(data, _):
+    for hint in (int, float, Duration, Bytes, Endpoint, Subnet, Path):
+        with contextlib.suppress(ValueError):
+            ValueType(hint).parse(data.decode("latin-1"))
+
+
+def device(data, _):
+    first, _, second = data.decode("latin-1").partition("|")
+    options = RuntimeOptions()
+    nic = iri.NetworkInterface(
+        name="n", ips=first.split(), attributes={"poollet.dev/subnets": second}
+    )
+    with contextlib.suppress(Invalid):
+        check_device(nic)
+        check_addresses(nic, options.bridge_allowed_subnets)
+    attributes = {"monitors": first, "image": second}
+    with contextlib.suppress(Invalid):
+        CephVolumes(options, None).check(iri.Volume(connection={"attributes": attributes}))
+
+
+TARGETS = {
+    spdy_frames: SESSION,
+    image_name: b"registry.example.com:5000/a/b-c:v1@sha256:" + b"0" * 64,
+    disk_header: b"QFI\xfb\0\0\0\3" + bytes(20) + b"\1" + bytes(80),
+    layer: gzip.decompress(archive(("disk/" + "a" * 120, b"disk")))[:3072],
+    classes_file: b"- &a {metadata: {name: a}, capabilities: {cpu: 1, memory: 1.5Gi}}\n- {<<: *a}\n",
+    option_value: b"1m30s",
+    device: b"10.0.0.5 fd00::5|10.0.0.0/24,fd00::/64",
+}
