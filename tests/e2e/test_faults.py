@@ -228,3 +228,13 @@ def test_a_full_disk_pauses_the_guest_under_one_condition_until_there_is_room(
             host.kill()
     finally:
         sh("umount", "--lazy", small)
+
+
+def test_a_guest_that_floods_its_serial_port_fills_no_disk_and_holds_up_no_other(host, api):
+    guest = host.boot("loud")
+    guest.run("(sleep 1; while :; do cat /bin/busybox; done >/dev/ttyS0) & true")
+    folder = host.state_dir / "machines" / guest.id
+    eventually(lambda: (folder / "serial.log.0").exists(), timeout=200, every=0.5)
+    host.machine("other")
+    api.await_state("other", "Running")
+    assert all(log.stat().st_size <= 2 << 20 for log in folder.glob("serial.log*"))

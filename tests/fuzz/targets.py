@@ -74,7 +74,7 @@ TARGETS = {
     image_name: b"registry.example.com:5000/a/b-c:v1@sha256:" + b"0" * 64,
     disk_header: b"QFI\xfb\0\0\0\3" + bytes(20) + b"\1" + bytes(80),
     layer: gzip.decompress(archive(("disk/" + "a" * 120, b"disk")))[:3072],
-    classes_file: b"- &a {metadata: {name: a}, capabilities: {cpu: 1, memory: 1.5Gi}}\n- {<<: *a}\n",
+    classes_file: b"- &a {metadata: {name: a}, capabilities: {cpu: 1, memory: 1Gi}}\n- {<<: *a}\n",
     option_value: b"1m30s",
     device: b"10.0.0.5 fd00::5|10.0.0.0/24,fd00::/64",
 }

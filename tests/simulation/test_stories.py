@@ -1,8 +1,13 @@
 """Single histories that once went wrong, or would."""
 
 import asyncio
+import gc
 from xml.etree import ElementTree
 
+from iri.runtime.record import Record
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.compute import Machine
+from poollet.api.meta import Key
 from tests.simulation.world import simulate
 
 
@@ -81,5 +86,78 @@ def test_a_volume_passes_at_once_between_two_machines_of_one_host():
         world.api.delete("Machine", "a")
         await world.settle()
         assert world.api.get("Machine", "b")["status"]["state"] == "Running"
+
+    simulate(story)
+
+
+def test_a_late_event_from_before_a_restart_stops_nothing():
+    async def story(world):
+        world.machine("a")
+        await world.settle()
+        the_domain(world).end()
+        await world.settle()
+        effects = list(world.effects)
+        world.libvirt.announce(the_domain(world))
+        await world.settle()
+        assert world.effects == effects
+
+    simulate(story)
+
+
+def test_a_machine_made_again_behind_a_gap_in_the_watch_gets_its_own_vm():
+    async def story(world):
+        api = world.api
+        world.machine("a")
+        await world.settle()
+        first = the_domain(world)
+        api.watches_held = True
+        api.delete("Machine", "a")
+        api.patch("Machine", "a", metadata={"finalizers": None})
+        world.machine("a")
+        api.expire_watches()
+        await world.settle()
+        assert first.isActive()
+        assert world.daemon.service.store.get(first.UUIDString()).orphan
+        assert len(world.libvirt.domains) == 2
+
+    simulate(story)
+
+
+def test_of_two_vms_for_one_machine_none_is_changed_and_both_are_named():
+    async def story(world):
+        world.machine("a")
+        await world.settle()
+        runtime = world.daemon.service
+        (first,) = await runtime.list_machines()
+        twin = await runtime.create_machine(iri.Machine(spec={"class_name": "tiny", "power": 1}))
+        await runtime.update_machine_labels(twin.metadata.id, first.metadata.labels)
+        world.api.patch("Machine", "a", spec={"power": "Off"})
+        await asyncio.sleep(30)
+        message = world.api.get("Machine", "a")["status"]["conditions"][0]["message"]
+        assert f"{first.metadata.id} and {twin.metadata.id}" in message
+        assert len(world.libvirt.domains) == 2
+        assert "shut down" not in world.effects
+
+    simulate(story)
+
+
+def test_many_lives_leave_no_task_and_no_object_behind():
+    async def story(world):
+        sizes = []
+        for _ in range(3):
+            for _ in range(10):
+                name = f"web-{len(world.api.history)}"
+                world.machine(name, volumes=[remote("root", "v1")], ignitionRef={"name": name})
+                await asyncio.sleep(1)
+                world.api.create("Secret", name, data={"ignition.yaml": "e30="})
+                await asyncio.sleep(1)
+                world.api.delete("Machine", name)
+                await asyncio.sleep(10)
+            await world.settle()
+            gc.collect()
+            ours = (each for each in gc.get_objects() if isinstance(each, Machine | Record | Key))
+            sizes.append((len(asyncio.all_tasks()), len(list(ours))))
+        assert sizes[2][0] == sizes[0][0]
+        assert sizes[2][1] < sizes[0][1] + 10  # each worker holds on to its last key
 
     simulate(story)

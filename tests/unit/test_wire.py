@@ -28,7 +28,7 @@ def test_we_know_every_field_that_they_send(method, side):
 
 def test_the_fields_mean_what_we_take_them_to():
     spec = recorded("CreateMachine", "request").machine.spec
-    root, remote = spec.volumes
+    remote, root = spec.volumes
     assert (spec.class_name, spec.ignition_data) == ("tiny", b"{}")
     assert (root.device, root.local_disk.image.image[-8:]) == ("oda", "/uefi:v1")
     assert (remote.connection.driver, remote.connection.effective_storage_bytes) == (

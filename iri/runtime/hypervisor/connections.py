@@ -1,0 +1,127 @@
+"""Calls off the event loop, each with a deadline, and the connection that brings events."""
+
+import asyncio
+import contextlib
+import functools
+import threading
+from collections import deque
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+import libvirt
+import structlog
+
+from iri.base.tasks import start_thread
+from iri.runtime.hypervisor.errors import LibvirtFailure, quietly, translated
+
+T = TypeVar("T")
+log = structlog.get_logger()
+
+_IDLE_CONNECTIONS = 4
+_EVENTS = (
+    libvirt.VIR_DOMAIN_EVENT_ID_LIFECYCLE,
+    libvirt.VIR_DOMAIN_EVENT_ID_DEVICE_REMOVED,
+)
+
+
+class Connections:
+    def __init__(self, uri: str) -> None:
+        _start_event_loop()
+        self.uri = uri
+        self.why_away = "not connected yet"
+        # libvirtd serves five calls of a connection at a time, so each call borrows its own:
+        # otherwise five stuck guests would hold up all others.
+        self._idle: deque[libvirt.virConnect] = deque()
+        self._overdue: dict[str, Future[Any]] = {}
+
+    async def call(
+        self, work: Callable[[libvirt.virConnect], T], about: str = "", deadline: float = 30
+    ) -> T:
+        """While a call `about` something is overdue, what it will do is unknown: the next fails."""
+        late = LibvirtFailure("libvirt does not answer")
+        if about in self._overdue:
+            if not self._overdue[about].done():
+                raise late
+            del self._overdue[about]
+        outcome = start_thread(lambda: self._run(work))
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(outcome), deadline)
+        except TimeoutError:
+            self._overdue = {key: call for key, call in self._overdue.items() if not call.done()}
+            self._overdue[about] = outcome
+            raise late from None
+
+    def _run(self, work: Callable[[libvirt.virConnect], T]) -> T:
+        with translated():
+            connection = self._borrow()
+            try:
+                return work(connection)
+            finally:
+                if len(self._idle) < _IDLE_CONNECTIONS:
+                    self._idle.append(connection)
+
+    def _borrow(self) -> libvirt.virConnect:
+        with contextlib.suppress(IndexError):
+            while not (connection := self._idle.pop()).isAlive():
+                pass
+            return connection
+        return libvirt.open(self.uri)
+
+    async def watch(
+        self,
+        connected: Callable[[], Awaitable[None]],
+        changed: Callable[[str], None],
+        lost: Callable[[], None],
+    ) -> None:
+        """Reports each domain that changes. After `connected`, any may have changed unseen."""
+        loop = asyncio.get_running_loop()
+
+        def from_thread(callback: Callable[..., object], *arguments: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has ended
+                loop.call_soon_threadsafe(callback, *arguments)
+
+        def subscribe(closed: asyncio.Event) -> contextlib.ExitStack:
+            def relay(_: object, subject: libvirt.virDomain, *__: object) -> None:
+                from_thread(changed, subject.UUIDString())
+
+            with translated(), contextlib.ExitStack() as undo:
+                connection = libvirt.open(self.uri)
+                undo.callback(quietly, connection.close)
+                connection.registerCloseCallback(lambda *_: from_thread(closed.set), None)
+                undo.callback(quietly, connection.unregisterCloseCallback)
+                for event in _EVENTS:
+                    handle = connection.domainEventRegisterAny(None, event, relay, None)
+                    undo.callback(quietly, connection.domainEventDeregisterAny, handle)
+                quietly(connection.setKeepAlive, 5, 3)  # drivers in this process have none
+                return undo.pop_all()
+
+        while True:
+            closed = asyncio.Event()
+            try:
+                undo = await asyncio.wrap_future(start_thread(functools.partial(subscribe, closed)))
+                try:
+                    await connected()
+                    self.why_away = ""
+                    await closed.wait()
+                finally:
+                    start_thread(undo.close)
+                raise LibvirtFailure("the connection was closed")
+            except LibvirtFailure as error:
+                why = f"libvirt at {self.uri} is away: {error}"
+                if why != self.why_away:
+                    log.warning(why)
+                    self.why_away = why
+                    lost()
+            await asyncio.sleep(0.5)
+
+
+@functools.cache
+def _start_event_loop() -> None:
+    def run() -> None:
+        while True:
+            libvirt.virEventRunDefaultImpl()
+
+    libvirt.registerErrorHandler(lambda *_: None, None)  # or each error is also printed
+    libvirt.virEventRegisterDefaultImpl()
+    threading.Thread(target=run, name="libvirt events", daemon=True).start()

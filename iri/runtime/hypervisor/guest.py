@@ -1,0 +1,124 @@
+"""What is asked of one domain."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import Any, TypeVar
+
+import libvirt
+
+from iri.base.tasks import in_thread
+from iri.runtime import domain
+from iri.runtime.domain import Observed, State
+from iri.runtime.hypervisor.connections import Connections
+from iri.runtime.hypervisor.errors import LibvirtFailure, Missing
+from iri.runtime.hypervisor.serial_port import SerialPort
+
+T = TypeVar("T")
+_STATISTICS = (
+    libvirt.VIR_DOMAIN_STATS_CPU_TOTAL
+    | libvirt.VIR_DOMAIN_STATS_BALLOON
+    | libvirt.VIR_DOMAIN_STATS_BLOCK
+    | libvirt.VIR_DOMAIN_STATS_INTERFACE
+)
+
+
+class Guest:
+    """One domain, by its UUID."""
+
+    def __init__(self, hypervisor: Connections, machine_id: str) -> None:
+        self._hypervisor = hypervisor
+        self._id = machine_id
+
+    async def _call(self, work: Callable[[libvirt.virDomain], T], deadline: float = 30) -> T:
+        return await self._hypervisor.call(
+            lambda connection: work(connection.lookupByUUIDString(self._id)), self._id, deadline
+        )
+
+    async def observe(self) -> Observed:
+        def work(subject: libvirt.virDomain) -> Observed:
+            state = _state(*subject.state())
+            live = subject.XMLDesc() if state != "off" else None
+            return domain.observed(state, live, subject.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+
+        try:
+            return await self._call(work)
+        except Missing:
+            return Observed()
+
+    async def define(self, xml: str) -> None:
+        await self._hypervisor.call(lambda connection: connection.defineXML(xml), self._id)
+
+    async def undefine(self) -> None:
+        await self._call(lambda subject: subject.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM))
+
+    async def start(self) -> None:
+        await self._call(lambda subject: subject.create(), deadline=300)
+
+    async def resume(self) -> None:
+        await self._call(lambda subject: subject.resume())
+
+    async def shut_down(self, *, by_agent: bool) -> None:
+        how = (
+            libvirt.VIR_DOMAIN_SHUTDOWN_GUEST_AGENT
+            if by_agent
+            else libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN
+        )
+        await self._call(lambda subject: _unless_stopped(subject, subject.shutdownFlags, how))
+
+    async def cut_power(self) -> None:
+        await self._call(lambda subject: _unless_stopped(subject, subject.destroy), deadline=60)
+
+    async def plug(self, xml: str) -> None:
+        live = libvirt.VIR_DOMAIN_AFFECT_LIVE
+        await self._call(lambda subject: subject.attachDeviceFlags(xml, live), deadline=60)
+
+    async def ask_to_unplug(self, alias: str) -> None:
+        """Only the guest can let go, and only the live XML tells that it has."""
+        live = libvirt.VIR_DOMAIN_AFFECT_LIVE
+        try:
+            await self._call(lambda subject: subject.detachDeviceAlias(alias, live))
+        except LibvirtFailure as error:
+            if "in the process of unplug" not in str(error):
+                raise
+
+    @contextlib.asynccontextmanager
+    async def serial_port(self) -> AsyncIterator[SerialPort]:
+        port = SerialPort()
+        try:
+            await in_thread(lambda: port.open(self._hypervisor.uri, self._id))
+            yield port
+        finally:
+            await in_thread(port.close)
+
+    async def statistics(self) -> dict[str, Any]:
+        def work(connection: libvirt.virConnect) -> dict[str, Any]:
+            subject = connection.lookupByUUIDString(self._id)
+            at_once = libvirt.VIR_CONNECT_GET_ALL_DOMAINS_STATS_NOWAIT
+            return dict(connection.domainListGetStats([subject], _STATISTICS, at_once)[0][1])
+
+        return await self._hypervisor.call(work, f"statistics of {self._id}", deadline=0.4)
+
+    async def disk_size(self, target: str) -> int:
+        return int((await self._call(lambda subject: subject.blockInfo(target)))[0])
+
+    async def resize(self, target: str, size: int) -> None:
+        in_bytes = libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
+        await self._call(lambda subject: subject.blockResize(target, size, in_bytes))
+
+
+def _state(state: int, reason: int) -> State:
+    if state == libvirt.VIR_DOMAIN_SHUTOFF:
+        return "off"
+    if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_IOERROR:
+        return "starved"
+    if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_USER:
+        return "paused"
+    return "running"
+
+
+def _unless_stopped(subject: libvirt.virDomain, work: Callable[..., object], *args: object) -> None:
+    try:
+        work(*args)
+    except libvirt.libvirtError:
+        if subject.isActive():
+            raise
