@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+import os
 import re
 import types
 import typing
@@ -59,7 +60,7 @@ _PARSERS: dict[object, tuple[str, Callable[[str], Any]]] = {
     bool: ("", boolean),
     int: ("N", _count),
     float: ("RATIO", _ratio),
-    Path: ("PATH", lambda text: Path(text).expanduser().absolute()),
+    Path: ("PATH", lambda text: Path(os.path.expanduser(text)).absolute()),
     Duration: ("DURATION", _duration),
     Bytes: ("QUANTITY", _bytes),
     Endpoint: ("HOST:PORT", _endpoint),

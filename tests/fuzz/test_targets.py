@@ -1,7 +1,7 @@
 """The fuzzer's targets, quickly: on mutations of a sound input, and on all that it has found."""
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tests.fuzz.targets import TARGETS
@@ -12,7 +12,8 @@ edits = st.lists(
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@given(edits)
+@example(edits=[(0, 9999, b"~2")])  # the home of a user that does not exist
+@given(edits=edits)
 def test_a_parser_refuses_in_its_own_words(target, tmp_path_factory, edits):
     data = bytearray(TARGETS[target])
     for place, length, replacement in edits:

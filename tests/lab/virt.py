@@ -101,9 +101,12 @@ class Guest:
         try:
             tty.setraw(pty)
             # QEMU drops output until it has noticed the reader.
-            eventually(lambda: _answer(pty, f'echo {mark}"-"up\n', f"{mark}-up", 0.3), every=0)
+            heard = bytearray()
+            eventually(
+                lambda: _answer(pty, heard, f'echo {mark}"-"up\n', f"{mark}-up", 0.5), every=0
+            )
             typed = f'echo {mark}"-"a; {command}; echo {mark}"-"z\n'
-            found = _answer(pty, typed, rf"{mark}-a\r\n(.*){mark}-z", timeout)
+            found = _answer(pty, heard, typed, rf"{mark}-a\r\n(.*){mark}-z", timeout)
         finally:
             os.close(pty)
         assert found, f"the guest did not finish {command!r}"
@@ -122,11 +125,11 @@ class Guest:
         return self.run(f"ping -c1 -W2 {options} {address} >/dev/null 2>&1; echo $?") == "0"
 
 
-def _answer(pty, typed, pattern, timeout):
+def _answer(pty, heard, typed, pattern, timeout):
     os.write(pty, typed.encode())
-    deadline, heard = time.monotonic() + timeout, ""
-    while not (found := re.search(pattern, heard, re.DOTALL)):
+    deadline = time.monotonic() + timeout
+    while not (found := re.search(pattern, heard.decode(errors="replace"), re.DOTALL)):
         if not select.select([pty], [], [], max(0, deadline - time.monotonic()))[0]:
             return None
-        heard += os.read(pty, 65536).decode(errors="replace")
+        heard += os.read(pty, 65536)
     return found
