@@ -80,8 +80,9 @@ class Controller(Generic[K]):
             key = await self._ready.get()
             self._wanted.remove(key)
             self._started[key] = loop.time()
-            with structlog.contextvars.bound_contextvars(**{self.name: str(key)}):
-                again_in = await self._attempt(key)
+            structlog.contextvars.clear_contextvars()
+            structlog.contextvars.bind_contextvars(**{self.name: str(key)})
+            again_in = await self._attempt(key)
             DURATION.labels(self.name).observe(loop.time() - self._started.pop(key))
             if key in self._wanted:
                 self._ready.put_nowait(key)

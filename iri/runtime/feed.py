@@ -7,7 +7,6 @@ from collections.abc import AsyncIterator
 
 import structlog
 
-from iri.keys import machine_name
 from iri.runtime.record import Record
 from iri.service import RuntimeFailure
 from iri.v1alpha1.event_pb2 import Event, EventSpec
@@ -45,9 +44,7 @@ class Feed:
         self._send(Change(capacity=True))
 
     def event(self, record: Record, reason: str, message: str, *, warning: bool = False) -> None:
-        (log.warning if warning else log.info)(
-            message, machine=machine_name(record.labels) or record.id
-        )
+        (log.warning if warning else log.info)(message)
         spec = EventSpec(
             involved_object_meta=record.metadata,
             reason=reason,

@@ -75,6 +75,8 @@ class Reconciler:
     async def _reconcile(self, machine_id: str) -> float | None:
         if machine_id not in self._store.records:
             return None
+        name = keys.machine_name(self._store.get(machine_id).labels)
+        structlog.contextvars.bind_contextvars(machine=name)
         progress = self._progress[machine_id]
         guest = self._hypervisor.guest(machine_id)
         files = MachineFiles(self._options.state_dir, machine_id)
@@ -180,7 +182,7 @@ class Reconciler:
 
     def _forget(self, record: Record) -> None:
         del self._progress[record.id], self._statuses[record.id]
-        log.info("the VM and its files are gone", machine=keys.machine_name(record.labels))
+        log.info("the VM and its files are gone")
         self._feed.machine_changed(record)
         self._feed.capacity_changed()
 

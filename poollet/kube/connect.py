@@ -60,6 +60,9 @@ async def load_credentials(source: str | Path | dict[str, Any] | None) -> Creden
         raise Fatal(f"{name}: {error.strerror or error}") from None
     except Exception as error:  # the library raises whatever a malformed file trips over
         raise Fatal(f"{name} can't be used: {describe(error)}") from None
+    finally:
+        # It copies our key to /tmp and removes that only at a clean exit, which may never come.
+        config.kube_config._cleanup_temp_files()
     if not str(settings.host).startswith(("https://", "http://")):
         raise Fatal(f"{name}: its server must start with https://")
 

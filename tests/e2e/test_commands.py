@@ -142,3 +142,11 @@ def test_two_daemons_cannot_share_a_state_directory(host, make_host):
     second = make_host(state_dir=host.state_dir).launch()
     assert second.process.wait(60) == 1
     assert "another poollet already uses" in second.log
+
+
+def test_no_copy_of_the_client_key_is_left_in_the_temporary_folder(make_host, folder):
+    host = make_host()
+    (folder / "tmp").mkdir()
+    host.environment["TMPDIR"] = str(folder / "tmp")
+    host.start()
+    assert list((folder / "tmp").iterdir()) == []

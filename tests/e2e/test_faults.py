@@ -238,3 +238,16 @@ def test_a_guest_that_floods_its_serial_port_fills_no_disk_and_holds_up_no_other
     host.machine("other")
     api.await_state("other", "Running")
     assert all(log.stat().st_size <= 2 << 20 for log in folder.glob("serial.log*"))
+
+
+def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, virt):
+    host.machine("web")
+    guest, libvirtd = host.guest("web"), virt.libvirtd()
+    libvirtd.suspend()
+    try:
+        host.set_volumes("web", empty_disk("data"))
+        host.await_log('attach volume "data"')
+        host.stop()
+    finally:
+        libvirtd.resume()
+    assert guest.domain.isActive()
