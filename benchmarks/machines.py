@@ -95,7 +95,8 @@ def console(bench):
                     with timed(samples):
                         screen.type("x")
                         assert screen.shows("x", patience=5)
-                screen.type("\x03")
+                screen.type("\r")
+                screen.shows("not found")
                 screen.leave()
     return (row,)
 

@@ -13,6 +13,7 @@ from poollet.cli.settings import with_go_switches
 app = typer.Typer(
     name="poollet",
     no_args_is_help=True,
+    rich_markup_mode=None,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -47,6 +48,9 @@ def main() -> None:
     try:
         sys.exit(app(with_go_switches(sys.argv[1:]), "poollet", standalone_mode=False))
     except typer.TyperException as error:
+        if error.format_message().startswith("Usage:"):  # a group without its command
+            print(error.format_message())
+            sys.exit(error.exit_code)
         _fail(error.format_message(), error.exit_code)
     except (Fatal, Transient) as error:
         _fail(describe(error))

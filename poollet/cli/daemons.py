@@ -1,11 +1,13 @@
 """The commands that keep running."""
 
+import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from iri.runtime.options import RuntimeOptions
+from poollet.cli.grouped_help import GroupedHelp
 from poollet.cli.settings import Settings, takes
 from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.options import (
@@ -33,7 +35,7 @@ _HOST_OPTIONS: tuple[type[Any], ...] = (
 RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions, UpstreamFlags)
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @takes(*RUN_OPTIONS)
 def run(settings: Settings) -> None:
     """Run the host agent, with its libvirt runtime."""
@@ -45,7 +47,7 @@ def run(settings: Settings) -> None:
     run_until_stopped(run_host(HostSettings(*options)))
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @takes(SocketOptions, LogOptions, RuntimeOptions, UpstreamFlags)
 def runtime(settings: Settings) -> None:
     """Run the libvirt runtime alone, for any IRI client."""
@@ -74,6 +76,8 @@ def demo(
 
 
 def _start_logs(settings: Settings) -> None:
+    # A daemon draws nothing and compiles no .proto, but structlog and gRPC load these if they can.
+    sys.modules.update(dict.fromkeys(("rich", "pygments", "grpc_tools")))  # type: ignore[arg-type]
     import structlog
 
     from poollet.logs import configure_logs

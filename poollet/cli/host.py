@@ -6,13 +6,14 @@ import typer
 
 from iri.runtime.options import RuntimeOptions
 from poollet.cli.daemons import RUN_OPTIONS
+from poollet.cli.grouped_help import GroupedHelp
 from poollet.cli.output import Format, Output, print_json
 from poollet.cli.settings import Settings, takes
 
 app = typer.Typer()
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @takes(*RUN_OPTIONS)
 def doctor(settings: Settings, output: Output = Format.table) -> None:
     """Check this host for `poollet run` with the same options, and say how to mend each fault."""
@@ -36,7 +37,7 @@ def doctor(settings: Settings, output: Output = Format.table) -> None:
     raise typer.Exit(any(each.verdict == "fault" for each in findings))
 
 
-@app.command()
+@app.command(cls=GroupedHelp)
 @takes(RuntimeOptions)
 def halt(
     settings: Settings,

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ctypes
 import resource
 import signal
 
@@ -17,6 +18,7 @@ def run_until_stopped(job: Job) -> None:
             asyncio.get_running_loop().add_signal_handler(
                 each, lambda: task.cancelling() or task.cancel()
             )
+        asyncio.get_running_loop().call_later(1, _return_free_memory)
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
@@ -24,3 +26,10 @@ def run_until_stopped(job: Job) -> None:
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     asyncio.run(main())
+
+
+def _return_free_memory() -> None:
+    """Imports and bursts of work leave megabytes with glibc that guests could use."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+        asyncio.get_running_loop().call_later(60, _return_free_memory)

@@ -47,8 +47,11 @@ class Witness:
 
     def all_is_settled(self):
         """What was asked for is done, and no longer excuses anything."""
-        self._asked.clear()
-        for machine in self.api.list("Machine"):
+        machines = self.api.list("Machine")
+        # A replug is not done for as long as another Machine has the new Volume.
+        waiting = {m["metadata"]["uid"] for m in machines if "is claimed by" in str(m["status"])}
+        self._asked = {(uid, act) for uid, act in self._asked if uid in waiting and act != "stop"}
+        for machine in machines:
             self.machine_changed(None, machine)
 
     def stopped(self, domain):
@@ -106,8 +109,18 @@ def assert_converged(api, connection, state_dir, orphans=()):
         on = machine["spec"].get("power") != "Off"
         assert machine["status"]["state"] == ("Running" if on else "Shutdown")
         assert owned[uid].isActive() == on
-        found = ElementTree.fromstring(owned[uid].XMLDesc()).findall("devices/*/alias")
-        present = {each.get("name") for each in found if each.get("name").startswith("ua-")}
+        tree = ElementTree.fromstring(owned[uid].XMLDesc())
+        found = {each.find("alias").get("name"): each for each in tree.findall("devices/*[alias]")}
+        present = {alias for alias in found if alias.startswith("ua-")}
+        # A Volume that a waiting entry still has can't come again under another entry.
+        kept = {
+            found[alias].findtext("serial", "").partition("-")[2] for alias in waiting & present
+        }
+        waiting |= {
+            alias
+            for alias, (kind, name) in needs.items()
+            if kind == "Volume" and api.get(kind, name)["status"]["access"]["handle"] in kept
+        }
         assert present - waiting == listed.keys() - waiting
     assert all(not uid or need in held or uid in held for need, uid in claims.items()), (
         "a claim is left"
