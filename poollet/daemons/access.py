@@ -41,12 +41,17 @@ async def pool_access(
 
     from poollet.kube.identity import FileShelf, PoolIdentity, SecretShelf, Shelf
 
-    shelf: Shelf = FileShelf(options.kubeconfig or agent.private_dir / "kubeconfig")
+    stored = options.kubeconfig or agent.private_dir / "kubeconfig"
+    shelf: Shelf = FileShelf(stored)
     if name := options.kubeconfig_secret_name:
         if options.kubeconfig:
             raise Fatal("give either --kubeconfig or --kubeconfig-secret-name")
         shelf = SecretShelf(Key(options.kubeconfig_secret_namespace or _own_namespace(), name))
     identity = PoolIdentity(agent.pool_name, shelf, options.bootstrap_kubeconfig)
+
+    # Any will do until `provide` has run. Operators remove the bootstrap file once it has served.
+    candidates = (options.bootstrap_kubeconfig, stored)
+    meanwhile = next((path for path in candidates if path and path.exists()), candidates[0])
 
     async def provide() -> None:
         kube.transport.credentials = await load_credentials(await identity.ensure())
@@ -54,7 +59,7 @@ async def pool_access(
         await (identity.rotate(kube) if options.rotate_certificates else forever())
 
     async with (
-        connect(options.bootstrap_kubeconfig or options.kubeconfig) as kube,
+        connect(meanwhile) as kube,
         background(provide()),
     ):
         yield kube, ready

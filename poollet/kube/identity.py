@@ -24,7 +24,7 @@ from poollet.api.meta import Key, ObjectMeta
 from poollet.kube.client import Kube, Scope, named
 from poollet.kube.connect import connect, load_credentials
 from poollet.kube.informer import watching
-from poollet.kube.kubeconfig import certificate_user, current_entries, kubeconfig, with_data
+from poollet.kube.kubeconfig import certificate_user, current_entries, kubeconfig, self_contained
 from poollet.pki import PEM, key_pem, new_key, subject
 
 log = structlog.get_logger()
@@ -37,7 +37,7 @@ _LONGEST_WAIT_FOR_APPROVAL = 900
 class Shelf(Protocol):
     """Where the kubeconfig with the certificate is kept."""
 
-    async def load(self) -> bytes: ...
+    async def load(self) -> dict[str, Any] | None: ...
 
     async def store(self, content: bytes) -> None: ...
 
@@ -46,8 +46,8 @@ class Shelf(Protocol):
 class FileShelf:
     path: Path
 
-    async def load(self) -> bytes:
-        return self.path.read_bytes() if self.path.exists() else b""
+    async def load(self) -> dict[str, Any] | None:
+        return _parsed(self.path.read_bytes(), self.path.parent) if self.path.exists() else None
 
     async def store(self, content: bytes) -> None:
         make_dir(self.path.parent, PRIVATE)
@@ -60,10 +60,10 @@ class SecretShelf:
 
     key: Key
 
-    async def load(self) -> bytes:
+    async def load(self) -> dict[str, Any] | None:
         async with connect() as kube:
             secret = await kube.get(Secret, self.key)
-        return secret.data.get(_SECRET_KEY, b"") if secret else b""
+        return _parsed(secret.data.get(_SECRET_KEY, b""), Path("/")) if secret else None
 
     async def store(self, content: bytes) -> None:
         async with connect() as kube:
@@ -82,14 +82,15 @@ class PoolIdentity:
         failures = 0
         while True:
             try:
-                self._stored = self._stored or _parsed(await self.shelf.load())
+                self._stored = self._stored or await self.shelf.load()
                 if self._stored and not (self.bootstrap and _life_left(self._stored) <= 0):
                     return self._stored
                 if not self.bootstrap:
                     raise Fatal("there is no stored kubeconfig yet: give --bootstrap-kubeconfig")
                 async with connect(self.bootstrap) as kube:
-                    cluster, _ = current_entries(yaml.safe_load(self.bootstrap.read_bytes()))
-                    await self._obtain(kube, with_data(cluster, self.bootstrap.parent))
+                    if not (given := await FileShelf(self.bootstrap).load()):
+                        raise Fatal(f"{self.bootstrap} has no usable current context")
+                    await self._obtain(kube, current_entries(given)[0])
             except Transient as error:
                 failures += 1
                 log.warning("waiting for a client certificate", cause=str(error))
@@ -155,11 +156,9 @@ async def _issued(kube: Kube, sent: CertificateSigningRequest) -> bytes:
     raise Transient(f"{sent} was not approved")
 
 
-def _parsed(content: bytes) -> dict[str, Any] | None:
-    with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, StopIteration):
-        parsed: dict[str, Any] = yaml.safe_load(content)
-        current_entries(parsed)
-        return parsed
+def _parsed(content: bytes, folder: Path) -> dict[str, Any] | None:
+    with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, FileNotFoundError):
+        return self_contained(yaml.safe_load(content), folder)
     return None
 
 

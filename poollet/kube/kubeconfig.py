@@ -37,8 +37,12 @@ def current_entries(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
     return entry("cluster", context["cluster"]), entry("user", context["user"])
 
 
-def with_data(cluster: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """A cluster entry that names no file, and so can be stored anywhere."""
-    if path := cluster.get("certificate-authority"):
-        cluster = cluster_entry(cluster["server"], (folder / path).read_bytes()) | cluster
-    return {key: value for key, value in cluster.items() if key != "certificate-authority"}
+def self_contained(config: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """Its current context, with the content of each file that it names in that file's place."""
+
+    def inlined(entry: dict[str, Any]) -> dict[str, Any]:
+        for key in entry.keys() & {"certificate-authority", "client-certificate", "client-key"}:
+            entry[f"{key}-data"] = base64.b64encode((folder / entry.pop(key)).read_bytes()).decode()
+        return entry
+
+    return kubeconfig(*map(inlined, current_entries(config)))

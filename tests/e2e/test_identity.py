@@ -85,6 +85,15 @@ def test_an_expired_certificate_is_bootstrapped_again_and_then_renewed_in_time(
     assert host.process.poll() is None
 
 
+def test_a_stored_kubeconfig_needs_no_bootstrap_file_and_may_name_files(make_host, cluster):
+    host = make_host(bootstrap_kubeconfig=cluster.folder / "removed")
+    cluster.authority.issue(pool_user(host.pool), POOLS_GROUP).save(cluster.folder / "own.pem")
+    entry = {"server": cluster.server, "certificate-authority": "ca.crt"}
+    user = {"client-certificate": "own.pem", "client-key": "own.pem"}
+    host.flags["kubeconfig"].write_text(yaml.safe_dump(kubeconfig(entry, user)))
+    assert "asked for a client certificate" not in host.start().log
+
+
 def test_the_kubeconfig_can_be_kept_in_a_secret(make_host, cluster, api):
     for request in api.list("CertificateSigningRequest"):
         api.delete("CertificateSigningRequest", request["metadata"]["name"])
