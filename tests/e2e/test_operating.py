@@ -150,7 +150,7 @@ def test_explain_says_what_waits_and_what_comes_next_and_changes_nothing(make_ho
     waits = json.loads(host.cli("explain", "new", "-o", "json").stdout)["waitsFor"]
     assert "/boot does not exist" in waits[0]
     assert "MachineClass none does not exist" in waits[1]
-    assert "the API has no Machine other" in host.cli("explain", "other").stderr
+    assert "the API has no Machine nowhere" in host.cli("explain", "nowhere").stderr
 
     api.put("MachineClass", "too-large", capabilities={"cpu": 1, "memory": "1Pi"})
     host.machine("large", size="too-large")
