@@ -105,6 +105,7 @@ class Record(Struct, frozen=True, kw_only=True):
     efi_vars: tuple[EfiVar, ...] = ()
     devices: tuple[Device, ...] = ()
     macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
+    stranded: tuple[str, ...] = ()  # aliases that the running QEMU has, but libvirt has lost
     vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
     orphan: bool = False
 
@@ -210,6 +211,7 @@ def without_secrets(record: Record) -> Record:
         annotations={},
         generation=1,
         power_on=False,
+        stranded=(),
         vouched_in_boot="",
         orphan=False,
     )

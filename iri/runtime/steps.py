@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
+from iri.base.errors import Transient
 from iri.base.files import make_dir, remove_dir, write_file
 from iri.base.tasks import in_thread
 from iri.runtime.domain import Definition, Observed, device_xml
@@ -18,6 +21,8 @@ from iri.runtime.record import Device, Record
 from iri.runtime.seed import is_cloud_init, seed_image
 from iri.runtime.store import Store
 from iri.runtime.volumes.local import delete_adopted_disks
+
+_STRANDED = "libvirtd died while plugging it in, and has lost track of it: power the Machine Off"
 
 
 @dataclass
@@ -46,6 +51,8 @@ class Steps:
                 if attempt.count > 2:
                     raise Waiting("the guest has not let go of it yet, and is asked again")
             case Action.RELEASE, Device() as device:
+                if self.seen.active and device.alias in self.record.stranded:
+                    raise Transient(_STRANDED)
                 await self.drivers.of(device).release(self.record, device)
                 await self.store.update(self.record.id, lambda now: now.swapping(device, None))
             case Action.DEFINE, _ if self.definition:
@@ -76,7 +83,11 @@ class Steps:
         xml = device_xml(self.record, device, self.progress.plugs[device])
         try:
             await self.guest.plug(text_of(xml))
-        except Exception:
+        except Exception as error:
+            if "Duplicate" in str(error):  # QEMU's word for an ID that it already has
+                stranded = tuple(sorted({*self.record.stranded, device.alias}))
+                await self.store.update(self.record.id, lambda r: replace(r, stranded=stranded))
+                raise Transient(_STRANDED) from None
             await self._prepare_again([device])
             raise
 
@@ -91,6 +102,7 @@ class Steps:
         self.progress.grown.add(device)
 
     async def _start(self) -> None:
+        await self.store.update(self.record.id, lambda now: replace(now, stranded=()))
         if is_cloud_init(self.record.ignition):
             await in_thread(lambda: write_file(self.files.seed, seed_image(self.record)))
         try:

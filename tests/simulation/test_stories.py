@@ -8,6 +8,7 @@ from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
+from tests.simulation.fake_libvirt import Failure
 from tests.simulation.world import simulate
 
 
@@ -159,5 +160,26 @@ def test_many_lives_leave_no_task_and_no_object_behind():
             sizes.append((len(asyncio.all_tasks()), len(list(ours))))
         assert sizes[2][0] == sizes[0][0]
         assert sizes[2][1] < sizes[0][1] + 10  # each worker holds on to its last key
+
+    simulate(story)
+
+
+def test_a_volume_that_qemu_has_and_libvirt_lost_keeps_its_claim_until_the_guest_is_off():
+    def already_there(*_):
+        raise Failure("unable to execute QEMU command 'device_add': Duplicate device ID")
+
+    async def story(world):
+        api = world.api
+        world.machine("a")
+        await world.settle()
+        the_domain(world).attachDeviceFlags = already_there
+        for volumes in ([remote("data", "v1")], []):
+            api.patch("Machine", "a", spec={"volumes": volumes})
+            await asyncio.sleep(30)
+            assert "has lost track of it" in str(api.get("Machine", "a")["status"])
+            assert api.get("Volume", "v1")["spec"]["claimRef"]["name"] == "a"
+        api.patch("Machine", "a", spec={"power": "Off"})
+        await world.settle()
+        assert "claimRef" not in api.get("Volume", "v1")["spec"]
 
     simulate(story)
