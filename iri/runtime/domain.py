@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
@@ -35,6 +35,7 @@ class Observed:
     configured: frozenset[str] = frozenset()
     digest: str = ""  # of the definition that we gave it
     agent_connected: bool = False
+    lost: frozenset[str] = frozenset()  # of the live ones, those that only QEMU knows of
 
     @property
     def active(self) -> bool:
@@ -50,13 +51,17 @@ class Definition:
     digest: str
 
 
-def observed(state: State, live_xml: str | None, config_xml: str) -> Observed:
+def observed(
+    state: State, live_xml: str | None, config_xml: str, in_qemu: Collection[str] = ()
+) -> Observed:
     config = ElementTree.fromstring(config_xml)
     live = ElementTree.fromstring(live_xml or "<domain/>")
     ours = config.find(f"metadata/{_OURS}")
     agent = live.find(f"devices/channel/target[@name='{_GUEST_AGENT}'][@state='connected']")
     digest = "" if ours is None else ours.get("digest", "")
-    return Observed(state, _aliases(live), _aliases(config), digest, agent is not None)
+    shown = _aliases(live)
+    lost = frozenset(in_qemu if live_xml else ()) - shown
+    return Observed(state, shown | lost, _aliases(config), digest, agent is not None, lost)
 
 
 def carried_record(xml: str, state_dir: str) -> Record | None:

@@ -123,5 +123,7 @@ def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterato
             yield Step(Action.PREPARE, device)
         elif seen.active and device.alias not in seen.live:
             yield Step(Action.PLUG, device)
+        elif device.alias in seen.lost:
+            continue  # libvirt can't grow it before the next start
         elif progress.plugs[device].size and device not in progress.grown:
             yield Step(Action.GROW, device)

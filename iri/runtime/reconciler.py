@@ -80,7 +80,7 @@ class Reconciler:
         progress = self._progress[machine_id]
         guest = self._hypervisor.guest(machine_id)
         files = MachineFiles(self._options.state_dir, machine_id)
-        seen = await guest.observe()
+        seen = await guest.observe(self._store.get(machine_id).stranded)
         failed: set[Step] = set()  # each has one turn, or slow failures would take all of them
         while True:
             record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
@@ -120,7 +120,7 @@ class Reconciler:
                 self._forget(record)
                 return None
             if step.action is not Action.PREPARE:
-                seen = await guest.observe()
+                seen = await guest.observe(self._store.get(machine_id).stranded)
 
     async def _attempt(self, work: Steps, step: Step, attempt: Attempt) -> None:
         attempt.count += 1

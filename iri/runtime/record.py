@@ -105,7 +105,7 @@ class Record(Struct, frozen=True, kw_only=True):
     efi_vars: tuple[EfiVar, ...] = ()
     devices: tuple[Device, ...] = ()
     macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
-    stranded: tuple[str, ...] = ()  # aliases that the running QEMU has, but libvirt has lost
+    stranded: tuple[str, ...] = ()  # aliases whose hot-plug began, and was not seen to end
     vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
     orphan: bool = False
 

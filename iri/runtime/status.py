@@ -20,6 +20,10 @@ class Hold(NamedTuple):
 STARVED = Hold(
     "DiskFull", "the guest is paused, as a disk can't be written; it goes on once it can"
 )
+_LOST = (
+    "the guest has it, but libvirtd died while plugging it in: "
+    "it is not measured, and does not grow, before the next power-on"
+)
 
 
 def status_of(
@@ -48,6 +52,9 @@ def status_of(
         held_up[None].insert(0, hold)
     if progress.starved_at:
         held_up[None].append(STARVED)
+    for device in record.wanted:
+        if device.alias in seen.lost:
+            held_up[None].append(Hold("LostTrack", about(device, _LOST)))
     if seen.state == "paused":
         held_up[None].append(Hold("Paused", "someone paused the guest: `virsh resume` it"))
 

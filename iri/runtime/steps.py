@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from iri.base.errors import Transient
 from iri.base.files import make_dir, remove_dir, write_file
 from iri.base.tasks import in_thread
 from iri.runtime.domain import Definition, Observed, device_xml
@@ -13,7 +12,7 @@ from iri.runtime.drivers import Drivers
 from iri.runtime.feed import Feed
 from iri.runtime.firmware import find_firmware, write_efi_vars
 from iri.runtime.host import Host
-from iri.runtime.hypervisor import Guest
+from iri.runtime.hypervisor import Declined, Guest
 from iri.runtime.layout import MachineFiles
 from iri.runtime.markup import text_of
 from iri.runtime.plan import Action, Attempt, Progress, Step
@@ -21,8 +20,6 @@ from iri.runtime.record import Device, Record
 from iri.runtime.seed import is_cloud_init, seed_image
 from iri.runtime.store import Store
 from iri.runtime.volumes.local import delete_adopted_disks
-
-_STRANDED = "libvirtd died while plugging it in, and has lost track of it: power the Machine Off"
 
 
 @dataclass
@@ -47,12 +44,12 @@ class Steps:
             case Action.GROW, Device() as device:
                 await self._grow(device)
             case Action.UNPLUG, Device() as device:
-                await self.guest.ask_to_unplug(device.alias)
+                await self.guest.ask_to_unplug(device.alias, lost=device.alias in self.seen.lost)
                 if attempt.count > 2:
                     raise Waiting("the guest has not let go of it yet, and is asked again")
             case Action.RELEASE, Device() as device:
-                if self.seen.active and device.alias in self.record.stranded:
-                    raise Transient(_STRANDED)
+                await self._clear_remains(device)
+                await self._doubt(device, False)
                 await self.drivers.of(device).release(self.record, device)
                 await self.store.update(self.record.id, lambda now: now.swapping(device, None))
             case Action.DEFINE, _ if self.definition:
@@ -81,15 +78,27 @@ class Steps:
         driver = self.drivers.of(device)
         await driver.before_hot_plug(self.record, device)
         xml = device_xml(self.record, device, self.progress.plugs[device])
+        await self._clear_remains(device)
+        # Should libvirtd die now, the guest may get the device without libvirt knowing.
+        await self._doubt(device, True)
         try:
             await self.guest.plug(text_of(xml))
-        except Exception as error:
-            if "Duplicate" in str(error):  # QEMU's word for an ID that it already has
-                stranded = tuple(sorted({*self.record.stranded, device.alias}))
-                await self.store.update(self.record.id, lambda r: replace(r, stranded=stranded))
-                raise Transient(_STRANDED) from None
+        except Declined:
+            await self._doubt(device, False)
             await self._prepare_again([device])
             raise
+        await self._doubt(device, False)
+
+    async def _doubt(self, device: Device, doubted: bool) -> None:
+        def noted(record: Record) -> Record:
+            others = [alias for alias in record.stranded if alias != device.alias]
+            return replace(record, stranded=(*others, *[device.alias] * doubted))
+
+        await self.store.update(self.record.id, noted)
+
+    async def _clear_remains(self, device: Device) -> None:
+        if self.seen.active and device.alias in self.record.stranded:
+            await self.guest.clear_remains(device.alias)
 
     async def _grow(self, device: Device) -> None:
         driver = self.drivers.of(device)

@@ -1,6 +1,7 @@
 """libvirt in memory, in the place of `libvirt.open`. test_contract.py holds it to the real one."""
 
 import copy
+import json
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,7 +24,7 @@ class FakeLibvirt:
     def __init__(self, effect, later, witness):
         self.effect, self.later, self.witness = effect, later, witness
         self.domains, self.secrets, self.connections = {}, {}, []
-        self.away = False
+        self.away = self.dies_in_next_plug = False
 
     def open(self, _uri=None):
         if self.away:
@@ -73,6 +74,7 @@ class Connection:
     def lookupByUUIDString(self, uuid):
         if uuid not in self.daemon.domains:
             raise Failure("no such domain", libvirt.VIR_ERR_NO_DOMAIN)
+        self.daemon.domains[uuid].connect = lambda: self
         return self.daemon.domains[uuid]
 
     def defineXML(self, xml):
@@ -112,6 +114,7 @@ class Secret:
 class Domain:
     def __init__(self, daemon):
         self.daemon, self.config, self.live = daemon, None, None
+        self.lost = []  # devices that the guest has, and the XML lacks
 
     def UUIDString(self):
         return self.config.findtext("uuid")
@@ -132,7 +135,7 @@ class Domain:
             raise Failure("it is already running")
         for disk in self.config.findall("devices/disk"):
             self._open(disk)
-        self.live = copy.deepcopy(self.config)
+        self.live, self.lost = copy.deepcopy(self.config), []
         self.daemon.announce(self)
 
     def shutdownFlags(self, _how):
@@ -146,7 +149,7 @@ class Domain:
         self.end()
 
     def end(self):
-        self.live = None
+        self.live, self.lost = None, []
         self.daemon.announce(self)
 
     def undefineFlags(self, _flags):
@@ -158,17 +161,38 @@ class Domain:
         devices, new = self._running("attach").find("devices"), ElementTree.fromstring(xml)
         for part in ("alias", "target", "address"):
             if new.find(part) is not None and new.find(part).attrib in [
-                e.attrib for e in devices.findall(f"*/{part}")
+                e.attrib for each in (*devices, *self.lost) for e in each.findall(part)
             ]:
                 raise Failure(f"its {part} is taken")
         self._open(new)
+        if self.daemon.dies_in_next_plug:
+            self.daemon.dies_in_next_plug = False
+            self.lost.append(new)
+            self.daemon.die()
+            raise Failure("end of file")
         devices.append(new)
+
+    def monitor(self, request, _flags):
+        command, arguments = json.loads(request).values()
+        if not (devices := self.guests_devices()):
+            raise Failure("it is not running")
+        by_alias = {alias.get("name"): each for each in devices for alias in each.findall("alias")}
+        if command == "device_del":
+            self._let_go_later(self.lost, by_alias[arguments["id"]])
+        names = by_alias if arguments.get("path") == "/machine/peripheral" else ()
+        return json.dumps({"return": [{"name": name} for name in names]})
+
+    def guests_devices(self):
+        return [*self.live.find("devices"), *self.lost] if self.isActive() else []
 
     def detachDeviceAlias(self, alias, _flags):
         devices = self._running("detach").find("devices")
         if (device := devices.find(f"*/alias[@name='{alias}']/..")) is None:
             raise Failure("no such device")
-        self.daemon.witness.detached(self, alias)
+        self._let_go_later(devices, device)
+
+    def _let_go_later(self, devices, device):
+        self.daemon.witness.detached(self, device.find("alias").get("name"))
 
         def let_go():
             if device in list(devices):

@@ -5,18 +5,21 @@ from unittest import mock
 import libvirt
 import pytest
 
+from iri.runtime.hypervisor import monitor
 from poollet.standalone.tiny_guest import COMMAND_LINE
 from tests.lab.base import eventually
 from tests.lab.images import guest_files
 from tests.lab.virt import Guest
-from tests.simulation.fake_libvirt import FakeLibvirt
+from tests.simulation.fake_libvirt import Domain, FakeLibvirt
 
 UUID = "6f1c2a7e-0000-4000-8000-000000000001"
 LIVE, INACTIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE, libvirt.VIR_DOMAIN_XML_INACTIVE
 
 
 @pytest.mark.parametrize("kind", ["real", "stand-in"])
-def test_a_domains_life(kind, virt, folder):
+def test_a_domains_life(kind, virt, folder, monkeypatch):
+    if kind == "stand-in":
+        monkeypatch.setattr("libvirt_qemu.qemuMonitorCommand", Domain.monitor)
     in_its_time = []
     fake = FakeLibvirt(lambda _: None, in_its_time.append, mock.Mock())
     connection = virt.connection if kind == "real" else fake.open()
@@ -58,6 +61,7 @@ def test_a_domains_life(kind, virt, folder):
     refused(domain.attachDeviceFlags, disk.replace("/disk'", "/none'"), LIVE)
     domain.attachDeviceFlags(disk, LIVE)
     refused(domain.attachDeviceFlags, disk, LIVE)
+    assert "ua-d" in monitor.aliases(domain)
     connection.defineXML(xml)
     assert ("ua-d" in domain.XMLDesc(), "ua-d" in domain.XMLDesc(INACTIVE)) == (True, False)
     domain.blockResize("vda", 8192, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES)
@@ -65,6 +69,7 @@ def test_a_domains_life(kind, virt, folder):
     domain.detachDeviceAlias("ua-d", LIVE)
     after_a_while(lambda: "ua-d" not in domain.XMLDesc())
     refused(domain.detachDeviceAlias, "ua-d", LIVE)
+    assert "ua-d" not in monitor.aliases(domain)
 
     domain.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
     after_a_while(lambda: not domain.isActive())

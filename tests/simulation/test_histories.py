@@ -38,7 +38,7 @@ def edit(world):
 
 def fault(world):
     chance, api = world.chance, world.api
-    match chance.randrange(12):
+    match chance.randrange(13):
         case 0:
             world.crash_at = len(world.effects) + chance.randrange(12)
         case 1:
@@ -64,6 +64,8 @@ def fault(world):
             api.delete("Network", "net")
         case 10:
             api.patch("Volume", chance.choice(VOLUMES), status={"state": "Pending"})
+        case 11:
+            world.libvirt.dies_in_next_plug = True
         case _:
             mend_inputs(api)
     api.wake_watches()

@@ -8,7 +8,6 @@ from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
-from tests.simulation.fake_libvirt import Failure
 from tests.simulation.world import simulate
 
 
@@ -164,22 +163,21 @@ def test_many_lives_leave_no_task_and_no_object_behind():
     simulate(story)
 
 
-def test_a_volume_that_qemu_has_and_libvirt_lost_keeps_its_claim_until_the_guest_is_off():
-    def already_there(*_):
-        raise Failure("unable to execute QEMU command 'device_add': Duplicate device ID")
-
+def test_a_volume_that_qemu_has_and_libvirt_lost_keeps_its_claim_until_the_guest_lets_go():
     async def story(world):
-        api = world.api
+        api, in_its_time = world.api, []
         world.machine("a")
         await world.settle()
-        the_domain(world).attachDeviceFlags = already_there
-        for volumes in ([remote("data", "v1")], []):
+        world.libvirt.dies_in_next_plug, world.libvirt.later = True, in_its_time.append
+        for volumes in ([remote("data", "v1")], []):  # the detach comes before any retry
             api.patch("Machine", "a", spec={"volumes": volumes})
             await asyncio.sleep(30)
-            assert "has lost track of it" in str(api.get("Machine", "a")["status"])
-            assert api.get("Volume", "v1")["spec"]["claimRef"]["name"] == "a"
-        api.patch("Machine", "a", spec={"power": "Off"})
+        world.libvirt.away = False
+        await asyncio.sleep(30)
+        assert api.get("Volume", "v1")["spec"]["claimRef"]["name"] == "a"
+        in_its_time.pop()()
         await world.settle()
+        assert the_domain(world).isActive()
         assert "claimRef" not in api.get("Volume", "v1")["spec"]
 
     simulate(story)

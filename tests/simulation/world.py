@@ -22,7 +22,7 @@ from poollet import AgentOptions, MachineReconciler
 from poollet.kube.client import Kube
 from tests.lab.invariants import Witness, assert_converged
 from tests.simulation.fake_api import FakeApi
-from tests.simulation.fake_libvirt import FakeLibvirt
+from tests.simulation.fake_libvirt import Domain, FakeLibvirt
 
 VOLUMES, NICS = ("v1", "v2"), ("n1", "n2")
 KEYS = {"userID": "Z3Vlc3Q=", "userKey": "YzJWamNtVjA="}
@@ -132,6 +132,7 @@ class World:
         """Ends all faults, lets time pass, and checks the invariants."""
         api = self.api
         api.away = api.watches_held = self.libvirt.away = False
+        self.libvirt.dies_in_next_plug = False
         api.replies_to_lose = api.lists_behind_by = self.runtime_replies_to_lose = 0
         api.wake_watches()
         # Short of the resync, which would hide a missed wake-up.
@@ -200,6 +201,7 @@ class World:
         seams = {
             "time.monotonic": loop.time,
             "libvirt.open": self.libvirt.open,
+            "libvirt_qemu.qemuMonitorCommand": Domain.monitor,
             "iri.base.tasks.threading": types.SimpleNamespace(Thread=thread),
             "iri.runtime.store.Store._write": commit,
             "iri.runtime.daemon.serving": lambda *_: contextlib.nullcontext(),

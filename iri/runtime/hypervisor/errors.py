@@ -23,6 +23,10 @@ class Missing(LibvirtFailure):
     """libvirt answered, and has no such object."""
 
 
+class Declined(LibvirtFailure):
+    """libvirt answered, and has undone what it began."""
+
+
 def quietly(work: Callable[..., object], *arguments: object) -> None:
     with contextlib.suppress(libvirt.libvirtError):
         work(*arguments)

@@ -1,16 +1,18 @@
 """What is asked of one domain."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from typing import Any, TypeVar
 
 import libvirt
 
+from iri.base.errors import describe
 from iri.base.tasks import in_thread
 from iri.runtime import domain
 from iri.runtime.domain import Observed, State
+from iri.runtime.hypervisor import monitor
 from iri.runtime.hypervisor.connections import Connections
-from iri.runtime.hypervisor.errors import LibvirtFailure, Missing
+from iri.runtime.hypervisor.errors import Declined, LibvirtFailure, Missing
 from iri.runtime.hypervisor.serial_port import SerialPort
 
 T = TypeVar("T")
@@ -34,11 +36,20 @@ class Guest:
             lambda connection: work(connection.lookupByUUIDString(self._id)), self._id, deadline
         )
 
-    async def observe(self) -> Observed:
-        def work(subject: libvirt.virDomain) -> Observed:
+    async def observe(self, doubted: Collection[str] = ()) -> Observed:
+        """`doubted` are the aliases of devices that QEMU may have, though libvirt shows none."""
+
+        def look(subject: libvirt.virDomain, in_qemu: Collection[str] = ()) -> Observed:
             state = _state(*subject.state())
             live = subject.XMLDesc() if state != "off" else None
-            return domain.observed(state, live, subject.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE))
+            config = subject.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)
+            return domain.observed(state, live, config, in_qemu)
+
+        def work(subject: libvirt.virDomain) -> Observed:
+            seen = look(subject)
+            if seen.active and not seen.live.issuperset(doubted):
+                return look(subject, monitor.aliases(subject).intersection(doubted))
+            return seen
 
         try:
             return await self._call(work)
@@ -69,17 +80,33 @@ class Guest:
         await self._call(lambda subject: _unless_stopped(subject, subject.destroy), deadline=60)
 
     async def plug(self, xml: str) -> None:
-        live = libvirt.VIR_DOMAIN_AFFECT_LIVE
-        await self._call(lambda subject: subject.attachDeviceFlags(xml, live), deadline=60)
+        """After any failure but `Declined`, QEMU may have the device, or parts of it."""
 
-    async def ask_to_unplug(self, alias: str) -> None:
-        """Only the guest can let go, and only the live XML tells that it has."""
+        def work(subject: libvirt.virDomain) -> None:
+            try:
+                subject.attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            except libvirt.libvirtError as error:
+                if subject.connect().isAlive():
+                    raise Declined(describe(error)) from None
+                raise
+
+        await self._call(work, deadline=60)
+
+    async def ask_to_unplug(self, alias: str, *, lost: bool) -> None:
+        """Only the guest can let go, and only the next look tells that it has."""
         live = libvirt.VIR_DOMAIN_AFFECT_LIVE
         try:
-            await self._call(lambda subject: subject.detachDeviceAlias(alias, live))
+            if lost:
+                await self._call(lambda subject: monitor.ask_to_unplug(subject, alias))
+            else:
+                await self._call(lambda subject: subject.detachDeviceAlias(alias, live))
         except LibvirtFailure as error:
             if "in the process of unplug" not in str(error):
                 raise
+
+    async def clear_remains(self, alias: str) -> None:
+        """Of a device that libvirt lost track of, and that the guest does not have."""
+        await self._call(lambda subject: monitor.close_backends(subject, alias))
 
     @contextlib.asynccontextmanager
     async def serial_port(self) -> AsyncIterator[SerialPort]:
