@@ -9,11 +9,13 @@ from pathlib import Path
 import msgspec
 
 from iri.base.errors import Fatal
+from iri.base.files import write_file
 from iri.base.tasks import in_thread
 from iri.runtime.record import Record
 from iri.service import NotFound, RuntimeFailure
 
-SCHEMA_VERSION = 1
+# The script at index N leads from schema N to the next.
+MIGRATIONS = ["CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)"]
 
 
 class Store:
@@ -35,14 +37,15 @@ class Store:
     def _open(self, path: Path) -> None:
         run = self._database.execute
         (version,) = run("PRAGMA user_version").fetchone()
-        if version > SCHEMA_VERSION:
+        if version > len(MIGRATIONS):
             raise Fatal(f"{path} is from a newer poollet (schema {version}): upgrade this one")
         run("PRAGMA journal_mode=WAL")
         run("PRAGMA synchronous=FULL")
         run("PRAGMA secure_delete=ON")
-        if version == 0:
-            run("CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)")
-            run(f"PRAGMA user_version={SCHEMA_VERSION}")
+        if 0 < version < len(MIGRATIONS):
+            write_file(path.with_suffix(f".schema-{version}.db"), self._database.serialize())
+        for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
+            self._database.executescript(f"BEGIN; {script}; PRAGMA user_version={number}; COMMIT")
         for machine_id, stored in run("SELECT id, record FROM machines ORDER BY rowid"):
             self._remember(machine_id, msgspec.json.decode(stored, type=Record))
 

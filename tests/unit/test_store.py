@@ -7,7 +7,7 @@ import pytest
 
 from iri.base.errors import Fatal
 from iri.runtime.record import Hardware
-from iri.runtime.store import SCHEMA_VERSION, Store
+from iri.runtime.store import MIGRATIONS, Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -32,8 +32,17 @@ def test_a_database_of_schema_1_opens_whole(tmp_path):
 
 def test_a_database_from_a_newer_release_is_refused_and_left_as_it_is(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as newer:
-        newer.execute(f"PRAGMA user_version={SCHEMA_VERSION + 1}")
+        newer.execute(f"PRAGMA user_version={len(MIGRATIONS) + 1}")
     before = (tmp_path / "db").read_bytes()
     with pytest.raises(Fatal, match="from a newer poollet"):
         Store(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == before
+
+
+def test_a_database_is_copied_before_it_is_migrated(tmp_path, monkeypatch):
+    path = Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path / "machines.db"))
+    with monkeypatch.context() as later:
+        later.setattr("iri.runtime.store.MIGRATIONS", [*MIGRATIONS, "DELETE FROM machines"])
+        assert not Store(path).records
+    copy = tmp_path / "machines.schema-1.db"
+    assert (len(Store(copy).records), copy.stat().st_mode & 0o777) == (1, 0o600)
