@@ -48,6 +48,7 @@ class DeviceCall:
 @dataclass(frozen=True)
 class PowerCall:
     power: iri.Power
+    verb = "power"
 
     @property
     def takes_away(self) -> bool:
@@ -64,6 +65,7 @@ class PowerCall:
 class MetadataCall:
     what: Literal["labels", "annotations"]
     entries: Mapping[str, str]
+    verb = "update"
     takes_away = False
 
     def __str__(self) -> str:

@@ -13,7 +13,7 @@ from poollet.machine import scope
 from poollet.machine.creation import find_class, require_no_earlier_vm
 from poollet.machine.diff import diff
 from poollet.machine.inputs import gather
-from poollet.machine.problems import refusal_problem, waits
+from poollet.machine.problems import refusal_problem, rewound, waits
 from poollet.machine.resolve import Unknown, resolve
 from poollet.options import AgentOptions
 
@@ -53,7 +53,9 @@ async def explain(
         if not (vm and vm.metadata.deleted_at):
             result.next_calls.append("delete the VM" if vm else "remove the finalizer")
     elif vm:
-        result.next_calls += map(str, diff(desired, vm))
+        calls = diff(desired, vm)
+        result.next_calls += map(str, calls)
+        problems += filter(None, [rewound(machine, vm, calls)])
     else:
         classes = {each.key: each for each in (await kube.list(MachineClass))[0]}
         try:

@@ -1,13 +1,17 @@
 """Why a Machine is not as it should be, in the words of its conditions and events."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from iri import keys
 from iri.service import NoRoom, Refused, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api import conditions
 from poollet.api.compute import Machine, MachineStatus
 from poollet.machine.creation import ClassNotReady, VmMissing
 from poollet.machine.diff import Call, DeviceCall
 from poollet.machine.resolve import Desired, Unknown
+from poollet.machine.scope import RECONCILE_REQUEST
 
 CONDITION_OF = {"volume": keys.VOLUMES_READY, "NIC": keys.NICS_READY}
 REASON_OF = {"volume": "VolumeNotReady", "NIC": "NetworkInterfaceNotReady"}
@@ -41,12 +45,32 @@ def refusal_problem(machine: Machine, refusal: Refused) -> Problem:
 
 
 def call_problems(machine: Machine, call: Call, refusal: Refused) -> list[Problem]:
-    if isinstance(refusal, Unsupported) and str(call).startswith("update"):
+    if isinstance(refusal, Unsupported) and call.verb == "update":
         return []  # new labels are not worth a replug
     message = f"{machine.name} can't {call}: {refusal}"
     if not isinstance(call, DeviceCall):
         return [Problem(keys.READY, "Refused", message)]
     return [Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message)]
+
+
+def rewound(machine: Machine, vm: iri.Machine, calls: Sequence[Call]) -> Problem | None:
+    """A Machine that is older than what its VM has followed comes from a backup.
+
+    What it asks for may be long undone, so it waits until someone has edited it.
+    """
+    followed = vm.metadata.annotations.get(keys.MACHINE_GENERATION, "")
+    changes = [str(call) for call in calls if call.verb != "update"]
+    ready = conditions.find(machine.status.conditions, keys.READY)
+    edited = machine.metadata.generation > machine.status.observed_generation
+    if not (changes and followed.isdecimal() and 0 < machine.metadata.generation < int(followed)):
+        return None
+    if edited and ready and ready.reason == "Rewound":
+        return None
+    message = (
+        f"{machine.name} is older than its VM, as after a restore, so poollet does not "
+        f"{' or '.join(changes)}: edit its spec, or annotate it with {RECONCILE_REQUEST}"
+    )
+    return Problem(keys.READY, "Rewound", message)
 
 
 def is_news(problem: Problem, status: MachineStatus) -> bool:

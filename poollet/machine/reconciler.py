@@ -26,12 +26,16 @@ from poollet.machine.claims import Claims, object_uid
 from poollet.machine.creation import create_vm, find_class, require_no_earlier_vm
 from poollet.machine.diff import Call, MetadataCall, diff
 from poollet.machine.inputs import device_needs, gather
-from poollet.machine.problems import Problem, call_problems, is_news, refusal_problem, waits
-from poollet.machine.resolve import Desired, resolve
-from poollet.machine.status import (
-    deleting_status,
-    status_of,
+from poollet.machine.problems import (
+    Problem,
+    call_problems,
+    is_news,
+    refusal_problem,
+    rewound,
+    waits,
 )
+from poollet.machine.resolve import Desired, resolve
+from poollet.machine.status import deleting_status, status_of
 from poollet.machine.vanished import KIND_DELETED, KIND_IS_GOING, Vanished, is_kind_going
 from poollet.options import AgentOptions
 from poollet.runtime_watch import Poller, follow_changes
@@ -85,8 +89,10 @@ class MachineReconciler:
         if machine and scope.is_handled(machine, self._options):
             own = scope.vms_of(machine, vms)
             if not machine.deleting:
+                urged = scope.RECONCILE_REQUEST in machine.metadata.annotations
                 machine = await self._hold(machine)
-                await self._converge(machine, own or await self._vanished.adopt_offered(machine))
+                own = own or await self._vanished.adopt_offered(machine)
+                await self._converge(machine, own, urged=urged)
                 return None
             await self._finalize(machine, own)
         self._waits.set(key, ())
@@ -106,7 +112,7 @@ class MachineReconciler:
             machine = await self._kube.patch(machine, granted)
         return await set_finalizer(self._kube, machine, scope.FINALIZER, held=True)
 
-    async def _converge(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+    async def _converge(self, machine: Machine, vms: Sequence[iri.Machine], *, urged: bool) -> None:
         vm = vms[0] if vms else None
         inputs = await gather(self._kube, machine, self._claims.cached, with_ignition=not vm)
         await self._claims.acquire(machine, inputs)
@@ -125,10 +131,12 @@ class MachineReconciler:
             problems.insert(0, Problem(keys.READY, "DuplicateVM", message))
         elif not vm.metadata.deleted_at:
             calls = diff(desired, vm)
-            problems += await self._send(machine, vm, calls)
-            vouched = await self._vouch(machine, vm)
-            if calls or vouched:
-                vm = await self._reread(vm)
+            if not urged and (from_the_past := rewound(machine, vm, calls)):
+                problems.insert(0, from_the_past)
+            else:
+                problems += await self._send(machine, vm, calls)
+                if await self._vouch(machine, vm) or calls:
+                    vm = await self._reread(vm)
 
         if vm:
             if vm.status.observed_generation < vm.metadata.generation:

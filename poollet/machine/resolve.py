@@ -69,7 +69,7 @@ def resolve(
         power=iri.POWER_OFF if spec.power == "Off" else iri.POWER_ON,
         labels=downward.labels(machine, "machine", options.machine_downward_api_label),
         annotations={
-            keys.PREFIX + "machine-generation": str(machine.metadata.generation),
+            keys.MACHINE_GENERATION: str(machine.metadata.generation),
             keys.PREFIX + "irimachine-generation": str(vm.metadata.generation if vm else 1),
             keys.PREFIX + "networkinterfacemapping": downward.compact(claimed_nics),
             **downward.downward(machine, options.machine_downward_api_annotation),

@@ -83,6 +83,7 @@ class Vanished:
                 # The claims first, or they would be free for a moment while the VM has the devices.
                 await self._claims.hand_over(former, machine_uid(vm), machine)
                 labels = name_labels(machine.key) | {keys.MACHINE_UID: machine.uid}
+                await self._runtime.update_machine_annotations(vm.metadata.id, {})
                 await self._runtime.update_machine_labels(vm.metadata.id, labels)
                 log.info("adopted an orphan", vm=vm.metadata.id)
                 return await self._runtime.list_machines(vm.metadata.id)
