@@ -2,7 +2,7 @@
 
 import asyncio
 import random
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -10,6 +10,7 @@ import prometheus_client as prometheus
 import structlog
 
 from iri.base.errors import Fatal, Transient, describe
+from iri.base.repeats import Repeats
 from iri.base.tasks import together
 
 K = TypeVar("K", bound=Hashable)
@@ -51,7 +52,7 @@ class Controller(Generic[K]):
         self._started: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: Counter[K] = Counter()
-        self._last_error: dict[K, str] = {}
+        self._repeats: defaultdict[K, Repeats] = defaultdict(Repeats)
         DEPTH.labels(name).set_function(self._ready.qsize)
 
     def enqueue(self, key: K) -> None:
@@ -101,13 +102,12 @@ class Controller(Generic[K]):
             return backoff(self._failures[key], first=0.02, longest=4)
         RECONCILES.labels(self.name, "done").inc()
         del self._failures[key]
-        self._last_error.pop(key, None)
+        self._repeats.pop(key, None)
         return again_in
 
     def _report(self, key: K, error: Exception) -> None:
         stale = isinstance(error, Stale)
         RECONCILES.labels(self.name, "stale" if stale else "failed").inc()
-        message = describe(error)
-        if not stale and self._last_error.get(key) != message:
-            self._last_error[key] = message
-            log.warning("will retry", cause=message, exc_info=not isinstance(error, Transient))
+        if not stale and self._repeats[key].is_news(error):
+            is_bug = not isinstance(error, Transient)
+            log.warning("will retry", cause=describe(error), exc_info=is_bug)

@@ -10,6 +10,7 @@ from pathlib import Path
 import structlog
 
 from iri.base.errors import Fatal
+from iri.base.repeats import Repeats
 from iri.base.tasks import background, forever
 from poollet.api.meta import Key
 from poollet.kube.client import Kube
@@ -81,14 +82,13 @@ async def leading(options: ElectionOptions, kube: Kube, lease_name: str) -> Asyn
 
 
 async def _take(lease: LeaseHolder) -> None:
-    last_cause = ""
+    repeats = Repeats()
     while True:
         try:
             return await lease.take()
         except ApiError as error:
-            if str(error) != last_cause:
-                last_cause = str(error)
-                log.info("waiting to lead", cause=last_cause)
+            if repeats.is_news(error):
+                log.info("waiting to lead", cause=str(error))
             await asyncio.sleep(1)
 
 

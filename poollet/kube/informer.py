@@ -10,6 +10,7 @@ import structlog
 
 from iri.base.controller import Stale, backoff
 from iri.base.errors import Transient, describe
+from iri.base.repeats import Repeats
 from poollet.api.meta import Key, Object
 from poollet.kube.client import Kube, Scope
 
@@ -49,20 +50,19 @@ class Informer(Generic[T]):
             self._put(written)
 
     async def _run(self) -> None:
-        failures, last_cause = 0, ""
+        failures, repeats = 0, Repeats()
         while True:
             try:
                 # After any failure, list anew: the API may be back with an older history.
                 await self._list()
                 while True:
                     await self._watch()
-                    failures, last_cause = 0, ""
+                    failures = 0
+                    repeats.forget()
             except Exception as error:
-                if not isinstance(error, Stale) and describe(error) != last_cause:
-                    last_cause, is_bug = describe(error), not isinstance(error, Transient)
-                    log.warning(
-                        f"can't watch {self._kind.PLURAL}", cause=last_cause, exc_info=is_bug
-                    )
+                if not isinstance(error, Stale) and repeats.is_news(error):
+                    what, is_bug = self._kind.PLURAL, not isinstance(error, Transient)
+                    log.warning(f"can't watch {what}", cause=describe(error), exc_info=is_bug)
                 failures += 1
                 await asyncio.sleep(backoff(failures, first=0.1, longest=3))
 

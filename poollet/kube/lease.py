@@ -7,7 +7,9 @@ import time
 
 import structlog
 
+from iri.base.controller import backoff
 from iri.base.errors import Fatal
+from iri.base.repeats import Repeats
 from poollet.api.core import Lease, LeaseSpec, Namespace
 from poollet.api.meta import Key, timestamp
 from poollet.kube.client import Kube, named
@@ -49,7 +51,7 @@ class LeaseHolder:
 
     async def keep(self, interval: float, *, must_renew: bool = False) -> None:
         """Renews it until another has it or, with `must_renew`, until another could have."""
-        renewed, rest, last_cause = time.monotonic(), interval, ""
+        renewed, rest, repeats = time.monotonic(), interval, Repeats()
         while True:
             await asyncio.sleep(rest)
             started = time.monotonic()
@@ -57,15 +59,16 @@ class LeaseHolder:
                 patience = renewed + self._duration * 2 / 3 - started if must_renew else None
                 async with asyncio.timeout(patience):
                     await self.take()
-                renewed, rest, last_cause = started, interval, ""
+                renewed, rest = started, interval
+                repeats.forget()
             except HeldByAnother as error:
                 raise Fatal(f"{error}, which has taken over") from None
             except TimeoutError:
                 raise Fatal(f"Lease {self._key} could not be renewed in time") from None
             except ApiError as error:
-                if str(error) != last_cause:
+                if repeats.is_news(error):
                     log.warning("can't renew the Lease", cause=str(error))
-                rest, last_cause = min(interval, 2), str(error)
+                rest = min(interval, backoff(1, 2, 2))
 
     async def release(self) -> None:
         if self._ours:

@@ -33,10 +33,8 @@ class Transport:
         # Connections are pooled by TLS context, so new credentials take over at the next request.
         self.credentials = credentials
         self.answers = False  # as far as the last request tells
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-            headers={"User-Agent": "poollet", "Accept": "application/json"},
-        )
+        self._session = _new_session()
+        self._watches: set[aiohttp.ClientResponse] = set()
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -58,13 +56,24 @@ class Transport:
         self, path: str, query: Mapping[str, str], deadline: float
     ) -> AsyncIterator[bytes]:
         async with self._open("GET", path, query, None, "", deadline) as response:
-            rest = b""
-            async for data in response.content.iter_any():
-                *lines, rest = (rest + data).split(b"\n")
-                for line in lines:
-                    yield line
-                if len(rest) > _LONGEST_LINE:
-                    raise ApiError("the API server sent an event of over 16 MiB")
+            self._watches.add(response)
+            try:
+                rest = b""
+                async for data in response.content.iter_any():
+                    *lines, rest = (rest + data).split(b"\n")
+                    for line in lines:
+                        yield line
+                    if len(rest) > _LONGEST_LINE:
+                        raise ApiError("the API server sent an event of over 16 MiB")
+            finally:
+                self._watches.remove(response)
+
+    async def _hang_up(self) -> None:
+        """What has silenced one connection has likely silenced all."""
+        silent, self._session = self._session, _new_session()
+        for watch in self._watches:
+            watch.close()
+        await silent.close()
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -80,9 +89,9 @@ class Transport:
         headers = {"Content-Type": content_type} if body is not None else {}
         if authorization := await credentials.authorization():
             headers["Authorization"] = authorization
-        server = f"the API server at {credentials.server}"
+        server, session = f"the API server at {credentials.server}", self._session
         try:
-            async with self._session.request(
+            async with session.request(
                 method,
                 credentials.server.rstrip("/") + path,
                 params=query,
@@ -104,5 +113,14 @@ class Transport:
         except (aiohttp.ClientError, TimeoutError) as error:
             REQUESTS.labels(method, "none").inc()
             self.answers = False
+            if type(error) is TimeoutError and session is self._session:
+                await self._hang_up()
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise ApiError(f"{server} does not answer: {cause}") from None
+
+
+def _new_session() -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
+        headers={"User-Agent": "poollet", "Accept": "application/json"},
+    )
