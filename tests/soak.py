@@ -7,16 +7,10 @@ import time
 import psutil
 import pytest
 
-from tests.lab.base import eventually
 from tests.lab.host import empty_disk
-from tests.lab.invariants import assert_converged
+from tests.lab.invariants import Vigil
 
 PERIOD = 20
-WRITER = (
-    "(n=0; while :; do n=$((n+1)); echo $n | dd of={disk} conv=fsync,sync 2>/dev/null; "
-    "echo 3 >/proc/sys/vm/drop_caches; [ $(head -n1 {disk}) = $n ] || touch /lost; "
-    "echo $n >/count; sleep 1; done) & true"
-)
 
 
 def freeze(process):
@@ -28,12 +22,14 @@ def freeze(process):
 @pytest.mark.timeout(0)
 def test_soak(make_host, own_cluster, virt, ceph):
     api, chance = own_cluster.api, random.Random(0)
-    host = make_host(own_cluster, api=api).start()
-    volumes = {"a": empty_disk("data"), "b": ceph.volume(api, "data")}
-    guests = {name: host.boot(name, [volume]) for name, volume in volumes.items()}
-    qemus = {name: guest.qemu for name, guest in guests.items()}
-    for guest in guests.values():
-        guest.run(WRITER.format(disk=guest.disk("odb")))
+    kubeconfig = own_cluster.cuttable_kubeconfig("soak")
+    host = make_host(own_cluster, api=api, pool_name="soak", kubeconfig=kubeconfig).start()
+    vigil, volumes = Vigil(host), {"a": empty_disk("data"), "b": ceph.volume(api, "data")}
+    qemus = {name: vigil.over(name, volume).qemu for name, volume in volumes.items()}
+
+    def cut_the_network():
+        with own_cluster.cut_off():
+            time.sleep(12)
 
     def agent():
         return psutil.Process(host.process.pid)
@@ -45,6 +41,9 @@ def test_soak(make_host, own_cluster, virt, ceph):
         lambda: freeze(psutil.Process(own_cluster.etcd.process.pid)),
         lambda: virt.libvirtd().kill(),
         own_cluster.restart_api_server,
+        cut_the_network,
+        lambda: freeze(psutil.Process(own_cluster.api_server.process.pid)),
+        lambda: virt.libvirtd().kill(),
     ]
     rounds, use = int(os.environ["SOAK_MINUTES"]) * 60 // PERIOD, []
     for number in range(rounds):
@@ -57,15 +56,14 @@ def test_soak(make_host, own_cluster, virt, ceph):
             host.start()
         else:
             faults[number % len(faults)]()
+        mended = time.monotonic()
         api.await_devices(name, "root", "data", *(each["name"] for each in extra))
-        eventually(lambda: assert_converged(api, virt.connection, host.state_dir) or True)
-        assert {name: guest.qemu for name, guest in guests.items()} == qemus
+        took = time.monotonic() - mended
+        vigil.assert_all()
         time.sleep(max(0, started + PERIOD - time.monotonic()))
         use.append((agent().memory_info().rss >> 20, agent().num_threads(), agent().num_fds()))
-        print(f"round {number}: MiB, threads and descriptors {use[-1]}", flush=True)
+        print(f"round {number}: done after {took:.1f} s; MiB, threads, files {use[-1]}", flush=True)
 
-    for guest in guests.values():
-        assert guest.run("[ -e /lost ] || [ $(cat /count) -lt 10 ] || echo sound") == "sound"
     settled = use[len(faults) + 1]  # each fault has come once
     assert use[-1][0] < settled[0] * 1.05
     assert use[-1][1] <= settled[1] + 2

@@ -1,12 +1,19 @@
 """Things die, freeze and forget. No guest may be harmed."""
 
+import contextlib
+import datetime
 import shutil
 import signal
+import sqlite3
+from pathlib import Path
 
+import libvirt
 import pytest
 
+from poollet.api.compute import LEASE_NAMESPACE
 from tests.lab.base import eventually, sh
 from tests.lab.host import empty_disk, runtime_client
+from tests.lab.invariants import Vigil
 from tests.lab.virt import Virt
 
 
@@ -29,6 +36,7 @@ def test_after_libvirtd_is_killed_the_guest_runs_on_and_its_death_is_still_notic
 
     qemu.kill()  # the start that follows needs the secrets that died with libvirtd
     assert len(guest.await_boot(2).disks()) == 3
+    Vigil(host).assert_all()
 
 
 def test_a_frozen_qemu_delays_no_other_machine(host, api):
@@ -44,6 +52,7 @@ def test_a_frozen_qemu_delays_no_other_machine(host, api):
         qemu.send_signal(signal.SIGCONT)
     api.await_devices("stuck", "root", "data")
     assert host.guest("stuck").qemu == qemu
+    Vigil(host).assert_all()
 
 
 def test_an_agent_killed_in_the_middle_of_creates_makes_one_vm_of_each(host, api, virt):
@@ -53,6 +62,7 @@ def test_an_agent_killed_in_the_middle_of_creates_makes_one_vm_of_each(host, api
         host.kill()
         host.start()
     assert sorted(host.guest(f"web-{number}").id for number in range(3)) == virt.domain_ids()
+    Vigil(host).assert_all()
 
 
 def test_a_deletion_by_force_that_the_agent_sees_takes_the_vm_along(make_host, api, virt):
@@ -64,6 +74,7 @@ def test_a_deletion_by_force_that_the_agent_sees_takes_the_vm_along(make_host, a
     host.process.send_signal(signal.SIGCONT)
     eventually(lambda: virt.domain_ids() == [])
     eventually(lambda: "machineRef" not in api.get("NetworkInterface", "eth0")["spec"])
+    Vigil(host).assert_all()
 
 
 def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api, virt):
@@ -92,18 +103,18 @@ def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api,
     host.cli("orphan", "delete", lost.id)
     eventually(lambda: virt.domain_ids() == [kept.id])
     assert "detach" not in host.log
+    Vigil(host).assert_all()
 
 
 def test_deleting_the_crd_deletes_no_guest(make_host, own_cluster):
     api = own_cluster.api
     host = make_host(own_cluster, api=api).start()
-    host.machine("web")
-    guest = host.guest("web")
+    (vigil := Vigil(host)).over("web")
     api.delete("CustomResourceDefinition", "machines.compute.ironcore.dev")
     api.await_condition("web", "the Machine CRD is being deleted")
     api.patch("Machine", "web", metadata={"finalizers": None})
     eventually(lambda: "Orphaned" in host.cli("machines").stdout)
-    assert guest.domain.isActive()
+    vigil.assert_unharmed()
 
 
 @pytest.mark.parametrize("fate", ["lost", "damaged"])
@@ -128,6 +139,7 @@ def test_without_its_database_the_agent_finds_its_guests_again(host, api, virt, 
         )
     api.await_devices("web", "root", "data", "eth0")
     assert (virt.domain_ids(), guest.qemu, guest.domain.XMLDesc()) == ([guest.id], qemu, xml)
+    Vigil(host).assert_all()
 
 
 def test_after_a_host_boot_only_local_machines_start_without_the_api(
@@ -157,22 +169,24 @@ def test_after_a_host_boot_only_local_machines_start_without_the_api(
     eventually(remote.domain.isActive)
     eventually(lambda: "Orphaned" in host.cli("machines").stdout)
     assert not gone.domain.isActive()
+    Vigil(host).assert_all(orphans=[gone.id])
 
 
 def test_an_agent_with_another_state_directory_makes_no_second_vm(make_host, api, virt):
     quick = {"heartbeat_interval": "200ms", "heartbeat_lease_duration": "2s"}
     first = make_host(**quick).start()
-    first.machine("web")
-    guest = first.guest("web")
+    guest = (vigil := Vigil(first)).over("web")
     first.stop()
     make_host(pool_name=first.pool, **quick).start()
     api.await_condition("web", f"it had the VM poollet://{guest.id}")
     assert virt.domain_ids() == [guest.id]
     api.patch("Machine", "web", status={"machineID": None})
     eventually(lambda: len(virt.domain_ids()) == 2)
+    vigil.assert_unharmed()
 
 
 def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
+    (vigil := Vigil(host)).over("bystander")
     for name in ("broken", "sound"):
         host.machine(name, power="Off")
         api.await_devices(name, "root")
@@ -190,17 +204,7 @@ def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
     shutil.rmtree(host.state_dir / f"machines/{broken.id}/volumes")
     host.start()
     api.await_condition("broken", "is missing: restore it")
-
-
-def test_after_the_api_server_is_killed_work_goes_on(make_host, own_cluster):
-    api = own_cluster.api
-    host = make_host(own_cluster, api=api).start()
-    host.machine("web")
-    qemu = host.guest("web").qemu
-    own_cluster.restart_api_server()
-    host.set_volumes("web", empty_disk("data"))
-    api.await_devices("web", "root", "data")
-    assert host.guest("web").qemu == qemu
+    vigil.assert_unharmed()
 
 
 def test_a_full_disk_pauses_the_guest_under_one_condition_until_there_is_room(
@@ -225,6 +229,7 @@ def test_a_full_disk_pauses_the_guest_under_one_condition_until_there_is_room(
             assert guest.run(f"wait; head -n1 {disk}").endswith("precious")
             assert api.condition("web")["lastTransitionTime"] == since
             assert host.log.count("a disk can't be written") == 1
+            Vigil(host).assert_all()
             host.kill()
     finally:
         sh("umount", "--lazy", small)
@@ -238,6 +243,7 @@ def test_a_guest_that_floods_its_serial_port_fills_no_disk_and_holds_up_no_other
     host.machine("other")
     api.await_state("other", "Running")
     assert all(log.stat().st_size <= 2 << 20 for log in folder.glob("serial.log*"))
+    Vigil(host).assert_all()
 
 
 def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, virt):
@@ -251,3 +257,76 @@ def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, vi
     finally:
         libvirtd.resume()
     assert guest.domain.isActive()
+    Vigil(host.start()).assert_all()
+
+
+def test_a_hot_plug_that_libvirtd_did_not_survive_is_finished_and_can_be_undone(host, api, virt):
+    guest = (vigil := Vigil(host)).over("web")
+    data, status = empty_disk("data", "500Mi"), virt.folder / f"run/libvirt/qemu/{guest.id}.xml"
+
+    # It dies at the first of its commands to QEMU.
+    guest.qemu.suspend()
+    host.set_volumes("web", data, empty_disk("half"))
+    eventually(lambda: guest.domain.controlInfo()[0] == libvirt.VIR_DOMAIN_CONTROL_OCCUPIED)
+    virt.libvirtd().kill()
+    guest.qemu.resume()
+    api.await_devices("web", "root", "data", "half")
+
+    # It dies after the last, before it has noted the device. So that is put back by hand.
+    before, nic = status.read_bytes(), api.nic("eth0", "10.0.0.5")
+    host.set_volumes("web", data, empty_disk("half"), empty_disk("whole"))
+    host.edit("web", networkInterfaces=[nic])
+    api.await_devices("web", "root", "data", "half", "whole", "eth0")
+    guest.disk("odd")
+    host.stop()
+    with contextlib.closing(sqlite3.connect(host.state_dir / "private/machines.db")) as database:
+        doubted = '["ua-volume-d2hvbGU", "ua-networkinterface-eth0"]'
+        change = "CAST(json_set(CAST(record AS TEXT), '$.stranded', json(?)) AS BLOB)"
+        database.execute(f"UPDATE machines SET record = {change}", (doubted,))
+        database.commit()
+    status.write_bytes(before)
+    virt.libvirtd().kill()
+    host.start()
+    api.await_condition("web", "libvirtd died while plugging it in")
+    vigil.assert_all()
+
+    host.set_volumes("web", data)
+    host.edit("web", networkInterfaces=[])
+    api.await_devices("web", "root", "data")
+    assert not any("-whole/" in each.path for each in guest.qemu.open_files())
+    host.set_volumes("web", data, empty_disk("whole"))
+    host.edit("web", networkInterfaces=[nic])
+    api.await_devices("web", "root", "data", "whole", "eth0")
+    vigil.assert_all()
+
+
+def test_a_jump_of_the_clock_ends_no_retention_time(make_host, api, folder):
+    host, clock = make_host(detached_disk_retention="1h"), folder / "clock"
+    clock.write_text("+0")
+    host.environment |= {
+        "LD_PRELOAD": str(next(Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1"))),
+        "FAKETIME_TIMESTAMP_FILE": str(clock),
+        "FAKETIME_CACHE_DURATION": "1",
+        "FAKETIME_DONT_FAKE_MONOTONIC": "1",
+    }
+    (vigil := Vigil(host.start(heartbeat_interval="500ms"))).over("web")
+
+    def agents_day():
+        lease = api.inside(LEASE_NAMESPACE).get("Lease", host.pool)
+        return datetime.datetime.fromisoformat(lease["spec"]["renewTime"]).toordinal()
+
+    today, data = agents_day(), empty_disk("data", "500Mi")
+    host.set_volumes("web", data, empty_disk("kept"))
+    api.await_devices("web", "root", "data", "kept")
+    host.set_volumes("web", data)
+    api.await_devices("web", "root", "data")
+    for jump, arrived in (
+        ("+200d", lambda: agents_day() > today + 9),
+        ("-1h", lambda: agents_day() < today + 9),
+    ):
+        clock.write_text(jump)
+        eventually(arrived)
+        host.set_volumes("web", data, empty_disk(name := f"after{len(jump)}"))
+        api.await_devices("web", "root", "data", name)
+    assert list(host.state_dir.glob("machines/*/volumes/*-kept/disk.raw"))
+    vigil.assert_all()

@@ -22,6 +22,9 @@ with tempfile.TemporaryDirectory() as name:
     corpus = Path(name, "corpus")
     corpus.mkdir()
     (corpus / "sound").write_bytes(TARGETS[target])
-    limits = f"-max_total_time={seconds}", "-timeout=5", "-verbosity=0", f"-artifact_prefix={name}/"
-    atheris.Setup([sys.argv[0], *limits, str(corpus)], lambda data: target(data, Path(name)))
+    limits = f"-max_total_time={seconds}", "-timeout=5", "-verbosity=0", "-print_final_stats=1"
+    atheris.Setup(
+        [sys.argv[0], *limits, f"-artifact_prefix={name}/", str(corpus)],
+        lambda data: target(data, Path(name)),
+    )
     atheris.Fuzz()

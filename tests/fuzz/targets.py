@@ -2,7 +2,9 @@
 
 import contextlib
 import gzip
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 from iri.base.errors import Fatal
 from iri.base.options import Bytes, Duration, Endpoint, Subnet
@@ -12,10 +14,13 @@ from iri.runtime.images.formats import BadImage, shape_of
 from iri.runtime.images.reference import Reference
 from iri.runtime.networks.subnets import check_addresses
 from iri.runtime.options import RuntimeOptions
+from iri.runtime.takeover import read_record
 from iri.runtime.validation import check_device
 from iri.runtime.volumes.ceph import CephVolumes
-from iri.service import Invalid
+from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.fieldpath import extract
+from poollet.api.meta import ObjectMeta
 from poollet.classes import read_classes
 from poollet.cli.values import ValueType
 from tests.integration.test_images import archive
@@ -69,7 +74,37 @@ def device(data, _):
         CephVolumes(options, None).check(iri.Volume(connection={"attributes": attributes}))
 
 
+def field_path(data, _):
+    with contextlib.suppress(ValueError):
+        extract(ObjectMeta(labels={"a": "b"}), data.decode("latin-1"))
+
+
+def providers_record(data, _):
+    with contextlib.suppress(ValueError, KeyError, Refused):
+        assert read_record(data, None, SimpleNamespace(machine_type="q35")).id
+
+
+THEIRS = "libvirt-provider.ironcore.dev/"
+RECORD = {
+    "metadata": {
+        "id": "6f1c2a7e-0000-4000-8000-000000000001",
+        "labels": {THEIRS + "class": "tiny"},
+        "annotations": {THEIRS + "labels": '{"a":"b"}', THEIRS + "annotations": "null"},
+        "createdAt": "2026-01-01T00:00:00Z",
+    },
+    "spec": {
+        "power": 0,
+        "cpu": 1,
+        "memoryBytes": 1 << 27,
+        "gpu": [{"Domain": 0, "Bus": 1, "Slot": 2, "Function": 0}],
+        "volumes": [{"name": "root", "device": "oda", "localDisk": {"size": 1, "image": "a/b"}}],
+        "networkInterfaces": [{"name": "eth0", "networkId": "net", "ips": ["10.0.0.5"]}],
+    },
+}
+
 TARGETS = {
+    field_path: b"metadata.labels['a']",
+    providers_record: json.dumps(RECORD).encode(),
     spdy_frames: SESSION,
     image_name: b"registry.example.com:5000/a/b-c:v1@sha256:" + b"0" * 64,
     disk_header: b"QFI\xfb\0\0\0\3" + bytes(20) + b"\1" + bytes(80),

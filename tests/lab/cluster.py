@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import shutil
 import signal
 
 import requests
@@ -13,7 +14,8 @@ from poollet.api.compute import POOLS_GROUP
 from poollet.manifests.rbac import rbac
 from poollet.standalone.child import free_ports
 from poollet.standalone.control_plane import ControlPlane
-from tests.lab.base import entered, eventually, unique
+from poollet.standalone.programs import find_programs
+from tests.lab.base import call, entered, eventually, sh, unique
 
 GROUPS = {
     "compute.ironcore.dev/v1alpha1": "Machine MachineClass MachinePool",
@@ -29,13 +31,26 @@ GROUPS = {
 }
 API_VERSIONS = {kind: version for version, kinds in GROUPS.items() for kind in kinds.split()}
 CLUSTER_WIDE = ("MachineClass", "MachinePool", "Namespace", "Cluster", "Custom", "Cert", "APIS")
+_CUTTABLE = "127.0.0.2"
+
+
+@contextlib.contextmanager
+def dropping(*matches):
+    """In the tests' own network namespace."""
+    for match in matches:
+        sh("iptables", "-I", "INPUT", *match, "-j", "DROP")
+    try:
+        yield
+    finally:
+        for match in matches:
+            sh("iptables", "-D", "INPUT", *match, "-j", "DROP")
 
 
 class Cluster(ControlPlane):
     """With an audit log, which tells the tests what the agent did."""
 
     def __init__(self, folder):
-        super().__init__(StateOptions(state_dir=folder), Endpoint("127.0.0.1", free_ports(1)[0]))
+        super().__init__(StateOptions(state_dir=folder), Endpoint("", free_ports(1)[0]))
         self.audit_log = folder / "audit.log"
 
     def api_server_flags(self):
@@ -69,6 +84,35 @@ class Cluster(ControlPlane):
                 return self.api_server.process is not killed and self.api.list("MachineClass")
 
         eventually(is_back)
+
+    def snapshot(self):
+        """Gives etcd's state as a data folder."""
+        etcdctl, path = call(find_programs(print))["etcdctl"], self.folder / unique("snapshot")
+        key, authority = self.folder / "etcd.pem", self.folder / "etcd-ca.crt"
+        access = "--endpoints", self.etcd_url, "--cert", key, "--key", key, "--cacert", authority
+        sh(etcdctl, *access, "snapshot", "save", f"{path}.db")
+        sh(etcdctl, "snapshot", "restore", f"{path}.db", "--data-dir", path)
+        return path
+
+    def restore(self, snapshot):
+        for child in (self.api_server, self.etcd):
+            child.process.send_signal(signal.SIGSTOP)
+        shutil.rmtree(self.folder / "etcd")
+        snapshot.rename(self.folder / "etcd")
+        self.etcd.process.kill()
+        self.restart_api_server()
+
+    def cuttable_kubeconfig(self, pool):
+        """It reaches the API by an address of its own, which `cut_off` silences."""
+        path = self.pool_kubeconfig(pool)
+        config = yaml.safe_load(path.read_text())
+        server = self.server.replace("127.0.0.1", _CUTTABLE)
+        config["clusters"][0]["cluster"] |= {"server": server, "tls-server-name": "localhost"}
+        path.write_text(yaml.safe_dump(config))
+        return path
+
+    def cut_off(self):
+        return dropping(["-d", _CUTTABLE], ["-s", _CUTTABLE])
 
     def grant_rights(self):
         for manifest in rbac("poollet-system"):

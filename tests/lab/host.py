@@ -80,7 +80,7 @@ class Host(Daemon):
         self.port, self.health_port, self.metrics_port, console_port = free_ports(4)
         defaults = {
             "pool_name": self.pool,
-            "kubeconfig": cluster.pool_kubeconfig(self.pool),
+            "kubeconfig": flags.get("kubeconfig") or cluster.pool_kubeconfig(self.pool),
             "state_dir": self.state_dir,
             "libvirt_uri": virt.uri,
             "insecure_registry": registry.address,

@@ -12,6 +12,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from iri.keys import MACHINE_UID
+from iri.runtime.hypervisor import monitor
+from tests.lab.base import eventually
 
 
 def machine_uid(domain):
@@ -19,10 +21,13 @@ def machine_uid(domain):
     return json.loads(carried)["labels"][MACHINE_UID]
 
 
+def _alias(volume):
+    return "ua-volume-" + base64.urlsafe_b64encode(volume.encode()).decode().rstrip("=")
+
+
 def aliases_of(spec):
     """Each device that a Machine lists, by its alias in the domain."""
-    encode = lambda name: base64.urlsafe_b64encode(name.encode()).decode().rstrip("=")  # noqa: E731
-    return {f"ua-volume-{encode(each['name'])}": each for each in spec.get("volumes", [])} | {
+    return {_alias(each["name"]): each for each in spec.get("volumes", [])} | {
         f"ua-networkinterface-{each['name']}": each for each in spec.get("networkInterfaces", [])
     }
 
@@ -65,7 +70,8 @@ class Witness:
         others = [each for each in domain.daemon.domains.values() if each is not domain]
         self._expect(uid not in map(machine_uid, others), "a Machine has two VMs")
         if image := source.get("name"):
-            users = [each for each in others if each.isActive() and f'"{image}"' in each.XMLDesc()]
+            devices = (device for each in others for device in each.guests_devices())
+            users = [each for each in devices if each.find(f"source[@name='{image}']") is not None]
             self._expect(not users, f"two guests have {image}")
             return
         mark = f"{uid} {disk.find('alias').get('name')}".encode()
@@ -78,6 +84,37 @@ class Witness:
     def _expect(self, holds, otherwise):
         if not holds:
             self.broken.append(otherwise)
+
+
+class Vigil:
+    """The invariants for real guests. One that it watches writes and checks its disk `odb`."""
+
+    _WRITER = (
+        "(n=0; while :; do n=$((n+1)); echo $n | dd of={disk} conv=fsync,sync 2>/dev/null; "
+        "echo 3 >/proc/sys/vm/drop_caches; [ $(head -n1 {disk}) = $n ] || touch /lost; "
+        "echo $n >/count; sleep 1; done) & true"
+    )
+
+    def __init__(self, host):
+        self.host, self._guests = host, {}
+
+    def over(self, name, *volumes, **more):
+        guest = self.host.boot(name, volumes or [{"name": "data", "emptyDisk": {}}], **more)
+        guest.run(self._WRITER.format(disk=guest.disk("odb")))
+        self._guests[guest] = guest.qemu
+        return guest
+
+    def assert_unharmed(self):
+        """1 and 2. A disk that was away for a moment would fail the writer from then on."""
+        for guest, qemu in self._guests.items():
+            assert guest.qemu == qemu, "a guest was stopped"
+            said = guest.run("rm /count; until [ -e /count ]; do sleep .2; done; ls /lost")
+            assert "/lost: No such file" in said, said
+
+    def assert_all(self, orphans=()):
+        api, virt, folder = self.host.api, self.host.virt, self.host.state_dir
+        eventually(lambda: assert_converged(api, virt.connection, folder, orphans) or True)
+        self.assert_unharmed()
 
 
 def assert_converged(api, connection, state_dir, orphans=()):
@@ -111,11 +148,14 @@ def assert_converged(api, connection, state_dir, orphans=()):
         assert owned[uid].isActive() == on
         tree = ElementTree.fromstring(owned[uid].XMLDesc())
         found = {each.find("alias").get("name"): each for each in tree.findall("devices/*[alias]")}
-        present = {alias for alias in found if alias.startswith("ua-")}
+        aliases = monitor.aliases(owned[uid]) if on else found
+        present = {alias for alias in aliases if alias.startswith("ua-")}
         # A Volume that a waiting entry still has can't come again under another entry.
+        reported = machine["status"].get("volumes", [])
         kept = {
-            found[alias].findtext("serial", "").partition("-")[2] for alias in waiting & present
+            each.get("handle") for each in reported if _alias(each["name"]) in waiting & present
         }
+        kept |= {found[a].findtext("serial", "").partition("-")[2] for a in waiting & found.keys()}
         waiting |= {
             alias
             for alias, (kind, name) in needs.items()

@@ -1,0 +1,83 @@
+"""The API dies, falls silent and forgets. No guest may be harmed."""
+
+import psutil
+import pytest
+
+from poollet.api.compute import MachineClass
+from poollet.kube.client import Scope
+from poollet.kube.connect import connect
+from poollet.kube.errors import ApiError, Expired
+from tests.lab.base import call, entered, eventually
+from tests.lab.cluster import dropping
+from tests.lab.host import empty_disk
+from tests.lab.invariants import Vigil
+
+DATA = empty_disk("data")
+
+
+@pytest.fixture
+def api(own_cluster):
+    return own_cluster.api
+
+
+@pytest.fixture
+def host(make_host, own_cluster):
+    flags = {"kubeconfig": own_cluster.cuttable_kubeconfig("pool"), "heartbeat_interval": "200ms"}
+    return make_host(own_cluster, pool_name="pool", **flags).start()
+
+
+def test_work_goes_on_after_a_kill_a_cut_and_connections_that_died_silently(host, api, own_cluster):
+    (vigil := Vigil(host)).over("web", DATA)
+    own_cluster.restart_api_server()
+    host.set_volumes("web", DATA, empty_disk("after-kill"))
+    api.await_devices("web", "root", "data", "after-kill")
+
+    complaints = host.log.count("can't renew the Lease")
+    with own_cluster.cut_off():
+        host.set_volumes("web", DATA, empty_disk("after-cut"))
+        host.await_log("can't renew the Lease", complaints + 1)
+    api.await_devices("web", "root", "data", "after-cut")
+
+    held = psutil.Process(host.process.pid).net_connections("tcp")
+    ports = ",".join(str(each.laddr.port) for each in held if each.raddr)
+    with dropping(["-p", "tcp", "-m", "multiport", "--ports", ports]):
+        host.set_volumes("web", DATA)
+        api.await_devices("web", "root", "data")
+    vigil.assert_all()
+
+
+def test_a_restore_of_etcd_takes_nothing_from_a_guest(host, api, own_cluster):
+    vigil = Vigil(host)
+    host.machine("woken", [DATA], power="Off")
+    api.await_state("woken", "Shutdown")
+    vigil.over("grown", DATA)
+    snapshot = own_cluster.snapshot()
+    vigil.over("woken", DATA, power="On")
+    host.set_volumes("grown", DATA, empty_disk("more"))
+    api.await_devices("grown", "root", "data", "more")
+    newer = vigil.over("newer")
+
+    own_cluster.restore(snapshot)
+    api.await_condition("woken", "so poollet does not power off")
+    api.await_condition("grown", 'so poollet does not detach volume "more"')
+    eventually(lambda: "Orphaned" in host.cli("machines").stdout)
+    vigil.assert_unharmed()
+
+    host.edit("woken", power="On")
+    request = {"reconcile.common.ironcore.dev/requested-at": "now"}
+    api.patch("Machine", "grown", metadata={"annotations": request})
+    vigil.assert_all(orphans=[newer.id])
+    eventually(lambda: api.condition("woken")["reason"] == "Running")
+
+
+def test_a_watch_ends_when_it_is_too_old_and_when_the_server_is_silent(own_cluster, monkeypatch):
+    async def watch(version):
+        return [event async for event in kube.watch(MachineClass, Scope(), version)]
+
+    monkeypatch.setattr("random.randint", lambda *_: 1)
+    with entered(lambda: connect(own_cluster.kubeconfig)) as kube:
+        _, version = call(kube.list(MachineClass))
+        with pytest.raises(Expired):
+            call(watch("1"))
+        with own_cluster.frozen(), pytest.raises(ApiError, match="does not answer"):
+            call(watch(version))
