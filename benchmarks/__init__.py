@@ -1,1 +1,1 @@
-"""`./dev bench`: poollet against libvirt alone, on the parts of tests/lab."""
+"""`./dev bench`: poollet, libvirt alone and IronCore's pair, on the parts of tests/lab."""

@@ -1,23 +1,26 @@
-"""Prints a table of medians, each with its worst sample in brackets."""
+"""Prints medians, each with its p95 in brackets, and writes JSON and a chart to build/bench."""
 
+import contextlib
 import sys
+from pathlib import Path
 
-from benchmarks import daemon, images, machines, takeover
-from benchmarks.bench import Bench
-from tests.conftest import cluster_with_classes
+from benchmarks import daemon, images, machines, results, scale, takeover
+from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
-from tests.lab.images import Registry, download_then_leave_the_network
-from tests.lab.virt import Virt
+from tests.lab.images import download_then_leave_the_network
 
 ALL = {
     each.__name__: each
     for each in (
-        machines.create,
-        machines.hot_plug,
-        machines.console,
+        machines.life,
+        machines.many,
         images.large_image,
+        scale.thousand,
+        scale.strangers,
+        scale.fleet,
         daemon.start_and_stop,
-        daemon.at_rest,
+        daemon.scrape,
+        daemon.console,
         daemon.demo,
         takeover.takeover,
     )
@@ -26,14 +29,11 @@ ALL = {
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"there is no benchmark {min(unknown)}, only {', '.join(ALL)}")
 download_then_leave_the_network()
-with (
-    scratch_folder() as folder,
-    cluster_with_classes(folder / "cluster") as cluster,
-    Virt(folder / "virt").started() as virt,
-    Registry(folder / "registry").started() as registry,
-):
-    registry.guest = registry.push_guest("guest")
-    print("| work | unit | poollet | libvirt alone |\n|---|---|---|---|")
-    for name in sys.argv[1:] or ALL:
-        for row in ALL[name](Bench(folder, cluster, virt, registry)):
-            print(row, flush=True)
+(output := Path("build/bench")).mkdir(parents=True, exist_ok=True)
+rows = []
+for name in sys.argv[1:] or ALL:
+    with scratch_folder() as folder, contextlib.ExitStack() as stack:
+        rows += (new := ALL[name](Lab(folder, stack)))
+    print(f"\n{name}\n\n{results.table(new)}", flush=True)
+    (output / "results.json").write_text(results.as_json(rows))
+    (output / "chart.svg").write_text(results.chart(rows))

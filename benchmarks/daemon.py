@@ -1,75 +1,71 @@
-"""The process itself: starting, resting, stopping, and being scraped."""
+"""The process itself: starting, stopping, being scraped, and passing keys on."""
 
-import contextlib
-import time
-
-import psutil
 import requests
 
-from benchmarks.bench import Row, timed
-from tests.lab.base import eventually
-from tests.lab.host import poollet
+from benchmarks.results import FLOOR, Row
+from benchmarks.scale import await_ready
+from tests.lab.host import POOLLET, poollet
+from tests.lab.terminal import terminal
 
 MANY = 50
-REST = 20
 
 
-def start_and_stop(bench):
-    ready, stop = Row("start to ready", "ms"), Row("SIGTERM to exit", "ms")
-    help_ = Row("`poollet --help`", "ms")
-    with bench.host() as host:
-
-        def is_ready():
-            with contextlib.suppress(requests.ConnectionError):
-                return requests.get(f"http://127.0.0.1:{host.health_port}/readyz").ok
-
-        for _ in range(5):
-            with timed(ready.poollet):
-                host.launch()
-                eventually(is_ready)
-            with timed(stop.poollet):
-                host.stop()
-            with timed(help_.poollet):
-                poollet("--help")
-    return ready, stop, help_
+def start_and_stop(lab):
+    rows = ready, stop, help_ = (
+        Row("start to ready"),
+        Row("SIGTERM to exit"),
+        Row("`poollet --help`"),
+    )
+    host = lab.host()
+    for _ in range(5):
+        with ready.timing():
+            await_ready(host.launch())
+        with stop.timing():
+            host.stop()
+        with help_.timing():
+            poollet("--help")
+    return rows
 
 
-def at_rest(bench):
-    scrape = Row(f"a scrape with {MANY} VMs", "ms")
-    with bench.host(cpu_overcommit=MANY, metrics_secure="false") as host:
-        host.start(metrics_bind_address=f"127.0.0.1:{host.metrics_port}")
-        rows = _rest(host, "no VM")
-        for number in range(MANY):
-            host.machine(f"web-{number}")
-            # Paused, as a small host can't emulate that many guests.
-            host.guest(f"web-{number}").domain.suspend()
-        rows += _rest(host, f"{MANY} VMs")
-        for _ in range(9):
-            with timed(scrape.poollet):
-                text = requests.get(f"http://127.0.0.1:{host.metrics_port}/metrics").text
-            assert text.count("poollet_vm_cpu_seconds_total{") == MANY
-    return *rows, scrape
-
-
-def demo(_):
-    row = Row("`poollet demo`, warm, to its end", "ms")
-    poollet("demo")
-    with timed(row.poollet):
-        assert "Hello from" in poollet("demo").stdout
+def scrape(lab):
+    row, host = (
+        Row(f"a scrape with {MANY} VMs"),
+        lab.host(cpu_overcommit=MANY, metrics_secure="false"),
+    )
+    host.start(metrics_bind_address=f"127.0.0.1:{host.metrics_port}")
+    for number in range(MANY):
+        host.machine(f"web-{number}")
+        host.guest(f"web-{number}").domain.suspend()
+    for _ in range(9):
+        with row.timing():
+            text = requests.get(f"http://127.0.0.1:{host.metrics_port}/metrics").text
+        assert text.count("poollet_vm_cpu_seconds_total{") == MANY
     return (row,)
 
 
-def _rest(host, what):
-    process = psutil.Process(host.process.pid)
-    time.sleep(3)
-    cpu, writes = sum(process.cpu_times()[:2]), len(host.cluster.writes_of(host.pool))
-    time.sleep(REST)
-    return [
-        Row(f"memory (RSS) at rest, {what}", "MiB", [process.memory_info().rss / 2**20]),
-        Row(f"CPU at rest, {what}", "%", [(sum(process.cpu_times()[:2]) - cpu) / REST * 100]),
-        Row(
-            f"API writes at rest, the Lease aside, {what}",
-            "writes",
-            [len(host.cluster.writes_of(host.pool)) - writes],
-        ),
-    ]
+def console(lab):
+    row = Row("a key's echo, through agent and runtime")
+    host = lab.host(client_ca_file=lab.cluster.folder / "ca.crt").start()
+    virsh = "virsh", "-c", lab.virt.uri, "console", host.boot("web").id
+    ours = POOLLET, "console", f"{host.api.namespace}/web", f"--kubeconfig={lab.cluster.kubeconfig}"
+    for command, who in ((ours, ()), (virsh, (FLOOR,))):
+        with terminal(*command) as screen:
+            screen.ask_the_guest()
+            screen.shows("nothing more")
+            for _ in range(50):
+                screen.shown = ""
+                with row.timing(*who):
+                    screen.type("x")
+                    assert screen.shows("x", patience=5)
+            screen.type("\r")
+            screen.shows("not found")
+            screen.leave()
+    return (row,)
+
+
+def demo(_):
+    row = Row("`poollet demo`, warm, to its end")
+    poollet("demo")
+    with row.timing():
+        assert "Hello from" in poollet("demo").stdout
+    return (row,)

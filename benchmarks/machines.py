@@ -1,105 +1,149 @@
-"""A Machine's life. poollet and libvirt alone take turns on the same domain."""
+"""A Machine's life, and many at once, on each contender in turn."""
 
+import contextlib
+import os
+import random
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
-import libvirt
+import psutil
 
-from benchmarks.bench import Row, attached, timed, timed_until
+from benchmarks.contenders import AGENTS, Agent, Floor
+from benchmarks.lab import ROUNDS, cpu_percent, mebibytes
+from benchmarks.results import FLOOR, PAIR, Row
 from tests.lab.base import eventually
-from tests.lab.host import POOLLET, empty_disk
-from tests.lab.terminal import terminal
 
-ROUNDS = 9
+MANY = 50
+REST = 20
 
 
-def create(bench):
-    row, writes = Row("create to Running, image cached", "ms"), Row("API writes for that", "writes")
-    killed = Row("QEMU killed to the status showing it", "ms")
-    with bench.host() as host:
-        api = host.start().api
-        host.machine("warm", power="Off")
-        api.await_devices("warm", "root")
+def life(lab):
+    rows = (
+        create := Row("create to Running, image cached"),
+        writes := Row("API writes for that, events included", "writes"),
+        disk := Row("patch to Attached, a disk"),
+        nic := Row("patch to Attached, an `isolated` NIC"),
+        killed := Row("QEMU killed to the status showing it"),
+        delete := Row("delete to gone"),
+    )
+    image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
+    with contextlib.ExitStack() as stack, ThreadPoolExecutor(ROUNDS) as meanwhile:
+        agents = [Agent(lab, name, stack) for name in AGENTS]
+        models = [_paused(agent.create(Row(""), "warm", image)) for agent in agents]
+        contenders, waits = [Floor(lab, models[0], stack), *agents], []
+
+        def in_turns():
+            for each in random.sample(contenders, len(contenders)):
+                # A poller must be met anywhere in its period.
+                time.sleep(random.uniform(0.2, 0.5) + random.uniform(0, 5) * (each.name == PAIR))
+                yield each
+
         for name in (f"web-{number}" for number in range(ROUNDS)):
-            with timed_until(api, name, lambda s: s["state"] == "Running", row.poollet):
-                host.machine(name)
-            guest = host.guest(name)
-            assert guest.domain.isActive()
-            eventually(lambda name=name: api.events(name))
-            on_it = [w for w in bench.cluster.writes_of(host.pool) if w[1] != "machinepools"]
-            writes.poollet.append(1 + sum(each[2] == name for each in on_it))  # and its one event
+            guests = {}
+            for each in in_turns():
+                before = _writes(each)
+                guests[each] = _paused(each.create(create, name, image))
+                if each.name != FLOOR:
+                    writes.add(_writes(each) - before, each.name)
+            for guest in guests.values():
+                guest.domain.resume()
+            for guest in guests.values():
+                guest.await_boot()
+            for agent in agents:
+                agent.api.await_state(name, "Running")
+            for each in in_turns():
+                each.plug_disk(disk, name, guests[each])
+            for each in in_turns():
+                each.plug_nic(nic, name, guests[each])
+            for each in in_turns():
+                waits.append(meanwhile.submit(each.delete, delete, name, guests[each]))
+                if each.name != PAIR:  # which mostly waits, for minutes
+                    waits[-1].result()
 
-            qemu = guest.qemu
-            with timed_until(api, name, lambda s: s["state"] != "Running", killed.poollet):
-                qemu.kill()
-            host.edit(name, power="Off")
-            api.await_state(name, "Shutdown")
-            alone = guest.domain
-            with timed(row.floor):
-                alone.create()
-            qemu = guest.qemu
-            with timed(killed.floor):
-                qemu.kill()
-                eventually(lambda alone=alone: not alone.isActive(), every=0.002)
-    return row, writes, killed
-
-
-def hot_plug(bench):
-    disk, nic = Row("patch to Attached, a disk", "ms"), Row("patch to Attached, a NIC", "ms")
-    with bench.host() as host:
-        api, guest = host.api, host.start().boot("web")
-        (bench.folder / "floor.raw").write_bytes(bytes(1 << 20))
-        own_disk = (
-            f"<disk type='file'><driver type='raw'/><source file='{bench.folder}/floor.raw'/>"
-            "<target dev='vdx' bus='virtio'/></disk>"
-        )
-        mac = "<mac address='02:00:00:00:00:01'/>"
-        own_nic = f"<interface type='user'>{mac}<model type='virtio'/></interface>"
-        root = api.get("Machine", "web")["spec"]["volumes"]
-        for name in (f"d{number}" for number in range(ROUNDS)):
-            entry = api.nic(name, "10.0.0.5")
-            for row, spec, xml in (
-                (disk, {"volumes": [*root, empty_disk(name)]}, own_disk),
-                (nic, {"networkInterfaces": [entry]}, own_nic),
-            ):
-                with timed_until(api, "web", attached(name), row.poollet):
-                    host.edit("web", **spec)
-                _let_the_guest_settle()
-                host.edit("web", volumes=root, networkInterfaces=[])
-                api.await_devices("web", "root")
-                _let_the_guest_settle()
-                domain = guest.domain
-                with timed(row.floor):
-                    domain.attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
-                _let_the_guest_settle()
-                domain.detachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
-    return disk, nic
+        for each in contenders:
+            guest = each.create(Row(""), "doomed", image)
+            for _ in range(min(ROUNDS, 5)):
+                with _idle_guests(each.virt):
+                    time.sleep(0.5)
+                each.kill(killed, "doomed", guest)
+                if each.name == FLOOR:
+                    guest = each.create(Row(""), "doomed", image)
+                else:
+                    eventually(lambda guest=guest: guest.qemu)
+                    each.api.await_state("doomed", "Running")
+            _paused(guest)
+        for wait in waits:
+            wait.result()
+    return rows
 
 
-def console(bench):
-    row = Row("a key's echo, through agent and runtime", "ms")
-    with bench.host(client_ca_file=bench.cluster.folder / "ca.crt") as host:
-        guest = host.start().boot("web")
-        ours = (
-            POOLLET,
-            "console",
-            f"{host.api.namespace}/web",
-            f"--kubeconfig={bench.cluster.kubeconfig}",
-        )
-        virsh = "virsh", "-c", bench.virt.uri, "console", guest.id
-        for command, samples in ((ours, row.poollet), (virsh, row.floor)):
-            with terminal(*command) as screen:
-                screen.ask_the_guest()
-                screen.shows("nothing more")
-                for _ in range(50):
-                    screen.shown = ""
-                    with timed(samples):
-                        screen.type("x")
-                        assert screen.shows("x", patience=5)
-                screen.type("\r")
-                screen.shows("not found")
-                screen.leave()
-    return (row,)
+def many(lab):
+    """Each contender has the machine to itself."""
+    burst = Row(f"{MANY} at once, until all are Running")
+    rest = {
+        count: [Row(f"{what} at rest, {count} VMs", unit) for what, unit in _AT_REST.items()]
+        for count in (0, MANY)
+    }
+    image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
+    for name in AGENTS:
+        with contextlib.ExitStack() as stack:
+            contenders = [agent := Agent(lab, name, stack)]
+            _rest(agent, *rest[0])
+            model = _paused(agent.create(Row(""), "warm", image))
+            if name == AGENTS[0]:
+                contenders.insert(0, Floor(lab, model, stack))
+            for each in contenders:
+                with _idle_guests(each.virt):
+                    each.create_many(burst, MANY, image)
+                for domain in each.virt.connection.listAllDomains():
+                    domain.destroy() if each.name == FLOOR else domain.suspend()
+            _rest(agent, *rest[MANY])
+    return burst, *rest[0], *rest[MANY]
 
 
-def _let_the_guest_settle():
-    time.sleep(0.5)
+_AT_REST = {"memory (PSS)": "MiB", "CPU": "%", "API writes, the Lease aside,": "writes"}
+
+
+def _rest(agent, memory, cpu, writes):
+    time.sleep(12)
+    before = len(agent.host.cluster.writes_of(agent.host.pool))
+    cpu.add(cpu_percent(*agent.pids, seconds=REST), agent.name)
+    memory.add(mebibytes(*agent.pids), agent.name)
+    writes.add(len(agent.host.cluster.writes_of(agent.host.pool)) - before, agent.name)
+
+
+def _writes(contender):
+    if contender.name == FLOOR:
+        return 0
+    made = contender.host.cluster.writes_of(contender.host.pool)
+    return sum(resource in ("machines", "events") for _, resource, _ in made)
+
+
+def _paused(guest):
+    """Emulated, a booting guest takes a whole core."""
+    guest.domain.suspend()
+    return guest
+
+
+@contextlib.contextmanager
+def _idle_guests(virt):
+    """Their CPUs run only when nothing else wants to, so that booting does not decide the race."""
+    done, seen = threading.Event(), set()
+
+    def keep_them_idle():
+        while not done.wait(0.1):
+            for process in set(virt.processes()) - seen:
+                with contextlib.suppress(psutil.Error, OSError):
+                    for thread in process.threads() if "qemu" in process.name() else ():
+                        if psutil.Process(thread.id).name().startswith("CPU"):
+                            os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
+                            seen.add(process)
+
+    with ThreadPoolExecutor(1) as pool:
+        keeper = pool.submit(keep_them_idle)
+        try:
+            yield
+        finally:
+            done.set()
+        keeper.result()

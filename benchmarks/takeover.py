@@ -1,6 +1,6 @@
 """Taking over from the real libvirt-provider."""
 
-from benchmarks.bench import Row, timed
+from benchmarks.results import Row
 from iri.service import RuntimeFailure
 from iri.v1alpha1 import machine_pb2 as iri
 from tests.lab.base import eventually
@@ -11,22 +11,22 @@ from tests.lab.virt import Guest
 COUNT = 20
 
 
-def takeover(bench):
-    row = Row(f"start to {COUNT} running VMs taken over", "ms")
+def takeover(lab):
+    row = Row(f"start to {COUNT} running VMs taken over")
     if not BIN:
         return ()
-    flags = runtime_flags(bench.folder, bench.virt)
-    theirs = libvirt_provider(bench.folder, flags).launch()
-    ours = Daemon([POOLLET, "runtime"], bench.folder, flags | {"state_dir": bench.folder / "heir"})
+    flags = runtime_flags(lab.folder, lab.virt)
+    theirs = libvirt_provider(lab.folder, flags).launch()
+    ours = Daemon([POOLLET, "runtime"], lab.folder, flags | {"state_dir": lab.folder / "heir"})
     disk = {"name": "data", "device": "oda", "local_disk": {"size_bytes": 1 << 20}}
     try:
         with runtime_client(flags["address"]) as runtime:
             for _ in range(COUNT):
                 wanted = iri.Machine(metadata={}, spec={"class_name": "tiny", "volumes": [disk]})
-                guest = Guest(bench.virt, runtime.create_machine(wanted).metadata.id)
+                guest = Guest(lab.virt, runtime.create_machine(wanted).metadata.id)
                 eventually(
                     lambda guest=guest: (
-                        guest.id in bench.virt.domain_ids() and guest.domain.state()[0] == 1
+                        guest.id in lab.virt.domain_ids() and guest.domain.state()[0] == 1
                     )
                 )
                 guest.domain.suspend()
@@ -39,11 +39,10 @@ def takeover(bench):
                     return False
                 return states == [iri.MACHINE_RUNNING] * COUNT
 
-            with timed(row.poollet):
+            with row.timing():
                 ours.launch()
                 eventually(all_run)
     finally:
         theirs.kill()
         ours.kill()
-        bench.virt.clear()
     return (row,)

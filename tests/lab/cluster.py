@@ -127,14 +127,18 @@ class Cluster(ControlPlane):
         path.write_bytes(self.kubeconfig_for(self.authority.issue(pool_user(pool), POOLS_GROUP)))
         return path
 
-    def requests_of(self, pool):
-        """(verb, resource, name) of each request, oldest first."""
+    def requests(self, by=""):
+        """The audit log's entry for each request of a pool, oldest first."""
         lines = self.audit_log.read_text().split("\n")[:-1]
-        entries = [json.loads(line) for line in lines if f'"{pool_user(pool)}"' in line]
+        entries = [json.loads(line) for line in lines if by in line]
+        return [each for each in entries if each["stage"] == "RequestReceived"]
+
+    def requests_of(self, pool):
+        """(verb, resource, name) of each."""
         return [
             (entry["verb"], ref.get("resource"), ref.get("name"))
-            for entry in entries
-            if entry["stage"] == "RequestReceived" and (ref := entry.get("objectRef"))
+            for entry in self.requests(f'"{pool_user(pool)}"')
+            if (ref := entry.get("objectRef"))
         ]
 
     def writes_of(self, pool):

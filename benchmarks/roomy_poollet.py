@@ -1,0 +1,12 @@
+"""`poollet`, on a libvirt test driver that passes for a large x86-64 host."""
+
+import libvirt
+
+from poollet.cli import main
+from tests.simulation.fake_libvirt import CAPABILITIES
+
+libvirt.virConnect.getInfo = lambda _: ["x86_64", 1 << 20, 1024]
+libvirt.virConnect.getCapabilities = lambda _: CAPABILITIES.replace("'qemu'", "'test'")
+_define = libvirt.virConnect.defineXML
+libvirt.virConnect.defineXML = lambda self, xml: _define(self, xml.replace("x86_64", "i686"))
+main()

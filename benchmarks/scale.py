@@ -1,0 +1,162 @@
+"""How cost grows. The guests are those of libvirt's test driver, which runs nothing."""
+
+import contextlib
+import sys
+import time
+from collections import Counter
+
+import libvirt
+import requests
+
+from benchmarks.lab import cpu_percent, cpu_seconds, in_state, mebibytes, side_by_side, watched
+from benchmarks.results import Row
+from tests.lab.base import eventually, sh
+
+AGENTS = 50
+
+
+def roomy_host(lab, **flags):
+    """Its driver lives in libvirtd, and keeps its domains while a connection is open."""
+    uri = f"test+unix:///default?socket={lab.virt.socket}"
+    lab.enter(contextlib.closing(libvirt.open(uri)))
+    host = lab.host(libvirt_uri=uri, preferred_domain_types="test", **flags)
+    host.flags["gc_vm_graceful_shutdown_timeout"] = 0  # it has no power button
+    host.command = [sys.executable, "-m", "benchmarks.roomy_poollet", "run"]
+    return host
+
+
+def thousand(lab):
+    host, rows, made = roomy_host(lab).start(), [], 0
+    pid, api = host.process.pid, host.api
+    for count in (20, 100, 920, 1000):
+        cpu, started = cpu_seconds(pid), time.monotonic()
+        with watched(api, patience=900) as until:
+            side_by_side(lambda n: host.machine(f"web-{n}", image=None), range(made, count))
+            until(in_state("Running"), count - made)
+        each, made = 1000 / (count - made), count
+        if count == 20:
+            base = mebibytes(pid, measure="uss")
+        if count not in (100, 1000):
+            continue
+        rows += [
+            Row(f"time for each new Machine, up to {count}").add(
+                (time.monotonic() - started) * each
+            ),
+            Row(f"the agent's CPU for each, up to {count}").add((cpu_seconds(pid) - cpu) * each),
+            Row(f"its memory for each of {count}", "KiB").add(
+                (mebibytes(pid, measure="uss") - base) * 1024 / (count - 20)
+            ),
+            change := Row(f"power Off to Shutdown, among {count}"),
+        ]
+        time.sleep(2)
+        for name in (f"web-{number}" for number in range(count - 20, count)):
+            with watched(api, fieldSelector=f"metadata.name={name}") as until, change.timing():
+                host.edit(name, power="Off")
+                until(in_state("Shutdown"))
+
+    host.stop()
+    writes, ready = len(lab.cluster.writes_of(host.pool)), Row("restart to ready, with 1000")
+    with ready.timing():
+        await_ready(host.launch())
+    calm = Row("from then until it has looked at all of them")
+    with calm.timing():
+        eventually(lambda: cpu_percent(host.process.pid, seconds=0.3) < 10, every=0)
+    written = len(lab.cluster.writes_of(host.pool)) - writes
+    return *rows, ready, calm, Row("API writes in that restart", "writes").add(written)
+
+
+def strangers(lab):
+    host = roomy_host(lab).start()
+    api, spec = host.api, {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "other"}}
+    host.machine("own", image=None, nics=[api.nic("own", "10.0.0.5")])
+    api.await_state("own", "Running")
+    kinds = {
+        "Machine": {"spec": spec},
+        "NetworkInterface": {"spec": {"networkRef": {"name": "net"}}},
+        "Volume": {"spec": {}},
+        "Secret": {"stringData": {"key": "x" * 1000}},
+    }
+
+    def after_a_restart():
+        host.stop()
+        await_ready(host.launch())
+        time.sleep(3)
+        return mebibytes(host.process.pid)
+
+    def own_requests():
+        made = lab.cluster.requests_of(host.pool)
+        return sum(verb != "watch" and resource != "leases" for verb, resource, _ in made)
+
+    before, requests_before = after_a_restart(), own_requests()
+    cpu, started = cpu_seconds(host.process.pid), time.monotonic()
+    for kind, content in kinds.items():
+        side_by_side(lambda n, k=kind, c=content: api.put(k, f"other-{n}", **c), range(2500))
+    cpu = (cpu_seconds(host.process.pid) - cpu) / (time.monotonic() - started) * 100
+    return (
+        Row("its CPU while 10,000 objects of other hosts are made", "%").add(cpu),
+        Row("requests that they cause it", "requests").add(own_requests() - requests_before),
+        Row("memory that they add after a restart", "%").add(
+            (after_a_restart() / before - 1) * 100
+        ),
+    )
+
+
+def fleet(lab):
+    cluster, minute = lab.cluster, 60
+
+    def api_server():
+        return cluster.api_server.process.pid, cluster.etcd.process.pid
+
+    idle_cpu, idle_memory = cpu_percent(*api_server(), seconds=15), mebibytes(*api_server())
+    hosts = []
+    for name in (f"fleet-{number}" for number in range(AGENTS)):
+        kubeconfig = cluster.cuttable_kubeconfig(name)
+        hosts.append(roomy_host(lab, pool_name=name, kubeconfig=kubeconfig).start())
+    time.sleep(5)
+    for direction in ("-s", "-d"):
+        sh("iptables", "-I", "INPUT", direction, "127.0.0.2")
+    before = len(cluster.requests())
+    cpu = cpu_percent(*api_server(), seconds=minute) - idle_cpu
+    verbs = Counter(entry["verb"] for entry in cluster.requests()[before:])
+    counters = sh("iptables", "-nvxL", "INPUT").splitlines()
+    traffic = sum(int(line.split()[1]) for line in counters if "127.0.0.2" in line)
+    for direction in ("-s", "-d"):
+        sh("iptables", "-D", "INPUT", direction, "127.0.0.2")
+    rows = [
+        Row("a host's watches", "watches").add(len(_watches_of(cluster, hosts[0].pool))),
+        Row("its requests, new watches included", "a minute").add(verbs.total() / AGENTS),
+        Row("its traffic, both ways, with TCP and TLS", "KiB a minute").add(
+            traffic / 1024 / AGENTS
+        ),
+        Row("CPU of API server and etcd for each host", "%").add(cpu / AGENTS),
+        Row("their memory for each host", "MiB").add(
+            (mebibytes(*api_server()) - idle_memory) / AGENTS
+        ),
+    ]
+
+    before = len(cluster.requests())
+    cluster.restart_api_server()
+    back = Row(f"the API's return until all {AGENTS} agents watch again")
+    with back.timing():
+        eventually(
+            lambda: sum(e["verb"] == "watch" for e in cluster.requests()[before:]) >= 5 * AGENTS,
+            every=0.2,
+        )
+    lists = [entry for entry in cluster.requests()[before:] if entry["verb"] == "list"]
+    tenths = Counter(entry["requestReceivedTimestamp"][:21] for entry in lists)
+    crowd = max(tenths.values()) / len(lists) * 100
+    return *rows, back, Row("their lists that come in the busiest 0.1 s", "%").add(crowd)
+
+
+def await_ready(host):
+    def is_ready():
+        with contextlib.suppress(requests.ConnectionError):
+            return requests.get(f"http://127.0.0.1:{host.health_port}/readyz").ok
+
+    eventually(is_ready)
+
+
+def _watches_of(cluster, pool):
+    return {
+        (resource, name) for verb, resource, name in cluster.requests_of(pool) if verb == "watch"
+    }
