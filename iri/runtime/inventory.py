@@ -1,5 +1,6 @@
 """What the host has, what is taken, and so what fits."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 import structlog
@@ -72,10 +73,11 @@ class Inventory:
 
     def room(self, promised: Mapping[str, str]) -> dict[str, int]:
         free = self._free()
-        for uid, class_name in sorted(promised.items()):
+        coming = (name for uid, name in promised.items() if not self._store.has(MACHINE_UID, uid))
+        for class_name, count in sorted(Counter(coming).items()):
             resources = self._classes.get(class_name, {})
-            if free.fits(resources) and not self._store.matching({MACHINE_UID: uid}):
-                free = free.without([free.allot(resources)])
+            fitting = min(count, free.fits(resources))
+            free = free.without([free.allot({k: need * fitting for k, need in resources.items()})])
         return {name: free.fits(resources) for name, resources in self._classes.items()}
 
     def admit(self, class_name: str) -> Hardware:

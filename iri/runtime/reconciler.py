@@ -33,6 +33,7 @@ _RESYNC = 300.0
 _ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
 _FED = 5.0  # how long a guest that starved must run before its condition ends
 _STEADY_RUN = 60.0
+_NEWS_FIRST = 0.1  # defining a domain takes much CPU, which reporting a hot-plug needs first
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
 
 
@@ -82,13 +83,15 @@ class Reconciler:
         files = MachineFiles(self._options.state_dir, machine_id)
         seen = await guest.observe(self._store.get(machine_id).stranded)
         failed: set[Step] = set()  # each has one turn, or slow failures would take all of them
+        definition, defined_from = None, None
         while True:
             record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
             hold = self._hold(record)
             self._keep_up(record, seen, progress, now, held=bool(hold))
-            definition = None
-            if can_define(record, seen, progress):
-                plugs = {d: progress.plugs[d] for d in record.wanted if d in progress.plugs}
+            plugs = {d: progress.plugs[d] for d in record.wanted if d in progress.plugs}
+            if not can_define(record, seen, progress):
+                definition, defined_from = None, None
+            elif defined_from != (defined_from := (record, plugs, host)):
                 definition = domain.define(record, plugs, host, files)
             patience = self._options.gc_vm_graceful_shutdown_timeout
             steps = plan(
@@ -138,6 +141,10 @@ class Reconciler:
         # Even a step that worked rests, in case the plan still wants it.
         rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, 15)
         attempt.not_before = time.monotonic() + rest
+        if step.action is Action.PLUG and (
+            later := work.progress.attempts.get(Step(Action.DEFINE))
+        ):
+            later.not_before = time.monotonic() + _NEWS_FIRST
 
     def _keep_up(
         self, record: Record, seen: Observed, progress: Progress, now: float, *, held: bool

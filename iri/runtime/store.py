@@ -54,6 +54,9 @@ class Store:
             raise NotFound(f"there is no machine {machine_id[:80]!r}")
         return self.records[machine_id]
 
+    def has(self, label: str, value: str) -> bool:
+        return (label, value) in self._by_label
+
     def matching(self, labels: Mapping[str, str]) -> list[Record]:
         if not labels:
             return list(self.records.values())

@@ -32,6 +32,10 @@ class Rejected(ApiError):
     pass
 
 
+class Throttled(ApiError):
+    """It has too many requests already."""
+
+
 class Expired(ApiError, Stale):
     """A watch can't go on from where it was."""
 
@@ -46,7 +50,15 @@ class Status(msgspec.Struct):
     details: _Details = msgspec.field(default_factory=_Details)
 
 
-_KINDS = {400: Rejected, 401: Denied, 403: Denied, 409: Conflict, 410: Expired, 422: Rejected}
+_KINDS = {
+    400: Rejected,
+    401: Denied,
+    403: Denied,
+    409: Conflict,
+    410: Expired,
+    422: Rejected,
+    429: Throttled,
+}
 
 
 def error_for(body: bytes | msgspec.Raw, path: str, code: int = 0) -> ApiError:

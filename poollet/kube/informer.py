@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from typing import Generic, Literal, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from iri.base.errors import Transient, describe
 from iri.base.repeats import Repeats
 from poollet.api.meta import Key, Object
 from poollet.kube.client import Kube, Scope
+from poollet.kube.errors import Throttled
 
 T = TypeVar("T", bound=Object)
 log = structlog.get_logger()
@@ -64,7 +66,9 @@ class Informer(Generic[T]):
                     what, is_bug = self._kind.PLURAL, not isinstance(error, Transient)
                     log.warning(f"can't watch {what}", cause=describe(error), exc_info=is_bug)
                 failures += 1
-                await asyncio.sleep(backoff(failures, first=0.1, longest=3))
+                # Anywhere in the pause, since all hosts lose the API at the same moment.
+                longest = 30 if isinstance(error, Throttled) and self._version else 4
+                await asyncio.sleep(backoff(failures, 0.2, longest) * random.random())
 
     async def _list(self) -> None:
         listed, self._version = await self._kube.list(self._kind, self._scope)
