@@ -167,6 +167,16 @@ class GrpcRuntime(RuntimeService):
             async for chunk in self._extension.ReadLog(request):
                 yield chunk.data
 
+    async def tunnel_port(self) -> int:
+        return int(
+            (await self._call(self._extension.TunnelPort, extension.TunnelPortRequest())).port
+        )
+
+    async def set_peers(self, own: str, others: Sequence[str]) -> None:
+        await self._call(
+            self._extension.SetPeers, extension.SetPeersRequest(own=own, others=others)
+        )
+
     async def _call(self, method: Any, request: object) -> Any:
         name = type(request).__name__.removesuffix("Request")
         with CALLS.labels(name).time(), self._translated(name):

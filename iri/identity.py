@@ -1,11 +1,16 @@
 """What makes a device the same device. Anything else about it may change in place."""
 
+import hashlib
 import json
+import re
 
 from iri.keys import NETWORK_LABELS, NETWORK_NAME, NETWORK_UID
 from iri.v1alpha1 import machine_pb2 as iri
 
 Message = iri.Volume | iri.NetworkInterface
+
+NUMBERED = "poollet://vni/"  # a Network's provider ID, before its number
+LAST_NETWORK_NUMBER = (1 << 24) - 1
 
 
 def is_same_device(old: Message, new: Message) -> bool:
@@ -32,6 +37,18 @@ def remote_disk(volume: iri.Volume) -> tuple[str, ...]:
 
 def network_uid(nic: iri.NetworkInterface) -> str:
     return _network_label(nic, NETWORK_UID)
+
+
+def first_network_number(uid: str) -> int:
+    """The controller gives a Network this number, unless another has it."""
+    return int.from_bytes(hashlib.sha256(uid.encode()).digest()) % LAST_NETWORK_NUMBER + 1
+
+
+def network_number(nic: iri.NetworkInterface) -> int:
+    given = re.fullmatch(rf"{NUMBERED}([1-9][0-9]{{0,7}})", nic.network_id)
+    if given and int(given[1]) <= LAST_NETWORK_NUMBER:
+        return int(given[1])
+    return first_network_number(network_uid(nic) or nic.network_id)
 
 
 def _network_label(nic: iri.NetworkInterface, key: str) -> str:

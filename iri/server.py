@@ -98,6 +98,8 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "UpdateMachineLabels": lambda r: runtime.update_machine_labels(r.machine_id, r.labels),
         "Vouch": lambda r: runtime.vouch(r.machine_id, orphan=r.orphan),
         "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
+        "TunnelPort": lambda _: runtime.tunnel_port(),
+        "SetPeers": lambda r: runtime.set_peers(r.own, r.others),
     }
 
 

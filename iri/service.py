@@ -119,3 +119,9 @@ class RuntimeService(ABC):
 
     def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
         raise Unsupported("the runtime serves no boot log")
+
+    async def tunnel_port(self) -> int:
+        raise Unsupported("the runtime joins no networks across hosts")
+
+    async def set_peers(self, own: str, others: Sequence[str]) -> None:
+        raise Unsupported("the runtime joins no networks across hosts")

@@ -1,8 +1,9 @@
 # /etc/poollet/config.yaml. Keys are the flags of `poollet run`: see docs/options.md.
 pool-name: host-1
 
-# Either a cluster to join, or `standalone: true` for a control plane on this host.
-kubeconfig: /etc/poollet/kubeconfig
+# One of these two, or neither after `poollet join`.
+# kubeconfig: /etc/poollet/kubeconfig
+# standalone: true
 
 # reserved-memory: 4Gi
 # cpu-overcommit: 4

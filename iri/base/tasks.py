@@ -2,8 +2,9 @@
 
 import asyncio
 import contextlib
+import itertools
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
@@ -32,6 +33,24 @@ async def together(*jobs: Job) -> None:
     """Runs the jobs until one fails."""
     async with background(*jobs):
         await forever()
+
+
+async def several_at_once(jobs: Iterable[Coroutine[Any, Any, T]], width: int = 16) -> list[T]:
+    """Gives the results in any order. After a failure, those under way end, and no more begin."""
+    waiting, results, failures = iter(jobs), list[T](), list[Exception]()
+
+    async def work(job: Coroutine[Any, Any, T] | None) -> None:
+        try:
+            while job:
+                results.append(await job)
+                job = None if failures else next(waiting, None)
+        except Exception as error:
+            failures.append(error)
+
+    await asyncio.gather(*map(work, itertools.islice(waiting, width)))
+    if failures:
+        raise failures[0]
+    return results
 
 
 def start_thread(work: Callable[[], T]) -> Future[T]:

@@ -27,6 +27,7 @@ from iri.runtime.inventory import Inventory
 from iri.runtime.layout import MachineFiles
 from iri.runtime.networks import choose_network
 from iri.runtime.networks.apinet import ApinetClient
+from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.reconciler import Reconciler
 from iri.runtime.record import Record
@@ -68,7 +69,9 @@ class RuntimeDaemon:
         wake: Callable[[str], None] = lambda machine_id: self._reconciler.wake(machine_id)  # noqa: E731
         self._local = LocalDisks(options, Pulls(ImageCache(options), wake))
         remote: dict[str, Driver] = {"ceph": CephVolumes(options, hypervisor)}
-        drivers = Drivers(self._local, remote, choose_network(options, hypervisor, apinet, wake))
+        tunnels = Tunnels(options)
+        network = choose_network(options, hypervisor, apinet, tunnels, wake)
+        drivers = Drivers(self._local, remote, network)
         self._reconciler: Reconciler = Reconciler(
             options, store, hypervisor, drivers, feed, self._inventory.host, self._hold
         )
@@ -82,6 +85,7 @@ class RuntimeDaemon:
             self._reconciler,
             feed,
             Consoles(options, hypervisor),
+            tunnels,
         )
         self.controllers = [self._reconciler.controller, self._inventory.controller]
 
@@ -95,6 +99,7 @@ class RuntimeDaemon:
                 self._hypervisor.watch(self._on_connected, self._on_changed, lost),
                 self._reconcile(),
                 self._inventory.controller.run(),
+                self.service.tunnels.controller.run(),
                 self._expire_disks(),
             ),
         ):

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, urlsplit
 
+from iri.base.errors import Fatal
 from iri.base.options import Bytes, Duration, Endpoint, StateOptions, Subnet, option
 
 NetworkPlugin = Literal["isolated", "providernet", "apinet", "bridge"]
@@ -75,13 +76,24 @@ class RuntimeOptions(ImageOptions):
     bridge_allowed_subnets: tuple[Subnet, ...] = option(
         tuple(map(ip_network, _PRIVATE)), "Networks", "The ranges that bridge networks may use."
     )
+    bridge_tunnel_port: int = option(
+        20252, "Networks", "The UDP port for VXLAN between hosts; 0 for none.", may_be_zero=True
+    )
     machine_event_max_events: int = option(1000, "Tuning", "How many events ListEvents keeps.")
     machine_event_ttl: Duration = option(300.0, "Tuning", "How long ListEvents keeps an event.")
+
+    def __post_init__(self) -> None:
+        if self.bridge_tunnel_port > 65535:
+            raise Fatal("--bridge-tunnel-port: a port is at most 65535")
 
     @property
     def network_plugin(self) -> NetworkPlugin:
         default: NetworkPlugin = "apinet" if self.apinet_node_name else "isolated"
         return self.network_interface_plugin_name or default
+
+    @property
+    def tunnel_port(self) -> int:
+        return self.bridge_tunnel_port if self.network_plugin == "bridge" else 0
 
     @property
     def full_libvirt_uri(self) -> str:

@@ -18,6 +18,7 @@ from iri.runtime.host import boot_id
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.inventory import Inventory
 from iri.runtime.layout import MachineFiles
+from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.reconciler import Reconciler
 from iri.runtime.record import Device, EfiVar, Kind, Record, kind_of, serialized
@@ -40,6 +41,7 @@ class LibvirtRuntime(RuntimeService):
     reconciler: Reconciler
     feed: Feed
     consoles: Consoles
+    tunnels: Tunnels
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=version("poollet"))
@@ -178,6 +180,12 @@ class LibvirtRuntime(RuntimeService):
         files = MachineFiles(self.options.state_dir, self.store.get(machine_id).id)
         path = files.serial_log(selinux=self.inventory.host().selinux)
         return read_log(path, lambda: follow and machine_id in self.store.records)
+
+    async def tunnel_port(self) -> int:
+        return self.options.tunnel_port or await super().tunnel_port()
+
+    async def set_peers(self, own: str, others: Sequence[str]) -> None:
+        self.tunnels.set_peers(own, list(others))
 
     def _listed(self, record: Record) -> iri.Machine:
         status = self.reconciler.status(record)

@@ -113,3 +113,21 @@ class LogChunk(_message.Message):
     DATA_FIELD_NUMBER: _ClassVar[int]
     data: bytes
     def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class TunnelPortRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class TunnelPortResponse(_message.Message):
+    __slots__ = ("port",)
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    port: int
+    def __init__(self, port: _Optional[int] = ...) -> None: ...
+
+class SetPeersRequest(_message.Message):
+    __slots__ = ("own", "others")
+    OWN_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    own: str
+    others: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...

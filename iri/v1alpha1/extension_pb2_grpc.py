@@ -75,6 +75,16 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.LogChunk.FromString,
                 _registered_method=True)
+        self.TunnelPort = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/TunnelPort',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.FromString,
+                _registered_method=True)
+        self.SetPeers = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetPeers',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
 
 
 class RuntimeExtensionServicer:
@@ -136,6 +146,20 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TunnelPort(self, request, context):
+        """The UDP port on which the runtime joins networks across hosts, if it does.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetPeers(self, request, context):
+        """The addresses between which it is to do so.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -178,6 +202,16 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.ReadLog,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.LogChunk.SerializeToString,
+            ),
+            'TunnelPort': grpc.unary_unary_rpc_method_handler(
+                    servicer.TunnelPort,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.SerializeToString,
+            ),
+            'SetPeers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPeers,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -396,6 +430,60 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/ReadLog',
             iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.LogChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TunnelPort(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/TunnelPort',
+            iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetPeers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetPeers',
+            iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

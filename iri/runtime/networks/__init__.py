@@ -9,6 +9,7 @@ from iri.runtime.networks.apinet import Apinet, ApinetClient
 from iri.runtime.networks.bridge import Bridges
 from iri.runtime.networks.isolated import Isolated
 from iri.runtime.networks.providernet import ProviderNetworks
+from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
 
 
@@ -16,6 +17,7 @@ def choose_network(
     options: RuntimeOptions,
     hypervisor: Hypervisor,
     apinet: ApinetClient | None,
+    tunnels: Tunnels,
     wake: Callable[[str], None],
 ) -> Driver:
     match options.network_plugin:
@@ -24,7 +26,7 @@ def choose_network(
         case "providernet":
             return ProviderNetworks(hypervisor)
         case "bridge":
-            return Bridges(options, hypervisor)
+            return Bridges(options, hypervisor, tunnels)
         case "apinet":
             if not (apinet and options.apinet_node_name):
                 raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")

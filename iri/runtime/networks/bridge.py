@@ -10,7 +10,7 @@ from iri.base.errors import Transient
 from iri.base.files import make_dir, remove_dir, write_file
 from iri.base.options import Subnet
 from iri.base.tasks import in_thread
-from iri.identity import Message, network_uid
+from iri.identity import Message, network_number, network_uid
 from iri.keys import SUBNETS
 from iri.runtime.driver import Driver, Plug
 from iri.runtime.hypervisor import Hypervisor
@@ -18,6 +18,7 @@ from iri.runtime.markup import tag
 from iri.runtime.networks import bridge_xml
 from iri.runtime.networks.routes import host_routes
 from iri.runtime.networks.subnets import addresses_of, check_addresses, gateway, overlap, subnets_of
+from iri.runtime.networks.tunnels import NUMBER, Tunnels
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.record import Device, Record
 from iri.runtime.validation import require
@@ -29,7 +30,8 @@ _READABLE_DIR, _READABLE = 0o755, 0o644  # dnsmasq reads the entries as another 
 class Bridges(Driver):
     """Each NIC has a file in its network's folder: its DHCP entry, and its hold on the network."""
 
-    def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
+    def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor, tunnels: Tunnels) -> None:
+        self._tunnels = tunnels
         self._options = options
         self._hypervisor = hypervisor
         self._root = options.state_dir / "networks"
@@ -70,10 +72,14 @@ class Bridges(Driver):
             if running:
                 await network.reload_dhcp(bridge_xml.RELOAD_MARK)
             else:
-                nat = self._options.bridge_nat
+                nat, mtu = self._options.bridge_nat, self._tunnels.mtu
                 await network.create(
-                    bridge_xml.network_xml(name, subnets_of(nic), entry.parent, nat=nat)
+                    bridge_xml.network_xml(name, subnets_of(nic), entry.parent, mtu, nat=nat)
                 )
+            file, number = entry.with_name(NUMBER), str(network_number(nic)).encode()
+            if not file.exists() or file.read_bytes() != number:
+                await in_thread(lambda: write_file(file, number, _READABLE))
+            self._tunnels.mend()
         own_filter = _filter_name(record, device)
         await self._hypervisor.define_filter(
             own_filter, bridge_xml.filter_xml(own_filter, mac, addresses)
@@ -92,6 +98,7 @@ class Bridges(Driver):
             if not _entries(entry.parent):
                 await network.destroy()
                 remove_dir(entry.parent)
+                self._tunnels.mend()
             elif await network.running_xml():
                 await network.reload_dhcp(bridge_xml.RELOAD_MARK)
 

@@ -19,11 +19,14 @@ RELOAD_MARK = text_of(tag("txt", name="poollet.invalid", value="reload"))
 _LEASE_TIME = {4: "12h", 6: "2m"}
 
 
-def network_xml(name: str, subnets: Sequence[Subnet], hosts: Path, *, nat: bool) -> str:
+def network_xml(
+    name: str, subnets: Sequence[Subnet], hosts: Path, mtu: int | None, *, nat: bool
+) -> str:
     # libvirt's own <dhcp> knows one subnet of a family, and no MACs for IPv6.
     settings = [f"dhcp-hostsfile={hosts}", "dhcp-authoritative", "dhcp-ignore-clid"]
     # Without NAT, libvirt names no router, but a Network's subnets must reach each other.
     settings.append("dhcp-option=tag:known,option:router,0.0.0.0")
+    settings += [f"dhcp-option-force=option:mtu,{mtu}"] * bool(mtu)
     for subnet in subnets:
         mask = subnet.netmask if subnet.version == 4 else subnet.prefixlen
         settings.append(f"dhcp-range={subnet.network_address},static,{mask}")
@@ -39,6 +42,7 @@ def network_xml(name: str, subnets: Sequence[Subnet], hosts: Path, *, nat: bool)
             if nat
             else None,
             tag("bridge", name=name, stp="off", delay=0),
+            tag("mtu", size=mtu) if mtu else None,
             *(
                 tag(
                     "ip",
