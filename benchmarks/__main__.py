@@ -4,7 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from benchmarks import daemon, images, machines, results, scale, takeover
+from benchmarks import control, daemon, images, machines, results, scale, takeover
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
 from tests.lab.images import download_then_leave_the_network
@@ -18,6 +18,8 @@ ALL = {
         scale.thousand,
         scale.strangers,
         scale.fleet,
+        control.unbound,
+        control.scheduler,
         daemon.start_and_stop,
         daemon.scrape,
         daemon.console,

@@ -11,9 +11,6 @@ from iri.base.options import Duration, Endpoint, StateOptions, option
 
 RUNTIME_SOCKET = Path("/var/run/iri-machineprovider.sock")
 
-_DNS_NAME = re.compile(
-    r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
-)
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -72,11 +69,11 @@ class AgentOptions(StateOptions):
 
     def __post_init__(self) -> None:
         from poollet.api import fieldpath
-        from poollet.api.meta import ObjectMeta
+        from poollet.api.meta import DNS_NAME, ObjectMeta
 
         if not self.pool_name:
             raise Fatal("--pool-name is needed: the name of this host's MachinePool")
-        if not _DNS_NAME.fullmatch(self.pool_name):
+        if not DNS_NAME.fullmatch(self.pool_name):
             raise Fatal(f"--pool-name {self.pool_name!r}: use lower-case letters, digits, - and .")
         if self.heartbeat_lease_duration <= self.heartbeat_interval:
             raise Fatal("--heartbeat-lease-duration must be longer than --heartbeat-interval")
@@ -181,3 +178,41 @@ class ElectionOptions:
     leader_election_kubeconfig: Path | None = option(
         None, "Kubernetes", "For that Lease, if it is in another cluster."
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ControllerOptions(ClientOptions, ElectionOptions, MonitoringOptions):
+    leader_elect: bool = option(True, "Kubernetes", "Act only while holding a leader's Lease.")
+    health_probe_bind_address: Endpoint | None = option(
+        Endpoint("", 8082), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackupOptions(StateOptions):
+    backup_dir: Path | None = option(
+        None, "Backups", "For those of the embedded control plane; else STATE_DIR/private/backups."
+    )
+    backup_interval: Duration = option(
+        6 * 3600.0, "Backups", "How often one is made; 0 for never.", may_be_zero=True
+    )
+    backup_keep: int = option(28, "Backups", "How many of those that the schedule made are kept.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenOptions:
+    token_ttl: Duration = option(
+        3600.0, "General", "How long the token is good for.", aliases=["ttl"]
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class JoinOptions(StateOptions):
+    pool_name: str = option(
+        "", "General", "This host's MachinePool; else its host name.", aliases=["machine-pool-name"]
+    )
+
+
+def joined_kubeconfig(state: StateOptions) -> Path:
+    """What `poollet join` stores. The agent uses and renews it, unless it is given another."""
+    return state.private_dir / "joined.kubeconfig"

@@ -1,5 +1,6 @@
 """compute.ironcore.dev"""
 
+import hashlib
 from typing import Annotated
 
 from msgspec import field
@@ -31,6 +32,21 @@ POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
 POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
 SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
 CLASS_PREFIX = "class/machine."
+# In a bootstrap token.
+BOOTSTRAP_GROUP = "system:bootstrappers:compute-ironcore-dev:machinepools"
+ONLY_FOR_POOL = "system:bootstrappers:poollet:only-for:"
+
+
+def pool_label(pool_name: str) -> str:
+    """A pool's name may be longer than a label's value."""
+    if len(pool_name) <= 63:
+        return pool_name
+    return f"{pool_name[:46]}-{hashlib.sha256(pool_name.encode()).hexdigest()[:16]}"
+
+
+def only_for_pool(pool_name: str) -> str:
+    """A token's group can't hold the dots of a name."""
+    return ONLY_FOR_POOL + hashlib.sha256(pool_name.encode()).hexdigest()
 
 
 class MachineClass(Object):
@@ -155,6 +171,12 @@ _SPEC_RULES = {
 }
 
 
+class Taint(Part):
+    key: str
+    effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
+    value: str = ""
+
+
 class Machine(Object, kw_only=True):
     """A virtual machine."""
 
@@ -170,18 +192,20 @@ class Machine(Object, kw_only=True):
     def pool(self) -> str:
         return self.spec.machine_pool_ref.name if self.spec.machine_pool_ref else ""
 
+    def tolerates(self, taint: Taint) -> bool:
+        return any(
+            each.effect in ("", taint.effect)
+            and each.key in ("", taint.key)
+            and (each.operator == "Exists" or (each.key, each.value) == (taint.key, taint.value))
+            for each in self.spec.tolerations
+        )
+
     def object_name(self, entry: NicEntry | VolumeEntry) -> str:
         """Of the NetworkInterface or Volume behind an entry. A local disk has none."""
         if entry.ephemeral:
             return f"{self.name}-{entry.name}"
         ref = entry.volume_ref if isinstance(entry, VolumeEntry) else entry.network_interface_ref
         return ref.name if ref else ""
-
-
-class Taint(Part):
-    key: str
-    effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
-    value: str = ""
 
 
 class MachinePoolSpec(Part):

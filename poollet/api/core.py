@@ -16,6 +16,12 @@ class Secret(Object):
         return str(self)
 
 
+class ConfigMap(Object):
+    API_VERSION, PLURAL = "v1", "configmaps"
+
+    data: dict[str, str] = {}
+
+
 class Namespace(Object):
     API_VERSION, PLURAL, NAMESPACED = "v1", "namespaces", False
 
@@ -51,6 +57,10 @@ class CustomResourceDefinition(Object):
     NAMESPACED = False
 
     status: dict[str, Any] = {}
+
+
+CLIENT_SIGNER = "kubernetes.io/kube-apiserver-client"
+CLIENT_USAGES = ["digital signature", "key encipherment", "client auth"]
 
 
 class CsrSpec(Part):

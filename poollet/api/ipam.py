@@ -19,6 +19,8 @@ class PrefixStatus(Part):
     phase: Annotated[str, one_of("Pending", "Allocated")] = ""
     last_phase_transition_time: Time | None = None
     used: list[str] = []
+    holders: dict[str, str] = {}  # for each used range, the UID of the Prefix that has it
+    message: str = ""
 
 
 class Prefix(Object):
@@ -28,6 +30,10 @@ class Prefix(Object):
 
     spec: PrefixSpec = PrefixSpec()
     status: PrefixStatus = PrefixStatus()
+
+    @property
+    def parent_name(self) -> str:
+        return self.spec.parent_ref.name if self.spec.parent_ref else ""
 
 
 class PrefixTemplate(Part):

@@ -1,6 +1,8 @@
 """What all objects have in common."""
 
 import datetime
+import re
+from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
 
 import msgspec
@@ -22,9 +24,15 @@ def rule(expression: str, message: str) -> Any:
     return schema(x_validations=[{"rule": expression, "message": message}])
 
 
+# What an agent claims carries this label, so that one watch covers it, however large the cluster.
+POOL_LABEL = "poollet.dev/pool"
+
 IMMUTABLE = rule("self == oldSelf", "can't be changed")
 BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
 
+DNS_NAME = re.compile(
+    r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
+)
 Time = Annotated[str, schema(format="date-time")]
 Label = Annotated[str, schema(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", maxLength=63)]
 Name = Annotated[str, schema(pattern=r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$", maxLength=253)]
@@ -88,10 +96,28 @@ class Requirement(Part):
     operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist")]
     values: list[str] = []
 
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        found = labels.get(self.key) in self.values if "In" in self.operator else self.key in labels
+        return found != ("Not" in self.operator)
+
+    def __str__(self) -> str:
+        if "In" in self.operator:
+            return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
+        return "!" * ("Not" in self.operator) + self.key
+
 
 class LabelSelector(Part):
     match_labels: dict[str, str] = {}
     match_expressions: list[Requirement] = []
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.match_labels.items() <= labels.items() and all(
+            each.selects(labels) for each in self.match_expressions
+        )
+
+    def __str__(self) -> str:
+        equal = (f"{key}={value}" for key, value in sorted(self.match_labels.items()))
+        return ",".join([*equal, *map(str, self.match_expressions)])
 
 
 class Toleration(Part):
@@ -141,6 +167,16 @@ class Object(Part):
 
     def is_controlled_by(self, owner: "Object") -> bool:
         return self.controller is not None and self.controller.uid == owner.uid
+
+    def as_controller(self) -> OwnerReference:
+        return OwnerReference(
+            api_version=self.API_VERSION,
+            kind=self.kind_name(),
+            name=self.name,
+            uid=self.uid,
+            controller=True,
+            block_owner_deletion=True,
+        )
 
     def neighbour(self, name: str) -> Key:
         return Key(self.metadata.namespace, name)

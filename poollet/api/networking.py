@@ -5,7 +5,17 @@ from typing import Annotated, Any
 from msgspec import field
 
 from poollet.api.ipam import IPFamily, PrefixTemplate
-from poollet.api.meta import IMMUTABLE, Claim, Object, Part, Ref, TemplateMeta, Time, one_of
+from poollet.api.meta import (
+    IMMUTABLE,
+    POOL_LABEL,
+    Claim,
+    Object,
+    Part,
+    Ref,
+    TemplateMeta,
+    Time,
+    one_of,
+)
 
 _API_VERSION = "networking.ironcore.dev/v1alpha1"
 State = Annotated[str, one_of("Pending", "Available", "Error")]
@@ -115,6 +125,10 @@ class NetworkInterface(Object, kw_only=True):
     @property
     def claim(self) -> Claim | None:
         return self.spec.machine_ref
+
+    def claim_patch(self, pool: str | None, claim: Claim | None) -> dict[str, Any]:
+        spec = {"machineRef": claim} if claim else {"machineRef": None, "providerID": None}
+        return {"metadata": {"labels": {POOL_LABEL: pool}}, "spec": spec}
 
     def prefix_name(self, index: int) -> str:
         """Of the Prefix behind an ephemeral address."""

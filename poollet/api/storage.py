@@ -1,11 +1,21 @@
 """storage.ironcore.dev"""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import field
 
 from poollet.api.conditions import TrackedCondition
-from poollet.api.meta import Claim, Object, Part, Ref, TemplateMeta, Time, Toleration, one_of
+from poollet.api.meta import (
+    POOL_LABEL,
+    Claim,
+    Object,
+    Part,
+    Ref,
+    TemplateMeta,
+    Time,
+    Toleration,
+    one_of,
+)
 from poollet.api.quantity import Quantity
 
 
@@ -62,6 +72,9 @@ class Volume(Object):
     @property
     def claim(self) -> Claim | None:
         return self.spec.claim_ref
+
+    def claim_patch(self, pool: str | None, claim: Claim | None) -> dict[str, Any]:
+        return {"metadata": {"labels": {POOL_LABEL: pool}}, "spec": {"claimRef": claim}}
 
 
 class VolumeTemplate(Part):

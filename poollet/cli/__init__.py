@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from iri.base.errors import Fatal, Transient, describe
-from poollet.cli import daemons, host, images, machines, manifests, orphans
+from poollet.cli import backups, daemons, host, images, joining, machines, manifests, orphans
 from poollet.cli.settings import with_go_switches
 
 app = typer.Typer(
@@ -22,6 +22,9 @@ app.add_typer(machines.app)
 app.add_typer(host.app)
 app.add_typer(images.app, name="image")
 app.add_typer(orphans.app, name="orphan")
+app.add_typer(joining.app)
+app.add_typer(joining.token_app, name="token")
+app.add_typer(backups.app, name="backup")
 app.add_typer(manifests.app)
 
 

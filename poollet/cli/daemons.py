@@ -12,6 +12,8 @@ from poollet.cli.settings import Settings, takes
 from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.options import (
     AgentOptions,
+    BackupOptions,
+    ControllerOptions,
     ElectionOptions,
     IdentityOptions,
     LogOptions,
@@ -31,6 +33,7 @@ _HOST_OPTIONS: tuple[type[Any], ...] = (
     ServerOptions,
     MonitoringOptions,
     RuntimeOptions,
+    BackupOptions,
 )
 RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions, UpstreamFlags)
 
@@ -57,6 +60,18 @@ def runtime(settings: Settings) -> None:
     from poollet.daemons.runtime import run_runtime
 
     run_until_stopped(run_runtime(options, socket))
+
+
+@app.command(cls=GroupedHelp)
+@takes(ControllerOptions, LogOptions)
+def controller(settings: Settings) -> None:
+    """Run the cluster's controllers: scheduling, addresses, fleets and DNS."""
+    options = settings.get(ControllerOptions)
+    _start_logs(settings)
+    from poollet.daemons.controller import run_controller
+    from poollet.daemons.process import run_until_stopped
+
+    run_until_stopped(run_controller(options))
 
 
 @app.command()

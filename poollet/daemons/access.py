@@ -5,21 +5,17 @@ import contextlib
 import socket
 import uuid
 from collections.abc import AsyncIterator
+from dataclasses import replace
 from pathlib import Path
 
-import structlog
-
 from iri.base.errors import Fatal
-from iri.base.repeats import Repeats
 from iri.base.tasks import background, forever
 from poollet.api.meta import Key
 from poollet.kube.client import Kube
 from poollet.kube.connect import connect, load_credentials
-from poollet.kube.errors import ApiError
 from poollet.kube.lease import LeaseHolder
-from poollet.options import AgentOptions, ElectionOptions, IdentityOptions
-
-log = structlog.get_logger()
+from poollet.kube.patience import patiently
+from poollet.options import AgentOptions, ElectionOptions, IdentityOptions, joined_kubeconfig
 
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
@@ -30,6 +26,9 @@ async def pool_access(
 ) -> AsyncIterator[tuple[Kube, asyncio.Event]]:
     """The event is set once the connection has credentials. The runtime need not wait for it."""
     ready = asyncio.Event()
+    joined = joined_kubeconfig(agent)
+    if not (options.kubeconfig or options.kubeconfig_secret_name) and joined.exists():
+        options = replace(options, kubeconfig=joined, rotate_certificates=True)
     if not (
         options.bootstrap_kubeconfig
         or options.kubeconfig_secret_name
@@ -75,21 +74,10 @@ async def leading(options: ElectionOptions, kube: Kube, lease_name: str) -> Asyn
                 kube = await stack.enter_async_context(connect(options.leader_election_kubeconfig))
             key = Key(options.leader_election_namespace or _own_namespace(), lease_name)
             lease = LeaseHolder(kube, key, f"{socket.gethostname()}_{uuid.uuid4()}", duration=15)
-            await _take(lease)
+            await patiently(lease.take, "waiting to lead")
             stack.push_async_callback(lease.release)
             await stack.enter_async_context(background(lease.keep(2, must_renew=True)))
         yield
-
-
-async def _take(lease: LeaseHolder) -> None:
-    repeats = Repeats()
-    while True:
-        try:
-            return await lease.take()
-        except ApiError as error:
-            if repeats.is_news(error):
-                log.info("waiting to lead", cause=str(error))
-            await asyncio.sleep(1)
 
 
 def _own_namespace() -> str:

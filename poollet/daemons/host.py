@@ -16,6 +16,7 @@ from poollet.daemons.systemd import notify
 from poollet.machine.reconciler import MachineReconciler
 from poollet.options import (
     AgentOptions,
+    BackupOptions,
     ElectionOptions,
     IdentityOptions,
     MonitoringOptions,
@@ -24,6 +25,7 @@ from poollet.options import (
 )
 from poollet.pool.addresses import pool_addresses
 from poollet.pool.init import MachinePoolInit
+from poollet.pool.peers import Peers
 from poollet.pool.reconciler import MachinePoolReconciler
 from poollet.server.announce import announce_certificate
 from poollet.server.console import ConsoleProxy
@@ -42,6 +44,7 @@ class HostSettings:
     server: ServerOptions
     monitoring: MonitoringOptions
     runtime: RuntimeOptions
+    backups: BackupOptions
 
 
 async def run_host(settings: HostSettings) -> None:
@@ -50,13 +53,16 @@ async def run_host(settings: HostSettings) -> None:
         enter, health = stack.enter_async_context, Health()
         control_plane, identity = None, settings.identity
         stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
+        hosts = [each.address for each in pool_addresses(options)]
         if how.standalone:
             from poollet.standalone.control_plane import ControlPlane
 
-            control_plane = ControlPlane(options, how.standalone_address)
+            control_plane = ControlPlane(settings.backups, how.standalone_address, hosts)
             identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
         kube, has_credentials = await enter(pool_access(identity, options))
-        tls = _serving_tls(settings, control_plane.folder / "ca.crt" if control_plane else None)
+        tls = _serving_tls(
+            settings, hosts, control_plane.folder / "ca.crt" if control_plane else None
+        )
         runtime = await enter(GrpcRuntime(how.machine_runtime_endpoint or options.runtime_socket))
 
         init = MachinePoolInit(
@@ -91,20 +97,22 @@ async def run_host(settings: HostSettings) -> None:
         console = ConsoleProxy(kube, runtime, options.pool_name, settings.server)
         await enter(listening(console.routes(), options.address, "--address", tls.context))
         if control_plane:
-            await enter(control_plane.running())
+            await enter(control_plane.running(kube))
         await has_credentials.wait()
         await enter(leading(settings.election, kube, _LEADER_LEASE))
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
-        await together(pool.run(), machines.run(), tls.follow_files(), announce)
+        peers = Peers(kube, runtime, options.pool_name).run()
+        await together(pool.run(), machines.run(), tls.follow_files(), announce, peers)
 
 
-def _serving_tls(settings: HostSettings, own_authority: Path | None) -> ServingTls:
+def _serving_tls(
+    settings: HostSettings, hosts: list[str], own_authority: Path | None
+) -> ServingTls:
     server = settings.server
     if server.cert_dir:
         certificate, key = server.cert_dir / "tls.crt", server.cert_dir / "tls.key"
     else:
-        hosts = [each.address for each in pool_addresses(settings.agent)]
-        hosts += filter(None, [server.hostname_override])
+        hosts = [*hosts, *filter(None, [server.hostname_override])]
         certificate = key = own_certificate(settings.agent.private_dir / "serving.pem", hosts)
     return ServingTls(certificate, key, server.client_ca_file or own_authority)

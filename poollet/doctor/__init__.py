@@ -1,5 +1,6 @@
 """poollet doctor: checks of libvirt, the host and the cluster, each with its remedy."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +10,13 @@ from poollet.doctor.cluster import check_cluster
 from poollet.doctor.finding import Finding
 from poollet.doctor.host import check_host, check_ports
 from poollet.doctor.virtualization import check_libvirt
-from poollet.options import AgentOptions, ClientOptions, MonitoringOptions, RunOptions
+from poollet.options import (
+    AgentOptions,
+    ClientOptions,
+    MonitoringOptions,
+    RunOptions,
+    joined_kubeconfig,
+)
 
 
 async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
@@ -33,5 +40,6 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         findings += check_host(runtime)
     findings += check_ports(runtime, ports)
     if not how.standalone:
-        findings += [each async for each in check_cluster(get(ClientOptions))]
+        joined = joined_kubeconfig(how) if os.path.exists(joined_kubeconfig(how)) else None
+        findings += [each async for each in check_cluster(get(ClientOptions).kubeconfig or joined)]
     return findings

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import AsyncIterator
+from pathlib import Path
 
 import msgspec
 
@@ -12,12 +13,11 @@ from poollet.kube.connect import connect
 from poollet.kube.errors import ApiError, NotServed
 from poollet.manifests.crds import IRONCORE_KINDS
 from poollet.manifests.rbac import NEEDED_BY_AGENT
-from poollet.options import ClientOptions
 
 
-async def check_cluster(options: ClientOptions) -> AsyncIterator[Finding]:
+async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
     try:
-        async with connect(options.kubeconfig) as kube:
+        async with connect(kubeconfig) as kube:
             version = msgspec.json.decode(await kube.transport.request("GET", "/version"))
             yield Finding(
                 "ok", "API", f"{kube.transport.credentials.server}, {version['gitVersion']}"

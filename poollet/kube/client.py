@@ -1,7 +1,8 @@
 """Typed calls to the API."""
 
 import random
-from collections.abc import AsyncIterator
+import re
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -101,7 +102,10 @@ class Kube:
 
     async def create(self, new: T) -> T:
         path = path_of(type(new), Key(new.metadata.namespace, ""))
-        return _decode(await self.transport.request("POST", path, body=manifest(new)), type(new))
+        created = _decode(await self.transport.request("POST", path, body=manifest(new)), type(new))
+        if informer := self.informers.get((type(new), Scope())):
+            informer.note_creation(created)
+        return created
 
     async def patch(self, seen: T, patch: dict[str, Any], subresource: str = "") -> T:
         """A merge patch that fails with `Conflict` unless the object is still as it was seen."""
@@ -122,9 +126,17 @@ class Kube:
         )
         return self._written(_decode(reply, kind))
 
-    async def delete(self, seen: Object) -> None:
-        """Spares another object that has taken the name since."""
-        body = {"preconditions": {"uid": seen.uid}} if seen.uid else None
+    async def install(self, manifests: Iterable[dict[str, Any]], manager: str) -> None:
+        """Applies objects of any kind, in order."""
+        for each in manifests:
+            plural = re.sub("ys$", "ies", f"{each['kind'].lower()}s")
+            kind = type("Any", (Object,), {"API_VERSION": each["apiVersion"], "PLURAL": plural})
+            await self.apply_manifest(kind, each, manager)
+
+    async def delete(self, seen: Object, *, unchanged: bool = False) -> None:
+        """Spares another object that has taken the name since and, if asked, one that changed."""
+        version = {"resourceVersion": seen.metadata.resource_version} if unchanged else {}
+        body = {"preconditions": {"uid": seen.uid} | version} if seen.uid else None
         try:
             await self.transport.request("DELETE", path_of(type(seen), seen.key), body=body)
         except NotFound:

@@ -19,7 +19,13 @@ from iri.base.controller import backoff
 from iri.base.errors import Fatal, Transient
 from iri.base.files import PRIVATE, make_dir, write_file
 from poollet.api.compute import POOL_USER_PREFIX, POOLS_GROUP
-from poollet.api.core import CertificateSigningRequest, CsrSpec, Secret
+from poollet.api.core import (
+    CLIENT_SIGNER,
+    CLIENT_USAGES,
+    CertificateSigningRequest,
+    CsrSpec,
+    Secret,
+)
 from poollet.api.meta import Key, ObjectMeta
 from poollet.kube.client import Kube, Scope, named
 from poollet.kube.connect import connect, load_credentials
@@ -29,7 +35,6 @@ from poollet.pki import PEM, key_pem, new_key, subject
 
 log = structlog.get_logger()
 
-SIGNER = "kubernetes.io/kube-apiserver-client"
 _SECRET_KEY = "kubeconfig"
 _LONGEST_WAIT_FOR_APPROVAL = 900
 
@@ -90,7 +95,7 @@ class PoolIdentity:
                 async with connect(self.bootstrap) as kube:
                     if not (given := await FileShelf(self.bootstrap).load()):
                         raise Fatal(f"{self.bootstrap} has no usable current context")
-                    await self._obtain(kube, current_entries(given)[0])
+                    await self.obtain(kube, current_entries(given)[0])
             except Transient as error:
                 failures += 1
                 log.warning("waiting for a client certificate", cause=str(error))
@@ -108,7 +113,7 @@ class PoolIdentity:
                     )  # the clock may jump
                     continue
                 if _life_left(self._stored) > 0 or not self.bootstrap:
-                    await self._obtain(kube, current_entries(self._stored)[0])
+                    await self.obtain(kube, current_entries(self._stored)[0])
                 kube.transport.credentials = await load_credentials(await self.ensure())
                 failures = 0
             except Transient as error:
@@ -116,14 +121,14 @@ class PoolIdentity:
                 log.warning("can't renew the client certificate", cause=str(error))
                 await asyncio.sleep(backoff(failures, first=0.5, longest=60))
 
-    async def _obtain(self, kube: Kube, cluster: dict[str, Any]) -> None:
+    async def obtain(self, kube: Kube, cluster: dict[str, Any]) -> None:
         key = new_key()
         name = subject(POOL_USER_PREFIX + self.pool_name, POOLS_GROUP)
         request = x509.CertificateSigningRequestBuilder(name).sign(key, hashes.SHA256())
         spec = CsrSpec(
             request=request.public_bytes(PEM),
-            signer_name=SIGNER,
-            usages=["digital signature", "key encipherment", "client auth"],
+            signer_name=CLIENT_SIGNER,
+            usages=CLIENT_USAGES,
         )
         metadata = ObjectMeta(name=f"machinepool-{self.pool_name[:200]}-{secrets.token_hex(4)}")
         sent = await kube.create(CertificateSigningRequest(metadata=metadata, spec=spec))

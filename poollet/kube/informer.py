@@ -51,6 +51,12 @@ class Informer(Generic[T]):
         if cached and cached.uid == written.uid and _is_older(cached, written):
             self._put(written)
 
+    def note_creation(self, created: T) -> None:
+        """Unless the watch is past it already: it may then be gone again."""
+        ahead = self._version and int(self._version) < int(created.metadata.resource_version)
+        if ahead and created.key not in self.objects:
+            self._put(created)
+
     async def _run(self) -> None:
         failures, repeats = 0, Repeats()
         while True:

@@ -1,32 +1,29 @@
 """Claims on NetworkInterfaces and Volumes, which let only one Machine have each."""
 
 import contextlib
-import hashlib
 from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from typing import Any
 
 from iri import keys
 from iri.identity import Message, raw_label
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.compute import Machine
-from poollet.api.meta import Key, Need, Object
+from poollet.api.compute import Machine, pool_label
+from poollet.api.meta import POOL_LABEL, Claim, Key, Need, Object
 from poollet.api.networking import NetworkInterface
 from poollet.api.storage import Volume
 from poollet.kube.client import Kube, Scope
 from poollet.kube.informer import Change, Index, Informer, watching
 from poollet.machine.diff import leaving
-from poollet.machine.inputs import Inputs, device_needs
+from poollet.machine.inputs import Inputs, device_needs, is_namesake
 from poollet.machine.scope import machine_uid
 
-# What we claim carries this label, so that one watch covers it, however large the cluster is.
-POOL_LABEL = "poollet.dev/pool"
 Claimable = NetworkInterface | Volume
 
 
 class Claims:
     def __init__(self, kube: Kube, pool_name: str, wake: Callable[[Key], None]) -> None:
         self._kube = kube
-        self._label = label_value(pool_name)
+        self._label = pool_label(pool_name)
         self._wake = wake
         self._informers: dict[type[Object], Informer[Any]] = {}
         self._by_machine = {kind: Index(_claimant) for kind in (NetworkInterface, Volume)}
@@ -58,16 +55,15 @@ class Claims:
                 continue
             if subject.claim and subject.claim.uid != machine.uid:
                 continue
-            if not subject.claim and not _is_free(subject):
+            if not subject.claim and (not _is_free(subject) or is_namesake(subject, machine)):
                 continue
             if not subject.claim or subject.metadata.labels.get(POOL_LABEL) != self._label:
-                claim = {"name": machine.name, "uid": machine.uid}
-                inputs[need] = await self._write(subject, self._label, claim)
+                inputs[need] = await self._claim(subject, machine)
 
     async def hand_over(self, former: Key, former_uid: str, heir: Machine) -> None:
         for subject in self.held_under(former):
             if subject.claim and subject.claim.uid == former_uid:
-                await self._write(subject, self._label, {"name": heir.name, "uid": heir.uid})
+                await self._claim(subject, heir)
 
     async def report_handles(self, machine: Machine, vm: iri.Machine) -> None:
         handles = {each.name: each.handle for each in vm.status.network_interfaces if each.state}
@@ -83,27 +79,17 @@ class Claims:
             assert subject.claim
             users = (vm for vm in vms if machine_uid(vm) == subject.claim.uid)
             if not any(_may_use(vm, subject) for vm in users):
-                await self._write(subject, None, None)
+                await self._kube.patch(subject, subject.claim_patch(None, None))
 
-    async def _write(self, subject: Claimable, label: str | None, claim: object) -> Claimable:
-        spec = {"claimRef" if isinstance(subject, Volume) else "machineRef": claim}
-        if not claim and isinstance(subject, NetworkInterface):
-            spec["providerID"] = None
-        patch = {"metadata": {"labels": {POOL_LABEL: label}}, "spec": spec}
-        return await self._kube.patch(subject, patch)
+    async def _claim(self, subject: Claimable, machine: Machine) -> Claimable:
+        claim = Claim(name=machine.name, uid=machine.uid)
+        return await self._kube.patch(subject, subject.claim_patch(self._label, claim))
 
     def _changed(self, change: Change[Any]) -> None:
         self._by_machine[type(change.subject)].update(change)
         for subject in filter(None, (change.before, change.subject)):
             for key in _claimant(subject):
                 self._wake(key)
-
-
-def label_value(pool_name: str) -> str:
-    """A pool's name may be longer than a label's value."""
-    if len(pool_name) <= 63:
-        return pool_name
-    return f"{pool_name[:46]}-{hashlib.sha256(pool_name.encode()).hexdigest()[:16]}"
 
 
 def object_uid(device: Message) -> str:

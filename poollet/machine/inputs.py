@@ -44,6 +44,14 @@ def device_needs(machine: Machine) -> Iterator[Need]:
             yield Need(Volume, machine.neighbour(name))
 
 
+def is_namesake(subject: NetworkInterface | Volume, machine: Machine) -> bool:
+    """Whether it merely has the name of an ephemeral device of the Machine."""
+    spec = machine.spec
+    entries = spec.volumes if isinstance(subject, Volume) else spec.network_interfaces
+    ephemeral = (machine.object_name(entry) for entry in entries if entry.ephemeral)
+    return subject.name in ephemeral and not subject.is_controlled_by(machine)
+
+
 def _further_needs(subject: object) -> Iterator[Need]:
     if isinstance(subject, NetworkInterface):
         yield Need(Network, subject.neighbour(subject.spec.network_ref.name))

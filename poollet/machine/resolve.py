@@ -17,7 +17,7 @@ from poollet.api.networking import Network, NetworkInterface
 from poollet.api.quantity import whole
 from poollet.api.storage import Volume
 from poollet.machine import downward
-from poollet.machine.inputs import Inputs
+from poollet.machine.inputs import Inputs, is_namesake
 from poollet.options import AgentOptions
 
 T = TypeVar("T")
@@ -132,10 +132,12 @@ class _Resolver:
     def nic(self, entry: NicEntry) -> iri.NetworkInterface:
         nic, options = self.claimed(NetworkInterface, entry), self.options
         network = self._get(Network, nic.spec.network_ref.name)
+        ips = [self._address(nic, index) for index in range(len(nic.spec.ips or ()))]
+        subnets = network.metadata.annotations.get(keys.SUBNETS, self._parents(nic, ips))
         attributes = {
             # Subnets are the Network's to name, not a NIC's.
             **{key: value for key, value in nic.spec.attributes.items() if key != keys.SUBNETS},
-            **{key: v for key, v in network.metadata.annotations.items() if key == keys.SUBNETS},
+            **({keys.SUBNETS: subnets} if subnets else {}),
             **downward.attributes(
                 nic, "NIC", options.nic_downward_api_label, options.nic_downward_api_annotation
             ),
@@ -149,13 +151,15 @@ class _Resolver:
         return iri.NetworkInterface(
             name=entry.name,
             network_id=network.spec.provider_id,
-            ips=[self._address(nic, index) for index in range(len(nic.spec.ips or ()))],
+            ips=ips,
             attributes=attributes,
         )
 
     def claimed(self, kind: type[Claimable], entry: NicEntry | VolumeEntry) -> Claimable:
         subject = self._get(kind, self.machine.object_name(entry))
         if not subject.claim:
+            if is_namesake(subject, self.machine):
+                raise _until(subject, f"was not made for {self.machine}")
             if isinstance(subject, Volume) and subject.spec.unclaimable:
                 raise _until(subject, "is unclaimable")
             raise _until(subject, "is being deleted" if subject.deleting else "is not claimed yet")
@@ -207,12 +211,24 @@ class _Resolver:
             if not prefix.is_controlled_by(nic):
                 raise _until(prefix, f"does not belong to {nic}")
             if prefix.status.phase != "Allocated":
-                raise _until(prefix, "is not Allocated")
+                why = prefix.status.message
+                raise _until(prefix, f"is not Allocated: {why}" if why else "is not Allocated")
             text = (prefix.spec.prefix or "").partition("/")[0]
         try:
             return str(ipaddress.ip_address((text or "").replace("%", "?")))
         except ValueError:
             raise _until(source, f"has {(text or '')[:60]!r}, which is no IP address") from None
+
+    def _parents(self, nic: NetworkInterface, ips: list[str]) -> str:
+        """The subnets of its addresses, if the controller has cut an IPv4 one from a parent."""
+        subnets = {}
+        for index, (source, ip) in enumerate(zip(nic.spec.ips or (), ips, strict=True)):
+            if source.ephemeral and not source.value and "." in ip:
+                cut = self._get(Prefix, nic.prefix_name(index))
+                subnets[ip] = cut.metadata.annotations.get(keys.SUBNETS)
+        if not any(subnets.values()):
+            return ""
+        return ",".join(subnets.get(ip) or f"{ip}/{24 if '.' in ip else 64}" for ip in ips)
 
     def _get(self, kind: type[Found], name: str) -> Found:
         need = Need(kind, self.machine.neighbour(name))

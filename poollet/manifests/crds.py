@@ -24,6 +24,7 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
     },
     MachinePool: {
         "State": ".status.state",
+        "Ready": f"{_READY}.status",
         "Address": ".status.addresses[0].address",
         "Allocatable+": ".status.allocatable",
     },
@@ -40,7 +41,12 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
         "Machine": ".spec.claimRef.name",
         "State": ".status.state",
     },
-    Prefix: {"Prefix": ".spec.prefix", "Parent": ".spec.parentRef.name", "Phase": ".status.phase"},
+    Prefix: {
+        "Prefix": ".spec.prefix",
+        "Parent": ".spec.parentRef.name",
+        "Phase": ".status.phase",
+        "Message+": ".status.message",
+    },
 }
 IRONCORE_KINDS = list(_COLUMNS)
 _SCALARS = {inspect.StrType: "string", inspect.IntType: "integer", inspect.BoolType: "boolean"}

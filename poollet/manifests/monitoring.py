@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 
 from poollet.manifests.build import Manifest, resource
+from poollet.manifests.controller import CONTROLLER
 from poollet.manifests.rbac import AGENT, account, granted
 from poollet.manifests.workloads import NAME_LABEL
 
@@ -69,7 +70,9 @@ def monitoring(namespace: str) -> Iterator[Manifest]:
         # Each host signs its own certificate. The token is good for nothing but metrics.
         "tlsConfig": {"insecureSkipVerify": True},
     }
-    ours = {"matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": [AGENT]}]}
+    ours = {
+        "matchExpressions": [{"key": NAME_LABEL, "operator": "In", "values": [AGENT, CONTROLLER]}]
+    }
     spec = {"selector": ours, "endpoints": [endpoint]}
     yield resource(_OPERATOR, "ServiceMonitor", "poollet", namespace, spec=spec)
     yield resource(_OPERATOR, "PrometheusRule", "poollet", namespace, spec=_alerts())

@@ -1,6 +1,7 @@
 """The parts that `poollet manifests` prints. Each applies by itself to an empty cluster."""
 
 from poollet.manifests.build import Manifest
+from poollet.manifests.controller import controller
 from poollet.manifests.crds import crds
 from poollet.manifests.monitoring import monitoring
 from poollet.manifests.rbac import own_namespace, rbac
@@ -12,7 +13,7 @@ def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
         "crds": [*crds()],
         "rbac": [*rbac(namespace)],
         "agent": [*rbac(namespace), *agent(namespace, image)],
-        "controller": [own_namespace(namespace)],
+        "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }
     # Without monitoring, which needs the Prometheus operator's CRDs.

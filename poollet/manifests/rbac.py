@@ -2,7 +2,14 @@
 
 from collections.abc import Iterator
 
-from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP, Machine, MachineClass, MachinePool
+from poollet.api.compute import (
+    BOOTSTRAP_GROUP,
+    LEASE_NAMESPACE,
+    POOLS_GROUP,
+    Machine,
+    MachineClass,
+    MachinePool,
+)
 from poollet.api.core import (
     CertificateSigningRequest,
     CustomResourceDefinition,
@@ -17,10 +24,9 @@ from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, resource
 
 AGENT = "poollet-agent"
-BOOTSTRAP_GROUP = "system:bootstrappers:compute-ironcore-dev:machinepools"
 
 _RBAC = "rbac.authorization.k8s.io"
-_READ = "get list watch"
+READ = "get list watch"
 
 
 def allow(verbs: str, kind: type[Object], subresource: str = "", **more: object) -> Manifest:
@@ -51,16 +57,19 @@ def group(name: str) -> Manifest:
     return {"apiGroup": _RBAC, "kind": "Group", "name": name}
 
 
+REVIEWS = [
+    allow_in("authentication.k8s.io", "tokenreviews", "create"),
+    allow_in("authorization.k8s.io", "subjectaccessreviews", "create"),
+]
 # By namespace; the empty one stands for all.
 NEEDED_BY_AGENT = {
     "": [
-        *(allow(f"{_READ} patch", kind) for kind in (Machine, NetworkInterface, Volume)),
-        allow(f"{_READ} create patch", MachinePool),
+        *(allow(f"{READ} patch", kind) for kind in (Machine, NetworkInterface, Volume)),
+        allow(f"{READ} create patch", MachinePool),
         *(allow("patch", kind, "status") for kind in (Machine, MachinePool)),
-        *(allow(_READ, kind) for kind in (MachineClass, Network, Prefix, Secret)),
+        *(allow(READ, kind) for kind in (MachineClass, Network, Prefix, Secret)),
         allow("create", Event),
-        allow_in("authentication.k8s.io", "tokenreviews", "create"),
-        allow_in("authorization.k8s.io", "subjectaccessreviews", "create"),
+        *REVIEWS,
     ],
     LEASE_NAMESPACE: [allow("get create patch", Lease)],
 }
@@ -86,5 +95,5 @@ def rbac(namespace: str) -> Iterator[Manifest]:
     yield from granted(AGENT, NEEDED_BY_AGENT[LEASE_NAMESPACE], agents, LEASE_NAMESPACE)
     asking = [group(POOLS_GROUP), group(BOOTSTRAP_GROUP)]
     yield from granted(
-        "poollet-certificates", [allow(f"{_READ} create", CertificateSigningRequest)], asking
+        "poollet-certificates", [allow(f"{READ} create", CertificateSigningRequest)], asking
     )

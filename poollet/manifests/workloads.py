@@ -34,7 +34,8 @@ def agent(namespace: str, image: str) -> Iterator[Manifest]:
         "securityContext": {
             "allowPrivilegeEscalation": False,
             # libvirt gives a running guest's files to QEMU's user.
-            "capabilities": {"drop": ["ALL"], "add": ["DAC_OVERRIDE", "FOWNER"]},
+            # NET_ADMIN is for the tunnels between hosts.
+            "capabilities": {"drop": ["ALL"], "add": ["DAC_OVERRIDE", "FOWNER", "NET_ADMIN"]},
             "seLinuxOptions": {"type": "spc_t"},
         },
     }

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import os
 import signal
 import socket
+import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,6 +47,11 @@ class Child:
         finally:
             await self._stop()
 
+    def restart(self) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            assert self.process
+            self.process.kill()
+
     async def _start(self) -> asyncio.subprocess.Process:
         with self.log_file.open("ab") as output:
             self.process = await asyncio.create_subprocess_exec(
@@ -84,6 +91,14 @@ class Child:
     def _failure(self, what: str) -> Fatal:
         last_line = self.log_file.read_text(errors="replace").strip().rpartition("\n")[2]
         return Fatal(f"{self.log_file.stem} {what}: {last_line[-400:]}")
+
+
+def own_command(log_file: Path, *arguments: str, grace: float = 0) -> Child:
+    """Another poollet, which takes no option from our file or environment."""
+    ours = "POOLLET_", "IRI_", "NOTIFY_SOCKET", "WATCHDOG_"
+    environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
+    command = [sys.executable, "-m", "poollet", *arguments, f"--config={os.devnull}"]
+    return Child(command, log_file, environment, grace)
 
 
 def free_ports(count: int) -> list[int]:

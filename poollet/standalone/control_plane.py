@@ -1,53 +1,70 @@
-"""A real etcd, kube-apiserver and kube-controller-manager, in the state directory."""
+"""A real etcd, kube-apiserver and kube-controller-manager, and our own controller."""
 
 import asyncio
 import contextlib
+import datetime
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
 
+import psutil
 import structlog
 import yaml
 
-from iri.base.errors import Fatal
+from iri.base.errors import Fatal, describe
 from iri.base.files import PRIVATE, make_dir, write_file
 from iri.base.http import why_not_listen
-from iri.base.options import Endpoint, StateOptions
-from poollet.api.compute import LEASE_NAMESPACE
-from poollet.api.core import CustomResourceDefinition, Namespace
+from iri.base.options import Endpoint
+from iri.base.tasks import background
+from poollet.api.core import ConfigMap, Namespace
 from poollet.api.meta import Key
-from poollet.kube.client import Kube, named
-from poollet.kube.connect import connect
+from poollet.kube.client import Kube, named, path_of
+from poollet.kube.connect import connect, load_credentials
 from poollet.kube.errors import ApiError
+from poollet.kube.joining import CLUSTER_INFO
 from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
+from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
-from poollet.pki import Identity, key_pem, new_key
-from poollet.standalone.child import Child, free_ports
+from poollet.manifests.rbac import rbac
+from poollet.options import BackupOptions
+from poollet.pki import YEAR, Identity, key_pem, new_key
+from poollet.standalone.backups import ETCD_URL, control_plane_dir, keep_backing_up
+from poollet.standalone.child import Child, free_ports, own_command
+from poollet.standalone.invitation import publish_authority
 from poollet.standalone.programs import find_programs
 
 log = structlog.get_logger()
 
 _LOOPBACK = "127.0.0.1"
 _MANAGER = "poollet-standalone"
-_CONTROLLERS = "garbagecollector,namespace,serviceaccount,csrsigning,csrapproving,csrcleaner"
+_CONTROLLERS = (
+    "garbagecollector,namespace,serviceaccount,csrsigning,csrapproving,csrcleaner,tokencleaner"
+)
 
 
 class ControlPlane:
     """Guests on the isolated network reach loopback, so every port asks for a certificate."""
 
-    def __init__(self, state: StateOptions, address: Endpoint) -> None:
-        self.folder = make_dir(make_dir(state.private_dir, PRIVATE) / "control-plane", PRIVATE)
-        self.kubeconfig = state.state_dir / "kubeconfig"
-        self._address = address
-        self._everywhere = address.host in ("", "0.0.0.0", "::")
-        self.server = (
-            f"https://{Endpoint(_LOOPBACK, address.port) if self._everywhere else address}"
-        )
+    CERTIFICATE_LIFE = YEAR
+
+    def __init__(
+        self, options: BackupOptions, address: Endpoint, hosts: Sequence[str] = ()
+    ) -> None:
+        """`hosts` are the host's addresses, for an API that listens on all of them."""
+        make_dir(options.private_dir, PRIVATE)
+        self.folder = make_dir(control_plane_dir(options), PRIVATE)
+        self.kubeconfig = options.state_dir / "kubeconfig"
+        self._options, self._address = options, address
+        everywhere = address.host in ("", "0.0.0.0", "::")
+        self._hosts = [*hosts, *_own_addresses()] if everywhere else [address.host]
+        self.server = f"https://{Endpoint(_LOOPBACK, address.port) if everywhere else address}"
         self.etcd_url, self._peer_url = (f"https://{_LOOPBACK}:{port}" for port in free_ports(2))
         self.authority = self._authority("ca")
         self._issue_certificates()
 
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, *users: Kube) -> AsyncIterator[None]:
+        """`users` are connections by our kubeconfig, which get each renewed certificate."""
         programs = await find_programs(log.info)
         if cause := why_not_listen(self._address):
             raise Fatal(f"--standalone-address {self._address}: {cause}")
@@ -58,28 +75,43 @@ class ControlPlane:
 
         self.etcd = child("etcd", self.etcd_flags(), grace=0.5)
         self.api_server = child("kube-apiserver", self.api_server_flags())
-        manager = child("kube-controller-manager", self.manager_flags())
-        async with (
-            connect(self.kubeconfig) as kube,
-            self.etcd.running(self._etcd_listens, restart=True),
-            self.api_server.running(lambda: _answers(kube, "/readyz"), restart=True),
-        ):
+        clients = [child("kube-controller-manager", self.manager_flags()), *self.controllers()]
+        write_file(self.folder / ETCD_URL, self.etcd_url.encode())
+        async with contextlib.AsyncExitStack() as stack:
+            enter = stack.enter_async_context
+            kube = await enter(connect(self.kubeconfig))
+            await enter(self.etcd.running(self._etcd_listens, restart=True))
+            await enter(self.api_server.running(lambda: _answers(kube, "/readyz"), restart=True))
             await self.install(kube)
-            # Only now: its garbage collector looks for new kinds just every 30 s.
-            async with manager.running(restart=True):
-                log.info("the control plane is up", kubeconfig=str(self.kubeconfig))
-                yield
+            # Only now: the garbage collector looks for new kinds just every 30 s.
+            for client in clients:
+                await enter(client.running(restart=True))
+            await enter(background(self._renew(users, clients), keep_backing_up(self._options)))
+            log.info("the control plane is up", kubeconfig=str(self.kubeconfig))
+            yield
 
     async def install(self, kube: Kube) -> None:
-        await kube.apply(Namespace(metadata=named(Key("", LEASE_NAMESPACE))), _MANAGER)
         definitions = list(crds())
+        public = f"https://{Endpoint(self._hosts[0], self._address.port)}"
         await asyncio.gather(
-            *(kube.apply_manifest(CustomResourceDefinition, each, _MANAGER) for each in definitions)
+            *(kube.install([each], _MANAGER) for each in definitions),
+            kube.install([*rbac("poollet-system"), *own_pool_only()], _MANAGER),
+            kube.apply(Namespace(metadata=named(Key("", CLUSTER_INFO.namespace))), _MANAGER),
         )
+        await publish_authority(kube, public, self.authority.certificate_pem)
         for spec in (each["spec"] for each in definitions):
             path = f"/apis/{spec['group']}/{spec['versions'][0]['name']}/{spec['names']['plural']}"
             while not await _answers(kube, path + "?limit=1"):
                 await asyncio.sleep(0.05)
+
+    def controllers(self) -> list[Child]:
+        """In a process of its own, so that a busy cluster never holds up this host's agent."""
+        flags = (
+            f"--kubeconfig={self.kubeconfig}",
+            "--no-leader-elect",
+            "--health-probe-bind-address=0",
+        )
+        return [own_command(self.folder / "controller.log", "controller", *flags)]
 
     def etcd_flags(self) -> dict[str, object]:
         tls = {
@@ -118,7 +150,8 @@ class ControlPlane:
             "tls-cert-file": self.folder / "api.pem",
             "tls-private-key-file": self.folder / "api.pem",
             "client-ca-file": self.folder / "ca.crt",
-            "anonymous-auth": "false",
+            "authentication-config": self._authentication(),
+            "etcd-compaction-interval": "5m",
             "authorization-mode": "RBAC",
             "enable-bootstrap-token-auth": "true",
             "service-account-issuer": "https://kubernetes.default.svc",
@@ -144,6 +177,34 @@ class ControlPlane:
         content = kubeconfig(cluster, certificate_user(user.certificate_pem, key_pem(user.key)))
         return yaml.safe_dump(content).encode()
 
+    def _authentication(self) -> Path:
+        """Strangers may read the authority's certificate, and nothing else."""
+        public = [{"path": path_of(ConfigMap, CLUSTER_INFO)}]
+        config = {
+            "apiVersion": "apiserver.config.k8s.io/v1beta1",
+            "kind": "AuthenticationConfiguration",
+            "anonymous": {"enabled": True, "conditions": public},
+        }
+        write_file(path := self.folder / "authentication.yaml", yaml.safe_dump(config).encode())
+        return path
+
+    async def _renew(self, users: Sequence[Kube], clients: Sequence[Child]) -> None:
+        """At half their life. etcd and the API server read the new files by themselves."""
+        while True:
+            await asyncio.sleep(min(3600, self.CERTIFICATE_LIFE.total_seconds() / 20))
+            if abs(datetime.datetime.now(datetime.UTC) - self._issued) < self.CERTIFICATE_LIFE / 2:
+                continue
+            try:
+                self._issue_certificates()
+            except OSError as error:
+                log.warning("can't renew the certificates", cause=describe(error))
+                continue
+            for kube in users:
+                kube.transport.credentials = await load_credentials(self.kubeconfig)
+            for client in clients:
+                client.restart()
+            log.info("renewed the control plane's certificates")
+
     def _authority(self, name: str) -> Identity:
         path = self.folder / f"{name}.pem"
         if not path.exists():
@@ -153,18 +214,27 @@ class ControlPlane:
         return authority
 
     def _issue_certificates(self) -> None:
+        life, hosts = self.CERTIFICATE_LIFE, [_LOOPBACK, "localhost", *self._hosts]
         # etcd has an authority of its own, or any user of the API could go around it.
-        self._authority("etcd-ca").issue("etcd", hosts=[_LOOPBACK]).save(self.folder / "etcd.pem")
-        hosts = [_LOOPBACK, "localhost", *([] if self._everywhere else [self._address.host])]
-        self.authority.issue("kube-apiserver", hosts=hosts).save(self.folder / "api.pem")
+        self._authority("etcd-ca").issue("etcd", "", [_LOOPBACK], life).save(
+            self.folder / "etcd.pem"
+        )
+        self.authority.issue("kube-apiserver", "", hosts, life).save(self.folder / "api.pem")
         if not (self.folder / "service-account.key").exists():
             write_file(self.folder / "service-account.key", key_pem(new_key()))
-        admin = self.authority.issue("poollet-admin", "system:masters")
+        admin = self.authority.issue("poollet-admin", "system:masters", (), life)
         write_file(self.kubeconfig, self.kubeconfig_for(admin))
+        self._issued = datetime.datetime.now(datetime.UTC)
 
     async def _etcd_listens(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((_LOOPBACK, int(self.etcd_url.rpartition(":")[2]))) == 0
+
+
+def _own_addresses() -> list[str]:
+    every = (each for addresses in psutil.net_if_addrs().values() for each in addresses)
+    families = socket.AF_INET, socket.AF_INET6
+    return [each.address for each in every if each.family in families and "%" not in each.address]
 
 
 async def _answers(kube: Kube, path: str) -> bool:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import hashlib
-import os
 import re
 import shlex
 import sys
@@ -25,14 +24,14 @@ from iri.runtime.images.reference import Reference
 from iri.runtime.networks.routes import host_routes
 from iri.runtime.networks.subnets import overlap
 from iri.runtime.options import ImageOptions
-from poollet.api import compute, networking
+from poollet.api import compute, ipam, networking
 from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.core import Secret
 from poollet.api.meta import Key, Object, ObjectMeta, Ref
 from poollet.kube.client import Kube, named
 from poollet.kube.connect import connect
 from poollet.kube.errors import ApiError
-from poollet.standalone.child import Child, free_ports
+from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.private_libvirt import PrivateLibvirt
 from poollet.standalone.programs import find_programs
 from poollet.standalone.tiny_guest import COMMAND_LINE, GREETING, tiny_guest
@@ -109,7 +108,6 @@ def _aside(text: str) -> None:
 def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Child:
     api_port, pool_port, console_port = free_ports(3)
     flags = {
-        "config": os.devnull,
         "pool-name": _POOL,
         "state-dir": options.state_dir,
         "libvirt-uri": libvirt.uri,
@@ -123,10 +121,8 @@ def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Chil
         "reserved-memory": "256Mi",
         "gc-vm-graceful-shutdown-timeout": "30s",
     }
-    command = [sys.executable, "-m", "poollet", "run", "--standalone"]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("POOLLET_", "IRI_"))}
     arguments = [f"--{flag}={value}" for flag, value in flags.items()]
-    return Child([*command, *arguments], folder / "poollet.log", environment, grace=5)
+    return own_command(folder / "poollet.log", "run", "--standalone", *arguments, grace=5)
 
 
 async def _has_pool(kubeconfig: Path) -> bool:
@@ -140,20 +136,23 @@ async def _has_pool(kubeconfig: Path) -> bool:
 
 def _objects() -> list[Object]:
     hello, ref = named(_HELLO), Ref(name=_HELLO.name)
-    address = networking.AddressSource(value=f"{_free_subnet()}.10")
+    cut = ipam.PrefixTemplate(spec=ipam.PrefixSpec(parent_ref=ref))
+    address = networking.AddressSource(ephemeral=networking.EphemeralPrefix(prefix_template=cut))
     nic = networking.NetworkInterfaceSpec(network_ref=ref, ips=[address])
+    own_nic = compute.EphemeralNic(
+        network_interface_template=networking.NetworkInterfaceTemplate(spec=nic)
+    )
     spec = compute.MachineSpec(
         machine_class_ref=Ref(name="tiny"),
-        machine_pool_ref=Ref(name=_POOL),
         ignition_ref=compute.SecretKey(name=_HELLO.name),
         volumes=[compute.VolumeEntry(name="root", local_disk=compute.LocalDisk(image=_IMAGE))],
-        network_interfaces=[compute.NicEntry(name="eth0", network_interface_ref=ref)],
+        network_interfaces=[compute.NicEntry(name="eth0", ephemeral=own_nic)],
     )
     return [
         MachineClass(metadata=ObjectMeta(name="tiny"), capabilities={"cpu": 1, "memory": "192Mi"}),
         Secret(metadata=hello, data={"ignition.yaml": _IGNITION}),
         networking.Network(metadata=hello),
-        networking.NetworkInterface(metadata=hello, spec=nic),
+        ipam.Prefix(metadata=hello, spec=ipam.PrefixSpec(prefix=f"{_free_subnet()}.0/24")),
         Machine(metadata=hello, spec=spec),
     ]
 

@@ -5,9 +5,9 @@ import pytest
 import yaml
 from cryptography import x509
 
-from poollet.api.compute import POOLS_GROUP
+from poollet.api.compute import BOOTSTRAP_GROUP, POOLS_GROUP
 from poollet.kube.kubeconfig import kubeconfig
-from poollet.manifests.rbac import BOOTSTRAP_GROUP, allow_in, granted, group
+from poollet.manifests.rbac import allow_in, granted, group
 from tests.lab.base import eventually
 from tests.lab.cluster import Cluster, pool_user
 

@@ -92,7 +92,8 @@ def neighbour_host(link, our_address, its_address):
         there = ["nsenter", f"--net=/proc/{holder.pid}/ns/net"]
         sh("ip", "link", "add", link, "up", "type", "veth", "peer", "eth0", "netns", holder.pid)
         try:
-            sh("ip", "addr", "add", our_address, "dev", link)
+            if our_address:
+                sh("ip", "addr", "add", our_address, "dev", link)
             sh(*there, "ip", "addr", "add", its_address, "dev", "eth0")
             sh(*there, "ip", "link", "set", "eth0", "up")
             sh(*there, "ip", "link", "set", "lo", "up")

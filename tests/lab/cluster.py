@@ -9,9 +9,10 @@ import signal
 import requests
 import yaml
 
-from iri.base.options import Endpoint, StateOptions
+from iri.base.options import Endpoint
 from poollet.api.compute import POOLS_GROUP
-from poollet.manifests.rbac import rbac
+from poollet.manifests.controller import controller
+from poollet.options import BackupOptions
 from poollet.standalone.child import free_ports
 from poollet.standalone.control_plane import ControlPlane
 from poollet.standalone.programs import find_programs
@@ -27,10 +28,21 @@ GROUPS = {
     "certificates.k8s.io/v1": "CertificateSigningRequest",
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
     "apiregistration.k8s.io/v1": "APIService",
+    "poollet.dev/v1alpha1": "MachineSet MachineDeployment DNSZone DNSRecord",
     "v1": "Secret Event Namespace ServiceAccount",
 }
 API_VERSIONS = {kind: version for version, kinds in GROUPS.items() for kind in kinds.split()}
-CLUSTER_WIDE = ("MachineClass", "MachinePool", "Namespace", "Cluster", "Custom", "Cert", "APIS")
+CLUSTER_WIDE = (
+    "MachineClass",
+    "MachinePool",
+    "Namespace",
+    "Cluster",
+    "Custom",
+    "Cert",
+    "APIS",
+    "Valid",
+    "DNSZone",
+)
 _CUTTABLE = "127.0.0.2"
 
 
@@ -49,16 +61,28 @@ def dropping(*matches):
 class Cluster(ControlPlane):
     """With an audit log, which tells the tests what the agent did."""
 
-    def __init__(self, folder):
-        super().__init__(StateOptions(state_dir=folder), Endpoint("", free_ports(1)[0]))
+    def __init__(self, folder, options=None):
+        options = options or BackupOptions(state_dir=folder)
+        super().__init__(options, Endpoint("", free_ports(1)[0]))
+        key, authority = self.folder / "etcd.pem", self.folder / "etcd-ca.crt"
+        self.etcd_access = (
+            f"--endpoints={self.etcd_url}",
+            f"--cert={key}",
+            f"--key={key}",
+            f"--cacert={authority}",
+        )
         self.audit_log = folder / "audit.log"
 
     def api_server_flags(self):
-        rules = [{"level": "Metadata", "userGroups": [POOLS_GROUP]}]
+        rules = [{"level": "Metadata", "userGroups": [POOLS_GROUP, "system:serviceaccounts"]}]
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
         (self.folder / "audit.json").write_text(json.dumps(policy))
         audit = {"audit-policy-file": self.folder / "audit.json", "audit-log-path": self.audit_log}
         return super().api_server_flags() | audit
+
+    def controllers(self):
+        """A test that wants one starts it, under the generated rights."""
+        return []
 
     @contextlib.contextmanager
     def started(self):
@@ -88,9 +112,7 @@ class Cluster(ControlPlane):
     def snapshot(self):
         """Gives etcd's state as a data folder."""
         etcdctl, path = call(find_programs(print))["etcdctl"], self.folder / unique("snapshot")
-        key, authority = self.folder / "etcd.pem", self.folder / "etcd-ca.crt"
-        access = "--endpoints", self.etcd_url, "--cert", key, "--key", key, "--cacert", authority
-        sh(etcdctl, *access, "snapshot", "save", f"{path}.db")
+        sh(etcdctl, *self.etcd_access, "snapshot", "save", f"{path}.db")
         sh(etcdctl, "snapshot", "restore", f"{path}.db", "--data-dir", path)
         return path
 
@@ -115,7 +137,7 @@ class Cluster(ControlPlane):
         return dropping(["-d", _CUTTABLE], ["-s", _CUTTABLE])
 
     def grant_rights(self):
-        for manifest in rbac("poollet-system"):
+        for manifest in controller("poollet-system", "poollet"):
             self.api.apply(manifest)
 
     def client(self, name, group=""):
@@ -173,7 +195,7 @@ class Api:
 
     def url(self, kind, name="", version=None, namespace=None):
         version = version or API_VERSIONS[kind]
-        plural = kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")
+        plural = (kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")).replace("ys", "ies")
         scope = (
             "" if kind.startswith(CLUSTER_WIDE) else f"/namespaces/{namespace or self.namespace}"
         )

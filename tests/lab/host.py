@@ -19,8 +19,8 @@ from tests.lab.virt import Guest
 POOLLET = str(Path(sys.executable).with_name("poollet"))
 
 
-def poollet(*arguments, **options):
-    command = [POOLLET, *map(str, arguments)]
+def poollet(*arguments, prefix=(), **options):
+    command = [*prefix, POOLLET, *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
 
 

@@ -1,0 +1,1 @@
+"""The cluster-side controllers. The host agent never imports them."""

@@ -1,0 +1,174 @@
+"""A handler says which children an object should have, and its status. This makes it so."""
+
+import functools
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from iri.base.controller import Stale
+from iri.base.errors import Transient
+from iri.base.tasks import Job, several_at_once
+from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
+from poollet.controller.cluster import Cluster
+from poollet.kube.client import Scope
+from poollet.kube.errors import Conflict, Denied, Rejected
+from poollet.kube.informer import Change, Index
+from poollet.kube.waits import Waits
+from poollet.kube.writes import merge_patch, write_status
+
+P = TypeVar("P", bound=Object)
+MANAGED_BY = "poollet.dev/managed-by"
+
+
+@dataclass
+class Outcome:
+    # One without a UID is created, and one that differs is patched. Any other is deleted.
+    children: Sequence[Object] = ()
+    status: Part | None = None
+    problems: Sequence[str] = ()
+    again_in: float | None = None
+    needs: Sequence[Need] = ()  # objects outside the cache, whose change is waited for
+
+
+def from_template(name: str, template: TemplateMeta) -> ObjectMeta:
+    return ObjectMeta(name=name, labels=template.labels, annotations=template.annotations)
+
+
+class Parents(Generic[P]):
+    """Children are those that the parent controls, and that carry `mark` as an annotation.
+
+    With a `selector`, children may have random names. Each change to them is then decided anew
+    on a fresh listing, so that a cache that is behind never makes too many.
+    """
+
+    def __init__(
+        self,
+        cluster: Cluster,
+        name: str,
+        kind: type[P],
+        child_kinds: Mapping[type[Object], Scope],
+        handler: Callable[[P, list[Any]], Awaitable[Outcome]],
+        *,
+        mark: tuple[str, str] | None = None,
+        selector: Callable[[P], LabelSelector] | None = None,
+    ) -> None:
+        self._kube, self._events = cluster.kube, cluster.events
+        self._kind, self._child_kinds = kind, child_kinds
+        self._handler, self._selector = handler, selector
+        self._mark = mark or (MANAGED_BY, name)
+        self._told: dict[Key, set[str]] = {}
+        self.wake = cluster.controller(name, self._reconcile).enqueue
+        self._waits = Waits(self._kube, self.wake)
+        self._owned = {each: Index(self._owner_uid) for each in child_kinds}
+        self.parents = cluster.watch(kind, lambda change: self.wake(change.subject.key))
+        for child_kind, scope in child_kinds.items():
+            cluster.watch(child_kind, self._child_changed, scope)
+
+    def children_of(self, parent: P) -> list[Any]:
+        return [child for index in self._owned.values() for child in index[parent.uid]]
+
+    async def _reconcile(self, key: Key) -> float | None:
+        parent = self.parents.get(key)
+        if not parent or parent.deleting:  # the garbage collector removes its children
+            self._told.pop(key, None)
+            self._waits.set(key, ())
+            return None
+        children = await self._selected(parent, self.children_of(parent))
+        outcome = await self._handler(parent, children)
+        if self._selector and any(self._changes(parent, children, outcome)):
+            children = await self._listed(parent)
+            outcome = await self._handler(parent, children)
+        if _unwanted(children, outcome) or (self._selector and list(outcome.children) != children):
+            await self._confirm(parent)
+        self._waits.set(key, outcome.needs)
+
+        changes = self._changes(parent, children, outcome)
+        refusals = [text for text in await several_at_once(change() for change in changes) if text]
+        if outcome.status:
+            await write_status(self._kube, parent, outcome.status)
+        self._tell(parent, {*outcome.problems, *refusals[:1]})
+        if refusals:
+            raise Transient(refusals[0])
+        return outcome.again_in
+
+    def _changes(
+        self, parent: P, children: list[Object], outcome: Outcome
+    ) -> Iterator[Callable[[], Job]]:
+        before = {child.uid: child for child in children}
+        for child in outcome.children:
+            if not child.uid:
+                yield functools.partial(self._create, parent, child)
+            elif child != before[child.uid]:
+                yield functools.partial(self._patch, before[child.uid], child)
+        for child in _unwanted(children, outcome):
+            yield functools.partial(self._kube.delete, child, unchanged=not self._selector)
+
+    async def _create(self, parent: P, child: Object) -> str:
+        """Gives the reason if it is refused."""
+        metadata = replace(
+            child.metadata,
+            namespace=parent.metadata.namespace,
+            annotations=child.metadata.annotations | dict([self._mark]),
+            owner_references=[parent.as_controller()],
+        )
+        child = replace(child, metadata=metadata)
+        try:
+            await self._kube.create(child)
+        except Conflict:
+            if not (other := await self._kube.get(type(child), child.key)):
+                raise
+            if not other.is_controlled_by(parent):
+                return f"{child} exists, and is not taken over: it does not belong to {parent}"
+        except (Denied, Rejected) as error:
+            return f"a {child.kind_name()} can't be created: {error}".replace(child.name, "…")
+        return ""
+
+    async def _patch(self, old: Object, new: Object) -> None:
+        await self._kube.patch(old, merge_patch(*map(msgspec.to_builtins, (old, new))))
+
+    async def _selected(self, parent: P, children: list[Object]) -> list[Object]:
+        """A child that was relabelled is let go, and stays."""
+        if not self._selector:
+            return children
+        selects = self._selector(parent).selects
+        for child in children:
+            if not selects(child.metadata.labels):
+                others = [o for o in child.metadata.owner_references if o.uid != parent.uid]
+                await self._kube.patch(child, {"metadata": {"ownerReferences": others}})
+        return [child for child in children if selects(child.metadata.labels)]
+
+    async def _listed(self, parent: P) -> list[Object]:
+        assert self._selector
+        (kind,) = self._child_kinds
+        scope = Scope(parent.metadata.namespace, labels=str(self._selector(parent)))
+        listed, _ = await self._kube.list(kind, scope)
+        return [child for child in listed if parent.uid in self._owner_uid(child)]
+
+    async def _confirm(self, parent: P) -> None:
+        live = await self._kube.get(self._kind, parent.key)
+        if not live or live.metadata.resource_version != parent.metadata.resource_version:
+            raise Stale(f"{parent} has changed")
+
+    def _tell(self, parent: P, problems: set[str]) -> None:
+        for problem in problems - self._told.pop(parent.key, set()):
+            self._events.record(parent, "ChildNotMade", problem, warning=True)
+        if problems:
+            self._told[parent.key] = problems
+
+    def _owner_uid(self, child: Object) -> list[str]:
+        marked = self._mark in child.metadata.annotations.items()
+        return [owner.uid] if marked and (owner := child.controller) else []
+
+    def _child_changed(self, change: Change[Any]) -> None:
+        self._owned[type(change.subject)].update(change)
+        for child in filter(None, (change.before, change.subject)):
+            if self._owner_uid(child):
+                self.wake(child.neighbour(child.controller.name))
+
+
+def _unwanted(children: list[Object], outcome: Outcome) -> list[Object]:
+    kept = {child.uid for child in outcome.children}
+    return [child for child in children if child.uid not in kept and not child.deleting]

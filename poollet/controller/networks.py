@@ -1,0 +1,33 @@
+"""Gives each Network a provider ID, whose number keeps it apart from others between hosts."""
+
+from msgspec.structs import replace
+
+from iri.identity import LAST_NETWORK_NUMBER, NUMBERED, first_network_number
+from poollet.api.meta import Key
+from poollet.api.networking import Network
+from poollet.controller.cluster import Cluster
+from poollet.kube.informer import Change, Index
+from poollet.kube.writes import write_status
+
+
+class Networks:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube = cluster.kube
+        self._by_id: Index[Network] = Index(lambda network: [network.spec.provider_id])
+        self._controller = cluster.controller("network", self._reconcile, workers=1)
+        self._networks = cluster.watch(Network, self._changed)
+
+    async def _reconcile(self, key: Key) -> None:
+        if not (network := self._networks.get(key)) or network.deleting:
+            return
+        if not network.spec.provider_id:
+            number = first_network_number(network.uid)
+            while self._by_id[f"{NUMBERED}{number}"]:
+                number = number % LAST_NETWORK_NUMBER + 1
+            patch = {"spec": {"providerID": f"{NUMBERED}{number}"}}
+            network = await self._kube.patch(network, patch)
+        await write_status(self._kube, network, replace(network.status, state="Available"))
+
+    def _changed(self, change: Change[Network]) -> None:
+        self._by_id.update(change)
+        self._controller.enqueue(change.subject.key)

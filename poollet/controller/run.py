@@ -1,0 +1,49 @@
+"""Which controllers run on which cluster."""
+
+import structlog
+
+from poollet.api.compute import Machine
+from poollet.api.core import CustomResourceDefinition
+from poollet.api.meta import Key
+from poollet.controller.addresses import Addresses
+from poollet.controller.approver import Approver
+from poollet.controller.claims import AbandonedClaims
+from poollet.controller.cluster import Cluster
+from poollet.controller.ephemeral import ephemeral_devices
+from poollet.controller.networks import Networks
+from poollet.controller.nics import Nics
+from poollet.controller.pools import Eviction, Silence
+from poollet.controller.scheduler import Scheduler
+from poollet.kube.client import Kube
+
+log = structlog.get_logger()
+
+_IRONCORES_PART = (
+    Scheduler,
+    ephemeral_devices,
+    Nics,
+    Networks,
+    Addresses,
+    AbandonedClaims,
+    Silence,
+    Eviction,
+    Approver,
+)
+
+
+async def is_ironcore(kube: Kube) -> bool:
+    """Whether Machines are served without a CRD. Raises `NotServed` if they are not at all."""
+    await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
+    return not await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
+
+
+def assemble(kube: Kube, *, under_ironcore: bool) -> Cluster:
+    cluster = Cluster(kube)
+    if under_ironcore:
+        log.info(
+            "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
+            "pool life and certificates are left to its controllers"
+        )
+    for start in () if under_ironcore else _IRONCORES_PART:
+        start(cluster)
+    return cluster

@@ -1,0 +1,35 @@
+"""poollet controller"""
+
+import contextlib
+import socket
+import tempfile
+from pathlib import Path
+
+from poollet.controller.run import assemble, is_ironcore
+from poollet.daemons.access import leading
+from poollet.daemons.monitoring import monitored
+from poollet.daemons.systemd import notify
+from poollet.kube.connect import connect
+from poollet.kube.patience import patiently
+from poollet.options import ControllerOptions
+from poollet.server.health import Health
+from poollet.server.tls import ServingTls, own_certificate
+
+
+async def run_controller(options: ControllerOptions) -> None:
+    async with contextlib.AsyncExitStack() as stack:
+        enter, health, state = stack.enter_async_context, Health(), "waiting to lead"
+        kube = await enter(connect(options.kubeconfig))
+        with tempfile.TemporaryDirectory() as folder:
+            own = own_certificate(Path(folder, "serving.pem"), [socket.gethostname()])
+            tls = ServingTls(own, own, None)
+        health.ready["api"] = lambda: kube.transport.answers
+        await enter(monitored(options, health, lambda: state, None, kube, tls))
+        under_ironcore = await patiently(lambda: is_ironcore(kube), "waiting for the API")
+        notify("READY=1")
+        await enter(leading(options, kube, "poollet-controller"))
+
+        cluster, state = assemble(kube, under_ironcore=under_ironcore), "leading"
+        health.watch_over(cluster.controllers)
+        health.ready["caches"] = lambda: cluster.synced
+        await cluster.run()

@@ -1,0 +1,127 @@
+"""The controller's Deployment and rights, and the policy that keeps each host to its own pool."""
+
+from collections.abc import Iterator
+
+from poollet.api.compute import (
+    LEASE_NAMESPACE,
+    POOL_USER_PREFIX,
+    Machine,
+    MachineClass,
+    MachinePool,
+)
+from poollet.api.core import (
+    CLIENT_SIGNER,
+    CertificateSigningRequest,
+    CustomResourceDefinition,
+    Event,
+    Lease,
+)
+from poollet.api.ipam import Prefix
+from poollet.api.meta import POOL_LABEL
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.storage import Volume
+from poollet.manifests.build import Manifest, resource
+from poollet.manifests.rbac import READ, REVIEWS, account, allow, allow_in, granted
+from poollet.manifests.workloads import (
+    HEALTH_PORT,
+    METRICS_PORT,
+    container,
+    metrics_service,
+    workload,
+)
+
+CONTROLLER = "poollet-controller"
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_POLICY = "poollet-own-pool-only"
+
+_MADE = Machine, NetworkInterface, Volume, Prefix
+_RIGHTS = [
+    *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
+    *(allow("update", kind, "finalizers") for kind in _MADE),  # to be named as an owner
+    *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
+    allow(f"{READ} patch", Network),
+    *(
+        allow("patch", k, "status")
+        for k in (Machine, MachinePool, NetworkInterface, Network, Prefix)
+    ),
+    allow("patch", CertificateSigningRequest, "approval"),
+    allow_in("certificates.k8s.io", "signers", "approve") | {"resourceNames": [CLIENT_SIGNER]},
+    allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+    allow("create", Event),
+    *REVIEWS,
+]
+
+
+def controller(namespace: str, image: str) -> Iterator[Manifest]:
+    yield resource("v1", "Namespace", LEASE_NAMESPACE)
+    yield resource("v1", "ServiceAccount", CONTROLLER, namespace)
+    subjects = [account(CONTROLLER, namespace)]
+    yield from granted(CONTROLLER, _RIGHTS, subjects)
+    yield from granted(CONTROLLER, [allow(READ, Lease)], subjects, LEASE_NAMESPACE)
+    yield from granted("poollet-leader", [allow("get create patch", Lease)], subjects, namespace)
+    flags = f"--health-probe-bind-address=:{HEALTH_PORT}", f"--metrics-bind-address=:{METRICS_PORT}"
+    confined = {
+        "runAsUser": 65532,
+        "runAsNonRoot": True,
+        "allowPrivilegeEscalation": False,
+        "capabilities": {"drop": ["ALL"]},
+    }
+    main = container(image, "controller", *flags, "--log-format=json")
+    pod = {"serviceAccountName": CONTROLLER, "containers": [main | {"securityContext": confined}]}
+    yield workload("Deployment", CONTROLLER, namespace, pod, replicas=2)
+    yield metrics_service(CONTROLLER, namespace)
+    yield from own_pool_only()
+
+
+def own_pool_only() -> Iterator[Manifest]:
+    """RBAC gives all hosts the same rights. This ties each to the pool in its certificate."""
+
+    def label_is_ours(subject: str) -> str:
+        label = f"{subject}.metadata.?labels[?'{POOL_LABEL}']"
+        shortened = "size(variables.pool) > 63 && v.startsWith(variables.pool.substring(0, 46))"
+        return f"{label}.optMap(v, v == variables.pool || {shortened}).orValue(true)"
+
+    unclaimed = "!has(oldObject.spec.machineRef) && !has(oldObject.spec.claimRef)"
+    rules = {
+        (MachinePool, Lease): "variables.name == variables.pool",
+        (Machine,): "oldObject.spec.?machinePoolRef.?name.orValue('') == variables.pool",
+        (NetworkInterface, Volume): (
+            f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
+        ),
+    }
+    user, resource_ = "request.userInfo.username", "request.resource.resource"
+    conditions = {
+        "host": f"{user}.startsWith('{POOL_USER_PREFIX}')",
+        "no-election": f"{resource_} != 'leases' || request.namespace == '{LEASE_NAMESPACE}'",
+    }
+    variables = {
+        "pool": f"{user}.substring({len(POOL_USER_PREFIX)})",
+        "name": "string((object == null ? oldObject : object).metadata.name)",
+    }
+    matched = [
+        {
+            "apiGroups": [kind.group()],
+            "apiVersions": ["*"],
+            "operations": ["CREATE", "UPDATE", "DELETE"],
+            "resources": [kind.PLURAL, f"{kind.PLURAL}/status"],
+        }
+        for kinds in rules
+        for kind in kinds
+    ]
+    validations = [
+        {
+            "expression": f"!({resource_} in {[kind.PLURAL for kind in kinds]}) || {rule}",
+            "messageExpression": "variables.name + ' is not of pool ' + variables.pool",
+            "reason": "Forbidden",
+        }
+        for kinds, rule in rules.items()
+    ]
+    spec = {
+        "matchConstraints": {"resourceRules": matched},
+        "matchConditions": [{"name": n, "expression": e} for n, e in conditions.items()],
+        "variables": [{"name": n, "expression": e} for n, e in variables.items()],
+        "validations": validations,
+    }
+    yield resource(_ADMISSION, "ValidatingAdmissionPolicy", _POLICY, spec=spec)
+    binding = {"policyName": _POLICY, "validationActions": ["Deny"]}
+    yield resource(_ADMISSION, "ValidatingAdmissionPolicyBinding", _POLICY, spec=binding)

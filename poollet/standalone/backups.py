@@ -1,0 +1,143 @@
+"""Backups of the embedded control plane: etcd's own snapshot, and the keys.
+
+Format 1 is a tar file of those files and `backup.json`, which has the SHA-256 of each.
+"""
+
+import asyncio
+import contextlib
+import datetime
+import hashlib
+import shutil
+import tarfile
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from iri.base.errors import Fatal, Transient, describe
+from iri.base.files import PRIVATE, draft_dir, make_dir, sole_user, sync
+from iri.base.programs import output_of
+from iri.base.tasks import in_thread
+from poollet.options import BackupOptions
+from poollet.standalone.programs import find_programs
+
+log = structlog.get_logger()
+
+ETCD_URL = "etcd-url"  # a file, since the port changes with each start
+_KEYS = "ca.pem", "etcd-ca.pem", "service-account.key"
+_SNAPSHOT, _CONTENTS = "etcd.db", "backup.json"
+_SCHEDULED = "-scheduled"
+
+
+class _Contents(msgspec.Struct):
+    format: int
+    sha256: dict[str, str] = {}
+
+
+def control_plane_dir(options: BackupOptions) -> Path:
+    return options.private_dir / "control-plane"
+
+
+def list_backups(options: BackupOptions) -> list[Path]:
+    """The oldest first."""
+    return sorted(_backup_dir(options).glob("poollet-*.tar"))
+
+
+async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
+    folder = control_plane_dir(options)
+    if not (folder / ETCD_URL).exists():
+        raise Fatal(f"no `poollet run --standalone` has run with --state-dir {options.state_dir}")
+    name = f"poollet-{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z{suffix}.tar"
+    with draft_dir(make_dir(_backup_dir(options), PRIVATE)) as draft:
+        url, key = (folder / ETCD_URL).read_text(), folder / "etcd.pem"
+        access = "--endpoints", url, "--cert", key, "--key", key, "--cacert", folder / "etcd-ca.crt"
+        try:
+            await _etcdctl(*access, "endpoint", "health")  # a snapshot would wait for ever
+            await _etcdctl(*access, "snapshot", "save", draft / _SNAPSHOT)
+        except Transient as error:
+            raise Transient(f"etcd gives no snapshot; is poollet running? {error}") from None
+        await in_thread(
+            lambda: _pack([draft / _SNAPSHOT, *map(folder.joinpath, _KEYS)], draft / name)
+        )
+        (draft / name).rename(draft.parent / name)
+    sync(draft.parent)
+    return draft.parent / name
+
+
+async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
+    """Changes nothing unless all of it is sound. Gives the place of what it has replaced."""
+    folder = control_plane_dir(options)
+    with sole_user(make_dir(options.private_dir, PRIVATE)), draft_dir(folder.parent) as draft:
+        new = make_dir(draft / folder.name, PRIVATE)
+        try:
+            _unpack(backup, new)
+            await _etcdctl("snapshot", "restore", new / _SNAPSHOT, "--data-dir", new / "etcd")
+        except (tarfile.TarError, KeyError, ValueError, Transient) as error:
+            cause = describe(error)
+            raise Fatal(
+                f"{backup} is damaged or no backup, so nothing was changed: {cause}"
+            ) from None
+        (new / _SNAPSHOT).unlink()
+        for path in (*new.rglob("*"), new):
+            sync(path)
+        former = None
+        if folder.exists():
+            former = folder.rename(f"{folder}.{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S}")
+        new.rename(folder)
+    sync(folder.parent)
+    return former
+
+
+async def keep_backing_up(options: BackupOptions) -> None:
+    """Goes by the newest one's age, so that frequent restarts do not prevent backups."""
+    while options.backup_interval:
+        own = [each for each in list_backups(options) if each.stem.endswith(_SCHEDULED)]
+        last = own[-1] if own else control_plane_dir(options) / _KEYS[0]
+        age = datetime.datetime.now(datetime.UTC).timestamp() - last.stat().st_mtime
+        await asyncio.sleep(options.backup_interval - max(age, 0))
+        try:
+            log.info("backed up", file=str(made := await create_backup(options, _SCHEDULED)))
+            for old in [*own, made][: -options.backup_keep]:
+                old.unlink(missing_ok=True)
+        except (Transient, OSError) as error:
+            log.warning("can't back up", cause=describe(error))
+            await asyncio.sleep(min(600, options.backup_interval))
+
+
+def _backup_dir(options: BackupOptions) -> Path:
+    return options.backup_dir or options.private_dir / "backups"
+
+
+def _pack(files: list[Path], target: Path) -> None:
+    contents = target.with_name(_CONTENTS)
+    contents.write_bytes(msgspec.json.encode(_Contents(1, {f.name: _digest(f) for f in files})))
+    target.touch(0o600)
+    with tarfile.open(target, "w") as archive:
+        for file in (contents, *files):
+            archive.add(file, file.name)
+    sync(target)
+
+
+def _unpack(backup: Path, folder: Path) -> None:
+    with tarfile.open(backup, "r:*") as archive:
+        for name in (_CONTENTS, _SNAPSHOT, *_KEYS):
+            if not (source := archive.extractfile(name)):
+                raise ValueError(f"{name} is no file")
+            (folder / name).touch(0o600)
+            with contextlib.closing(source), (folder / name).open("wb") as file:
+                shutil.copyfileobj(source, file)
+            if name == _CONTENTS:
+                contents = msgspec.json.decode((folder / name).read_bytes(), type=_Contents)
+                if contents.format != 1:
+                    raise Fatal(f"{backup} is from a newer poollet: upgrade this one")
+            elif _digest(folder / name) != contents.sha256[name]:
+                raise ValueError(f"{name} does not match its checksum")
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+async def _etcdctl(*arguments: str | Path) -> None:
+    await output_of((await find_programs(log.info))["etcdctl"], *arguments, deadline=600)

@@ -1,0 +1,1 @@
+"""`poollet controller`, against a real API server."""

@@ -1,0 +1,99 @@
+from collections import Counter
+
+from tests.lab.base import eventually
+from tests.lab.controller import await_status, paper_pool
+from tests.lab.invariants import Vigil
+
+GPU = {"key": "gpu", "effect": "NoSchedule"}
+
+
+def unbound(api, name, size="tiny", **spec):
+    api.put("Machine", name, spec={"machineClassRef": {"name": size}, **spec})
+
+
+def pool_of(api, name):
+    return eventually(lambda: api.get("Machine", name)["spec"]["machinePoolRef"]["name"])
+
+
+def test_a_machine_goes_to_the_ready_pool_with_most_room_that_it_may_use(api):
+    paper_pool(api, "small", {"tiny": 5}, {"disk": "ssd"})
+    paper_pool(api, "large", {"tiny": 10})
+    paper_pool(api, "tainted", {"tiny": 20}, taints=[GPU])
+    paper_pool(api, "silent", {"tiny": 30}, ready="Unknown")
+    unbound(api, "probe", machinePoolSelector={"no": "such"})
+    api.await_condition("probe", "0 of 4 pools: 3 do not match its selector, 1 is not Ready")
+    unbound(api, "plain")
+    unbound(api, "choosy", machinePoolSelector={"disk": "ssd"})
+    unbound(api, "tolerant", tolerations=[{"key": "gpu", "operator": "Exists"}])
+    pools = [pool_of(api, name) for name in ("plain", "choosy", "tolerant")]
+    assert pools == ["large", "small", "tainted"]
+
+
+def test_a_machine_that_fits_nowhere_says_why_and_is_bound_once_it_fits(api):
+    for name in ("one", "two"):
+        paper_pool(api, name, {"small": 0})
+    paper_pool(api, "three", {"small": 9}, taints=[GPU])
+    unbound(api, "web", "small")
+    said = api.await_condition("web", '0 of 3 pools: 2 have no room for "small", 1 has taint gpu')
+    assert said["reason"] == "Unschedulable"
+    paper_pool(api, "two", {"small": 1})
+    assert pool_of(api, "web") == "two"
+
+
+def test_a_burst_of_two_classes_overfills_no_host_even_over_a_restart(api, controller):
+    for name in ("left", "right"):
+        paper_pool(api, name, {"tiny": 6, "small": 3})
+    for number in range(12):
+        unbound(api, f"web-{number}", ("tiny", "small")[number % 2])
+        if number == 5:
+            controller.kill()
+    controller.start()
+
+    def cpus_by_pool():
+        used = Counter()
+        for each in api.list("Machine"):
+            assert each["spec"].get("machinePoolRef") or each["status"]["conditions"]
+            pool = each["spec"].get("machinePoolRef", {}).get("name")
+            used[pool] += 1 + (each["spec"]["machineClassRef"]["name"] == "small")
+        return used
+
+    used = eventually(cpus_by_pool)
+    assert 5 <= used["left"] <= 6
+    assert 5 <= used["right"] <= 6
+
+
+def test_a_silent_pool_gets_no_machines_and_loses_none(make_host, api):
+    host = make_host(heartbeat_interval="500ms", heartbeat_lease_duration="3s").start()
+    guest = (vigil := Vigil(host)).over("web")
+    host.kill()
+    await_status(api, "MachinePool", host.pool, "state", "Offline")
+    assert host.pool_status()["conditions"][0]["status"] == "Unknown"
+    unbound(api, "next")
+    api.await_condition("next", "0 of 1 pool: 1 is not Ready")
+    host.start()
+    assert (pool_of(api, "next"), host.guest("web").id) == (host.pool, guest.id)
+    vigil.assert_all()
+
+
+def test_maintenance_loses_nothing_and_no_execute_evicts(make_host, api, virt):
+    host = make_host().start()
+    guest = host.boot("web", tolerations=[{"key": "retired", "operator": "Exists"}])
+    guest.run("echo precious | dd of=/dev/vda conv=fsync")
+    host.machine("other", power="Off")
+    api.await_state("other", "Shutdown")
+    taints = [{"key": "maintenance", "effect": "NoSchedule"}]
+    api.patch("MachinePool", host.pool, spec={"taints": taints})
+    host.edit("web", power="Off")
+    api.await_state("web", "Shutdown")
+    host.kill()
+    virt.libvirtd().kill()
+    host.start(topology_zone_label="new")  # so that it applies its pool again
+    assert api.get("MachinePool", host.pool)["spec"]["taints"] == taints
+    host.edit("web", power="On")
+    assert host.guest("web").await_boot(2).run("head -n1 /dev/vda") == "precious"
+
+    api.patch(
+        "MachinePool", host.pool, spec={"taints": [{"key": "retired", "effect": "NoExecute"}]}
+    )
+    api.await_gone("Machine", "other")
+    assert virt.domain_ids() == [guest.id]

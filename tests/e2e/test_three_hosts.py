@@ -1,0 +1,163 @@
+"""A small cloud from nothing but poollet: three hosts, each in a network namespace of its own."""
+
+import contextlib
+import json
+import os
+import re
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from iri.runtime.images.cache import ImageCache
+from iri.runtime.images.reference import Reference
+from iri.runtime.options import ImageOptions
+from poollet.pki import Identity
+from poollet.standalone.tiny_guest import COMMAND_LINE
+from tests.conftest import CLASSES
+from tests.lab.base import eventually, neighbour_host, sh
+from tests.lab.cluster import Api
+from tests.lab.controller import await_status, ephemeral_nic
+from tests.lab.host import POOLLET, Daemon, poollet
+from tests.lab.images import guest_files
+from tests.lab.virt import Guest, Virt
+
+COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priority 100
+    iifname "plt*" udp dport 20251 counter; iifname "plt*" udp dport 20252 counter; }; }"""
+
+
+class Site(Daemon):
+    def __init__(self, number, folder, stack):
+        self.pool, self.link, self.address = f"host-{number}", f"lan{number}", f"192.0.2.1{number}"
+        self.there = stack.enter_context(neighbour_host(self.link, None, f"{self.address}/24"))
+        sh("ip", "link", "set", self.link, "master", "lan")
+        self.virt, self.state = Virt(folder / f"v{number}"), folder / self.pool
+        self.virt.daemon.command = [*self.there, *self.virt.daemon.command]
+        stack.enter_context(self.virt.started())
+        files = {part: guest_files() / part for part in ("kernel", "initramfs")}
+        ImageCache(ImageOptions(state_dir=self.state)).add(
+            Reference.parse("tiny"), files, COMMAND_LINE
+        )
+        flags = {
+            "pool_name": self.pool,
+            "state_dir": self.state,
+            "libvirt_uri": self.virt.uri,
+            "network_interface_plugin_name": "bridge",
+            "cpu_overcommit": 4,
+            "reserved_memory": "256Mi",
+            "heartbeat_interval": "1s",
+            "heartbeat_lease_duration": "8s",
+        }
+        super().__init__([*self.there, POOLLET, "run"], folder, flags)
+        stack.callback(lambda: print(self.pool, self.log))
+        stack.callback(self.kill)
+
+    def cli(self, *arguments):
+        return poollet(*arguments, f"--state-dir={self.state}", prefix=self.there)
+
+    def type(self, line):
+        path = f"{Path(POOLLET).parent}:{os.environ['PATH']}"
+        own = {"PATH": path, "POOLLET_POOL_NAME": self.pool, "POOLLET_STATE_DIR": str(self.state)}
+        sh(*self.there, "sh", "-c", line, env=own)
+
+
+@pytest.fixture
+def sites(folder):
+    sh("ip", "link", "add", "lan", "up", "type", "bridge")
+    with contextlib.ExitStack() as stack:
+        stack.callback(sh, "ip", "link", "del", "lan")
+        sh("ip", "addr", "add", "192.0.2.1/24", "dev", "lan")
+        yield [Site(number, folder, stack) for number in (1, 2, 3)]
+
+
+def admin_of(site):
+    keys = site.state / "private/control-plane"
+    admin = Identity.load(keys / "ca.pem").issue("admin", "system:masters")
+    return Api(
+        f"https://{site.address}:6443", keys / "ca.crt", admin.save(site.state / "admin.pem")
+    )
+
+
+def create(api, name, network, **spec):
+    spec |= {
+        "machineClassRef": {"name": "tiny"},
+        "volumes": [{"name": "root", "localDisk": {"image": "tiny"}}],
+        "networkInterfaces": [ephemeral_nic("eth0", network, network=network)],
+    }
+    api.put("Machine", name, spec=spec)
+
+
+def booted(api, sites, name):
+    machine_id = api.await_state(name, "Running")["machineID"].partition("://")[2]
+    (site,) = (each for each in sites if machine_id in each.virt.domain_ids())
+    guest = Guest(site.virt, machine_id).await_boot()
+    guest.site, (guest.address,) = (
+        site,
+        api.get("NetworkInterface", f"{name}-eth0")["status"]["ips"],
+    )
+    eventually(lambda: f"has address {guest.address}" in guest.serial_log, every=0.3)
+    return guest
+
+
+@pytest.mark.timeout(600)
+def test_hosts_join_share_a_network_and_outlast_a_cut_and_a_restore(sites, folder):
+    first, _, third = sites
+    first.launch(standalone="true", standalone_address="0.0.0.0:6443").await_log("registered")
+    api = admin_of(first)
+    api.put("MachineClass", "tiny", capabilities=CLASSES["tiny"])
+    for site in sites[1:]:
+        site.type(first.cli("token", "create").stdout)
+        site.launch()
+    for site in sites:
+        eventually(lambda s=site: (api.get("MachinePool", s.pool) or {})["status"]["allocatable"])
+    for network, prefix in (("blue", "10.1.0.0/24"), ("red", "10.2.0.0/24")):
+        api.put("Network", network)
+        api.put("Prefix", network, spec={"prefix": prefix})
+
+    for number in range(6):
+        create(api, f"web-{number}", "blue")
+    guests = [booted(api, sites, f"web-{number}") for number in range(6)]
+    qemus = [guest.qemu for guest in guests]
+    assert list(Counter(guest.site for guest in guests).values()) == [2, 2, 2]
+    assert len({guest.address for guest in guests}) == 6
+    for guest in guests:
+        assert guest.run("cat /sys/class/net/eth0/mtu") == "1450"
+        for other in guests:
+            eventually(lambda g=guest, o=other: g.reaches(o.address, "-s 1422"))
+
+    near = next(guest for guest in guests if guest.site is first)
+    far = next(guest for guest in guests if guest.site is third)
+    create(api, "stranger", "red", machinePoolRef={"name": third.pool})
+    stranger = booted(api, sites, "stranger")
+    assert not stranger.reaches(near.address)
+    # Not even their broadcasts meet: each Network has a number of its own on the wire.
+    tunnels = json.loads(sh(*third.there, "ip", "-j", "-d", "link", "show", "type", "vxlan"))
+    numbers = {f"poollet://vni/{t['linkinfo']['info_data']['id']}" for t in tunnels if t}
+    assert numbers == {each["spec"]["providerID"] for each in api.list("Network")}
+    # What a guest sends to the tunnels' port is dropped before the kernel's tunnel sees it.
+    sh(*third.there, "nft", "-f-", input=COUNT_ARRIVALS)
+    for port in (20251, 20252):
+        stranger.run(f"timeout 1 nslookup x 10.2.0.1:{port}; true")
+    counts = re.findall(r"packets (\d+)", sh(*third.there, "nft", "list", "table", "inet", "test"))
+    assert [int(count) > 0 for count in counts] == [True, False]
+
+    sh("ip", "link", "set", third.link, "down")
+    await_status(api, "MachinePool", third.pool, "state", "Offline")
+    assert not near.reaches(far.address)
+    assert far.reaches("10.1.0.1")
+    sh("ip", "link", "set", third.link, "up")
+    await_status(api, "MachinePool", third.pool, "state", "Ready")
+    eventually(lambda: near.reaches(far.address))
+
+    backup = first.cli("backup", "create").stdout.strip()
+    api.put("Secret", "newer")
+    assert "another poollet already uses" in first.cli("backup", "restore", backup).stderr
+    first.stop()
+    assert "Restored" in first.cli("backup", "restore", backup).stdout
+    first.launch().await_log("registered", 2)
+    assert api.get("Secret", "newer") is None
+    api.patch("Machine", "stranger", spec={"power": "Off"})
+    api.await_state("stranger", "Shutdown")
+    assert [guest.qemu for guest in guests] == qemus
+    assert near.reaches(far.address)
+    assert not any("Traceback" in site.log for site in sites)

@@ -1,0 +1,75 @@
+"""The embedded control plane looks after itself."""
+
+import datetime
+import json
+import ssl
+import subprocess
+import tarfile
+
+from cryptography import x509
+
+from poollet.options import BackupOptions
+from poollet.standalone.programs import find_programs
+from tests.e2e.test_commands import kubectl
+from tests.lab.base import call, eventually
+from tests.lab.cluster import Cluster
+from tests.lab.host import poollet
+
+
+def listed(folder):
+    return json.loads(poollet("backup", "list", f"--state-dir={folder}", "-o", "json").stdout)
+
+
+class Hasty(Cluster):
+    CERTIFICATE_LIFE = datetime.timedelta(seconds=24)
+
+    def api_server_flags(self):
+        return super().api_server_flags() | {"etcd-compaction-interval": "1s"}
+
+
+def test_it_renews_its_certificates_compacts_its_store_and_keeps_the_newest_backups(folder):
+    options = BackupOptions(state_dir=folder, backup_interval=1, backup_keep=2)
+    with Hasty(folder, options).started() as cluster:
+        by_hand = poollet("backup", "create", f"--state-dir={folder}").stdout.strip()
+        address = "127.0.0.1", int(cluster.server.rpartition(":")[2])
+        first = x509.load_pem_x509_certificate(ssl.get_server_certificate(address).encode())
+        eventually(
+            lambda: datetime.datetime.now(datetime.UTC) > first.not_valid_after_utc, every=0.5
+        )
+        kubectl(cluster.kubeconfig, "create", "serviceaccount", "late")
+        cluster.api.put("Namespace", "late")  # whose default account the controller manager makes
+        eventually(lambda: cluster.api.inside("late").get("ServiceAccount", "default"))
+
+        command = call(find_programs(print))["etcdctl"], *cluster.etcd_access, "get", "x", "--rev=2"
+        eventually(lambda: b"compacted" in subprocess.run(command, capture_output=True).stderr)
+        eventually(lambda: len(listed(folder)) == 3)
+        assert by_hand in [each["path"] for each in listed(folder)]
+
+
+def test_a_damaged_backup_is_refused_and_changes_nothing(folder):
+    def cli(*arguments):
+        return poollet("backup", *arguments, f"--state-dir={folder}")
+
+    def state():
+        return {path: path.stat().st_mtime_ns for path in cluster.folder.rglob("*")}
+
+    with Cluster(folder).started() as cluster:
+        cluster.api.put("Secret", "kept")
+        backup = folder / cli("create").stdout.strip()
+    assert "is poollet running?" in cli("create").stderr
+    sound, before = backup.read_bytes(), state()
+    with tarfile.open(backup) as archive:
+        middle = archive.getmember("etcd.db").offset_data + 9000
+    flipped = sound[:middle] + bytes([sound[middle] ^ 1]) + sound[middle + 1 :]
+    for content in (b"", b"junk" * 999, sound[: len(sound) // 2], flipped):
+        (folder / "damaged").write_bytes(content)
+        refused = cli("restore", folder / "damaged")
+        assert "is damaged or no backup, so nothing was changed" in refused.stderr
+        assert (refused.returncode, state()) == (1, before)
+    assert backup.stat().st_mode & 0o777 == 0o600
+
+    # On a new host, the keys come back too.
+    assert poollet("backup", "restore", backup, f"--state-dir={folder / 'new'}").returncode == 0
+    with Cluster(folder / "new").started() as restored:
+        assert restored.authority.certificate == cluster.authority.certificate
+        assert restored.api.get("Secret", "kept")

@@ -1,0 +1,63 @@
+"""`poollet controller` under its generated rights, and pools that have no host behind them."""
+
+import contextlib
+
+import yaml
+
+from poollet.kube.kubeconfig import cluster_entry, kubeconfig
+from tests.lab.base import eventually, unique
+from tests.lab.host import POOLLET, Daemon
+
+ACCOUNT = "system:serviceaccount:poollet-system:poollet-controller"
+
+
+class Controller(Daemon):
+    def __init__(self, cluster, **flags):
+        token = cluster.api.inside("poollet-system").token("poollet-controller")
+        entry = cluster_entry(cluster.server, cluster.authority.certificate_pem)
+        path = cluster.folder / unique("controller")
+        path.write_text(yaml.safe_dump(kubeconfig(entry, {"token": token})))
+        defaults = {"kubeconfig": path, "health_probe_bind_address": 0, "leader_elect": "false"}
+        super().__init__([POOLLET, "controller"], cluster.folder, defaults | flags)
+        self.cluster = cluster
+
+    def start(self):
+        before = self.log.count("the controllers run")
+        self.launch().await_log("the controllers run", before + 1)
+        return self
+
+    @contextlib.contextmanager
+    def started(self):
+        try:
+            yield self.start()
+        finally:
+            self.kill()
+        assert "Traceback" not in self.log, self.log
+
+    def writes(self):
+        made = self.cluster.requests(f'"{ACCOUNT}"')
+        return [each["requestURI"] for each in made if each["verb"] not in ("get", "list", "watch")]
+
+
+def paper_pool(api, name, room, labels=None, taints=(), ready="True"):
+    api.put("MachinePool", name, {"labels": labels or {}}, spec={"taints": list(taints)})
+    allocatable = {f"class/machine.{size}": count for size, count in room.items()}
+    conditions = [{"type": "Ready", "status": ready}]
+    api.patch("MachinePool", name, status={"allocatable": allocatable, "conditions": conditions})
+
+
+def ephemeral_nic(name="eth0", *parents, network="net"):
+    """With one address from each parent Prefix."""
+    templates = [{"spec": {"parentRef": {"name": parent}}} for parent in parents]
+    ips = [{"ephemeral": {"prefixTemplate": template}} for template in templates]
+    spec = {"networkRef": {"name": network}, "ips": ips}
+    return {"name": name, "ephemeral": {"networkInterfaceTemplate": {"spec": spec}}}
+
+
+def await_status(api, kind, name, field, expected):
+    def reached():
+        status = (api.get(kind, name) or {})["status"]
+        assert status[field] == expected, status
+        return status
+
+    return eventually(reached)
