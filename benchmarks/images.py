@@ -8,6 +8,7 @@ import shutil
 import requests
 
 from benchmarks.contenders import AGENTS, Agent
+from benchmarks.lab import halt_new_guests
 from benchmarks.results import FLOOR, Row
 
 SIZE = 2 << 30
@@ -40,9 +41,10 @@ def large_image(lab):
         source.unlink()
         with contextlib.ExitStack() as stack:
             agent = Agent(lab, name, stack)
+            halt_new_guests(agent.virt)
             jobs = [(Row(""), small), (first, large), *[(later, large), (tiny, small)] * 3]
             for number, (row, image) in enumerate(jobs):
                 os.sync()
-                agent.create(row, f"web-{number}", image).domain.suspend()
+                agent.create(row, f"web-{number}", image)
         shutil.rmtree(agent.host.folder)
     return first, later, tiny

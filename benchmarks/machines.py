@@ -1,21 +1,17 @@
 """A Machine's life, and many at once, on each contender in turn."""
 
 import contextlib
-import os
 import random
-import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-import psutil
-
 from benchmarks.contenders import AGENTS, Agent, Floor
-from benchmarks.lab import ROUNDS, cpu_percent, mebibytes
+from benchmarks.lab import ROUNDS, cpu_percent, halt_new_guests, mebibytes
 from benchmarks.results import FLOOR, PAIR, Row
 from tests.lab.base import eventually
 
 MANY = 50
-REST = 20
+REST = 15
 
 
 def life(lab):
@@ -62,17 +58,16 @@ def life(lab):
                     waits[-1].result()
 
         for each in contenders:
+            halt_new_guests(each.virt)
             guest = each.create(Row(""), "doomed", image)
-            for _ in range(min(ROUNDS, 5)):
-                with _idle_guests(each.virt):
-                    time.sleep(0.5)
+            for _ in range(3):
+                time.sleep(0.5)
                 each.kill(killed, "doomed", guest)
                 if each.name == FLOOR:
                     guest = each.create(Row(""), "doomed", image)
                 else:
                     eventually(lambda guest=guest: guest.qemu)
                     each.api.await_state("doomed", "Running")
-            _paused(guest)
         for wait in waits:
             wait.result()
     return rows
@@ -88,16 +83,15 @@ def many(lab):
     image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
     for name in AGENTS:
         with contextlib.ExitStack() as stack:
-            contenders = [agent := Agent(lab, name, stack)]
+            agent = Agent(lab, name, stack)
             _rest(agent, *rest[0])
-            model = _paused(agent.create(Row(""), "warm", image))
+            halt_new_guests(agent.virt)
+            model = agent.create(Row(""), "warm", image)
             if name == AGENTS[0]:
-                contenders.insert(0, Floor(lab, model, stack))
-            for each in contenders:
-                with _idle_guests(each.virt):
-                    each.create_many(burst, MANY, image)
-                for domain in each.virt.connection.listAllDomains():
-                    domain.destroy() if each.name == FLOOR else domain.suspend()
+                with contextlib.ExitStack() as briefly:
+                    halt_new_guests((floor := Floor(lab, model, briefly)).virt)
+                    floor.create_many(burst, MANY, image)
+            agent.create_many(burst, MANY, image)
             _rest(agent, *rest[MANY])
     return burst, *rest[0], *rest[MANY]
 
@@ -106,7 +100,7 @@ _AT_REST = {"memory (PSS)": "MiB", "CPU": "%", "API writes, the Lease aside,": "
 
 
 def _rest(agent, memory, cpu, writes):
-    time.sleep(12)
+    time.sleep(8)
     before = len(agent.host.cluster.writes_of(agent.host.pool))
     cpu.add(cpu_percent(*agent.pids, seconds=REST), agent.name)
     memory.add(mebibytes(*agent.pids), agent.name)
@@ -124,26 +118,3 @@ def _paused(guest):
     """Emulated, a booting guest takes a whole core."""
     guest.domain.suspend()
     return guest
-
-
-@contextlib.contextmanager
-def _idle_guests(virt):
-    """Their CPUs run only when nothing else wants to, so that booting does not decide the race."""
-    done, seen = threading.Event(), set()
-
-    def keep_them_idle():
-        while not done.wait(0.1):
-            for process in set(virt.processes()) - seen:
-                with contextlib.suppress(psutil.Error, OSError):
-                    for thread in process.threads() if "qemu" in process.name() else ():
-                        if psutil.Process(thread.id).name().startswith("CPU"):
-                            os.sched_setscheduler(thread.id, os.SCHED_IDLE, os.sched_param(0))
-                            seen.add(process)
-
-    with ThreadPoolExecutor(1) as pool:
-        keeper = pool.submit(keep_them_idle)
-        try:
-            yield
-        finally:
-            done.set()
-        keeper.result()

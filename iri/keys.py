@@ -8,6 +8,7 @@ DOWNWARD_PREFIX = "downward-api." + PREFIX
 MACHINE_UID = PREFIX + "machine-uid"
 MACHINE_NAMESPACE = PREFIX + "machine-namespace"
 MACHINE_GENERATION = PREFIX + "machine-generation"
+VM_GENERATION = PREFIX + "irimachine-generation"
 MACHINE_NAME = PREFIX + "machine-name"
 NETWORK_NAME = PREFIX + "network-name"
 NETWORK_UID = PREFIX + "network-uid"

@@ -33,7 +33,7 @@ _RESYNC = 300.0
 _ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
 _FED = 5.0  # how long a guest that starved must run before its condition ends
 _STEADY_RUN = 60.0
-_NEWS_FIRST = 0.1  # defining a domain takes much CPU, which reporting a hot-plug needs first
+_NEWS_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
 
 
@@ -122,7 +122,7 @@ class Reconciler:
             if machine_id not in self._store.records:
                 self._forget(record)
                 return None
-            if step.action is not Action.PREPARE:
+            if step.action not in (Action.PREPARE, Action.RELEASE):  # these touch no domain
                 seen = await guest.observe(self._store.get(machine_id).stranded)
 
     async def _attempt(self, work: Steps, step: Step, attempt: Attempt) -> None:
@@ -141,10 +141,12 @@ class Reconciler:
         # Even a step that worked rests, in case the plan still wants it.
         rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, 15)
         attempt.not_before = time.monotonic() + rest
-        if step.action is Action.PLUG and (
-            later := work.progress.attempts.get(Step(Action.DEFINE))
-        ):
-            later.not_before = time.monotonic() + _NEWS_FIRST
+        if step.action is Action.PLUG:
+            now = time.monotonic()
+            for later in (Step(Action.DEFINE), Step(Action.GROW, step.device)):
+                work.progress.attempts.setdefault(later, Attempt(now)).not_before = (
+                    now + _NEWS_FIRST
+                )
 
     def _keep_up(
         self, record: Record, seen: Observed, progress: Progress, now: float, *, held: bool

@@ -148,6 +148,9 @@ class Record(Struct, frozen=True, kw_only=True):
             network_interfaces=[device.nic for device in self.wanted if device.kind == "nic"],
         )
 
+    def asks_the_same_as(self, other: "Record") -> bool:
+        return replace(self, annotations=other.annotations, stranded=other.stranded) == other
+
     def find(self, kind: Kind, name: str) -> Device | None:
         return next((d for d in self.wanted if (d.kind, d.name) == (kind, name)), None)
 

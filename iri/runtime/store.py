@@ -74,10 +74,11 @@ class Store:
     async def _commit(self, machine_id: str, decide: Callable[[], Record | None]) -> None:
         async with self._writing:
             record = decide()
-            if record != self.records.get(machine_id):
+            if record != (before := self.records.get(machine_id)):
                 await in_thread(lambda: self._write(machine_id, record))
                 self._remember(machine_id, record)
-                self.on_change(machine_id)
+                if not (record and before and record.asks_the_same_as(before)):
+                    self.on_change(machine_id)
 
     def _write(self, machine_id: str, record: Record | None) -> None:
         try:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from iri import keys
 from iri.identity import Message, is_same_device
 from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
@@ -98,7 +99,9 @@ def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
     )
     if desired.power != spec.power and not (desired.power == iri.POWER_ON and replugging):
         calls.append(PowerCall(desired.power))
-    if desired.annotations != dict(vm.metadata.annotations):
+    # Only IronCore's agent goes by the VM's generation, and mends it when it takes over.
+    aside = {keys.VM_GENERATION: ""}
+    if desired.annotations | aside != dict(vm.metadata.annotations) | aside:
         calls.append(MetadataCall("annotations", desired.annotations))
     if desired.labels != dict(vm.metadata.labels):
         calls.append(MetadataCall("labels", desired.labels))
