@@ -20,6 +20,8 @@ ALL = {
         scale.fleet,
         control.unbound,
         control.scheduler,
+        control.large_set,
+        control.names,
         daemon.start_and_stop,
         daemon.scrape,
         daemon.console,

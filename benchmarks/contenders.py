@@ -12,9 +12,9 @@ from xml.etree import ElementTree
 
 import libvirt
 
-from benchmarks.lab import has_attached, in_state, side_by_side, watched
+from benchmarks.lab import has_attached, in_state, watched
 from benchmarks.results import FLOOR, NEVER, OURS, PAIR, TUNED
-from tests.lab.base import eventually, unique
+from tests.lab.base import eventually, side_by_side, unique
 from tests.lab.ironcore import BIN, libvirt_provider, local_disk, machinepoollet, runtime_flags
 from tests.lab.virt import Guest, Virt
 

@@ -5,12 +5,12 @@ import functools
 import json
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import psutil
 
 from tests.conftest import cluster_with_classes
-from tests.lab.base import eventually, unique
+from tests.lab.base import eventually, sh, unique
 from tests.lab.cluster import Refusal
 from tests.lab.host import Host
 from tests.lab.images import Registry, uefi_disk
@@ -97,6 +97,23 @@ def watched(api, kind="Machine", patience=300, **query):
         yield until
 
 
+def halt_new_guests(virt):
+    """Their firmware halts at its first instruction, so that emulating them decides no race."""
+    for firmware in {each.resolve() for each in Path("/usr/share/OVMF").glob("*CODE*.fd")}:
+        reset_vector = bytes.fromhex("faf4ebfd").ljust(16, b"\0")  # cli; hlt; and again
+        halting = virt.folder / firmware.name
+        halting.write_bytes(reset_vector.rjust(firmware.stat().st_size, b"\0"))
+        sh(
+            "nsenter",
+            "--mount",
+            f"--target={virt.libvirtd().pid}",
+            "mount",
+            "-B",
+            halting,
+            firmware,
+        )
+
+
 def in_state(state):
     return lambda machine: machine["status"].get("state") == state
 
@@ -108,11 +125,6 @@ def has_attached(name):
         return any((each["name"], each["state"]) == (name, "Attached") for each in entries)
 
     return holds
-
-
-def side_by_side(work, items, threads=8):
-    with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, items))
 
 
 def cpu_seconds(*pids):

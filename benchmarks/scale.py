@@ -8,9 +8,9 @@ from collections import Counter
 import libvirt
 import requests
 
-from benchmarks.lab import cpu_percent, cpu_seconds, in_state, mebibytes, side_by_side, watched
+from benchmarks.lab import cpu_percent, cpu_seconds, in_state, mebibytes, watched
 from benchmarks.results import Row
-from tests.lab.base import eventually, sh
+from tests.lab.base import eventually, sh, side_by_side
 
 AGENTS = 50
 

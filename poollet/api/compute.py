@@ -31,6 +31,7 @@ LEASE_NAMESPACE = "ironcore-machinepool-lease"
 POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
 POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
 SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
+DEFAULT_IGNITION_KEY = "ignition.yaml"
 CLASS_PREFIX = "class/machine."
 # In a bootstrap token.
 BOOTSTRAP_GROUP = "system:bootstrappers:compute-ironcore-dev:machinepools"

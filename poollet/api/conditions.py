@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Annotated, TypeVar
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
-from poollet.api.meta import Part, Time, one_of
+from poollet.api.meta import Object, Part, Time, one_of
 
 _MAX_MESSAGE = 2048
 
@@ -28,6 +28,12 @@ C = TypeVar("C", bound=Condition)
 
 def condition(kind: str, holds: bool, reason: str, message: str = "") -> Condition:
     return Condition(type=kind, status=str(holds), reason=reason, message=message[:_MAX_MESSAGE])
+
+
+def tracked(subject: Object, kind: str, holds: bool, reason: str, message: str) -> TrackedCondition:
+    """With the generation that it speaks of, which `kubectl wait` heeds."""
+    plain = asdict(condition(kind, holds, reason, message))
+    return TrackedCondition(**plain, observed_generation=subject.metadata.generation)
 
 
 def find(conditions: Iterable[C], kind: str) -> C | None:

@@ -28,6 +28,7 @@ def rule(expression: str, message: str) -> Any:
 POOL_LABEL = "poollet.dev/pool"
 
 IMMUTABLE = rule("self == oldSelf", "can't be changed")
+TEMPLATE = schema(template=True)  # in it, what an object can't change may change
 BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
 
 DNS_NAME = re.compile(

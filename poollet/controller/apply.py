@@ -33,6 +33,11 @@ class Outcome:
     needs: Sequence[Need] = ()  # objects outside the cache, whose change is waited for
 
 
+def owner_uid(child: Object) -> list[str]:
+    """For an `Index`."""
+    return [child.controller.uid] if child.controller else []
+
+
 def from_template(name: str, template: TemplateMeta) -> ObjectMeta:
     return ObjectMeta(name=name, labels=template.labels, annotations=template.annotations)
 
@@ -49,7 +54,7 @@ class Parents(Generic[P]):
         cluster: Cluster,
         name: str,
         kind: type[P],
-        child_kinds: Mapping[type[Object], Scope],
+        child_kinds: Mapping[Any, Scope],
         handler: Callable[[P, list[Any]], Awaitable[Outcome]],
         *,
         mark: tuple[str, str] | None = None,
@@ -67,7 +72,7 @@ class Parents(Generic[P]):
         for child_kind, scope in child_kinds.items():
             cluster.watch(child_kind, self._child_changed, scope)
 
-    def children_of(self, parent: P) -> list[Any]:
+    def _children_of(self, parent: P) -> list[Any]:
         return [child for index in self._owned.values() for child in index[parent.uid]]
 
     async def _reconcile(self, key: Key) -> float | None:
@@ -76,7 +81,7 @@ class Parents(Generic[P]):
             self._told.pop(key, None)
             self._waits.set(key, ())
             return None
-        children = await self._selected(parent, self.children_of(parent))
+        children = await self._selected(parent, self._children_of(parent))
         outcome = await self._handler(parent, children)
         if self._selector and any(self._changes(parent, children, outcome)):
             children = await self._listed(parent)
@@ -159,8 +164,7 @@ class Parents(Generic[P]):
             self._told[parent.key] = problems
 
     def _owner_uid(self, child: Object) -> list[str]:
-        marked = self._mark in child.metadata.annotations.items()
-        return [owner.uid] if marked and (owner := child.controller) else []
+        return owner_uid(child) if self._mark in child.metadata.annotations.items() else []
 
     def _child_changed(self, change: Change[Any]) -> None:
         self._owned[type(change.subject)].update(change)

@@ -18,7 +18,7 @@ Device = NetworkInterface | Volume
 
 def ephemeral_devices(cluster: Cluster) -> None:
     kinds = dict.fromkeys((NetworkInterface, Volume), Scope())
-    Parents(cluster, "devices", Machine, kinds, _devices, mark=EPHEMERAL)  # type: ignore[arg-type]
+    Parents(cluster, "devices", Machine, kinds, _devices, mark=EPHEMERAL)
 
 
 async def _devices(machine: Machine, made: list[Device]) -> Outcome:

@@ -9,7 +9,11 @@ from poollet.controller.addresses import Addresses
 from poollet.controller.approver import Approver
 from poollet.controller.claims import AbandonedClaims
 from poollet.controller.cluster import Cluster
+from poollet.controller.dns.names import Names
+from poollet.controller.dns.zones import Zones
 from poollet.controller.ephemeral import ephemeral_devices
+from poollet.controller.fleets.deployments import machine_deployments
+from poollet.controller.fleets.sets import machine_sets
 from poollet.controller.networks import Networks
 from poollet.controller.nics import Nics
 from poollet.controller.pools import Eviction, Silence
@@ -18,6 +22,7 @@ from poollet.kube.client import Kube
 
 log = structlog.get_logger()
 
+_OWN_PART = machine_sets, machine_deployments, Zones, Names
 _IRONCORES_PART = (
     Scheduler,
     ephemeral_devices,
@@ -44,6 +49,6 @@ def assemble(kube: Kube, *, under_ironcore: bool) -> Cluster:
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
             "pool life and certificates are left to its controllers"
         )
-    for start in () if under_ironcore else _IRONCORES_PART:
+    for start in _OWN_PART if under_ironcore else (*_IRONCORES_PART, *_OWN_PART):
         start(cluster)
     return cluster

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from iri import keys
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.compute import Machine, NicEntry, VolumeEntry
+from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, VolumeEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Need, Object, Ref
@@ -23,8 +23,6 @@ from poollet.options import AgentOptions
 T = TypeVar("T")
 Found = TypeVar("Found", bound=Object)
 Claimable = TypeVar("Claimable", NetworkInterface, Volume)
-
-DEFAULT_IGNITION_KEY = "ignition.yaml"
 
 
 @dataclass
@@ -70,7 +68,7 @@ def resolve(
         labels=downward.labels(machine, "machine", options.machine_downward_api_label),
         annotations={
             keys.MACHINE_GENERATION: str(machine.metadata.generation),
-            keys.PREFIX + "irimachine-generation": str(vm.metadata.generation if vm else 1),
+            keys.VM_GENERATION: str(vm.metadata.generation if vm else 1),
             keys.PREFIX + "networkinterfacemapping": downward.compact(claimed_nics),
             **downward.downward(machine, options.machine_downward_api_annotation),
         },

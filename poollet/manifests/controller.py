@@ -15,7 +15,10 @@ from poollet.api.core import (
     CustomResourceDefinition,
     Event,
     Lease,
+    Secret,
 )
+from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL
 from poollet.api.networking import Network, NetworkInterface
@@ -34,16 +37,28 @@ CONTROLLER = "poollet-controller"
 _ADMISSION = "admissionregistration.k8s.io/v1"
 _POLICY = "poollet-own-pool-only"
 
-_MADE = Machine, NetworkInterface, Volume, Prefix
+_MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord
+_REPORTED = (
+    Machine,
+    MachinePool,
+    NetworkInterface,
+    Network,
+    Prefix,
+    MachineSet,
+    MachineDeployment,
+    DNSZone,
+    DNSRecord,
+)
 _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
-    *(allow("update", kind, "finalizers") for kind in _MADE),  # to be named as an owner
-    *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
-    allow(f"{READ} patch", Network),
     *(
-        allow("patch", k, "status")
-        for k in (Machine, MachinePool, NetworkInterface, Network, Prefix)
-    ),
+        allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment)
+    ),  # to be named as an owner
+    *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
+    *(allow(READ, kind) for kind in (MachineDeployment, DNSZone)),
+    allow(f"{READ} patch", Network),
+    allow(f"{READ} create", Secret),
+    *(allow("patch", kind, "status") for kind in _REPORTED),
     allow("patch", CertificateSigningRequest, "approval"),
     allow_in("certificates.k8s.io", "signers", "approve") | {"resourceNames": [CLIENT_SIGNER]},
     allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),

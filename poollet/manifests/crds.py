@@ -1,10 +1,10 @@
 """CustomResourceDefinitions, generated from the types in `poollet.api`."""
 
-from collections.abc import Iterator
-
 from msgspec import inspect
 
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.networking import Network, NetworkInterface
@@ -48,13 +48,35 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
         "Message+": ".status.message",
     },
 }
+_FLEET = {
+    "Desired": ".spec.replicas",
+    "Current": ".status.replicas",
+    "Available": ".status.availableReplicas",
+}
+_VERDICT = {
+    "Ready": f"{_READY}.status",
+    "Reason": f"{_READY}.reason",
+    "Message+": f"{_READY}.message",
+}
+_OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
+    MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
+    MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
+    DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
+    DNSRecord: {"DNS name": ".spec.name", "Type": ".spec.type", "Values": ".spec.values"}
+    | _VERDICT,
+}
 IRONCORE_KINDS = list(_COLUMNS)
+_RULES = "x-kubernetes-validations"
 _SCALARS = {inspect.StrType: "string", inspect.IntType: "integer", inspect.BoolType: "boolean"}
 
 
-def crds() -> Iterator[Manifest]:
-    for kind, columns in _COLUMNS.items():
-        yield crd(kind, columns)
+def crds() -> list[Manifest]:
+    return [crd(kind, columns) for kind, columns in _COLUMNS.items()] + own_crds()
+
+
+def own_crds() -> list[Manifest]:
+    """Those that IronCore lacks."""
+    return [crd(kind, columns) for kind, columns in _OWN_COLUMNS.items()]
 
 
 def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
@@ -80,6 +102,12 @@ def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
     }
     if "status" in schema["properties"]:
         version["subresources"] = {"status": {}}
+    if kind in (MachineSet, MachineDeployment):
+        version["subresources"]["scale"] = {
+            "specReplicasPath": ".spec.replicas",
+            "statusReplicasPath": ".status.replicas",
+            "labelSelectorPath": ".status.selector",
+        }
     if kind is Machine:
         version["selectableFields"] = [{"jsonPath": f".{POOL_FIELD}"}]
     return {
@@ -98,7 +126,8 @@ def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
 def _schema(described: inspect.Type) -> Manifest:
     match described:
         case inspect.Metadata():
-            return _schema(described.type) | (described.extra_json_schema or {})
+            whole = _schema(described.type) | (described.extra_json_schema or {})
+            return _changeable(whole) if whole.pop("template", False) else whole
         case inspect.StructType():
             fields = described.fields
             schema = {
@@ -119,3 +148,10 @@ def _schema(described: inspect.Type) -> Manifest:
                 _schema(choices[0]) if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
             )
     return {"type": _SCALARS[type(described)]}
+
+
+def _changeable(schema: Manifest) -> Manifest:
+    """Without the rules that compare a value with its former self."""
+    rules = [each for each in schema.pop(_RULES, ()) if "oldSelf" not in each["rule"]]
+    inner = {key: _changeable(part) for key, part in schema.items() if isinstance(part, dict)}
+    return schema | inner | ({_RULES: rules} if rules else {})

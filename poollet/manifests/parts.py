@@ -2,7 +2,7 @@
 
 from poollet.manifests.build import Manifest
 from poollet.manifests.controller import controller
-from poollet.manifests.crds import crds
+from poollet.manifests.crds import crds, own_crds
 from poollet.manifests.monitoring import monitoring
 from poollet.manifests.rbac import own_namespace, rbac
 from poollet.manifests.workloads import agent
@@ -10,10 +10,10 @@ from poollet.manifests.workloads import agent
 
 def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
     parts = {
-        "crds": [*crds()],
+        "crds": crds(),
         "rbac": [*rbac(namespace)],
         "agent": [*rbac(namespace), *agent(namespace, image)],
-        "controller": [own_namespace(namespace), *controller(namespace, image)],
+        "controller": [*own_crds(), own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }
     # Without monitoring, which needs the Prometheus operator's CRDs.

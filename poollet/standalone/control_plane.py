@@ -91,7 +91,7 @@ class ControlPlane:
             yield
 
     async def install(self, kube: Kube) -> None:
-        definitions = list(crds())
+        definitions = crds()
         public = f"https://{Endpoint(self._hosts[0], self._address.port)}"
         await asyncio.gather(
             *(kube.install([each], _MANAGER) for each in definitions),

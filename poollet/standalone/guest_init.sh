@@ -34,5 +34,6 @@ done &
 
 ignition=/sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw
 [ -e $ignition ] || ignition=/dev/null
+mkdir /www && cat $ignition >/www/index.html && httpd -h /www
 echo "Hello from a poollet guest: Linux $(uname -r), Ignition sha256 $(sha256sum <$ignition | cut -c-64)"
 while :; do setsid cttyhack sh; done

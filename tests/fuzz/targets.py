@@ -19,10 +19,13 @@ from iri.runtime.validation import check_device
 from iri.runtime.volumes.ceph import CephVolumes
 from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.dns import RECORD_TYPES
 from poollet.api.fieldpath import extract
 from poollet.api.meta import ObjectMeta
 from poollet.classes import read_classes
 from poollet.cli.values import ValueType
+from poollet.controller.dns.values import from_text, plain_value, to_text
+from poollet.controller.fleets.templates import BadDocument, render
 from tests.integration.test_images import archive
 from tests.unit.test_spdy import SESSION
 
@@ -84,6 +87,20 @@ def providers_record(data, _):
         assert read_record(data, None, SimpleNamespace(machine_type="q35")).id
 
 
+def bootstrap_document(data, _):
+    with contextlib.suppress(BadDocument):
+        assert render(data.decode("latin-1"), {"A": "'\"\n"})
+
+
+def dns_value(data, _):
+    text = data.decode("latin-1")
+    for kind in RECORD_TYPES:
+        with contextlib.suppress(ValueError):
+            value = plain_value(kind, text)
+            assert from_text(kind, to_text(kind, value)) == value
+        from_text(kind, text)
+
+
 THEIRS = "libvirt-provider.ironcore.dev/"
 RECORD = {
     "metadata": {
@@ -103,6 +120,8 @@ RECORD = {
 }
 
 TARGETS = {
+    bootstrap_document: b"#cloud-config\na: &a [$(A), {b: $$}]\nc: *a\n",
+    dns_value: b"*.web.example.com.",
     field_path: b"metadata.labels['a']",
     providers_record: json.dumps(RECORD).encode(),
     spdy_frames: SESSION,

@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 _CLONE_NEWNET = 0x40000000
@@ -34,6 +35,11 @@ def eventually(check, timeout=60, every=0.03):
             if time.monotonic() > deadline:
                 raise
         time.sleep(every)
+
+
+def side_by_side(work, items, threads=8):
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, items))
 
 
 def sh(*command, **options):

@@ -61,3 +61,31 @@ def await_status(api, kind, name, field, expected):
         return status
 
     return eventually(reached)
+
+
+def await_reason(api, kind, name, reason, condition="Ready"):
+    def reached():
+        subject = api.get(kind, name)
+        (found,) = [c for c in subject["status"]["conditions"] if c["type"] == condition]
+        assert (found["reason"], found["observedGeneration"]) == (
+            reason,
+            subject["metadata"]["generation"],
+        ), found
+        return found.get("message", reason)
+
+    return eventually(reached)
+
+
+def fleet(replicas, version="1", machine=None, **more):
+    """The spec of a MachineSet or a MachineDeployment."""
+    metadata = {"labels": {"app": "web", "version": version}}
+    template = {
+        "metadata": metadata,
+        "spec": {"machineClassRef": {"name": "tiny"}, **(machine or {})},
+    }
+    return {
+        "replicas": replicas,
+        "selector": {"matchLabels": {"app": "web"}},
+        "template": template,
+        **more,
+    }

@@ -1,0 +1,1 @@
+"""DNSZones, DNSRecords, and the names of Machines."""

@@ -1,0 +1,118 @@
+"""From DNSRecords and a zone's listing to edits, which touch only what poollet made. Pure."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from poollet.api.dns import DNSRecord, DNSZone
+from poollet.controller.dns.provider import Edit, Listing, RRSet
+from poollet.controller.dns.values import plain_name, plain_value
+
+MARKER = "_poollet."
+_MARKER_TTL = 300
+_SIGNATURES = {"RRSIG", "NSEC"}
+_ADDRESSES = {"A", "AAAA"}
+
+Wish = dict[str, RRSet | None]  # by type; None for one that is to go
+
+
+class Objection(NamedTuple):
+    reason: str
+    message: str
+
+
+@dataclass
+class Wishes:
+    by_name: dict[str, Wish] = field(default_factory=dict)
+    names: dict[str, str] = field(default_factory=dict)  # by UID, of the records that count
+    objections: dict[str, Objection] = field(default_factory=dict)  # by UID, to the others
+
+
+def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
+    """A name is one namespace's. Its records of one type add up."""
+    wishes, holders = Wishes(), dict[str, str]()
+
+    def seniority(record: DNSRecord) -> tuple[object, ...]:
+        return record.status.zone != zone.name, record.metadata.creation_timestamp, record.key
+
+    for record in sorted(records, key=seniority):
+        spec, namespace = record.spec, record.metadata.namespace
+        name, holds = plain_name(spec.name), record.status.zone == zone.name
+        allowed = {"*", namespace} & set(zone.spec.namespaces) or (record.deleting and holds)
+        try:
+            if not allowed:
+                raise _Objected(
+                    "NotAllowed", f"DNSZone {zone.name} does not list namespace {namespace}"
+                )
+            if holders.setdefault(name, namespace) != namespace:
+                raise _Objected("Conflict", f"{name} is held by a DNSRecord of another namespace")
+            _add(wishes.by_name.setdefault(name, {}), name, record)
+            wishes.names[record.uid] = name
+        except _Objected as objected:
+            wishes.objections[record.uid] = Objection(*objected.args)
+    return wishes
+
+
+class _Objected(Exception):
+    pass
+
+
+def _add(wish: Wish, name: str, record: DNSRecord) -> None:
+    spec = record.spec
+    if record.deleting:
+        wish.setdefault(spec.type, None)
+        return
+    try:
+        if f".{MARKER}" in f".{name}":
+            raise ValueError(f"names under {MARKER} are poollet's own")
+        plain_name(MARKER + name.replace("*", "x"))  # which must fit as well
+        values = frozenset(plain_value(spec.type, each) for each in spec.values)
+    except ValueError as error:
+        raise _Objected("Invalid", str(error)) from None
+    earlier = wish.get(spec.type) or RRSet(spec.ttl, frozenset())
+    together = RRSet(min(spec.ttl, earlier.ttl), values | earlier.values)
+    kinds = {spec.type, *(kind for kind, rrset in wish.items() if rrset)}
+    if "CNAME" in kinds and (len(kinds) > 1 or len(together.values) > 1):
+        raise _Objected("Conflict", f"a CNAME must be the only value of {name}")
+    wish[spec.type] = together
+
+
+def edits_for(
+    name: str, wish: Wish, listing: Listing, owner: str, ttls: range
+) -> tuple[list[Edit], str]:
+    """The marker's edit first, or none at all; and what stands in the way, if anything."""
+    present, marks = listing.get(name, {}), listing.get(MARKER + name, {})
+    if (owned := _owned_types(marks, owner)) is None:
+        return [], f"{name} is held by another owner, as {MARKER}{name} says"
+    new = {kind for kind, rrset in wish.items() if rrset}
+    staying = present.keys() - _SIGNATURES - (owned & wish.keys() - new)
+    foreign = staying - owned
+    in_the_way = foreign & (new | _ADDRESSES if new & _ADDRESSES else new)
+    if new and ("CNAME" in new | staying or ("NS" in foreign and "SOA" not in foreign)):
+        in_the_way |= staying - new
+    if in_the_way:
+        new &= owned
+
+    edits = []
+    for kind in sorted(new | (owned & wish.keys())):
+        rrset = wish[kind]
+        rrset = rrset and rrset._replace(ttl=min(max(rrset.ttl, ttls[0]), ttls[-1]))
+        if rrset != present.get(kind):
+            edits.append(Edit(name, kind, present.get(kind), rrset))
+    kinds = sorted((owned - wish.keys()) | new)
+    text = f"owner={owner} types={','.join(kinds)}"
+    marked = RRSet(_MARKER_TTL, frozenset([text])) if kinds else None
+    marker = Edit(MARKER + name, "TXT", marks.get("TXT"), marked)
+    others = ", ".join(sorted(in_the_way))
+    problem = f"{name} is held by someone else, who has {others} there" if others else ""
+    return [marker, *edits] if edits or marker.old != marker.new else [], problem
+
+
+def _owned_types(marks: Mapping[str, RRSet], owner: str) -> set[str] | None:
+    """None if the marker is another's."""
+    if not (kinds := marks.keys() - _SIGNATURES):
+        return set()
+    text = "\n".join(marks["TXT"].values) if kinds == {"TXT"} else ""
+    ours = re.fullmatch(rf"owner={re.escape(owner)} types=([A-Z,]+)", text)
+    return set(ours[1].split(",")) if ours else None

@@ -1,0 +1,41 @@
+"""What a DNS provider must do. Names are in lower case, and have no dot at the end."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from iri.base.errors import Transient
+
+
+class RRSet(NamedTuple):
+    ttl: int
+    values: frozenset[str]
+
+
+Listing = Mapping[str, Mapping[str, RRSet]]  # by name, then by type
+
+
+class Edit(NamedTuple):
+    name: str
+    type: str
+    old: RRSet | None
+    new: RRSet | None
+
+
+class ProviderFailure(Transient):
+    def __init__(self, reason: str, message: str, *, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.reason, self.retry_after = reason, retry_after
+
+
+class Declined(Transient):
+    """The provider works, but won't take one of the edits, and has made none."""
+
+
+class Provider(Protocol):
+    ttls: range
+
+    async def listing(self) -> Listing:
+        """All of the zone, or an error."""
+
+    async def change(self, groups: Sequence[Sequence[Edit]]) -> None:
+        """Edits of the last listing. Each group is about one name, and its marker comes first."""

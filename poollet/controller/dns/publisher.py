@@ -1,0 +1,90 @@
+"""Brings one zone in line with what is wished, and asks its provider no more often than needed."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+import structlog
+
+from iri.base.controller import backoff
+from poollet.api.core import Secret
+from poollet.api.dns import DNSZone
+from poollet.controller.dns.cloudflare import CloudflareProvider
+from poollet.controller.dns.plan import Objection, Wish, edits_for
+from poollet.controller.dns.provider import Declined, Edit, Provider, ProviderFailure
+from poollet.controller.dns.rfc2136 import Rfc2136Provider
+from poollet.controller.dns.values import plain_name
+
+log = structlog.get_logger()
+
+_NAMES_AT_ONCE = 100
+_TRY_DECLINED_AGAIN = 30
+
+
+class Publisher:
+    def __init__(self) -> None:
+        self.failure: Objection | None = None  # of the whole zone
+        self.objections: dict[str, Objection] = {}  # by name
+        self._published: object = None
+        self._due = self._not_before = 0.0
+        self._failures = 0
+
+    async def publish(
+        self, zone: DNSZone, secret: Secret | None, wishes: Mapping[str, Wish]
+    ) -> float:
+        """Gives the seconds after which it wants to be called again."""
+        now, inputs = time.monotonic(), (zone.uid, zone.spec, secret and secret.data, wishes)
+        if now >= self._not_before and (now >= self._due or inputs != self._published):
+            try:
+                await self._publish(zone, _provider_of(zone, secret), wishes)
+                self.failure, self._failures, rest = None, 0, float(zone.spec.resync_seconds)
+                if any(each.reason == "Declined" for each in self.objections.values()):
+                    rest = min(rest, _TRY_DECLINED_AGAIN)
+            except ProviderFailure as failure:
+                self.failure = Objection(failure.reason, str(failure))
+                self._failures += 1
+                self._not_before = time.monotonic() + failure.retry_after
+                rest = failure.retry_after or backoff(self._failures, 0.5, 30)
+            self._published, self._due = inputs, time.monotonic() + rest
+        return self._due - time.monotonic()
+
+    async def _publish(self, zone: DNSZone, provider: Provider, wishes: Mapping[str, Wish]) -> None:
+        listing, groups = await provider.listing(), []
+        self.objections = {}
+        for name, wish in wishes.items():
+            edits, problem = edits_for(name, wish, listing, zone.owner_id, provider.ttls)
+            groups += [(name, edits)] if edits else []
+            if problem:
+                self.objections[name] = Objection("Conflict", problem)
+        for first in range(0, len(groups), _NAMES_AT_ONCE):
+            await self._change(provider, groups[first : first + _NAMES_AT_ONCE])
+
+    async def _change(self, provider: Provider, groups: Sequence[tuple[str, list[Edit]]]) -> None:
+        """What is declined is halved, so that one bad name holds up no other."""
+        try:
+            await provider.change([edits for _, edits in groups])
+            log.info("published", names=len(groups), first=groups[0][0])
+        except Declined as error:
+            if half := len(groups) // 2:
+                await self._change(provider, groups[:half])
+                await self._change(provider, groups[half:])
+            else:
+                self.objections[groups[0][0]] = Objection("Declined", str(error))
+
+
+def _provider_of(zone: DNSZone, secret: Secret | None) -> Provider:
+    def credential(key: str) -> str:
+        ref = zone.spec.secret_ref
+        if not secret or key not in secret.data:
+            lack = f'has no key "{key}"' if secret else "does not exist"
+            raise ProviderFailure("BadCredentials", f"Secret {ref.namespace}/{ref.name} {lack}")
+        return secret.data[key].decode(errors="replace").strip()
+
+    try:
+        name, provider = plain_name(zone.spec.zone), zone.spec.provider
+    except ValueError as error:
+        raise ProviderFailure("Invalid", str(error)) from None
+    if provider.rfc2136:
+        return Rfc2136Provider(name, provider.rfc2136, credential(Rfc2136Provider.SECRET_KEY))
+    if provider.cloudflare:
+        return CloudflareProvider(provider.cloudflare, credential(CloudflareProvider.SECRET_KEY))
+    raise ProviderFailure("Invalid", "it names no provider that this poollet knows")

@@ -1,0 +1,132 @@
+"""Keeps the DNSRecords of each DNSZone true at its provider.
+
+A record leaves the provider only when its object is seen being deleted, never because it is
+missing from a listing.
+"""
+
+import contextlib
+import functools
+from collections import defaultdict
+
+import structlog
+
+from iri.base.tasks import several_at_once
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.core import Secret
+from poollet.api.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
+from poollet.api.meta import Key, Need, timestamp
+from poollet.controller.cluster import Cluster
+from poollet.controller.dns.plan import Objection, wishes_of
+from poollet.controller.dns.publisher import Publisher
+from poollet.controller.dns.values import plain_name
+from poollet.kube.informer import Change
+from poollet.kube.waits import Waits
+from poollet.kube.writes import set_finalizer, write_status
+
+log = structlog.get_logger()
+
+_FINALIZER = "poollet.dev/dns"
+_NO_ZONE = ""
+
+
+class Zones:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube = cluster.kube
+        self._publishers: defaultdict[str, Publisher] = defaultdict(Publisher)
+        self._wake = cluster.controller("zone", self._reconcile).enqueue
+        self._secrets = Waits(self._kube, self._wake)
+        self._zones = cluster.watch(DNSZone, self._zone_changed)
+        self._records = cluster.watch(DNSRecord, self._record_changed)
+
+    async def _reconcile(self, name: str) -> float | None:
+        records = [r for r in self._records.objects.values() if self._zone_of(r) == name]
+        if not (zone := self._zones.get(Key("", name))):
+            self._publishers.pop(name, None)
+            self._secrets.set(name, ())
+            await several_at_once(self._report(r, "", _without_zone(r), done=True) for r in records)
+            return None
+        records = [each for each in records if not each.deleting or _is_held(each)]
+        wishes, publisher = wishes_of(zone, records), self._publishers[name]
+        # Held first, so that none can go while the provider has it.
+        new = (r for r in records if r.uid in wishes.names and not _is_held(r))
+        held = await several_at_once(
+            set_finalizer(self._kube, r, _FINALIZER, held=True) for r in new
+        )
+        records = list({each.uid: each for each in (*records, *held)}.values())
+
+        need = Need(Secret, Key(zone.spec.secret_ref.namespace, zone.spec.secret_ref.name))
+        self._secrets.set(name, [need])
+        secret = await self._kube.get(Secret, need.key)
+        again_in = await publisher.publish(zone, secret, wishes.by_name)
+
+        async def report(record: DNSRecord) -> None:
+            if objection := wishes.objections.get(record.uid):
+                await self._report(record, record.status.zone, objection, done=True)
+            else:
+                objection = publisher.failure or publisher.objections.get(wishes.names[record.uid])
+                done = not objection or objection.reason == "Conflict"
+                await self._report(record, name, objection, done=done)
+
+        await self._report_zone(zone, publisher.failure)
+        await several_at_once(map(report, records))
+        return again_in
+
+    async def _report(
+        self, record: DNSRecord, zone: str, objection: Objection | None, *, done: bool
+    ) -> None:
+        if record.deleting and done:
+            await set_finalizer(self._kube, record, _FINALIZER, held=False)
+            return
+        ready = conditions.tracked(record, READY, not objection, *objection or ("Published", ""))
+        merged = conditions.merged(record.status.conditions, [ready], timestamp())
+        await write_status(self._kube, record, RecordStatus(zone=zone, conditions=merged))
+
+    async def _report_zone(self, zone: DNSZone, failure: Objection | None) -> None:
+        ready = conditions.tracked(zone, READY, not failure, *failure or ("Listed", ""))
+        merged = conditions.merged(zone.status.conditions, [ready], timestamp())
+        if failure and merged != zone.status.conditions:
+            log.warning(failure.message)
+        await write_status(self._kube, zone, ZoneStatus(owner_id=zone.owner_id, conditions=merged))
+
+    def _zone_of(self, record: DNSRecord) -> str:
+        """The one that it is in already, else the one with the longest name that fits."""
+        if Key("", record.status.zone) in self._zones.objects:
+            return record.status.zone
+        name, namespace = f".{_plain(record.spec.name)}", record.metadata.namespace
+        fitting = [
+            (len(domain), bool({"*", namespace} & set(zone.spec.namespaces)), zone.name)
+            for zone in self._zones.objects.values()
+            if (domain := _plain(zone.spec.zone)) and name.endswith(f".{domain}")
+        ]
+        return max(fitting)[2] if fitting else _NO_ZONE
+
+    def _record_changed(self, change: Change[DNSRecord]) -> None:
+        self._wake(self._zone_of(change.subject))
+
+    def _zone_changed(self, change: Change[DNSZone]) -> None:
+        if (
+            change.what != "present"
+            or not change.before
+            or change.before.spec != change.subject.spec
+        ):
+            for name in (_NO_ZONE, change.subject.name, *(key.name for key in self._zones.objects)):
+                self._wake(name)
+
+
+def _is_held(record: DNSRecord) -> bool:
+    return _FINALIZER in record.metadata.finalizers
+
+
+@functools.lru_cache(1 << 14)
+def _plain(name: str) -> str:
+    with contextlib.suppress(ValueError):
+        return plain_name(name)
+    return ""
+
+
+def _without_zone(record: DNSRecord) -> Objection:
+    try:
+        return Objection("NoZone", f"no DNSZone covers {plain_name(record.spec.name)}")
+    except ValueError as error:
+        return Objection("Invalid", str(error))

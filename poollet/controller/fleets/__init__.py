@@ -1,0 +1,1 @@
+"""MachineSets and MachineDeployments."""

@@ -1,0 +1,55 @@
+"""How many Machines each set of a deployment is to have next. Pure."""
+
+import math
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from poollet.api.fleets import DeploymentSpec
+
+
+class Tally(NamedTuple):
+    """Of one set. One that shrinks loses Machines that are not available first."""
+
+    wanted: int
+    existing: int
+    available: int
+
+    @property
+    def reliable(self) -> int:
+        return min(self.wanted, self.available)
+
+
+def leeway(spec: DeploymentSpec) -> tuple[int, int]:
+    """How many Machines there may be too many, and too few."""
+
+    def share(amount: int | str) -> Fraction:
+        percent = isinstance(amount, str)
+        return (
+            Fraction(int(str(amount).rstrip("%")) * spec.replicas, 100)
+            if percent
+            else Fraction(amount)
+        )
+
+    surge, unavailable = math.ceil(share(spec.max_surge)), math.floor(share(spec.max_unavailable))
+    return surge, unavailable if surge or unavailable else 1
+
+
+def next_sizes(spec: DeploymentSpec, new: Tally, old: Sequence[Tally]) -> tuple[int, list[int]]:
+    """`old` are in the order in which they are to be emptied."""
+    surge, unavailable = leeway(spec)
+    if surge and not new.reliable:
+        unavailable = 0  # a template must have run once before it costs a running Machine
+    least = max(0, spec.replicas - unavailable)
+    total = sum(max(each.wanted, each.existing) for each in (new, *old))
+    size = min(spec.replicas, new.wanted + max(0, spec.replicas + surge - total))
+
+    # Old Machines that are down may yet return, so they too go only as new ones come up.
+    budget = sum(each.wanted for each in old) + min(size, new.reliable) - least
+    sizes = [each.wanted for each in old]
+    for floors in ([each.reliable for each in old], [0] * len(old)):
+        for index, floor in enumerate(floors):
+            cut = max(0, min(budget, sizes[index] - floor))
+            sizes[index] -= cut
+            budget -= cut
+    return size, sizes

@@ -1,0 +1,87 @@
+"""A MachineSet's Machines."""
+
+import datetime
+import random
+import time
+
+from msgspec.structs import replace
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.compute import Machine, SecretKey
+from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
+from poollet.api.meta import timestamp
+from poollet.controller.apply import Outcome, Parents, from_template
+from poollet.controller.cluster import Cluster
+from poollet.controller.fleets.bootstrap import Bootstraps, flaw_in, secret_name
+from poollet.kube.client import Scope
+
+_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # they spell no words
+
+
+def machine_sets(cluster: Cluster) -> None:
+    sets = Parents(
+        cluster,
+        "set",
+        MachineSet,
+        {Machine: Scope()},
+        _machines,
+        selector=lambda s: s.spec.selector,
+    )
+    Bootstraps(cluster, sets.parents)
+
+
+async def _machines(fleet: MachineSet, owned: list[Machine]) -> Outcome:
+    spec, now = fleet.spec, time.time()
+    alive = [machine for machine in owned if not machine.deleting]
+    since = {m.uid: _running_since(m) for m in alive if m.status.state == "Running"}
+    # Times are cut to whole seconds, so it may have been up to one later.
+    wait = spec.min_ready_seconds + bool(spec.min_ready_seconds)
+    waits = {uid: rest for uid, then in since.items() if wait and (rest := then + wait - now) > 0}
+
+    def worth(machine: Machine) -> tuple[bool, bool, str]:
+        made = machine.metadata.creation_timestamp or ""
+        return machine.uid not in since, machine.uid in waits, made
+
+    flaw = flaw_of(spec)
+    kept = sorted(alive, key=worth)[: spec.replicas]
+    new = [] if flaw else [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
+    available = len(since) - len(waits)
+    ready = conditions.tracked(
+        fleet,
+        READY,
+        not flaw and available == len(alive) == spec.replicas,
+        "Invalid" if flaw else "Counted",
+        flaw or f"{available} of {spec.replicas} Machines are available",
+    )
+    status = FleetStatus(
+        replicas=len(alive),
+        ready_replicas=len(since),
+        available_replicas=available,
+        selector=str(spec.selector),
+        observed_generation=fleet.metadata.generation,
+        conditions=conditions.merged(fleet.status.conditions, [ready], timestamp()),
+    )
+    return Outcome([*kept, *new], status, again_in=min(waits.values(), default=None))
+
+
+def flaw_of(spec: FleetSpec) -> str:
+    if not str(spec.selector) or not spec.selector.selects(spec.template.metadata.labels):
+        return "its selector does not match its template's labels"
+    return flaw_in(spec.bootstrap) if spec.bootstrap else ""
+
+
+def _new_machine(fleet: MachineSet) -> Machine:
+    name = f"{fleet.name[:56].rstrip('.-')}-{''.join(random.choices(_LETTERS, k=6))}"
+    spec = fleet.spec.template.spec
+    if fleet.spec.bootstrap:
+        spec = replace(spec, ignition_ref=SecretKey(name=secret_name(name)))
+    return Machine(metadata=from_template(name, fleet.spec.template.metadata), spec=spec)
+
+
+def _running_since(machine: Machine) -> float:
+    ready = conditions.find(machine.status.conditions, READY)
+    then = ready.last_transition_time if ready and ready.status == "True" else None
+    return datetime.datetime.fromisoformat(
+        then or machine.metadata.creation_timestamp or ""
+    ).timestamp()

@@ -1,0 +1,77 @@
+"""Fills values into a first-boot document, after parsing it. Pure."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+
+import yaml
+
+LARGEST = 900_000  # a Secret holds 1 MiB
+_CLOUD_CONFIG = "#cloud-config"
+_REFERENCE = re.compile(r"\$\$|\$\(([^)]{0,253})\)")
+_STRING = "tag:yaml.org,2002:str"
+
+
+class BadDocument(ValueError):
+    """Its text never holds a value."""
+
+
+def expand(text: str, values: Mapping[str, str]) -> str:
+    """As in a container's `env`: `$$` is one dollar, and an unknown `$(NAME)` stays."""
+    if sum(len(values.get(name, "")) for name in _REFERENCE.findall(text)) > LARGEST:
+        raise BadDocument(f"with its values it is over {LARGEST} bytes")
+    return _REFERENCE.sub(lambda m: "$" if m[1] is None else values.get(m[1], m[0]), text)
+
+
+def render(document: str, values: Mapping[str, str]) -> bytes:
+    size = 0
+
+    def filled(text: str) -> str:
+        nonlocal size
+        if (size := size + len(text := expand(text, values))) > LARGEST:
+            raise BadDocument(f"with its values it is over {LARGEST} bytes")
+        return text
+
+    document = document.lstrip("\ufeff \t\r\n")
+    try:
+        if document.startswith("{"):
+            return json.dumps(_fill_json(json.loads(document), filled)).encode()
+        if document.partition("\n")[0].rstrip() == _CLOUD_CONFIG:
+            return f"{_CLOUD_CONFIG}\n{_fill_yaml(document, filled)}".encode()
+    except json.JSONDecodeError as error:
+        raise BadDocument(f"line {error.lineno}: {error.msg}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        raise BadDocument(f"line {line}: {error.problem}") from None
+    except yaml.YAMLError:
+        raise BadDocument("it holds a character that YAML does not allow") from None
+    except RecursionError:
+        raise BadDocument("it is nested too deeply") from None
+    raise BadDocument(f"it is neither Ignition's JSON nor YAML under the line {_CLOUD_CONFIG}")
+
+
+def _fill_json(part: object, filled: Callable[[str], str]) -> object:
+    if isinstance(part, dict):
+        return {key: _fill_json(value, filled) for key, value in part.items()}
+    if isinstance(part, list):
+        return [_fill_json(each, filled) for each in part]
+    return filled(part) if isinstance(part, str) else part
+
+
+def _fill_yaml(document: str, filled: Callable[[str], str]) -> str:
+    """On the nodes, so that all else keeps its spelling: 0644 is not 420."""
+    root = yaml.compose(document, yaml.SafeLoader) or yaml.MappingNode("tag:yaml.org,2002:map", [])
+    if not isinstance(root, yaml.MappingNode):
+        raise BadDocument("it is no map of settings")
+    waiting, seen = list[yaml.Node]([root]), set[yaml.Node]()
+    while waiting:
+        if (node := waiting.pop()) in seen:
+            continue
+        seen.add(node)
+        if isinstance(node, yaml.MappingNode):
+            waiting += (value for _, value in node.value)
+        elif isinstance(node, yaml.SequenceNode):
+            waiting += node.value
+        elif isinstance(node, yaml.ScalarNode) and node.tag == _STRING and "$" in node.value:
+            node.value, node.style = filled(node.value), '"'
+    return str(yaml.serialize(root, Dumper=yaml.SafeDumper))
