@@ -149,7 +149,7 @@ class RuntimeDaemon:
                 ignition = MachineFiles(state_dir, found.id).ignition
                 data = ignition.read_bytes() if ignition.exists() else b""
                 record = replace(carried, power_on=found.active, ignition=data)
-                await self._store.commit(record.id, lambda record=record: record)  # type: ignore[misc]
+                await self._store.put(record)
                 name = keys.machine_name(record.labels)
                 log.warning("its record was lost, and is rebuilt from its domain", machine=name)
 

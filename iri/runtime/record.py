@@ -160,14 +160,15 @@ class Record(Struct, frozen=True, kw_only=True):
         return self.macs.get(nic.name) or derived.hex(":")
 
     def with_devices(self, messages: Iterable[Message]) -> Self:
+        """NICs get their ports first, then volumes in their order."""
         record = self
-        for message in messages:
-            kind, sent = kind_of(message), serialized(message)
+        new = (Device(kind_of(each), each.name, serialized(each), 0) for each in messages)
+        for device in sorted(new, key=lambda d: d.rank if d.kind == "volume" else (0, "")):
             # Attached again before it was gone, it need not leave at all.
-            back = next((d for d in record.leaving if (d.kind, d.message) == (kind, sent)), None)
-            port = back.port if back else record._free_port(Device(kind, message.name, sent, 0))
-            others = (device for device in record.devices if device != back)
-            record = replace(record, devices=(*others, Device(kind, message.name, sent, port)))
+            leaving = {(d.kind, d.message): d for d in record.leaving}
+            back = leaving.get((device.kind, device.message))
+            placed = replace(device, port=back.port if back else record._free_port(device))
+            record = replace(record, devices=(*(d for d in record.devices if d != back), placed))
         return record
 
     def swapping(self, old: Device, new: Device | None) -> Self:

@@ -74,8 +74,7 @@ class LibvirtRuntime(RuntimeService):
         spec, machine_id = machine.spec, str(uuid.uuid4())
         variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in efi_vars)
         validation.check_machine(machine, variables)
-        volumes = sorted(spec.volumes, key=lambda volume: (len(volume.device), volume.device))
-        devices: list[Message] = [*spec.network_interfaces, *volumes]
+        devices: list[Message] = [*spec.network_interfaces, *spec.volumes]
         for device in devices:
             self._check(device)
 

@@ -68,6 +68,9 @@ class Store:
         # A caller that gives up must not leave memory behind the disk.
         await asyncio.shield(self._commit(machine_id, decide))
 
+    async def put(self, record: Record) -> None:
+        await self.commit(record.id, lambda: record)
+
     async def update(self, machine_id: str, change: Callable[[Record], Record]) -> None:
         await self.commit(machine_id, lambda: change(self.get(machine_id)))
 

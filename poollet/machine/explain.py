@@ -13,7 +13,7 @@ from poollet.machine import scope
 from poollet.machine.creation import find_class, require_no_earlier_vm
 from poollet.machine.diff import diff
 from poollet.machine.inputs import gather
-from poollet.machine.problems import refusal_problem, rewound, waits
+from poollet.machine.problems import past_refusals, refusal_problem, rewound, waits
 from poollet.machine.resolve import Unknown, resolve
 from poollet.options import AgentOptions
 
@@ -70,12 +70,7 @@ async def explain(
         *(problem.message for problem in problems),
         *(each.message for each in seen.status.machine_conditions if each.status == "False"),
     ]
-    # What the runtime refused is known only from having tried.
-    said += [
-        each.message
-        for each in machine.status.conditions
-        if " can't " in each.message and not any(each.message in text for text in said)
-    ]
+    said += [old for old in past_refusals(machine) if not any(old in text for text in said)]
     result.vm, result.waits_for = seen.metadata.id, list(dict.fromkeys(filter(None, said)))
     result.devices = [
         *_rows("volume", desired.volumes, seen.spec.volumes, seen.status.volumes),

@@ -53,6 +53,12 @@ def call_problems(machine: Machine, call: Call, refusal: Refused) -> list[Proble
     return [Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message)]
 
 
+def past_refusals(machine: Machine) -> list[str]:
+    """What the two above have put in its status: a refusal is known only from having tried."""
+    said = (each.message for each in machine.status.conditions)
+    return [message for message in said if f"{machine.name} can't " in message]
+
+
 def rewound(machine: Machine, vm: iri.Machine, calls: Sequence[Call]) -> Problem | None:
     """A Machine that is older than what its VM has followed comes from a backup.
 

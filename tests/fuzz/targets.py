@@ -14,7 +14,7 @@ from iri.runtime.images.formats import BadImage, shape_of
 from iri.runtime.images.reference import Reference
 from iri.runtime.networks.subnets import check_addresses
 from iri.runtime.options import RuntimeOptions
-from iri.runtime.takeover import read_record
+from iri.runtime.provider_record import read_record
 from iri.runtime.validation import check_device
 from iri.runtime.volumes.ceph import CephVolumes
 from iri.service import Invalid, Refused
