@@ -27,24 +27,27 @@ def large_image(lab):
     small = lab.registry.push("small", {"rootfs": lab.uefi_disk})
     source.unlink()
 
-    for name in AGENTS:
-        os.sync()
-        with first.timing(FLOOR), source.open("wb") as file:
-            url, hashed = (
-                f"http://{lab.registry.address}/v2/large/blobs/sha256:{digest}",
-                hashlib.sha256(),
-            )
+    def download(row):
+        url = f"http://{lab.registry.address}/v2/large/blobs/sha256:{digest}"
+        with row.timing(FLOOR), source.open("wb") as file:
+            hashed = hashlib.sha256()
             for chunk in requests.get(url, stream=True).iter_content(1 << 20):
                 hashed.update(chunk)
                 file.write(chunk)
             os.fsync(file.fileno())
         source.unlink()
+        os.sync()
+
+    for name in AGENTS * 3:
         with contextlib.ExitStack() as stack:
             agent = Agent(lab, name, stack)
             halt_new_guests(agent.virt)
-            jobs = [(Row(""), small), (first, large), *[(later, large), (tiny, small)] * 3]
-            for number, (row, image) in enumerate(jobs):
-                os.sync()
+            agent.create(Row(""), "warm", small)
+            # In a VM, memory that was free for long is slow to touch: each follows a like job.
+            download(Row(""))
+            download(first)
+            for number, (row, image) in enumerate([(first, large), (later, large), (tiny, small)]):
                 agent.create(row, f"web-{number}", image)
+                os.sync()
         shutil.rmtree(agent.host.folder)
     return first, later, tiny

@@ -75,11 +75,13 @@ def save(chunks: Iterable[bytes], path: Path, size: int) -> None:
     if size + _SPARE_SPACE > shutil.disk_usage(path.parent).free:
         raise BadImage(f"the host has too little free space for its {size >> 20} MiB")
     with path.open("wb") as file:
-        for chunk in chunks:
+        for number, chunk in enumerate(chunks, 1):
             if _ZEROS.startswith(chunk):
                 file.seek(len(chunk), os.SEEK_CUR)
             else:
                 file.write(chunk)
+            if number % 32 == 0:  # the disk works meanwhile, and the host's cache is spared
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         file.truncate()
 
 
