@@ -65,9 +65,8 @@ class DNSZone(Object, kw_only=True):
 class RecordSpec(Part):
     name: DomainName
     type: Annotated[str, one_of(*RECORD_TYPES), IMMUTABLE]
-    values: Annotated[
-        list[Annotated[str, schema(maxLength=2048)]], schema(minItems=1, maxItems=1000)
-    ]
+    # With none, it only holds the name.
+    values: Annotated[list[Annotated[str, schema(maxLength=2048)]], schema(maxItems=1000)]
     ttl: Annotated[int, schema(minimum=1, maximum=604800, default=60)] = 60
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.lab.base import eventually, side_by_side
-from tests.lab.controller import await_reason
+from tests.lab.controller import await_reason, refusing_updates
 from tests.lab.dns import Bind, Cloudflare, add_record, add_zone
 
 
@@ -63,6 +63,9 @@ def test_what_others_hold_is_never_touched(api, provider):
         add_record(other, "ours", "A", "192.0.2.66")
         reason(other, "ours", expected)
         other.delete("DNSRecord", "ours")
+    add_record(stranger, "proof", "TXT", "mine", host="_acme-challenge.ours")
+    assert "ours.example.test is held by" in reason(stranger, "proof", "Conflict")
+    stranger.delete("DNSRecord", "proof")
     for name in ("theirs", "marked", "declined"):
         api.delete("DNSRecord", name)
         api.await_gone("DNSRecord", name)
@@ -113,3 +116,43 @@ def test_cloudflare_is_left_alone_for_as_long_as_it_asks_and_an_empty_listing_de
         reason(api, "web", "Declined")
         assert provider.records == records
         api.delete("DNSRecord", "web")
+
+
+def test_a_declined_name_costs_no_call_when_others_change(api):
+    with Cloudflare().started() as provider:
+        add_zone(api, provider)
+        add_record(api, "declined", "A", "192.0.2.1", host="no_host")
+        reason(api, "declined", "Declined")
+        changes = len(provider.requests) - provider.listings
+        add_record(api, "web", "A", "192.0.2.1")
+        reason(api, "web", "Published")
+        assert len(provider.requests) - provider.listings == changes + 1
+    api.send("DELETE", api.url("DNSRecord"))
+
+
+def test_a_record_that_cannot_be_written_is_not_published_and_holds_up_no_other(api, provider):
+    add_record(api, "frozen", "A", "192.0.2.1")
+    with refusing_updates(api, "DNSRecord", "frozen"):
+        add_zone(api, provider)
+        add_record(api, "web", "A", "192.0.2.1")
+        reason(api, "web", "Published")
+        assert provider.look_up("frozen", "A") == []
+    reason(api, "frozen", "Published")
+
+
+def test_a_machine_that_is_off_has_no_addresses_and_keeps_its_name(api, provider):
+    stranger = api.in_new_namespace()
+    add_zone(api, provider, namespaces=[api.namespace, stranger.namespace])
+    spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "nowhere"}}
+    named = {"annotations": {"poollet.dev/dns-name": "web.example.test"}}
+    nics = [api.nic("eth0", "10.0.0.5") | {"state": "Attached"}]
+    api.put("Machine", "web", named, spec=spec)
+    for state, answer in (("Running", ["10.0.0.5"]), ("Shutdown", [])):
+        api.patch("Machine", "web", status={"state": state, "networkInterfaces": nics})
+        eventually(lambda answer=answer: provider.look_up("web", "A") == answer)
+    add_record(stranger, "web", "A", "192.0.2.66")
+    reason(stranger, "web", "Conflict")
+    api.delete("Machine", "web")
+    reason(stranger, "web", "Published")
+    stranger.delete("DNSRecord", "web")
+    stranger.await_gone("DNSRecord", "web")

@@ -6,6 +6,7 @@ import yaml
 
 from poollet.kube.kubeconfig import cluster_entry, kubeconfig
 from tests.lab.base import eventually, unique
+from tests.lab.cluster import Refusal
 from tests.lab.host import POOLLET, Daemon
 
 ACCOUNT = "system:serviceaccount:poollet-system:poollet-controller"
@@ -89,3 +90,30 @@ def fleet(replicas, version="1", machine=None, **more):
         "template": template,
         **more,
     }
+
+
+@contextlib.contextmanager
+def refusing_updates(api, kind, name):
+    """As a webhook might."""
+
+    def is_refused():
+        try:
+            api.patch(kind, name, metadata={"labels": {"probe": unique("p")}})
+        except Refusal:
+            return True
+
+    version, policy = "admissionregistration.k8s.io/v1", unique("frozen")
+    rule = {"apiGroups": ["*"], "apiVersions": ["*"], "operations": ["UPDATE"], "resources": ["*"]}
+    parts = {
+        "ValidatingAdmissionPolicy": {
+            "matchConstraints": {"resourceRules": [rule | {"resourceNames": [name]}]},
+            "validations": [{"expression": "false"}],
+        },
+        "ValidatingAdmissionPolicyBinding": {"policyName": policy, "validationActions": ["Deny"]},
+    }
+    for part, spec in parts.items():
+        api.apply({"apiVersion": version, "kind": part, "metadata": {"name": policy}, "spec": spec})
+    eventually(is_refused)
+    yield
+    for part in parts:
+        api.send("DELETE", api.url(part, policy, version))

@@ -52,12 +52,11 @@ class Names:
         own = hashlib.sha256(f"{parent.uid} {name}".encode()).hexdigest()[:6]
         records = []
         for kind in ("A", "AAAA"):
-            if values := [each for each in addresses if (":" in each) == (kind == "AAAA")]:
-                metadata = ObjectMeta(name=f"{parent.name[:200].rstrip('.-')}-{own}-{kind.lower()}")
-                new = DNSRecord(
-                    metadata=metadata, spec=RecordSpec(name=name, type=kind, values=values)
-                )
-                record = next((each for each in made if each.name == new.name), new)
+            values = [each for each in addresses if (":" in each) == (kind == "AAAA")]
+            metadata = ObjectMeta(name=f"{parent.name[:200].rstrip('.-')}-{own}-{kind.lower()}")
+            new = DNSRecord(metadata=metadata, spec=RecordSpec(name=name, type=kind, values=values))
+            record = next((each for each in made if each.name == new.name), new)
+            if values or record.uid:  # while nothing runs, the name is not to pass to another
                 records.append(replace(record, spec=replace(record.spec, values=values)))
         said = (c.message for r in records for c in r.status.conditions if c.status == "False")
         return Outcome(records, problems=[f"{name} is not published: {why}" for why in said])

@@ -13,6 +13,7 @@ MARKER = "_poollet."
 _MARKER_TTL = 300
 _SIGNATURES = {"RRSIG", "NSEC"}
 _ADDRESSES = {"A", "AAAA"}
+_SPEAKS_FOR = re.compile(r"^([_*][^.]*\.)+")  # _acme-challenge.NAME gives certificates for NAME
 
 Wish = dict[str, RRSet | None]  # by type; None for one that is to go
 
@@ -45,8 +46,8 @@ def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
                 raise _Objected(
                     "NotAllowed", f"DNSZone {zone.name} does not list namespace {namespace}"
                 )
-            if holders.setdefault(name, namespace) != namespace:
-                raise _Objected("Conflict", f"{name} is held by a DNSRecord of another namespace")
+            if holders.setdefault(host := _SPEAKS_FOR.sub("", name), namespace) != namespace:
+                raise _Objected("Conflict", f"{host} is held by a DNSRecord of another namespace")
             _add(wishes.by_name.setdefault(name, {}), name, record)
             wishes.names[record.uid] = name
         except _Objected as objected:
@@ -60,7 +61,7 @@ class _Objected(Exception):
 
 def _add(wish: Wish, name: str, record: DNSRecord) -> None:
     spec = record.spec
-    if record.deleting:
+    if record.deleting or not spec.values:
         wish.setdefault(spec.type, None)
         return
     try:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import structlog
 
@@ -17,13 +18,20 @@ from poollet.controller.dns.values import plain_name
 log = structlog.get_logger()
 
 _NAMES_AT_ONCE = 100
-_TRY_DECLINED_AGAIN = 30
+
+
+class _Decline(NamedTuple):
+    edits: list[Edit]
+    cause: str
+    times: int
+    until: float
 
 
 class Publisher:
     def __init__(self) -> None:
         self.failure: Objection | None = None  # of the whole zone
         self.objections: dict[str, Objection] = {}  # by name
+        self._declined: dict[str, _Decline] = {}  # by name
         self._published: object = None
         self._due = self._not_before = 0.0
         self._failures = 0
@@ -36,9 +44,9 @@ class Publisher:
         if now >= self._not_before and (now >= self._due or inputs != self._published):
             try:
                 await self._publish(zone, _provider_of(zone, secret), wishes)
-                self.failure, self._failures, rest = None, 0, float(zone.spec.resync_seconds)
-                if any(each.reason == "Declined" for each in self.objections.values()):
-                    rest = min(rest, _TRY_DECLINED_AGAIN)
+                self.failure, self._failures = None, 0
+                retries = (each.until - time.monotonic() for each in self._declined.values())
+                rest = min([zone.spec.resync_seconds, *retries])
             except ProviderFailure as failure:
                 self.failure = Objection(failure.reason, str(failure))
                 self._failures += 1
@@ -48,27 +56,39 @@ class Publisher:
         return self._due - time.monotonic()
 
     async def _publish(self, zone: DNSZone, provider: Provider, wishes: Mapping[str, Wish]) -> None:
-        listing, groups = await provider.listing(), []
+        listing, groups = await provider.listing(), dict[str, list[Edit]]()
         self.objections = {}
         for name, wish in wishes.items():
             edits, problem = edits_for(name, wish, listing, zone.owner_id, provider.ttls)
-            groups += [(name, edits)] if edits else []
+            groups |= {name: edits} if edits else {}
             if problem:
                 self.objections[name] = Objection("Conflict", problem)
-        for first in range(0, len(groups), _NAMES_AT_ONCE):
-            await self._change(provider, groups[first : first + _NAMES_AT_ONCE])
+        # A provider counts calls, so what it has declined is tried alone, and ever more rarely.
+        self._declined = {n: d for n, d in self._declined.items() if d.edits == groups.get(n)}
+        fresh = [group for group in groups.items() if group[0] not in self._declined]
+        for first in range(0, len(fresh), _NAMES_AT_ONCE):
+            await self._change(provider, fresh[first : first + _NAMES_AT_ONCE])
+        for name, decline in list(self._declined.items()):
+            if decline.until <= time.monotonic():
+                await self._change(provider, [(name, decline.edits)])
+        for name, decline in self._declined.items():
+            self.objections[name] = Objection("Declined", decline.cause)
 
     async def _change(self, provider: Provider, groups: Sequence[tuple[str, list[Edit]]]) -> None:
         """What is declined is halved, so that one bad name holds up no other."""
         try:
             await provider.change([edits for _, edits in groups])
+            self._declined.pop(groups[0][0], None)
             log.info("published", names=len(groups), first=groups[0][0])
         except Declined as error:
             if half := len(groups) // 2:
                 await self._change(provider, groups[:half])
                 await self._change(provider, groups[half:])
             else:
-                self.objections[groups[0][0]] = Objection("Declined", str(error))
+                ((name, edits),) = groups
+                times = self._declined[name].times + 1 if name in self._declined else 1
+                until = time.monotonic() + backoff(times, 30, 1800)
+                self._declined[name] = _Decline(edits, str(error), times, until)
 
 
 def _provider_of(zone: DNSZone, secret: Secret | None) -> Provider:

@@ -7,6 +7,8 @@ missing from a listing.
 import contextlib
 import functools
 from collections import defaultdict
+from collections.abc import Awaitable
+from typing import TypeVar
 
 import structlog
 
@@ -20,10 +22,12 @@ from poollet.controller.cluster import Cluster
 from poollet.controller.dns.plan import Objection, wishes_of
 from poollet.controller.dns.publisher import Publisher
 from poollet.controller.dns.values import plain_name
+from poollet.kube.errors import ApiError
 from poollet.kube.informer import Change
 from poollet.kube.waits import Waits
 from poollet.kube.writes import set_finalizer, write_status
 
+T = TypeVar("T")
 log = structlog.get_logger()
 
 _FINALIZER = "poollet.dev/dns"
@@ -47,13 +51,23 @@ class Zones:
             await several_at_once(self._report(r, "", _without_zone(r), done=True) for r in records)
             return None
         records = [each for each in records if not each.deleting or _is_held(each)]
-        wishes, publisher = wishes_of(zone, records), self._publishers[name]
+        publisher, failures = self._publishers[name], list[ApiError]()
+
+        async def despite_failure(record: DNSRecord, write: Awaitable[T]) -> T | DNSRecord:
+            """A record that can't be written, as one at etcd's limit, holds up no other."""
+            try:
+                return await write
+            except ApiError as error:
+                failures.append(error)
+                return record
+
         # Held first, so that none can go while the provider has it.
-        new = (r for r in records if r.uid in wishes.names and not _is_held(r))
-        held = await several_at_once(
-            set_finalizer(self._kube, r, _FINALIZER, held=True) for r in new
-        )
-        records = list({each.uid: each for each in (*records, *held)}.values())
+        wishes = wishes_of(zone, records)
+        if new := [r for r in records if r.uid in wishes.names and not _is_held(r)]:
+            tried = await several_at_once(despite_failure(r, self._hold(r)) for r in new)
+            objected = (r for r in records if r.uid in wishes.objections and not _is_held(r))
+            records = [*filter(_is_held, (*records, *tried)), *objected]
+            wishes = wishes_of(zone, records)
 
         need = Need(Secret, Key(zone.spec.secret_ref.namespace, zone.spec.secret_ref.name))
         self._secrets.set(name, [need])
@@ -69,8 +83,13 @@ class Zones:
                 await self._report(record, name, objection, done=done)
 
         await self._report_zone(zone, publisher.failure)
-        await several_at_once(map(report, records))
+        await several_at_once(despite_failure(r, report(r)) for r in records)
+        if failures:
+            raise failures[0]
         return again_in
+
+    async def _hold(self, record: DNSRecord) -> DNSRecord:
+        return await set_finalizer(self._kube, record, _FINALIZER, held=True)
 
     async def _report(
         self, record: DNSRecord, zone: str, objection: Objection | None, *, done: bool
@@ -91,15 +110,18 @@ class Zones:
 
     def _zone_of(self, record: DNSRecord) -> str:
         """The one that it is in already, else the one with the longest name that fits."""
-        if Key("", record.status.zone) in self._zones.objects:
-            return record.status.zone
         name, namespace = f".{_plain(record.spec.name)}", record.metadata.namespace
-        fitting = [
-            (len(domain), bool({"*", namespace} & set(zone.spec.namespaces)), zone.name)
+
+        def fit(zone: DNSZone) -> tuple[object, ...]:
+            allows = bool({"*", namespace} & set(zone.spec.namespaces))
+            return zone.name == record.status.zone, len(_plain(zone.spec.zone)), allows, zone.name
+
+        covering = [
+            zone
             for zone in self._zones.objects.values()
             if (domain := _plain(zone.spec.zone)) and name.endswith(f".{domain}")
         ]
-        return max(fitting)[2] if fitting else _NO_ZONE
+        return max(covering, key=fit).name if covering else _NO_ZONE
 
     def _record_changed(self, change: Change[DNSRecord]) -> None:
         self._wake(self._zone_of(change.subject))
