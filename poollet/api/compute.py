@@ -25,6 +25,7 @@ from poollet.api.quantity import Quantity
 from poollet.api.storage import VolumeTemplate
 
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
+HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
 POOL_FIELD = "spec.machinePoolRef.name"
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
 # In a host's client certificate.
@@ -163,6 +164,7 @@ _KEEPS_IMAGES = (
 )
 _KEEPS_POOL = (
     "!has(oldSelf.machinePoolRef) || !has(oldSelf.machinePoolRef.name)"
+    " || oldSelf.machinePoolRef.name == ''"
     " || has(self.machinePoolRef) && self.machinePoolRef == oldSelf.machinePoolRef"
 )
 _SPEC_RULES = {

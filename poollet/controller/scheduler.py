@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachineClass, MachinePool
+from poollet.api.compute import HOLD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
 from poollet.api.quantity import whole
 from poollet.controller.cluster import Cluster
 from poollet.controller.placement import Ledger, Resources, place
-from poollet.kube.errors import Conflict
+from poollet.kube.errors import Conflict, Denied, Rejected
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import write_status
 
@@ -42,7 +42,9 @@ class Scheduler:
         if not (machine := self._machines.get(key)) or machine.pool or machine.deleting:
             return
         self._forget_choice(machine)
-        if not (wanted := self._resources(machine)):
+        if why := machine.metadata.annotations.get(HOLD):
+            await self._explain(machine, f"the annotation {HOLD} holds it: {why[:500]}")
+        elif not (wanted := self._resources(machine)):
             why = f"MachineClass {machine.spec.machine_class_ref.name} does not exist"
             await self._explain(machine, why)
         elif isinstance(ledger := place(machine, wanted, self._ledgers.values()), str):
@@ -61,6 +63,10 @@ class Scheduler:
         except Conflict:
             self._forget_choice(machine)
             self._wake_waiting()
+            raise
+        except (Denied, Rejected) as error:
+            self._forget_choice(machine)
+            await self._explain(machine, f"it can't be bound: {error}")
             raise
         log.info("bound", pool=ledger.pool.name)
 

@@ -25,6 +25,7 @@ KIND_IS_GOING = (
     "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
     "the VM and its disks stay"
 )
+_UNBOUND = "its Machine has no pool, as after a restore: the VM is an orphan until it is bound here"
 
 
 class Vanished:
@@ -65,9 +66,12 @@ class Vanished:
             live, kind_is_going = None, True
         for vm in strays:
             uid = machine_uid(vm)
-            if vm.metadata.deleted_at or (live and live.uid == uid):
+            own = live if live and live.uid == uid else None
+            if vm.metadata.deleted_at or (own and own.pool):
                 continue
-            if uid in seen_deleted and not kind_is_going:
+            if own:
+                await self._orphan(key, vm, _UNBOUND)
+            elif uid in seen_deleted and not kind_is_going:
                 log.info("its Machine was deleted by force, so the VM goes too")
                 with contextlib.suppress(NotFound):
                     await self._runtime.delete_machine(vm.metadata.id)

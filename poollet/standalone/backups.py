@@ -18,6 +18,8 @@ from iri.base.errors import Fatal, Transient, describe
 from iri.base.files import PRIVATE, draft_dir, make_dir, sole_user, sync
 from iri.base.programs import output_of
 from iri.base.tasks import in_thread
+from poollet.api.compute import HOLD, Machine
+from poollet.kube.client import Kube
 from poollet.options import BackupOptions
 from poollet.standalone.programs import find_programs
 
@@ -27,6 +29,11 @@ ETCD_URL = "etcd-url"  # a file, since the port changes with each start
 _KEYS = "ca.pem", "etcd-ca.pem", "service-account.key"
 _SNAPSHOT, _CONTENTS = "etcd.db", "backup.json"
 _SCHEDULED = "-scheduled"
+_RESTORED = "restored"  # a file, until the first start after a restore
+_MAY_HAVE_A_VM = (
+    "it comes from a backup, and may have got a VM since. Bind it to the pool where "
+    "`poollet machines` shows one, or else remove this annotation"
+)
 
 
 class _Contents(msgspec.Struct):
@@ -78,6 +85,7 @@ async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
                 f"{backup} is damaged or no backup, so nothing was changed: {cause}"
             ) from None
         (new / _SNAPSHOT).unlink()
+        (new / _RESTORED).touch()
         for path in (*new.rglob("*"), new):
             sync(path)
         former = None
@@ -86,6 +94,22 @@ async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
         new.rename(folder)
     sync(folder.parent)
     return former
+
+
+def refuse_half_a_restore(options: BackupOptions) -> None:
+    """It would pass for a first start, and give an empty cluster with new keys."""
+    folder = control_plane_dir(options)
+    if not folder.exists() and (former := sorted(folder.parent.glob(f"{folder.name}.*"))):
+        raise Fatal(f"a restore was cut off: run it again, or rename {former[-1]} to {folder.name}")
+
+
+async def finish_restore(options: BackupOptions, kube: Kube) -> None:
+    """Before the scheduler runs, which could give a Machine a second VM on another host."""
+    if (marker := control_plane_dir(options) / _RESTORED).exists():
+        for machine in (await kube.list(Machine))[0]:
+            if not machine.pool:
+                await kube.patch(machine, {"metadata": {"annotations": {HOLD: _MAY_HAVE_A_VM}}})
+        marker.unlink()
 
 
 async def keep_backing_up(options: BackupOptions) -> None:

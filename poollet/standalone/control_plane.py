@@ -23,12 +23,13 @@ from poollet.kube.connect import connect, load_credentials
 from poollet.kube.errors import ApiError
 from poollet.kube.joining import CLUSTER_INFO
 from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
+from poollet.kube.patience import patiently
 from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
 from poollet.manifests.rbac import rbac
 from poollet.options import BackupOptions
 from poollet.pki import YEAR, Identity, key_pem, new_key
-from poollet.standalone.backups import ETCD_URL, control_plane_dir, keep_backing_up
+from poollet.standalone import backups
 from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.invitation import publish_authority
 from poollet.standalone.programs import find_programs
@@ -52,7 +53,8 @@ class ControlPlane:
     ) -> None:
         """`hosts` are the host's addresses, for an API that listens on all of them."""
         make_dir(options.private_dir, PRIVATE)
-        self.folder = make_dir(control_plane_dir(options), PRIVATE)
+        backups.refuse_half_a_restore(options)
+        self.folder = make_dir(backups.control_plane_dir(options), PRIVATE)
         self.kubeconfig = options.state_dir / "kubeconfig"
         self._options, self._address = options, address
         everywhere = address.host in ("", "0.0.0.0", "::")
@@ -76,17 +78,20 @@ class ControlPlane:
         self.etcd = child("etcd", self.etcd_flags(), grace=0.5)
         self.api_server = child("kube-apiserver", self.api_server_flags())
         clients = [child("kube-controller-manager", self.manager_flags()), *self.controllers()]
-        write_file(self.folder / ETCD_URL, self.etcd_url.encode())
+        write_file(self.folder / backups.ETCD_URL, self.etcd_url.encode())
         async with contextlib.AsyncExitStack() as stack:
             enter = stack.enter_async_context
             kube = await enter(connect(self.kubeconfig))
             await enter(self.etcd.running(self._etcd_listens, restart=True))
             await enter(self.api_server.running(lambda: _answers(kube, "/readyz"), restart=True))
             await self.install(kube)
+            await patiently(lambda: backups.finish_restore(self._options, kube), "restoring")
             # Only now: the garbage collector looks for new kinds just every 30 s.
             for client in clients:
                 await enter(client.running(restart=True))
-            await enter(background(self._renew(users, clients), keep_backing_up(self._options)))
+            await enter(
+                background(self._renew(users, clients), backups.keep_backing_up(self._options))
+            )
             log.info("the control plane is up", kubeconfig=str(self.kubeconfig))
             yield
 

@@ -40,6 +40,15 @@ def test_a_machine_that_fits_nowhere_says_why_and_is_bound_once_it_fits(api):
     assert pool_of(api, "web") == "two"
 
 
+def test_an_empty_pool_name_is_none_and_an_annotation_holds_a_machine_back(api):
+    paper_pool(api, "host", {"tiny": 5})
+    spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": ""}}
+    api.put("Machine", "web", {"annotations": {"poollet.dev/hold": "not yet"}}, spec=spec)
+    api.await_condition("web", "holds it: not yet")
+    api.patch("Machine", "web", metadata={"annotations": None})
+    assert pool_of(api, "web") == "host"
+
+
 def test_a_burst_of_two_classes_overfills_no_host_even_over_a_restart(api, controller):
     for name in ("left", "right"):
         paper_pool(api, name, {"tiny": 6, "small": 3})

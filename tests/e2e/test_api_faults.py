@@ -70,6 +70,21 @@ def test_a_restore_of_etcd_takes_nothing_from_a_guest(host, api, own_cluster):
     eventually(lambda: api.condition("woken")["reason"] == "Running")
 
 
+def test_a_vm_whose_machine_is_restored_unbound_is_an_orphan_until_it_is_bound_again(
+    host, api, own_cluster
+):
+    api.put("Machine", "late", spec={"machineClassRef": {"name": "tiny"}})
+    snapshot = own_cluster.snapshot()
+    here = {"machinePoolRef": {"name": host.pool}}
+    api.patch("Machine", "late", spec=here)
+    qemu = host.guest("late").qemu
+    own_cluster.restore(snapshot)
+    eventually(lambda: "Orphaned" in host.cli("machines").stdout)
+    api.patch("Machine", "late", spec=here)
+    eventually(lambda: "Orphaned" not in host.cli("machines").stdout)
+    assert host.guest("late").qemu == qemu
+
+
 def test_a_watch_ends_when_it_is_too_old_and_when_the_server_is_silent(own_cluster, monkeypatch):
     async def watch(version):
         return [event async for event in kube.watch(MachineClass, Scope(), version)]

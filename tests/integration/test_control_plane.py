@@ -6,8 +6,10 @@ import ssl
 import subprocess
 import tarfile
 
+import pytest
 from cryptography import x509
 
+from iri.base.errors import Fatal
 from poollet.options import BackupOptions
 from poollet.standalone.programs import find_programs
 from tests.e2e.test_commands import kubectl
@@ -73,3 +75,17 @@ def test_a_damaged_backup_is_refused_and_changes_nothing(folder):
     with Cluster(folder / "new").started() as restored:
         assert restored.authority.certificate == cluster.authority.certificate
         assert restored.api.get("Secret", "kept")
+
+
+def test_after_a_restore_no_machine_is_bound_that_may_have_a_vm_somewhere(folder):
+    with Cluster(folder).started() as cluster:
+        cluster.api.put("Machine", "waiting", spec={"machineClassRef": {"name": "tiny"}})
+        backup = poollet("backup", "create", f"--state-dir={folder}").stdout.strip()
+    poollet("backup", "restore", backup, f"--state-dir={folder}")
+    with Cluster(folder).started() as cluster:
+        annotations = cluster.api.get("Machine", "waiting")["metadata"]["annotations"]
+        assert "it comes from a backup" in annotations["poollet.dev/hold"]
+
+    cluster.folder.rename(folder / "lost")
+    with pytest.raises(Fatal, match="a restore was cut off"):
+        Cluster(folder)
