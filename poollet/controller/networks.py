@@ -20,7 +20,7 @@ class Networks:
     async def _reconcile(self, key: Key) -> None:
         if not (network := self._networks.get(key)) or network.deleting:
             return
-        if not network.spec.provider_id:
+        if not network.spec.provider_id or self._has_anothers_number(network):
             number = first_network_number(network.uid)
             while self._by_id[f"{NUMBERED}{number}"]:
                 number = number % LAST_NETWORK_NUMBER + 1
@@ -28,6 +28,18 @@ class Networks:
             network = await self._kube.patch(network, patch)
         await write_status(self._kube, network, replace(network.status, state="Available"))
 
+    def _has_anothers_number(self, network: Network) -> bool:
+        """As a copy of its manifest has. It stays with the UID that gives it, else the oldest."""
+
+        def right(each: Network) -> tuple[object, ...]:
+            derived = each.spec.provider_id == f"{NUMBERED}{first_network_number(each.uid)}"
+            return not derived, each.metadata.creation_timestamp, each.key
+
+        rivals = self._by_id[network.spec.provider_id]
+        numbered = network.spec.provider_id.startswith(NUMBERED)
+        return numbered and min(rivals, key=right, default=network).uid != network.uid
+
     def _changed(self, change: Change[Network]) -> None:
         self._by_id.update(change)
-        self._controller.enqueue(change.subject.key)
+        for each in self._by_id[change.subject.spec.provider_id or None] or [change.subject]:
+            self._controller.enqueue(each.key)

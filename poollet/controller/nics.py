@@ -13,6 +13,8 @@ from poollet.controller.ephemeral import EPHEMERAL
 from poollet.kube.client import Scope
 from poollet.kube.informer import Change, Index
 
+IN_USE = "poollet.dev/in-use"  # a finalizer, which used_addresses.py removes
+
 
 class Nics:
     def __init__(self, cluster: Cluster) -> None:
@@ -26,7 +28,7 @@ class Nics:
         self._networks = cluster.watch(Network, self._network_changed)
 
     async def _handle(self, nic: NetworkInterface, made: list[Prefix]) -> Outcome:
-        prefixes = {each.name: each for each in _from_templates(nic)}
+        prefixes = {each.name: each for each in prefixes_for(nic)}
         prefixes |= {each.name: each for each in made if each.name in prefixes}
 
         def known(source: AddressSource, name: str) -> str:
@@ -56,7 +58,7 @@ class Nics:
             self._nics.wake(nic.key)
 
 
-def _from_templates(nic: NetworkInterface) -> Iterator[Prefix]:
+def prefixes_for(nic: NetworkInterface) -> Iterator[Prefix]:
     families = nic.spec.ip_families or []
     sources = [
         (nic.prefix_name(n), s, families[n : n + 1]) for n, s in enumerate(nic.spec.ips or ())
@@ -65,7 +67,8 @@ def _from_templates(nic: NetworkInterface) -> Iterator[Prefix]:
     for name, source, family in sources:
         if source.ephemeral and (template := source.ephemeral.prefix_template):
             spec = replace(template.spec, ip_family=template.spec.ip_family or "".join(family))
-            yield Prefix(metadata=from_template(name, template.metadata), spec=spec)
+            metadata = replace(from_template(name, template.metadata), finalizers=[IN_USE])
+            yield Prefix(metadata=metadata, spec=spec)
 
 
 def _range_name(nic: NetworkInterface, index: int) -> str:

@@ -18,6 +18,7 @@ from poollet.controller.networks import Networks
 from poollet.controller.nics import Nics
 from poollet.controller.pools import Eviction, Silence
 from poollet.controller.scheduler import Scheduler
+from poollet.controller.used_addresses import UsedAddresses
 from poollet.kube.client import Kube
 
 log = structlog.get_logger()
@@ -29,6 +30,7 @@ _IRONCORES_PART = (
     Nics,
     Networks,
     Addresses,
+    UsedAddresses,
     AbandonedClaims,
     Silence,
     Eviction,

@@ -1,3 +1,6 @@
+import pytest
+
+from poollet.machine.scope import FINALIZER
 from tests.lab.base import eventually
 from tests.lab.controller import await_status, ephemeral_nic, paper_pool
 
@@ -66,3 +69,33 @@ def test_the_claim_of_a_deleted_machine_is_released_unless_its_agent_may_still_n
     assert "claimRef" in api.get("Volume", "on-a-host")["spec"]
     api.delete("MachinePool", "host")
     eventually(lambda: "claimRef" not in api.get("Volume", "on-a-host")["spec"])
+
+
+@pytest.mark.parametrize("deleted", [("Prefix", "web-eth0-0"), ("Machine", "web")])
+def test_an_address_stays_taken_while_a_silent_hosts_guest_may_have_it(api, deleted):
+    api.put("Network", "net")
+    api.put("Prefix", "four", spec={"prefix": "10.0.0.0/24"})
+    spec = TINY | {"networkInterfaces": [ephemeral_nic("eth0", "four")]}
+    there = {"machinePoolRef": {"name": "silent"}}
+    api.put("Machine", "web", {"finalizers": [FINALIZER]}, spec=spec | there)
+    await_status(api, "NetworkInterface", "web-eth0", "ips", ["10.0.0.2"])
+    attached = {"name": "eth0", "state": "Attached", "networkInterfaceRef": {"name": "web-eth0"}}
+    api.patch("Machine", "web", status={"machineID": "x://1", "networkInterfaces": [attached]})
+    api.put("Machine", "second", spec=spec)  # once it is served, the controller knows of the above
+    await_status(api, "NetworkInterface", "second-eth0", "ips", ["10.0.0.3"])
+
+    api.send("DELETE", api.url(*deleted), {"propagationPolicy": "Foreground"})
+    eventually(lambda: api.get("Prefix", "web-eth0-0")["metadata"]["deletionTimestamp"])
+    api.put("Machine", "third", spec=spec)
+    await_status(api, "NetworkInterface", "third-eth0", "ips", ["10.0.0.4"])
+    api.delete("Machine", "web")
+    api.patch("Machine", "web", metadata={"finalizers": None})
+    eventually(lambda: "10.0.0.2/32" not in api.get("Prefix", "four")["status"]["used"])
+
+
+def test_a_copy_of_a_network_gets_a_number_of_its_own(api):
+    api.put("Network", "original")
+    spec = eventually(lambda: api.get("Network", "original").get("spec"))
+    api.put("Network", "copy", spec=spec)
+    eventually(lambda: api.get("Network", "copy")["spec"] != spec)
+    assert api.get("Network", "original")["spec"] == spec

@@ -9,6 +9,7 @@ import msgspec
 import psutil
 
 from iri.base.controller import Controller
+from iri.base.errors import Transient
 from iri.base.files import make_dir, write_file
 from iri.base.programs import output_of
 from iri.runtime.networks.subnets import Address
@@ -105,10 +106,16 @@ class Tunnels:
             family, peers = "ip6" if ":" in self._peers.own else "ip", ", ".join(self._peers.others)
             rules = _RULES.format(family=family, peers=peers, port=self._port)
             await output_of("nft", "-f", "-", given=rules.encode())
+        failures = []
         for name, number in wanted.items():
-            if name not in present:
-                await self._add(name, number, links[f"plt{name[3:]}"]["mtu"])
-            await self._connect(name)
+            try:
+                if name not in present:
+                    await self._add(name, number, links[f"plt{name[3:]}"]["mtu"])
+                await self._connect(name)
+            except Transient as error:  # such as a number that is taken; it holds up no other
+                failures.append(error)
+        if failures:
+            raise failures[0]
         return _MEND_EVERY if self._peers.others else None
 
     def _is_as_wanted(self, link: dict[str, Any], number: int) -> bool:
