@@ -34,6 +34,9 @@ BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
 DNS_NAME = re.compile(
     r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 )
+_WORD = "[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
+_LABEL_KEY = re.compile(f"({DNS_NAME.pattern}/)?{_WORD}")
+_LABEL_VALUE = re.compile(f"({_WORD})?")
 Time = Annotated[str, schema(format="date-time")]
 Label = Annotated[str, schema(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", maxLength=63)]
 Name = Annotated[str, schema(pattern=r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$", maxLength=253)]
@@ -114,6 +117,16 @@ class LabelSelector(Part):
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
             each.selects(labels) for each in self.match_expressions
+        )
+
+    @property
+    def is_well_formed(self) -> bool:
+        """Only then does the API server read its text as `selects` does."""
+        terms = [(key, [value]) for key, value in self.match_labels.items()]
+        terms += [(e.key, e.values if "In" in e.operator else [""]) for e in self.match_expressions]
+        return all(
+            _LABEL_KEY.fullmatch(key) and values and all(map(_LABEL_VALUE.fullmatch, values))
+            for key, values in terms
         )
 
     def __str__(self) -> str:

@@ -14,6 +14,7 @@ app = typer.Typer()
 
 class Part(StrEnum):
     crds = "crds"
+    own_crds = "own-crds"
     rbac = "rbac"
     agent = "agent"
     controller = "controller"
@@ -23,7 +24,10 @@ class Part(StrEnum):
 
 @app.command()
 def manifests(
-    part: Annotated[Part, typer.Argument(help="`all` is all but monitoring.")],
+    part: Annotated[
+        Part,
+        typer.Argument(help="`own-crds` are those that IronCore lacks; `all` omits monitoring."),
+    ],
     namespace: Annotated[str, typer.Option("--namespace", "-n")] = "poollet-system",
     image: Annotated[str, typer.Option(help="Built from the Dockerfile.")] = "poollet:latest",
 ) -> None:

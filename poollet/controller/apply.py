@@ -83,15 +83,15 @@ class Parents(Generic[P]):
             return None
         children = await self._selected(parent, self._children_of(parent))
         outcome = await self._handler(parent, children)
-        if self._selector and any(self._changes(parent, children, outcome)):
+        if self._selector and any(self._changes(parent, children, outcome, [])):
             children = await self._listed(parent)
             outcome = await self._handler(parent, children)
         if _unwanted(children, outcome) or (self._selector and list(outcome.children) != children):
             await self._confirm(parent)
         self._waits.set(key, outcome.needs)
 
-        changes = self._changes(parent, children, outcome)
-        refusals = [text for text in await several_at_once(change() for change in changes) if text]
+        refusals: list[str] = []
+        await several_at_once(job() for job in self._changes(parent, children, outcome, refusals))
         if outcome.status:
             await write_status(self._kube, parent, outcome.status)
         self._tell(parent, {*outcome.problems, *refusals[:1]})
@@ -100,19 +100,20 @@ class Parents(Generic[P]):
         return outcome.again_in
 
     def _changes(
-        self, parent: P, children: list[Object], outcome: Outcome
+        self, parent: P, children: list[Object], outcome: Outcome, refusals: list[str]
     ) -> Iterator[Callable[[], Job]]:
         before = {child.uid: child for child in children}
         for child in outcome.children:
             if not child.uid:
-                yield functools.partial(self._create, parent, child)
+                yield functools.partial(self._create, parent, child, refusals)
             elif child != before[child.uid]:
                 yield functools.partial(self._patch, before[child.uid], child)
         for child in _unwanted(children, outcome):
             yield functools.partial(self._kube.delete, child, unchanged=not self._selector)
 
-    async def _create(self, parent: P, child: Object) -> str:
-        """Gives the reason if it is refused."""
+    async def _create(self, parent: P, child: Object, refusals: list[str]) -> None:
+        if refusals:  # thousands more would likely fare no better
+            return
         metadata = replace(
             child.metadata,
             namespace=parent.metadata.namespace,
@@ -126,10 +127,11 @@ class Parents(Generic[P]):
             if not (other := await self._kube.get(type(child), child.key)):
                 raise
             if not other.is_controlled_by(parent):
-                return f"{child} exists, and is not taken over: it does not belong to {parent}"
+                why = f"it does not belong to {parent}"
+                refusals.append(f"{child} exists, and is not taken over: {why}")
         except (Denied, Rejected) as error:
-            return f"a {child.kind_name()} can't be created: {error}".replace(child.name, "…")
-        return ""
+            why = str(error).replace(child.name, "*")
+            refusals.append(f"a {child.kind_name()} can't be created: {why}")
 
     async def _patch(self, old: Object, new: Object) -> None:
         await self._kube.patch(old, merge_patch(*map(msgspec.to_builtins, (old, new))))

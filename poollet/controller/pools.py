@@ -79,8 +79,8 @@ class Eviction:
         if not (machine := self._machines.get(key)) or machine.deleting:
             return
         pool = Key("", machine.pool)
-        if _evicting(self._pools.get(pool), machine) and (
-            taint := _evicting(await self._kube.get(MachinePool, pool), machine)
+        if evicting(self._pools.get(pool), machine) and (
+            taint := evicting(await self._kube.get(MachinePool, pool), machine)
         ):
             await self._kube.delete(machine, unchanged=True)
             message = f"deleted, as pool {machine.pool} has the NoExecute taint {taint.key}"
@@ -93,7 +93,7 @@ class Eviction:
 
     def _machine_changed(self, change: Change[Machine]) -> None:
         self._on_pool.update(change)
-        if _evicting(self._pools.get(Key("", change.subject.pool)), change.subject):
+        if evicting(self._pools.get(Key("", change.subject.pool)), change.subject):
             self._controller.enqueue(change.subject.key)
 
 
@@ -102,6 +102,6 @@ def _is_unknown(pool: MachinePool) -> bool:
     return ready is not None and ready.status == "Unknown"
 
 
-def _evicting(pool: MachinePool | None, machine: Machine) -> Taint | None:
+def evicting(pool: MachinePool | None, machine: Machine) -> Taint | None:
     taints = (each for each in (pool.spec.taints if pool else ()) if each.effect == "NoExecute")
     return next((each for each in taints if not machine.tolerates(each)), None)

@@ -67,7 +67,8 @@ def error_for(body: bytes | msgspec.Raw, path: str, code: int = 0) -> ApiError:
         status = msgspec.json.decode(body, type=Status)
     code = code or status.code
     if code == 404 and not status.details.name:
-        return NotServed(f"the API does not serve {path}: `poollet manifests crds` has the CRDs")
+        part = "own-crds" if path.startswith("/apis/poollet.dev/") else "crds"
+        return NotServed(f"the API does not serve {path}: `poollet manifests {part}` has the CRDs")
     if code == 404:
         return NotFound(status.message)
     if code == 401:

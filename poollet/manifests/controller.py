@@ -131,6 +131,16 @@ def own_pool_only() -> Iterator[Manifest]:
         }
         for kinds, rule in rules.items()
     ]
+    # Through an owner, a host could have the garbage collector or a set delete for it.
+    owners = "{}.metadata.?ownerReferences.orValue([])".format
+    same_owners = f"{owners('object')} == {owners('oldObject')}"
+    validations.append(
+        {
+            "expression": f"request.operation != 'UPDATE' || {same_owners}",
+            "message": "a host can't change owners",
+            "reason": "Forbidden",
+        }
+    )
     spec = {
         "matchConstraints": {"resourceRules": matched},
         "matchConditions": [{"name": n, "expression": e} for n, e in conditions.items()],

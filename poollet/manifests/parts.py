@@ -11,9 +11,11 @@ from poollet.manifests.workloads import agent
 def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
     parts = {
         "crds": crds(),
+        # Not with the controller, whose removal would then delete every fleet's Machines.
+        "own-crds": own_crds(),
         "rbac": [*rbac(namespace)],
         "agent": [*rbac(namespace), *agent(namespace, image)],
-        "controller": [*own_crds(), own_namespace(namespace), *controller(namespace, image)],
+        "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }
     # Without monitoring, which needs the Prometheus operator's CRDs.

@@ -6,7 +6,7 @@ import json
 from poollet.api.meta import timestamp
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import eventually
-from tests.lab.controller import await_reason, await_status, fleet
+from tests.lab.controller import await_reason, await_status, fleet, paper_pool
 
 DEPLOYMENT = "MachineDeployment"
 
@@ -129,9 +129,29 @@ def test_a_machine_counts_only_once_it_has_run_for_its_time(api):
 def test_a_flawed_spec_says_why_and_makes_nothing(api):
     api.put("MachineSet", "odd", spec=bound(1) | {"selector": {"matchLabels": {"app": "db"}}})
     api.put(DEPLOYMENT, "web", spec=bound(1, bootstrap={"document": "#cloud-config\na: [\n"}))
+    split = {"matchExpressions": [{"key": "app", "operator": "NotIn", "values": ["x,web"]}]}
+    api.put("MachineSet", "split", spec=bound(1) | {"selector": split})
+    assert "no label can have" in await_reason(api, "MachineSet", "split", "Invalid")
     assert "selector does not match" in await_reason(api, "MachineSet", "odd", "Invalid")
     assert "can't be used: line 3" in await_reason(api, DEPLOYMENT, "web", "Invalid")
     assert machines(api) == {}
+
+
+def test_a_set_whose_machines_are_refused_does_not_try_them_all(api, controller):
+    spec = bound(5000)
+    spec["template"]["metadata"]["labels"]["version"] = "no label"
+    api.put("MachineSet", "web", spec=spec)
+    eventually(lambda: "be created: Machine" in str(api.events("web")))
+    api.delete("MachineSet", "web")
+    assert sum(f"{api.namespace}/machines" in path for path in controller.writes()) < 1000
+
+
+def test_a_set_waits_while_its_pool_would_evict_each_new_machine(api):
+    paper_pool(api, "nowhere", {}, taints=[{"key": "drain", "effect": "NoExecute"}])
+    api.put("MachineSet", "web", spec=bound(1))
+    assert "has the NoExecute taint drain" in await_reason(api, "MachineSet", "web", "Invalid")
+    api.patch("MachinePool", "nowhere", spec={"taints": None})
+    assert await_machines(api, 1)
 
 
 def test_each_machine_gets_a_secret_of_its_own_which_goes_with_it(api, controller):

@@ -110,3 +110,7 @@ def test_a_host_changes_only_what_is_of_its_own_pool(cluster, api):
         host.inside(api.namespace).patch(
             "Machine", "unbound", spec={"machinePoolRef": {"name": "own"}}
         )
+    owner = {"apiVersion": "v1", "kind": "Secret", "name": "gone", "uid": "1"}
+    for kind in ("Machine", "Volume"):
+        with pytest.raises(Refusal, match="a host can't change owners"):
+            host.inside(api.namespace).patch(kind, "own", metadata={"ownerReferences": [owner]})

@@ -7,8 +7,9 @@ from tests.lab.dns import Bind, add_zone
 
 
 def test_a_deployment_rolls_and_has_its_name_on_ironcore(cluster, api, make_host, folder):
-    for manifest in manifests_of("controller", "poollet-system", "poollet"):
-        cluster.api.apply(manifest)
+    for part in ("own-crds", "controller"):
+        for manifest in manifests_of(part, "poollet-system", "poollet"):
+            cluster.api.apply(manifest)
     host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
     nic = ephemeral_nic()
     nic["ephemeral"]["networkInterfaceTemplate"]["spec"] |= {

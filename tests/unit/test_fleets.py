@@ -45,6 +45,12 @@ def test_a_rollout_keeps_within_its_bounds_however_late_the_sets_follow(
     assert sets == [Tally(replicas, replicas, replicas), Tally(0, 0, 0), Tally(0, 0, 0)]
 
 
+@pytest.mark.parametrize("available", [0, 2])
+def test_a_template_that_never_ran_goes_before_older_machines_that_are_down(available):
+    sound, broken = Tally(3, 3, available), Tally(1, 1, 0)
+    assert next_sizes(spec_of(3, 1, 0), Tally(0, 0, 0), [sound, broken]) == (0, [3, 0])
+
+
 def test_a_templates_set_has_the_same_name_in_every_release():
     devices = {
         "networkInterfaces": [ephemeral_nic("eth0", "net")],
@@ -90,8 +96,10 @@ def test_a_document_reads_the_same_however_it_was_saved(clean):
         ('{"a": 1,}', "line 1"),
         ('{"a": ' + "[" * 9999, "nested too deeply"),
         ('{"a": [' + '"$(A)",' * 99 + '""]}', "over 900000 bytes"),
+        ('{"a": ' + "1" * 5000 + "}", "out of range"),
+        ('#cloud-config\na: "\\UFFFFFFFF"', "out of range"),
     ],
-    ids=range(4),
+    ids=range(6),
 )
 def test_a_document_that_cannot_be_filled_safely_is_refused(document, cause):
     with pytest.raises(BadDocument, match=cause):

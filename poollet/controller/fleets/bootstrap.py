@@ -1,6 +1,8 @@
 """Gives each Machine of a set its own first-boot Secret."""
 
+import asyncio
 import functools
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from poollet.api import fieldpath
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine
@@ -14,6 +16,7 @@ from poollet.kube.client import Scope
 from poollet.kube.informer import Change, Index, Informer
 
 _NAME = "bootstrap"
+_RENDERER = ThreadPoolExecutor(1)  # a large document takes seconds, which the Lease does not have
 
 
 class _Missing(Exception):
@@ -26,17 +29,17 @@ def secret_name(machine_name: str) -> str:
     return f"{machine_name}-bootstrap"
 
 
-def flaw_in(bootstrap: Bootstrap) -> str:
-    return _flaw_in(bootstrap.document)
+async def flaw_in(bootstrap: Bootstrap) -> str:
+    try:
+        await asyncio.wrap_future(_tried(bootstrap.document))
+    except BadDocument as error:
+        return f"its bootstrap document can't be used: {error.with_traceback(None)}"
+    return ""
 
 
 @functools.lru_cache(64)
-def _flaw_in(document: str) -> str:
-    try:
-        render(document, {})
-    except BadDocument as error:
-        return f"its bootstrap document can't be used: {error}"
-    return ""
+def _tried(document: str) -> Future[bytes]:
+    return _RENDERER.submit(render, document, {})
 
 
 class Bootstraps:
@@ -60,7 +63,8 @@ class Bootstraps:
             for each in bootstrap.values:
                 if (value := await self._value(each, machine, values)) is not None:
                     values[each.name] = value
-            data = {DEFAULT_IGNITION_KEY: render(bootstrap.document, values)}
+            rendering = _RENDERER.submit(render, bootstrap.document, values)
+            data = {DEFAULT_IGNITION_KEY: await asyncio.wrap_future(rendering)}
         except _Missing as missing:
             return Outcome(problems=[f"its bootstrap waits: {missing}"], needs=[missing.need])
         except BadDocument as error:

@@ -36,7 +36,7 @@ def leeway(spec: DeploymentSpec) -> tuple[int, int]:
 
 
 def next_sizes(spec: DeploymentSpec, new: Tally, old: Sequence[Tally]) -> tuple[int, list[int]]:
-    """`old` are in the order in which they are to be emptied."""
+    """`old` are the other sets, the oldest first."""
     surge, unavailable = leeway(spec)
     if surge and not new.reliable:
         unavailable = 0  # a template must have run once before it costs a running Machine
@@ -47,9 +47,12 @@ def next_sizes(spec: DeploymentSpec, new: Tally, old: Sequence[Tally]) -> tuple[
     # Old Machines that are down may yet return, so they too go only as new ones come up.
     budget = sum(each.wanted for each in old) + min(size, new.reliable) - least
     sizes = [each.wanted for each in old]
-    for floors in ([each.reliable for each in old], [0] * len(old)):
-        for index, floor in enumerate(floors):
-            cut = max(0, min(budget, sizes[index] - floor))
-            sizes[index] -= cut
-            budget -= cut
+    # First the newest templates of which nothing runs, then what is down, then what runs.
+    turns = [(index, 0) for index in reversed(range(len(old))) if not old[index].reliable]
+    turns += [(index, each.reliable) for index, each in enumerate(old)]
+    turns += [(index, 0) for index in range(len(old))]
+    for index, floor in turns:
+        cut = max(0, min(budget, sizes[index] - floor))
+        sizes[index] -= cut
+        budget -= cut
     return size, sizes

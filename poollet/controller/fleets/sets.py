@@ -1,6 +1,7 @@
 """A MachineSet's Machines."""
 
 import datetime
+import functools
 import random
 import time
 
@@ -8,13 +9,14 @@ from msgspec.structs import replace
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import Machine, SecretKey
+from poollet.api.compute import Machine, MachinePool, SecretKey
 from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
-from poollet.api.meta import timestamp
+from poollet.api.meta import Key, Need, timestamp
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.bootstrap import Bootstraps, flaw_in, secret_name
-from poollet.kube.client import Scope
+from poollet.controller.pools import evicting
+from poollet.kube.client import Kube, Scope
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # they spell no words
 
@@ -25,13 +27,13 @@ def machine_sets(cluster: Cluster) -> None:
         "set",
         MachineSet,
         {Machine: Scope()},
-        _machines,
+        functools.partial(_machines, cluster.kube),
         selector=lambda s: s.spec.selector,
     )
     Bootstraps(cluster, sets.parents)
 
 
-async def _machines(fleet: MachineSet, owned: list[Machine]) -> Outcome:
+async def _machines(kube: Kube, fleet: MachineSet, owned: list[Machine]) -> Outcome:
     spec, now = fleet.spec, time.time()
     alive = [machine for machine in owned if not machine.deleting]
     since = {m.uid: _running_since(m) for m in alive if m.status.state == "Running"}
@@ -43,9 +45,12 @@ async def _machines(fleet: MachineSet, owned: list[Machine]) -> Outcome:
         made = machine.metadata.creation_timestamp or ""
         return machine.uid not in since, machine.uid in waits, made
 
-    flaw = flaw_of(spec)
     kept = sorted(alive, key=worth)[: spec.replicas]
-    new = [] if flaw else [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
+    new = [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
+    barred = await _eviction_awaits(kube, new[0]) if new else ""
+    needs = [Need(MachinePool, Key("", new[0].pool))] if barred else []
+    if flaw := await flaw_of(spec) or barred:
+        new = []
     available = len(since) - len(waits)
     ready = conditions.tracked(
         fleet,
@@ -62,13 +67,22 @@ async def _machines(fleet: MachineSet, owned: list[Machine]) -> Outcome:
         observed_generation=fleet.metadata.generation,
         conditions=conditions.merged(fleet.status.conditions, [ready], timestamp()),
     )
-    return Outcome([*kept, *new], status, again_in=min(waits.values(), default=None))
+    return Outcome([*kept, *new], status, again_in=min(waits.values(), default=None), needs=needs)
 
 
-def flaw_of(spec: FleetSpec) -> str:
+async def flaw_of(spec: FleetSpec) -> str:
+    if not spec.selector.is_well_formed:
+        return "its selector has an empty list, or a key or value that no label can have"
     if not str(spec.selector) or not spec.selector.selects(spec.template.metadata.labels):
         return "its selector does not match its template's labels"
-    return flaw_in(spec.bootstrap) if spec.bootstrap else ""
+    return await flaw_in(spec.bootstrap) if spec.bootstrap else ""
+
+
+async def _eviction_awaits(kube: Kube, machine: Machine) -> str:
+    """A template may name a pool that would evict each Machine as fast as it is replaced."""
+    pool = await kube.get(MachinePool, Key("", machine.pool))
+    taint = evicting(pool, machine)
+    return f"pool {machine.pool} has the NoExecute taint {taint.key}" if taint else ""
 
 
 def _new_machine(fleet: MachineSet) -> Machine:

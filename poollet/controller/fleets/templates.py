@@ -47,6 +47,10 @@ def render(document: str, values: Mapping[str, str]) -> bytes:
         raise BadDocument("it holds a character that YAML does not allow") from None
     except RecursionError:
         raise BadDocument("it is nested too deeply") from None
+    except BadDocument:
+        raise
+    except (ValueError, OverflowError):
+        raise BadDocument("it holds a number or an escape that is out of range") from None
     raise BadDocument(f"it is neither Ignition's JSON nor YAML under the line {_CLOUD_CONFIG}")
 
 
