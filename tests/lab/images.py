@@ -33,6 +33,7 @@ def guest_files():
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
     guest_files()
+    tiny_guest(print)  # the demo's
     leave_the_network()
 
 

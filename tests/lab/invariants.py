@@ -11,13 +11,16 @@ import json
 from pathlib import Path
 from xml.etree import ElementTree
 
+import libvirt
+
 from iri.keys import MACHINE_UID
 from iri.runtime.hypervisor import monitor
 from tests.lab.base import eventually
 
 
 def machine_uid(domain):
-    carried = ElementTree.fromstring(domain.XMLDesc()).findtext("metadata/{*}machine")
+    stored = domain.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)  # an adoption changes only this
+    carried = ElementTree.fromstring(stored).findtext("metadata/{*}machine")
     return json.loads(carried)["labels"][MACHINE_UID]
 
 
