@@ -48,7 +48,8 @@ class Vanished:
         current = cached.uid if cached else ""
         strays = [vm for vm in vms if machine_uid(vm) != current]
         claims = [c for c in self._claims.held_under(key) if c.claim and c.claim.uid != current]
-        seen_deleted = set(self._seen_deleted.get(key, ()))
+        # The deletion of `cached` itself is newer than this view, and is left for the next.
+        seen_deleted = self._seen_deleted.get(key, set()) - {current}
         if strays or claims:
             await self._settle(key, strays, claims, seen_deleted)
         else:

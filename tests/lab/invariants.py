@@ -58,7 +58,13 @@ class Witness:
         machines = self.api.list("Machine")
         # A replug is not done for as long as another Machine has the new Volume.
         waiting = {m["metadata"]["uid"] for m in machines if "is claimed by" in str(m["status"])}
-        self._asked = {(uid, act) for uid, act in self._asked if uid in waiting and act != "stop"}
+        # A deletion stands: an agent that missed it may yet learn of it, by a watch from the past.
+        present = {m["metadata"]["uid"] for m in machines}
+        self._asked = {
+            (uid, act)
+            for uid, act in self._asked
+            if (uid not in present if act == "stop" else uid in waiting)
+        }
         for machine in machines:
             self.machine_changed(None, machine)
 

@@ -4,6 +4,8 @@ import asyncio
 import gc
 from xml.etree import ElementTree
 
+import pytest
+
 from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
@@ -181,3 +183,17 @@ def test_a_volume_that_qemu_has_and_libvirt_lost_keeps_its_claim_until_the_guest
         assert "claimRef" not in api.get("Volume", "v1")["spec"]
 
     simulate(story)
+
+
+@pytest.mark.parametrize("milliseconds", range(0, 24, 2))
+def test_a_forced_deletion_is_noticed_at_any_point_of_a_reconcile(milliseconds):
+    async def story(world):
+        world.machine("a")
+        await world.settle()
+        world.api.patch("Machine", "a", spec={"volumes": [remote("data", "v1")]})
+        await asyncio.sleep(milliseconds / 1000)
+        world.api.delete("Machine", "a")
+        world.api.patch("Machine", "a", metadata={"finalizers": None})
+        await world.settle()
+
+    assert simulate(story).libvirt.domains == {}
