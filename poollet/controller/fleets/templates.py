@@ -51,7 +51,7 @@ def render(document: str, values: Mapping[str, str]) -> bytes:
         raise
     except (ValueError, OverflowError):
         raise BadDocument("it holds a number or an escape that is out of range") from None
-    raise BadDocument(f"it is neither Ignition's JSON nor YAML under the line {_CLOUD_CONFIG}")
+    raise BadDocument(f"it is neither Ignition's JSON nor YAML whose first line is {_CLOUD_CONFIG}")
 
 
 def _fill_json(part: object, filled: Callable[[str], str]) -> object:
