@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import datetime
 import socket
 from collections.abc import AsyncIterator, Sequence
 from pathlib import Path
@@ -22,21 +21,20 @@ from poollet.kube.client import Kube, named, path_of
 from poollet.kube.connect import connect, load_credentials
 from poollet.kube.errors import ApiError
 from poollet.kube.joining import CLUSTER_INFO
-from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
 from poollet.kube.patience import patiently
 from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
 from poollet.manifests.rbac import rbac
 from poollet.options import BackupOptions
-from poollet.pki import YEAR, Identity, key_pem, new_key
+from poollet.pki import YEAR
 from poollet.standalone import backups
+from poollet.standalone.certificates import LOOPBACK, Certificates
 from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.invitation import publish_authority
 from poollet.standalone.programs import find_programs
 
 log = structlog.get_logger()
 
-_LOOPBACK = "127.0.0.1"
 _MANAGER = "poollet-standalone"
 _CONTROLLERS = (
     "garbagecollector,namespace,serviceaccount,csrsigning,csrapproving,csrcleaner,tokencleaner"
@@ -59,10 +57,12 @@ class ControlPlane:
         self._options, self._address = options, address
         everywhere = address.host in ("", "0.0.0.0", "::")
         self._hosts = [*hosts, *_own_addresses()] if everywhere else [address.host]
-        self.server = f"https://{Endpoint(_LOOPBACK, address.port) if everywhere else address}"
-        self.etcd_url, self._peer_url = (f"https://{_LOOPBACK}:{port}" for port in free_ports(2))
-        self.authority = self._authority("ca")
-        self._issue_certificates()
+        self.server = f"https://{Endpoint(LOOPBACK, address.port) if everywhere else address}"
+        self.etcd_url, self._peer_url = (f"https://{LOOPBACK}:{port}" for port in free_ports(2))
+        self.certificates = Certificates(
+            self.folder, self.kubeconfig, self.server, self._hosts, self.CERTIFICATE_LIFE
+        )
+        self.authority = self.certificates.authority
 
     @contextlib.asynccontextmanager
     async def running(self, *users: Kube) -> AsyncIterator[None]:
@@ -141,16 +141,15 @@ class ControlPlane:
         }
 
     def api_server_flags(self) -> dict[str, object]:
+        host = self._address.host or "0.0.0.0"
         return {
             "etcd-servers": self.etcd_url,
             "etcd-cafile": self.folder / "etcd-ca.crt",
             "etcd-certfile": self.folder / "etcd.pem",
             "etcd-keyfile": self.folder / "etcd.pem",
-            "bind-address": socket.gethostbyname(self._address.host or "0.0.0.0")
-            if ":" not in self._address.host
-            else self._address.host,
+            "bind-address": host if ":" in host else socket.gethostbyname(host),
             "secure-port": self._address.port,
-            "advertise-address": _LOOPBACK,
+            "advertise-address": LOOPBACK,
             "endpoint-reconciler-type": "none",
             "tls-cert-file": self.folder / "api.pem",
             "tls-private-key-file": self.folder / "api.pem",
@@ -177,11 +176,6 @@ class ControlPlane:
             "secure-port": 0,
         }
 
-    def kubeconfig_for(self, user: Identity) -> bytes:
-        cluster = cluster_entry(self.server, self.authority.certificate_pem)
-        content = kubeconfig(cluster, certificate_user(user.certificate_pem, key_pem(user.key)))
-        return yaml.safe_dump(content).encode()
-
     def _authentication(self) -> Path:
         """Strangers may read the authority's certificate, and nothing else."""
         public = [{"path": path_of(ConfigMap, CLUSTER_INFO)}]
@@ -197,10 +191,10 @@ class ControlPlane:
         """At half their life. etcd and the API server read the new files by themselves."""
         while True:
             await asyncio.sleep(min(3600, self.CERTIFICATE_LIFE.total_seconds() / 20))
-            if abs(datetime.datetime.now(datetime.UTC) - self._issued) < self.CERTIFICATE_LIFE / 2:
+            if not self.certificates.are_half_spent:
                 continue
             try:
-                self._issue_certificates()
+                self.certificates.issue()
             except OSError as error:
                 log.warning("can't renew the certificates", cause=describe(error))
                 continue
@@ -210,30 +204,9 @@ class ControlPlane:
                 client.restart()
             log.info("renewed the control plane's certificates")
 
-    def _authority(self, name: str) -> Identity:
-        path = self.folder / f"{name}.pem"
-        if not path.exists():
-            Identity.authority(f"poollet {name}").save(path)
-        authority = Identity.load(path)
-        write_file(path.with_suffix(".crt"), authority.certificate_pem)
-        return authority
-
-    def _issue_certificates(self) -> None:
-        life, hosts = self.CERTIFICATE_LIFE, [_LOOPBACK, "localhost", *self._hosts]
-        # etcd has an authority of its own, or any user of the API could go around it.
-        self._authority("etcd-ca").issue("etcd", "", [_LOOPBACK], life).save(
-            self.folder / "etcd.pem"
-        )
-        self.authority.issue("kube-apiserver", "", hosts, life).save(self.folder / "api.pem")
-        if not (self.folder / "service-account.key").exists():
-            write_file(self.folder / "service-account.key", key_pem(new_key()))
-        admin = self.authority.issue("poollet-admin", "system:masters", (), life)
-        write_file(self.kubeconfig, self.kubeconfig_for(admin))
-        self._issued = datetime.datetime.now(datetime.UTC)
-
     async def _etcd_listens(self) -> bool:
         with socket.socket() as probe:
-            return probe.connect_ex((_LOOPBACK, int(self.etcd_url.rpartition(":")[2]))) == 0
+            return probe.connect_ex((LOOPBACK, int(self.etcd_url.rpartition(":")[2]))) == 0
 
 
 def _own_addresses() -> list[str]:

@@ -132,7 +132,9 @@ def test_bad_input_ends_the_process_with_one_line(folder, arguments, content, ca
 
 
 def test_a_refusal_that_retrying_cannot_mend_ends_the_agent(make_host, cluster, folder):
-    (folder / "nobody").write_bytes(cluster.kubeconfig_for(cluster.authority.issue("nobody")))
+    (folder / "nobody").write_bytes(
+        cluster.certificates.kubeconfig_for(cluster.authority.issue("nobody"))
+    )
     host = make_host(kubeconfig=folder / "nobody").launch()
     assert host.process.wait(60) == 1
     assert 'User "nobody" cannot get resource "machinepools"' in host.log.splitlines()[-1]

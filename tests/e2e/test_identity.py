@@ -69,7 +69,7 @@ def test_an_expired_certificate_is_bootstrapped_again_and_then_renewed_in_time(
     expired = cluster.authority.issue(
         pool_user(host.pool), POOLS_GROUP, (), -datetime.timedelta(hours=1)
     )
-    stored.write_bytes(cluster.kubeconfig_for(expired))
+    stored.write_bytes(cluster.certificates.kubeconfig_for(expired))
 
     host.launch()
     assert approve_next(api) == "system:bootstrap:abcdef"

@@ -212,7 +212,9 @@ def test_doctor_passes_a_sound_host(make_host, virt):
 def test_doctor_names_each_fault_with_its_remedy(make_host, cluster, folder):
     host = make_host()
     (folder / "closed").mkdir(0o700)
-    (folder / "nobody").write_bytes(cluster.kubeconfig_for(cluster.authority.issue("nobody")))
+    (folder / "nobody").write_bytes(
+        cluster.certificates.kubeconfig_for(cluster.authority.issue("nobody"))
+    )
     with socket.create_server(("127.0.0.1", host.port)):
         status, findings = doctor(
             host, state_dir=folder / "closed/state", kubeconfig=folder / "nobody"

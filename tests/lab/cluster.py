@@ -146,7 +146,9 @@ class Cluster(ControlPlane):
 
     def pool_kubeconfig(self, pool):
         path = self.folder / f"{pool}.kubeconfig"
-        path.write_bytes(self.kubeconfig_for(self.authority.issue(pool_user(pool), POOLS_GROUP)))
+        path.write_bytes(
+            self.certificates.kubeconfig_for(self.authority.issue(pool_user(pool), POOLS_GROUP))
+        )
         return path
 
     def requests(self, by=""):
