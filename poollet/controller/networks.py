@@ -41,5 +41,6 @@ class Networks:
 
     def _changed(self, change: Change[Network]) -> None:
         self._by_id.update(change)
-        for each in self._by_id[change.subject.spec.provider_id or None] or [change.subject]:
+        provider_id = change.subject.spec.provider_id
+        for each in self._by_id[provider_id] if provider_id else [change.subject]:
             self._controller.enqueue(each.key)

@@ -101,13 +101,7 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
         elif not child.deleting:
             candidates = _candidates(child, parents)
             for parent in candidates:
-                space = space_of(parent)
-                length = spec.prefix_length or space.whole.max_prefixlen
-                if (
-                    cut := (exact if space.take(exact) else None)
-                    if exact
-                    else space.take_any(length)
-                ):
+                if cut := _cut_for(child, space_of(parent)):
                     grant(parent, child, cut)
                     break
             else:
@@ -115,6 +109,12 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
                 if candidates or child.status.phase != "Allocated":
                     result.refusals[child.uid] = _why_not(child, candidates)
     return result
+
+
+def _cut_for(child: Prefix, space: Space) -> Subnet | None:
+    if exact := parsed(child.spec.prefix):
+        return exact if space.take(exact) else None
+    return space.take_any(child.spec.prefix_length or space.whole.max_prefixlen)
 
 
 def _may_hold(child: Prefix, parent: Prefix, cut: Subnet) -> bool:

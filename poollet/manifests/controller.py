@@ -51,9 +51,8 @@ _REPORTED = (
 )
 _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
-    *(
-        allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment)
-    ),  # to be named as an owner
+    # To name them as owners.
+    *(allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment)),
     *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
     *(allow(READ, kind) for kind in (MachineDeployment, DNSZone)),
     allow(f"{READ} patch", Network),

@@ -7,8 +7,6 @@ missing from a listing.
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import Awaitable
-from typing import TypeVar
 
 import structlog
 
@@ -27,7 +25,6 @@ from poollet.kube.informer import Change
 from poollet.kube.waits import Waits
 from poollet.kube.writes import set_finalizer, write_status
 
-T = TypeVar("T")
 log = structlog.get_logger()
 
 _FINALIZER = "poollet.dev/dns"
@@ -50,46 +47,47 @@ class Zones:
             self._secrets.set(name, ())
             await several_at_once(self._report(r, "", _without_zone(r), done=True) for r in records)
             return None
-        records = [each for each in records if not each.deleting or _is_held(each)]
-        publisher, failures = self._publishers[name], list[ApiError]()
+        return await self._publish(zone, [r for r in records if not r.deleting or _is_held(r)])
 
-        async def despite_failure(record: DNSRecord, write: Awaitable[T]) -> T | DNSRecord:
-            """A record that can't be written, as one at etcd's limit, holds up no other."""
+    async def _publish(self, zone: DNSZone, records: list[DNSRecord]) -> float:
+        wishes, publisher = wishes_of(zone, records), self._publishers[zone.name]
+        # A record that can't be written, as one at etcd's limit, holds up only its own name.
+        failures: dict[str, ApiError] = {}
+
+        async def hold(record: DNSRecord) -> DNSRecord:
+            """First, so that none can go while the provider has it."""
             try:
-                return await write
+                return await set_finalizer(self._kube, record, _FINALIZER, held=True)
             except ApiError as error:
-                failures.append(error)
+                failures[wishes.names[record.uid]] = error
                 return record
 
-        # Held first, so that none can go while the provider has it.
-        wishes = wishes_of(zone, records)
-        if new := [r for r in records if r.uid in wishes.names and not _is_held(r)]:
-            tried = await several_at_once(despite_failure(r, self._hold(r)) for r in new)
-            objected = (r for r in records if r.uid in wishes.objections and not _is_held(r))
-            records = [*filter(_is_held, (*records, *tried)), *objected]
-            wishes = wishes_of(zone, records)
-
-        need = Need(Secret, Key(zone.spec.secret_ref.namespace, zone.spec.secret_ref.name))
-        self._secrets.set(name, [need])
-        secret = await self._kube.get(Secret, need.key)
-        again_in = await publisher.publish(zone, secret, wishes.by_name)
-
         async def report(record: DNSRecord) -> None:
-            if objection := wishes.objections.get(record.uid):
-                await self._report(record, record.status.zone, objection, done=True)
-            else:
-                objection = publisher.failure or publisher.objections.get(wishes.names[record.uid])
-                done = not objection or objection.reason == "Conflict"
-                await self._report(record, name, objection, done=done)
+            name = wishes.names.get(record.uid, "")
+            try:
+                if objection := wishes.objections.get(record.uid):
+                    await self._report(record, record.status.zone, objection, done=True)
+                elif name in wished:
+                    objection = publisher.failure or publisher.objections.get(name)
+                    done = not objection or objection.reason == "Conflict"
+                    await self._report(record, zone.name, objection, done=done)
+            except ApiError as error:
+                failures[name] = error
 
+        held = await several_at_once(hold(r) for r in records if r.uid in wishes.names)
+        wished = {name: wish for name, wish in wishes.by_name.items() if name not in failures}
+        again_in = await publisher.publish(zone, await self._credentials(zone), wished)
         await self._report_zone(zone, publisher.failure)
-        await several_at_once(despite_failure(r, report(r)) for r in records)
+        objected = (each for each in records if each.uid in wishes.objections)
+        await several_at_once(map(report, (*held, *objected)))
         if failures:
-            raise failures[0]
+            raise next(iter(failures.values()))
         return again_in
 
-    async def _hold(self, record: DNSRecord) -> DNSRecord:
-        return await set_finalizer(self._kube, record, _FINALIZER, held=True)
+    async def _credentials(self, zone: DNSZone) -> Secret | None:
+        need = Need(Secret, Key(zone.spec.secret_ref.namespace, zone.spec.secret_ref.name))
+        self._secrets.set(zone.name, [need])
+        return await self._kube.get(Secret, need.key)
 
     async def _report(
         self, record: DNSRecord, zone: str, objection: Objection | None, *, done: bool
