@@ -14,6 +14,7 @@ log = structlog.get_logger()
 
 _BACKLOG = 1000
 _MAX_MESSAGE = 1024
+_STATUS_FIRST = 0.1  # an event comes with a status, which someone is waiting for
 
 
 class Recorder:
@@ -49,7 +50,9 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
+            idle = self._pending.empty()
             event = await self._pending.get()
+            await asyncio.sleep(_STATUS_FIRST * idle)
             try:
                 await self._kube.create(event)
             except ApiError as error:

@@ -90,9 +90,9 @@ class MachineReconciler:
             own = scope.vms_of(machine, vms)
             if not machine.deleting:
                 urged = scope.RECONCILE_REQUEST in machine.metadata.annotations
-                machine = await self._hold(machine)
+                cached, machine = machine, await self._hold(machine)
                 own = own or await self._vanished.adopt_offered(machine)
-                await self._converge(machine, own, urged=urged)
+                await self._converge(machine, own, urged=urged, fresh=machine is not cached)
                 return None
             await self._finalize(machine, own)
         self._waits.set(key, ())
@@ -112,7 +112,10 @@ class MachineReconciler:
             machine = await self._kube.patch(machine, granted)
         return await set_finalizer(self._kube, machine, scope.FINALIZER, held=True)
 
-    async def _converge(self, machine: Machine, vms: Sequence[iri.Machine], *, urged: bool) -> None:
+    async def _converge(
+        self, machine: Machine, vms: Sequence[iri.Machine], *, urged: bool, fresh: bool
+    ) -> None:
+        """A `fresh` Machine is the API's own answer to a write of a moment ago."""
         vm = vms[0] if vms else None
         inputs = await gather(self._kube, machine, self._claims.cached, with_ignition=not vm)
         await self._claims.acquire(machine, inputs)
@@ -123,7 +126,7 @@ class MachineReconciler:
         problems = waits(machine, desired)
 
         if not vm:
-            vm, refusals = await self._create(machine, desired)
+            vm, refusals = await self._create(machine, desired, fresh=fresh)
             problems = refusals + problems
         elif len(vms) > 1:
             ids = " and ".join(each.metadata.id for each in vms)
@@ -148,7 +151,7 @@ class MachineReconciler:
         await self._release_unlisted(machine, [vm, *vms[1:]] if vm else [])
 
     async def _create(
-        self, machine: Machine, desired: Desired
+        self, machine: Machine, desired: Desired, *, fresh: bool
     ) -> tuple[iri.Machine | None, list[Problem]]:
         """A VM is made only once all that it needs is known."""
         self._waiting_for_room.add(machine.key)  # first, as room may come while we ask
@@ -157,7 +160,8 @@ class MachineReconciler:
             require_no_earlier_vm(machine)
             class_name = await find_class(self._runtime, machine, self._classes.objects)
             if not desired.unknowns:
-                await self._confirm(machine)
+                if not fresh:
+                    await self._confirm(machine)
                 vm = await create_vm(self._runtime, machine, class_name, desired)
                 self._poller.hurry()
         except Refused as refusal:
