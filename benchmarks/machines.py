@@ -39,9 +39,11 @@ def life(lab):
             guests = {}
             for each in in_turns():
                 before = _writes(each)
-                guests[each] = _paused(each.create(create, name, image))
+                guests[each] = each.create(create, name, image)
                 if each.name != FLOOR:
+                    time.sleep(0.5)  # events follow the status
                     writes.add(_writes(each) - before, each.name)
+                _paused(guests[each])
             for guest in guests.values():
                 guest.domain.resume()
             for guest in guests.values():
