@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import field
 
+from iri import keys
 from poollet.api.conditions import Condition, TrackedCondition
 from poollet.api.meta import (
     BY_NAME,
@@ -26,6 +27,7 @@ from poollet.api.storage import VolumeTemplate
 
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
 HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
+AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
 # In a host's client certificate.

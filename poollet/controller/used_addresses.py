@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from poollet.api.compute import Machine
+from poollet.api.compute import AGENT_FINALIZER, Machine
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Key
 from poollet.api.networking import NetworkInterface
@@ -10,7 +10,6 @@ from poollet.controller.cluster import Cluster
 from poollet.controller.nics import IN_USE, prefixes_for
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer
-from poollet.machine.scope import FINALIZER
 
 
 class UsedAddresses:
@@ -53,5 +52,5 @@ def _nic_behind(prefix: Prefix) -> Iterator[Key]:
 
 
 def _nics_in_guest(machine: Machine) -> Iterator[Key]:
-    if machine.status.machine_id and FINALIZER in machine.metadata.finalizers:
+    if machine.status.machine_id and AGENT_FINALIZER in machine.metadata.finalizers:
         yield from (machine.neighbour(e.ref.name) for e in machine.status.network_interfaces)

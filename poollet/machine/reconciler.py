@@ -14,7 +14,7 @@ from iri.base.tasks import together
 from iri.service import NotFound, Refused, RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachineStatus
+from poollet.api.compute import AGENT_FINALIZER, POOL_FIELD, Machine, MachineClass, MachineStatus
 from poollet.api.meta import Key, timestamp
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
@@ -110,7 +110,7 @@ class MachineReconciler:
         if scope.RECONCILE_REQUEST in machine.metadata.annotations:
             granted = {"metadata": {"annotations": {scope.RECONCILE_REQUEST: None}}}
             machine = await self._kube.patch(machine, granted)
-        return await set_finalizer(self._kube, machine, scope.FINALIZER, held=True)
+        return await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=True)
 
     async def _converge(
         self, machine: Machine, vms: Sequence[iri.Machine], *, urged: bool, fresh: bool
@@ -219,7 +219,7 @@ class MachineReconciler:
             await write_status(self._kube, machine, status)
             return
         await self._claims.release(self._claims.held_by(machine), [])
-        await set_finalizer(self._kube, machine, scope.FINALIZER, held=False)
+        await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
 
     async def _release_unlisted(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         listed = set(device_needs(machine))

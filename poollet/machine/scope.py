@@ -9,7 +9,6 @@ from poollet.api.compute import Machine
 from poollet.api.meta import Key
 from poollet.options import AgentOptions
 
-FINALIZER = keys.PREFIX + "machine"
 WATCH_FILTER = "common.ironcore.dev/watch-filter"
 MANAGED_BY = "common.ironcore.dev/managed-by"
 RECONCILE_REQUEST = "reconcile.common.ironcore.dev/requested-at"

@@ -1,6 +1,6 @@
 import pytest
 
-from poollet.machine.scope import FINALIZER
+from poollet.api.compute import AGENT_FINALIZER
 from tests.lab.base import eventually
 from tests.lab.controller import await_status, ephemeral_nic, paper_pool
 
@@ -77,7 +77,7 @@ def test_an_address_stays_taken_while_a_silent_hosts_guest_may_have_it(api, dele
     api.put("Prefix", "four", spec={"prefix": "10.0.0.0/24"})
     spec = TINY | {"networkInterfaces": [ephemeral_nic("eth0", "four")]}
     there = {"machinePoolRef": {"name": "silent"}}
-    api.put("Machine", "web", {"finalizers": [FINALIZER]}, spec=spec | there)
+    api.put("Machine", "web", {"finalizers": [AGENT_FINALIZER]}, spec=spec | there)
     await_status(api, "NetworkInterface", "web-eth0", "ips", ["10.0.0.2"])
     attached = {"name": "eth0", "state": "Attached", "networkInterfaceRef": {"name": "web-eth0"}}
     api.patch("Machine", "web", status={"machineID": "x://1", "networkInterfaces": [attached]})
