@@ -10,6 +10,7 @@ from tests.lab.host import Host
 from tests.lab.images import Registry, download_then_leave_the_network, uefi_disk
 from tests.lab.virt import Virt
 
+pytest.register_assert_rewrite("tests.lab.invariants")
 hypothesis.settings.register_profile("ci", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ci")
 

@@ -18,6 +18,8 @@ from tests.lab.base import entered, eventually, unique
 
 libvirt.registerErrorHandler(lambda *_: None, None)
 
+_UNASKED = re.compile(r"eth\d+ has address \S+\r\n")  # the DHCP client speaks at any time
+
 
 class Virt(PrivateLibvirt):
     def __init__(self, folder):
@@ -53,16 +55,23 @@ class Virt(PrivateLibvirt):
         return next(each for each in self.processes() if each.name() == "libvirtd")
 
     def clear(self):
+        """A killed agent's last call may still be making or removing one of them."""
+
+        def is_clear():
+            with contextlib.suppress(libvirt.libvirtError):
+                for each in connection.listAllDomains():
+                    with contextlib.suppress(libvirt.libvirtError):
+                        each.destroy()
+                    with contextlib.suppress(libvirt.libvirtError):
+                        each.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM)
+                for each in connection.listAllNetworks():
+                    each.destroy()
+                for each in connection.listAllSecrets() + connection.listAllNWFilters():
+                    each.undefine()
+                return True
+
         connection = self.connection
-        for each in connection.listAllDomains():
-            with contextlib.suppress(libvirt.libvirtError):
-                each.destroy()
-            with contextlib.suppress(libvirt.libvirtError):
-                each.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM)
-        for each in connection.listAllNetworks():
-            each.destroy()
-        for each in connection.listAllSecrets() + connection.listAllNWFilters():
-            each.undefine()
+        eventually(is_clear)
 
 
 class Guest:
@@ -110,7 +119,7 @@ class Guest:
         finally:
             os.close(pty)
         assert found, f"the guest did not finish {command!r}"
-        return found[1].replace("\r", "").strip()
+        return _UNASKED.sub("", found[1]).replace("\r", "").strip()
 
     def disks(self):
         """The device of each disk, by its serial, of which virtio shows 20 characters."""

@@ -1,3 +1,3 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.simulation.world", "tests.lab.invariants")
+pytest.register_assert_rewrite("tests.simulation.world")
