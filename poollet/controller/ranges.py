@@ -3,11 +3,13 @@
 import bisect
 import functools
 import ipaddress
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from iri.base.options import Subnet
 from poollet.api.ipam import Prefix
+
+MOST_CHILDREN = 10_000  # their ranges are in the parent's status, which etcd must take
 
 
 @functools.lru_cache(1 << 15)
@@ -58,6 +60,9 @@ class Allotment:
     grants: dict[str, tuple[Prefix, str]] = field(default_factory=dict)  # by UID: parent and range
     refusals: dict[str, str] = field(default_factory=dict)  # by UID
 
+    def is_crowded(self, parent: Prefix) -> bool:
+        return len(self.holders.get(parent.name, ())) >= MOST_CHILDREN
+
 
 def is_root(prefix: Prefix) -> bool:
     return not (prefix.parent_name or prefix.spec.parent_selector)
@@ -101,13 +106,13 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
         elif not child.deleting:
             candidates = _candidates(child, parents)
             for parent in candidates:
-                if cut := _cut_for(child, space_of(parent)):
+                if not result.is_crowded(parent) and (cut := _cut_for(child, space_of(parent))):
                     grant(parent, child, cut)
                     break
             else:
                 # With its parent away, one that is Allocated stays so.
                 if candidates or child.status.phase != "Allocated":
-                    result.refusals[child.uid] = _why_not(child, candidates)
+                    result.refusals[child.uid] = _why_not(child, candidates, result)
     return result
 
 
@@ -144,8 +149,10 @@ def _candidates(child: Prefix, parents: dict[str, Prefix]) -> list[Prefix]:
     ]
 
 
-def _why_not(child: Prefix, candidates: Iterable[Prefix]) -> str:
+def _why_not(child: Prefix, candidates: Sequence[Prefix], allotment: Allotment) -> str:
     spec = child.spec
+    if crowded := next(filter(allotment.is_crowded, candidates), None):
+        return f"its parent is full: {crowded.name} has {MOST_CHILDREN:,} children, the most"
     if not (names := ", ".join(f"{each.name} ({each.spec.prefix})" for each in candidates)):
         which = f"named {child.parent_name}" if child.parent_name else "under its parentSelector"
         return f"there is no Allocated {spec.ip_family or 'IP'} Prefix {which}"

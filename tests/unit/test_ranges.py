@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from poollet.api.ipam import Prefix, PrefixSpec, PrefixStatus
 from poollet.api.meta import ObjectMeta, Ref
-from poollet.controller.ranges import allot, parsed
+from poollet.controller.ranges import MOST_CHILDREN, allot, parsed
 
 
 def prefix(name, holders=None, **spec):
@@ -36,3 +36,10 @@ def test_grants_stand_lie_within_their_parent_and_never_overlap(whole, rounds):
         assert not any(one.overlaps(other) for one, other in itertools.combinations(cuts, 2))
         singles = {cut[0] for cut in cuts if cut.num_addresses == 1}
         assert not singles & {parent[0], parent[1], parent[-1]}
+
+
+def test_a_parent_takes_no_more_children_than_its_status_can_hold():
+    children = [prefix(f"{n:05}", parent_ref=Ref(name="parent")) for n in range(MOST_CHILDREN + 1)]
+    result = allot([prefix("parent", {}, prefix="fd00::/64"), *children])
+    assert len(result.holders["parent"]) == MOST_CHILDREN
+    assert result.refusals == {"10000": "its parent is full: parent has 10,000 children, the most"}
