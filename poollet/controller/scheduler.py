@@ -43,12 +43,12 @@ class Scheduler:
             return
         self._forget_choice(machine)
         if why := machine.metadata.annotations.get(HOLD):
-            await self._explain(machine, f"the annotation {HOLD} holds it: {why[:500]}")
+            await self._wait(machine, f"the annotation {HOLD} holds it: {why[:500]}")
         elif not (wanted := self._resources(machine)):
             why = f"MachineClass {machine.spec.machine_class_ref.name} does not exist"
-            await self._explain(machine, why)
+            await self._wait(machine, why)
         elif isinstance(ledger := place(machine, wanted, self._ledgers.values()), str):
-            await self._explain(machine, ledger)
+            await self._wait(machine, ledger)
         else:
             await self._bind(machine, wanted, ledger)
 
@@ -66,12 +66,16 @@ class Scheduler:
             raise
         except (Denied, Rejected) as error:
             self._forget_choice(machine)
+            self._wake_waiting()  # or its retries could keep the room from them for ever
             await self._explain(machine, f"it can't be bound: {error}")
             raise
         log.info("bound", pool=ledger.pool.name)
 
-    async def _explain(self, machine: Machine, why: str) -> None:
+    async def _wait(self, machine: Machine, why: str) -> None:
         self._waiting.add(machine.key)
+        await self._explain(machine, why)
+
+    async def _explain(self, machine: Machine, why: str) -> None:
         said = conditions.condition(READY, False, "Unschedulable", why)
         merged = conditions.merged(machine.status.conditions, [said], timestamp())
         if merged != machine.status.conditions:

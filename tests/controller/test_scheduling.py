@@ -1,7 +1,7 @@
 from collections import Counter
 
 from tests.lab.base import eventually
-from tests.lab.controller import await_status, paper_pool
+from tests.lab.controller import await_status, paper_pool, refusing_updates
 from tests.lab.invariants import Vigil
 
 GPU = {"key": "gpu", "effect": "NoSchedule"}
@@ -47,6 +47,18 @@ def test_an_empty_pool_name_is_none_and_an_annotation_holds_a_machine_back(api):
     api.await_condition("web", "holds it: not yet")
     api.patch("Machine", "web", metadata={"annotations": None})
     assert pool_of(api, "web") == "host"
+
+
+def test_a_machine_whose_binding_is_refused_says_so_and_keeps_no_room(api):
+    unbound(api, "frozen")
+    with refusing_updates(api, "Machine", "frozen"):
+        unbound(api, "web")
+        api.await_condition("web", "0 of 0 pools")
+        paper_pool(api, "host", {"tiny": 1})
+        assert pool_of(api, "web") == "host"
+        paper_pool(api, "other", {"tiny": 1})
+        api.await_condition("frozen", "it can't be bound")
+    assert pool_of(api, "frozen") == "other"
 
 
 def test_a_burst_of_two_classes_overfills_no_host_even_over_a_restart(api, controller):
