@@ -140,6 +140,20 @@ def test_a_record_that_cannot_be_written_is_not_published_and_holds_up_no_other(
     reason(api, "frozen", "Published")
 
 
+def test_a_zone_that_is_made_anew_for_another_domain_is_not_given_the_old_names(api, folder):
+    with Bind(folder / "dns").started() as provider:
+        add_zone(api, provider)
+        add_record(api, "web", "A", "192.0.2.1")
+        reason(api, "web", "Published")
+        api.delete("DNSZone", "zone")
+        add_zone(api, provider, zone="example.org")
+        await_reason(api, "DNSZone", "zone", "BadCredentials")
+        assert "no DNSZone covers web.example.test" in reason(api, "web", "NoZone")
+        api.delete("DNSRecord", "web")
+        api.await_gone("DNSRecord", "web")
+        assert provider.look_up("web", "A") == ["192.0.2.1"]
+
+
 def test_a_machine_that_is_off_has_no_addresses_and_keeps_its_name(api, provider):
     stranger = api.in_new_namespace()
     add_zone(api, provider, namespaces=[api.namespace, stranger.namespace])

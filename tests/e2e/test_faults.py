@@ -260,7 +260,11 @@ def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, vi
     Vigil(host.start()).assert_all()
 
 
-def test_a_hot_plug_that_libvirtd_did_not_survive_is_finished_and_can_be_undone(host, api, virt):
+@pytest.mark.parametrize("plugin", ["isolated", "bridge"])
+def test_a_hot_plug_that_libvirtd_did_not_survive_is_finished_and_can_be_undone(
+    make_host, api, virt, plugin
+):
+    host = make_host(network_interface_plugin_name=plugin).start()
     guest = (vigil := Vigil(host)).over("web")
     data, status = empty_disk("data", "500Mi"), virt.folder / f"run/libvirt/qemu/{guest.id}.xml"
 

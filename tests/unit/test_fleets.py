@@ -1,4 +1,6 @@
+import asyncio
 import json
+import threading
 
 import msgspec
 import pytest
@@ -6,7 +8,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poollet.api.fleets import DeploymentSpec, MachineDeployment
+from poollet.api.fleets import Bootstrap, DeploymentSpec, MachineDeployment
+from poollet.controller.fleets import bootstrap
 from poollet.controller.fleets.deployments import _set_for
 from poollet.controller.fleets.rollout import Tally, leeway, next_sizes
 from poollet.controller.fleets.templates import BadDocument, expand, render
@@ -104,3 +107,10 @@ def test_a_document_reads_the_same_however_it_was_saved(clean):
 def test_a_document_that_cannot_be_filled_safely_is_refused(document, cause):
     with pytest.raises(BadDocument, match=cause):
         render(document, {"A": "x" * 10_000})
+
+
+async def test_other_work_goes_on_while_a_document_is_rendered(monkeypatch):
+    went_on = threading.Event()
+    monkeypatch.setattr(bootstrap, "render", lambda *_: went_on.wait(30) or pytest.fail("held up"))
+    asyncio.get_running_loop().call_soon(went_on.set)
+    assert await bootstrap.flaw_in(Bootstrap(document="a slow one")) == ""
