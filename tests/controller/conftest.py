@@ -19,14 +19,18 @@ def controller(cluster):
 
 
 @pytest.fixture(autouse=True)
-def _no_pools_or_zones_of_other_tests(cluster, controller):
+def _no_pools_zones_or_machines_of_other_tests(cluster, controller):
+    """A Machine left behind would take room in a later test's pool, by waiting or by its name."""
     yield
+    api = cluster.api
+    pools = {None, *(pool["metadata"]["name"] for pool in api.list("MachinePool"))}
     for kind in ("MachinePool", "DNSZone"):
-        cluster.api.send("DELETE", cluster.api.url(kind))
-    machines = f"{cluster.server}/apis/compute.ironcore.dev/v1alpha1/machines"
-    for each in cluster.api.send("GET", machines)["items"]:
-        if "machinePoolRef" not in each["spec"]:
-            cluster.api.inside(each["metadata"]["namespace"]).delete(
-                "Machine", each["metadata"]["name"]
-            )
+        api.send("DELETE", api.url(kind))
+    machines = api.send("GET", f"{cluster.server}/apis/compute.ironcore.dev/v1alpha1/machines")
+    for namespace in {
+        each["metadata"]["namespace"]
+        for each in machines["items"]
+        if each["spec"].get("machinePoolRef", {}).get("name") in pools
+    }:
+        api.send("DELETE", api.url("Machine", namespace=namespace))
     print(controller.log[-3000:])
