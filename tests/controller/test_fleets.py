@@ -41,11 +41,9 @@ def roll(api, version, replicas):
     """Runs each new Machine, until the rollout is complete."""
 
     def complete():
-        run(
-            api,
-            *(n for n, m in machines(api, version).items() if m["status"]["state"] != "Running"),
-        )
-        return len(machines(api, version)) == len(machines(api)) == replicas
+        new = machines(api, version)
+        run(api, *(name for name, each in new.items() if each["status"]["state"] != "Running"))
+        return len(new) == replicas and machines(api).keys() == new.keys()
 
     eventually(complete)
     await_reason(api, DEPLOYMENT, "web", "Complete")
