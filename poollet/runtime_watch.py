@@ -62,7 +62,8 @@ class Poller:
                         yield Change(event=event)
                     events_since = until + 1
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._hurried.wait(), rest)
+                async with asyncio.timeout(rest):
+                    await self._hurried.wait()
                 await asyncio.sleep(_QUICKEST_POLL)
             rest = _QUICKEST_POLL if self._hurried.is_set() else min(rest * 1.5, self._period)
             self._hurried.clear()

@@ -20,7 +20,8 @@ async def output_of(
     except FileNotFoundError:
         raise Transient(f"{command[0]} is not installed") from None
     try:
-        output, errors = await asyncio.wait_for(process.communicate(given), deadline)
+        async with asyncio.timeout(deadline):
+            output, errors = await process.communicate(given)
     except TimeoutError:
         raise Transient(f"no answer within {deadline:g} s") from None
     finally:

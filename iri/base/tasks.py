@@ -12,15 +12,23 @@ T = TypeVar("T")
 Job = Coroutine[Any, Any, Any]
 
 
+def cancel(task: asyncio.Task[Any]) -> None:
+    """Repeats each second, as a library may swallow a cancellation or raise in its place."""
+    if task.cancel():
+        task.get_loop().call_later(1, cancel, task)
+
+
 @contextlib.asynccontextmanager
 async def background(*jobs: Job) -> AsyncIterator[None]:
     """Runs the jobs beside the body and cancels them after it. A job's failure is raised here."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(job) for job in jobs]
-            yield
-            for task in tasks:
-                task.cancel()
+            try:
+                yield
+            finally:
+                for task in tasks:
+                    cancel(task)
     except BaseExceptionGroup as failures:
         raise failures.exceptions[0] from failures.exceptions[0].__cause__
 

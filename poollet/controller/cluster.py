@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import structlog
 
 from iri.base.controller import Controller
-from iri.base.tasks import together
+from iri.base.tasks import cancel, together
 from poollet.api.meta import Object
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
@@ -46,4 +46,4 @@ class Cluster:
             await together(self.events.run(), *(each.run() for each in self.controllers))
         finally:
             for informer in informers:
-                informer.task.cancel()
+                cancel(informer.task)

@@ -12,6 +12,7 @@ import structlog
 from iri.base.controller import Stale, backoff
 from iri.base.errors import Transient, describe
 from iri.base.repeats import Repeats
+from iri.base.tasks import cancel
 from poollet.api.meta import Key, Object
 from poollet.kube.client import Kube, Scope
 from poollet.kube.errors import Throttled
@@ -128,7 +129,7 @@ def unsubscribe(kube: Kube, kind: type[T], scope: Scope, handler: Handler[T]) ->
     informer = kube.informers[kind, scope]
     informer.handlers.remove(handler)
     if not informer.handlers:
-        kube.informers.pop((kind, scope)).task.cancel()
+        cancel(kube.informers.pop((kind, scope)).task)
 
 
 @contextlib.asynccontextmanager

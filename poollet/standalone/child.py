@@ -68,7 +68,8 @@ class Child:
     async def _supervise(self, process: asyncio.subprocess.Process, *, restart: bool) -> None:
         while True:
             try:
-                await asyncio.wait_for(process.wait(), 60)
+                async with asyncio.timeout(60):
+                    await process.wait()
             except TimeoutError:
                 if self.log_file.stat().st_size > _LARGEST_LOG:
                     self.log_file.write_bytes(b"")
@@ -81,9 +82,10 @@ class Child:
 
     async def _stop(self) -> None:
         if process := self.process:
-            with contextlib.suppress(ProcessLookupError, TimeoutError):
+            with contextlib.suppress(ProcessLookupError):
                 process.send_signal(signal.SIGTERM)
-                await asyncio.wait_for(process.wait(), self.grace)
+            # In a cancelled task, Python 3.11.2's `timeout` would raise past the kill.
+            await asyncio.wait([asyncio.create_task(process.wait())], timeout=self.grace)
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             await process.wait()

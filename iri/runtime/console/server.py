@@ -67,7 +67,8 @@ class Consoles:
                     error = ""
                 except Transient as failure:
                     error = str(failure)
-                await asyncio.wait_for(client.finish(error), 5)
+                async with asyncio.timeout(5):
+                    await client.finish(error)
         if request.transport:
             request.transport.close()
         return web.Response()

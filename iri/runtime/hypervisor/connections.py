@@ -46,7 +46,8 @@ class Connections:
             del self._overdue[about]
         outcome = start_thread(lambda: self._run(work))
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(outcome), deadline)
+            async with asyncio.timeout(deadline):
+                return await asyncio.wrap_future(outcome)
         except TimeoutError:
             self._overdue = {key: call for key, call in self._overdue.items() if not call.done()}
             self._overdue[about] = outcome
