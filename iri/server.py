@@ -1,5 +1,6 @@
 """Serves any RuntimeService over gRPC, on a Unix socket that only its owner can open."""
 
+import asyncio
 import contextlib
 import socket
 import tempfile
@@ -45,6 +46,9 @@ async def serving(runtime: RuntimeService, path: Path) -> AsyncIterator[None]:
     finally:
         await server.stop(None)
         path.unlink(missing_ok=True)
+        # gRPC's task for a call outlives the stop, and prints a traceback if the loop ends first.
+        if ending := [task for task in asyncio.all_tasks() if task.get_name() == "rpc_task"]:
+            await asyncio.wait(ending, timeout=1)
 
 
 def is_served(path: Path) -> bool:

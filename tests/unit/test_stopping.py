@@ -5,10 +5,13 @@ import contextlib
 import signal
 import threading
 
+import grpc
 import pytest
 
 from iri.base.tasks import background, forever
 from iri.runtime.hypervisor.connections import Connections
+from iri.server import serving
+from iri.v1alpha1 import machine_pb2, machine_pb2_grpc
 from poollet.standalone.child import Child
 
 
@@ -72,3 +75,24 @@ async def test_a_child_that_ignores_sigterm_is_killed_when_its_owner_is_cancelle
     async with background(owner()):
         await running.wait()
     assert child.process.returncode == -signal.SIGKILL
+
+
+async def test_no_call_outlives_the_server(folder):
+    begun, ended = asyncio.Event(), asyncio.Event()
+
+    class Stuck:
+        async def version(self):
+            begun.set()
+            try:
+                await forever()
+            finally:
+                await asyncio.sleep(0.05)
+                ended.set()
+
+    with grpc.insecure_channel(f"unix:{folder / 's'}") as channel:
+        async with serving(Stuck(), folder / "s"):
+            stub = machine_pb2_grpc.MachineRuntimeStub(channel)
+            call = stub.Version.future(machine_pb2.VersionRequest())
+            await begun.wait()
+        assert ended.is_set()
+        assert isinstance(call.exception(), grpc.RpcError)
