@@ -53,6 +53,13 @@ class Driver(ABC):
     async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027
         """Raises if plugging the device in now could stall the guest."""
 
+    async def has_remains(self, record: Record, device: Device) -> bool:
+        """Whether the host still acts as if a guest had the device, though libvirt shows none."""
+        return False
+
+    async def sweep(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Removes those remains. No guest has the device."""
+
     async def grow(self, record: Record, device: Device, *, running: bool) -> int:
         """Grows a disk that is not in use. For one in use, gives the size that QEMU is to take."""
         return 0

@@ -14,6 +14,7 @@ class Action(Enum):
     """The value is the reason of the event and the condition when it fails."""
 
     PREPARE = "PrepareFailed"
+    SWEEP = "SweepFailed"
     PLUG = "AttachFailed"
     GROW = "ResizeFailed"
     UNPLUG = "DetachFailed"
@@ -49,6 +50,7 @@ class Progress:
 
     plugs: dict[Device, Plug] = field(default_factory=dict)
     grown: set[Device] = field(default_factory=set)
+    swept: set[Device] = field(default_factory=set)  # and offered to no guest since
     attempts: dict[Step, Attempt] = field(default_factory=dict)
     running_since: float | None = None
     starved_at: float | None = None
@@ -121,7 +123,10 @@ def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterato
             continue
         if device not in progress.plugs:
             yield Step(Action.PREPARE, device)
-        elif seen.active and device.alias not in seen.live:
+            continue
+        if device.kind == "nic" and device.alias not in seen.live and device not in progress.swept:
+            yield Step(Action.SWEEP, device)
+        if seen.active and device.alias not in seen.live:
             yield Step(Action.PLUG, device)
         elif device.alias in seen.lost:
             continue  # libvirt can't grow it before the next start

@@ -35,6 +35,7 @@ _FED = 5.0  # how long a guest that starved must run before its condition ends
 _STEADY_RUN = 60.0
 _NEWS_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
+_TOUCH_NO_DOMAIN = (Action.PREPARE, Action.SWEEP, Action.RELEASE)
 
 
 class Reconciler:
@@ -122,8 +123,9 @@ class Reconciler:
             if machine_id not in self._store.records:
                 self._forget(record)
                 return None
-            if step.action not in (Action.PREPARE, Action.RELEASE):  # these touch no domain
-                seen = await guest.observe(self._store.get(machine_id).stranded)
+            stranded = self._store.get(machine_id).stranded
+            if step.action not in _TOUCH_NO_DOMAIN or stranded != record.stranded:
+                seen = await guest.observe(stranded)
 
     async def _attempt(self, work: Steps, step: Step, attempt: Attempt) -> None:
         attempt.count += 1
@@ -158,6 +160,7 @@ class Reconciler:
             if (plug := progress.plugs.get(device) or _before_leaving(progress, device))
         }
         progress.grown &= set(record.wanted)
+        progress.swept &= {device for device in record.wanted if device.alias not in seen.live}
         if seen.state == "starved":
             if not progress.starved_at:
                 self._feed.event(record, STARVED.reason, STARVED.message, warning=True)

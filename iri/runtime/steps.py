@@ -39,6 +39,8 @@ class Steps:
         match step:
             case Action.PREPARE, Device() as device:
                 await self._prepare(device)
+            case Action.SWEEP, Device() as device:
+                await self._sweep(device)
             case Action.PLUG, Device() as device:
                 await self._plug(device)
             case Action.GROW, Device() as device:
@@ -48,10 +50,7 @@ class Steps:
                 if attempt.count > 2:
                     raise Waiting("the guest has not let go of it yet, and is asked again")
             case Action.RELEASE, Device() as device:
-                await self._clear_remains(device)
-                await self._doubt(device, False)
-                await self.drivers.of(device).release(self.record, device)
-                await self.store.update(self.record.id, lambda now: now.swapping(device, None))
+                await self._release(device)
             case Action.DEFINE, _ if self.definition:
                 # First, as a record that is rebuilt from the domain gets its secrets from them.
                 await in_thread(self._write_first_boot_data)
@@ -74,6 +73,24 @@ class Steps:
                 await in_thread(self._remove_files)
                 await self.store.commit(self.record.id, lambda: None)
 
+    async def _sweep(self, device: Device) -> bool:
+        """Gives False, and sweeps nothing, if QEMU has the device after all."""
+        driver = self.drivers.of(device)
+        if await driver.has_remains(self.record, device):
+            if device.alias in (await self.guest.observe(doubted=[device.alias])).live:
+                await self._doubt(device, True)
+                return False
+            await driver.sweep(self.record, device)
+        self.progress.swept.add(device)
+        return True
+
+    async def _release(self, device: Device) -> None:
+        if await self._sweep(device):
+            await self._clear_remains(device)
+            await self._doubt(device, False)
+            await self.drivers.of(device).release(self.record, device)
+            await self.store.update(self.record.id, lambda now: now.swapping(device, None))
+
     async def _plug(self, device: Device) -> None:
         driver = self.drivers.of(device)
         await driver.before_hot_plug(self.record, device)
@@ -81,6 +98,7 @@ class Steps:
         await self._clear_remains(device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
         await self._doubt(device, True)
+        self.progress.swept.discard(device)
         try:
             await self.guest.plug(text_of(xml))
         except Declined:
@@ -114,6 +132,7 @@ class Steps:
         await self.store.update(self.record.id, lambda now: replace(now, stranded=()))
         if is_cloud_init(self.record.ignition):
             await in_thread(lambda: write_file(self.files.seed, seed_image(self.record)))
+        self.progress.swept.clear()
         try:
             await self.guest.start()
         except Exception:

@@ -298,10 +298,37 @@ def test_a_hot_plug_that_libvirtd_did_not_survive_is_finished_and_can_be_undone(
     host.edit("web", networkInterfaces=[])
     api.await_devices("web", "root", "data")
     assert not any("-whole/" in each.path for each in guest.qemu.open_files())
+    eventually(lambda: virt.filtered_taps() == [])
     host.set_volumes("web", data, empty_disk("whole"))
     host.edit("web", networkInterfaces=[nic])
     api.await_devices("web", "root", "data", "whole", "eth0")
     vigil.assert_all()
+
+
+def test_the_filter_of_a_lost_nic_stays_while_the_guest_has_it_and_passes_to_no_other(
+    make_host, api, virt
+):
+    host = make_host(network_interface_plugin_name="bridge", gc_vm_graceful_shutdown_timeout="0")
+    host.start().machine("web")
+    guest = host.guest("web")
+    status = virt.folder / f"run/libvirt/qemu/{guest.id}.xml"
+    before = status.read_bytes()
+    host.edit("web", networkInterfaces=[api.nic("eth0", "10.0.0.5")])
+    api.await_devices("web", "root", "eth0")
+    (tap,) = virt.filtered_taps()
+
+    # Neither libvirt nor the record knows of the hot-plug now, as after the loss of a database.
+    host.stop()
+    status.write_bytes(before)
+    virt.libvirtd().kill()
+    host.start()
+    api.await_condition("web", "libvirtd died while plugging it in")
+    assert virt.filtered_taps() == [tap]
+
+    host.edit("web", power="Off")
+    api.await_state("web", "Shutdown")
+    eventually(lambda: virt.filtered_taps() == [])
+    assert tap not in sh("ebtables", "-t", "nat", "-L")
 
 
 def test_a_jump_of_the_clock_ends_no_retention_time(make_host, api, folder):

@@ -48,6 +48,9 @@ class Virt(PrivateLibvirt):
     def domain_ids(self):
         return sorted(each.UUIDString() for each in self.connection.listAllDomains())
 
+    def filtered_taps(self):
+        return [each.portDev() for each in self.connection.listAllNWFilterBindings()]
+
     def processes(self):
         return psutil.Process(self.daemon.process.pid).children(recursive=True)
 
@@ -66,6 +69,8 @@ class Virt(PrivateLibvirt):
                         each.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM)
                 for each in connection.listAllNetworks():
                     each.destroy()
+                for each in connection.listAllNWFilterBindings():
+                    each.delete()
                 for each in connection.listAllSecrets() + connection.listAllNWFilters():
                     each.undefine()
                 return True

@@ -11,6 +11,7 @@ _MISSING = {
     libvirt.VIR_ERR_NO_DOMAIN,
     libvirt.VIR_ERR_NO_NETWORK,
     libvirt.VIR_ERR_NO_NWFILTER,
+    libvirt.VIR_ERR_NO_NWFILTER_BINDING,
     libvirt.VIR_ERR_NO_SECRET,
 }
 

@@ -74,6 +74,17 @@ class Hypervisor(Connections):
     async def define_filter(self, name: str, xml: str) -> None:
         await self.call(lambda connection: connection.nwfilterDefineXML(xml), name)
 
+    async def is_filter_bound(self, name: str) -> bool:
+        return await self.call(lambda connection: bool(_bindings(connection, name)), name)
+
+    async def unbind_filter(self, name: str) -> None:
+        def work(connection: libvirt.virConnect) -> None:
+            for binding in _bindings(connection, name):
+                with contextlib.suppress(Missing), translated():
+                    binding.delete()
+
+        await self.call(work, name)
+
     async def remove_filter(self, name: str) -> None:
         with contextlib.suppress(Missing):
             await self.call(lambda c: c.nwfilterLookupByName(name).undefine(), name)
@@ -83,3 +94,7 @@ class Hypervisor(Connections):
 
     def guest(self, machine_id: str) -> Guest:
         return Guest(self, machine_id)
+
+
+def _bindings(connection: libvirt.virConnect, name: str) -> list[libvirt.virNWFilterBinding]:
+    return [each for each in connection.listAllNWFilterBindings() if each.filterName() == name]

@@ -87,6 +87,13 @@ class Bridges(Driver):
         source, rules = tag("source", network=name), tag("filterref", filter=own_filter)
         return Plug(tag("interface", source, rules, type="network"), f"bridge://{name}/{mac}")
 
+    async def has_remains(self, record: Record, device: Device) -> bool:
+        """A libvirtd that died may leave the rules on a tap's name, for the next guest with it."""
+        return await self._hypervisor.is_filter_bound(_filter_name(record, device))
+
+    async def sweep(self, record: Record, device: Device) -> None:
+        await self._hypervisor.unbind_filter(_filter_name(record, device))
+
     async def release(self, record: Record, device: Device) -> None:
         network, entry = (
             self._hypervisor.network(bridge_name(device.nic)),
