@@ -76,6 +76,7 @@ def virt(shared_virt):
 def registry(lab_folder):
     with Registry(lab_folder / "registry").started() as registry:
         registry.guest = registry.push_guest("guest")
+        registry.idler = registry.push_idler("idler")
         yield registry
 
 

@@ -6,12 +6,11 @@ import pytest
 import requests
 import yaml
 
-from poollet.standalone.tiny_guest import COMMAND_LINE
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import eventually
 from tests.lab.controller import await_reason
 from tests.lab.dns import Bind
-from tests.lab.images import guest_files
+from tests.lab.images import COMMAND_LINE, guest_files
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 

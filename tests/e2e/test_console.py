@@ -24,7 +24,7 @@ def test_on_the_host_one_reader_at_a_time_types_into_the_guest(host, api):
 
 
 def test_a_url_is_good_once_and_a_reader_that_vanishes_frees_the_console(host):
-    host.machine("web")
+    host.idler("web")
     guest = host.guest("web")
 
     async def open_and_vanish(url):

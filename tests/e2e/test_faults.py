@@ -40,13 +40,13 @@ def test_after_libvirtd_is_killed_the_guest_runs_on_and_its_death_is_still_notic
 
 
 def test_a_frozen_qemu_delays_no_other_machine(host, api):
-    host.machine("stuck")
+    host.idler("stuck")
     qemu = host.guest("stuck").qemu
     qemu.send_signal(signal.SIGSTOP)
     try:
         host.set_volumes("stuck", empty_disk("data"))
         host.await_log('attach volume "data"')
-        host.machine("other")
+        host.idler("other")
         api.await_state("other", "Running")
     finally:
         qemu.send_signal(signal.SIGCONT)
@@ -57,7 +57,7 @@ def test_a_frozen_qemu_delays_no_other_machine(host, api):
 
 def test_an_agent_killed_in_the_middle_of_creates_makes_one_vm_of_each(host, api, virt):
     for number, reached in enumerate(("finalizers", "machineID", "Running")):
-        host.machine(name := f"web-{number}")
+        host.idler(name := f"web-{number}")
         eventually(lambda n=name, r=reached: r in str(api.get("Machine", n)), every=0.002)
         host.kill()
         host.start()
@@ -67,7 +67,7 @@ def test_an_agent_killed_in_the_middle_of_creates_makes_one_vm_of_each(host, api
 
 def test_a_deletion_by_force_that_the_agent_sees_takes_the_vm_along(make_host, api, virt):
     host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
-    host.machine("web", nics=[api.nic("eth0", "10.0.0.5")])
+    host.idler("web", nics=[api.nic("eth0", "10.0.0.5")])
     host.guest("web")
     host.process.send_signal(signal.SIGSTOP)
     force_delete(api, "web")
@@ -80,8 +80,8 @@ def test_a_deletion_by_force_that_the_agent_sees_takes_the_vm_along(make_host, a
 def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api, virt):
     host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
     nics = [api.nic("eth0", "10.0.0.5")]
-    host.machine("kept", nics=nics)
-    host.machine("lost")
+    host.idler("kept", nics=nics)
+    host.idler("lost")
     kept, lost = host.guest("kept"), host.guest("lost")
     qemu = kept.qemu
     assert "is no orphan" in host.cli("orphan", "delete", "kept").stderr
@@ -95,7 +95,7 @@ def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api,
     lost.domain.destroy()
     eventually(lambda: "Pending" in host.cli("machines").stdout)
     host.cli("orphan", "adopt", "kept", f"{api.namespace}/heir")
-    host.machine("heir", nics=nics)
+    host.idler("heir", nics=nics)
     api.await_devices("heir", "root", "eth0")
     assert (host.guest("heir").id, kept.qemu) == (kept.id, qemu)
     eventually(lambda: api.condition("heir")["reason"] == "Running")
@@ -119,7 +119,7 @@ def test_deleting_the_crd_deletes_no_guest(make_host, own_cluster):
 
 @pytest.mark.parametrize("fate", ["lost", "damaged"])
 def test_without_its_database_the_agent_finds_its_guests_again(host, api, virt, ceph, fate):
-    host.machine("web", [ceph.volume(api, "data")], [api.nic("eth0", "10.0.0.5")])
+    host.idler("web", [ceph.volume(api, "data")], [api.nic("eth0", "10.0.0.5")])
     guest = host.guest("web")
     qemu, xml = guest.qemu, guest.domain.XMLDesc()
     host.kill()
@@ -147,9 +147,9 @@ def test_after_a_host_boot_only_local_machines_start_without_the_api(
 ):
     api = own_cluster.api
     host = make_host(own_cluster, api=api).start()
-    host.machine("local")
-    host.machine("remote", [ceph.volume(api, "data", passphrase=b"sesame")])
-    host.machine("gone", [ceph.volume(api, "shared")])
+    host.idler("local")
+    host.idler("remote", [ceph.volume(api, "data", passphrase=b"sesame")])
+    host.idler("gone", [ceph.volume(api, "shared")])
     local, remote, gone = (host.guest(name) for name in ("local", "remote", "gone"))
 
     host.kill()
@@ -188,7 +188,7 @@ def test_an_agent_with_another_state_directory_makes_no_second_vm(make_host, api
 def test_a_machine_that_is_broken_at_start_up_holds_up_no_other(host, api):
     (vigil := Vigil(host)).over("bystander")
     for name in ("broken", "sound"):
-        host.machine(name, power="Off")
+        host.idler(name, power="Off")
         api.await_devices(name, "root")
     broken = host.guest("broken", "Shutdown")
     host.stop()
@@ -240,14 +240,14 @@ def test_a_guest_that_floods_its_serial_port_fills_no_disk_and_holds_up_no_other
     guest.run("(sleep 1; while :; do cat /bin/busybox; done >/dev/ttyS0) & true")
     folder = host.state_dir / "machines" / guest.id
     eventually(lambda: (folder / "serial.log.0").exists(), timeout=200, every=0.5)
-    host.machine("other")
+    host.idler("other")
     api.await_state("other", "Running")
     assert all(log.stat().st_size <= 2 << 20 for log in folder.glob("serial.log*"))
     Vigil(host).assert_all()
 
 
 def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, virt):
-    host.machine("web")
+    host.idler("web")
     guest, libvirtd = host.guest("web"), virt.libvirtd()
     libvirtd.suspend()
     try:
@@ -309,7 +309,7 @@ def test_the_filter_of_a_lost_nic_stays_while_the_guest_has_it_and_passes_to_no_
     make_host, api, virt
 ):
     host = make_host(network_interface_plugin_name="bridge", gc_vm_graceful_shutdown_timeout="0")
-    host.start().machine("web")
+    host.start().idler("web")
     guest = host.guest("web")
     status = virt.folder / f"run/libvirt/qemu/{guest.id}.xml"
     before = status.read_bytes()

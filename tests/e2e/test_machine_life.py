@@ -86,7 +86,7 @@ def test_a_machine_that_is_created_off_has_no_running_vm(host, api):
 
 
 def test_a_vm_that_dies_is_reported_and_started_again(host, api):
-    host.machine("web")
+    host.idler("web")
     guest = host.guest("web")
     first = guest.qemu
     first.kill()

@@ -48,7 +48,7 @@ def test_systemd_hears_ready_only_after_init_and_the_probes_name_what_fails(
         hear(f"STATUS=pool {host.pool} has 0 Machines")
     eventually(lambda: probe(host, "readyz")[0] == 200)
 
-    host.machine("web", nics=[host.api.nic("eth0", "10.0.0.5")])
+    host.idler("web", nics=[host.api.nic("eth0", "10.0.0.5")])
     guest = host.guest("web")
     with own_cluster.frozen():
         eventually(lambda: "[-]api failed" in probe(host, "readyz")[1])
@@ -61,7 +61,7 @@ def test_systemd_hears_ready_only_after_init_and_the_probes_name_what_fails(
 def test_metrics_cover_the_agent_and_each_vm_even_beside_a_stuck_one(make_host, api):
     host = make_host(network_interface_plugin_name="bridge", metrics_secure="false")
     host.start(metrics_bind_address=f"127.0.0.1:{host.metrics_port}")
-    host.machine("stuck")
+    host.idler("stuck")
     host.boot("web", nics=[api.nic("eth0", "10.0.0.5")])
     host.guest("stuck").qemu.suspend()
 
@@ -107,7 +107,7 @@ def test_secure_metrics_are_for_those_whom_kubernetes_allows(make_host, api, clu
 
 def test_json_logs_name_the_machine_and_are_quiet_at_rest(make_host, api):
     host = make_host(log_format="json", heartbeat_interval="200ms").start()
-    host.machine("web")
+    host.idler("web")
     api.await_state("web", "Running")
     said = host.log
     host.await_heartbeats(5)

@@ -96,7 +96,7 @@ def test_the_agent_alone_maps_classes_and_tells_when_its_runtime_is_away(
         runtime.launch()
         eventually(lambda: host.pool_status()["availableMachineClasses"] == [{"name": "tiny"}])
         nics = [api.nic("eth0", "10.0.0.5")]
-        host.machine("web", nics=nics, metadata={"labels": {"team": "a"}})
+        host.idler("web", nics=nics, metadata={"labels": {"team": "a"}})
         qemu = host.guest("web").qemu
         with runtime_client(socket) as client:
             (vm,) = client.list_machines()

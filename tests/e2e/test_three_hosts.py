@@ -13,13 +13,12 @@ from iri.runtime.images.cache import ImageCache
 from iri.runtime.images.reference import Reference
 from iri.runtime.options import ImageOptions
 from poollet.pki import Identity
-from poollet.standalone.tiny_guest import COMMAND_LINE
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, neighbour_host, sh
 from tests.lab.cluster import Api
 from tests.lab.controller import await_status, ephemeral_nic
 from tests.lab.host import POOLLET, Daemon, poollet
-from tests.lab.images import guest_files
+from tests.lab.images import COMMAND_LINE, guest_files
 from tests.lab.virt import Guest, Virt
 
 COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priority 100

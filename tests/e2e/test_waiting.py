@@ -13,16 +13,16 @@ def says_why(api, name, reason, text):
 
 def test_for_its_class(host, api):
     size = unique("late")
-    host.machine("web", size=size)
+    host.idler("web", size=size)
     says_why(api, "web", "MachineClassNotReady", f"MachineClass {size} does not exist")
     api.put("MachineClass", size, capabilities={"cpu": "500m", "memory": "2e8"})
     assert host.guest("web").domain.info()[3] == 1
 
 
 def test_for_its_secret_and_the_key_in_it(host, api):
-    host.machine("web", ignitionRef={"name": "boot", "key": "config"})
+    host.idler("web", ignitionRef={"name": "boot", "key": "config"})
     says_why(api, "web", "IgnitionNotReady", f"Secret {api.namespace}/boot does not exist")
-    host.machine("other")
+    host.idler("other")
     api.await_state("other", "Running")
     api.secret("boot", {"wrong": b"{}"})
     says_why(api, "web", "IgnitionNotReady", 'has no key "config"')
@@ -31,7 +31,7 @@ def test_for_its_secret_and_the_key_in_it(host, api):
 
 
 def test_for_its_nic_then_its_network_then_its_prefix(host, api):
-    host.machine("web", nics=[{"name": "eth0", "networkInterfaceRef": {"name": "nic"}}])
+    host.idler("web", nics=[{"name": "eth0", "networkInterfaceRef": {"name": "nic"}}])
     says_why(api, "web", "NetworkInterfaceNotReady", "/nic does not exist")
     ephemeral = {"ephemeral": {"prefixTemplate": {"spec": {"prefixLength": 32}}}}
     nic = api.put(

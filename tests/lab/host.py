@@ -124,6 +124,10 @@ class Host(Daemon):
         }
         return self.api.put("Machine", name, metadata, spec=spec)
 
+    def idler(self, name, *args, **kwargs):
+        """A Machine whose guest halts at once. It costs no CPU, and answers no request."""
+        return self.machine(name, *args, image=self.registry.idler, **kwargs)
+
     def edit(self, name, **spec):
         return self.api.patch("Machine", name, spec=spec)
 

@@ -5,20 +5,37 @@ import contextlib
 import functools
 import hashlib
 import json
+import os
 import re
 import shutil
+import struct
 from pathlib import Path
 
 import requests
 
+from poollet.standalone import tiny_guest as demo
 from poollet.standalone.child import free_ports
 from poollet.standalone.programs import find_programs
-from poollet.standalone.tiny_guest import COMMAND_LINE, tiny_guest
 from tests.lab.base import eventually, leave_the_network, listens, process, sh
 
 IRONCORE = "application/vnd.ironcore.image."
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
+
+_X86 = os.uname().machine == "x86_64"
+# Emulated boots take much of the tests' time. No test needs this work; q35 hot-plugs by ACPI.
+_LESS_WORK = (
+    " cryptomgr.notests init_on_alloc=0 noreplace-smp rodata=off initcall_blacklist="
+    "pcie_portdrv_init,load_system_certificate_list,slab_sysfs_init"
+)
+COMMAND_LINE = demo.COMMAND_LINE + _LESS_WORK * _X86
+
+
+def _halting_kernel():
+    """A Multiboot header that names its own addresses, then `cli; hlt` in a loop."""
+    magic, flags, start = 0x1BADB002, 1 << 16, 1 << 20
+    header = struct.pack("<IIi5I", magic, flags, -magic - flags, start, start, 0, 0, start + 32)
+    return (header + bytes.fromhex("faf4ebfc")).ljust(8192, b"\0")
 
 
 @functools.cache
@@ -27,13 +44,13 @@ def guest_files():
     dhclient = shutil.which("dhclient")
     libraries = re.findall(r"(/\S+) \(", sh("ldd", dhclient))
     files = {"bin/dhclient": Path(dhclient)} | {path[1:]: Path(path) for path in libraries}
-    return tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
+    return demo.tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
 
 
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
     guest_files()
-    tiny_guest(print)  # the demo's
+    demo.tiny_guest(print)
     leave_the_network()
 
 
@@ -93,6 +110,9 @@ class Registry:
         return self.push(
             name, {"rootfs": b"a root file system".ljust(1 << 20, b"\0")} | files | more_layers
         )
+
+    def push_idler(self, name):
+        return self.push_guest(name, **({"kernel": _halting_kernel()} if _X86 else {}))
 
     def push_index(self, name, layers_by_architecture):
         manifests = []
