@@ -93,7 +93,6 @@ def console(
     import asyncio
 
     from iri.server import is_served
-    from poollet.api.meta import Key
     from poollet.cli.local import find_vm, runtime_socket, with_runtime
     from poollet.cli.terminal import attach, attach_through_cluster
 
@@ -107,7 +106,7 @@ def console(
         return with_runtime(local, here)
     namespace, _, name = full_name.rpartition("/")
     kubeconfig = settings.get(ClientOptions).kubeconfig
-    return asyncio.run(attach_through_cluster(kubeconfig, Key(namespace or "default", name)))
+    return asyncio.run(attach_through_cluster(kubeconfig, namespace, name))
 
 
 async def _ask_agent(options: LocalOptions, name: str) -> Any:

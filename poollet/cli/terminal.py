@@ -16,41 +16,43 @@ import aiohttp
 from iri.base.errors import Fatal, describe
 from iri.base.options import Endpoint
 from iri.base.tasks import background, in_thread
+from iri.base.tls import client_context
 from iri.runtime.console.clients import OUTCOME, PROTOCOLS, STDIN, STDOUT
 from poollet.api.compute import SERVING_CERTIFICATE, Machine, MachinePool
 from poollet.api.meta import Key
 from poollet.kube.client import Kube, path_of
+from poollet.kube.connect import connect
 from poollet.server.console import EXEC_PATH
 
 
-async def attach_through_cluster(kubeconfig: Path | None, key: Key) -> None:
+async def attach_through_cluster(kubeconfig: Path | None, namespace: str, name: str) -> None:
     """By IronCore's API server where there is one. Plain Kubernetes can't proxy: then directly."""
-    from poollet.kube.connect import connect
-
     async with connect(kubeconfig) as kube:
+        credentials = kube.transport.credentials
+        key = Key(namespace or credentials.namespace, name)
         if not (machine := await kube.get(Machine, key)):
             raise Fatal(f"the API has no Machine {key}")
-        credentials = kube.transport.credentials
-        how: dict[str, Any] = {"ssl": credentials.tls}
-        if authorization := await credentials.authorization():
-            how["headers"] = {"Authorization": authorization}
-        if b'"machines/exec"' in await kube.transport.request(
-            "GET", f"/apis/{Machine.API_VERSION}"
-        ):
-            url = credentials.server.rstrip("/") + path_of(Machine, key, "exec")
+        served = await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
+        proof = await credentials.login.proof()
+        how: dict[str, Any] = {"ssl": proof.tls, "headers": credentials.headers(proof)}
+        if b'"machines/exec"' in served:
+            url = credentials.server + path_of(Machine, key, "exec")
             how |= {"server_hostname": credentials.server_name, "proxy": credentials.proxy}
-            await attach(url, **how)
+        elif credentials.impersonation:
+            raise Fatal("a pool's console can't be opened as another user: remove `as`")
         else:
-            await attach(await _pool_url(kube, machine), **how)
+            url = await _pool_url(kube, machine, proof.tls)
+        await attach(url, **how)
 
 
-async def _pool_url(kube: Kube, machine: Machine) -> str:
+async def _pool_url(kube: Kube, machine: Machine, tls: ssl.SSLContext) -> str:
+    """Also makes `tls` trust that pool."""
     pool = await kube.get(MachinePool, Key("", machine.pool))
     if not pool or not pool.status.addresses:
         raise Fatal(f"{machine} is not in a pool that has an address")
     if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
-        kube.transport.credentials.tls.load_verify_locations(cadata=certificate)
-        kube.transport.credentials.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        tls.load_verify_locations(cadata=certificate)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # An IP first, as a host's own name often means nothing elsewhere.
     best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
     where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
@@ -65,6 +67,7 @@ async def attach(url: str, **how: Any) -> None:
                 said = json.loads(said)["message"]
             raise Fatal(said or f"the console answers with HTTP {response.status}")
 
+    how.setdefault("ssl", client_context() if url.startswith("https") else True)
     patience = aiohttp.ClientTimeout(connect=10)
     try:
         async with (

@@ -1,21 +1,28 @@
 """From a kubeconfig to a connection."""
 
+import base64
 import contextlib
-import logging
 import os
 import urllib.parse
 import urllib.request
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
-import yaml
-from kubernetes.aio import config
-from kubernetes.aio.client.configuration import Configuration
-from kubernetes.aio.client.rest import RESTClientObject
-
 from iri.base.errors import Fatal, describe
+from iri.base.tls import client_context
 from poollet.kube.client import Kube
+from poollet.kube.current_context import (
+    BadKubeconfig,
+    CurrentContext,
+    Source,
+    User,
+    current_context,
+    read_sources,
+)
+from poollet.kube.exec_plugin import ExecPlugin
+from poollet.kube.kubeconfig import kubeconfig as kubeconfig_of
+from poollet.kube.logins import Delegated, Login, Proof, TokenFile, bearer, tls_for
 from poollet.kube.transport import Credentials, Transport
 
 
@@ -34,43 +41,97 @@ async def connect_with(credentials: Credentials) -> AsyncIterator[Kube]:
 
 async def load_credentials(source: str | Path | dict[str, Any] | None) -> Credentials:
     source = source or os.environ.get("KUBECONFIG")
-    if not source and "KUBERNETES_SERVICE_HOST" not in os.environ:
+    if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return _pods_own()
+    if not source:
         source = Path.home() / ".kube/config"
         if not os.path.exists(source):
             raise Fatal("there is no kubeconfig: give --kubeconfig, or --standalone to run alone")
-    name = f"kubeconfig {source}" if isinstance(source, str | Path) else "the credentials"
-    settings = Configuration()
-    logging.getLogger("kubernetes").setLevel(logging.CRITICAL)
+    name = "the credentials" if isinstance(source, dict) else f"kubeconfig {source}"
     try:
         if isinstance(source, dict):
-            await config.load_kube_config_from_dict(source, client_configuration=settings)
-        elif source:
-            if os.pathsep not in str(source):
-                Path(source).open().close()  # the library would only say that it is invalid
-            await config.load_kube_config(
-                str(source), client_configuration=settings, persist_config=False
-            )
+            context = current_context([Source(source, Path.cwd())])
         else:
-            config.load_incluster_config(client_configuration=settings)
-        tls = RESTClientObject(settings).ssl_context
-    except yaml.MarkedYAMLError as error:  # its text would quote the file, keys and all
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise Fatal(f"{name}, line {line}: {error.problem}") from None
+            context = current_context(read_sources(str(source)))
+        login = _login_of(context)
     except OSError as error:
-        raise Fatal(f"{name}: {error.strerror or error}") from None
-    except Exception as error:  # the library raises whatever a malformed file trips over
-        raise Fatal(f"{name} can't be used: {describe(error)}") from None
-    finally:
-        # It copies our key to /tmp and removes that only at a clean exit, which may never come.
-        config.kube_config._cleanup_temp_files()
-    if not str(settings.host).startswith(("https://", "http://")):
-        raise Fatal(f"{name}: its server must start with https://")
+        raise Fatal(f"{name} can't be used: {error.filename}: {error.strerror}") from None
+    except BadKubeconfig as error:
+        raise Fatal(f"{name} can't be used: {error}") from None
+    cluster = context.cluster
+    return Credentials(
+        cluster.server.rstrip("/"),
+        login,
+        server_name=cluster.tls_server_name or None,
+        proxy=cluster.proxy_url or _proxy_for(cluster.server),
+        impersonation=_impersonation(context.user),
+        namespace=context.namespace or "default",
+    )
+
+
+def _login_of(context: CurrentContext) -> Login:
+    cluster, user, _ = context
+    try:
+        certificate = base64.b64decode(user.client_certificate_data)
+        key = base64.b64decode(user.client_key_data)
+    except ValueError:
+        raise BadKubeconfig("its client certificate or key is not base64") from None
+    tls = tls_for(cluster, certificate, key)
+    if user.token_file:
+        return TokenFile(tls, Path(user.token_file))
+    if user.token:
+        return Login(Proof(tls, bearer(user.token, "its token")))
+    if user.username:
+        pair = base64.b64encode(f"{user.username}:{user.password}".encode())
+        return Login(Proof(tls, f"Basic {pair.decode()}"))
+    if user.auth_provider:
+        return Delegated(tls, _auth_provider(cluster.server, user.auth_provider))
+    if user.exec and not certificate:
+        return ExecPlugin(user.exec, cluster)
+    return Login(Proof(tls))
+
+
+def _auth_provider(server: str, provider: dict[str, Any]) -> Callable[[], Awaitable[str]]:
+    from kubernetes.aio.client.configuration import Configuration  # large, and seldom needed
+    from kubernetes.aio.config.kube_config import KubeConfigLoader
+
+    if provider.get("name") not in ("oidc", "gcp"):
+        raise BadKubeconfig("its auth-provider is neither oidc nor gcp: use an exec plug-in")
+    loader = KubeConfigLoader(kubeconfig_of({"server": server}, {"auth-provider": provider}))
+    settings = Configuration()
 
     async def authorization() -> str:
-        return str((await settings.auth_settings()).get("BearerToken", {}).get("value", ""))
+        await loader.load_and_set(settings)  # which renews a token that has expired
+        return str(settings.api_key["BearerToken"])
 
-    proxy = settings.proxy or _proxy_for(settings.host)
-    return Credentials(settings.host, tls, authorization, settings.tls_server_name, proxy)
+    return authorization
+
+
+def _pods_own() -> Credentials:
+    from kubernetes.aio import config  # large, and needed only in a pod
+    from kubernetes.aio.client.configuration import Configuration
+
+    settings = Configuration()
+    try:
+        config.load_incluster_config(client_configuration=settings)
+        tls = client_context(Path(str(settings.ssl_ca_cert)).read_text())
+    except (config.ConfigException, OSError) as error:
+        raise Fatal(f"the pod's own credentials can't be used: {describe(error)}") from None
+
+    async def authorization() -> str:
+        return str((await settings.auth_settings())["BearerToken"]["value"]).strip()
+
+    login = Delegated(tls, authorization)
+    return Credentials(settings.host, login, proxy=_proxy_for(settings.host))
+
+
+def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        name = "Impersonate-Extra-" + urllib.parse.quote(key, safe="")
+        headers += [(name, value) for value in values]
+    return tuple((name, value) for name, value in headers if value)
 
 
 def _proxy_for(server: str) -> str | None:

@@ -29,6 +29,7 @@ from poollet.api.core import (
 from poollet.api.meta import Key, ObjectMeta
 from poollet.kube.client import Kube, Scope, named
 from poollet.kube.connect import connect, load_credentials
+from poollet.kube.current_context import BadKubeconfig
 from poollet.kube.informer import watching
 from poollet.kube.kubeconfig import certificate_user, current_entries, kubeconfig, self_contained
 from poollet.pki import PEM, key_pem, new_key, subject
@@ -162,8 +163,8 @@ async def _issued(kube: Kube, sent: CertificateSigningRequest) -> bytes:
 
 
 def _parsed(content: bytes, folder: Path) -> dict[str, Any] | None:
-    with contextlib.suppress(yaml.YAMLError, LookupError, TypeError, FileNotFoundError):
-        return self_contained(yaml.safe_load(content), folder)
+    with contextlib.suppress(BadKubeconfig, FileNotFoundError):
+        return self_contained(content, folder)
     return None
 
 

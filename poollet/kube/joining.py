@@ -24,6 +24,7 @@ from poollet.kube.connect import connect_with, load_credentials
 from poollet.kube.errors import Denied
 from poollet.kube.identity import FileShelf, PoolIdentity
 from poollet.kube.kubeconfig import cluster_entry, kubeconfig
+from poollet.kube.logins import Login, Proof
 from poollet.kube.transport import Credentials
 from poollet.pki import PEM
 
@@ -102,13 +103,9 @@ async def join(
 
 async def _offered_authorities(server: str) -> bytes:
     """The server is not trusted yet, so it is shown no token."""
-
-    async def nobody() -> str:
-        return ""
-
     unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
-    async with connect_with(Credentials(server, unchecked, nobody)) as kube:
+    async with connect_with(Credentials(server.rstrip("/"), Login(Proof(unchecked)))) as kube:
         with contextlib.suppress(Denied):
             if authorities := read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))[1]:
                 return authorities

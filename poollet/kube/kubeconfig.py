@@ -1,11 +1,15 @@
-"""Writes kubeconfigs. The Kubernetes library reads them."""
+"""Writes kubeconfigs."""
 
 import base64
 from pathlib import Path
 from typing import Any
 
+import msgspec
 
-def kubeconfig(cluster: dict[str, Any], user: dict[str, str]) -> dict[str, Any]:
+from poollet.kube.current_context import current_context, parse
+
+
+def kubeconfig(cluster: dict[str, Any], user: dict[str, Any]) -> dict[str, Any]:
     return {
         "apiVersion": "v1",
         "kind": "Config",
@@ -37,12 +41,7 @@ def current_entries(config: dict[str, Any]) -> tuple[dict[str, Any], dict[str, A
     return entry("cluster", context["cluster"]), entry("user", context["user"])
 
 
-def self_contained(config: dict[str, Any], folder: Path) -> dict[str, Any]:
-    """Its current context, with the content of each file that it names in that file's place."""
-
-    def inlined(entry: dict[str, Any]) -> dict[str, Any]:
-        for key in entry.keys() & {"certificate-authority", "client-certificate", "client-key"}:
-            entry[f"{key}-data"] = base64.b64encode((folder / entry.pop(key)).read_bytes()).decode()
-        return entry
-
-    return kubeconfig(*map(inlined, current_entries(config)))
+def self_contained(content: bytes, folder: Path) -> dict[str, Any]:
+    """A kubeconfig's current context, with each certificate and key that it names read in."""
+    cluster, user, _ = current_context([parse(content, folder)])
+    return kubeconfig(msgspec.to_builtins(cluster), msgspec.to_builtins(user))

@@ -1,8 +1,7 @@
 """HTTP requests to the API server. Each has a deadline, as a frozen server never hangs up."""
 
 import contextlib
-import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
 import aiohttp
@@ -11,6 +10,7 @@ import prometheus_client as prometheus
 
 from iri.base.errors import describe
 from poollet.kube.errors import ApiError, Denied, error_for
+from poollet.kube.logins import Login, Proof
 
 REQUESTS = prometheus.Counter("poollet_api_requests", "Requests to the API.", ["method", "code"])
 DURATION = prometheus.Histogram(
@@ -22,10 +22,16 @@ _LONGEST_LINE = 16 << 20
 @dataclass(frozen=True)
 class Credentials:
     server: str
-    tls: ssl.SSLContext
-    authorization: Callable[[], Awaitable[str]]
+    login: Login
     server_name: str | None = None
     proxy: str | None = None
+    impersonation: tuple[tuple[str, str], ...] = ()  # headers that ask to act as another user
+    namespace: str = "default"
+
+    def headers(self, proof: Proof) -> list[tuple[str, str]]:
+        if not proof.authorization:
+            return list(self.impersonation)
+        return [*self.impersonation, ("Authorization", proof.authorization)]
 
 
 class Transport:
@@ -86,24 +92,27 @@ class Transport:
         deadline: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self.credentials
-        headers = {"Content-Type": content_type} if body is not None else {}
-        if authorization := await credentials.authorization():
-            headers["Authorization"] = authorization
+        proof = await credentials.login.proof()
+        headers = credentials.headers(proof)
+        if body is not None:
+            headers.append(("Content-Type", content_type))
         server, session = f"the API server at {credentials.server}", self._session
         try:
             async with session.request(
                 method,
-                credentials.server.rstrip("/") + path,
+                credentials.server + path,
                 params=query,
                 data=None if body is None else msgspec.json.encode(body),
                 headers=headers,
-                ssl=credentials.tls,
+                ssl=proof.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
             ) as response:
                 REQUESTS.labels(method, response.status).inc()
                 self.answers = response.status != 401
+                if response.status == 401:
+                    credentials.login.refused(proof)
                 if not response.ok:
                     raise error_for(await response.read(), path, response.status)
                 yield response

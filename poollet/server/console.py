@@ -10,6 +10,7 @@ from aiohttp import web
 
 from iri.base.http import hijacked
 from iri.base.tasks import first_of
+from iri.base.tls import client_context
 from iri.keys import MACHINE_UID
 from iri.service import NotFound, Refused, RuntimeFailure, RuntimeService
 from poollet.api.compute import Machine, MachinePool
@@ -103,9 +104,9 @@ async def _ask(
 ) -> tuple[asyncio.StreamReader, asyncio.StreamWriter, bytes]:
     """Repeats the caller's upgrade to the runtime. Gives the head of the answer too."""
     target = urlsplit(url)
-    secure = target.scheme == "https"
+    tls = client_context() if target.scheme == "https" else None
     reader, writer = await asyncio.open_connection(
-        target.hostname or "localhost", target.port or (443 if secure else 80), ssl=secure or None
+        target.hostname or "localhost", target.port or (443 if tls else 80), ssl=tls
     )
     lines = [f"{request.method} {target.path} HTTP/1.1\r\nHost: {target.netloc}".encode()]
     lines += [

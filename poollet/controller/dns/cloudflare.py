@@ -1,8 +1,10 @@
 """Cloudflare's API."""
 
 import contextlib
+import functools
 import itertools
 import re
+import ssl
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -12,6 +14,7 @@ import aiohttp
 import msgspec
 
 from iri.base.errors import describe
+from iri.base.tls import client_context
 from poollet.api.dns import Cloudflare
 from poollet.controller.dns.provider import Declined, Edit, Listing, ProviderFailure, RRSet
 from poollet.controller.dns.values import from_text, to_text
@@ -128,7 +131,7 @@ class CloudflareProvider:
                     headers=self._headers, timeout=timeout, trust_env=self._url.startswith("https")
                 ) as session,
                 session.request(
-                    method, self._url + path, allow_redirects=False, **more
+                    method, self._url + path, allow_redirects=False, ssl=_tls(), **more
                 ) as response,
             ):
                 with contextlib.suppress(msgspec.DecodeError):
@@ -151,3 +154,8 @@ class CloudflareProvider:
         if response.status < 500 and reply.errors:
             raise Declined(message)
         raise ProviderFailure("ProviderAway", message)
+
+
+@functools.cache
+def _tls() -> ssl.SSLContext:
+    return client_context()

@@ -1,0 +1,210 @@
+"""A kubeconfig means to poollet what it means to kubectl."""
+
+import asyncio
+import base64
+import datetime
+import http.server
+import json
+import ssl
+import sys
+import threading
+
+import pytest
+import yaml
+
+from iri.base.errors import Fatal
+from poollet.kube.connect import connect
+from poollet.kube.errors import ApiError, Denied
+from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
+from poollet.pki import Identity, key_pem
+from tests.e2e.test_commands import kubectl
+from tests.lab.certificates import authority_without_key_usage
+
+# It prints the file `answer` beside it, and notes each run.
+PLUGIN = f"""#!{sys.executable}
+import os, pathlib, sys
+folder = pathlib.Path(__file__).parent
+with (folder / "runs").open("a") as runs:
+    print(sys.argv[1], os.environ["GREETING"], os.environ["KUBERNETES_EXEC_INFO"], file=runs)
+if not (folder / "answer").exists():
+    sys.exit("the session has ended")
+print((folder / "answer").read_text())
+"""
+VERSION = "client.authentication.k8s.io/v1"
+EXEC = {
+    "apiVersion": VERSION,
+    "command": "./plugin",
+    "args": ["get"],
+    "env": [{"name": "GREETING", "value": "hello"}],
+    "interactiveMode": "Never",
+    "provideClusterInfo": True,
+}
+
+
+@pytest.fixture
+def config(folder, cluster):
+    """Writes a kubeconfig for the real API server."""
+    (folder / "plugin").write_text(PLUGIN)
+    (folder / "plugin").chmod(0o700)
+
+    def write(user, **more):
+        entry = cluster_entry(cluster.server, cluster.authority.certificate_pem) | more
+        (folder / "config").write_text(yaml.safe_dump(kubeconfig(entry, user)))
+        return folder / "config"
+
+    return write
+
+
+@pytest.fixture
+def token(api):
+    def of(account):
+        api.put("ServiceAccount", account)
+        return api.token(account)
+
+    return of
+
+
+def answer(folder, **status):
+    credential = {"apiVersion": VERSION, "kind": "ExecCredential", "status": status}
+    (folder / "answer").write_text(json.dumps(credential))
+
+
+async def user_of(kube):
+    return (await kube.review("authentication", "SelfSubjectReview", None))["userInfo"]
+
+
+async def account_of(kube):
+    return (await user_of(kube))["username"].rpartition(":")[2]
+
+
+async def same_user_as_kubectl(path):
+    theirs = json.loads(kubectl(path, "auth", "whoami", "-o", "json"))["status"]["userInfo"]
+    async with connect(path) as kube:
+        assert await user_of(kube) == theirs
+    return theirs
+
+
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n"])
+async def test_a_token_file_may_end_in_a_newline(config, folder, token, ending):
+    (folder / "token").write_bytes((token("filed") + ending).encode())
+    user = await same_user_as_kubectl(config({"tokenFile": "token", "token": token("inline")}))
+    assert user["username"].endswith(":filed")
+
+
+async def test_a_token_file_is_read_again_once_its_token_is_refused(config, folder, token):
+    (folder / "token").write_text("expired")
+    async with connect(config({"tokenFile": "token"})) as kube:
+        (folder / "token").write_text(token("renewed"))
+        with pytest.raises(Denied):
+            await user_of(kube)
+        assert await account_of(kube) == "renewed"
+
+
+async def test_as_acts_as_that_user(config, cluster):
+    admin = cluster.authority.issue("admin", "system:masters")
+    user = certificate_user(admin.certificate_pem, key_pem(admin.key))
+    user |= {"as": "jo", "as-uid": "7", "as-groups": ["a", "b"]}
+    user |= {"as-user-extra": {"example.com/reason": ["one", "two"]}}
+    seen = await same_user_as_kubectl(config(user))
+    assert (seen["username"], seen["groups"][:2]) == ("jo", ["a", "b"])
+    assert seen["extra"] == {"example.com/reason": ["one", "two"]}
+
+
+async def test_a_plug_in_is_run_as_kubectl_runs_it(config, folder, token, cluster):
+    answer(folder, token=token("plugged"))
+    user = await same_user_as_kubectl(config({"exec": EXEC}))
+    assert user["username"].endswith(":plugged")
+    theirs, *_, ours = (line.split(" ", 2) for line in (folder / "runs").read_text().splitlines())
+    assert ours[:2] == theirs[:2] == ["get", "hello"]
+    request, their_request = json.loads(ours[2]), json.loads(theirs[2])
+    their_request["spec"]["cluster"].pop("config", None)
+    assert request == their_request
+
+    holder = cluster.authority.issue("holder")
+    pair = {"clientCertificateData": holder.certificate_pem, "clientKeyData": key_pem(holder.key)}
+    answer(folder, **{name: pem.decode() for name, pem in pair.items()})
+    assert (await same_user_as_kubectl(folder / "config"))["username"] == "holder"
+
+
+async def test_a_plug_in_renews_its_token_and_its_failure_sends_no_request(config, folder, token):
+    past = (datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=1)).isoformat()
+    async with connect(config({"exec": EXEC})) as kube:
+        with pytest.raises(ApiError, match="plugin failed: the session has ended"):
+            await user_of(kube)
+        answer(folder, token=token("expiring"), expirationTimestamp=past)
+        assert await account_of(kube) == "expiring"
+        answer(folder, token="revoked")
+        with pytest.raises(Denied):
+            await user_of(kube)
+        answer(folder, token=token("lasting"))
+        assert await asyncio.gather(*(account_of(kube) for _ in range(5))) == ["lasting"] * 5
+    assert len((folder / "runs").read_text().splitlines()) == 4
+
+
+async def test_of_several_files_the_first_with_a_setting_wins(config, folder, token, monkeypatch):
+    whole = yaml.safe_load(config({"token": token("second")}).read_text())
+    whole["current-context"] = "another"
+    (folder / "config").write_text(yaml.safe_dump(whole))
+    first = {"current-context": "poollet", "clusters": None}
+    first["users"] = [{"name": "poollet", "user": {"token": token("first")}}]
+    (folder / "first").write_text(yaml.safe_dump(first))
+    monkeypatch.setenv("KUBECONFIG", f"{folder}/missing:{folder}/first:{folder}/config")
+    async with connect() as kube:
+        assert await account_of(kube) == "first"
+
+
+async def test_an_oidc_auth_providers_token_is_sent(config, token):
+    provider = {"name": "oidc", "config": {"id-token": token("provided")}}
+    async with connect(config({"auth-provider": provider})) as kube:
+        assert await account_of(kube) == "provided"
+
+
+@pytest.mark.parametrize(
+    ("user", "cluster_settings", "cause"),
+    [
+        ({}, {"insecure-skip-tls-verify": "false"}, "Expected `bool`, got `str`"),
+        ({}, {"certificate-authority-data": "aHVzaA=="}, "no certificate in PEM form"),
+        ({}, {"server": "example.com:6443"}, "must start with https://"),
+        ({"token": "hush\nhush"}, {}, "does not hold a token on one line"),
+        ({"tokenFile": "absent"}, {}, "absent: No such file"),
+        ({"as-groups": ["a"]}, {}, "need a user in `as`"),
+        ({"client-key-data": "aHVzaA=="}, {}, "are no pair"),
+        ({"auth-provider": {"name": "azure"}}, {}, "use an exec plug-in"),
+    ],
+)
+async def test_what_cannot_work_is_refused_with_the_cause(config, user, cluster_settings, cause):
+    with pytest.raises(Fatal, match=cause) as refusal:
+        async with connect(config(user, **cluster_settings)):
+            pass
+    assert "hush" not in str(refusal.value)
+
+
+async def test_an_authority_without_key_usage_is_accepted_and_still_checked(config, folder):
+    class Version(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b"reached")
+
+    async def reach(trusted, **more):
+        authority = base64.b64encode(trusted.certificate_pem).decode()
+        where = {"server": f"https://127.0.0.1:{server.server_port}", **more}
+        async with connect(
+            config({}, **where, **{"certificate-authority-data": authority})
+        ) as kube:
+            return await kube.transport.request("GET", "/version")
+
+    authority = authority_without_key_usage()
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(authority.issue("api", hosts=["127.0.0.1"]).save(folder / "api.pem"))
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Version) as server:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            assert await reach(authority) == b"reached"
+            with pytest.raises(Denied, match="is not trusted"):
+                await reach(Identity.authority("another"))
+            with pytest.raises(Denied, match="is not trusted"):
+                await reach(authority, **{"tls-server-name": "another.example"})
+        finally:
+            server.shutdown()
