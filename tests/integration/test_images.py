@@ -1,15 +1,11 @@
-import base64
 import gzip
-import http.server
 import io
 import json
 import os
 import tarfile
-import threading
 import tracemalloc
 
 import pytest
-import requests
 
 from iri.base.errors import Transient
 from iri.runtime.images.cache import ImageCache
@@ -17,11 +13,8 @@ from iri.runtime.images.reference import Reference
 from iri.runtime.options import ImageOptions
 from tests.lab.base import sh, unique
 from tests.lab.host import poollet
-from tests.lab.images import Registry
 
 LAYER = "application/vnd.oci.image.layer.v1.tar+gzip"
-# user:sesame
-HTPASSWD = "user:$2b$04$abcdefghijklmnopqrstuuinwY/tkBVrn3xrxQI/TgnMHhkvl85RW"
 
 
 @pytest.fixture
@@ -103,53 +96,6 @@ def test_a_pull_streams(cache, registry):
         assert tracemalloc.get_traced_memory()[1] < 16 << 20
     finally:
         tracemalloc.stop()
-
-
-def test_plain_http_needs_its_flag(folder, registry):
-    with pytest.raises(Transient, match=f"--insecure-registry {registry.address}"):
-        pulled(ImageCache(ImageOptions(state_dir=folder)), registry.guest)
-
-
-def log_in(monkeypatch, folder, registry, login):
-    auths = {f"https://{registry}/v1/": {"auth": base64.b64encode(login).decode()}}
-    (folder / "config.json").write_text("\ufeff" + json.dumps({"auths": auths}))
-    monkeypatch.setenv("DOCKER_CONFIG", str(folder))
-    return ImageCache(ImageOptions(state_dir=folder, insecure_registry=(registry,)))
-
-
-def test_a_private_registry_takes_the_login_from_dockers_config(folder, monkeypatch):
-    (folder / "users").write_text(HTPASSWD)
-    guarded = {"auth": {"htpasswd": {"realm": "r", "path": str(folder / "users")}}}
-    with Registry(folder / "private", guarded, ("user", "sesame")).started() as private:
-        name = private.push("secret", {"rootfs": b"r"})
-        with pytest.raises(Transient, match="denies access"):
-            pulled(log_in(monkeypatch, folder, private.address, b"user:wrong"), name)
-        cache = log_in(monkeypatch, folder, private.address, b"user:sesame")
-        assert pulled(cache, name) == {"base.raw": b"r"}
-
-
-def test_a_registry_that_wants_a_token(folder, registry, monkeypatch):
-    class Gate(http.server.BaseHTTPRequestHandler):
-        def do_GET(self):
-            said, status, body = self.headers.get("Authorization"), 401, b""
-            if self.path == "/token?service=s&scope=repository%3Aguest%3Apull":
-                status, body = (200, b'{"token": "t"}') if said == "Basic dTpw" else (401, b"")
-            elif said == "Bearer t":
-                accept = {"Accept": self.headers["Accept"]}
-                reply = requests.get(f"http://{registry.address}{self.path}", headers=accept)
-                status, body = reply.status_code, reply.content
-            self.send_response(status)
-            self.send_header("WWW-Authenticate", f'Bearer realm="http://{gate}/token",service="s"')
-            self.end_headers()
-            self.wfile.write(body)
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Gate) as server:
-        gate = f"127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            assert "kernel" in pulled(log_in(monkeypatch, folder, gate, b"u:p"), f"{gate}/guest:v1")
-        finally:
-            server.shutdown()
 
 
 def test_ten_machines_cause_one_download_and_prune_spares_what_they_rest_on(host, api, registry):

@@ -4,21 +4,33 @@ import base64
 import os
 import subprocess
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
 from iri.base.errors import Transient
+from iri.runtime.images.reference import DOCKER_HUB
+
+_HUBS_KEY = "https://index.docker.io/v1/"
+_TOKEN_USER = "<token>"  # how a credential helper marks an identity token
 
 
-class _Login(msgspec.Struct):
+class Login(NamedTuple):
+    user: str = ""
+    password: str = ""
+    identity_token: str = ""  # traded for an access token, in the place of the password
+
+
+class _Entry(msgspec.Struct):
     auth: str = ""
     username: str = ""
     password: str = ""
+    identitytoken: str = ""
 
 
 class _Config(msgspec.Struct, rename="camel"):
-    auths: dict[str, _Login] = {}
+    auths: dict[str, _Entry] = {}
     cred_helpers: dict[str, str] = {}
     creds_store: str = ""
 
@@ -32,18 +44,24 @@ def config_path() -> Path:
     return Path(os.environ.get("DOCKER_CONFIG") or Path.home() / ".docker") / "config.json"
 
 
-def login_for(registry: str) -> tuple[str, str] | None:
+def login_for(registry: str) -> Login | None:
     path = config_path()
     if not path.exists():
         return None
+    names = (_HUBS_KEY, *DOCKER_HUB) if registry in DOCKER_HUB else (registry,)
     try:
         config = msgspec.json.decode(path.read_text("utf-8-sig").strip() or "{}", type=_Config)
-        if helper := config.cred_helpers.get(registry, config.creds_store):
-            return _ask(helper, registry)
-        for name, login in config.auths.items():
-            if registry in (name, urlsplit(name).netloc):
-                user, _, password = base64.b64decode(login.auth).decode().partition(":")
-                return user or login.username, password or login.password
+        for name in names:
+            if config.cred_helpers.get(name):
+                return _ask(config.cred_helpers[name], name)
+        if config.creds_store and registry not in config.cred_helpers:
+            return _ask(config.creds_store, names[0])
+        for key, entry in config.auths.items():
+            if key in names or urlsplit(key).netloc in names:
+                user, _, password = base64.b64decode(entry.auth).decode().partition(":")
+                return Login(
+                    user or entry.username, password or entry.password, entry.identitytoken
+                )
     except (msgspec.DecodeError, OSError, subprocess.TimeoutExpired) as error:
         raise Transient(f"the logins in {path} can't be read: {error}") from None
     except ValueError:  # its text could quote a password
@@ -53,10 +71,12 @@ def login_for(registry: str) -> tuple[str, str] | None:
     return None
 
 
-def _ask(helper: str, registry: str) -> tuple[str, str] | None:
+def _ask(helper: str, registry: str) -> Login | None:
     command = [f"docker-credential-{helper}", "get"]
     reply = subprocess.run(command, input=registry.encode(), capture_output=True, timeout=30)
     if reply.returncode:
         return None
     login = msgspec.json.decode(reply.stdout, type=_FromHelper)
-    return login.username, login.secret
+    if login.username == _TOKEN_USER:
+        return Login(identity_token=login.secret)
+    return Login(login.username, login.secret)

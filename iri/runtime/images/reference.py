@@ -14,6 +14,8 @@ _REFERENCE = re.compile(
     re.ASCII,
 )
 _MAX_LENGTH = 512
+# Docker Hub's names. Only the last is a registry.
+DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 class Reference(NamedTuple):
@@ -29,6 +31,18 @@ class Reference(NamedTuple):
             raise Invalid(f"{text[:80]!r} is no image name: use REGISTRY/NAME:TAG, in lower case")
         registry, repository, tag, digest = match.groups("")
         return cls(registry, repository, "" if digest else tag or "latest", digest)
+
+    @property
+    def host(self) -> str:
+        """Where its registry is."""
+        return DOCKER_HUB[-1] if self.registry in DOCKER_HUB else self.registry
+
+    @property
+    def path(self) -> str:
+        """Its repository's name there."""
+        if self.registry in DOCKER_HUB and "/" not in self.repository:
+            return f"library/{self.repository}"
+        return self.repository
 
     def __str__(self) -> str:
         name = f"{self.registry}/{self.repository}" if self.registry else self.repository

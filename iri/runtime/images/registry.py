@@ -11,8 +11,9 @@ import requests
 import tenacity
 
 from iri.base.errors import Transient
-from iri.runtime.images.credentials import config_path, login_for
+from iri.runtime.images.credentials import Login, config_path, login_for
 from iri.runtime.images.formats import BadImage
+from iri.runtime.images.https import tls_failure, trusting_session
 from iri.runtime.images.reference import DIGEST, Reference
 
 T = TypeVar("T")
@@ -60,8 +61,8 @@ class Repository:
         self._reference = reference
         self._plain = reference.registry in insecure
         scheme = "http" if self._plain else "https"
-        self._url = f"{scheme}://{reference.registry}/v2/{reference.repository}"
-        self.session = requests.Session()
+        self._url = f"{scheme}://{reference.host}/v2/{reference.path}"
+        self.session = trusting_session()
         self.session.hooks["response"].append(self._check_redirect)
 
     def manifest(self) -> tuple[str, Manifest]:
@@ -122,8 +123,8 @@ class Repository:
 
     def _log_in(self, challenge: str) -> None:
         scheme, _, rest = challenge.partition(" ")
-        login = login_for(self._reference.registry)
-        basic = login and (login[0].encode(), login[1].encode())
+        login = login_for(self._reference.registry) or Login()
+        basic = (login.user.encode(), login.password.encode()) if login.user else None
         if scheme.lower() != "bearer":
             self.session.auth = basic  # type: ignore[assignment]
             return
@@ -134,9 +135,19 @@ class Repository:
         self.session.headers.pop("Authorization", None)
         query = {
             "service": asked.get("service"),
-            "scope": f"repository:{self._reference.repository}:pull",
+            "scope": f"repository:{self._reference.path}:pull",
         }
-        reply = self.session.get(realm, params=query, auth=basic, stream=True, timeout=_TIMEOUT)  # type: ignore[arg-type]
+        if login.identity_token:
+            form = query | {
+                "grant_type": "refresh_token",
+                "refresh_token": login.identity_token,
+                "client_id": "poollet",
+            }
+            reply = self.session.post(
+                realm, form, stream=True, timeout=_TIMEOUT, allow_redirects=False
+            )
+        else:
+            reply = self.session.get(realm, params=query, auth=basic, stream=True, timeout=_TIMEOUT)  # type: ignore[arg-type]
         granted = decode(_whole(_successful(reply)), _Token)
         self.session.headers["Authorization"] = f"Bearer {granted.token or granted.access_token}"
 
@@ -151,7 +162,7 @@ def decode(body: bytes, kind: type[T]) -> T:
 def explain(error: requests.RequestException, registry: str) -> str:
     """In words that stay the same from try to try, and hold no URL, which could be signed."""
     if isinstance(error, requests.exceptions.SSLError):
-        return f"TLS with {registry} failed; for plain HTTP, give --insecure-registry {registry}"
+        return tls_failure(error, registry)
     if isinstance(error, requests.exceptions.ChunkedEncodingError):
         return "the download was cut"
     return f"{registry} can't be reached ({type(error).__name__})"

@@ -1,0 +1,50 @@
+"""HTTPS for downloads, under the authorities that the host trusts."""
+
+import ssl
+from typing import Any
+
+import requests
+import requests.adapters
+
+from iri.base.tls import client_context
+
+_UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends nowhere
+_NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+
+
+class _SystemTrust(requests.adapters.HTTPAdapter):
+    """Left alone, requests trusts only the list in the package certifi."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._context = client_context()
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        return host, {**pool, "ssl_context": self._context}
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        if verify is not True:  # a file that $REQUESTS_CA_BUNDLE names is trusted as well
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
+
+def trusting_session() -> requests.Session:
+    session = requests.Session()
+    session.mount("https://", _SystemTrust())
+    return session
+
+
+def tls_failure(error: BaseException, registry: str) -> str:
+    """Its cause, and the way out."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        said = f"the certificate of {registry} is refused: {cause.verify_message.rstrip('.')}"
+        if cause.verify_code in _UNKNOWN_AUTHORITY:
+            return f"{said}; add its authority to this host's trust store"
+        return said
+    reason = cause.reason if isinstance(cause, ssl.SSLError) else ""
+    if reason in _NO_TLS:
+        return f"{registry} does not speak TLS; for plain HTTP, give --insecure-registry {registry}"
+    return f"TLS with {registry} failed: {reason or 'the connection was cut'}"
