@@ -21,7 +21,7 @@ from iri.client import GrpcRuntime
 from iri.runtime.images.cache import ImageCache
 from iri.runtime.images.download import INITRAMFS, KERNEL
 from iri.runtime.images.reference import Reference
-from iri.runtime.networks.routes import host_routes
+from iri.runtime.networks.netlink import host_routes
 from iri.runtime.networks.subnets import overlap
 from iri.runtime.options import ImageOptions
 from poollet.api import compute, ipam, networking
@@ -75,7 +75,7 @@ async def run_demo(kernel: Path | None) -> None:
         try:
             async with asyncio.timeout(_BOOT_DEADLINE):
                 with _step(f"Machine {_HELLO} is Running"):
-                    for each in _objects():
+                    for each in await in_thread(_objects):
                         await kube.create(each)
                     machine_id = await _running(kube)
                 with _step("its serial port says:"):

@@ -16,7 +16,7 @@ from iri.runtime.driver import Driver, Plug
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.markup import tag
 from iri.runtime.networks import bridge_xml
-from iri.runtime.networks.routes import host_routes
+from iri.runtime.networks.netlink import host_routes
 from iri.runtime.networks.subnets import addresses_of, check_addresses, gateway, overlap, subnets_of
 from iri.runtime.networks.tunnels import NUMBER, Tunnels
 from iri.runtime.options import RuntimeOptions

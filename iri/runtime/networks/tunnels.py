@@ -2,8 +2,6 @@
 
 import contextlib
 import ipaddress
-import json
-from typing import Any
 
 import msgspec
 import psutil
@@ -12,12 +10,14 @@ from iri.base.controller import Controller
 from iri.base.errors import Transient
 from iri.base.files import make_dir, write_file
 from iri.base.programs import output_of
+from iri.base.tasks import in_thread
+from iri.runtime.networks import netlink
+from iri.runtime.networks.netlink import Vxlan
 from iri.runtime.networks.subnets import Address
 from iri.runtime.options import RuntimeOptions
 from iri.service import Invalid
 
 NUMBER = ".vni"  # a file in a network's folder
-_FLOODED = "00:00:00:00:00:00"
 _OVERHEAD = {4: 50, 6: 70}
 _MEND_EVERY = 60
 
@@ -93,52 +93,43 @@ class Tunnels:
             self.controller.enqueue("all")
 
     async def _reconcile(self, _: str) -> float | None:
-        links = {each["ifname"]: each for each in await _shown("ip", "-details", "link")}
-        present = {name: link for name, link in links.items() if name.startswith("plx")}
-        files = self._root.glob(f"plt*/{NUMBER}") if self._port and self._peers.others else ()
-        wanted = {f"plx{file.parent.name[3:]}": int(file.read_text()) for file in files}
-        wanted = {name: number for name, number in wanted.items() if f"plt{name[3:]}" in links}
-        for name, link in list(present.items()):
-            if name not in wanted or not self._is_as_wanted(link, wanted[name]):
-                await output_of("ip", "link", "delete", name)
-                del present[name]
         if self._port and self._peers.others:
             family, peers = "ip6" if ":" in self._peers.own else "ip", ", ".join(self._peers.others)
             rules = _RULES.format(family=family, peers=peers, port=self._port)
             await output_of("nft", "-f", "-", given=rules.encode())
+        await in_thread(lambda: self._set_tunnels(self._peers))
+        return _MEND_EVERY if self._peers.others else None
+
+    def _set_tunnels(self, peers: Peers) -> None:
+        links = netlink.links()
+        files = self._root.glob(f"plt*/{NUMBER}") if self._port and peers.others else ()
+        wanted = {
+            _tunnel_of(file.parent.name): Vxlan(int(file.read_text()), peers.own, self._port)
+            for file in files
+            if file.parent.name in links
+        }
+        for name, link in list(links.items()):
+            is_as_wanted = link.master and link.vxlan == wanted.get(name)
+            if name.startswith("plx") and not is_as_wanted:
+                netlink.delete_link(links.pop(name))
         failures = []
-        for name, number in wanted.items():
+        for name, vxlan in wanted.items():
             try:
-                if name not in present:
-                    await self._add(name, number, links[f"plt{name[3:]}"]["mtu"])
-                await self._connect(name)
+                if name not in links:
+                    netlink.add_tunnel(name, vxlan, links[_bridge_of(name)])
+                netlink.set_tunnel_peers(name, set(peers.others))
             except Transient as error:  # such as a number that is taken; it holds up no other
                 failures.append(error)
         if failures:
             raise failures[0]
-        return _MEND_EVERY if self._peers.others else None
 
-    def _is_as_wanted(self, link: dict[str, Any], number: int) -> bool:
-        data = link["linkinfo"]["info_data"]
-        found = data["id"], data["port"], data.get("local") or data.get("local6"), "master" in link
-        return found == (number, self._port, self._peers.own, True)
 
-    async def _add(self, name: str, number: int, mtu: int) -> None:
-        link = name, "mtu", str(mtu), "master", f"plt{name[3:]}", "up"
-        vxlan = "id", str(number), "local", self._peers.own, "dstport", str(self._port)
-        await output_of("ip", "link", "add", *link, "type", "vxlan", *vxlan)
+def _tunnel_of(bridge: str) -> str:
+    return "plx" + bridge.removeprefix("plt")
 
-    async def _connect(self, name: str) -> None:
-        """Broadcasts go to all peers, and the kernel learns from the answers who is where."""
-        entries = await _shown("bridge", "fdb", "show", "dev", name)
-        known = {each["dst"] for each in entries if each["mac"] == _FLOODED}
-        wanted = set(self._peers.others)
-        changes = [("append", peer) for peer in wanted - known] + [
-            ("del", p) for p in known - wanted
-        ]
-        script = "".join(f"fdb {verb} {_FLOODED} dev {name} dst {peer}\n" for verb, peer in changes)
-        if script:
-            await output_of("bridge", "-batch", "-", given=script.encode())
+
+def _bridge_of(tunnel: str) -> str:
+    return "plt" + tunnel.removeprefix("plx")
 
 
 def _address(text: str) -> Address | None:
@@ -150,7 +141,3 @@ def _address(text: str) -> Address | None:
 def _can_reach(ours: Address, other: Address) -> bool:
     odd = ours.is_loopback or other.is_loopback or other.is_multicast or other.is_unspecified
     return other.version == ours.version and other != ours and not (odd or other.is_link_local)
-
-
-async def _shown(program: str, *arguments: str) -> list[dict[str, Any]]:
-    return list(json.loads(await output_of(program, "-json", *arguments)))
