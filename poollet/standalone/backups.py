@@ -21,7 +21,7 @@ from iri.base.tasks import in_thread
 from poollet.api.compute import HOLD, Machine
 from poollet.kube.client import Kube
 from poollet.options import BackupOptions
-from poollet.standalone.programs import find_programs
+from poollet.standalone.programs import find_programs, restore_program
 
 log = structlog.get_logger()
 
@@ -78,7 +78,9 @@ async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
         new = make_dir(draft / folder.name, PRIVATE)
         try:
             _unpack(backup, new)
-            await _etcdctl("snapshot", "restore", new / _SNAPSHOT, "--data-dir", new / "etcd")
+            program = restore_program(await find_programs(log.info))
+            restore = "snapshot", "restore", new / _SNAPSHOT, "--data-dir", new / "etcd"
+            await output_of(program, *restore, deadline=600)
         except (tarfile.TarError, KeyError, ValueError, Transient) as error:
             cause = describe(error)
             raise Fatal(

@@ -4,14 +4,21 @@ import asyncio
 import contextlib
 import fcntl
 import os
+import platform
 import shutil
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 from iri.base.errors import Fatal
 
-PACKAGES = ("etcd=3.4.16", "kubernetes-server=1.34.3", "kubernetes-client=1.34.3")
+_KUBERNETES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3")
+# etcd can't skip a minor version, so a host keeps the one that wrote its data. conda-forge has no
+# Arm build of the older one.
+PACKAGES = {
+    "x86_64": ("etcd=3.4.16", *_KUBERNETES),
+    "aarch64": ("etcd=3.7.4", *_KUBERNETES),
+}
 PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
@@ -24,9 +31,23 @@ def cache_dir() -> Path:
 async def find_programs(say: Callable[[str], object]) -> dict[str, Path]:
     found = {name: Path(path) for name in PROGRAMS if (path := shutil.which(name))}
     if len(found) < len(PROGRAMS):
-        folder = await from_conda_forge(PACKAGES, say)
+        folder = await from_conda_forge(_packages_for(found), say)
         found = {name: folder / name for name in PROGRAMS} | found
     return found
+
+
+def _packages_for(found: Collection[str]) -> Sequence[str]:
+    if "etcd" in found and "etcdctl" in found:
+        return _KUBERNETES
+    if (architecture := platform.machine()) not in PACKAGES:
+        raise Fatal(f"conda-forge has no etcd for {architecture}: put etcd and etcdctl on PATH")
+    return PACKAGES[architecture]
+
+
+def restore_program(programs: dict[str, Path]) -> Path:
+    """From etcd 3.6 on, only etcdutl restores a snapshot. Before 3.5, there is none."""
+    utility = programs["etcd"].with_name("etcdutl")
+    return utility if utility.exists() else programs["etcdctl"]
 
 
 async def from_conda_forge(packages: Sequence[str], say: Callable[[str], object]) -> Path:
