@@ -14,12 +14,15 @@ pytest.register_assert_rewrite("tests.lab.invariants")
 hypothesis.settings.register_profile("ci", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ci")
 
+WITHOUT_REAL_PARTS = ("unit", "simulation", "fuzz")
 CLASSES = {"tiny": {"cpu": 1, "memory": "160Mi"}, "small": {"cpu": 2, "memory": "256Mi"}}
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_network():
-    download_then_leave_the_network()
+def _private_network(request):
+    """Only tests against real parts need it, and so root."""
+    if any(item.path.parent.name not in WITHOUT_REAL_PARTS for item in request.session.items):
+        download_then_leave_the_network()
 
 
 @pytest.fixture(scope="session")

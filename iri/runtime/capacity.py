@@ -1,9 +1,11 @@
 """One ledger of CPUs, memory and GPUs for all classes."""
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from iri.runtime.gpus import functions_of
 from iri.runtime.record import Hardware
 
 GPU = "nvidia.com/gpu"
@@ -18,20 +20,23 @@ class Ledger:
     memory: int
     gpus: tuple[str, ...]
     largest_guest: int  # in CPUs: overcommitting shares them, but makes none
+    gpu_functions: tuple[str, ...] = ()
 
     def without(self, machines: Iterable[Hardware]) -> Self:
         machines = list(machines)
-        taken = {gpu for machine in machines for gpu in machine.gpus}
-        return type(self)(
-            self.cpus - sum(machine.cpus for machine in machines),
-            self.memory - sum(machine.memory for machine in machines),
-            tuple(gpu for gpu in self.gpus if gpu not in taken),
-            self.largest_guest,
+        taken = {device for machine in machines for device in machine.gpus}
+        return dataclasses.replace(
+            self,
+            cpus=self.cpus - sum(machine.cpus for machine in machines),
+            memory=self.memory - sum(machine.memory for machine in machines),
+            gpus=tuple(gpu for gpu in self.gpus if taken.isdisjoint([gpu, *self._functions(gpu)])),
         )
 
     def allot(self, wanted: Resources) -> Hardware:
         gpus = self.gpus[: wanted.get(GPU, 0)]
-        return Hardware(wanted.get("cpu", 0), wanted.get("memory", 0), "", gpus)
+        functions = tuple(function for gpu in gpus for function in self._functions(gpu))
+        cpus, memory = wanted.get("cpu", 0), wanted.get("memory", 0)
+        return Hardware(cpus, memory, "", gpus, gpu_functions=functions)
 
     def fits(self, wanted: Resources) -> int:
         if self._flaw(wanted):
@@ -54,3 +59,6 @@ class Ledger:
 
     def _free(self, name: str) -> int:
         return {"cpu": self.cpus, "memory": self.memory, GPU: len(self.gpus)}.get(name, 0)
+
+    def _functions(self, gpu: str) -> list[str]:
+        return functions_of(gpu, self.gpu_functions)

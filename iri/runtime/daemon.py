@@ -110,7 +110,7 @@ class RuntimeDaemon:
         await self._reconciler.controller.run()
 
     async def _on_connected(self) -> None:
-        host = survey(*await self._hypervisor.describe_host(), self._options)
+        host = survey(await self._hypervisor.describe_host(), self._options)
         if not self.connected.is_set():
             await self._rebuild_lost_records()
             if self._options.libvirt_provider_dir:

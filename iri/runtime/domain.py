@@ -3,7 +3,7 @@
 import copy
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 from xml.etree import ElementTree
@@ -12,14 +12,24 @@ from xml.etree.ElementTree import Element
 import msgspec
 
 from iri.runtime.driver import Kernel, Plug
+from iri.runtime.gpus import functions_of
 from iri.runtime.host import Host
 from iri.runtime.layout import MachineFiles
 from iri.runtime.markup import tag, text_of
-from iri.runtime.record import ROOT_PORTS, SEED_PORT, Device, Hardware, Record, without_secrets
+from iri.runtime.record import (
+    ROOT_PORTS,
+    SEED_PORT,
+    Device,
+    Firmware,
+    Hardware,
+    Record,
+    without_secrets,
+)
 from iri.runtime.seed import is_cloud_init
 
 NAMESPACE = "https://poollet.dev/domain/1"
 _OURS = f"{{{NAMESPACE}}}machine"
+_FIRST_TO_TAKE_A_LOADER_TYPE = 9_002_000
 _GUEST_AGENT = "org.qemu.guest_agent.0"
 ElementTree.register_namespace("poollet", NAMESPACE)
 
@@ -36,6 +46,7 @@ class Observed:
     digest: str = ""  # of the definition that we gave it
     agent_connected: bool = False
     lost: frozenset[str] = frozenset()  # of the live ones, those that only QEMU knows of
+    firmware: Firmware | None = None  # once libvirt has chosen one
 
     @property
     def active(self) -> bool:
@@ -49,6 +60,7 @@ class Observed:
 class Definition:
     xml: str
     digest: str
+    needs_firmware: bool = False  # it is not to be used before we have chosen one
 
 
 def observed(
@@ -61,7 +73,15 @@ def observed(
     digest = "" if ours is None else ours.get("digest", "")
     shown = _aliases(live)
     lost = frozenset(in_qemu if live_xml else ()) - shown
-    return Observed(state, shown | lost, _aliases(config), digest, agent is not None, lost)
+    return Observed(
+        state,
+        live=shown | lost,
+        configured=_aliases(config),
+        digest=digest,
+        agent_connected=agent is not None,
+        lost=lost,
+        firmware=_firmware_in(live if live_xml else config),
+    )
 
 
 def carried_record(xml: str, state_dir: str) -> Record | None:
@@ -114,9 +134,9 @@ def define(
         tag(
             "os",
             tag("type", "hvm", arch=host.architecture, machine=hardware.machine_type),
-            *(_firmware(files) if uefi else ()),
+            *(_firmware(hardware.firmware, host, files) if uefi else ()),
             *(_kernel(kernel) if kernel else ()),
-            firmware="efi" if uefi else None,
+            firmware="efi" if uefi and not hardware.firmware else None,
         ),
         tag("features", tag("acpi"), tag("apic") if x86 else None),
         _cpu(host),
@@ -129,7 +149,8 @@ def define(
     )
     digest = hashlib.sha256(text_of(domain).encode()).hexdigest()
     ours.set("digest", digest)
-    return Definition(text_of(domain), digest)
+    ours_to_choose = host.sees_firmware or bool(record.efi_vars)
+    return Definition(text_of(domain), digest, uefi and ours_to_choose and not hardware.firmware)
 
 
 def device_xml(record: Record, device: Device, plug: Plug) -> Element:
@@ -154,13 +175,41 @@ def _aliases(domain: Element) -> frozenset[str]:
     return frozenset(alias.get("name", "") for alias in domain.findall("devices/*/alias"))
 
 
-def _address(bus: int = 0, slot: int = 0) -> Element:
-    return tag("address", type="pci", domain="0x0", bus=hex(bus), slot=hex(slot), function="0x0")
+def _address(bus: int = 0, slot: int = 0, function: int = 0) -> Element:
+    place = {"bus": hex(bus), "slot": hex(slot), "function": hex(function)}
+    return tag("address", type="pci", domain="0x0", **place)
 
 
-def _firmware(files: MachineFiles) -> Iterator[Element]:
+def _firmware(firmware: Firmware | None, host: Host, files: MachineFiles) -> Iterator[Element]:
+    if firmware:
+        # libvirt 9.0 knows no formats, and takes raw.
+        kind = None if firmware.format == "raw" else firmware.format
+        yield tag("loader", firmware.code, readonly="yes", type="pflash", format=kind)
+        yield tag("nvram", str(files.nvram), template=firmware.variables or None, format=kind)
+        return
     yield tag("firmware", tag("feature", enabled="no", name="secure-boot"))
+    if host.libvirt_version >= _FIRST_TO_TAKE_A_LOADER_TYPE:
+        yield tag("loader", type="pflash")  # or it may choose a ROM that keeps no variables
     yield tag("nvram", str(files.nvram))
+
+
+def _firmware_in(domain: Element) -> Firmware | None:
+    loader = domain.find("os/loader[@type='pflash']")
+    nvram = domain.find("os/nvram")
+    if loader is None or not loader.text or nvram is None:
+        return None
+    return Firmware(loader.text, nvram.get("template", ""), loader.get("format", "raw"))
+
+
+def _gpu(gpu: str, other_functions: Sequence[str], port: int) -> Iterator[Element]:
+    """In the guest too, they are the functions of one device."""
+    for function, on_host in enumerate([gpu, *other_functions]):
+        address = _address(bus=port, function=function)
+        if other_functions and function == 0:
+            address.set("multifunction", "on")
+        device = host_device(on_host)
+        device.append(address)
+        yield device
 
 
 def _kernel(kernel: Kernel) -> Iterator[Element]:
@@ -192,9 +241,7 @@ def _built_in_devices(record: Record, host: Host, files: MachineFiles) -> Iterat
         yield tag("controller", _address(slot=0x12), type="virtio-serial", index=0)
         yield tag("channel", tag("target", type="virtio", name=_GUEST_AGENT), type="unix")
     for port, gpu in enumerate(record.hardware.gpus, start=1):
-        device = host_device(gpu)
-        device.append(_address(bus=port))
-        yield device
+        yield from _gpu(gpu, functions_of(gpu, record.hardware.gpu_functions), port)
     if is_cloud_init(record.ignition):
         yield tag(
             "disk",

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
 from iri.base.errors import Transient
@@ -34,6 +35,11 @@ class Plug:
     kernel: Kernel | None = None
 
 
+class Growth(NamedTuple):
+    size: int  # as the guest is to see it
+    header: int = 0  # how much larger the stored image is, for its encryption
+
+
 class Driver(ABC):
     """Every method may be called again, after a crash at any point."""
 
@@ -60,9 +66,9 @@ class Driver(ABC):
     async def sweep(self, record: Record, device: Device) -> None:  # noqa: B027
         """Removes those remains. No guest has the device."""
 
-    async def grow(self, record: Record, device: Device, *, running: bool) -> int:
+    async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         """Grows a disk that is not in use. For one in use, gives the size that QEMU is to take."""
-        return 0
+        return Growth(0)
 
     async def release(self, record: Record, device: Device) -> None:  # noqa: B027
         """Lets go of what `prepare` made. The domain no longer has the device."""

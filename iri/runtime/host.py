@@ -4,14 +4,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 from iri.base.errors import Fatal
 from iri.runtime.capacity import Ledger
+from iri.runtime.firmware import descriptors
+from iri.runtime.gpus import find_gpus
 from iri.runtime.options import RuntimeOptions
-
-_NVIDIA = "0x10de"
-_3D_CONTROLLER, _VGA_CONTROLLER = "0x0302", "0x0300"
 
 
 @dataclass(frozen=True)
@@ -22,11 +22,21 @@ class Host:
     selinux: bool
     ledger: Ledger
     why_no_kvm: str = ""
+    libvirt_version: int = 0
+    sees_firmware: bool = False  # whether we can choose it, or must leave that to libvirt
 
 
-def survey(
-    capabilities_xml: str, cpus: int, memory: int, options: RuntimeOptions, root: Path = Path("/")
-) -> Host:
+class Description(NamedTuple):
+    """What libvirt says of the host."""
+
+    capabilities_xml: str
+    cpus: int
+    memory: int
+    libvirt_version: int
+
+
+def survey(described: Description, options: RuntimeOptions, root: Path = Path("/")) -> Host:
+    capabilities_xml, cpus, memory, libvirt_version = described
     capabilities = ElementTree.fromstring(capabilities_xml)
     architecture = capabilities.findtext("host/cpu/arch", "")
     guest = capabilities.find(f"guest[os_type='hvm']/arch[@name='{architecture}']")
@@ -42,34 +52,21 @@ def survey(
         raise Fatal(f"none of --preferred-domain-types {','.join(preferred)} works here{hint}")
 
     for_guests = _hugepages(root) if options.enable_hugepages else memory - options.reserved_memory
+    gpus, gpu_functions = find_gpus(root)
     return Host(
         architecture,
         working[0],
         _machine_type(guest, options.preferred_machine_types),
         selinux=capabilities.find("host/secmodel[model='selinux']") is not None,
-        ledger=Ledger(int(cpus * options.cpu_overcommit), for_guests, find_gpus(root), cpus),
+        ledger=Ledger(int(cpus * options.cpu_overcommit), for_guests, gpus, cpus, gpu_functions),
         why_no_kvm=why_no_kvm if "kvm" in preferred else "",
+        libvirt_version=libvirt_version,
+        sees_firmware=bool(descriptors()),
     )
 
 
 def boot_id() -> str:
     return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-
-
-def find_gpus(root: Path) -> tuple[str, ...]:
-    """NVIDIA GPUs that can be passed through, which the one with the host's screen can't."""
-
-    def read(device: Path, name: str) -> str:
-        return (device / name).read_text().strip() if (device / name).exists() else ""
-
-    return tuple(
-        device.name
-        for device in sorted(root.glob("sys/bus/pci/devices/*"))
-        if read(device, "vendor") == _NVIDIA
-        and read(device, "class").startswith((_3D_CONTROLLER, _VGA_CONTROLLER))
-        and read(device, "boot_vga") != "1"
-        and (device / "iommu_group").exists()
-    )
 
 
 def _why_no_kvm(architecture: str, root: Path) -> str:

@@ -19,6 +19,7 @@ class Action(Enum):
     GROW = "ResizeFailed"
     UNPLUG = "DetachFailed"
     RELEASE = "ReleaseFailed"
+    KEEP_FIRMWARE = "FirmwareFailed"
     DEFINE = "DefineFailed"
     START = "StartFailed"
     RESUME = "ResumeFailed"
@@ -97,7 +98,11 @@ def plan(
         return
 
     yield from _device_steps(record, seen, progress)
-    if definition and definition.digest != seen.digest:
+    has_unrecorded_firmware = seen.firmware and not record.hardware.firmware
+    if has_unrecorded_firmware or (definition and definition.needs_firmware):
+        # Before any new definition, for which libvirt would choose anew.
+        yield Step(Action.KEEP_FIRMWARE)
+    elif definition and definition.digest != seen.digest:
         yield Step(Action.DEFINE)
     elif definition and record.power_on and not seen.active and may_start:
         yield Step(Action.START)

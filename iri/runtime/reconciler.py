@@ -35,7 +35,8 @@ _FED = 5.0  # how long a guest that starved must run before its condition ends
 _STEADY_RUN = 60.0
 _NEWS_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
-_TOUCH_NO_DOMAIN = (Action.PREPARE, Action.SWEEP, Action.RELEASE)
+_TOUCH_NO_DOMAIN = (Action.PREPARE, Action.SWEEP, Action.RELEASE, Action.KEEP_FIRMWARE)
+_FOR_NEXT_START = (Action.KEEP_FIRMWARE, Action.DEFINE)
 
 
 class Reconciler:
@@ -105,7 +106,7 @@ class Reconciler:
             step = next((each for each in due_now if each not in failed), None)
 
             # Writing a running guest's next definition changes nothing that a client could see.
-            settled = step is None or (step.action is Action.DEFINE and seen.active)
+            settled = step is None or (step.action in _FOR_NEXT_START and seen.active)
             self._publish(record, status_of(record, seen, progress, hold), settled=settled)
             if step is None:
                 due = [attempt.not_before - now for attempt in progress.attempts.values()]

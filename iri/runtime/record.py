@@ -72,8 +72,16 @@ class Device(Struct, frozen=True):
         return self.alias == other.alias or self.target == other.target or same_disk
 
 
+class Firmware(Struct, frozen=True):
+    """UEFI firmware, as the paths of its two flash images on the host."""
+
+    code: str
+    variables: str  # the template of a machine's own variable store
+    format: str = "raw"
+
+
 class Hardware(Struct, frozen=True):
-    """Settled at admission, and the same for the machine's whole life."""
+    """Settled once, and then the same for the machine's whole life."""
 
     cpus: int
     memory: int
@@ -82,6 +90,8 @@ class Hardware(Struct, frozen=True):
     hugepages: bool = False
     guest_agent: bool = False
     foreign_ports: tuple[int, ...] = ()  # root ports that libvirt-provider filled otherwise
+    gpu_functions: tuple[str, ...] = ()  # the other PCI functions of its GPUs, such as their sound
+    firmware: Firmware | None = None  # recorded once it is known, so that no upgrade changes it
 
 
 class EfiVar(Struct, frozen=True):
@@ -108,6 +118,7 @@ class Record(Struct, frozen=True, kw_only=True):
     stranded: tuple[str, ...] = ()  # aliases whose hot-plug began, and was not seen to end
     vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
     orphan: bool = False
+    network_at_each_boot: bool = False  # whether cloud-init is told to configure NICs again
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data

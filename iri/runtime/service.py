@@ -91,6 +91,7 @@ class LibvirtRuntime(RuntimeService):
                 hostname=spec.guest_config.hostname,
                 ignition=spec.ignition_data,
                 efi_vars=variables,
+                network_at_each_boot=True,
                 vouched_in_boot=boot_id(),
             ).with_devices(devices)
             validation.check_distinct(record.wanted)

@@ -17,7 +17,7 @@ from iri.runtime.layout import MachineFiles
 from iri.runtime.markup import text_of
 from iri.runtime.plan import Action, Attempt, Progress, Step
 from iri.runtime.record import Device, Record
-from iri.runtime.seed import is_cloud_init, seed_image
+from iri.runtime.seed import is_cloud_init, seed_image, update_seed
 from iri.runtime.store import Store
 from iri.runtime.volumes.local import delete_adopted_disks
 
@@ -51,10 +51,10 @@ class Steps:
                     raise Waiting("the guest has not let go of it yet, and is asked again")
             case Action.RELEASE, Device() as device:
                 await self._release(device)
-            case Action.DEFINE, _ if self.definition:
-                # First, as a record that is rebuilt from the domain gets its secrets from them.
-                await in_thread(self._write_first_boot_data)
-                await self.guest.define(self.definition.xml)
+            case Action.KEEP_FIRMWARE, _:
+                await self._keep_firmware()
+            case Action.DEFINE, _:
+                await self._define()
             case Action.START, _:
                 await self._start()
             case Action.RESUME, _:
@@ -123,20 +123,50 @@ class Steps:
         if not self.seen.active:
             await driver.grow(self.record, device, running=False)
         elif (now := await self.guest.disk_size(device.target)) < self.progress.plugs[device].size:
-            size = await driver.grow(self.record, device, running=True)
+            size, header = await driver.grow(self.record, device, running=True)
+            if now < size < now + header:
+                raise Waiting(
+                    "it grew by less than its LUKS header, which shows at the next power-on"
+                )
             if size > now:
-                await self.guest.resize(device.target, size)
+                await self.guest.resize(device.target, size, header)
         self.progress.grown.add(device)
+
+    async def _keep_firmware(self) -> None:
+        machine_type = self.record.hardware.machine_type
+        firmware = self.seen.firmware or await in_thread(
+            lambda: find_firmware(self.host.architecture, machine_type)
+        )
+
+        def kept(record: Record) -> Record:
+            return replace(record, hardware=replace(record.hardware, firmware=firmware))
+
+        await self.store.update(self.record.id, kept)
+
+    async def _define(self) -> None:
+        assert self.definition
+        # First, as a record that is rebuilt from the domain gets its secrets from them.
+        await in_thread(self._write_first_boot_data)
+        if self.seen.active and is_cloud_init(self.record.ignition):
+            await in_thread(lambda: update_seed(self.files.seed, self._seed()))
+        await self.guest.define(self.definition.xml)
+
+    def _seed(self) -> bytes:
+        nics = [d for d in self.record.wanted if d.kind == "nic" and d in self.progress.plugs]
+        return seed_image(self.record, nics)
 
     async def _start(self) -> None:
         await self.store.update(self.record.id, lambda now: replace(now, stranded=()))
         if is_cloud_init(self.record.ignition):
-            await in_thread(lambda: write_file(self.files.seed, seed_image(self.record)))
+            await in_thread(lambda: write_file(self.files.seed, self._seed()))
         self.progress.swept.clear()
         try:
             await self.guest.start()
         except Exception:
             await self._prepare_again(list(self.progress.plugs))
+            if self.record.hardware.firmware:
+                # libvirt ties a definition to a firmware descriptor, which an upgrade may remove.
+                await self._define()
             raise
         self.feed.event(self.record, "Started", "the VM started")
 
@@ -156,8 +186,9 @@ class Steps:
         make_dir(self.files.folder)
         if self.record.ignition and not self.files.ignition.exists():
             write_file(self.files.ignition, self.record.ignition)
-        if self.record.efi_vars and not self.files.nvram.exists():
-            write_efi_vars(find_firmware(self.host.architecture), self.files.nvram, self.record)
+        firmware = self.record.hardware.firmware
+        if firmware and self.record.efi_vars and not self.files.nvram.exists():
+            write_efi_vars(firmware, self.files.nvram, self.record)
 
     def _remove_files(self) -> None:
         log = self.files.serial_log(selinux=self.host.selinux)

@@ -31,9 +31,9 @@ def doctor(settings: Settings, output: Output = Format.table) -> None:
         colours = {"ok": "green", "warning": "yellow", "fault": "red"}
         for each in findings:
             verdict = typer.style(f"{each.verdict:8}", fg=colours[each.verdict])
-            typer.echo(f"{verdict}{each.check:16}{printable(each.detail)}")
+            typer.echo(f"{verdict}{each.check:18}{printable(each.detail)}")
             if each.remedy:
-                typer.echo(f"{'':24}→ {each.remedy}")
+                typer.echo(f"{'':26}→ {each.remedy}")
     raise typer.Exit(any(each.verdict == "fault" for each in findings))
 
 

@@ -1,13 +1,15 @@
 """poollet doctor: checks of libvirt, the host and the cluster, each with its remedy."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from iri.base.errors import Fatal
+from iri.base.options import Endpoint
 from iri.runtime.options import RuntimeOptions
 from poollet.doctor.cluster import check_cluster
 from poollet.doctor.finding import Finding
+from poollet.doctor.firewall import Port, check_firewall
 from poollet.doctor.host import check_host, check_ports
 from poollet.doctor.virtualization import check_libvirt
 from poollet.options import (
@@ -39,7 +41,23 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         findings += [each async for each in check_libvirt(runtime)]
         findings += check_host(runtime)
     findings += check_ports(runtime, ports)
+    findings += check_firewall(
+        _public_ports(ports, runtime, how), bridges=runtime.network_plugin == "bridge"
+    )
     if not how.standalone:
         joined = joined_kubeconfig(how) if os.path.exists(joined_kubeconfig(how)) else None
         findings += [each async for each in check_cluster(get(ClientOptions).kubeconfig or joined)]
     return findings
+
+
+def _public_ports(
+    listening: Mapping[str, Endpoint | None], runtime: RuntimeOptions, how: RunOptions
+) -> list[Port]:
+    """Those that other hosts use. A standalone host with its API on loopback has none."""
+    if how.standalone and how.standalone_address.is_loopback:
+        return []
+    served = (listening.get(flag) for flag in ("--standalone-address", "--address"))
+    ports = [Port(each.port, "tcp") for each in served if each and not each.is_loopback]
+    if runtime.tunnel_port:
+        ports.append(Port(runtime.tunnel_port, "udp"))
+    return ports

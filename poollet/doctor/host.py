@@ -3,7 +3,6 @@
 import os
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from iri.base.options import Endpoint
 from iri.runtime.options import RuntimeOptions
 from iri.server import is_served
 from poollet.doctor.finding import Finding, judge
+from poollet.doctor.firewall import find_program
 
 _LOW_SPACE, _NO_SPACE = 10 << 30, 1 << 30
 
@@ -28,11 +28,9 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
     if options.network_plugin != "bridge":
         yield Finding("ok", "forwarding", f"is not ours to check with {options.network_plugin}")
         return
-    missing = [name for name in ("dnsmasq", "ebtables", "ip") if not _program(name)]
+    missing = [name for name in ("dnsmasq", "ebtables") if not find_program(name)]
     trouble = missing and f"{', '.join(missing)} can't be found"
-    yield judge(
-        "bridge tools", "are there", trouble or "", "install dnsmasq-base, iptables, iproute2"
-    )
+    yield judge("bridge tools", "are there", trouble or "", "install dnsmasq-base, iptables")
     forwards = (root / "proc/sys/net/ipv4/ip_forward").read_text().strip() == "1"
     yield judge(
         "forwarding",
@@ -42,7 +40,6 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
         "set net.ipv4.ip_forward=1 in /etc/sysctl.d",
         grave=False,
     )
-    yield _firewall()
 
 
 def check_ports(options: RuntimeOptions, ports: Mapping[str, Endpoint | None]) -> Iterator[Finding]:
@@ -71,23 +68,3 @@ def _libvirt_guests(root: Path) -> Finding:
         "systemctl enable --now poollet-guests, or set ON_BOOT=ignore and ON_SHUTDOWN=shutdown",
         grave=False,
     )
-
-
-def _firewall() -> Finding:
-    rules = ""
-    for command in (["iptables", "-S"], ["nft", "list", "chains"]):
-        if program := _program(command[0]):
-            rules += subprocess.run([program, *command[1:]], capture_output=True, text=True).stdout
-    dropping = re.findall(r"-P (INPUT|FORWARD) DROP|hook (input|forward) .*policy drop", rules)
-    chains = " and ".join(sorted({"".join(names).lower() for names in dropping}))
-    return judge(
-        "firewall",
-        "drops nothing by default",
-        chains and f"drops by default in {chains}, which may cost guests their DHCP or neighbours",
-        "accept traffic on the interfaces plt*",
-        grave=False,
-    )
-
-
-def _program(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")

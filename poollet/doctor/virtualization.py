@@ -9,6 +9,7 @@ from iri.base.errors import Fatal, Transient, describe
 from iri.base.files import make_dir, remove_dir, write_file
 from iri.runtime import domain
 from iri.runtime.driver import Plug
+from iri.runtime.firmware import find_firmware
 from iri.runtime.host import Host, survey
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.layout import MachineFiles
@@ -24,12 +25,12 @@ _SLOW_PROBE = 0.5
 async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
     hypervisor = Hypervisor(options.full_libvirt_uri)
     try:
-        host = survey(*await hypervisor.describe_host(), options)
+        host = survey(await hypervisor.describe_host(), options)
     except (Transient, Fatal) as error:
         remedy = "install libvirt and QEMU, start libvirtd or virtqemud, and check --libvirt-uri"
         yield Finding("fault", "libvirt", describe(error), remedy)
         return
-    version = await hypervisor.version()
+    version = host.libvirt_version
     yield Finding(
         "ok", "libvirt", f"{version // 10**6}.{version // 1000 % 1000}, {host.machine_type}"
     )
@@ -52,7 +53,7 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         grave=False,
     )
     started = time.monotonic()
-    firmware = await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    no_firmware = await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
     yield judge(
         "QEMU probe",
         "libvirt remembers what QEMU can do",
@@ -60,10 +61,12 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         "let QEMU's user open /dev/kvm (group kvm), or else nobody",
         grave=False,
     )
-    yield judge("firmware", "UEFI is there", firmware, "install ovmf, or qemu-efi-aarch64 on Arm")
+    yield judge(
+        "firmware", "UEFI is there", no_firmware, "install ovmf, or qemu-efi-aarch64 on Arm"
+    )
     missing = "" if shutil.which("qemu-img") else "it is not on PATH"
     yield judge("qemu-img", "is on PATH", missing, "install qemu-utils")
-    if not firmware:
+    if not no_firmware:
         yield judge(
             "trial domain",
             f"QEMU opens files in {options.state_dir}",
@@ -82,7 +85,8 @@ async def _trouble(check: Awaitable[object]) -> str:
 
 async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) -> None:
     """A domain like any of ours, paused before its first instruction."""
-    hardware = Hardware(1, 64 << 20, host.machine_type)
+    firmware = find_firmware(host.architecture, host.machine_type) if host.sees_firmware else None
+    hardware = Hardware(1, 64 << 20, host.machine_type, firmware=firmware)
     record = Record(id=str(uuid.uuid4()), class_name="", hardware=hardware, ignition=b"{}")
     record = record.with_devices([iri.Volume(name="trial", device="oda")])
     # Not under the state directory's own name, or a daemon that starts now would adopt it.
@@ -95,5 +99,6 @@ async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) ->
         plugs = {record.devices[0]: Plug(tag("disk", *source, type="file"))}
         await hypervisor.try_domain(domain.define(record, plugs, host, files).xml)
     finally:
-        remove_dir(files.state_dir)
+        # The folder `trial` itself stays, with the SELinux label that the operator gave it.
+        remove_dir(files.folder)
         files.serial_log(selinux=host.selinux).unlink(missing_ok=True)

@@ -159,9 +159,7 @@ def test_after_a_host_boot_only_local_machines_start_without_the_api(
         secret.undefine()
     force_delete(api, "gone")
     (folder / "boot_id").write_text("another-boot")
-    rebooted = f'mount --bind {folder}/boot_id /proc/sys/kernel/random/boot_id && exec "$@"'
-    host.command = ["unshare", "--mount", "sh", "-c", rebooted, "sh", *host.command]
-
+    host.seeing(folder / "boot_id", at="/proc/sys/kernel/random/boot_id")
     with own_cluster.frozen():
         host.launch()
         eventually(local.domain.isActive)

@@ -202,10 +202,12 @@ def doctor(host, **flags):
 
 
 def test_doctor_passes_a_sound_host(make_host, virt):
-    status, findings = doctor(make_host(network_interface_plugin_name="bridge"))
+    host = make_host(network_interface_plugin_name="bridge")
+    status, findings = doctor(host)
     assert status == 0, findings
     for check in ("nwfilter driver", "firmware", "trial domain", "CRDs", "rights", "port"):
         assert findings[check]["verdict"] == "ok"
+    assert list((host.state_dir / "trial").iterdir()) == []  # the folder keeps its SELinux label
     assert virt.domain_ids() == []
 
 
@@ -225,3 +227,17 @@ def test_doctor_names_each_fault_with_its_remedy(make_host, cluster, folder):
     assert "may not get machines" in faults["rights"]["detail"]
     absent = doctor(host, libvirt_uri=f"qemu+unix:///system?socket={folder}/none")[1]["libvirt"]
     assert "start libvirtd" in absent["remedy"]
+
+
+def test_doctor_names_the_ports_that_a_firewall_drops_and_the_rules_that_open_them(make_host):
+    host = make_host(network_interface_plugin_name="bridge", address=":20250")
+    chain = "chain input {{ type filter hook input priority 0; policy drop; {} }}"
+    rules = "table inet wall {{ " + chain + "; }}"
+    sh("nft", rules.format("iif lo accept;"))
+    try:
+        finding = doctor(host)[1]["firewall"]
+        assert finding["detail"] == "drops by default, and no rule accepts 20250/tcp, 20252/udp"
+        sh("nft", rules.format(finding["remedy"].partition(": ")[2] + ";"))
+        assert doctor(host)[1]["firewall"]["verdict"] == "ok"
+    finally:
+        sh("nft", "delete table inet wall")

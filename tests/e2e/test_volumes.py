@@ -111,6 +111,14 @@ def test_an_encrypted_volume_is_plugged_as_soon_as_libvirt_can(host, api, ceph, 
     api.patch("Volume", "data", status={"resources": {"storage": "32Mi"}})
     eventually(lambda: size_of(guest, "odb") == 32 << 20)
     assert ceph.size(ceph.last_image) == 36 << 20
+    # A provider may count the header in the Volume's size, which the guest then never reaches.
+    ceph.run("rbd", "resize", "--size=64M", ceph.last_image)
+    api.patch("Volume", "data", status={"resources": {"storage": "64Mi"}})
+    eventually(lambda: size_of(guest, "odb") == 60 << 20)
+    ceph.run("rbd", "resize", "--size=66M", ceph.last_image)
+    api.patch("Volume", "data", status={"resources": {"storage": "66Mi"}})
+    api.await_condition("web", "it grew by less than its LUKS header", "VolumesReady")
+    assert (ceph.size(ceph.last_image), read(guest, "odb")) == (66 << 20, "precious")
     host.set_volumes("web")
     eventually(lambda: virt.connection.listAllSecrets() == [])
 
@@ -237,3 +245,10 @@ def test_cloud_init_data_comes_as_a_read_only_seed_after_the_other_disks(host, a
     expected = f'{{"instance-id": "{guest.id}", "local-hostname": "shop"}}'
     assert guest.run("cat /mnt/meta-data") == expected
     assert guest.run("cat /sys/class/net/eth0/address") in guest.run("cat /mnt/network-config")
+    assert "boot]" in guest.run("cat /mnt/vendor-data; umount /mnt")
+
+    # A guest that reboots by itself reads the same seed again, and finds a new NIC in it.
+    host.edit("web", networkInterfaces=[api.nic("eth0", "10.0.0.5"), api.nic("eth1", "10.0.0.6")])
+    mac = eventually(lambda: guest.run("cat /sys/class/net/eth1/address 2>/dev/null"))
+    reread = "mount -t iso9660 -r /dev/vdc /mnt; cat /mnt/network-config; umount /mnt"
+    eventually(lambda: mac in guest.run(reread))

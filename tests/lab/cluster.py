@@ -15,7 +15,7 @@ from poollet.manifests.controller import controller
 from poollet.options import BackupOptions
 from poollet.standalone.child import free_ports
 from poollet.standalone.control_plane import ControlPlane
-from poollet.standalone.programs import find_programs
+from poollet.standalone.programs import find_programs, restore_program
 from tests.lab.base import call, entered, eventually, sh, unique
 
 GROUPS = {
@@ -111,9 +111,9 @@ class Cluster(ControlPlane):
 
     def snapshot(self):
         """Gives etcd's state as a data folder."""
-        etcdctl, path = call(find_programs(print))["etcdctl"], self.folder / unique("snapshot")
-        sh(etcdctl, *self.etcd_access, "snapshot", "save", f"{path}.db")
-        sh(etcdctl, "snapshot", "restore", f"{path}.db", "--data-dir", path)
+        programs, path = call(find_programs(print)), self.folder / unique("snapshot")
+        sh(programs["etcdctl"], *self.etcd_access, "snapshot", "save", f"{path}.db")
+        sh(restore_program(programs), "snapshot", "restore", f"{path}.db", "--data-dir", path)
         return path
 
     def restore(self, snapshot):
@@ -126,9 +126,12 @@ class Cluster(ControlPlane):
 
     def cuttable_kubeconfig(self, pool):
         """It reaches the API by an address of its own, which `cut_off` silences."""
+        return self.kubeconfig_by_way_of(_CUTTABLE, pool)
+
+    def kubeconfig_by_way_of(self, ip, pool):
         path = self.pool_kubeconfig(pool)
         config = yaml.safe_load(path.read_text())
-        server = self.server.replace("127.0.0.1", _CUTTABLE)
+        server = self.server.replace("127.0.0.1", ip)
         config["clusters"][0]["cluster"] |= {"server": server, "tls-server-name": "localhost"}
         path.write_text(yaml.safe_dump(config))
         return path

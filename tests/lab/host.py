@@ -49,6 +49,12 @@ class Daemon:
         self.process = self._stack.enter_context(started)
         return self
 
+    def seeing(self, path, at):
+        """From its next start on, it finds `path` in the place of `at`."""
+        mount = f'mount --bind {path} {at} && exec "$@"'
+        self.command = ["unshare", "--mount", "sh", "-c", mount, "sh", *self.command]
+        return self
+
     def stop(self):
         self.process.send_signal(signal.SIGTERM)
         assert self.process.wait(30) == 0, self.log

@@ -73,11 +73,11 @@ def uefi_disk(folder):
 
 
 class Registry:
-    def __init__(self, folder, settings=None, login=None):
+    def __init__(self, folder, settings=None, login=None, ip="127.0.0.1"):
         folder.mkdir()
         self.folder, self.settings = folder, settings or {}
         self.port = free_ports(1)[0]
-        self.address = f"127.0.0.1:{self.port}"
+        self.address = f"{ip}:{self.port}"
         self.session = requests.Session()
         self.session.auth = login
 
@@ -87,7 +87,7 @@ class Registry:
             "version": "0.1",
             "log": {"level": "error"},
             "storage": {"filesystem": {"rootdirectory": str(self.folder)}},
-            "http": {"addr": self.address},
+            "http": {"addr": f":{self.port}"},
             "validation": {"disabled": True},
         }
         (self.folder / "config").write_text(json.dumps(config | self.settings))

@@ -9,7 +9,7 @@ import struct
 import subprocess
 import termios
 
-from tests.lab.base import eventually
+from tests.lab.base import eventually, unique
 
 
 class Terminal:
@@ -30,6 +30,14 @@ class Terminal:
     def ask_the_guest(self):
         """Again and again, as QEMU drops output until it has noticed the reader."""
         eventually(lambda: self.type("echo answer-$((6 * 7))\r") or self.shows("answer-42"))
+
+    def run(self, command, timeout=120):
+        """At a guest's shell. Gives what the command printed."""
+        mark = unique("mark")
+        self.type(f'echo {mark}"-"a; {command}; echo {mark}"-"z\r')
+        eventually(lambda: self.shows(f"{mark}-z"), timeout)
+        printed = self.shown.partition(f"{mark}-a")[2].partition(f"{mark}-z")[0]
+        return printed.replace("\r", "").strip()
 
     def leave(self):
         self.type("\x1d")

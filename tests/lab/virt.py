@@ -57,6 +57,10 @@ class Virt(PrivateLibvirt):
     def libvirtd(self):
         return next(each for each in self.processes() if each.name() == "libvirtd")
 
+    def log_daemon(self):
+        """Unlike libvirtd, it is never killed, so it serves to enter libvirt's namespaces."""
+        return next(each for each in self.processes() if each.name() == "virtlogd")
+
     def clear(self):
         """A killed agent's last call may still be making or removing one of them."""
 

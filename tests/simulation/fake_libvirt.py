@@ -1,4 +1,4 @@
-"""libvirt in memory, in the place of `libvirt.open`. test_contract.py holds it to the real one."""
+"""libvirt in memory, in the place of `libvirt.open`. A test holds it to the real one."""
 
 import copy
 import json
@@ -64,6 +64,9 @@ class Connection:
 
     def getInfo(self):
         return ["x86_64", 65536, 64]
+
+    def getLibVersion(self):
+        return 11_003_000
 
     def getCapabilities(self):
         return CAPABILITIES

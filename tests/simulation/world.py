@@ -16,6 +16,7 @@ import structlog
 
 from iri.runtime.daemon import RuntimeDaemon
 from iri.runtime.options import RuntimeOptions
+from iri.runtime.record import Firmware
 from iri.runtime.store import Store
 from iri.service import RuntimeFailure
 from poollet import AgentOptions, MachineReconciler
@@ -208,6 +209,8 @@ class World:
             "iri.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
             "iri.runtime.daemon.boot_id": lambda: f"boot-{self.boots}",
             "iri.runtime.service.boot_id": lambda: f"boot-{self.boots}",
+            "iri.runtime.host.descriptors": lambda: ["ovmf.json"],
+            "iri.runtime.steps.find_firmware": lambda *_: Firmware("/code.fd", "/variables.fd"),
             "iri.runtime.volumes.ceph.qemu_img": qemu_img,
             "iri.runtime.volumes.local.qemu_img": qemu_img,
         }

@@ -8,8 +8,9 @@ import pytest
 
 from iri.base.errors import Fatal
 from iri.runtime import domain
+from iri.runtime.capacity import GPU
 from iri.runtime.driver import Plug
-from iri.runtime.host import survey
+from iri.runtime.host import Description, survey
 from iri.runtime.layout import MachineFiles
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.record import Hardware, Record
@@ -19,6 +20,7 @@ from tests.lab.base import sh
 CAPABILITIES = """<capabilities><host><cpu><arch>x86_64</arch></cpu></host>
 <guest><os_type>hvm</os_type><arch name='x86_64'><machine canonical='pc-q35-7.2'>q35</machine>
 <domain type='qemu'/><domain type='kvm'/></arch></guest></capabilities>"""
+HOST = Description(CAPABILITIES, 4, 1 << 33, 11_003_000)
 
 
 @pytest.fixture
@@ -26,35 +28,62 @@ def root(tmp_path):
     (tmp_path / "proc").mkdir()
     (tmp_path / "proc/cpuinfo").write_text("flags : fpu vmx\n")
     (tmp_path / "proc/meminfo").write_text("HugePages_Total: 512\nHugepagesize: 2048 kB\n")
-    gpu = {"vendor": "0x10de", "class": "0x030200", "iommu_group": ""}
-    for address, files in {
-        "0000:3b:00.0": gpu,
-        "0000:3b:00.1": gpu | {"class": "0x040300"},  # its sound
-        "0000:3b:01.0": gpu,
-        "0000:01:00.0": gpu | {"class": "0x030000", "boot_vga": "1"},
-        "0000:02:00.0": gpu | {"vendor": "0x1002"},
-    }.items():
-        folder = tmp_path / "sys/bus/pci/devices" / address
-        folder.mkdir(parents=True)
-        for name, content in files.items():
-            (folder / name).write_text(content + "\n")
+    gpu, sound = (
+        {"vendor": "0x10de", "class": "0x030200"},
+        {"vendor": "0x10de", "class": "0x040300"},
+    )
+    bridge, nic = {"class": "0x060400"}, {"class": "0x020000"}
+    groups = [
+        {"0000:3a:00.0": bridge, "0000:3b:00.0": gpu, "0000:3b:00.1": sound},
+        {"0000:3b:01.0": gpu},
+        {"0000:01:00.0": gpu | {"class": "0x030000", "boot_vga": "1"}},
+        {"0000:02:00.0": gpu | {"vendor": "0x1002"}},
+        {"0000:03:00.0": gpu, "0000:04:00.0": nic},
+        {"0000:05:00.0": gpu, "0000:06:00.0": gpu},
+    ]
+    for number, devices in enumerate(groups):
+        group = tmp_path / f"sys/kernel/iommu_groups/{number}"
+        (group / "devices").mkdir(parents=True)
+        for address, files in devices.items():
+            folder = tmp_path / "sys/bus/pci/devices" / address
+            folder.mkdir(parents=True)
+            (folder / "iommu_group").symlink_to(group)
+            (group / "devices" / address).symlink_to(folder)
+            for name, content in files.items():
+                (folder / name).write_text(content + "\n")
     return tmp_path
 
 
+def test_a_gpu_is_offered_with_its_whole_iommu_group_or_not_at_all(root):
+    ledger = survey(HOST, RuntimeOptions(), root).ledger
+    assert ledger.gpus == ("0000:3b:00.0", "0000:3b:01.0")
+    assert ledger.allot({GPU: 1}).gpu_functions == ("0000:3b:00.1",)
+    has_its_sound = Hardware(1, 1, "", ("0000:3b:00.1",))
+    assert ledger.without([has_its_sound]).allot({GPU: 1}) == Hardware(0, 0, "", ("0000:3b:01.0",))
+
+
 def test_kvm_is_used_only_where_the_cpu_has_it(root):
-    assert survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(), root).domain_type == "kvm"
+    assert survey(HOST, RuntimeOptions(), root).domain_type == "kvm"
     (root / "proc/cpuinfo").write_text("flags : fpu\n")
-    host = survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(), root)
+    host = survey(HOST, RuntimeOptions(), root)
     assert (host.domain_type, host.machine_type) == ("qemu", "pc-q35-7.2")
     assert "neither the vmx nor the svm flag" in host.why_no_kvm
     with pytest.raises(Fatal, match="KVM does not"):
-        survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(preferred_domain_types=("kvm",)), root)
+        survey(HOST, RuntimeOptions(preferred_domain_types=("kvm",)), root)
 
 
 def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(root):
-    host = survey(CAPABILITIES, 4, 1 << 33, RuntimeOptions(enable_hugepages=True), root)
+    host = survey(HOST, RuntimeOptions(enable_hugepages=True), root)
     assert (host.ledger.memory, host.ledger.gpus) == (1 << 30, ("0000:3b:00.0", "0000:3b:01.0"))
-    hardware = Hardware(2, 1 << 30, host.machine_type, host.ledger.gpus, True, True)
+    hardware = Hardware(
+        2,
+        1 << 30,
+        host.machine_type,
+        host.ledger.gpus,
+        True,
+        True,
+        gpu_functions=host.ledger.gpu_functions,
+    )
     record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
     record = record.with_devices([iri.NetworkInterface(name="vf")])
     plugs = {record.devices[0]: Plug(domain.host_device("0:3b:2.1"))}
@@ -71,12 +100,9 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
         root / "domain.xml",
     )
     tree = ElementTree.fromstring(xml)
-    assert [each.get("bus") for each in tree.findall("devices/hostdev/address")] == [
-        "0x1",
-        "0x2",
-        "0x3",
-    ]
+    places = [(a.get("bus"), a.get("function")) for a in tree.findall("devices/hostdev/address")]
+    assert places == [("0x1", "0x0"), ("0x1", "0x1"), ("0x2", "0x0"), ("0x3", "0x0")]
     assert tree.find("memoryBacking/hugepages") is not None
     assert tree.find("devices/serial/log").get("file").startswith("/var/log/libvirt/qemu/")
-    assert domain.usage(xml).gpus[:2] == hardware.gpus
+    assert domain.usage(xml).gpus[:3] == ("0000:3b:00.0", "0000:3b:00.1", "0000:3b:01.0")
     assert domain.carried_record(xml, "/s").hardware == hardware

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import threading
+import weakref
 from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
@@ -33,6 +34,7 @@ class Connections:
         # libvirtd serves five calls of a connection at a time, so each call borrows its own:
         # otherwise five stuck guests would hold up all others.
         self._idle: deque[libvirt.virConnect] = deque()
+        self._spoiled: weakref.WeakSet[libvirt.virConnect] = weakref.WeakSet()
         self._overdue: dict[str, Future[Any]] = {}
 
     async def call(
@@ -53,13 +55,32 @@ class Connections:
             self._overdue[about] = outcome
             raise late from None
 
+    async def call_driver(self, work: Callable[[libvirt.virConnect], T], about: str = "") -> T:
+        """For a call on networks, secrets or filters, which must be safe to repeat.
+
+        Modular daemons serve these. A connection stays alive when one of them restarts, but never
+        reaches it again.
+        """
+
+        def once_more_if_cut(connection: libvirt.virConnect) -> T:
+            try:
+                return work(connection)
+            except libvirt.libvirtError as error:
+                if error.get_error_domain() != libvirt.VIR_FROM_RPC:
+                    raise
+            self._spoiled.add(connection)
+            self._idle.clear()
+            return work(libvirt.open(self.uri))
+
+        return await self.call(once_more_if_cut, about)
+
     def _run(self, work: Callable[[libvirt.virConnect], T]) -> T:
         with translated():
             connection = self._borrow()
             try:
                 return work(connection)
             finally:
-                if len(self._idle) < _IDLE_CONNECTIONS:
+                if connection not in self._spoiled and len(self._idle) < _IDLE_CONNECTIONS:
                     self._idle.append(connection)
 
     def _borrow(self) -> libvirt.virConnect:

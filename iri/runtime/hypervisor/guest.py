@@ -128,9 +128,20 @@ class Guest:
     async def disk_size(self, target: str) -> int:
         return int((await self._call(lambda subject: subject.blockInfo(target)))[0])
 
-    async def resize(self, target: str, size: int) -> None:
-        in_bytes = libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
-        await self._call(lambda subject: subject.blockResize(target, size, in_bytes))
+    async def resize(self, target: str, size: int, header: int = 0) -> None:
+        """`size` is what the guest is to see, which must be `header` more than it sees now.
+
+        Older librbd counts an encrypted image's header in the size that it is given, and newer
+        adds it. Only the result tells which one QEMU has loaded, so the smaller size goes first.
+        """
+
+        def work(subject: libvirt.virDomain) -> None:
+            in_bytes = libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
+            subject.blockResize(target, size, in_bytes)
+            if header and subject.blockInfo(target)[0] < size:
+                subject.blockResize(target, size + header, in_bytes)
+
+        await self._call(work)
 
 
 def _state(state: int, reason: int) -> State:

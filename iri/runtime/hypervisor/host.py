@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import libvirt
 
+from iri.runtime.host import Description
 from iri.runtime.hypervisor.connections import Connections
 from iri.runtime.hypervisor.errors import LibvirtFailure, Missing, translated
 from iri.runtime.hypervisor.guest import Guest
@@ -18,12 +19,11 @@ class Listed(NamedTuple):
 
 
 class Hypervisor(Connections):
-    async def describe_host(self) -> tuple[str, int, int]:
-        """Its capabilities, CPUs and bytes of memory."""
-
-        def work(connection: libvirt.virConnect) -> tuple[str, int, int]:
+    async def describe_host(self) -> Description:
+        def work(connection: libvirt.virConnect) -> Description:
             _, mebibytes, cpus, *_ = connection.getInfo()
-            return connection.getCapabilities(), cpus, mebibytes << 20
+            capabilities = connection.getCapabilities()
+            return Description(capabilities, cpus, mebibytes << 20, connection.getLibVersion())
 
         return await self.call(work, deadline=120)
 
@@ -44,7 +44,7 @@ class Hypervisor(Connections):
 
     async def try_driver(self, name: str) -> None:
         calls = {"secret": "numOfSecrets", "network": "numOfNetworks", "nwfilter": "numOfNWFilters"}
-        await self.call(lambda connection: getattr(connection, calls[name])())
+        await self.call_driver(lambda connection: getattr(connection, calls[name])())
 
     async def require_uefi(self, domain_type: str, machine_type: str) -> None:
         able = await self.call(
@@ -65,17 +65,19 @@ class Hypervisor(Connections):
                 secret = connection.secretDefineXML(xml)
             secret.setValue(value)
 
-        await self.call(work, secret_id)
+        await self.call_driver(work, secret_id)
 
     async def remove_secret(self, secret_id: str) -> None:
         with contextlib.suppress(Missing):
-            await self.call(lambda c: c.secretLookupByUUIDString(secret_id).undefine(), secret_id)
+            await self.call_driver(
+                lambda c: c.secretLookupByUUIDString(secret_id).undefine(), secret_id
+            )
 
     async def define_filter(self, name: str, xml: str) -> None:
-        await self.call(lambda connection: connection.nwfilterDefineXML(xml), name)
+        await self.call_driver(lambda connection: connection.nwfilterDefineXML(xml), name)
 
     async def is_filter_bound(self, name: str) -> bool:
-        return await self.call(lambda connection: bool(_bindings(connection, name)), name)
+        return await self.call_driver(lambda connection: bool(_bindings(connection, name)), name)
 
     async def unbind_filter(self, name: str) -> None:
         def work(connection: libvirt.virConnect) -> None:
@@ -83,11 +85,11 @@ class Hypervisor(Connections):
                 with contextlib.suppress(Missing), translated():
                     binding.delete()
 
-        await self.call(work, name)
+        await self.call_driver(work, name)
 
     async def remove_filter(self, name: str) -> None:
         with contextlib.suppress(Missing):
-            await self.call(lambda c: c.nwfilterLookupByName(name).undefine(), name)
+            await self.call_driver(lambda c: c.nwfilterLookupByName(name).undefine(), name)
 
     def network(self, name: str) -> Network:
         return Network(self, name)

@@ -20,7 +20,7 @@ class Network:
         self._name = name
 
     async def _call(self, work: Callable[[libvirt.virNetwork], T]) -> T:
-        return await self._hypervisor.call(
+        return await self._hypervisor.call_driver(
             lambda connection: work(connection.networkLookupByName(self._name)), self._name
         )
 
@@ -32,7 +32,9 @@ class Network:
         return None
 
     async def create(self, xml: str) -> None:
-        await self._hypervisor.call(lambda connection: connection.networkCreateXML(xml), self._name)
+        await self._hypervisor.call_driver(
+            lambda connection: connection.networkCreateXML(xml), self._name
+        )
 
     async def destroy(self) -> None:
         with contextlib.suppress(Missing):

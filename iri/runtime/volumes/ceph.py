@@ -2,14 +2,16 @@
 
 import base64
 import binascii
+import contextlib
 import json
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple, Self
 
 from iri.base.errors import Transient
 from iri.identity import Message
-from iri.runtime.driver import Driver, Plug, Waiting
+from iri.runtime.driver import Driver, Growth, Plug, Waiting
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.ids import derived_uuid
 from iri.runtime.markup import tag, text_of
@@ -28,6 +30,7 @@ _DEFAULT_PORT = "6789"
 _MAX_MONITORS = 32
 _FIRST_TO_HOT_PLUG_ENCRYPTED = 9_005_000
 _CEPH_DEADLINE = 10
+_DECRYPTION_DEADLINE = 60  # LUKS makes trying a passphrase slow on purpose
 
 
 class _Access(NamedTuple):
@@ -108,14 +111,20 @@ class CephVolumes(Driver):
             raise Waiting("this libvirt can't hot-plug it encrypted: it comes at the next power-on")
         await _size_in_ceph(access)  # QEMU stands still while it waits for Ceph
 
-    async def grow(self, record: Record, device: Device, *, running: bool) -> int:
+    async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         if not running:
-            return 0
+            return Growth(0)
         # QEMU sets the image to the size that it is told, so a stale one would cut data off.
-        size = await _size_in_ceph(_Access.of(device.volume.connection))
-        if size < device.volume.connection.effective_storage_bytes:
+        access = _Access.of(device.volume.connection)
+        stored = await _size_in_ceph(access)
+        if stored < device.volume.connection.effective_storage_bytes:
             raise Waiting("its image in Ceph is still smaller than the size that is asked for")
-        return size
+        if not access.passphrase:
+            return Growth(stored)
+        usable = await _size_in_ceph(access, decrypted=True)
+        if await _size_in_ceph(access) != stored:
+            raise Waiting("its image in Ceph is still being resized")
+        return Growth(usable, header=stored - usable)
 
     async def release(self, record: Record, device: Device) -> None:
         for secret_id in _secret_ids(record, device):
@@ -132,23 +141,34 @@ def _secret_ids(record: Record, device: Device) -> tuple[str, str]:
     return derived_uuid(name), derived_uuid(f"enc/{name}")
 
 
-async def _size_in_ceph(access: _Access) -> int:
+async def _size_in_ceph(access: _Access, *, decrypted: bool = False) -> int:
     pool, image = access.image.split("/")
     servers = [{"host": host, "port": port} for host, port in access.monitors]
-    rbd = {"driver": "rbd", "pool": pool, "image": image, "server": servers, "conf": os.devnull}
+    rbd: dict[str, object] = {"driver": "rbd", "pool": pool, "image": image, "server": servers}
+    rbd["conf"] = os.devnull
     if access.user:
         rbd |= {"user": access.user, "key-secret": "key"}
-    with open(os.memfd_create("key"), "wb", buffering=0) as key:  # never on disk, nor in argv
-        key.write(base64.b64encode(access.key))
+    if decrypted:
+        rbd["encrypt"] = {"format": "luks2", "key-secret": "passphrase"}
+    with _in_memory(access.key) as key, _in_memory(access.passphrase or b"") as passphrase:
         try:
             info = await qemu_img(
                 "info",
                 "--output=json",
-                f"--object=secret,id=key,format=base64,file=/proc/self/fd/{key.fileno()}",
+                f"--object=secret,id=key,format=base64,file=/proc/self/fd/{key}",
+                f"--object=secret,id=passphrase,format=base64,file=/proc/self/fd/{passphrase}",
                 "json:" + json.dumps({"driver": "raw", "file": rbd}),
-                pass_fds=[key.fileno()],
-                deadline=_CEPH_DEADLINE,
+                pass_fds=[key, passphrase],
+                deadline=_DECRYPTION_DEADLINE if decrypted else _CEPH_DEADLINE,
             )
         except Transient as error:
             raise Transient(f"Ceph image {access.image}: {error}") from None
     return int(json.loads(info)["virtual-size"])
+
+
+@contextlib.contextmanager
+def _in_memory(secret: bytes) -> Iterator[int]:
+    """A file descriptor with the secret as base64, so that it is never on disk, nor in argv."""
+    with open(os.memfd_create("secret"), "wb", buffering=0) as file:
+        file.write(base64.b64encode(secret))
+        yield file.fileno()

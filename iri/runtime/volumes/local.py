@@ -13,7 +13,7 @@ import msgspec
 from iri.base.errors import Transient
 from iri.base.files import discard_dir, draft_dir, publish_dir, write_file
 from iri.base.tasks import in_thread
-from iri.runtime.driver import Driver, Kernel, Plug
+from iri.runtime.driver import Driver, Growth, Kernel, Plug
 from iri.runtime.images.cache import Image
 from iri.runtime.images.download import INITRAMFS, KERNEL
 from iri.runtime.images.formats import Format, qcow2_size
@@ -61,13 +61,13 @@ class LocalDisks(Driver):
             await self._create(record, device, folder)
         return _plug(folder, local_handle(record.id, device.name), device)
 
-    async def grow(self, record: Record, device: Device, *, running: bool) -> int:
+    async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         folder, size = self._folder(record, device), _size(device)
         if not running:
             disk = _load(folder)
             if size > _virtual_size(folder / disk.file, disk.format):
                 await qemu_img("resize", "-q", "-f", disk.format, folder / disk.file, str(size))
-        return size
+        return Growth(size)
 
     async def release(self, record: Record, device: Device) -> None:
         folder = self._folder(record, device)

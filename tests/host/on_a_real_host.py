@@ -1,0 +1,227 @@
+"""One day of a host, in order: each test goes on from where the last one ended."""
+
+import contextlib
+import json
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from poollet.standalone.tiny_guest import GREETING
+from tests.host.vm import CARD, INSIDE, OUTSIDE, booted
+from tests.lab.base import eventually
+from tests.lab.host import POOLLET, empty_disk
+from tests.lab.images import Registry, uefi_disk
+from tests.lab.terminal import terminal
+
+pytestmark = pytest.mark.timeout(3600)
+PATIENCE = 600  # guests here are emulated twice over
+VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
+
+
+class RealHost:
+    def __init__(self, shell, cluster, registry):
+        self.shell, self.cluster, self.api, self.registry = shell, cluster, cluster.api, registry
+        self._config = {}
+
+    def configure(self, **settings):
+        self._config |= settings
+        self.shell("cat >/etc/poollet/config.yaml", yaml.safe_dump(self._config))
+
+    def doctor(self):
+        """All that is not in order."""
+        findings = json.loads(self.shell.attempt("poollet doctor -o json").stdout)
+        return {each["check"]: each for each in findings if each["verdict"] != "ok"}
+
+    def machine(self, name, image, size="tiny", **spec):
+        spec |= {"machineClassRef": {"name": size}, "machinePoolRef": {"name": "host-1"}}
+        root = {"name": "root", "localDisk": {"image": image}}
+        self.api.put("Machine", name, spec=spec | {"volumes": [root]})
+        self.await_greeting(name)
+
+    def await_greeting(self, name, count=1):
+        def greeted():
+            status = self.api.status(name)
+            assert status["state"] == "Running", status
+            log = self.shell(f"cat /var/lib/poollet/machines/{self.id(name)}/serial.log")
+            return log.count(GREETING) >= count
+
+        eventually(greeted, PATIENCE, every=3)
+
+    def delete(self, name):
+        self.api.delete("Machine", name)
+        eventually(lambda: self.api.get("Machine", name) is None, PATIENCE, every=1)
+
+    def id(self, name):
+        return self.api.status(name)["machineID"].partition("://")[2]
+
+    def xml(self, name):
+        return ElementTree.fromstring(self.shell(f"virsh dumpxml {self.id(name)}"))
+
+    def qemu(self, name):
+        return self.shell(f"cat /run/libvirt/qemu/{self.id(name)}.pid")
+
+    @contextlib.contextmanager
+    def console(self, name):
+        """From outside, through the firewall. Gives a function that runs a command in the guest."""
+        command = POOLLET, "console", name, f"--kubeconfig={self.cluster.kubeconfig}"
+        with terminal(*command) as opened:
+            opened.ask_the_guest()
+            yield opened.run
+            opened.leave()
+
+    def drivers_of_the_card(self):
+        links = (f"/sys/bus/pci/devices/{function}/driver" for function in CARD)
+        return [
+            each.rpartition("/")[2] for each in self.shell(f"readlink {' '.join(links)}").split()
+        ]
+
+
+@pytest.fixture(scope="module")
+def host(debian_root, lab_folder, cluster):
+    (folder := lab_folder / "host").mkdir()
+    with (
+        booted(debian_root, folder) as shell,
+        Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry,
+    ):
+        registry.guest = registry.push_guest("guest")
+        registry.uefi = registry.push("uefi", {"rootfs": uefi_disk(lab_folder)})
+        shell.attempt("systemctl is-system-running --wait")
+        kubeconfig = cluster.kubeconfig_by_way_of(OUTSIDE, "host-1")
+        shell("cat >/etc/poollet/kubeconfig", kubeconfig.read_text())
+        shell("cat >/etc/poollet/ca.crt", cluster.authority.certificate_pem.decode())
+        host = RealHost(shell, cluster, registry)
+        host.configure(
+            pool_name="host-1",
+            kubeconfig="/etc/poollet/kubeconfig",
+            client_ca_file="/etc/poollet/ca.crt",
+            insecure_registry=registry.address,
+            network_interface_plugin_name="bridge",
+            cpu_overcommit=2,
+        )
+        yield host
+
+
+@pytest.fixture(autouse=True)
+def _show_the_log(host):
+    yield
+    print(host.shell.attempt("journalctl -n60 -u poollet -u poollet-guests -u libvirtd").stdout)
+
+
+def test_doctor_finds_only_the_firewall_and_is_clean_after_its_remedy(host):
+    findings = host.doctor()
+    assert list(findings) == ["firewall"]
+    assert findings["firewall"]["detail"] == "firewalld blocks 20250/tcp, 20252/udp"
+    host.shell(findings["firewall"]["remedy"])
+    assert host.doctor() == {}
+
+
+def test_the_units_start_and_the_pool_is_ready(host):
+    host.shell("systemctl enable --now poollet")
+    assert host.shell("systemctl is-active poollet poollet-guests").split() == ["active"] * 2
+
+    def status():
+        return host.api.get("MachinePool", "host-1")["status"]
+
+    eventually(lambda: status()["state"] == "Ready", PATIENCE)
+    assert status()["addresses"][0] == {"type": "InternalIP", "address": INSIDE}
+
+
+def test_a_machine_runs_under_kvm_with_the_hosts_cpu_and_confined_by_apparmor(host):
+    host.api.secret("boot", {"ignition.yaml": b"#cloud-config\n"})
+    boot = {"efiVars": [VARIABLE], "ignitionRef": {"name": "boot"}}
+    host.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "256Mi"})
+    host.machine("web", host.registry.uefi, "roomy", **boot)
+    xml = host.xml("web")
+    assert (xml.get("type"), xml.find("cpu").get("mode")) == ("kvm", "host-passthrough")
+    assert xml.find("os/loader").get("type") == "pflash"
+    profile = host.shell(f"cat /proc/{host.qemu('web')}/attr/current")
+    assert profile == f"libvirt-{host.id('web')} (enforce)"
+    assert "kvm-vcpu" in host.shell(f"ls -l /proc/{host.qemu('web')}/fd")
+    model = "grep -m1 'model name' /proc/cpuinfo"
+    with host.console("web") as guest:
+        assert guest(model).split() == host.shell(model).split()
+        assert guest("mount -t efivarfs none /mnt; tail -c3 /mnt/Role-*") == "web"
+
+
+def test_a_disk_and_a_bridge_nic_are_hot_plugged(host):
+    api, qemu = host.api, host.qemu("web")
+    volumes = [*api.get("Machine", "web")["spec"]["volumes"], empty_disk("data")]
+    nics = [api.nic("eth0", "10.1.0.5")]
+    api.patch("Machine", "web", spec={"volumes": volumes, "networkInterfaces": nics})
+    attached = dict.fromkeys(("root", "data", "eth0"), "Attached")
+    eventually(lambda: api.devices("web") == attached, PATIENCE, every=1)
+    with host.console("web") as guest:
+        eventually(lambda: "10.1.0.5" in guest("ip addr"), PATIENCE, every=1)
+        assert "1 packets received" in guest("ping -c1 10.1.0.1")
+        guest(f"echo precious | dd of={data_disk(guest)} conv=fsync")
+    assert host.qemu("web") == qemu
+
+
+def data_disk(guest):
+    return "/dev/" + guest("grep -l ^odb /sys/block/*/serial").split("/")[3]
+
+
+def test_a_restart_of_poollet_keeps_the_qemu_process(host):
+    main_pid = "systemctl show --value --property MainPID poollet"
+    qemu, agent = host.qemu("web"), host.shell(main_pid)
+    host.shell("systemctl restart poollet")
+    assert host.shell(main_pid) not in (agent, "0")
+    assert host.qemu("web") == qemu
+    with host.console("web") as guest:
+        assert guest(f"head -n1 {data_disk(guest)}") == "precious"
+
+
+def test_a_reboot_shuts_the_guest_down_cleanly_and_brings_it_back(host):
+    boot = host.shell.await_boot()
+    with host.console("web") as guest:
+        # Held open and never synced, so that only a clean shutdown gets it to the disk.
+        guest(f"exec 7<>{data_disk(guest)}; echo unsynced >&7")
+    host.shell.attempt("systemctl reboot")
+    host.shell.await_boot(other_than=boot)
+    said = host.shell("journalctl --boot -1 --unit poollet-guests")
+    assert "1 guests shut down, and 0 lost their power" in said
+    host.await_greeting("web", 2)
+    host.shell("systemctl start poollet")  # returns once it serves consoles
+    with host.console("web") as guest:
+        assert guest(f"head -n1 {data_disk(guest)}") == "unsynced"
+        eventually(lambda: "10.1.0.5" in guest("ip addr"), PATIENCE, every=1)
+    host.delete("web")
+
+
+def test_a_pci_card_is_passed_through_whole_and_given_back(host):
+    """QEMU emulates no NVIDIA GPU, so sysfs is made to call the card one."""
+    assert host.drivers_of_the_card() == list(CARD.values())
+    for name, value in (("vendor", "0x10de"), ("class", "0x030200")):
+        on_card = f"/sys/bus/pci/devices/{next(iter(CARD))}/{name}"
+        host.shell(f"echo {value} >/run/{name} && mount --bind /run/{name} {on_card}")
+    host.shell("systemctl restart poollet")
+    with_gpu = {"cpu": 1, "memory": "160Mi", "nvidia.com/gpu": 1}
+    host.api.put("MachineClass", "gpu", capabilities=with_gpu)
+    host.machine("gpu", host.registry.guest, "gpu")
+    assert host.drivers_of_the_card() == ["vfio-pci", "vfio-pci"]
+    with host.console("gpu") as guest:
+        seen = guest("cat /sys/bus/pci/devices/0000:01:00.*/device")
+    assert seen.split() == ["0x10d3", "0x293e"]
+    host.delete("gpu")
+    eventually(lambda: host.drivers_of_the_card() == list(CARD.values()), PATIENCE, every=1)
+
+
+def test_a_guest_boots_on_hugepages(host):
+    def free_pages():
+        return int(host.shell("cat /sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"))
+
+    host.shell("echo 3 >/proc/sys/vm/drop_caches; echo 100 >/proc/sys/vm/nr_hugepages")
+    host.configure(enable_hugepages=True)
+    host.shell("systemctl restart poollet")
+    host.machine("huge", host.registry.guest)
+    assert free_pages() == 100 - 160 // 2
+    host.delete("huge")
+    assert free_pages() == 100
+
+
+def test_nothing_was_denied_and_nothing_failed(host):
+    journal = host.shell("journalctl --no-hostname --output cat").splitlines()
+    assert [line for line in journal if 'apparmor="DENIED"' in line] == []
+    assert "Traceback" not in host.shell("journalctl --unit poollet --unit poollet-guests")
+    assert host.doctor() == {}

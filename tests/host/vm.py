@@ -1,0 +1,59 @@
+"""The VM that plays the host: two NUMA nodes, KVM, an IOMMU, and a PCI card to pass through."""
+
+import contextlib
+
+from tests.lab.base import eventually, process, sh
+from tests.lab.ssh import Shell, ssh_key
+
+OUTSIDE, INSIDE = "192.0.2.1", "192.0.2.2"
+# The card's two functions, with their drivers.
+CARD = {"0000:01:00.0": "e1000e", "0000:01:00.1": "snd_hda_intel"}
+_MAC = "02:00:00:00:00:02"
+_NETWORK = f"[Match]\nMACAddress={_MAC}\n[Network]\nAddress={INSIDE}/24\n"
+_HARDWARE = f"""
+    -nodefaults -display none -m 3G -smp 2
+    -accel tcg -machine q35,kernel-irqchip=split -cpu max,vendor=AuthenticAMD
+    -object memory-backend-ram,id=m0,size=1536M -numa node,memdev=m0,cpus=0
+    -object memory-backend-ram,id=m1,size=1536M -numa node,memdev=m1,cpus=1
+    -device intel-iommu,intremap=on
+    -device pcie-root-port,id=card,chassis=1
+    -device e1000e,bus=card,addr=0.0,multifunction=on,romfile=
+    -device ich9-intel-hda,bus=card,addr=0.1
+    -netdev tap,id=lan,ifname=lan,script=no,downscript=no
+    -device virtio-net-pci,netdev=lan,mac={_MAC},romfile=
+    -device virtio-rng-pci
+"""
+
+
+@contextlib.contextmanager
+def booted(root, folder):
+    """Gives a root shell in it. It has no route but to the tests."""
+    key, public_key = ssh_key(folder)
+    root.write("root/.ssh/authorized_keys", public_key, 0o600)
+    root.write("etc/hostname", "host\n")
+    root.write("etc/fstab", "/dev/vda / ext4 defaults 0 0\n")
+    root.write("etc/systemd/network/lan.network", _NETWORK)
+    root.run("systemctl enable systemd-networkd")
+    kernel, initramfs = root.as_disk(folder / "disk", "20G")
+    sh("ip", "tuntap", "add", "lan", "mode", "tap")
+    sh("ip", "addr", "add", f"{OUTSIDE}/24", "dev", "lan")
+    sh("ip", "link", "set", "lan", "up")
+    command = [
+        *("qemu-system-x86_64", *_HARDWARE.split()),
+        *("-serial", f"file:{folder}/serial.log", "-kernel", kernel, "-initrd", initramfs),
+        *("-append", "root=/dev/vda console=ttyS0 intel_iommu=on"),
+        *("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
+    ]
+    with process(*command, log=folder / "qemu.log") as qemu:
+        shell = Shell(f"root@{INSIDE}", key)
+        try:
+            eventually(
+                lambda: qemu.poll() is not None or shell.attempt("true").returncode == 0,
+                900,
+                every=2,
+            )
+            assert qemu.poll() is None, "QEMU has ended"
+            yield shell
+        finally:
+            print((folder / "qemu.log").read_text())
+            print((folder / "serial.log").read_text(errors="replace")[-3000:])

@@ -1,0 +1,77 @@
+"""`./dev guest-test`: a Debian 13 guest with cloud-init, as a cloud image has it."""
+
+import os
+
+import pytest
+import yaml
+
+from tests.lab.base import eventually, scratch_folder
+from tests.lab.debian import DebianRoot
+from tests.lab.images import download_then_leave_the_network
+from tests.lab.ssh import Shell, ssh_key
+
+pytestmark = pytest.mark.timeout(1800)
+PACKAGES = (
+    "linux-image-cloud-amd64",
+    "systemd-sysv",
+    "dbus",
+    "udev",
+    "cloud-init",
+    "netplan.io",
+    "openssh-server",
+    "qemu-guest-agent",
+    "sudo",
+    "e2fsprogs",
+    "iproute2",
+)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _private_network(debian):
+    download_then_leave_the_network()
+
+
+@pytest.fixture(scope="session")
+def debian():
+    """The arguments of `poollet image import`."""
+    root = DebianRoot("guest", *PACKAGES).make()
+    root.write("etc/cloud/cloud.cfg.d/seed-only.cfg", "datasource_list: [NoCloud]\n")
+    root.write("etc/fstab", "/dev/vda / ext4 defaults 0 0\n")
+    root.write("etc/resolv.conf", "")
+    with scratch_folder() as folder:
+        kernel, initramfs = root.as_disk(folder / "disk", "2G")
+        command_line = "--command-line=root=/dev/vda console=ttyS0"
+        yield folder / "disk", f"--kernel={kernel}", f"--initramfs={initramfs}", command_line
+
+
+@pytest.fixture
+def host(make_host, api, debian):
+    api.put("MachineClass", "medium", capabilities={"cpu": min(2, os.cpu_count()), "memory": "1Gi"})
+    host = make_host(network_interface_plugin_name="bridge").start()
+    assert host.cli("image", "import", "debian", *debian).returncode == 0
+    return host
+
+
+def test_a_nic_that_is_added_later_comes_up_at_the_next_boot_and_nothing_runs_twice(
+    host, api, folder
+):
+    key, public_key = ssh_key(folder)
+    config = {"disable_root": False, "ssh_authorized_keys": [public_key]}
+    config["runcmd"] = ["echo once >>/first-boot"]
+    api.secret("boot", {"ignition.yaml": f"#cloud-config\n{yaml.safe_dump(config)}".encode()})
+    first, second = api.nic("eth0", "10.1.0.5"), api.nic("eth1", "10.2.0.5", network="other")
+    host.machine("web", nics=[first], image="debian", size="medium", ignitionRef={"name": "boot"})
+    shell = Shell("root@10.1.0.5", key)
+    boot = shell.await_boot()
+    shell.attempt("cloud-init status --wait")
+    host_key = shell("cat /etc/ssh/ssh_host_ed25519_key.pub")
+
+    host.edit("web", networkInterfaces=[first, second])
+    api.await_devices("web", "root", "eth0", "eth1")
+    seed = host.state_dir / f"machines/{host.guest('web').id}/seed.raw"
+    eventually(lambda: seed.read_bytes().count(b"macaddress") == 2)
+    shell.attempt("systemctl reboot")
+    shell.await_boot(other_than=boot)
+    shell.attempt("cloud-init status --wait")
+    eventually(lambda: "10.2.0.5/24" in shell("ip address"))
+    assert shell("cat /first-boot /etc/ssh/ssh_host_ed25519_key.pub") == f"once\n{host_key}"

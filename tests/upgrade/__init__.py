@@ -1,0 +1,1 @@
+"""The two promises, held against the real release, which `./dev test` installs."""
