@@ -55,8 +55,14 @@ def check_ports(options: RuntimeOptions, ports: Mapping[str, Endpoint | None]) -
 
 def _libvirt_guests(root: Path) -> Finding:
     """It would save guests at shutdown, and resume them later over disks that may have moved on."""
-    enabled = any(root.glob("etc/systemd/system/*.wants/libvirt-guests.service"))
-    ours = any(root.glob("etc/systemd/system/*.wants/poollet-guests.service"))
+
+    def is_enabled(unit: str) -> bool:
+        return any(root.glob(f"etc/systemd/system/*.wants/{unit}.service"))
+
+    enabled = is_enabled("libvirt-guests")
+    # Enabling poollet enables it too, and doctor is run before that.
+    is_installed = (root / "etc/systemd/system/poollet-guests.service").exists()
+    ours = is_enabled("poollet-guests") or (is_installed and not is_enabled("poollet"))
     files = (root / "etc" / folder / "libvirt-guests" for folder in ("default", "sysconfig"))
     text = "".join(path.read_text(errors="replace") for path in files if path.exists())
     settings = dict(re.findall(r"^(ON_\w+)=\W?(\w+)", text, re.MULTILINE))

@@ -52,8 +52,10 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         "turn on virtualization in the firmware, or nesting in the outer hypervisor",
         grave=False,
     )
-    started = time.monotonic()
     no_firmware = await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    # The first answer may be slow for other reasons.
+    started = time.monotonic()
+    await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
     yield judge(
         "QEMU probe",
         "libvirt remembers what QEMU can do",
