@@ -1,6 +1,7 @@
 """The work queue and the loop that every reconciler runs on."""
 
 import asyncio
+import contextlib
 import random
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Hashable
@@ -9,7 +10,8 @@ from typing import Generic, TypeVar
 import prometheus_client as prometheus
 import structlog
 
-from iri.base.errors import Fatal, Transient, describe
+from iri.base.errors import Fatal, Lasting, Transient, describe
+from iri.base.fair_queue import FairQueue
 from iri.base.repeats import Repeats
 from iri.base.tasks import together
 
@@ -24,6 +26,9 @@ DURATION = prometheus.Histogram(
 )
 DEPTH = prometheus.Gauge("poollet_queue_depth", "Keys that wait for a worker.", ["controller"])
 
+_SLOW = 1.0
+_SLOW_ONES = 24  # how many slow reconciles may go on beside the others
+
 
 class Stale(Transient):
     """The reconcile acted on an old view. That is routine: it is tried again without a word."""
@@ -34,26 +39,41 @@ def backoff(failures: int, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
 
 
+def longest_rest(error: Exception) -> float:
+    """What is only away is soon tried again. What won't mend by itself is not."""
+    is_away = isinstance(error, Transient) and not isinstance(error, Lasting)
+    return 4 if is_away else 300
+
+
 class Controller(Generic[K]):
     """Calls `reconcile` for queued keys: a key waits once, and is never worked on twice at a time.
 
     `reconcile` returns the seconds after which it wants to run again, or None. When it raises,
     it is tried again with back-off; `Fatal` ends the controller.
+
+    With `group_of`, the groups of keys take turns, and a reconcile that is slow no longer counts
+    among the `workers`.
     """
 
     def __init__(
-        self, name: str, reconcile: Callable[[K], Awaitable[float | None]], workers: int = 1
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[float | None]],
+        workers: int = 1,
+        group_of: Callable[[K], Hashable] | None = None,
     ) -> None:
         self.name = name
         self._reconcile = reconcile
-        self._workers = workers
-        self._ready: asyncio.Queue[K] = asyncio.Queue()
+        self._group_of = group_of or (lambda _: None)
+        self._turns = asyncio.Semaphore(workers)
+        self._workers = workers + _SLOW_ONES if group_of else workers
+        self._ready: FairQueue[K] = FairQueue()
         self._wanted: set[K] = set()
         self._started: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
         self._failures: Counter[K] = Counter()
         self._repeats: defaultdict[K, Repeats] = defaultdict(Repeats)
-        DEPTH.labels(name).set_function(self._ready.qsize)
+        DEPTH.labels(name).set_function(self._ready.__len__)
 
     def enqueue(self, key: K) -> None:
         if timer := self._timers.pop(key, None):
@@ -61,7 +81,7 @@ class Controller(Generic[K]):
         if key not in self._wanted:
             self._wanted.add(key)
             if key not in self._started:
-                self._ready.put_nowait(key)
+                self._ready.put(key, self._group_of(key))
 
     def busy_for(self) -> float:
         """The age in seconds of the oldest reconcile in flight."""
@@ -78,18 +98,26 @@ class Controller(Generic[K]):
     async def _work(self) -> None:
         loop = asyncio.get_running_loop()
         while True:
-            key = await self._ready.get()
-            self._wanted.remove(key)
-            self._started[key] = loop.time()
-            structlog.contextvars.clear_contextvars()
-            structlog.contextvars.bind_contextvars(**{self.name: str(key)})
-            again_in = await self._attempt(key)
-            DURATION.labels(self.name).observe(loop.time() - self._started.pop(key))
-            if key in self._wanted:
-                self._ready.put_nowait(key)
-            elif again_in is not None:
-                self._timers[key] = loop.call_later(again_in, self.enqueue, key)
+            with contextlib.ExitStack() as turn:
+                await self._turns.acquire()
+                turn.callback(self._turns.release)
+                key = await self._ready.get()
+                turn.callback(loop.call_later(_SLOW, turn.close).cancel)
+                await self._take(key)
             await asyncio.sleep(0)  # a reconcile that never waits must not starve the loop
+
+    async def _take(self, key: K) -> None:
+        loop = asyncio.get_running_loop()
+        self._wanted.remove(key)
+        self._started[key] = loop.time()
+        structlog.contextvars.clear_contextvars()
+        structlog.contextvars.bind_contextvars(**{self.name: str(key)})
+        again_in = await self._attempt(key)
+        DURATION.labels(self.name).observe(loop.time() - self._started.pop(key))
+        if key in self._wanted:
+            self._ready.put(key, self._group_of(key))
+        elif again_in is not None:
+            self._timers[key] = loop.call_later(again_in, self.enqueue, key)
 
     async def _attempt(self, key: K) -> float | None:
         try:
@@ -99,7 +127,7 @@ class Controller(Generic[K]):
         except Exception as error:
             self._report(key, error)
             self._failures[key] += 1
-            return backoff(self._failures[key], first=0.02, longest=4)
+            return backoff(self._failures[key], first=0.02, longest=longest_rest(error))
         RECONCILES.labels(self.name, "done").inc()
         del self._failures[key]
         self._repeats.pop(key, None)

@@ -9,6 +9,10 @@ class Transient(Exception):
     """Something that we depend on failed or is away. Worth a retry, but not a traceback."""
 
 
+class Lasting(Transient):
+    """It stays so until someone changes something, so retries become rare."""
+
+
 def describe(error: BaseException) -> str:
     """The error on one line."""
     return " ".join(str(error).split()) or type(error).__name__

@@ -40,3 +40,19 @@ async def test_a_failure_is_retried_a_wish_to_run_again_granted_and_fatal_ends_i
     controller.enqueue("key")
     with pytest.raises(Fatal, match="the end"):
         await controller.run()
+
+
+async def test_groups_take_turns():
+    done = []
+
+    async def reconcile(key):
+        done.append(key)
+        if len(done) == 6:
+            raise Fatal("enough")
+
+    controller = Controller("test", reconcile, group_of=lambda key: key[0])
+    for key in ("a1", "a2", "a3", "a4", "b1", "b2"):
+        controller.enqueue(key)
+    with pytest.raises(Fatal):
+        await controller.run()
+    assert done == ["a1", "b1", "a2", "b2", "a3", "a4"]
