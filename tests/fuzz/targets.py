@@ -6,10 +6,11 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from iri.base.errors import Fatal
+from iri.base.errors import Fatal, Transient
 from iri.base.options import Bytes, Duration, Endpoint, Subnet
 from iri.runtime.console import spdy
-from iri.runtime.images.download import _extract_disk
+from iri.runtime.images.cancellation import Cancellation
+from iri.runtime.images.container_disk import extract_disk
 from iri.runtime.images.formats import BadImage, shape_of
 from iri.runtime.images.reference import Reference
 from iri.runtime.networks.subnets import check_addresses
@@ -25,7 +26,7 @@ from poollet.api.meta import ObjectMeta
 from poollet.classes import read_classes
 from poollet.cli.values import ValueType
 from poollet.controller.dns.values import from_text, plain_value, to_text
-from poollet.controller.fleets.templates import BadDocument, render
+from poollet.controller.fleets.templates import BadDocument, parse
 from tests.integration.test_images import archive
 from tests.unit.test_spdy import SESSION
 
@@ -47,8 +48,8 @@ def disk_header(data, _):
 
 
 def layer(data, folder):
-    with contextlib.suppress(BadImage):
-        _extract_disk(iter([data]), folder / "disk")
+    with contextlib.suppress(Transient):
+        extract_disk([iter([data])], folder / "disk", Cancellation())
 
 
 def classes_file(data, folder):
@@ -89,7 +90,7 @@ def providers_record(data, _):
 
 def bootstrap_document(data, _):
     with contextlib.suppress(BadDocument):
-        assert render(data.decode("latin-1"), {"A": "'\"\n"})
+        assert parse(data.decode("latin-1")).fill({"A": "'\"\n"})
 
 
 def dns_value(data, _):

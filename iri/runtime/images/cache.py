@@ -12,12 +12,14 @@ from pathlib import Path
 import msgspec
 import requests
 
-from iri.base.errors import Transient
+from iri.base.errors import Lasting, Transient
 from iri.base.files import discard_dir, draft_dir, make_dir, publish_dir, write_file
-from iri.runtime.images.download import DISK, KERNEL, Progress, download, save
+from iri.runtime.images.cancellation import Cancellation
+from iri.runtime.images.download import DISK, KERNEL, Progress, download
 from iri.runtime.images.formats import BadImage, Format, inspect
 from iri.runtime.images.reference import Reference
 from iri.runtime.images.registry import CHUNK, Repository, explain
+from iri.runtime.images.saving import save
 from iri.runtime.options import ImageOptions
 
 _FACTS = "image.json"
@@ -69,17 +71,25 @@ class ImageCache:
             return self._load(named.digest)
         return None
 
-    def pull(self, reference: Reference, progress: Progress = _silently) -> Image:
+    def pull(
+        self,
+        reference: Reference,
+        progress: Progress = _silently,
+        cancellation: Cancellation | None = None,
+    ) -> Image:
         """Asks the registry what the name means today, and downloads that unless it is here."""
         if not reference.registry:
-            raise Transient("it names no registry, and was not added by `poollet image import`")
-        repository = Repository(reference, self._insecure)
+            raise Lasting("it names no registry, and was not added by `poollet image import`")
+        repository = Repository(reference, self._insecure, cancellation or Cancellation())
         try:
             digest, manifest = repository.manifest()
             if not self.folder(digest).exists():
                 with draft_dir(self._root) as draft:
                     self._publish(draft, digest, download(repository, manifest, draft, progress))
-        except requests.RequestException as error:
+        except (requests.RequestException, BadImage) as error:
+            repository.cancellation.check()  # which explains a cut
+            if isinstance(error, BadImage):
+                raise
             raise Transient(explain(error, reference.registry)) from None
         finally:
             repository.session.close()

@@ -1,10 +1,12 @@
 """What a disk image is. It is looked at once, as it enters the cache, and never again."""
 
+import re
 import struct
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from iri.base.errors import Transient
+from iri.base.errors import Lasting
+from iri.runtime.images.partitions import has_partitions
 
 Format = Literal["raw", "qcow2"]
 
@@ -12,19 +14,27 @@ _QCOW2_MAGIC = b"QFI\xfb"
 _QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
 _EXTERNAL_DATA_FILE = 1 << 2
 # As a raw disk, these would boot to nothing, with no word of why.
-_PACKED = {
-    b"\x1f\x8b\x08": "gzip",
-    b"\xfd7zXZ\x00": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"BZh9": "bzip2",
-    b"PK\x03\x04": "zip",
-    b"KDMV": "VMDK",
-    b"vhdxfile": "VHDX",
+_OTHER_FORMATS = {
+    rb"\x1f\x8b\x08": "a gzip file",
+    rb"\xfd7zXZ\x00": "an xz file",
+    rb"\x28\xb5\x2f\xfd": "a zstd file",
+    rb"BZh[1-9]": "a bzip2 file",
+    rb"\x04\x22\x4d\x18": "an lz4 file",
+    rb"PK\x03\x04": "a zip file",
+    rb"7z\xbc\xaf\x27\x1c": "a 7z file",
+    rb".{257}ustar": "an OVA or another tar file",
+    rb"KDMV|COWD|# Disk DescriptorFile": "a VMDK file",
+    rb"vhdxfile": "a VHDX file",
+    rb"conectix": "a VHD file",
+    rb".{64}\x7f\x10\xda\xbe": "a VDI file",
+    rb"QED\x00": "a QED file",
+    rb"WithoutFreeSpace|WithouFreSpacExt": "a Parallels file",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or an XML file",
 }
 
 
-class BadImage(Transient):
-    """Transient, since the registry or the operator may put it right."""
+class BadImage(Lasting):
+    """Only the registry or the operator can put it right."""
 
 
 class Shape(NamedTuple):
@@ -47,11 +57,11 @@ def qcow2_size(path: Path) -> int:
 def shape_of(head: bytes, file_size: int) -> Shape:
     if not head:
         raise BadImage("its disk is empty")
-    for magic, name in _PACKED.items():
-        if head.startswith(magic):
-            raise BadImage(f"its disk is a {name} file: unpack or convert it to raw or qcow2")
+    for start, what in _OTHER_FORMATS.items():
+        if re.match(start, head, re.DOTALL):
+            raise BadImage(f"its disk is {what}: unpack or convert it to raw or qcow2")
     if not head.startswith(_QCOW2_MAGIC):
-        return Shape("raw", file_size, _has_partitions(head))
+        return Shape("raw", file_size, has_partitions(head))
     # Not by qemu-img, which opens a file that the header names.
     header = _QCOW2_HEADER.unpack_from(head.ljust(_QCOW2_HEADER.size, b"\0"))
     _, version, backing_file, _, _, size, encrypted, features = header
@@ -60,13 +70,3 @@ def shape_of(head: bytes, file_size: int) -> Shape:
     if backing_file or (version == 3 and features & _EXTERNAL_DATA_FILE):
         raise BadImage("its disk is a qcow2 that names a backing or data file, which is refused")
     return Shape("qcow2", size, partitioned=True)
-
-
-def _has_partitions(sector: bytes) -> bool:
-    """By the MBR, which a GPT disk has too."""
-    entries = [sector[start : start + 16] for start in range(446, 510, 16)]
-    return (
-        sector[510:] == b"\x55\xaa"
-        and all(entry[0] in (0, 0x80) for entry in entries)
-        and any(entry[4] for entry in entries)
-    )

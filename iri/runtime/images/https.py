@@ -1,5 +1,6 @@
-"""HTTPS for downloads, under the authorities that the host trusts."""
+"""HTTP for downloads: under the authorities that the host trusts, and open to cancellation."""
 
+import functools
 import ssl
 from typing import Any
 
@@ -7,30 +8,49 @@ import requests
 import requests.adapters
 
 from iri.base.tls import client_context
+from iri.runtime.images.cancellation import Cancellation
 
 _UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends nowhere
 _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
-class _SystemTrust(requests.adapters.HTTPAdapter):
-    """Left alone, requests trusts only the list in the package certifi."""
-
-    def __init__(self) -> None:
+class _Adapter(requests.adapters.HTTPAdapter):
+    def __init__(self, cancellation: Cancellation) -> None:
         super().__init__()
-        self._context = client_context()
+        self._cancellation = cancellation
+
+    @functools.cached_property
+    def _context(self) -> ssl.SSLContext:
+        return client_context()
 
     def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        """Left alone, requests trusts only the list in the package certifi."""
         host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        if host["scheme"] != "https":
+            return host, pool
         return host, {**pool, "ssl_context": self._context}
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        cancellation = self._cancellation
+
+        class Cancellable(type(pool).ConnectionCls):  # type: ignore[misc]
+            def connect(self) -> None:
+                super().connect()
+                cancellation.cover(self.sock)
+
+        pool.ConnectionCls = Cancellable
+        return pool
 
     def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
         if verify is not True:  # a file that $REQUESTS_CA_BUNDLE names is trusted as well
             super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
 
 
-def trusting_session() -> requests.Session:
-    session = requests.Session()
-    session.mount("https://", _SystemTrust())
+def new_session(cancellation: Cancellation) -> requests.Session:
+    session, adapter = requests.Session(), _Adapter(cancellation)
+    session.mount("https://", adapter)
+    session.mount("http://", adapter)
     return session
 
 

@@ -10,10 +10,11 @@ import msgspec
 import requests
 import tenacity
 
-from iri.base.errors import Transient
+from iri.base.errors import Lasting, Transient
+from iri.runtime.images.cancellation import Cancellation
 from iri.runtime.images.credentials import Login, config_path, login_for
 from iri.runtime.images.formats import BadImage
-from iri.runtime.images.https import tls_failure, trusting_session
+from iri.runtime.images.https import new_session, tls_failure
 from iri.runtime.images.reference import DIGEST, Reference
 
 T = TypeVar("T")
@@ -57,12 +58,15 @@ class _Token(msgspec.Struct):
 
 
 class Repository:
-    def __init__(self, reference: Reference, insecure: Collection[str]) -> None:
+    def __init__(
+        self, reference: Reference, insecure: Collection[str], cancellation: Cancellation
+    ) -> None:
+        self.cancellation = cancellation
         self._reference = reference
         self._plain = reference.registry in insecure
         scheme = "http" if self._plain else "https"
         self._url = f"{scheme}://{reference.host}/v2/{reference.path}"
-        self.session = trusting_session()
+        self.session = new_session(cancellation)
         self.session.hooks["response"].append(self._check_redirect)
 
     def manifest(self) -> tuple[str, Manifest]:
@@ -118,6 +122,8 @@ class Repository:
     def _check_redirect(self, response: requests.Response, **_: object) -> None:
         """Or a tenant's registry could point us at what the host serves on its loopback."""
         target = urljoin(response.url, response.headers.get("Location", ""))
+        if response.is_redirect:
+            response.raw.close()  # or requests reads its body into memory, however long it is
         if response.is_redirect and urlsplit(target).scheme != "https" and not self._plain:
             raise Transient("the registry redirects to a place without TLS")
 
@@ -173,9 +179,9 @@ def _successful(response: requests.Response) -> requests.Response:
         return response
     response.close()
     if response.status_code in (401, 403):
-        raise Transient(f"the registry denies access: check the name, and {config_path()}")
+        raise Lasting(f"the registry denies access: check the name, and {config_path()}")
     if response.status_code == 404:
-        raise Transient("the registry has no such image")
+        raise Lasting("the registry has no such image")
     raise Transient(f"the registry answers with HTTP {response.status_code}")
 
 

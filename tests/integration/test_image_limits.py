@@ -1,0 +1,178 @@
+"""No image, and no registry, costs the host more than its stated share."""
+
+import asyncio
+import bz2
+import contextlib
+import gzip
+import lzma
+import os
+import sys
+import tarfile
+
+import pytest
+
+from iri.base.errors import Transient
+from iri.runtime.driver import Waiting
+from iri.runtime.images import pulls, saving
+from iri.runtime.images.cache import ImageCache
+from iri.runtime.images.reference import Reference
+from iri.runtime.options import ImageOptions
+from tests.integration.test_images import LAYER, archive
+from tests.lab.base import eventually, sh, side_by_side, unique
+from tests.lab.drip import dripping_registry
+
+# Prints how many MiB the pull added to the process's peak, and how it ended.
+MEASURED_PULL = """
+import pathlib, re, sys
+from iri.runtime.images.cache import ImageCache
+from iri.runtime.images.reference import Reference
+from iri.runtime.options import ImageOptions
+
+def peak():
+    return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
+
+reference, before = Reference.parse(sys.argv[2]), peak()
+options = ImageOptions(state_dir=pathlib.Path(sys.argv[1]), insecure_registry=(reference.registry,))
+try:
+    outcome = ImageCache(options).pull(reference).size
+except Exception as error:
+    outcome = error
+print(peak() - before, outcome)
+"""
+SIZE = 256 << 20
+
+
+def header(name, size=0, kind=tarfile.REGTYPE, **pax):
+    entry = tarfile.TarInfo(name)
+    entry.size, entry.type, entry.pax_headers = size, kind, pax
+    return entry.tobuf(tarfile.PAX_FORMAT)
+
+
+def zeros(compress):
+    return compress(header("disk/os.img", SIZE) + bytes(SIZE + 1024))
+
+
+def many_headers():
+    return gzip.compress(header("a", comment="c" * 900_000), 1) * 250
+
+
+def sparse_map():
+    pax = {"GNU.sparse.major": "1", "GNU.sparse.minor": "0", "GNU.sparse.realsize": "1"}
+    return gzip.compress(header("disk/a", 1 << 30, **pax) + b"99999999\n" + b"999\n" * 9_000_000, 1)
+
+
+def greedy_xz():
+    """Only its header claims the memory."""
+    filters = [{"id": lzma.FILTER_LZMA2, "dict_size": 64 << 20, "mf": lzma.MF_HC3}]
+    return lzma.compress(header("disk/os.img", 1) + bytes(2048), filters=filters)
+
+
+@pytest.mark.parametrize(
+    ("make", "outcome"),
+    [
+        (lambda: zeros(bz2.compress), str(SIZE)),
+        (lambda: zeros(lambda data: gzip.compress(data, 1)), str(SIZE)),
+        (lambda: zeros(lambda data: lzma.compress(data, preset=0)), str(SIZE)),
+        (greedy_xz, "Memory usage limit"),
+        (lambda: b"\x28\xb5\x2f\xfd" + bytes(99), "packed by zstd"),
+        (lambda: gzip.compress(header("a", SIZE, b"L") + bytes(SIZE), 1), "header of over 1 MiB"),
+        (many_headers, "nor a containerDisk"),
+        (sparse_map, "header of over 1 MiB"),
+    ],
+    ids=["bzip2", "gzip", "xz", "greedy xz", "zstd", "long name", "many headers", "sparse map"],
+)
+def test_no_layer_costs_much_memory(registry, folder, make, outcome):
+    name = registry.push(unique("bomb"), {LAYER: make()})
+    mebibytes, said = sh(sys.executable, "-c", MEASURED_PULL, folder, name).split(" ", 1)
+    assert outcome in said
+    assert int(mebibytes) < 50
+
+
+def test_pulls_side_by_side_leave_the_reserve(registry, folder, monkeypatch):
+    def pull(name):
+        def note(*_):
+            free.append(os.statvfs(folder).f_bavail * 4096)
+
+        with contextlib.suppress(Transient):
+            return cache.pull(Reference.parse(name), note)
+
+    names = [
+        registry.push(unique("large"), {"rootfs": os.urandom(1 << 20) * 110}) for _ in range(4)
+    ]
+    cache = ImageCache(ImageOptions(state_dir=folder, insecure_registry=(registry.address,)))
+    sh("mount", "-t", "tmpfs", "-o", "size=470M", "tmpfs", folder)
+    try:
+        free = []
+        pulled = side_by_side(pull, names)
+        assert min(free) >= saving.RESERVE
+        assert sum(map(bool, pulled)) <= 1
+        assert any(pulled) or pull(names[0])
+    finally:
+        sh("umount", "--lazy", folder)
+
+
+def test_the_pull_of_a_deleted_machine_ends(make_host, api):
+    with dripping_registry() as drip:
+        host = make_host(insecure_registry=drip.address).start()
+        host.machine("web", image=f"{drip.address}/slow:v1")
+        eventually(lambda: drip.connections)
+        api.delete("Machine", "web")
+        api.await_gone("Machine", "web")
+        eventually(lambda: not drip.connections)
+
+
+async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
+    folder, registry, monkeypatch
+):
+    async def outcome(name, tenant):
+        while True:
+            try:
+                return puller.image(name, pulls.Waiter(tenant, "root"), tenant)
+            except Waiting:
+                await asyncio.sleep(0.05)
+
+    with dripping_registry() as drip:
+        options = ImageOptions(state_dir=folder, insecure_registry=(drip.address, registry.address))
+        puller = pulls.Pulls(ImageCache(options), lambda _: None)
+        names = [f"{drip.address}/slow-{number}:v1" for number in range(30)]
+        slow = [asyncio.create_task(outcome(name, "greedy")) for name in names]
+        while len(drip.connections) < pulls.MOST_FOR_A_TENANT:
+            await asyncio.sleep(0.05)
+        assert (await outcome(registry.guest, "modest")).files
+        assert len(drip.connections) == pulls.MOST_FOR_A_TENANT
+
+        monkeypatch.setattr(pulls, "PATIENCE", 0.5)
+        with pytest.raises(Transient, match="less than 1 MiB a minute"):
+            await slow[0]
+        for task, name in zip(slow, names, strict=True):
+            task.cancel()
+            puller.leave(name, pulls.Waiter("greedy", "root"))
+
+
+@pytest.mark.parametrize(
+    ("disk_format", "named"),
+    [("vdi", "VDI"), ("vpc", "VHD"), ("vhdx", "VHDX"), ("vmdk", "VMDK"), ("qed", "QED")],
+)
+def test_another_disk_format_is_refused_by_name(folder, disk_format, named):
+    sh("qemu-img", "create", "-f", disk_format, folder / "disk", "8M")
+    sh("tar", "-cf", folder / "ova", "-C", folder, "disk")
+    cache = ImageCache(ImageOptions(state_dir=folder))
+    for file, cause in (("disk", f"is a {named} file"), ("ova", "is an OVA")):
+        with pytest.raises(Transient, match=cause):
+            cache.add(Reference.parse("x"), {"disk": folder / file})
+
+
+def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
+    def pull(*layers):
+        kinds = [f"{LAYER};{number}" for number in range(len(layers))]
+        name = registry.push(unique("layered"), dict(zip(kinds, layers, strict=True)))
+        cache = ImageCache(ImageOptions(state_dir=folder, insecure_registry=(registry.address,)))
+        return cache.pull(Reference.parse(name)).size
+
+    old, readme = archive(("disk/os.img", b"old")), archive(("disk/README", b"text"))
+    with pytest.raises(Transient, match=r"holds 'README' and 'os\.img'"):
+        pull(old, readme)
+    with pytest.raises(Transient, match=r"holds 'a\.md5' and 'os\.img'"):
+        pull(archive(("disk/a.md5", b"sum"), ("disk/os.img", b"disk")))
+    assert pull(old, archive(("disk/os.img", b"newer"))) == 5
+    assert pull(old, archive(("disk/.wh.os.img", b""), ("disk/new.img", b"newest"))) == 6
