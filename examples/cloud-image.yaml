@@ -1,7 +1,7 @@
 # From a cloud image and an SSH key to a login, with NAT and a data disk.
 #
 #   1. Run poollet with --network-interface-plugin-name=bridge --bridge-nat.
-#   2. poollet image import debian debian-12-genericcloud-amd64.qcow2
+#   2. poollet image import debian debian-13-genericcloud-amd64.qcow2
 #   3. Put your pool's name and your key below, and: kubectl apply -f cloud-image.yaml
 #   4. On the host: ssh admin@10.79.0.10
 apiVersion: compute.ironcore.dev/v1alpha1
@@ -25,8 +25,9 @@ stringData:
         sudo: ALL=(ALL) NOPASSWD:ALL
         ssh_authorized_keys:
           - YOUR-PUBLIC-KEY
-    fs_setup:
-      - {device: /dev/vdb, label: data, filesystem: ext4}
+    # A disk's serial starts with its device, whatever name the kernel gives it.
+    bootcmd:
+      - for disk in /dev/disk/by-id/virtio-odb-*; do blkid $disk || mkfs.ext4 -L data $disk; done
     mounts:
       - [LABEL=data, /srv]
 ---
@@ -57,6 +58,7 @@ spec:
     - name: root
       localDisk: {image: debian, sizeLimit: 20Gi}
     - name: data
+      device: odb
       emptyDisk: {sizeLimit: 10Gi}
   networkInterfaces:
     - name: eth0

@@ -177,6 +177,10 @@ class GrpcRuntime(RuntimeService):
             self._extension.SetPeers, extension.SetPeersRequest(own=own, others=others)
         )
 
+    async def disk_sizes(self, machine_id: str) -> dict[str, int]:
+        request = extension.DiskSizesRequest(machine_id=machine_id)
+        return dict((await self._call(self._extension.DiskSizes, request)).bytes)
+
     async def _call(self, method: Any, request: object) -> Any:
         name = type(request).__name__.removesuffix("Request")
         with CALLS.labels(name).time(), self._translated(name):

@@ -104,6 +104,7 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
         "TunnelPort": lambda _: runtime.tunnel_port(),
         "SetPeers": lambda r: runtime.set_peers(r.own, r.others),
+        "DiskSizes": lambda r: runtime.disk_sizes(r.machine_id),
     }
 
 

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 
 from grpc import StatusCode
 
-from iri.base.errors import Transient
+from iri.base.errors import Lasting, Transient
 from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
 
@@ -20,7 +20,7 @@ class NotFound(RuntimeFailure):
     code = StatusCode.NOT_FOUND
 
 
-class Refused(RuntimeFailure):
+class Refused(RuntimeFailure, Lasting):
     """The runtime won't do this as things stand, and did nothing."""
 
     code = StatusCode.FAILED_PRECONDITION
@@ -125,3 +125,6 @@ class RuntimeService(ABC):
 
     async def set_peers(self, own: str, others: Sequence[str]) -> None:
         raise Unsupported("the runtime joins no networks across hosts")
+
+    async def disk_sizes(self, machine_id: str) -> dict[str, int]:
+        raise Unsupported("the runtime does not tell the sizes of disks")

@@ -1,12 +1,13 @@
 """`./dev guest-test`: a Debian 13 guest with cloud-init, as a cloud image has it."""
 
+import gzip
 import os
 
 import pytest
 import yaml
 
 from tests.lab.base import eventually, scratch_folder
-from tests.lab.debian import DebianRoot
+from tests.lab.debian import CHECKOUT, DebianRoot
 from tests.lab.images import download_then_leave_the_network
 from tests.lab.ssh import Shell, ssh_key
 
@@ -47,7 +48,7 @@ def debian():
 @pytest.fixture
 def host(make_host, api, debian):
     api.put("MachineClass", "medium", capabilities={"cpu": min(2, os.cpu_count()), "memory": "1Gi"})
-    host = make_host(network_interface_plugin_name="bridge").start()
+    host = make_host(network_interface_plugin_name="bridge", guest_agent_type="Qemu").start()
     assert host.cli("image", "import", "debian", *debian).returncode == 0
     return host
 
@@ -75,3 +76,35 @@ def test_a_nic_that_is_added_later_comes_up_at_the_next_boot_and_nothing_runs_tw
     shell.attempt("cloud-init status --wait")
     eventually(lambda: "10.2.0.5/24" in shell("ip address"))
     assert shell("cat /first-boot /etc/ssh/ssh_host_ed25519_key.pub") == f"once\n{host_key}"
+    assert shell("ip route get 192.0.2.1").split()[1:3] == ["via", "10.1.0.1"]
+
+
+def test_the_example_gives_a_login_and_a_data_disk_and_the_guest_agent_shuts_it_down(
+    host, api, folder
+):
+    key, public_key = ssh_key(folder)
+    example = (CHECKOUT / "examples/cloud-image.yaml").read_text()
+    filled = example.replace("YOUR-PUBLIC-KEY", public_key.strip()).replace("host-1", host.pool)
+    for each in yaml.safe_load_all(filled):
+        if each["kind"] == "Secret":  # packed, as some tools do
+            api.secret(
+                "shop", {"user-data": gzip.compress(each["stringData"]["user-data"].encode())}
+            )
+        elif each["kind"] != "MachineClass":
+            api.apply(each)
+    shell = Shell("admin@10.79.0.10", key)
+    shell.await_boot()
+    shell.attempt("cloud-init status --wait")
+    mounted = shell("findmnt --noheadings --output SOURCE /srv")
+    assert shell(f"cat /sys/block/{mounted.removeprefix('/dev/')}/serial").startswith("odb-")
+
+    shell("sudo systemctl mask --now systemd-logind")  # so that only the agent hears the request
+    eventually(
+        lambda: (
+            host.guest("shop").xml.find("devices/channel/target[@state='connected']") is not None
+        )
+    )
+    host.edit("shop", power="Off")
+    api.await_state("shop", "Shutdown")
+    assert "ShutdownFailed" not in dict(api.events("shop"))
+    assert "power was cut" not in host.log

@@ -24,8 +24,8 @@ from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.images.cache import ImageCache
 from iri.runtime.images.pulls import Pulls
 from iri.runtime.inventory import Inventory
-from iri.runtime.layout import MachineFiles
-from iri.runtime.networks import choose_network
+from iri.runtime.layout import MachineFiles, unowned_files
+from iri.runtime.networks import network_plugins
 from iri.runtime.networks.apinet import ApinetClient
 from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
@@ -70,11 +70,12 @@ class RuntimeDaemon:
         self._local = LocalDisks(options, Pulls(ImageCache(options), wake))
         remote: dict[str, Driver] = {"ceph": CephVolumes(options, hypervisor)}
         tunnels = Tunnels(options)
-        network = choose_network(options, hypervisor, apinet, tunnels, wake)
-        drivers = Drivers(self._local, remote, network)
+        networks = network_plugins(options, hypervisor, apinet, tunnels, wake)
+        drivers = Drivers(self._local, remote, networks, options.network_plugin)
         self._reconciler: Reconciler = Reconciler(
-            options, store, hypervisor, drivers, feed, self._inventory.host, self._hold
+            options, store, hypervisor, drivers, feed, self._inventory, self._hold
         )
+        self._inventory.wake = wake
         store.on_change = self._reconciler.controller.enqueue
         self.service = LibvirtRuntime(
             options,
@@ -101,6 +102,7 @@ class RuntimeDaemon:
                 self._inventory.controller.run(),
                 self.service.tunnels.controller.run(),
                 self._expire_disks(),
+                *(driver.run() for driver in self.service.drivers.all),
             ),
         ):
             yield
@@ -117,9 +119,14 @@ class RuntimeDaemon:
                 await take_over(
                     self._options, host, self._store, self._hypervisor, self.service.drivers
                 )
+            await self._record_network_plugins()
+            for path in unowned_files(self._options.state_dir, self._store.records):
+                log.warning(f"{path} belongs to no machine: it is left for you to delete")
+        for driver in self.service.drivers.all:
+            await driver.libvirt_returned()
         await self._inventory.refresh(host)
         for machine_id in self._store.records:
-            self._reconciler.controller.enqueue(machine_id)
+            self._reconciler.wake(machine_id)
         self.connected.set()
 
     def _on_changed(self, machine_id: str) -> None:
@@ -130,7 +137,9 @@ class RuntimeDaemon:
 
     def _hold(self, record: Record) -> Hold | None:
         if record.orphan:
-            message = "its Machine is missing from the API, so it is left as it is, and not started"
+            message = (
+                "its Machine is missing or in another pool, so it is left as it is, and not started"
+            )
             return Hold(keys.ORPHANED, message)
         if self._halt_mark.exists():
             return Hold("Halted", "the host is halting: `poollet halt --undo` lets guests start", 2)
@@ -152,6 +161,25 @@ class RuntimeDaemon:
                 await self._store.put(record)
                 name = keys.machine_name(record.labels)
                 log.warning("its record was lost, and is rebuilt from its domain", machine=name)
+
+    async def _record_network_plugins(self) -> None:
+        """Older records, and those of libvirt-provider, do not say which plug-in made a NIC."""
+        unrecorded = [
+            (record.id, device)
+            for record in self._store.records.values()
+            for device in record.devices
+            if device.kind == "nic" and not device.plugin
+        ]
+        domains = await self._hypervisor.domains(set(), live=True) if unrecorded else []
+        xml_of = {each.id: each.xml for each in domains}
+        for machine_id, nic in unrecorded:
+            plugin = domain.network_plugin_of(xml_of.get(machine_id, "<domain/>"), nic)
+            if any(self._options.state_dir.glob(f"networks/*/{machine_id}-{nic.short_name}")):
+                plugin = "bridge"  # also if the domain has yet to get it
+            known = replace(nic, plugin=plugin or self._options.network_plugin)
+            await self._store.update(
+                machine_id, functools.partial(Record.swapping, old=nic, new=known)
+            )
 
     async def _expire_disks(self) -> None:
         while True:

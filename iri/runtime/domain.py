@@ -5,7 +5,7 @@ import hashlib
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -25,7 +25,7 @@ from iri.runtime.record import (
     Record,
     without_secrets,
 )
-from iri.runtime.seed import is_cloud_init
+from iri.runtime.seed import has_seed
 
 NAMESPACE = "https://poollet.dev/domain/1"
 _OURS = f"{{{NAMESPACE}}}machine"
@@ -33,7 +33,14 @@ _FIRST_TO_TAKE_A_LOADER_TYPE = 9_002_000
 _GUEST_AGENT = "org.qemu.guest_agent.0"
 ElementTree.register_namespace("poollet", NAMESPACE)
 
-State = Literal["absent", "off", "running", "paused", "starved"]  # starved: paused by an I/O error
+# starved: paused by an I/O error. asleep: suspended to RAM by the guest itself.
+State = Literal["absent", "off", "running", "paused", "starved", "asleep"]
+
+
+class DefinedDisk(NamedTuple):
+    alias: str
+    target: str
+    source: str
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Observed:
     agent_connected: bool = False
     lost: frozenset[str] = frozenset()  # of the live ones, those that only QEMU knows of
     firmware: Firmware | None = None  # once libvirt has chosen one
+    state_dir: str = ""  # of the poollet that defined it
+    disks: tuple[DefinedDisk, ...] = ()  # those that it would start with
 
     @property
     def active(self) -> bool:
@@ -81,7 +90,30 @@ def observed(
         agent_connected=agent is not None,
         lost=lost,
         firmware=_firmware_in(live if live_xml else config),
+        state_dir="" if ours is None else ours.get("state-dir", ""),
+        disks=tuple(map(defined_disk, config.findall("devices/disk"))),
     )
+
+
+def defined_disk(disk: Element) -> DefinedDisk:
+    def attribute(child: str, *names: str) -> str:
+        found = disk.find(child)
+        return "" if found is None else "".join(found.get(name, "") for name in names)
+
+    source = attribute("source", "file", "dev", "name")
+    return DefinedDisk(attribute("alias", "name"), attribute("target", "dev"), source)
+
+
+def network_plugin_of(xml: str, nic: Device) -> str:
+    """The plug-in that made this NIC of a domain, if the domain has it."""
+    element = ElementTree.fromstring(xml).find(f"devices/*/alias[@name='{nic.alias}']/..")
+    if element is None:
+        return ""
+    if element.get("type") == "user":
+        return "isolated"
+    if element.get("type") in ("network", "bridge"):
+        return "providernet" if element.find("filterref") is None else "bridge"
+    return "apinet"
 
 
 def carried_record(xml: str, state_dir: str) -> Record | None:
@@ -115,7 +147,8 @@ def define(
     if boot:
         devices[boot].append(tag("boot", order=1))
     x86 = host.architecture == "x86_64"
-    uefi = not kernel or bool(record.efi_vars) or not x86
+    needs_bios = bool(kernel or (boot and plugs[boot].needs_bios))
+    uefi = not needs_bios or bool(record.efi_vars) or not x86
     ignition = tag("entry", name="opt/com.coreos/config", file=files.ignition)
     ours = tag(
         _OURS,
@@ -242,14 +275,22 @@ def _built_in_devices(record: Record, host: Host, files: MachineFiles) -> Iterat
         yield tag("channel", tag("target", type="virtio", name=_GUEST_AGENT), type="unix")
     for port, gpu in enumerate(record.hardware.gpus, start=1):
         yield from _gpu(gpu, functions_of(gpu, record.hardware.gpu_functions), port)
-    if is_cloud_init(record.ignition):
+    if has_seed(record):
+        yield from _seed(record, files)
+
+
+def _seed(record: Record, files: MachineFiles) -> Iterator[Element]:
+    content = (
+        tag("driver", name="qemu", type="raw"),
+        tag("source", file=files.seed),
+        tag("readonly"),
+    )
+    if record.seed_format == 1:
+        place = tag("target", dev="vdzz", bus="virtio"), _address(bus=SEED_PORT)
+        yield tag("disk", *content, *place, type="file", device="disk")
+    else:
+        # SCSI, since kernels for clouds may lack SATA.
+        yield tag("controller", _address(bus=SEED_PORT), type="scsi", index=0, model="virtio-scsi")
         yield tag(
-            "disk",
-            tag("driver", name="qemu", type="raw"),
-            tag("source", file=files.seed),
-            tag("target", dev="vdzz", bus="virtio"),
-            tag("readonly"),
-            _address(bus=SEED_PORT),
-            type="file",
-            device="disk",
+            "disk", *content, tag("target", dev="sda", bus="scsi"), type="file", device="cdrom"
         )

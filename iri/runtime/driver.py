@@ -33,6 +33,8 @@ class Plug:
     size: int = 0
     bootable: bool = False
     kernel: Kernel | None = None
+    needs_bios: bool = False
+    present_size: int = 0  # of a local disk, before it grows to `size`
 
 
 class Growth(NamedTuple):
@@ -69,6 +71,12 @@ class Driver(ABC):
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         """Grows a disk that is not in use. For one in use, gives the size that QEMU is to take."""
         return Growth(0)
+
+    async def run(self) -> None:  # noqa: B027
+        """Looks after what all its devices share, for as long as the runtime runs."""
+
+    async def libvirt_returned(self) -> None:  # noqa: B027
+        """libvirt may have died in the middle of anything."""
 
     async def release(self, record: Record, device: Device) -> None:  # noqa: B027
         """Lets go of what `prepare` made. The domain no longer has the device."""

@@ -7,22 +7,31 @@ from iri.identity import Message
 from iri.runtime.driver import Driver
 from iri.runtime.record import Device
 from iri.runtime.validation import quoted
+from iri.runtime.volumes.local import LocalDisks
 from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
 
 
 @dataclass(frozen=True)
 class Drivers:
-    local: Driver
+    local: LocalDisks
     remote: Mapping[str, Driver]  # by the name in a volume's connection
-    network: Driver
+    networks: Mapping[str, Driver]  # by the name of the plug-in
+    network_plugin: str  # for new NICs
+
+    @property
+    def all(self) -> list[Driver]:
+        return [self.local, *self.remote.values(), *self.networks.values()]
 
     def of(self, device: Device) -> Driver:
+        if device.kind == "nic":
+            return self.networks[device.plugin or self.network_plugin]
         return self.serving(device.sent)
 
     def serving(self, message: Message) -> Driver:
+        """For a device that is new."""
         if isinstance(message, iri.NetworkInterface):
-            return self.network
+            return self.networks[self.network_plugin]
         if not message.HasField("connection"):
             return self.local
         name = message.connection.driver

@@ -37,8 +37,11 @@ async def _shut_down(guest: Guest, deadline: float) -> bool:
     ask_at = 0.0
     while (now := time.monotonic()) < deadline:
         with contextlib.suppress(LibvirtFailure):
-            if not (await guest.observe()).active:
+            seen = await guest.observe()
+            if not seen.active:
                 return True
+            if seen.state == "asleep":
+                await guest.wake_up()
             if now >= ask_at:
                 ask_at = now + 2
                 await guest.shut_down(by_agent=False)

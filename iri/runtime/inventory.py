@@ -1,7 +1,7 @@
 """What the host has, what is taken, and so what fits."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import structlog
 from msgspec.structs import replace
@@ -10,11 +10,12 @@ from iri.base.controller import Controller
 from iri.keys import MACHINE_UID
 from iri.runtime import domain
 from iri.runtime.capacity import Ledger, Resources
+from iri.runtime.driver import Waiting
 from iri.runtime.feed import Feed
 from iri.runtime.host import Host
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.options import RuntimeOptions
-from iri.runtime.record import Hardware
+from iri.runtime.record import Hardware, Record
 from iri.runtime.store import Store
 from iri.runtime.validation import quoted
 from iri.service import Invalid, NoRoom, RuntimeFailure
@@ -40,6 +41,8 @@ class Inventory:
         self._classes = _by_name(fixed_classes or ())
         self._host: Host | None = None
         self._foreign: list[Hardware] = []
+        self._waiting_for_room: set[str] = set()
+        self.wake: Callable[[str], None] = lambda _: None
         self.controller = Controller("host", self._count_foreign)
 
     def host(self) -> Host:
@@ -93,8 +96,35 @@ class Inventory:
             guest_agent=self._options.guest_agent_type == "Qemu",
         )
 
+    async def take_room_from(self, machine_id: str) -> None:
+        """One that may never start must not keep others from running. Its GPUs stay its own."""
+        if self._store.get(machine_id).holds_room:
+            await self._store.update(machine_id, lambda now: replace(now, holds_room=False))
+            self.room_was_freed()
+
+    async def give_room_to(self, machine_id: str) -> None:
+        """Before its first definition. Raises `Waiting` if others have taken the room since."""
+
+        def with_room(record: Record) -> Record:
+            wanted = {"cpu": record.hardware.cpus, "memory": record.hardware.memory}
+            if not record.holds_room and not self._free().fits(wanted):
+                self._waiting_for_room.add(machine_id)
+                raise Waiting(f"it waits for room: {self._free().shortage(wanted)}")
+            return replace(record, holds_room=True)
+
+        await self._store.update(machine_id, with_room)
+        self._feed.capacity_changed()
+
+    def room_was_freed(self) -> None:
+        while self._waiting_for_room:
+            self.wake(self._waiting_for_room.pop())
+        self._feed.capacity_changed()
+
     def _free(self) -> Ledger:
-        ours = [record.hardware for record in self._store.records.values()]
+        ours = [
+            record.hardware if record.holds_room else replace(record.hardware, cpus=0, memory=0)
+            for record in self._store.records.values()
+        ]
         return self.host().ledger.without([*self._foreign, *ours])
 
     async def _count_foreign(self, _: str) -> None:
@@ -106,7 +136,7 @@ class Inventory:
         ]
         if foreign != self._foreign:
             self._foreign = foreign
-            self._feed.capacity_changed()
+            self.room_was_freed()
 
 
 def _by_name(classes: Sequence[iri.MachineClass]) -> dict[str, Resources]:

@@ -1,10 +1,12 @@
 """Where a machine's files are."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
 # Under SELinux, virtlogd may write nowhere else.
 _LIBVIRT_LOGS = Path("/var/log/libvirt/qemu")
+_ID_LENGTH = 36
 
 
 @dataclass(frozen=True)
@@ -36,3 +38,9 @@ class MachineFiles:
         if selinux:
             return _LIBVIRT_LOGS / f"{self.machine_id}-serial.log"
         return self.folder / "serial.log"
+
+
+def unowned_files(state_dir: Path, machine_ids: Collection[str]) -> list[Path]:
+    """Machines' folders and DHCP entries, which are named after a machine's ID, without one."""
+    found = [*state_dir.glob("machines/[!.]*"), *state_dir.glob("networks/*/[!.]*")]
+    return sorted(path for path in found if path.name[:_ID_LENGTH] not in machine_ids)

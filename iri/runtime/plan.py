@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from iri.runtime.domain import Definition, Observed
 from iri.runtime.driver import Plug
+from iri.runtime.foreign_disks import ForeignDisk
 from iri.runtime.record import Device, Record
 
 
@@ -55,6 +56,8 @@ class Progress:
     attempts: dict[Step, Attempt] = field(default_factory=dict)
     running_since: float | None = None
     starved_at: float | None = None
+    foreign_disks: list[ForeignDisk] = field(default_factory=list)
+    generation: int = 0  # of the record that the attempts were made for
     short_runs: int = 0  # how often in a row the guest stopped soon after its start
 
 
@@ -91,20 +94,22 @@ def plan(
         if asked and asked.since <= patient_since:
             yield Step(Action.CUT_POWER)
         yield Step(Action.SHUT_DOWN)
-    if seen.state == "starved":
+    if seen.state in ("starved", "asleep"):
         yield Step(Action.RESUME)
     if record.deleted_at:
         yield from _removal(record, seen)
         return
 
     yield from _device_steps(record, seen, progress)
+    # A definition that could not be renewed may still hold what is no longer the machine's.
+    has_leftovers = any(device.alias in seen.configured for device in record.leaving)
     has_unrecorded_firmware = seen.firmware and not record.hardware.firmware
     if has_unrecorded_firmware or (definition and definition.needs_firmware):
         # Before any new definition, for which libvirt would choose anew.
         yield Step(Action.KEEP_FIRMWARE)
-    elif definition and definition.digest != seen.digest:
+    elif definition and definition.digest != seen.digest and not progress.foreign_disks:
         yield Step(Action.DEFINE)
-    elif definition and record.power_on and not seen.active and may_start:
+    elif definition and record.power_on and not seen.active and may_start and not has_leftovers:
         yield Step(Action.START)
 
 
@@ -118,7 +123,13 @@ def _removal(record: Record, seen: Observed) -> Iterator[Step]:
 
 
 def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterator[Step]:
+    changed = {each.device for each in progress.foreign_disks}
     for device in record.leaving:
+        is_local_disk = device.kind == "volume" and not device.is_remote
+        if is_local_disk and device.alias in seen.configured and device not in progress.plugs:
+            yield Step(Action.PREPARE, device)  # only its plug tells whether it was changed
+        if device in changed:
+            continue
         if device.alias in seen.live:
             yield Step(Action.UNPLUG, device)
         elif device.alias not in seen.configured:
@@ -135,5 +146,7 @@ def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterato
             yield Step(Action.PLUG, device)
         elif device.alias in seen.lost:
             continue  # libvirt can't grow it before the next start
+        elif device in changed and not seen.active:
+            continue  # our file is no longer the one that the guest writes to
         elif progress.plugs[device].size and device not in progress.grown:
             yield Step(Action.GROW, device)

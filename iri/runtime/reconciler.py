@@ -15,8 +15,9 @@ from iri.runtime.domain import Observed
 from iri.runtime.driver import Plug, Waiting
 from iri.runtime.drivers import Drivers
 from iri.runtime.feed import Feed
-from iri.runtime.host import Host
+from iri.runtime.foreign_disks import foreign_disks
 from iri.runtime.hypervisor import Hypervisor
+from iri.runtime.inventory import Inventory
 from iri.runtime.layout import MachineFiles
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.plan import Action, Attempt, Progress, Step, can_define, plan
@@ -32,7 +33,10 @@ _WORKERS = 32
 _RESYNC = 300.0
 _ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
 _FED = 5.0  # how long a guest that starved must run before its condition ends
+_LOOK_AGAIN = 5.0  # libvirt has no event that we follow for a disk that is put back
 _STEADY_RUN = 60.0
+_LONGEST_WAIT = 15.0
+_LONGEST_AFTER_FAILURE = 300.0
 _NEWS_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
 _REQUESTS = (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
 _TOUCH_NO_DOMAIN = (Action.PREPARE, Action.SWEEP, Action.RELEASE, Action.KEEP_FIRMWARE)
@@ -47,7 +51,7 @@ class Reconciler:
         hypervisor: Hypervisor,
         drivers: Drivers,
         feed: Feed,
-        host: Callable[[], Host],
+        inventory: Inventory,
         hold: Callable[[Record], Hold | None],
     ) -> None:
         self._options = options
@@ -55,11 +59,11 @@ class Reconciler:
         self._hypervisor = hypervisor
         self._drivers = drivers
         self._feed = feed
-        self._host = host
+        self._inventory = inventory
         self._hold = hold
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)
         self._statuses: dict[str, iri.MachineStatus] = {}
-        self.controller = Controller("vm", self._reconcile, _WORKERS)
+        self.controller = Controller("vm", self._reconcile, _WORKERS, self._tenant_of)
 
     def status(self, record: Record) -> iri.MachineStatus:
         """Until its domain was seen, a machine's status has no observed generation."""
@@ -70,10 +74,12 @@ class Reconciler:
     def wake(self, machine_id: str) -> None:
         """What the machine waited for may be there: try at once."""
         if progress := self._progress.get(machine_id):
-            for step, attempt in progress.attempts.items():
-                if step.action is Action.PREPARE:
-                    attempt.not_before = 0
+            _end_rests(progress)
         self.controller.enqueue(machine_id)
+
+    def _tenant_of(self, machine_id: str) -> str:
+        record = self._store.records.get(machine_id)
+        return record.labels.get(keys.MACHINE_NAMESPACE, "") if record else ""
 
     async def _reconcile(self, machine_id: str) -> float | None:
         if machine_id not in self._store.records:
@@ -87,9 +93,14 @@ class Reconciler:
         failed: set[Step] = set()  # each has one turn, or slow failures would take all of them
         definition, defined_from = None, None
         while True:
-            record, host, now = self._store.get(machine_id), self._host(), time.monotonic()
+            record, host, now = (
+                self._store.get(machine_id),
+                self._inventory.host(),
+                time.monotonic(),
+            )
             hold = self._hold(record)
             self._keep_up(record, seen, progress, now, held=bool(hold))
+            progress.foreign_disks = foreign_disks(seen, progress.plugs, files)
             plugs = {d: progress.plugs[d] for d in record.wanted if d in progress.plugs}
             if not can_define(record, seen, progress):
                 definition, defined_from = None, None
@@ -112,15 +123,19 @@ class Reconciler:
                 due = [attempt.not_before - now for attempt in progress.attempts.values()]
                 due += [hold.recheck] if hold and hold.recheck else []
                 due += [_FED] if progress.starved_at else []
+                due += [_LOOK_AGAIN] if progress.foreign_disks else []
                 return min(due, default=backoff(1, _RESYNC, _RESYNC))
 
             work = Steps(
                 record, seen, progress, definition, guest, files, host,
-                self._drivers, self._store, self._feed,
+                self._drivers, self._store, self._feed, self._inventory,
             )  # fmt: skip
-            await self._attempt(work, step, progress.attempts[step])
-            if progress.attempts[step].problem:
+            attempt = progress.attempts[step]
+            await self._attempt(work, step, attempt)
+            if attempt.problem:
                 failed.add(step)
+            if seen.state == "absent" and step.action is Action.PREPARE and attempt.failed:
+                await self._inventory.take_room_from(machine_id)
             if machine_id not in self._store.records:
                 self._forget(record)
                 return None
@@ -134,7 +149,8 @@ class Reconciler:
         try:
             await work.take(step, attempt)
         except Exception as error:
-            problem, failed = describe(error), not isinstance(error, Waiting)
+            problem = self._without_host_paths(describe(error))
+            failed = not isinstance(error, Waiting)
             if problem != attempt.problem:
                 reason = step.action.value if failed else "Waiting"
                 self._feed.event(work.record, reason, about(step.device, problem), warning=failed)
@@ -142,7 +158,8 @@ class Reconciler:
                     log.exception("this is a bug in poollet")
         attempt.problem, attempt.failed = problem, failed
         # Even a step that worked rests, in case the plan still wants it.
-        rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, 15)
+        longest = _LONGEST_AFTER_FAILURE if failed else _LONGEST_WAIT
+        rest = _ASK_AGAIN if step.action in _REQUESTS else backoff(attempt.count, 0.25, longest)
         attempt.not_before = time.monotonic() + rest
         if step.action is Action.PLUG:
             now = time.monotonic()
@@ -150,6 +167,10 @@ class Reconciler:
                 work.progress.attempts.setdefault(later, Attempt(now)).not_before = (
                     now + _NEWS_FIRST
                 )
+
+    def _without_host_paths(self, text: str) -> str:
+        """Tenants read conditions and events."""
+        return text.replace(f"{self._options.state_dir}/", "STATE_DIR/")
 
     def _keep_up(
         self, record: Record, seen: Observed, progress: Progress, now: float, *, held: bool
@@ -160,6 +181,9 @@ class Reconciler:
             for device in record.devices
             if (plug := progress.plugs.get(device) or _before_leaving(progress, device))
         }
+        if progress.generation != record.generation:
+            progress.generation = record.generation
+            _end_rests(progress)
         progress.grown &= set(record.wanted)
         progress.swept &= {device for device in record.wanted if device.alias not in seen.live}
         if seen.state == "starved":
@@ -188,6 +212,7 @@ class Reconciler:
         status.observed_generation = record.generation if settled else before.observed_generation
         since = {c.type: c.last_transition_time for c in before.machine_conditions}
         for condition in status.machine_conditions:
+            condition.message = self._without_host_paths(condition.message)
             condition.last_transition_time = since.get(condition.type) or time.time_ns()
         self._statuses[record.id] = status
         if status != before and status.observed_generation == record.generation:
@@ -197,7 +222,14 @@ class Reconciler:
         del self._progress[record.id], self._statuses[record.id]
         log.info("the VM and its files are gone")
         self._feed.machine_changed(record)
-        self._feed.capacity_changed()
+        self._inventory.room_was_freed()
+
+
+def _end_rests(progress: Progress) -> None:
+    """Something has changed, so what failed or waited may work now."""
+    for step, attempt in progress.attempts.items():
+        if attempt.count and attempt.problem and step.action not in _REQUESTS:
+            attempt.not_before = 0
 
 
 def _before_leaving(progress: Progress, device: Device) -> Plug | None:

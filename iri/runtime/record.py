@@ -29,6 +29,7 @@ class Device(Struct, frozen=True):
     message: bytes  # as it was sent, since clients compare what they get back
     port: int  # its PCIe root port
     leaving: bool = False
+    plugin: str = ""  # the network plug-in that made a NIC
 
     def __repr__(self) -> str:
         return f'{"volume" if self.kind == "volume" else "NIC"} "{self.name}"'
@@ -46,9 +47,17 @@ class Device(Struct, frozen=True):
         return self.volume if self.kind == "volume" else self.nic
 
     @property
+    def short_name(self) -> str:
+        """Its name as a file or libvirt can take it: without dots, and at most 63 characters."""
+        if re.fullmatch(r"[-\w]{1,63}", self.name):
+            return self.name
+        digest = hashlib.sha256(self.name.encode()).hexdigest()[:16]
+        return f"{self.name[:46].replace('.', '_')}_{digest}"
+
+    @property
     def alias(self) -> str:
         if self.kind == "nic":
-            return f"ua-networkinterface-{self.name}"
+            return f"ua-networkinterface-{self.short_name}"
         return "ua-volume-" + base64.urlsafe_b64encode(self.name.encode()).decode().rstrip("=")
 
     @property
@@ -118,7 +127,8 @@ class Record(Struct, frozen=True, kw_only=True):
     stranded: tuple[str, ...] = ()  # aliases whose hot-plug began, and was not seen to end
     vouched_in_boot: str = ""  # the host's boot ID when a client last stood up for the machine
     orphan: bool = False
-    network_at_each_boot: bool = False  # whether cloud-init is told to configure NICs again
+    seed_format: int = 1  # see `seed`; a guest keeps the one that it was made with
+    holds_room: bool = True  # not while its first start waits for something that has failed
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
@@ -165,12 +175,17 @@ class Record(Struct, frozen=True, kw_only=True):
     def find(self, kind: Kind, name: str) -> Device | None:
         return next((d for d in self.wanted if (d.kind, d.name) == (kind, name)), None)
 
+    @property
+    def nics(self) -> list[Device]:
+        """The wanted ones, in the order in which the guest finds them."""
+        return sorted((d for d in self.wanted if d.kind == "nic"), key=lambda nic: nic.port)
+
     def mac(self, nic: Device) -> str:
         """Locally administered, with 40 bits from the machine's ID: unique across hosts."""
         derived = b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]
         return self.macs.get(nic.name) or derived.hex(":")
 
-    def with_devices(self, messages: Iterable[Message]) -> Self:
+    def with_devices(self, messages: Iterable[Message], plugin: str = "") -> Self:
         """NICs get their ports first, then volumes in their order."""
         record = self
         new = (Device(kind_of(each), each.name, serialized(each), 0) for each in messages)
@@ -178,7 +193,11 @@ class Record(Struct, frozen=True, kw_only=True):
             # Attached again before it was gone, it need not leave at all.
             leaving = {(d.kind, d.message): d for d in record.leaving}
             back = leaving.get((device.kind, device.message))
-            placed = replace(device, port=back.port if back else record._free_port(device))
+            if back:
+                placed = replace(back, leaving=False)
+            else:
+                made_by = plugin if device.kind == "nic" else ""
+                placed = replace(device, port=record._free_port(device), plugin=made_by)
             record = replace(record, devices=(*(d for d in record.devices if d != back), placed))
         return record
 
@@ -229,4 +248,5 @@ def without_secrets(record: Record) -> Record:
         stranded=(),
         vouched_in_boot="",
         orphan=False,
+        holds_room=True,
     )

@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from msgspec.structs import replace
 
+from iri.base.tasks import in_thread
 from iri.identity import Message
 from iri.runtime import validation
 from iri.runtime.boot_log import read_log
@@ -22,6 +23,7 @@ from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
 from iri.runtime.reconciler import Reconciler
 from iri.runtime.record import Device, EfiVar, Kind, Record, kind_of, serialized
+from iri.runtime.seed import SEED_FORMAT
 from iri.runtime.store import Store
 from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService
 from iri.v1alpha1 import event_pb2, extension_pb2
@@ -91,9 +93,9 @@ class LibvirtRuntime(RuntimeService):
                 hostname=spec.guest_config.hostname,
                 ignition=spec.ignition_data,
                 efi_vars=variables,
-                network_at_each_boot=True,
+                seed_format=SEED_FORMAT,
                 vouched_in_boot=boot_id(),
-            ).with_devices(devices)
+            ).with_devices(devices, self.drivers.network_plugin)
             validation.check_distinct(record.wanted)
             return replace(record, devices=_in_order_sent(record.devices, spec))
 
@@ -182,19 +184,26 @@ class LibvirtRuntime(RuntimeService):
         return read_log(path, lambda: follow and machine_id in self.store.records)
 
     async def tunnel_port(self) -> int:
-        return self.options.tunnel_port or await super().tunnel_port()
+        return self.tunnels.port or await super().tunnel_port()
 
     async def set_peers(self, own: str, others: Sequence[str]) -> None:
         self.tunnels.set_peers(own, list(others))
+
+    async def disk_sizes(self, machine_id: str) -> dict[str, int]:
+        record = self.store.get(machine_id)
+        return await in_thread(lambda: self.drivers.local.sizes(record))
 
     def _listed(self, record: Record) -> iri.Machine:
         status = self.reconciler.status(record)
         return iri.Machine(metadata=record.metadata, spec=record.spec, status=status)
 
-    def _check(self, message: Message) -> None:
+    def _check(self, message: Message, present: Device | None = None) -> None:
         try:
             validation.check_device(message)
-            self.drivers.serving(message).check(message)
+            if present and present.kind == "nic":
+                self.drivers.of(present).check(message)
+            else:
+                self.drivers.serving(message).check(message)
         except Invalid as error:
             device = Device(kind_of(message), message.name[:63], b"", 0)
             raise Invalid(f"{device}: {error}") from None
@@ -206,14 +215,14 @@ class LibvirtRuntime(RuntimeService):
             present = record.find(kind_of(message), message.name)
             if present and present.message == serialized(message):
                 return record
-            record = record.with_devices([message])
+            record = record.with_devices([message], self.drivers.network_plugin)
             validation.check_distinct(record.wanted)
             return record
 
         await self._change(machine_id, attached)
 
     async def _update(self, machine_id: str, message: Message) -> None:
-        self._check(message)
+        self._check(message, self.store.get(machine_id).find(kind_of(message), message.name))
 
         def updated(record: Record) -> Record:
             old = _existing(record, kind_of(message), message.name)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from iri import keys
+from iri.base.sizes import quantity
 from iri.runtime.domain import Observed
 from iri.runtime.plan import Progress, is_blocked
 from iri.runtime.record import Device, Kind, Record
@@ -55,6 +56,12 @@ def status_of(
     for device in record.wanted:
         if device.alias in seen.lost:
             held_up[None].append(Hold("LostTrack", about(device, _LOST)))
+        plug = progress.plugs.get(device)
+        if plug and 0 < plug.size < plug.present_size:
+            cause = f"it stays at {quantity(plug.present_size)}, since a disk can't shrink"
+            held_up["volume"].append(Hold("CannotShrink", about(device, cause)))
+    for each in progress.foreign_disks:
+        held_up[None].append(Hold("DiskChanged", each.message))
     if seen.state == "paused":
         held_up[None].append(Hold("Paused", "someone paused the guest: `virsh resume` it"))
 

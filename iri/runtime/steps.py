@@ -13,11 +13,12 @@ from iri.runtime.feed import Feed
 from iri.runtime.firmware import find_firmware, write_efi_vars
 from iri.runtime.host import Host
 from iri.runtime.hypervisor import Declined, Guest
+from iri.runtime.inventory import Inventory
 from iri.runtime.layout import MachineFiles
 from iri.runtime.markup import text_of
 from iri.runtime.plan import Action, Attempt, Progress, Step
 from iri.runtime.record import Device, Record
-from iri.runtime.seed import is_cloud_init, seed_image, update_seed
+from iri.runtime.seed import has_seed, seed_image, update_seed
 from iri.runtime.store import Store
 from iri.runtime.volumes.local import delete_adopted_disks
 
@@ -34,6 +35,7 @@ class Steps:
     drivers: Drivers
     store: Store
     feed: Feed
+    inventory: Inventory
 
     async def take(self, step: Step, attempt: Attempt) -> None:
         match step:
@@ -57,6 +59,9 @@ class Steps:
                 await self._define()
             case Action.START, _:
                 await self._start()
+            case Action.RESUME, _ if self.seen.state == "asleep":
+                await self.guest.wake_up()
+                self.feed.event(self.record, "Woken", "the guest went to sleep, and was woken")
             case Action.RESUME, _:
                 await self.guest.resume()
             case Action.SHUT_DOWN, _:
@@ -145,26 +150,31 @@ class Steps:
 
     async def _define(self) -> None:
         assert self.definition
+        if not self.record.holds_room:
+            await self.inventory.give_room_to(self.record.id)
         # First, as a record that is rebuilt from the domain gets its secrets from them.
         await in_thread(self._write_first_boot_data)
-        if self.seen.active and is_cloud_init(self.record.ignition):
+        if self.seen.active and has_seed(self.record):
             await in_thread(lambda: update_seed(self.files.seed, self._seed()))
+        # Preparing takes time, in which someone may have changed a disk.
+        if self.seen.disks and (await self.guest.observe()).disks != self.seen.disks:
+            return
         await self.guest.define(self.definition.xml)
 
     def _seed(self) -> bytes:
-        nics = [d for d in self.record.wanted if d.kind == "nic" and d in self.progress.plugs]
+        nics = [nic for nic in self.record.nics if nic in self.progress.plugs]
         return seed_image(self.record, nics)
 
     async def _start(self) -> None:
         await self.store.update(self.record.id, lambda now: replace(now, stranded=()))
-        if is_cloud_init(self.record.ignition):
+        if has_seed(self.record):
             await in_thread(lambda: write_file(self.files.seed, self._seed()))
         self.progress.swept.clear()
         try:
             await self.guest.start()
         except Exception:
             await self._prepare_again(list(self.progress.plugs))
-            if self.record.hardware.firmware:
+            if self.record.hardware.firmware and not self.progress.foreign_disks:
                 # libvirt ties a definition to a firmware descriptor, which an upgrade may remove.
                 await self._define()
             raise

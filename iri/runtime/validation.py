@@ -21,7 +21,7 @@ MAX_EFI_DATA = 32 << 10
 
 _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _HOSTNAME = re.compile(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*")
-_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_]{0,62}")
+_NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}")
 _DEVICE = re.compile(r"[a-z]d[a-z]{1,2}")
 _HANDLE = re.compile(r"[!-~]{1,255}")
 
@@ -66,7 +66,7 @@ def check_power(power: int) -> None:
 def check_device(message: Message) -> None:
     require(
         _NAME.fullmatch(message.name),
-        f"{quoted(message.name)} can't name a device: use up to 63 letters, digits, - and _",
+        f"{quoted(message.name)} can't name a device: use up to 253 letters, digits, -, _ and .",
     )
     require(message.ByteSize() <= MAX_DEVICE_MESSAGE, "its description is over 512 KiB")
     if isinstance(message, iri.Volume):

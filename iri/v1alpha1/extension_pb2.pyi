@@ -131,3 +131,22 @@ class SetPeersRequest(_message.Message):
     own: str
     others: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DiskSizesRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class DiskSizesResponse(_message.Message):
+    __slots__ = ("bytes",)
+    class BytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    BYTES_FIELD_NUMBER: _ClassVar[int]
+    bytes: _containers.ScalarMap[str, int]
+    def __init__(self, bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...

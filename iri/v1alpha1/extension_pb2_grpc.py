@@ -85,6 +85,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
                 _registered_method=True)
+        self.DiskSizes = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
+                _registered_method=True)
 
 
 class RuntimeExtensionServicer:
@@ -160,6 +165,13 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DiskSizes(self, request, context):
+        """The size that each local disk has, which may be more than was asked for.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -212,6 +224,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.SetPeers,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'DiskSizes': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiskSizes,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -484,6 +501,33 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/SetPeers',
             iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DiskSizes(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
+            iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
             options,
             channel_credentials,
             insecure,

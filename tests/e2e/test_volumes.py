@@ -231,7 +231,7 @@ def test_when_the_slots_run_out_the_rest_is_untouched(host, api):
     assert api.condition("web", "VolumesReady")["status"] == "True"
 
 
-def test_cloud_init_data_comes_as_a_read_only_seed_after_the_other_disks(host, api):
+def test_cloud_init_data_comes_on_a_cd_which_takes_no_disks_name(host, api):
     api.secret("boot", {"ignition.yaml": b"\xef\xbb\xbf#cloud-config\r\nusers: []\r\n"})
     guest = host.boot(
         "web",
@@ -240,7 +240,7 @@ def test_cloud_init_data_comes_as_a_read_only_seed_after_the_other_disks(host, a
         ignitionRef={"name": "boot"},
         guestConfig={"hostname": "shop"},
     )
-    assert guest.run("cat /sys/block/vdc/ro; mount -t iso9660 -r /dev/vdc /mnt") == "1"
+    assert guest.run("ls /dev/vd* | cat; mount -t iso9660 -r /dev/sr0 /mnt") == "/dev/vda\n/dev/vdb"
     assert guest.run("head -n1 /mnt/user-data") == "#cloud-config"
     expected = f'{{"instance-id": "{guest.id}", "local-hostname": "shop"}}'
     assert guest.run("cat /mnt/meta-data") == expected
@@ -250,5 +250,5 @@ def test_cloud_init_data_comes_as_a_read_only_seed_after_the_other_disks(host, a
     # A guest that reboots by itself reads the same seed again, and finds a new NIC in it.
     host.edit("web", networkInterfaces=[api.nic("eth0", "10.0.0.5"), api.nic("eth1", "10.0.0.6")])
     mac = eventually(lambda: guest.run("cat /sys/class/net/eth1/address 2>/dev/null"))
-    reread = "mount -t iso9660 -r /dev/vdc /mnt; cat /mnt/network-config; umount /mnt"
+    reread = "mount -t iso9660 -r /dev/sr0 /mnt; cat /mnt/network-config; umount /mnt"
     eventually(lambda: mac in guest.run(reread))

@@ -44,7 +44,9 @@ def guest_files():
     dhclient = shutil.which("dhclient")
     libraries = re.findall(r"(/\S+) \(", sh("ldd", dhclient))
     files = {"bin/dhclient": Path(dhclient)} | {path[1:]: Path(path) for path in libraries}
-    return demo.tiny_guest(print, more_modules=("isofs", "efivarfs"), more_files=files)
+    return demo.tiny_guest(
+        print, more_modules=("isofs", "efivarfs", "virtio_scsi", "sr_mod"), more_files=files
+    )
 
 
 def download_then_leave_the_network():

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from iri.runtime.capacity import GPU, Ledger
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.quantity import whole
 from poollet.classes import counterpart, runtime_class
 from poollet.pool.status import estimate_room
@@ -56,3 +57,22 @@ def test_a_class_maps_to_its_namesake_else_to_its_only_equal():
     assert mapped("a", a=1, b=1) == "a"
     assert mapped("a", a=2, b=1) == "b"
     assert mapped("a", b=1, c=1) is None
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "flaw"),
+    [
+        ({"cpu": 1, "memory": "1Gi", "other": 1}, ""),
+        ({"cpus": 2, "memory": "1Gi"}, "lack cpu; did you mean cpu for cpus?"),
+        ({"cpu": 1, "Memory": "1Gi"}, "lack memory; did you mean memory for Memory?"),
+        ({"cpu": 1, "memory": 2048}, "2048 bytes, below the least of 16Mi; did you mean 2048Mi?"),
+        ({"cpu": 1, "memory": "4"}, "did you mean 4Gi?"),
+        ({"cpu": 1, "memory": "512m"}, "did you mean 512Mi?"),
+        ({"cpu": 1, "memory": "10GB"}, "did you mean 10Gi?"),
+        ({"cpu": 0, "memory": "1Gi"}, "it has no cpu"),
+    ],
+)
+def test_a_slip_in_a_class_is_named_with_what_was_meant(capabilities, flaw):
+    found = flaw_of_capabilities(capabilities)
+    assert found.endswith(flaw)
+    assert bool(found) == bool(flaw)

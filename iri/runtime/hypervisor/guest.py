@@ -12,7 +12,7 @@ from iri.runtime import domain
 from iri.runtime.domain import Observed, State
 from iri.runtime.hypervisor import monitor
 from iri.runtime.hypervisor.connections import Connections
-from iri.runtime.hypervisor.errors import Declined, LibvirtFailure, Missing
+from iri.runtime.hypervisor.errors import Declined, LibvirtFailure, Missing, quietly
 from iri.runtime.hypervisor.serial_port import SerialPort
 
 T = TypeVar("T")
@@ -22,6 +22,13 @@ _STATISTICS = (
     | libvirt.VIR_DOMAIN_STATS_BLOCK
     | libvirt.VIR_DOMAIN_STATS_INTERFACE
 )
+_WITH_ALL_THAT_LIBVIRT_KEEPS = (
+    libvirt.VIR_DOMAIN_UNDEFINE_NVRAM
+    | libvirt.VIR_DOMAIN_UNDEFINE_SNAPSHOTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
+    | libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
+)
+_ENDING = (libvirt.VIR_DOMAIN_SHUTDOWN, libvirt.VIR_DOMAIN_SHUTOFF)
 
 
 class Guest:
@@ -60,7 +67,7 @@ class Guest:
         await self._hypervisor.call(lambda connection: connection.defineXML(xml), self._id)
 
     async def undefine(self) -> None:
-        await self._call(lambda subject: subject.undefineFlags(libvirt.VIR_DOMAIN_UNDEFINE_NVRAM))
+        await self._call(lambda subject: subject.undefineFlags(_WITH_ALL_THAT_LIBVIRT_KEEPS))
 
     async def start(self) -> None:
         await self._call(lambda subject: subject.create(), deadline=300)
@@ -68,16 +75,32 @@ class Guest:
     async def resume(self) -> None:
         await self._call(lambda subject: subject.resume())
 
+    async def wake_up(self) -> None:
+        await self._call(lambda subject: subject.pMWakeup())
+
     async def shut_down(self, *, by_agent: bool) -> None:
-        how = (
-            libvirt.VIR_DOMAIN_SHUTDOWN_GUEST_AGENT
-            if by_agent
-            else libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN
-        )
-        await self._call(lambda subject: _unless_stopped(subject, subject.shutdownFlags, how))
+        def work(subject: libvirt.virDomain) -> None:
+            if by_agent:
+                # An agent that obeys goes away without an answer, which libvirt calls an error.
+                quietly(subject.shutdownFlags, libvirt.VIR_DOMAIN_SHUTDOWN_GUEST_AGENT)
+                return
+            try:
+                subject.shutdownFlags(libvirt.VIR_DOMAIN_SHUTDOWN_ACPI_POWER_BTN)
+            except libvirt.libvirtError:
+                if subject.state()[0] not in _ENDING:
+                    raise
+
+        await self._call(work)
 
     async def cut_power(self) -> None:
-        await self._call(lambda subject: _unless_stopped(subject, subject.destroy), deadline=60)
+        def work(subject: libvirt.virDomain) -> None:
+            try:
+                subject.destroy()
+            except libvirt.libvirtError:
+                if subject.isActive():
+                    raise
+
+        await self._call(work, deadline=60)
 
     async def plug(self, xml: str) -> None:
         """After any failure but `Declined`, QEMU may have the device, or parts of it."""
@@ -147,16 +170,10 @@ class Guest:
 def _state(state: int, reason: int) -> State:
     if state == libvirt.VIR_DOMAIN_SHUTOFF:
         return "off"
+    if state == libvirt.VIR_DOMAIN_PMSUSPENDED:
+        return "asleep"
     if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_IOERROR:
         return "starved"
     if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_USER:
         return "paused"
     return "running"
-
-
-def _unless_stopped(subject: libvirt.virDomain, work: Callable[..., object], *args: object) -> None:
-    try:
-        work(*args)
-    except libvirt.libvirtError:
-        if subject.isActive():
-            raise

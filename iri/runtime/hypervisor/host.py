@@ -79,6 +79,14 @@ class Hypervisor(Connections):
     async def is_filter_bound(self, name: str) -> bool:
         return await self.call_driver(lambda connection: bool(_bindings(connection, name)), name)
 
+    async def filtered_taps(self) -> set[str]:
+        return await self.call_driver(
+            lambda connection: {each.portDev() for each in connection.listAllNWFilterBindings()}
+        )
+
+    async def bind_filter(self, xml: str) -> None:
+        await self.call_driver(lambda connection: connection.nwfilterBindingCreateXML(xml))
+
     async def unbind_filter(self, name: str) -> None:
         def work(connection: libvirt.virConnect) -> None:
             for binding in _bindings(connection, name):

@@ -13,21 +13,19 @@ from iri.runtime.networks.tunnels import Tunnels
 from iri.runtime.options import RuntimeOptions
 
 
-def choose_network(
+def network_plugins(
     options: RuntimeOptions,
     hypervisor: Hypervisor,
     apinet: ApinetClient | None,
     tunnels: Tunnels,
     wake: Callable[[str], None],
-) -> Driver:
-    match options.network_plugin:
-        case "isolated":
-            return Isolated()
-        case "providernet":
-            return ProviderNetworks(hypervisor)
-        case "bridge":
-            return Bridges(options, hypervisor, tunnels)
-        case "apinet":
-            if not (apinet and options.apinet_node_name):
-                raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")
-            return Apinet(options.apinet_node_name, apinet, wake)
+) -> dict[str, Driver]:
+    """All of them, since a NIC keeps the one that made it, whatever the options say later."""
+    if options.network_plugin == "apinet" and not (apinet and options.apinet_node_name):
+        raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")
+    return {
+        "isolated": Isolated(),
+        "providernet": ProviderNetworks(hypervisor),
+        "bridge": Bridges(options, hypervisor, tunnels),
+        "apinet": Apinet(options.apinet_node_name, apinet, wake),
+    }

@@ -34,10 +34,16 @@ class ApinetClient(Protocol):
 
 
 class Apinet(Driver):
-    def __init__(self, node: str, client: ApinetClient, wake: Callable[[str], None]) -> None:
+    def __init__(self, node: str, client: ApinetClient | None, wake: Callable[[str], None]) -> None:
         self._node = node
-        self._client = client
+        self._given_client = client
         self._wake = wake
+
+    @property
+    def _client(self) -> ApinetClient:
+        if not (self._given_client and self._node):
+            raise Transient("ironcore-net made it, so the host still needs --apinet-node-name")
+        return self._given_client
 
     def check(self, message: Message) -> None:
         assert isinstance(message, iri.NetworkInterface)

@@ -1,6 +1,7 @@
 """One libvirt network for each Network, made on first use and removed after the last."""
 
 import asyncio
+import functools
 import hashlib
 import re
 from collections.abc import Sequence
@@ -16,7 +17,9 @@ from iri.runtime.driver import Driver, Plug
 from iri.runtime.hypervisor import Hypervisor
 from iri.runtime.markup import tag
 from iri.runtime.networks import bridge_xml
+from iri.runtime.networks.dhcp_watch import DhcpWatch
 from iri.runtime.networks.netlink import host_routes
+from iri.runtime.networks.stray_chains import clear_stray_chains
 from iri.runtime.networks.subnets import addresses_of, check_addresses, gateway, overlap, subnets_of
 from iri.runtime.networks.tunnels import NUMBER, Tunnels
 from iri.runtime.options import RuntimeOptions
@@ -36,6 +39,7 @@ class Bridges(Driver):
         self._hypervisor = hypervisor
         self._root = options.state_dir / "networks"
         self._changing = asyncio.Lock()
+        self._dhcp = DhcpWatch(hypervisor, self._changing)
 
     def check(self, message: Message) -> None:
         assert isinstance(message, iri.NetworkInterface)
@@ -69,6 +73,7 @@ class Bridges(Driver):
                 text = bridge_xml.dhcp_entry(mac, addresses, record.guest_name, leases)
                 make_dir(entry.parent, _READABLE_DIR)
                 await in_thread(lambda: write_file(entry, text.encode(), _READABLE))
+            await self._choose_router(record, besides=name)
             if running:
                 await network.reload_dhcp(bridge_xml.RELOAD_MARK)
             else:
@@ -80,6 +85,8 @@ class Bridges(Driver):
             if not file.exists() or file.read_bytes() != number:
                 await in_thread(lambda: write_file(file, number, _READABLE))
             self._tunnels.mend()
+            subnets = bridge_xml.subnets_in(running) if running else subnets_of(nic)
+            self._dhcp.add(name, gateway(subnets[0]))
         own_filter = _filter_name(record, device)
         await self._hypervisor.define_filter(
             own_filter, bridge_xml.filter_xml(own_filter, mac, addresses)
@@ -102,15 +109,45 @@ class Bridges(Driver):
         await self._hypervisor.remove_filter(_filter_name(record, device))
         async with self._changing:
             entry.unlink(missing_ok=True)
+            await self._choose_router(record, besides=entry.parent.name)
             if not _entries(entry.parent):
+                self._dhcp.remove(entry.parent.name)
                 await network.destroy()
                 remove_dir(entry.parent)
                 self._tunnels.mend()
             elif await network.running_xml():
                 await network.reload_dhcp(bridge_xml.RELOAD_MARK)
 
+    async def run(self) -> None:
+        await self._dhcp.run()
+
+    async def libvirt_returned(self) -> None:
+        if self._root.exists():
+            await clear_stray_chains(self._hypervisor)
+
+    async def _choose_router(self, record: Record, besides: str) -> None:
+        """Only the first NIC with IPv4 gets a default route. The caller reloads `besides`."""
+        nics = [
+            device
+            for device in record.nics
+            if device.plugin == "bridge" and any("." in ip for ip in device.nic.ips)
+        ]
+        for device in [] if record.deleted_at else nics:
+            entry = self._entry(record, device)
+            if not entry.exists():
+                continue
+            # Without a router, a NIC would not reach the other subnets of its own Network.
+            has_several_subnets = sum(each.version == 4 for each in subnets_of(device.nic)) > 1
+            before = entry.read_text()
+            after = bridge_xml.with_router(before, wanted=device is nics[0] or has_several_subnets)
+            if after != before:
+                await in_thread(functools.partial(write_file, entry, after.encode(), _READABLE))
+                network = self._hypervisor.network(entry.parent.name)
+                if entry.parent.name != besides and await network.running_xml():
+                    await network.reload_dhcp(bridge_xml.RELOAD_MARK)
+
     def _entry(self, record: Record, device: Device) -> Path:
-        return self._root / bridge_name(device.nic) / f"{record.id}-{device.name}"
+        return self._root / bridge_name(device.nic) / f"{record.id}-{device.short_name}"
 
     def _check_unused(self, entry: Path, nic: iri.NetworkInterface) -> None:
         others = "".join(other.read_text() for other in _entries(entry.parent) if other != entry)
@@ -141,7 +178,7 @@ def bridge_name(nic: iri.NetworkInterface) -> str:
 
 
 def _filter_name(record: Record, device: Device) -> str:
-    return f"poollet-{record.id}-{device.name}"
+    return f"poollet-{record.id}-{device.short_name}"
 
 
 def _entries(folder: Path) -> list[Path]:

@@ -1,6 +1,7 @@
 """The libvirt network, the filter and the DHCP entry behind a NIC on a bridge."""
 
 import ipaddress
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -17,6 +18,7 @@ ElementTree.register_namespace("dnsmasq", _DNSMASQ)
 RELOAD_MARK = text_of(tag("txt", name="poollet.invalid", value="reload"))
 # An IPv6 lease can't be handed over, so it runs out soon: the address may go to another guest.
 _LEASE_TIME = {4: "12h", 6: "2m"}
+_NO_ROUTER = "norouter"  # a tag of dnsmasq's
 
 
 def network_xml(
@@ -25,7 +27,8 @@ def network_xml(
     # libvirt's own <dhcp> knows one subnet of a family, and no MACs for IPv6.
     settings = [f"dhcp-hostsfile={hosts}", "dhcp-authoritative", "dhcp-ignore-clid"]
     # Without NAT, libvirt names no router, but a Network's subnets must reach each other.
-    settings.append("dhcp-option=tag:known,option:router,0.0.0.0")
+    settings.append(f"dhcp-option=tag:known,tag:!{_NO_ROUTER},option:router,0.0.0.0")
+    settings.append(f"dhcp-option=tag:{_NO_ROUTER},option:router")
     settings += [f"dhcp-option-force=option:mtu,{mtu}"] * bool(mtu)
     for subnet in subnets:
         mask = subnet.netmask if subnet.version == 4 else subnet.prefixlen
@@ -82,6 +85,23 @@ def dhcp_entry(
     if ipv6 := [f"[{address}]" for address in addresses if address.version == 6]:
         lines.append([mac, *ipv6, name, _LEASE_TIME[6]])
     return "".join(",".join(filter(None, line)) + "\n" for line in lines)
+
+
+def with_router(entry: str, *, wanted: bool) -> str:
+    """The same DHCP entry, with or without a default route for IPv4."""
+    tag_field = f"set:{_NO_ROUTER},"
+    plain = entry.replace(tag_field, "")
+    return plain if wanted else re.sub(r"(?<=,)(?=\d+\.\d+\.\d+\.\d+,)", tag_field, plain)
+
+
+def empty_filter_xml(name: str) -> str:
+    return text_of(tag("filter", tag("uuid", derived_uuid(name)), name=name, chain="root"))
+
+
+def binding_xml(tap: str, filter_name: str) -> str:
+    owner = tag("owner", tag("name", filter_name), tag("uuid", derived_uuid(filter_name)))
+    parts = tag("portdev", name=tap), tag("mac", address="02:00:00:00:00:00")
+    return text_of(tag("filterbinding", owner, *parts, tag("filterref", filter=filter_name)))
 
 
 def filter_xml(name: str, mac: str, addresses: Sequence[Address]) -> str:

@@ -54,7 +54,7 @@ class Peers(msgspec.Struct, frozen=True):
 class Tunnels:
     def __init__(self, options: RuntimeOptions) -> None:
         self._root = options.state_dir / "networks"
-        self._port = options.tunnel_port
+        self._options = options
         self._file = self._root / "peers.json"
         self._peers = Peers()
         self.controller = Controller("tunnels", self._reconcile)
@@ -63,9 +63,15 @@ class Tunnels:
         self.mend()
 
     @property
+    def port(self) -> int:
+        """0 for no tunnels. Bridges keep theirs after the host has changed to another plug-in."""
+        has_bridges = self._options.network_plugin == "bridge" or any(self._root.glob("plt*/"))
+        return self._options.bridge_tunnel_port if has_bridges else 0
+
+    @property
     def mtu(self) -> int | None:
         """What is left for guests of the frames that the host's own network carries."""
-        if not self._port:
+        if not self.port:
             return None
         links, own = psutil.net_if_stats(), self._peers.own
         on = (
@@ -93,18 +99,18 @@ class Tunnels:
             self.controller.enqueue("all")
 
     async def _reconcile(self, _: str) -> float | None:
-        if self._port and self._peers.others:
+        if self.port and self._peers.others:
             family, peers = "ip6" if ":" in self._peers.own else "ip", ", ".join(self._peers.others)
-            rules = _RULES.format(family=family, peers=peers, port=self._port)
+            rules = _RULES.format(family=family, peers=peers, port=self.port)
             await output_of("nft", "-f", "-", given=rules.encode())
         await in_thread(lambda: self._set_tunnels(self._peers))
         return _MEND_EVERY if self._peers.others else None
 
     def _set_tunnels(self, peers: Peers) -> None:
         links = netlink.links()
-        files = self._root.glob(f"plt*/{NUMBER}") if self._port and peers.others else ()
+        files = self._root.glob(f"plt*/{NUMBER}") if self.port and peers.others else ()
         wanted = {
-            _tunnel_of(file.parent.name): Vxlan(int(file.read_text()), peers.own, self._port)
+            _tunnel_of(file.parent.name): Vxlan(int(file.read_text()), peers.own, self.port)
             for file in files
             if file.parent.name in links
         }

@@ -1,9 +1,12 @@
 """Disks on the host: empty and sparse, or a copy-on-write layer over a cached image."""
 
 import asyncio
+import contextlib
+import errno
 import functools
 import hashlib
 import os
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -12,12 +15,15 @@ import msgspec
 
 from iri.base.errors import Transient
 from iri.base.files import discard_dir, draft_dir, publish_dir, write_file
+from iri.base.sizes import quantity
 from iri.base.tasks import in_thread
+from iri.keys import MACHINE_NAMESPACE
 from iri.runtime.driver import Driver, Growth, Kernel, Plug
 from iri.runtime.images.cache import Image
 from iri.runtime.images.download import INITRAMFS, KERNEL
 from iri.runtime.images.formats import Format, qcow2_size
-from iri.runtime.images.pulls import Pulls
+from iri.runtime.images.partitions import HEAD, boots_only_by_bios
+from iri.runtime.images.pulls import Pulls, Waiter
 from iri.runtime.layout import MachineFiles
 from iri.runtime.markup import tag
 from iri.runtime.options import RuntimeOptions
@@ -34,6 +40,7 @@ class Disk(msgspec.Struct, frozen=True):
 
     format: Format
     image: Image | None = None
+    needs_bios: bool = False
 
     @property
     def file(self) -> str:
@@ -70,9 +77,21 @@ class LocalDisks(Driver):
         return Growth(size)
 
     async def release(self, record: Record, device: Device) -> None:
+        if name := device.volume.local_disk.image.image:
+            self._pulls.leave(name, Waiter(record.id, device.name))
         folder = self._folder(record, device)
         if folder.exists() and not record.deleted_at:
             await in_thread(lambda: write_file(folder / _DETACHED, b""))
+
+    def sizes(self, record: Record) -> dict[str, int]:
+        """Of the machine's local disks that exist, by their names."""
+        found = {}
+        for device in record.wanted:
+            if device.kind == "volume" and not device.is_remote:
+                with contextlib.suppress(OSError, Transient):
+                    disk = _load(folder := self._folder(record, device))
+                    found[device.name] = _virtual_size(folder / disk.file, disk.format)
+        return found
 
     async def expire(self, current: Callable[[], Record | None]) -> None:
         """Deletes a machine's disks that have been detached for the retention time."""
@@ -99,7 +118,8 @@ class LocalDisks(Driver):
 
     async def _create(self, record: Record, device: Device, folder: Path) -> None:
         name = device.volume.local_disk.image.image
-        image = self._pulls.image(name, record.id) if name else None
+        tenant = record.labels.get(MACHINE_NAMESPACE, "")
+        image = self._pulls.image(name, Waiter(record.id, device.name), tenant) if name else None
         least = image.size if image else 0
         size = _size(device) or _whole_sectors(least) or DEFAULT_SIZE
         if size < least:
@@ -114,8 +134,10 @@ class LocalDisks(Driver):
             if image and image.format:
                 backing = "-u", "-b", image.disk_file, "-F", image.format
                 await qemu_img("create", "-q", "-f", "qcow2", *backing, path, str(size))
+                head = await _head_of(draft / image.disk_file, image.format)
+                disk = msgspec.structs.replace(disk, needs_bios=boots_only_by_bios(head))
             else:
-                os.truncate(path, size)
+                _set_size(path, size)
             (draft / _FACTS).write_bytes(msgspec.json.encode(disk))
             await in_thread(lambda: publish_dir(draft, folder))
 
@@ -140,7 +162,7 @@ def delete_adopted_disks(folder: Path) -> None:
 def _folder(files: MachineFiles, device: Device) -> Path:
     """A disk returns when it is attached again under the same name and image."""
     key = f"{device.name}\0{device.volume.local_disk.image.image}"
-    return files.volumes / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}-{device.name}"
+    return files.volumes / f"{hashlib.sha256(key.encode()).hexdigest()[:12]}-{device.short_name}"
 
 
 def local_handle(machine_id: str, name: str) -> str:
@@ -167,7 +189,39 @@ def _plug(folder: Path, handle: str, device: Device) -> Plug:
     if image and KERNEL in image.files:
         initramfs = folder / INITRAMFS if INITRAMFS in image.files else None
         kernel = Kernel(folder / KERNEL, initramfs, image.command_line)
-    return Plug(xml, handle, _size(device), bool(device.volume.local_disk.image.image), kernel)
+    return Plug(
+        xml,
+        handle,
+        _size(device),
+        bootable=bool(device.volume.local_disk.image.image),
+        kernel=kernel,
+        needs_bios=disk.needs_bios,
+        present_size=_virtual_size(folder / disk.file, disk.format),
+    )
+
+
+async def _head_of(image: Path, disk_format: Format) -> bytes:
+    """Its first bytes, as a guest would read them."""
+    if disk_format == "raw":
+        with image.open("rb") as file:
+            return file.read(HEAD)
+    with tempfile.NamedTemporaryFile(dir=image.parent) as copy:
+        await qemu_img(
+            "dd", "-f", "qcow2", f"bs={HEAD}", "count=1", f"if={image}", f"of={copy.name}"
+        )
+        return copy.read()
+
+
+def _set_size(path: Path, size: int) -> None:
+    try:
+        os.truncate(path, size)
+    except OSError as error:
+        if error.errno != errno.EFBIG:
+            raise
+        raise Transient(
+            f"{quantity(size)} is more than the host's file system takes in one file; "
+            f"did you mean {quantity(size >> 10)}?"
+        ) from None
 
 
 def _load(folder: Path) -> Disk:
