@@ -10,6 +10,7 @@ import msgspec
 from iri.base.errors import Fatal
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.compute import MachineClass
 from poollet.api.quantity import whole
 from poollet.documents import convert, read_documents
@@ -38,8 +39,8 @@ def read_classes(path: Path) -> list[iri.MachineClass]:
             read = runtime_class(name, entry.capabilities)
         except ValueError as error:
             raise Fatal(f"{path}, class {name!r}: {error}") from None
-        if missing := {"cpu", "memory"} - entry.capabilities.keys():
-            raise Fatal(f"{path}, class {name!r}: its capabilities lack {min(missing)}")
+        if {"cpu", "memory"} - entry.capabilities.keys():
+            raise Fatal(f"{path}, class {name!r}: {flaw_of_capabilities(entry.capabilities)}")
         if classes.setdefault(name, read) != read:
             raise Fatal(f"{path}: two different classes are named {name!r}")
     if not classes:

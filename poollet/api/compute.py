@@ -6,11 +6,11 @@ from typing import Annotated
 from msgspec import field
 
 from iri import keys
+from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.conditions import Condition, TrackedCondition
 from poollet.api.meta import (
     BY_NAME,
-    IMMUTABLE,
-    Label,
+    EntryName,
     Name,
     Object,
     Part,
@@ -29,6 +29,8 @@ _API_VERSION = "compute.ironcore.dev/v1alpha1"
 HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
 AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
+POOL_NOT_FOUND = "PoolNotFound"  # the reason of a Machine that no agent has seen
+UNKNOWN = "Unknown"  # the state of a Machine that ran when its host fell silent
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
 # In a host's client certificate.
 POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
@@ -53,12 +55,30 @@ def only_for_pool(pool_name: str) -> str:
     return ONLY_FOR_POOL + hashlib.sha256(pool_name.encode()).hexdigest()
 
 
+_CAPABILITY_RULES = schema(
+    maxProperties=64,
+    x_validations=[
+        {"rule": "self == oldSelf", "message": "can't be changed"},
+        {
+            "rule": "!('memory' in self) || !string(self['memory']).endsWith('B')",
+            "message": "memory is written without a B, as in 512Mi or 10Gi",
+        },
+    ],
+)
+
+
 class MachineClass(Object):
     """A size of Machine: cpu, memory, and devices such as nvidia.com/gpu."""
 
     API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machineclasses", False
 
-    capabilities: Annotated[dict[str, Quantity], schema(maxProperties=64), IMMUTABLE] = {}
+    capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES] = {}
+
+    @property
+    def flaw(self) -> str:
+        """Why no host can run it, and what was probably meant."""
+        flaw = flaw_of_capabilities(self.capabilities)
+        return f"{self} can't be used: {flaw}" if flaw else ""
 
 
 class EphemeralNic(Part):
@@ -66,7 +86,7 @@ class EphemeralNic(Part):
 
 
 class NicEntry(Part):
-    name: Label
+    name: EntryName
     network_interface_ref: Ref | None = None
     ephemeral: EphemeralNic | None = None
 
@@ -84,7 +104,7 @@ class EphemeralVolume(Part):
 
 
 class VolumeEntry(Part):
-    name: Label
+    name: EntryName
     device: Annotated[str, schema(pattern="^(od[a-z]{1,2})?$")] = ""
     volume_ref: Ref | None = None
     local_disk: LocalDisk | None = None
@@ -146,7 +166,7 @@ class VolumeEntryStatus(DeviceStatus):
     ref: Ref = field(default=Ref(), name="volumeRef")
 
 
-_STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated")
+_STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated", UNKNOWN)
 
 
 class MachineStatus(Part):
@@ -164,14 +184,16 @@ _KEEPS_IMAGES = (
     " || has(self.volumes) && self.volumes.exists(new, new.name == old.name && has(new.localDisk)"
     " && has(new.localDisk.image) && new.localDisk.image == old.localDisk.image))"
 )
-_KEEPS_POOL = (
-    "!has(oldSelf.machinePoolRef) || !has(oldSelf.machinePoolRef.name)"
-    " || oldSelf.machinePoolRef.name == ''"
-    " || has(self.machinePoolRef) && self.machinePoolRef == oldSelf.machinePoolRef"
+_KEEPS_POOL = rule(
+    "!has(oldSelf.spec.machinePoolRef) || !has(oldSelf.spec.machinePoolRef.name)"
+    " || oldSelf.spec.machinePoolRef.name == ''"
+    " || has(self.spec.machinePoolRef) && self.spec.machinePoolRef == oldSelf.spec.machinePoolRef"
+    " || has(oldSelf.status.conditions) && oldSelf.status.conditions.exists("
+    f"each, has(each.reason) && each.reason == '{POOL_NOT_FOUND}')",
+    "machinePoolRef can be set only once, unless the Machine says that its pool does not exist",
 )
 _SPEC_RULES = {
     "self.machineClassRef == oldSelf.machineClassRef": "machineClassRef can't be changed",
-    _KEEPS_POOL: "machinePoolRef can be set only once",
     _KEEPS_IMAGES: "a localDisk that has an image can't be removed, nor its image changed",
 }
 
@@ -186,6 +208,7 @@ class Machine(Object, kw_only=True):
     """A virtual machine."""
 
     API_VERSION, PLURAL = _API_VERSION, "machines"
+    RULES = _KEEPS_POOL
 
     spec: Annotated[
         MachineSpec,

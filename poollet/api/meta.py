@@ -1,6 +1,7 @@
 """What all objects have in common."""
 
 import datetime
+import functools
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
@@ -38,7 +39,7 @@ _WORD = "[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
 _LABEL_KEY = re.compile(f"({DNS_NAME.pattern}/)?{_WORD}")
 _LABEL_VALUE = re.compile(f"({_WORD})?")
 Time = Annotated[str, schema(format="date-time")]
-Label = Annotated[str, schema(pattern=r"^[a-z0-9]([-a-z0-9]*[a-z0-9])?$", maxLength=63)]
+EntryName = Annotated[str, schema(pattern=r"^[a-z0-9]([-.a-z0-9]*[a-z0-9])?$", maxLength=253)]
 Name = Annotated[str, schema(pattern=r"^([a-z0-9]([-.a-z0-9]*[a-z0-9])?)?$", maxLength=253)]
 
 
@@ -148,6 +149,8 @@ class Object(Part):
     PLURAL: ClassVar[str]
     KIND: ClassVar[str] = ""
     NAMESPACED: ClassVar[bool] = True
+    METADATA_ONLY: ClassVar[bool] = False
+    RULES: ClassVar[Any] = None  # for the CRD, about the whole object
 
     metadata: ObjectMeta = ObjectMeta()
 
@@ -197,6 +200,13 @@ class Object(Part):
 
     def __str__(self) -> str:
         return f"{self.kind_name()} {self.key}"
+
+
+@functools.cache
+def metadata_of(kind: type[Object]) -> type[Object]:
+    """The same kind, for lists and watches that need nothing but metadata."""
+    names = {"API_VERSION": kind.API_VERSION, "PLURAL": kind.PLURAL, "KIND": kind.kind_name()}
+    return type(f"{kind.__name__}Metadata", (Object,), names | {"METADATA_ONLY": True})
 
 
 class Need(NamedTuple):

@@ -2,6 +2,7 @@
 
 import decimal
 import math
+import re
 from typing import Annotated
 
 from poollet.api.meta import schema
@@ -22,5 +23,8 @@ def whole(quantity: str | int) -> int:
         except (ValueError, ArithmeticError):
             number = decimal.Decimal("NaN")
     if not number.is_finite() or not 0 <= number < 1 << 63:
-        raise ValueError(f"{str(quantity)[:40]!r} is no quantity like 2, 512Mi or 1.5Gi")
+        text = str(quantity)[:40]
+        with_b = re.fullmatch(r"([\d.]+) ?([KMGTP])i?B", text, re.IGNORECASE)
+        hint = f"; did you mean {with_b[1]}{with_b[2].upper()}i?" if with_b else ""
+        raise ValueError(f"{text!r} is no quantity like 2, 512Mi or 1.5Gi{hint}")
     return math.ceil(number)

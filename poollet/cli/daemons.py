@@ -1,6 +1,7 @@
 """The commands that keep running."""
 
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,6 +9,7 @@ import typer
 
 from iri.runtime.options import RuntimeOptions
 from poollet.cli.grouped_help import GroupedHelp
+from poollet.cli.idle_options import idle_in_run, idle_in_runtime
 from poollet.cli.settings import Settings, takes
 from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.options import (
@@ -43,11 +45,11 @@ RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions, UpstreamFlags)
 def run(settings: Settings) -> None:
     """Run the host agent, with its libvirt runtime."""
     options = [settings.get(each) for each in _HOST_OPTIONS]
-    _start_logs(settings)
+    _start_logs(settings, idle_in_run(settings))
     from poollet.daemons.host import HostSettings, run_host
     from poollet.daemons.process import run_until_stopped
 
-    run_until_stopped(run_host(HostSettings(*options)))
+    run_until_stopped(run_host(HostSettings(*options), settings.outside_the_file(*_HOST_OPTIONS)))
 
 
 @app.command(cls=GroupedHelp)
@@ -55,7 +57,7 @@ def run(settings: Settings) -> None:
 def runtime(settings: Settings) -> None:
     """Run the libvirt runtime alone, for any IRI client."""
     options, socket = settings.get(RuntimeOptions), settings.get(SocketOptions)
-    _start_logs(settings)
+    _start_logs(settings, idle_in_runtime(settings))
     from poollet.daemons.process import run_until_stopped
     from poollet.daemons.runtime import run_runtime
 
@@ -90,7 +92,7 @@ def demo(
     run_until_stopped(run_demo(kernel))
 
 
-def _start_logs(settings: Settings) -> None:
+def _start_logs(settings: Settings, warnings: Iterable[str] = ()) -> None:
     # A daemon draws nothing and compiles no .proto, but structlog and gRPC load these if they can.
     sys.modules.update(dict.fromkeys(("rich", "pygments", "grpc_tools")))  # type: ignore[arg-type]
     import structlog
@@ -98,5 +100,5 @@ def _start_logs(settings: Settings) -> None:
     from poollet.logs import configure_logs
 
     configure_logs(settings.get(LogOptions))
-    for warning in check_upstream_flags(settings):
+    for warning in (*check_upstream_flags(settings), *warnings):
         structlog.get_logger().warning(warning)

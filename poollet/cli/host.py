@@ -1,12 +1,16 @@
 """The commands that look after the host."""
 
+import contextlib
 from typing import Annotated
 
 import typer
 
+from iri.base.errors import Fatal
+from iri.base.options import StateOptions
 from iri.runtime.options import RuntimeOptions
 from poollet.cli.daemons import RUN_OPTIONS
 from poollet.cli.grouped_help import GroupedHelp
+from poollet.cli.idle_options import idle_in_run
 from poollet.cli.output import Format, Output, print_json
 from poollet.cli.settings import Settings, takes
 
@@ -19,12 +23,18 @@ def doctor(settings: Settings, output: Output = Format.table) -> None:
     """Check this host for `poollet run` with the same options, and say how to mend each fault."""
     import asyncio
 
+    from poollet.cli.local import ask_agent
     from poollet.doctor import examine
+    from poollet.doctor.finding import Finding
     from poollet.logs import configure_logs, printable
     from poollet.options import LogOptions
 
     configure_logs(LogOptions(log_level="error"))
+    # Beside a poollet that runs, such as the demo's, it is that one's options that matter.
+    with contextlib.suppress(Fatal):
+        settings.add_to_file(asyncio.run(ask_agent(settings.get(StateOptions), "flags")))
     findings = asyncio.run(examine(settings.get))
+    findings += [Finding("warning", "options", why, "remove it") for why in idle_in_run(settings)]
     if output is Format.json:
         print_json(findings)
     else:

@@ -4,10 +4,11 @@ import asyncio
 import os
 from collections.abc import Awaitable, Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from iri import keys
 from iri.base.errors import Fatal
+from iri.base.options import StateOptions
 from iri.client import GrpcRuntime
 from iri.server import is_served
 from iri.service import RuntimeService
@@ -39,6 +40,20 @@ def with_runtime(options: LocalOptions, work: Callable[[RuntimeService], Awaitab
     socket = runtime_socket(options)
     require_served(socket)
     return asyncio.run(connected())
+
+
+async def ask_agent(options: StateOptions, what: str, **query: str) -> Any:
+    import aiohttp
+
+    require_served(options.admin_socket)
+    connector = aiohttp.UnixConnector(str(options.admin_socket))
+    async with (
+        aiohttp.ClientSession(connector=connector) as session,
+        session.get(f"http://agent/{what}", params=query) as reply,
+    ):
+        if not reply.ok:
+            raise Fatal(await reply.text())
+        return await reply.json(content_type=None)
 
 
 async def find_vm(runtime: RuntimeService, name: str) -> iri.Machine:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from iri.base.errors import Fatal
 from poollet.cli.output import Format, Output, print_json, print_table
 from poollet.cli.settings import Settings, takes
 from poollet.options import ClientOptions, LocalOptions
@@ -64,13 +63,15 @@ def explain(settings: Settings, name: Name, output: Output = Format.table) -> No
     """Show what a Machine waits for, and what would happen next. This changes nothing."""
     import asyncio
 
+    from poollet.cli.local import ask_agent
     from poollet.logs import printable
 
-    found = asyncio.run(_ask_agent(settings.get(LocalOptions), name))
+    found = asyncio.run(ask_agent(settings.get(LocalOptions), "explain", name=name))
     if output is Format.json:
         return print_json(found)
     vm = f"its VM is {found['vm']}" if found["vm"] else "it has no VM"
-    print(f"{found['machine']} is {found['state']}; {vm}.\n")
+    pool = f"in pool {found['pool']}" if found.get("pool") else "in no pool"
+    print(f"{found['machine']} is {found['state']}, {pool}; {vm}.\n")
     if found["devices"]:
         columns = ["kind", "name", "desired", "existing", "state"]
         print_table(
@@ -107,22 +108,6 @@ def console(
     namespace, _, name = full_name.rpartition("/")
     kubeconfig = settings.get(ClientOptions).kubeconfig
     return asyncio.run(attach_through_cluster(kubeconfig, namespace, name))
-
-
-async def _ask_agent(options: LocalOptions, name: str) -> Any:
-    import aiohttp
-
-    from poollet.cli.local import require_served
-
-    require_served(options.admin_socket)
-    connector = aiohttp.UnixConnector(str(options.admin_socket))
-    async with (
-        aiohttp.ClientSession(connector=connector) as session,
-        session.get("http://agent/explain", params={"name": name}) as reply,
-    ):
-        if not reply.ok:
-            raise Fatal(await reply.text())
-        return await reply.json(content_type=None)
 
 
 def _row(vm: "Machine") -> dict[str, Any]:

@@ -16,6 +16,7 @@ class Part(StrEnum):
     crds = "crds"
     own_crds = "own-crds"
     rbac = "rbac"
+    roles = "roles"
     agent = "agent"
     controller = "controller"
     monitoring = "monitoring"
@@ -26,7 +27,9 @@ class Part(StrEnum):
 def manifests(
     part: Annotated[
         Part,
-        typer.Argument(help="`own-crds` are those that IronCore lacks; `all` omits monitoring."),
+        typer.Argument(
+            help="`own-crds` are those that IronCore lacks; `all` omits roles and monitoring."
+        ),
     ],
     namespace: Annotated[str, typer.Option("--namespace", "-n")] = "poollet-system",
     image: Annotated[str, typer.Option(help="Built from the Dockerfile.")] = "poollet:latest",

@@ -99,15 +99,32 @@ class Settings:
         """The names of the options that have a value from anywhere."""
         return [option.name for option in options_of(declared) if self._find(option)]
 
+    def outside_the_file(self, *declared: type) -> dict[str, object]:
+        """By name, the text of each option that a flag or a variable gives."""
+        given = {}
+        for option in (option for each in declared for option in options_of(each)):
+            if found := self._flag_or_variable(option):
+                is_path = option.type.item is Path and str(found[1]).strip()
+                given[option.name] = str(option.type.parse(found[1])) if is_path else found[1]
+        return given
+
+    def add_to_file(self, values: Mapping[str, object]) -> None:
+        self._file = {**self._file, **values}
+
     def _find(self, option: Option) -> tuple[str, object] | None:
+        if found := self._flag_or_variable(option):
+            return found
+        if option.name in self._file:
+            return f"{self._path}: {option.name}", self._file[option.name]
+        return None
+
+    def _flag_or_variable(self, option: Option) -> tuple[str, object] | None:
         flag = self._flags.get(option.field)
         if flag is not None and flag != []:
             return f"--{option.name}", str(flag) if isinstance(flag, bool) else flag
         for variable in option.variables:
             if os.environ.get(variable):
                 return variable, os.environ[variable]
-        if option.name in self._file:
-            return f"{self._path}: {option.name}", self._file[option.name]
         return None
 
 

@@ -1,5 +1,7 @@
 """The agent's socket for the operator's commands. It lies in the private folder."""
 
+from collections.abc import Mapping
+
 import msgspec
 from aiohttp import web
 
@@ -12,7 +14,9 @@ from poollet.machine.explain import explain
 from poollet.options import AgentOptions
 
 
-def admin_routes(kube: Kube, runtime: RuntimeService, options: AgentOptions) -> list[web.RouteDef]:
+def admin_routes(
+    kube: Kube, runtime: RuntimeService, options: AgentOptions, flags: Mapping[str, object]
+) -> list[web.RouteDef]:
     async def find(name: str) -> Machine:
         namespace, _, name = name.rpartition("/")
         named = Scope.only(Key(namespace, name))
@@ -31,4 +35,7 @@ def admin_routes(kube: Kube, runtime: RuntimeService, options: AgentOptions) -> 
             return web.Response(status=409, text=str(error))
         return web.Response(body=msgspec.json.encode(explanation))
 
-    return [web.get("/explain", handle)]
+    async def tell_flags(_: web.Request) -> web.Response:
+        return web.json_response(flags)
+
+    return [web.get("/explain", handle), web.get("/flags", tell_flags)]

@@ -1,6 +1,7 @@
 """poollet run"""
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -47,7 +48,8 @@ class HostSettings:
     backups: BackupOptions
 
 
-async def run_host(settings: HostSettings) -> None:
+async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
+    """`flags` are told to `poollet doctor`, which can't see our command line."""
     options, how = settings.agent, settings.how
     async with contextlib.AsyncExitStack() as stack:
         enter, health = stack.enter_async_context, Health()
@@ -92,7 +94,9 @@ async def run_host(settings: HostSettings) -> None:
 
         await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
         await enter(
-            listening(admin_routes(kube, runtime, options), options.admin_socket, "--state-dir")
+            listening(
+                admin_routes(kube, runtime, options, flags), options.admin_socket, "--state-dir"
+            )
         )
         console = ConsoleProxy(kube, runtime, options.pool_name, settings.server)
         await enter(listening(console.routes(), options.address, "--address", tls.context))

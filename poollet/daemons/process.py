@@ -22,7 +22,7 @@ def run_until_stopped(job: Job) -> None:
         with contextlib.suppress(asyncio.CancelledError):
             await task
 
-    # Each Machine that waits for an object holds a watch.
+    # Consoles and calls to libvirt each hold a connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     asyncio.run(main())

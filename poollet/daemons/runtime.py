@@ -28,7 +28,7 @@ async def running_runtime(
     classes = read_classes(file) if file else None
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(sole_user(make_dir(options.state_dir)))
-        if options.network_plugin == "apinet" and (options.apinet_kubeconfig or not kube):
+        if options.apinet_node_name and (options.apinet_kubeconfig or not kube):
             from poollet.kube.connect import connect  # slow to load, and else not needed
 
             kube = await stack.enter_async_context(connect(options.apinet_kubeconfig))

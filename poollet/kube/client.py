@@ -12,7 +12,7 @@ import structlog
 
 from poollet.api.meta import Key, Object, ObjectMeta
 from poollet.kube.errors import ApiError, NotFound, error_for
-from poollet.kube.transport import Transport
+from poollet.kube.transport import JSON, Transport
 
 T = TypeVar("T", bound=Object)
 D = TypeVar("D")
@@ -75,11 +75,19 @@ class Kube:
         while True:
             # With a selector, pages would make the API server read all of etcd, not its cache.
             paging = {} if scope.fields or scope.labels else {"limit": "1000", "continue": more}
-            body = await self.transport.request("GET", path, scope.query | paging, deadline=60)
+            body = await self.transport.request(
+                "GET", path, scope.query | paging, deadline=60, accept=_accept(kind, "List")
+            )
             page = _decode(body, _List)
             objects += [each for item in page.items or () if (each := _readable(item, kind))]
             if not (more := page.metadata.more):
                 return objects, page.metadata.resource_version
+
+    async def version_of(self, kind: type[Object]) -> str:
+        """The version from which to watch for what changes from now on."""
+        path, accept = path_of(kind, Key("", "")), _accept(kind, "List")
+        body = await self.transport.request("GET", path, {"limit": "1"}, accept=accept)
+        return _decode(body, _List).metadata.resource_version
 
     async def watch(
         self, kind: type[T], scope: Scope, version: str
@@ -92,7 +100,7 @@ class Kube:
             "allowWatchBookmarks": "true",
             "timeoutSeconds": str(seconds),
         }
-        async for line in self.transport.lines(path, query, deadline=seconds + 5):
+        async for line in self.transport.lines(path, query, seconds + 5, _accept(kind)):
             event = _decode(line, _WatchEvent)
             if event.type == "ERROR":
                 raise error_for(event.object, path)
@@ -170,6 +178,12 @@ def manifest(subject: Object) -> dict[str, Any]:
 
 def named(key: Key, **more: Any) -> ObjectMeta:
     return ObjectMeta(namespace=key.namespace, name=key.name, **more)
+
+
+def _accept(kind: type[Object], suffix: str = "") -> str:
+    if kind.METADATA_ONLY:
+        return f"{JSON};as=PartialObjectMetadata{suffix};g=meta.k8s.io;v=v1,{JSON}"
+    return JSON
 
 
 def _decode(body: bytes | msgspec.Raw, kind: type[D]) -> D:

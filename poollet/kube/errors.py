@@ -5,7 +5,7 @@ import contextlib
 import msgspec
 
 from iri.base.controller import Stale
-from iri.base.errors import Transient
+from iri.base.errors import Lasting, Transient
 
 
 class ApiError(Transient):
@@ -16,7 +16,7 @@ class NotFound(ApiError, Stale):
     """The API knows the kind, and says that it has no such object."""
 
 
-class NotServed(ApiError):
+class NotServed(ApiError, Lasting):
     """The API does not know the kind, which says nothing about any object."""
 
 
@@ -24,11 +24,11 @@ class Conflict(ApiError, Stale):
     pass
 
 
-class Denied(ApiError):
+class Denied(ApiError, Lasting):
     """It does not accept our credentials or our rights, or we don't accept its certificate."""
 
 
-class Rejected(ApiError):
+class Rejected(ApiError, Lasting):
     pass
 
 

@@ -2,9 +2,11 @@
 
 import asyncio
 import time
+from collections import Counter
 
 import structlog
 
+from iri.base.fair_queue import FairQueue
 from poollet.api.core import Event
 from poollet.api.meta import Object, ObjectMeta, timestamp
 from poollet.kube.client import Kube
@@ -12,7 +14,7 @@ from poollet.kube.errors import ApiError
 
 log = structlog.get_logger()
 
-_BACKLOG = 1000
+_BACKLOG = 500  # for each namespace
 _MAX_MESSAGE = 1024
 _STATUS_FIRST = 0.1  # an event comes with a status, which someone is waiting for
 
@@ -21,15 +23,17 @@ class Recorder:
     def __init__(self, kube: Kube, host: str = "") -> None:
         self._kube = kube
         self._source = {"component": "poollet", "host": host}
-        self._pending: asyncio.Queue[Event] = asyncio.Queue()
+        self._pending: FairQueue[Event] = FairQueue()
+        self._backlog: Counter[str] = Counter()  # by namespace
 
     def record(self, subject: Object, reason: str, message: str, *, warning: bool = False) -> None:
-        if self._pending.qsize() >= _BACKLOG:
+        namespace = subject.metadata.namespace or "default"
+        if self._backlog[namespace] >= _BACKLOG or self._backlog.total() >= 10 * _BACKLOG:
             return
         event = Event(
             metadata=ObjectMeta(
                 name=f"{subject.name[:200].rstrip('.-')}.{time.time_ns():x}",
-                namespace=subject.metadata.namespace or "default",
+                namespace=namespace,
             ),
             involved_object={
                 "apiVersion": subject.API_VERSION,
@@ -46,12 +50,14 @@ class Recorder:
             first_timestamp=timestamp(),
             last_timestamp=timestamp(),
         )
-        self._pending.put_nowait(event)
+        self._backlog[namespace] += 1
+        self._pending.put(event, namespace)
 
     async def run(self) -> None:
         while True:
-            idle = self._pending.empty()
+            idle = not self._pending
             event = await self._pending.get()
+            self._backlog -= Counter([event.metadata.namespace])
             await asyncio.sleep(_STATUS_FIRST * idle)
             try:
                 await self._kube.create(event)

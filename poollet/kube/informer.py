@@ -9,7 +9,7 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import structlog
 
-from iri.base.controller import Stale, backoff
+from iri.base.controller import Stale, backoff, longest_rest
 from iri.base.errors import Transient, describe
 from iri.base.repeats import Repeats
 from iri.base.tasks import cancel
@@ -69,13 +69,9 @@ class Informer(Generic[T]):
                     failures = 0
                     repeats.forget()
             except Exception as error:
-                if not isinstance(error, Stale) and repeats.is_news(error):
-                    what, is_bug = self._kind.PLURAL, not isinstance(error, Transient)
-                    log.warning(f"can't watch {what}", cause=describe(error), exc_info=is_bug)
+                report_failed_watch(self._kind, error, repeats)
                 failures += 1
-                # Anywhere in the pause, since all hosts lose the API at the same moment.
-                longest = 30 if isinstance(error, Throttled) and self._version else 4
-                await asyncio.sleep(backoff(failures, 0.2, longest) * random.random())
+                await rest_after(error, failures, has_listed=bool(self._version))
 
     async def _list(self) -> None:
         listed, self._version = await self._kube.list(self._kind, self._scope)
@@ -108,6 +104,18 @@ class Informer(Generic[T]):
     def _tell(self, change: Change[T]) -> None:
         for handler in list(self.handlers):
             handler(change)
+
+
+def report_failed_watch(kind: type[Object], error: Exception, repeats: Repeats) -> None:
+    if not isinstance(error, Stale) and repeats.is_news(error):
+        is_bug = not isinstance(error, Transient)
+        log.warning(f"can't watch {kind.PLURAL}", cause=describe(error), exc_info=is_bug)
+
+
+async def rest_after(error: Exception, failures: int, *, has_listed: bool) -> None:
+    longest = 30 if isinstance(error, Throttled) and has_listed else longest_rest(error)
+    # Anywhere in the pause, since all hosts lose the API at the same moment.
+    await asyncio.sleep(backoff(failures, 0.2, longest) * random.random())
 
 
 def _is_older(one: Object, other: Object) -> bool:

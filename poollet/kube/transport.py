@@ -1,6 +1,7 @@
 """HTTP requests to the API server. Each has a deadline, as a frozen server never hangs up."""
 
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ REQUESTS = prometheus.Counter("poollet_api_requests", "Requests to the API.", ["
 DURATION = prometheus.Histogram(
     "poollet_api_request_duration_seconds", "Requests to the API, watches aside.", ["method"]
 )
+JSON = "application/json"
 _LONGEST_LINE = 16 << 20
 
 
@@ -39,8 +41,12 @@ class Transport:
         # Connections are pooled by TLS context, so new credentials take over at the next request.
         self.credentials = credentials
         self.answers = False  # as far as the last request tells
-        self._session = _new_session()
-        self._watches: set[aiohttp.ClientResponse] = set()
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(
+                limit=0, keepalive_timeout=30, socket_factory=_probed_socket
+            ),
+            headers={"User-Agent": "poollet"},
+        )
 
     async def aclose(self) -> None:
         await self._session.close()
@@ -51,35 +57,27 @@ class Transport:
         path: str,
         query: Mapping[str, str] | None = None,
         body: object = None,
-        content_type: str = "application/json",
+        content_type: str = JSON,
         deadline: float = 10,
+        accept: str = JSON,
     ) -> bytes:
         with DURATION.labels(method).time():
-            async with self._open(method, path, query, body, content_type, deadline) as response:
+            async with self._open(
+                method, path, query, body, content_type, deadline, accept
+            ) as response:
                 return await response.read()
 
     async def lines(
-        self, path: str, query: Mapping[str, str], deadline: float
+        self, path: str, query: Mapping[str, str], deadline: float, accept: str = JSON
     ) -> AsyncIterator[bytes]:
-        async with self._open("GET", path, query, None, "", deadline) as response:
-            self._watches.add(response)
-            try:
-                rest = b""
-                async for data in response.content.iter_any():
-                    *lines, rest = (rest + data).split(b"\n")
-                    for line in lines:
-                        yield line
-                    if len(rest) > _LONGEST_LINE:
-                        raise ApiError("the API server sent an event of over 16 MiB")
-            finally:
-                self._watches.remove(response)
-
-    async def _hang_up(self) -> None:
-        """What has silenced one connection has likely silenced all."""
-        silent, self._session = self._session, _new_session()
-        for watch in self._watches:
-            watch.close()
-        await silent.close()
+        async with self._open("GET", path, query, None, "", deadline, accept) as response:
+            rest = b""
+            async for data in response.content.iter_any():
+                *lines, rest = (rest + data).split(b"\n")
+                for line in lines:
+                    yield line
+                if len(rest) > _LONGEST_LINE:
+                    raise ApiError("the API server sent an event of over 16 MiB")
 
     @contextlib.asynccontextmanager
     async def _open(
@@ -90,15 +88,16 @@ class Transport:
         body: object,
         content_type: str,
         deadline: float,
+        accept: str,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self.credentials
         proof = await credentials.login.proof()
-        headers = credentials.headers(proof)
+        headers = [*credentials.headers(proof), ("Accept", accept)]
         if body is not None:
             headers.append(("Content-Type", content_type))
-        server, session = f"the API server at {credentials.server}", self._session
+        server = f"the API server at {credentials.server}"
         try:
-            async with session.request(
+            async with self._session.request(
                 method,
                 credentials.server + path,
                 params=query,
@@ -122,14 +121,16 @@ class Transport:
         except (aiohttp.ClientError, TimeoutError) as error:
             REQUESTS.labels(method, "none").inc()
             self.answers = False
-            if type(error) is TimeoutError and session is self._session:
-                await self._hang_up()
             cause = getattr(error, "strerror", None) or type(error).__name__
             raise ApiError(f"{server} does not answer: {cause}") from None
 
 
-def _new_session() -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=30),
-        headers={"User-Agent": "poollet", "Accept": "application/json"},
-    )
+def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
+    """The kernel ends it within 20 s of its peer's falling silent, even while it is idle."""
+    family, kind, protocol, *_ = address
+    probed = socket.socket(family, kind, protocol)
+    probed.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 14)
+    probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
+    probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
+    return probed

@@ -1,6 +1,5 @@
 """Making a Machine's VM."""
 
-import contextlib
 from collections.abc import Mapping
 
 from iri.service import Refused, RuntimeService, Unsupported
@@ -9,7 +8,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.classes import map_classes
-from poollet.machine.resolve import Desired, Unknown
+from poollet.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
 
 
 class ClassNotReady(Refused):
@@ -40,6 +39,8 @@ async def find_class(
     name = machine.spec.machine_class_ref.name
     if Key("", name) not in classes:
         raise ClassNotReady(f"MachineClass {name} does not exist")
+    if flaw := classes[Key("", name)].flaw:
+        raise ClassNotReady(flaw)
     if not (found := (await map_classes(runtime, classes.values(), offer=offer)).get(name)):
         raise ClassNotReady(
             f"no one class of the runtime has the capabilities of MachineClass {name}"
@@ -67,7 +68,9 @@ async def create_vm(
         for each in machine.spec.efi_vars
     ]
     if variables:
-        # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
-        with contextlib.suppress(Unsupported):
+        try:
             return await runtime.create_machine_with_efi_vars(vm, variables)
+        except Unsupported:
+            # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
+            vm.metadata.annotations[WITHOUT_EFI_VARS] = "true"
     return await runtime.create_machine(vm)

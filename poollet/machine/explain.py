@@ -1,11 +1,13 @@
 """What the reconciler sees for a Machine, and would do next. It changes nothing."""
 
+import contextlib
+import copy
 from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
 
 from iri.identity import Message
-from iri.service import Refused, RuntimeService
+from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine, MachineClass
 from poollet.kube.client import Kube
@@ -13,7 +15,7 @@ from poollet.machine import scope
 from poollet.machine.creation import find_class, require_no_earlier_vm
 from poollet.machine.diff import diff
 from poollet.machine.inputs import gather
-from poollet.machine.problems import past_refusals, refusal_problem, rewound, waits
+from poollet.machine.problems import past_refusals, refusal_problem, rewound, waits, without_effect
 from poollet.machine.resolve import Unknown, resolve
 from poollet.options import AgentOptions
 
@@ -33,18 +35,18 @@ class Explanation(Struct, rename="camel"):
     waits_for: list[str] = []
     devices: list[DeviceRow] = []
     next_calls: list[str] = []
+    pool: str = ""
 
 
 async def explain(
     kube: Kube, runtime: RuntimeService, options: AgentOptions, machine: Machine
 ) -> Explanation:
-    result = Explanation(str(machine.key), machine.status.state)
     if not scope.is_handled(machine, options):
-        result.waits_for.append(_why_not_handled(machine, options))
-        return result
+        return _as_reported(machine, options)
+    result = Explanation(str(machine.key), machine.status.state, pool=machine.pool)
     vms = scope.vms_of(machine, await runtime.list_machines(labels=scope.name_labels(machine.key)))
     vm = vms[0] if vms else None
-    inputs = await gather(kube, machine, lambda _: None, with_ignition=not vm)
+    inputs = await gather(machine, lambda need: kube.get(*need), with_ignition=not vm)
     desired = resolve(machine, inputs, vm, options)
     problems = waits(machine, desired)
 
@@ -55,6 +57,7 @@ async def explain(
     elif vm:
         calls = diff(desired, vm)
         result.next_calls += map(str, calls)
+        problems += without_effect(machine, vm)
         problems += filter(None, [rewound(machine, vm, calls)])
     else:
         classes = {each.key: each for each in (await kube.list(MachineClass))[0]}
@@ -65,7 +68,7 @@ async def explain(
         except Refused as refusal:
             problems.append(refusal_problem(machine, refusal))
 
-    seen = vm or iri.Machine()
+    seen = await _with_real_sizes(runtime, vm) if vm else iri.Machine()
     said = [
         *(problem.message for problem in problems),
         *(each.message for each in seen.status.machine_conditions if each.status == "False"),
@@ -79,12 +82,36 @@ async def explain(
     return result
 
 
-def _why_not_handled(machine: Machine, options: AgentOptions) -> str:
-    if machine.pool != options.pool_name:
-        return f"it is bound to pool {machine.pool}" if machine.pool else "it is bound to no pool"
-    if scope.MANAGED_BY in machine.metadata.annotations:
-        return f"it is left alone, as it has the annotation {scope.MANAGED_BY}"
-    return f"it lacks the label {scope.WATCH_FILTER}={options.watch_filter}"
+def _as_reported(machine: Machine, options: AgentOptions) -> Explanation:
+    """A Machine that is not ours, by what its own host or the scheduler has said."""
+    status = machine.status
+    said = [each.message for each in status.conditions if each.message]
+    if not (said or status.observed_generation):
+        reader = f"the agent of pool {machine.pool}" if machine.pool else "a scheduler"
+        said = [f"{reader} has not seen it yet: does one run?"]
+    if machine.pool == options.pool_name:
+        said = [scope.why_not_handled(machine, options)]
+    rows = [DeviceRow("volume", each.name, "", "", each.state) for each in status.volumes]
+    rows += [DeviceRow("NIC", each.name, "", "", each.state) for each in status.network_interfaces]
+    return Explanation(
+        str(machine.key),
+        status.state,
+        vm=status.machine_id.rpartition("/")[2],
+        waits_for=list(dict.fromkeys(said)),
+        devices=rows,
+        pool=machine.pool,
+    )
+
+
+async def _with_real_sizes(runtime: RuntimeService, vm: iri.Machine) -> iri.Machine:
+    """A disk may be larger than was asked for, since it never shrinks."""
+    real = copy.deepcopy(vm)
+    with contextlib.suppress(Unsupported, NotFound):
+        sizes = await runtime.disk_sizes(vm.metadata.id)
+        for volume in real.spec.volumes:
+            if volume.name in sizes:
+                volume.local_disk.size_bytes = sizes[volume.name]
+    return real
 
 
 def _rows(

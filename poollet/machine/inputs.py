@@ -1,38 +1,39 @@
 """Fetches the objects that a Machine refers to, and those that they refer to."""
 
-import asyncio
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 
+from iri.base.tasks import several_at_once
 from poollet.api.compute import Machine
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Need, Object
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.storage import Volume
-from poollet.kube.client import Kube
 from poollet.kube.errors import Denied, NotServed
 
 # None for an object that does not exist, and a text for one that we may not or can't read.
 Inputs = dict[Need, Object | str | None]
 
+_REQUESTS_AT_ONCE = 2  # each takes a connection
+
 
 async def gather(
-    kube: Kube, machine: Machine, cached: Callable[[Need], Object | None], *, with_ignition: bool
+    machine: Machine, get: Callable[[Need], Awaitable[Object | None]], *, with_ignition: bool
 ) -> Inputs:
-    async def fetch(need: Need) -> Object | str | None:
-        try:
-            return cached(need) or await kube.get(need.kind, need.key)
-        except (Denied, NotServed) as error:
-            return str(error)
-
     inputs: Inputs = {}
+
+    async def fetch(need: Need) -> None:
+        try:
+            inputs[need] = await get(need)
+        except (Denied, NotServed) as error:
+            inputs[need] = str(error)
+
     needs = set(device_needs(machine))
     if with_ignition and machine.spec.ignition_ref:
         needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
     while needs:
-        found = await asyncio.gather(*map(fetch, needs))
-        inputs.update(zip(needs, found, strict=True))
-        needs = {need for each in found for need in _further_needs(each)} - inputs.keys()
+        await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
+        needs = {more for need in needs for more in _further_needs(inputs[need])} - inputs.keys()
     return inputs
 
 

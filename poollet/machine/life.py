@@ -10,7 +10,7 @@ from iri.base.controller import Stale
 from iri.service import NotFound, Refused, RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import AGENT_FINALIZER, Machine, MachineClass
-from poollet.api.meta import Key, timestamp
+from poollet.api.meta import Key, Need, Object, timestamp
 from poollet.kube.client import Kube
 from poollet.kube.waits import Waits
 from poollet.kube.writes import set_finalizer, write_status
@@ -19,7 +19,14 @@ from poollet.machine.claims import Claims, object_uid
 from poollet.machine.creation import create_vm, find_class, require_no_earlier_vm
 from poollet.machine.diff import Call, MetadataCall, diff
 from poollet.machine.inputs import device_needs, gather
-from poollet.machine.problems import Problem, call_problems, refusal_problem, rewound, waits
+from poollet.machine.problems import (
+    Problem,
+    call_problems,
+    refusal_problem,
+    rewound,
+    waits,
+    without_effect,
+)
 from poollet.machine.reporter import Reporter
 from poollet.machine.resolve import Desired, resolve
 from poollet.machine.status import deleting_status, status_of
@@ -52,6 +59,7 @@ class Life:
         self._reporter = reporter
         self._classes = classes
         self._called = called
+        self._told_left_alone: dict[Key, str] = {}
         self.waiting_for_room: set[Key] = set()
         self.runtime_name = ""
 
@@ -60,7 +68,7 @@ class Life:
     ) -> None:
         """A `fresh` Machine is the API's own answer to a write of a moment ago."""
         vm = vms[0] if vms else None
-        inputs = await gather(self._kube, machine, self._claims.cached, with_ignition=not vm)
+        inputs = await gather(machine, self._get, with_ignition=not vm)
         await self._claims.acquire(machine, inputs)
         desired = resolve(machine, inputs, vm, self._options)
         needs = [unknown.until for unknown in desired.unknowns if unknown.until]
@@ -87,11 +95,15 @@ class Life:
         if vm:
             if vm.status.observed_generation < vm.metadata.generation:
                 return  # the runtime tells when it has caught up
+            problems += without_effect(machine, vm)
             await self._claims.report_handles(machine, vm)
             self.runtime_name = self.runtime_name or (await self._runtime.version()).runtime_name
         status = status_of(machine, desired, vm, self.runtime_name, problems, timestamp())
         await self._reporter.report(machine, status, problems)
         await self._release_unlisted(machine, [vm, *vms[1:]] if vm else [])
+
+    async def _get(self, need: Need) -> Object | None:
+        return self._claims.cached(need) or await self._waits.get(need)
 
     async def _create(
         self, machine: Machine, desired: Desired, *, fresh: bool
@@ -163,6 +175,18 @@ class Life:
             return
         await self._claims.release(self._claims.held_by(machine), [])
         await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
+
+    def leave_alone(self, machine: Machine) -> None:
+        """For a Machine that we once followed. It must not seem that we still do."""
+        why = scope.why_not_handled(machine, self._options)
+        message = f"{machine.name} is no longer followed, nor can it be deleted: {why}"
+        # By an event, since its status may be another's to write.
+        if self._told_left_alone.get(machine.key) != message:
+            self._told_left_alone[machine.key] = message
+            self._reporter.warn(machine, Problem(keys.READY, "NotFollowed", message))
+
+    def forget(self, key: Key) -> None:
+        self._told_left_alone.pop(key, None)
 
     async def _release_unlisted(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         listed = set(device_needs(machine))

@@ -10,7 +10,13 @@ from poollet.api import conditions
 from poollet.api.compute import Machine, MachineStatus
 from poollet.machine.creation import ClassNotReady, VmMissing
 from poollet.machine.diff import Call, DeviceCall
-from poollet.machine.resolve import Desired, Unknown
+from poollet.machine.resolve import (
+    FIRST_BOOT,
+    WITHOUT_EFI_VARS,
+    Desired,
+    Unknown,
+    first_boot_digest,
+)
 from poollet.machine.scope import RECONCILE_REQUEST
 
 CONDITION_OF = {"volume": keys.VOLUMES_READY, "NIC": keys.NICS_READY}
@@ -35,6 +41,21 @@ def waits(machine: Machine, desired: Desired) -> list[Problem]:
             if isinstance(device, Unknown):
                 message = f'{machine.name} waits for {noun} "{name}": {device.why}'
                 problems.append(Problem(CONDITION_OF[noun], REASON_OF[noun], message))
+    return problems
+
+
+def without_effect(machine: Machine, vm: iri.Machine) -> list[Problem]:
+    """What its spec asks for, and its VM will never get."""
+    problems, made_with = [], vm.metadata.annotations
+    if made_with.get(FIRST_BOOT) not in (None, first_boot_digest(machine)):
+        message = (
+            f"{machine.name} keeps the ignitionRef, guestConfig and efiVars that its VM was made "
+            "with: undo the edit, or make a new Machine"
+        )
+        problems.append(Problem(keys.READY, "ReadOnlyOnce", message))
+    if WITHOUT_EFI_VARS in made_with and machine.spec.efi_vars:
+        message = f"{machine.name} runs without its efiVars, which this runtime can't set"
+        problems.append(Problem(keys.READY, "EfiVarsUnsupported", message))
     return problems
 
 

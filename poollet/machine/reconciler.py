@@ -3,18 +3,20 @@
 import contextlib
 import random
 
+from msgspec.structs import replace
+
 from iri import keys
 from iri.base.controller import Controller
 from iri.base.tasks import together
 from iri.service import RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
-from poollet.api.compute import AGENT_FINALIZER, POOL_FIELD, Machine, MachineClass
+from poollet.api.compute import AGENT_FINALIZER, POOL_FIELD, POOL_NOT_FOUND, Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
 from poollet.kube.informer import Change, watching
 from poollet.kube.waits import Waits
-from poollet.kube.writes import set_finalizer
+from poollet.kube.writes import set_finalizer, write_status
 from poollet.machine import scope
 from poollet.machine.claims import Claims
 from poollet.machine.life import Life
@@ -34,10 +36,12 @@ class MachineReconciler:
         self._kube = kube
         self._runtime = runtime
         self._options = options
-        self.controller = Controller("machine", self._reconcile, options.max_concurrent_reconciles)
+        self.controller = Controller(
+            "machine", self._reconcile, options.max_concurrent_reconciles, lambda key: key.namespace
+        )
         self._claims = Claims(kube, options.pool_name, self.controller.enqueue)
         self._waits = Waits(kube, self.controller.enqueue)
-        self._vanished = Vanished(kube, runtime, self._claims)
+        self._vanished = Vanished(kube, runtime, self._claims, options.pool_name)
         self._events = Recorder(kube, options.pool_name)
         self._poller = Poller(runtime, options.relist_period)
         self._reporter = Reporter(kube, self._events)
@@ -78,6 +82,8 @@ class MachineReconciler:
                 await self._life.converge(machine, own, urged=urged, fresh=machine is not cached)
                 return None
             await self._life.finalize(machine, own)
+        elif machine and AGENT_FINALIZER in machine.metadata.finalizers:
+            self._life.leave_alone(machine)
         self._waits.set(key, ())
         self._life.waiting_for_room.discard(key)
         return None
@@ -93,11 +99,16 @@ class MachineReconciler:
         if scope.RECONCILE_REQUEST in machine.metadata.annotations:
             granted = {"metadata": {"annotations": {scope.RECONCILE_REQUEST: None}}}
             machine = await self._kube.patch(machine, granted)
-        return await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=True)
+        machine = await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=True)
+        # While it says so, its pool can still be changed. That must end before it gets a VM.
+        others = [each for each in machine.status.conditions if each.reason != POOL_NOT_FOUND]
+        return await write_status(self._kube, machine, replace(machine.status, conditions=others))
 
     def _machine_changed(self, change: Change[Machine]) -> None:
         if change.what == "deleted":
             self._vanished.saw_deletion(change.subject)
+        if change.what != "present" or scope.is_handled(change.subject, self._options):
+            self._life.forget(change.subject.key)
         self._reporter.saw(change)
         self.controller.enqueue(change.subject.key)
 

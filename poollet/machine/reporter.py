@@ -22,6 +22,8 @@ TIME_TO_RUNNING = prometheus.Histogram(
     buckets=(0.5, 1, 2, 5, 15, 60, 300),
 )
 
+_MOST_TOLD = 3  # the conditions have the others
+
 
 class Reporter:
     def __init__(self, kube: Kube, events: Recorder) -> None:
@@ -42,7 +44,10 @@ class Reporter:
         await write_status(self._kube, machine, status)
         if status.state == "Running" and (since := self._first_seen.pop(machine.key, None)):
             TIME_TO_RUNNING.observe(time.monotonic() - since)
-        for problem in problems:
+        for problem in problems[:_MOST_TOLD]:
             if is_news(problem, machine.status):
-                log.warning(problem.message)
-                self._events.record(machine, problem.reason, problem.message, warning=True)
+                self.warn(machine, problem)
+
+    def warn(self, machine: Machine, problem: Problem) -> None:
+        log.warning(problem.message)
+        self._events.record(machine, problem.reason, problem.message, warning=True)

@@ -1,5 +1,6 @@
 """From a Machine and its inputs to what the runtime should have."""
 
+import hashlib
 import ipaddress
 import itertools
 import string
@@ -7,9 +8,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeVar
 
+import msgspec
+
 from iri import keys
+from iri.identity import NUMBERED
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, VolumeEntry
+from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Need, Object, Ref
@@ -19,6 +23,10 @@ from poollet.api.storage import Volume
 from poollet.machine import downward
 from poollet.machine.inputs import Inputs, is_namesake
 from poollet.options import AgentOptions
+
+# Annotations of a VM, which tell what it was made with.
+FIRST_BOOT = "poollet.dev/first-boot"
+WITHOUT_EFI_VARS = "poollet.dev/without-efi-vars"
 
 T = TypeVar("T")
 Found = TypeVar("Found", bound=Object)
@@ -63,6 +71,7 @@ def resolve(
         for entry in spec.network_interfaces
         if isinstance(nic := _or_unknown(resolver.claimed, NetworkInterface, entry), Object)
     }
+    kept = vm.metadata.annotations if vm else {}
     return Desired(
         power=iri.POWER_OFF if spec.power == "Off" else iri.POWER_ON,
         labels=downward.labels(machine, "machine", options.machine_downward_api_label),
@@ -71,6 +80,8 @@ def resolve(
             keys.VM_GENERATION: str(vm.metadata.generation if vm else 1),
             keys.PREFIX + "networkinterfacemapping": downward.compact(claimed_nics),
             **downward.downward(machine, options.machine_downward_api_annotation),
+            FIRST_BOOT: first_boot_digest(machine),
+            **{key: value for key, value in kept.items() if key in (FIRST_BOOT, WITHOUT_EFI_VARS)},
         },
         hostname=spec.guest_config.hostname if spec.guest_config else "",
         # A guest reads it once, so a VM that exists no longer needs the Secret.
@@ -78,6 +89,15 @@ def resolve(
         volumes={v.name: _or_unknown(resolver.volume, v, devices[v.name]) for v in spec.volumes},
         nics=nics,
     )
+
+
+def first_boot_digest(machine: Machine) -> str:
+    """Of the fields that are read only when the VM is made."""
+    spec = machine.spec
+    hostname = spec.guest_config.hostname if spec.guest_config else ""
+    ref = spec.ignition_ref or SecretKey()
+    fields = [hostname, ref.name, ref.key or DEFAULT_IGNITION_KEY, spec.efi_vars]
+    return hashlib.sha256(msgspec.json.encode(fields)).hexdigest()[:16]
 
 
 def assign_devices(entries: list[VolumeEntry], attached: Mapping[str, str]) -> dict[str, str]:
@@ -130,6 +150,7 @@ class _Resolver:
     def nic(self, entry: NicEntry) -> iri.NetworkInterface:
         nic, options = self.claimed(NetworkInterface, entry), self.options
         network = self._get(Network, nic.spec.network_ref.name)
+        _refuse_what_nothing_serves(nic, network)
         ips = [self._address(nic, index) for index in range(len(nic.spec.ips or ()))]
         subnets = network.metadata.annotations.get(keys.SUBNETS, self._parents(nic, ips))
         attributes = {
@@ -236,6 +257,17 @@ class _Resolver:
                 f"{need} can't be read: {found}" if found else f"{need} does not exist", need
             )
         return found
+
+
+def _refuse_what_nothing_serves(nic: NetworkInterface, network: Network) -> None:
+    """On a Network of another provider, that one serves them."""
+    provider = network.spec.provider_id
+    if provider and not provider.startswith(NUMBERED):
+        return
+    if nic.spec.virtual_ip and not nic.status.virtual_ip:
+        raise _until(nic, f"has a virtualIP, which nothing serves on {network}: remove it")
+    if nic.spec.prefixes:
+        raise _until(nic, f"has prefixes, which nothing routes on {network}: remove them")
 
 
 def _until(subject: Object, state: str) -> Unknown:

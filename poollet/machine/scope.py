@@ -37,6 +37,14 @@ def is_handled(machine: Machine, options: AgentOptions) -> bool:
     )
 
 
+def why_not_handled(machine: Machine, options: AgentOptions) -> str:
+    if machine.pool != options.pool_name:
+        return f"it is bound to pool {machine.pool}" if machine.pool else "it is bound to no pool"
+    if MANAGED_BY in machine.metadata.annotations:
+        return f"it is left alone, as it has the annotation {MANAGED_BY}"
+    return f"it lacks the label {WATCH_FILTER}={options.watch_filter}"
+
+
 def name_labels(key: Key) -> dict[str, str]:
     return {keys.MACHINE_NAMESPACE: key.namespace, keys.MACHINE_NAME: key.name}
 

@@ -25,13 +25,13 @@ KIND_IS_GOING = (
     "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
     "the VM and its disks stay"
 )
-_UNBOUND = "its Machine has no pool, as after a restore: the VM is an orphan until it is bound here"
 
 
 class Vanished:
     """Only a deletion that was seen, and that the API confirms, deletes a VM."""
 
-    def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims) -> None:
+    def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims, pool_name: str) -> None:
+        self._pool_name = pool_name
         self._kube = kube
         self._runtime = runtime
         self._claims = claims
@@ -68,10 +68,10 @@ class Vanished:
         for vm in strays:
             uid = machine_uid(vm)
             own = live if live and live.uid == uid else None
-            if vm.metadata.deleted_at or (own and own.pool):
+            if vm.metadata.deleted_at or (own and own.pool == self._pool_name):
                 continue
             if own:
-                await self._orphan(key, vm, _UNBOUND)
+                await self._orphan(key, vm, _not_bound_here(own))
             elif uid in seen_deleted and not kind_is_going:
                 log.info("its Machine was deleted by force, so the VM goes too")
                 with contextlib.suppress(NotFound):
@@ -102,6 +102,11 @@ class Vanished:
         if not is_orphan(vm):
             with contextlib.suppress(Unsupported):
                 await self._runtime.vouch(vm.metadata.id, orphan=True)
+
+
+def _not_bound_here(machine: Machine) -> str:
+    where = f"is bound to pool {machine.pool}" if machine.pool else "has no pool"
+    return f"its Machine {where}, as after a restore: the VM is an orphan"
 
 
 class _Resource(msgspec.Struct):

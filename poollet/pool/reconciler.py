@@ -1,6 +1,7 @@
 """Keeps the MachinePool true, and its Lease alive."""
 
 import asyncio
+import datetime
 
 import prometheus_client as prometheus
 
@@ -16,7 +17,7 @@ from poollet.kube.writes import write_status
 from poollet.options import AgentOptions
 from poollet.pool.addresses import pool_addresses
 from poollet.pool.registration import pool_lease, register
-from poollet.pool.status import Room, estimate_room, status_of
+from poollet.pool.status import Room, estimate_room, is_promised_room, status_of
 from poollet.runtime_watch import follow_changes
 
 CAPACITY = prometheus.Gauge(
@@ -62,7 +63,7 @@ class MachinePoolReconciler:
 
     def _machine_changed(self, change: Change[Machine]) -> None:
         self._by_having_vm.update(change)
-        if change.what != "present" or not change.before:
+        if change.what != "present" or not change.before or not change.subject.status.machine_id:
             self._wake()
 
     async def _follow_runtime(self) -> None:
@@ -94,10 +95,12 @@ class MachinePoolReconciler:
     async def _room(self) -> Room:
         mapped = await map_classes(self._runtime, self._classes.objects.values())
         capacity = {name: found.quantity for name, found in mapped.items()}
+        now = datetime.datetime.now(datetime.UTC)
         promised = {
             machine.uid: mapped[name].machine_class.name
             for machine in self._by_having_vm[False]
-            if (name := machine.spec.machine_class_ref.name) in mapped and not machine.deleting
+            if (name := machine.spec.machine_class_ref.name) in mapped
+            and is_promised_room(machine, now)
         }
         try:
             room = await self._runtime.room(promised)

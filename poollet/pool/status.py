@@ -1,5 +1,6 @@
 """The pool's status."""
 
+import datetime
 import math
 from collections.abc import Iterable, Mapping
 from fractions import Fraction
@@ -12,6 +13,7 @@ from poollet.api.compute import (
     CLASS_PREFIX,
     DaemonEndpoint,
     DaemonEndpoints,
+    Machine,
     MachinePool,
     MachinePoolStatus,
     PoolAddress,
@@ -20,12 +22,29 @@ from poollet.api.conditions import TrackedCondition
 from poollet.api.meta import Ref
 from poollet.api.quantity import whole
 
+_TIME_TO_BE_SERVED = datetime.timedelta(seconds=30)
+
 
 class Room(NamedTuple):
     """By class, how many machines fit on the empty host, and how many more fit now."""
 
     capacity: Mapping[str, int]
     allocatable: Mapping[str, int]
+
+
+def is_promised_room(machine: Machine, now: datetime.datetime) -> bool:
+    """For a Machine without a VM. One that may wait for ever must not keep others out."""
+    if machine.deleting:
+        return False
+    ready = conditions.find(machine.status.conditions, "Ready")
+    if not (machine.status.observed_generation and ready) or ready.reason in ("NoRoom", "Pending"):
+        return True
+    # What a controller makes for a new Machine is there in a moment.
+    has_own_nic = any(entry.ephemeral for entry in machine.spec.network_interfaces)
+    has_own_volume = any(entry.ephemeral for entry in machine.spec.volumes)
+    is_served = bool(machine.controller) or has_own_nic or has_own_volume
+    made = datetime.datetime.fromisoformat(machine.metadata.creation_timestamp or now.isoformat())
+    return is_served and now - made < _TIME_TO_BE_SERVED
 
 
 def estimate_room(capacity: Mapping[str, int], classes_in_use: Iterable[str]) -> dict[str, int]:

@@ -1,5 +1,7 @@
 """The API dies, falls silent and forgets. No guest may be harmed."""
 
+import asyncio
+
 import psutil
 import pytest
 
@@ -96,3 +98,22 @@ def test_a_watch_ends_when_it_is_too_old_and_when_the_server_is_silent(own_clust
             call(watch("1"))
         with own_cluster.frozen(), pytest.raises(ApiError, match="does not answer"):
             call(watch(version))
+
+
+def test_a_request_that_times_out_ends_no_watch(own_cluster):
+    async def first_event(version):
+        async for _, _, subject in kube.watch(MachineClass, Scope(), version):
+            if subject:
+                return subject.name
+        return None
+
+    async def story():
+        _, version = await kube.list(MachineClass)
+        watching = asyncio.create_task(first_event(version))
+        with pytest.raises(ApiError, match="does not answer"):
+            await kube.transport.request("GET", "/api/v1/secrets", {"watch": "1"}, deadline=1)
+        await asyncio.to_thread(own_cluster.api.put, "MachineClass", "afterwards")
+        return await watching
+
+    with entered(lambda: connect(own_cluster.kubeconfig)) as kube:
+        assert call(story()) == "afterwards"

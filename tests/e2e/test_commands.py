@@ -41,6 +41,9 @@ def test_the_demo_greets_and_on_a_terminal_stays_until_ctrl_c():
         kubeconfig = shown.partition("KUBECONFIG=")[2].split()[0]
         row = kubectl(kubeconfig, "get", "machines").splitlines()[1].split()
         assert row[:5] == ["hello", "tiny", "demo", "On", "Running"]
+        beside = {"KUBECONFIG": kubeconfig, "POOLLET_STATE_DIR": os.path.dirname(kubeconfig)}
+        examined = poollet("doctor", env=os.environ | beside)
+        assert examined.returncode == 0, examined.stdout
     finally:
         demo.send_signal(signal.SIGINT)
         assert demo.wait(30) == 0

@@ -74,6 +74,10 @@ class Witness:
     def detached(self, domain, alias):
         self._expect((machine_uid(domain), alias) in self._asked, f"{alias} was detached unasked")
 
+    def defined(self, domain, tree):
+        sources = {each.get("file") for each in tree.findall("devices/disk/source")}
+        self._expect(sources.issuperset(domain.overlays.values()), "a snapshot's writes were lost")
+
     def opened(self, domain, disk):
         uid, source = machine_uid(domain), disk.find("source")
         others = [each for each in domain.daemon.domains.values() if each is not domain]
@@ -122,13 +126,22 @@ class Vigil:
 
     def assert_all(self, orphans=()):
         api, virt, folder = self.host.api, self.host.virt, self.host.state_dir
-        eventually(lambda: assert_converged(api, virt.connection, folder, orphans) or True)
+        pool = self.host.pool
+        eventually(lambda: assert_converged(api, virt.connection, folder, orphans, pool) or True)
         self.assert_unharmed()
 
 
-def assert_converged(api, connection, state_dir, orphans=()):
-    """Invariants 3 and 4, for one host with all of the API's Machines. `orphans` are VMs' IDs."""
-    machines = {each["metadata"]["uid"]: each for each in api.list("Machine")}
+def assert_converged(api, connection, state_dir, orphans=(), pool=None):
+    """Invariants 3 and 4, for one host with the namespace's Machines, or those of `pool`.
+
+    `orphans` are VMs' IDs.
+    """
+    machines, elsewhere = {}, set()
+    for each in api.list("Machine"):
+        if pool and each["spec"]["machinePoolRef"]["name"] != pool:
+            elsewhere.add(each["metadata"]["uid"])
+        else:
+            machines[each["metadata"]["uid"]] = each
     domains = connection.listAllDomains()
     assert {each.name for each in state_dir.glob("machines/*")} <= {d.UUIDString() for d in domains}
     owned = {machine_uid(each): each for each in domains if each.UUIDString() not in orphans}
@@ -139,7 +152,7 @@ def assert_converged(api, connection, state_dir, orphans=()):
     for kind, field in (("Volume", "claimRef"), ("NetworkInterface", "machineRef")):
         for each in api.list(kind):
             claims[kind, each["metadata"]["name"]] = each["spec"].get(field, {}).get("uid")
-    held = {machine_uid(each) for each in domains if each.UUIDString() in orphans}
+    held = elsewhere | {machine_uid(each) for each in domains if each.UUIDString() in orphans}
     for uid, machine in machines.items():
         assert "deletionTimestamp" not in machine["metadata"], "a finalizer is left over"
         listed = aliases_of(machine["spec"])
@@ -155,6 +168,7 @@ def assert_converged(api, connection, state_dir, orphans=()):
         on = machine["spec"].get("power") != "Off"
         assert machine["status"]["state"] == ("Running" if on else "Shutdown")
         assert owned[uid].isActive() == on
+        assert owned[uid].state()[0] != libvirt.VIR_DOMAIN_PMSUSPENDED, "a guest sleeps"
         tree = ElementTree.fromstring(owned[uid].XMLDesc())
         found = {each.find("alias").get("name"): each for each in tree.findall("devices/*[alias]")}
         aliases = monitor.aliases(owned[uid]) if on else found

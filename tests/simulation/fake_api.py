@@ -106,7 +106,7 @@ class FakeApi:
 
     # What poollet's transport does.
 
-    async def request(self, method, path, query=None, body=None, content_type="", deadline=0):
+    async def request(self, method, path, query=None, body=None, content_type="", **_):
         await asyncio.sleep(0.002)
         if self.away:
             raise ApiError("the API is away")
@@ -143,7 +143,7 @@ class FakeApi:
             raise error_for(b"", name, 409)
         return self._store(resource, name, merged(current, patch))
 
-    async def lines(self, path, query, deadline):
+    async def lines(self, path, query, *_):
         resource, version = _PATH.fullmatch(path)[1], int(query["resourceVersion"])
         epoch = self._watch_epoch
         while True:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,7 +16,7 @@ CAPABILITIES = """<capabilities><host><cpu><arch>x86_64</arch></cpu></host><gues
 class Failure(libvirt.libvirtError):
     def __init__(self, message, code=libvirt.VIR_ERR_OPERATION_INVALID):
         Exception.__init__(self, message)
-        self.err = (code,)
+        self.err = (code, libvirt.VIR_FROM_QEMU)
 
 
 class FakeLibvirt:
@@ -84,6 +85,7 @@ class Connection:
         self.daemon.effect("define")
         tree = ElementTree.fromstring(xml)
         domain = self.daemon.domains.setdefault(tree.findtext("uuid"), Domain(self.daemon))
+        self.daemon.witness.defined(domain, tree)
         domain.config = tree
         self.daemon.announce(domain)
 
@@ -118,6 +120,8 @@ class Domain:
     def __init__(self, daemon):
         self.daemon, self.config, self.live = daemon, None, None
         self.lost = []  # devices that the guest has, and the XML lacks
+        self.is_asleep = False
+        self.overlays = {}  # by alias, the file of a snapshot that was made behind poollet's back
 
     def UUIDString(self):
         return self.config.findtext("uuid")
@@ -126,6 +130,8 @@ class Domain:
         return self.live is not None
 
     def state(self):
+        if self.isActive() and self.is_asleep:
+            return libvirt.VIR_DOMAIN_PMSUSPENDED, 0
         return (libvirt.VIR_DOMAIN_RUNNING if self.isActive() else libvirt.VIR_DOMAIN_SHUTOFF), 0
 
     def XMLDesc(self, flags=0):
@@ -138,8 +144,36 @@ class Domain:
             raise Failure("it is already running")
         for disk in self.config.findall("devices/disk"):
             self._open(disk)
-        self.live, self.lost = copy.deepcopy(self.config), []
+        self.live, self.lost, self.is_asleep = copy.deepcopy(self.config), [], False
         self.daemon.announce(self)
+
+    def fall_asleep(self):
+        self.is_asleep = True
+        self.daemon.announce(self)
+
+    def pMWakeup(self):
+        self._running("wake")
+        self.is_asleep = False
+        self.daemon.announce(self)
+
+    def snapshot(self):
+        """As `virsh snapshot-create-as --disk-only` does. Like it, this announces nothing."""
+        for disk in self.config.findall("devices/disk[@type='file']"):
+            alias, base = disk.find("alias").get("name"), disk.find("source").get("file")
+            if alias not in self.overlays and Path(base).exists():
+                self.overlays[alias] = shutil.copy(base, f"{base}.snapshot")
+                self._point(alias, self.overlays[alias])
+
+    def merge_snapshots(self):
+        for alias, overlay in self.overlays.items():
+            self._point(alias, shutil.move(overlay, overlay.removesuffix(".snapshot")))
+        self.overlays = {}
+
+    def _point(self, alias, file):
+        for tree in (self.config, self.live):
+            path = f"devices/disk/alias[@name='{alias}']/../source"
+            for source in () if tree is None else tree.findall(path):
+                source.set("file", file)
 
     def shutdownFlags(self, _how):
         live = self._running("shut down")

@@ -38,7 +38,7 @@ def edit(world):
 
 def fault(world):
     chance, api = world.chance, world.api
-    match chance.randrange(13):
+    match chance.randrange(16):
         case 0:
             world.crash_at = len(world.effects) + chance.randrange(12)
         case 1:
@@ -66,12 +66,21 @@ def fault(world):
             api.patch("Volume", chance.choice(VOLUMES), status={"state": "Pending"})
         case 11:
             world.libvirt.dies_in_next_plug = True
+        case 12 if world.libvirt.domains:
+            chance.choice(list(world.libvirt.domains.values())).fall_asleep()
+        case 13 if world.libvirt.domains:
+            with world.as_the_operator():
+                chance.choice(list(world.libvirt.domains.values())).snapshot()
+        case 14:  # as a restore of etcd and a scheduler may
+            api.patch("Machine", chance.choice("ab"), spec={"machinePoolRef": {"name": "other"}})
         case _:
             mend_inputs(api)
     api.wake_watches()
 
 
 def mend_inputs(api):
+    for name in "ab":
+        api.patch("Machine", name, spec={"machinePoolRef": {"name": "pool"}})
     for kind, name, content in (("Secret", "ceph", {"data": KEYS}), ("Network", "net", {})):
         if not api.get(kind, name):
             api.create(kind, name, **content)
@@ -86,6 +95,9 @@ async def history(world):
             await asyncio.sleep(world.chance.choice((0, 0.005, 0.03, 0.2, 3)))
         world.crash_at = None
         mend_inputs(world.api)
+        with world.as_the_operator():
+            for domain in world.libvirt.domains.values():
+                domain.merge_snapshots()
         await world.settle()
 
 

@@ -10,6 +10,8 @@ from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
+from poollet.kube.errors import Denied
+from tests.lab.host import empty_disk
 from tests.simulation.world import simulate
 
 
@@ -197,3 +199,89 @@ def test_a_forced_deletion_is_noticed_at_any_point_of_a_reconcile(milliseconds):
         await world.settle()
 
     assert simulate(story).libvirt.domains == {}
+
+
+def test_a_machine_that_is_bound_elsewhere_leaves_an_orphan_that_is_not_started_again():
+    async def story(world):
+        world.machine("a", volumes=[remote("root", "v1")])
+        await world.settle()
+        world.api.patch("Machine", "a", spec={"machinePoolRef": {"name": "other"}})
+        await asyncio.sleep(30)
+        assert the_domain(world).isActive()
+        assert world.daemon.service.store.get(the_domain(world).UUIDString()).orphan
+        the_domain(world).end()
+        await asyncio.sleep(600)
+        assert not the_domain(world).isActive()
+        assert world.api.get("Volume", "v1")["spec"]["claimRef"]["name"] == "a"
+
+    simulate(story)
+
+
+def test_a_start_that_cannot_work_is_tried_rarely_and_at_once_after_an_edit():
+    async def story(world):
+        world.machine("a", volumes=[empty_disk("data", 4096)], power="Off")
+        await world.settle()
+        the_domain(world).config.find("devices/disk/source").set("file", "/gone")
+        world.api.patch("Machine", "a", spec={"power": "On"})
+        await asyncio.sleep(3600)
+        assert 10 < world.effects.count("start") < 30
+        tries = world.effects.count("start")
+        world.api.patch("Machine", "a", spec={"volumes": [empty_disk("data", 8192)]})
+        await asyncio.sleep(2)
+        assert world.effects.count("start") > tries
+
+    simulate(story)
+
+
+def test_a_write_that_is_denied_is_tried_rarely_and_at_once_after_an_edit():
+    async def story(world):
+        tries, answer = [], world.api._answer
+
+        def deny(method, resource, *more):
+            if (method, resource) == ("PATCH", "machines"):
+                tries.append(method)
+                raise Denied("a webhook says no")
+            return answer(method, resource, *more)
+
+        world.api._answer = deny
+        world.machine("a")
+        await asyncio.sleep(3600)
+        assert 10 < len(tries) < 50
+        world.api._answer = answer
+        world.api.patch("Machine", "a", spec={"power": "On"})
+        await asyncio.sleep(2)
+        assert the_domain(world).isActive()
+
+    simulate(story)
+
+
+def test_machines_whose_writes_are_slow_hold_up_no_other():
+    async def story(world):
+        request = world.api.request
+
+        async def slowly(method, path, *arguments, **options):
+            await asyncio.sleep(9 if "/machines/slow" in path else 0)
+            return await request(method, path, *arguments, **options)
+
+        world.api.request = slowly
+        for number in range(16):
+            world.machine(f"slow-{number}", power="Off")
+        world.machine("quick")
+        await asyncio.sleep(4)
+        assert world.api.get("Machine", "quick")["status"]["state"] == "Running"
+
+    simulate(story)
+
+
+@pytest.mark.parametrize("milliseconds", range(0, 400, 50))
+def test_an_object_that_comes_at_any_moment_wakes_one_of_many_waiters(milliseconds):
+    async def story(world):
+        for number in range(40):
+            world.machine(f"m{number}", ignitionRef={"name": f"s{number}"}, power="Off")
+        await asyncio.sleep(milliseconds / 1000)
+        for number in world.chance.sample(range(40), 40):
+            world.api.create("Secret", f"s{number}", data={"ignition.yaml": "e30="})
+            await asyncio.sleep(0.003)
+        await world.settle()
+
+    assert len(simulate(story, milliseconds).libvirt.domains) == 40

@@ -114,6 +114,13 @@ class World:
             raise Crash
         self.effects.append(name)
 
+    @contextlib.contextmanager
+    def as_the_operator(self):
+        """Changes to files that are not poollet's effects."""
+        _current.clear()
+        yield
+        _current.append(self)
+
     def crash(self):
         self.crash_at = None
         self._dead.set()

@@ -1,0 +1,35 @@
+"""The usual slips in a MachineClass's capabilities."""
+
+import difflib
+from collections.abc import Mapping
+
+from poollet.api.quantity import whole
+
+_LEAST_MEMORY = 16 << 20
+
+
+def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:
+    for needed in ("cpu", "memory"):
+        if needed not in capabilities:
+            spellings = {name.lower().removesuffix("s"): name for name in capabilities}
+            like_it = difflib.get_close_matches(needed, spellings, n=1)
+            hint = f"; did you mean {needed} for {spellings[like_it[0]][:40]}?" if like_it else ""
+            return f"its capabilities lack {needed}{hint}"
+    try:
+        amounts = {name: whole(amount) for name, amount in capabilities.items()}
+    except ValueError as error:
+        return str(error)
+    if amounts["cpu"] < 1:
+        return "it has no cpu"
+    if amounts["memory"] < _LEAST_MEMORY:
+        return _too_little(str(capabilities["memory"]), amounts["memory"])
+    return ""
+
+
+def _too_little(written: str, size: int) -> str:
+    said = f"its memory of {written} is {size} bytes, below the least of 16Mi"
+    if written.endswith("m"):
+        return f"{said}; did you mean {written[:-1]}Mi?"
+    if written.isdigit() and size:
+        return f"{said}; did you mean {written}{'Mi' if size >= 128 else 'Gi'}?"
+    return said

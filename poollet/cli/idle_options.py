@@ -1,0 +1,76 @@
+"""Options that are given, but that others leave without effect.
+
+They give a warning and no refusal, since one config file serves all commands.
+"""
+
+from collections.abc import Iterator
+from dataclasses import fields
+
+from iri.base.options import StateOptions
+from iri.runtime.options import RuntimeOptions
+from poollet.cli.settings import Settings
+from poollet.options import (
+    BackupOptions,
+    ElectionOptions,
+    IdentityOptions,
+    MonitoringOptions,
+    RunOptions,
+    ServerOptions,
+)
+
+
+def idle_in_run(settings: Settings) -> Iterator[str]:
+    how = settings.get(RunOptions)
+    if how.standalone:
+        yield from _idle(settings, IdentityOptions, "", "with --standalone")
+    else:
+        yield from _idle(settings, BackupOptions, "", "without --standalone")
+        yield from _idle(settings, RunOptions, "standalone-", "without --standalone")
+    if how.machine_runtime_endpoint:
+        yield from _idle(settings, RuntimeOptions, "", "with --machine-runtime-endpoint")
+    else:
+        yield from idle_in_runtime(settings)
+    if not settings.get(IdentityOptions).kubeconfig_secret_name:
+        why = "without --kubeconfig-secret-name"
+        yield from _idle(settings, IdentityOptions, "kubeconfig-secret-namespace", why)
+    server = settings.get(ServerOptions)
+    if server.cert_dir:
+        yield from _idle(settings, ServerOptions, "hostname-override", "with --cert-dir")
+    if server.insecure_disable_auth:
+        yield from _idle(settings, ServerOptions, "anonymous", "with --insecure-disable-auth")
+    if not settings.get(ElectionOptions).leader_elect:
+        yield from _idle(settings, ElectionOptions, "leader-election-", "without --leader-elect")
+    yield from _idle_for_metrics(settings)
+
+
+def idle_in_runtime(settings: Settings) -> Iterator[str]:
+    options = settings.get(RuntimeOptions)
+    if options.network_plugin != "bridge":
+        yield from _idle(
+            settings, RuntimeOptions, "bridge-", "on new NICs without the bridge plug-in"
+        )
+    if options.network_plugin != "apinet":
+        yield from _idle(
+            settings, RuntimeOptions, "apinet-", "on new NICs without the apinet plug-in"
+        )
+    if options.libvirt_socket:
+        yield from _idle(settings, RuntimeOptions, "libvirt-address", "with --libvirt-socket")
+    if options.enable_hugepages:
+        yield from _idle(settings, RuntimeOptions, "reserved-memory", "with --enable-hugepages")
+
+
+def _idle_for_metrics(settings: Settings) -> Iterator[str]:
+    options = settings.get(MonitoringOptions)
+    if not (options.metrics_bind_address and options.metrics_secure):
+        yield from _idle(settings, MonitoringOptions, "metrics-cert-", "unless metrics use TLS")
+    elif not options.metrics_cert_path:
+        yield from _idle(
+            settings, MonitoringOptions, "metrics-cert-", "without --metrics-cert-path"
+        )
+
+
+def _idle(settings: Settings, declared: type, prefix: str, why: str) -> Iterator[str]:
+    shared = {each.name.replace("_", "-") for each in fields(StateOptions)}
+    for name in settings.given(declared):
+        if name.startswith(prefix) and name not in shared:
+            yield f"--{name} has no effect {why}"
