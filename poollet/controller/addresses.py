@@ -8,12 +8,13 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from iri.base.errors import Transient
+from iri.base.errors import Lasting
 from iri.base.tasks import several_at_once
 from iri.keys import SUBNETS
 from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
 from poollet.controller.cluster import Cluster
+from poollet.controller.nics import IN_USE
 from poollet.controller.ranges import Allotment, allot, is_root
 from poollet.kube.client import Scope
 from poollet.kube.informer import Change, Index
@@ -45,11 +46,12 @@ class Addresses:
             status = replace(parent.status, holders=holders, used=list(holders))
             parent = await write_status(self._kube, parent, status)
             if parent.status.holders != holders:
-                raise Transient("the Prefix CRD is too old: apply `poollet manifests crds`")
+                raise Lasting("the Prefix CRD is too old: apply `poollet manifests crds`")
         return await set_finalizer(self._kube, parent, _FINALIZER, held=bool(holders))
 
     async def _copy(self, prefix: Prefix, allotment: Allotment) -> None:
         if prefix.deleting:
+            await self._say_why_it_stays(prefix)
             return
         grant, refusal = allotment.grants.get(prefix.uid), allotment.refusals.get(prefix.uid, "")
         if grant and not (prefix.spec.prefix and prefix.parent_name):
@@ -66,6 +68,15 @@ class Addresses:
             await write_status(self._kube, prefix, status)
             if refusal:
                 self._events.record(prefix, "NotAllocated", refusal, warning=True)
+
+    async def _say_why_it_stays(self, prefix: Prefix) -> None:
+        if prefix.status.holders:
+            message = "its deletion waits for the Prefixes that were cut from it: see status.used"
+        elif IN_USE in prefix.metadata.finalizers:
+            message = "its deletion waits until no Machine's VM has the NIC that it was made for"
+        else:
+            return
+        await write_status(self._kube, prefix, replace(prefix.status, message=message))
 
     def _changed(self, change: Change[Prefix]) -> None:
         self._in_namespace.update(change)

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from iri.base.controller import Stale
-from iri.base.errors import Transient
+from iri.base.errors import Lasting
 from iri.base.tasks import Job, several_at_once
 from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
 from poollet.controller.cluster import Cluster
@@ -65,12 +65,17 @@ class Parents(Generic[P]):
         self._handler, self._selector = handler, selector
         self._mark = mark or (MANAGED_BY, name)
         self._told: dict[Key, set[str]] = {}
-        self.wake = cluster.controller(name, self._reconcile).enqueue
+        self.wake = cluster.controller(name, self._reconcile, group_of=self._group_of).enqueue
         self._waits = Waits(self._kube, self.wake)
         self._owned = {each: Index(self._owner_uid) for each in child_kinds}
         self.parents = cluster.watch(kind, lambda change: self.wake(change.subject.key))
         for child_kind, scope in child_kinds.items():
             cluster.watch(child_kind, self._child_changed, scope)
+
+    def _group_of(self, key: Key) -> tuple[str, str]:
+        """Each fleet gets its turn, and so does the rest of each namespace."""
+        parent = self.parents.get(key)
+        return key.namespace, parent.controller.uid if parent and parent.controller else ""
 
     def _children_of(self, parent: P) -> list[Any]:
         return [child for index in self._owned.values() for child in index[parent.uid]]
@@ -96,7 +101,7 @@ class Parents(Generic[P]):
             await write_status(self._kube, parent, outcome.status)
         self._tell(parent, {*outcome.problems, *refusals[:1]})
         if refusals:
-            raise Transient(refusals[0])
+            raise Lasting(refusals[0])
         return outcome.again_in
 
     def _changes(

@@ -10,6 +10,7 @@ from poollet.api.meta import POOL_LABEL, Need
 from poollet.api.networking import NetworkInterface
 from poollet.api.storage import Volume
 from poollet.controller.cluster import Cluster
+from poollet.controller.heartbeats import Heartbeats
 from poollet.kube.informer import Change, Index, Informer
 
 _KINDS = NetworkInterface, Volume
@@ -19,6 +20,7 @@ class AbandonedClaims:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._controller = cluster.controller("claim", self._reconcile)
+        self._heartbeats = Heartbeats(cluster)
         self._by_holder = {kind: Index(_holders) for kind in _KINDS}
         self._by_label: Index[MachinePool] = Index(lambda pool: [pool_label(pool.name)])
         self._claimed: dict[type, Informer[Any]] = {
@@ -27,18 +29,23 @@ class AbandonedClaims:
         self._machines = cluster.watch(Machine, self._machine_changed)
         cluster.watch(MachinePool, self._pool_changed)
 
-    async def _reconcile(self, need: Need) -> None:
+    async def _reconcile(self, need: Need) -> float | None:
         subject = self._claimed[need.kind].get(need.key)
         if (
             not (subject and subject.claim)
             or self._by_label[subject.metadata.labels.get(POOL_LABEL)]
         ):
-            return
+            return None
         key = subject.neighbour(subject.claim.name)
         if _is(self._machines.get(key), subject.claim.uid):
-            return
+            return None
+        # An agent that runs makes its pool again, and its guest may still have the device.
+        label = subject.metadata.labels.get(POOL_LABEL, "")
+        if rest := await self._heartbeats.time_left_of_deleted(label):
+            return rest
         if not _is(await self._kube.get(Machine, key), subject.claim.uid):
             await self._kube.patch(subject, subject.claim_patch(None, None))
+        return None
 
     def _changed(self, change: Change[Any]) -> None:
         self._by_holder[type(change.subject)].update(change)

@@ -7,7 +7,7 @@ import structlog
 
 from iri.base.controller import Controller
 from iri.base.tasks import cancel, together
-from poollet.api.meta import Object
+from poollet.api.meta import Key, Object
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
 from poollet.kube.informer import Handler, Informer, subscribe
@@ -15,6 +15,10 @@ from poollet.kube.informer import Handler, Informer, subscribe
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
 log = structlog.get_logger()
+
+
+def by_namespace(key: Key) -> str:
+    return key.namespace
 
 
 class Cluster:
@@ -30,9 +34,13 @@ class Cluster:
         return subscribe(self.kube, kind, scope, handler)
 
     def controller(
-        self, name: str, reconcile: Callable[[K], Awaitable[float | None]], workers: int = 8
+        self,
+        name: str,
+        reconcile: Callable[[K], Awaitable[float | None]],
+        workers: int = 8,
+        group_of: Callable[[K], Hashable] | None = None,
     ) -> Controller[K]:
-        self.controllers.append(controller := Controller(name, reconcile, workers))
+        self.controllers.append(controller := Controller(name, reconcile, workers, group_of))
         return controller
 
     async def run(self) -> None:

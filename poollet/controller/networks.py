@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from iri.identity import LAST_NETWORK_NUMBER, NUMBERED, first_network_number
 from poollet.api.meta import Key
-from poollet.api.networking import Network
+from poollet.api.networking import Network, PeeringStatus
 from poollet.controller.cluster import Cluster
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import write_status
@@ -12,7 +12,7 @@ from poollet.kube.writes import write_status
 
 class Networks:
     def __init__(self, cluster: Cluster) -> None:
-        self._kube = cluster.kube
+        self._kube, self._events = cluster.kube, cluster.events
         self._by_id: Index[Network] = Index(lambda network: [network.spec.provider_id])
         self._controller = cluster.controller("network", self._reconcile, workers=1)
         self._networks = cluster.watch(Network, self._changed)
@@ -26,7 +26,14 @@ class Networks:
                 number = number % LAST_NETWORK_NUMBER + 1
             patch = {"spec": {"providerID": f"{NUMBERED}{number}"}}
             network = await self._kube.patch(network, patch)
-        await write_status(self._kube, network, replace(network.status, state="Available"))
+        status = replace(network.status, state="Available")
+        if network.spec.provider_id.startswith(NUMBERED):
+            refused = [PeeringStatus(name=p.name, state="Error") for p in network.spec.peerings]
+            status = replace(status, peerings=refused)
+            if refused and refused != network.status.peerings:
+                message = "its peerings have no effect: poollet's own networks can't be peered"
+                self._events.record(network, "PeeringUnsupported", message, warning=True)
+        await write_status(self._kube, network, status)
 
     def _has_anothers_number(self, network: Network) -> bool:
         """As a copy of its manifest has. It stays with the UID that gives it, else the oldest."""

@@ -1,48 +1,36 @@
 """Pools that fall silent, and pools that are to be emptied."""
 
-import time
-
 import structlog
 from msgspec.structs import replace
 
 from poollet.api import conditions
-from poollet.api.compute import LEASE_NAMESPACE, Machine, MachinePool, Taint
+from poollet.api.compute import Machine, MachinePool, Taint
 from poollet.api.conditions import TrackedCondition
-from poollet.api.core import Lease
 from poollet.api.meta import Key, timestamp
 from poollet.controller.cluster import Cluster
-from poollet.kube.client import Scope
+from poollet.controller.heartbeats import Heartbeats
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import write_status
 
 log = structlog.get_logger()
 
-_USUAL_LEASE = 40
-_PATIENCE = 1.25  # times the Lease's duration
-
 
 class Silence:
-    """Goes by when we saw a Lease change, since the hosts' clocks may differ from ours."""
+    """Marks a pool Offline whose agent has fallen silent."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._heard_at: dict[str, float] = {}
         self._controller = cluster.controller("pool", self._reconcile)
-        self._leases = cluster.watch(Lease, self._lease_changed, Scope(LEASE_NAMESPACE))
+        self._heartbeats = Heartbeats(cluster)
         self._pools = cluster.watch(MachinePool, self._pool_changed)
 
     async def _reconcile(self, name: str) -> float | None:
-        pool, key = self._pools.get(Key("", name)), Key(LEASE_NAMESPACE, name)
-        if not pool or _is_unknown(pool):
-            self._heard_at.pop(name, None)
+        pool = self._pools.get(Key("", name))
+        if not pool or is_unknown(pool):
+            self._heartbeats.forget(name)
             return None
-        lease = self._leases.get(key)
-        patience = (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
-        silent_for = time.monotonic() - self._heard_at.setdefault(name, time.monotonic())
-        if (rest := patience * _PATIENCE - silent_for) > 0:
+        if rest := await self._heartbeats.time_left(name):
             return rest
-        if await self._kube.get(Lease, key) != lease:
-            return 1  # it is we who are behind
         message = "its Lease has lapsed, so it gets no new Machines; its guests may well run on"
         unknown = TrackedCondition(
             type="Ready",
@@ -57,11 +45,6 @@ class Silence:
         )
         log.warning(message)
         return None
-
-    def _lease_changed(self, change: Change[Lease]) -> None:
-        if change.subject != change.before:
-            self._heard_at.pop(change.subject.name, None)
-            self._controller.enqueue(change.subject.name)
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         self._controller.enqueue(change.subject.name)
@@ -97,7 +80,7 @@ class Eviction:
             self._controller.enqueue(change.subject.key)
 
 
-def _is_unknown(pool: MachinePool) -> bool:
+def is_unknown(pool: MachinePool) -> bool:
     ready = conditions.find(pool.status.conditions, "Ready")
     return ready is not None and ready.status == "Unknown"
 

@@ -100,6 +100,8 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
         spec, exact = child.spec, parsed(child.spec.prefix)
         if spec.prefix and not exact:
             result.refusals[child.uid] = f"{spec.prefix[:60]!r} is no range like 10.0.0.0/24"
+        elif (flaw := _flaw(child, exact)) and child.status.phase != "Allocated":
+            result.refusals[child.uid] = flaw
         elif is_root(child):
             if not exact:
                 result.refusals[child.uid] = "it needs a prefix, a parentRef or a parentSelector"
@@ -114,6 +116,18 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
                 if candidates or child.status.phase != "Allocated":
                     result.refusals[child.uid] = _why_not(child, candidates, result)
     return result
+
+
+def _flaw(prefix: Prefix, exact: Subnet | None) -> str:
+    length, family = prefix.spec.prefix_length, prefix.spec.ip_family
+    longest = 32 if family == "IPv4" else 128
+    if not 0 <= length <= longest:
+        return f"its prefixLength of {length} is not between 0 and {longest}"
+    if exact and family not in ("", f"IPv{exact.version}"):
+        return f"its ipFamily is {family}, but {exact} is not"
+    if exact and length not in (0, exact.prefixlen):
+        return f"its prefixLength is {length}, but that of {exact} is not"
+    return ""
 
 
 def _cut_for(child: Prefix, space: Space) -> Subnet | None:
@@ -158,5 +172,9 @@ def _why_not(child: Prefix, candidates: Sequence[Prefix], allotment: Allotment) 
         return f"there is no Allocated {spec.ip_family or 'IP'} Prefix {which}"
     if spec.prefix:
         return f"{spec.prefix} is taken, reserved or outside of {names}"
+    parents = [subnet for each in candidates if (subnet := parsed(each.spec.prefix))]
+    length = spec.prefix_length
+    if length and not any(each.prefixlen <= length <= each.max_prefixlen for each in parents):
+        return f"its prefixLength of {length} does not fit into {names}"
     wanted = f"/{spec.prefix_length}" if spec.prefix_length % 96 not in (0, 32) else "address"
     return f"its parent is full: no {wanted} is free in {names}"

@@ -18,6 +18,7 @@ from poollet.controller.networks import Networks
 from poollet.controller.nics import Nics
 from poollet.controller.pools import Eviction, Silence
 from poollet.controller.scheduler import Scheduler
+from poollet.controller.unattended import UnattendedMachines
 from poollet.controller.used_addresses import UsedAddresses
 from poollet.kube.client import Kube
 
@@ -33,6 +34,7 @@ _IRONCORES_PART = (
     UsedAddresses,
     AbandonedClaims,
     Silence,
+    UnattendedMachines,
     Eviction,
     Approver,
 )

@@ -11,7 +11,7 @@ from poollet.api import conditions
 from poollet.api.compute import HOLD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
 from poollet.api.quantity import whole
-from poollet.controller.cluster import Cluster
+from poollet.controller.cluster import Cluster, by_namespace
 from poollet.controller.placement import Ledger, Resources, place
 from poollet.kube.errors import Conflict, Denied, Rejected
 from poollet.kube.informer import Change, Index
@@ -31,7 +31,7 @@ class Scheduler:
         self._chosen: dict[str, Ledger] = {}  # by UID, until the Machine is seen to be bound
         self._waiting: set[Key] = set()
         self._unseen: Index[Machine] = Index(lambda m: [m.pool] if _is_unseen(m) else [])
-        self._machine_queue = cluster.controller("scheduler", self._schedule, workers=16)
+        self._machine_queue = cluster.controller("scheduler", self._schedule, 16, by_namespace)
         self._pool_queue = cluster.controller("ledger", self._settle)
         self._classes = cluster.watch(MachineClass, self._wake_waiting)
         cluster.watch(MachinePool, self._pool_changed)
@@ -42,11 +42,13 @@ class Scheduler:
         if not (machine := self._machines.get(key)) or machine.pool or machine.deleting:
             return
         self._forget_choice(machine)
+        class_name, wanted = machine.spec.machine_class_ref.name, self._resources(machine)
         if why := machine.metadata.annotations.get(HOLD):
             await self._wait(machine, f"the annotation {HOLD} holds it: {why[:500]}")
-        elif not (wanted := self._resources(machine)):
-            why = f"MachineClass {machine.spec.machine_class_ref.name} does not exist"
-            await self._wait(machine, why)
+        elif not (size := self._classes.get(Key("", class_name))):
+            await self._wait(machine, f"MachineClass {class_name} does not exist")
+        elif size.flaw:
+            await self._wait(machine, size.flaw)
         elif isinstance(ledger := place(machine, wanted, self._ledgers.values()), str):
             await self._wait(machine, ledger)
         else:

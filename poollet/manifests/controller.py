@@ -23,7 +23,7 @@ from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.storage import Volume
-from poollet.manifests.build import Manifest, resource
+from poollet.manifests.build import Manifest, policy, resource
 from poollet.manifests.rbac import READ, REVIEWS, account, allow, allow_in, granted
 from poollet.manifests.workloads import (
     HEALTH_PORT,
@@ -34,7 +34,6 @@ from poollet.manifests.workloads import (
 )
 
 CONTROLLER = "poollet-controller"
-_ADMISSION = "admissionregistration.k8s.io/v1"
 _POLICY = "poollet-own-pool-only"
 
 _MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord
@@ -140,12 +139,10 @@ def own_pool_only() -> Iterator[Manifest]:
             "reason": "Forbidden",
         }
     )
-    spec = {
-        "matchConstraints": {"resourceRules": matched},
-        "matchConditions": [{"name": n, "expression": e} for n, e in conditions.items()],
-        "variables": [{"name": n, "expression": e} for n, e in variables.items()],
-        "validations": validations,
-    }
-    yield resource(_ADMISSION, "ValidatingAdmissionPolicy", _POLICY, spec=spec)
-    binding = {"policyName": _POLICY, "validationActions": ["Deny"]}
-    yield resource(_ADMISSION, "ValidatingAdmissionPolicyBinding", _POLICY, spec=binding)
+    yield from policy(
+        _POLICY,
+        matched,
+        validations,
+        matchConditions=[{"name": n, "expression": e} for n, e in conditions.items()],
+        variables=[{"name": n, "expression": e} for n, e in variables.items()],
+    )

@@ -81,6 +81,8 @@ def own_crds() -> list[Manifest]:
 
 def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
     schema = _schema(inspect.type_info(kind))
+    if kind.RULES:
+        schema |= kind.RULES.extra_json_schema
     schema["description"] = kind.__doc__
     schema["properties"] |= {
         "apiVersion": {"type": "string"},

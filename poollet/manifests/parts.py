@@ -5,6 +5,7 @@ from poollet.manifests.controller import controller
 from poollet.manifests.crds import crds, own_crds
 from poollet.manifests.monitoring import monitoring
 from poollet.manifests.rbac import own_namespace, rbac
+from poollet.manifests.users import user_roles
 from poollet.manifests.workloads import agent
 
 
@@ -14,6 +15,7 @@ def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
         # Not with the controller, whose removal would then delete every fleet's Machines.
         "own-crds": own_crds(),
         "rbac": [*rbac(namespace)],
+        "roles": [*user_roles()],
         "agent": [*rbac(namespace), *agent(namespace, image)],
         "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],

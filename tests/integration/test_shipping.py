@@ -45,7 +45,7 @@ def test_each_part_applies_as_it_is(own_cluster):
         own_cluster.api.put("CustomResourceDefinition", f"{names['plural']}.{group}", spec=spec)
     kubectl(own_cluster.kubeconfig, "wait", "--for=condition=Established", "crd", "--all")
 
-    for part in ("own-crds", "rbac", "agent", "controller", "monitoring", "all"):
+    for part in ("own-crds", "rbac", "roles", "agent", "controller", "monitoring", "all"):
         text = printed(part, f"--namespace=for-{part}", "--image=registry.example.com/poollet:1")
         applied = kubectl(own_cluster.kubeconfig, "apply", "-f-", input=text)
         assert len(applied.splitlines()) == len(list(yaml.safe_load_all(text)))

@@ -12,7 +12,7 @@ from poollet.api.fleets import Bootstrap, DeploymentSpec, MachineDeployment
 from poollet.controller.fleets import bootstrap
 from poollet.controller.fleets.deployments import _set_for
 from poollet.controller.fleets.rollout import Tally, leeway, next_sizes
-from poollet.controller.fleets.templates import BadDocument, expand, render
+from poollet.controller.fleets.templates import BadDocument, expand, parse
 from tests.lab.controller import ephemeral_nic, fleet
 
 amounts = st.integers(0, 3) | st.sampled_from(["0%", "10%", "50%", "100%"])
@@ -78,6 +78,10 @@ def test_references_follow_the_rules_of_a_containers_env(text, expected):
     assert expand(text, {"A": "1", "C": "$(A)"}) == expected
 
 
+def render(document, values):
+    return parse(document).fill(values)
+
+
 @given(st.text() | st.sampled_from(["yes", "0644", "a: b\nc: d", "*x", '"}', "~"]))
 def test_a_value_is_never_syntax(value):
     cloud = render("#cloud-config\nmode: 0644\nrun: [$(A)]\nfile: |\n  x $(A)\n", {"A": value})
@@ -111,6 +115,15 @@ def test_a_document_that_cannot_be_filled_safely_is_refused(document, cause):
 
 async def test_other_work_goes_on_while_a_document_is_rendered(monkeypatch):
     went_on = threading.Event()
-    monkeypatch.setattr(bootstrap, "render", lambda *_: went_on.wait(30) or pytest.fail("held up"))
+    monkeypatch.setattr(bootstrap, "parse", lambda _: went_on.wait(30) and parse("{}"))
     asyncio.get_running_loop().call_soon(went_on.set)
     assert await bootstrap.flaw_in(Bootstrap(document="a slow one")) == ""
+
+
+async def test_a_document_is_parsed_once_for_all_its_machines(monkeypatch):
+    parsed = []
+    monkeypatch.setattr(bootstrap, "parse", lambda text: parsed.append(text) or parse(text))
+    for name in ("a", "b"):
+        filled = await bootstrap._rendered('{"once": "$(HOST)"}', {"HOST": name})
+        assert json.loads(filled) == {"once": name}
+    assert len(parsed) == 1

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from poollet.api.compute import Machine
+from poollet.api.compute import UNKNOWN, Machine
 from poollet.api.dns import DNS_NAME_ANNOTATION, DNSRecord, RecordSpec
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.meta import Key, Object, ObjectMeta
@@ -62,7 +62,8 @@ class Names:
         return Outcome(records, problems=[f"{name} is not published: {why}" for why in said])
 
     def _addresses(self, machine: Machine) -> Iterable[str]:
-        if machine.status.state == "Running" and not machine.deleting:
+        # A silent host's guests may well run on, so their names stay.
+        if machine.status.state in ("Running", UNKNOWN) and not machine.deleting:
             for entry in machine.status.network_interfaces:
                 nic = self._nics.get(machine.neighbour(entry.ref.name))
                 if nic and entry.state == "Attached":

@@ -2,21 +2,22 @@
 
 import asyncio
 import functools
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from poollet.api import fieldpath
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine
 from poollet.api.core import Secret
 from poollet.api.fleets import Bootstrap, MachineSet, Value
-from poollet.api.meta import Need, ObjectMeta
+from poollet.api.meta import Need, Object, ObjectMeta, metadata_of
 from poollet.controller.apply import MANAGED_BY, Outcome, Parents, owner_uid
 from poollet.controller.cluster import Cluster
-from poollet.controller.fleets.templates import BadDocument, expand, render
+from poollet.controller.fleets.templates import BadDocument, Template, expand, parse
 from poollet.kube.client import Scope
 from poollet.kube.informer import Change, Index, Informer
 
 _NAME = "bootstrap"
-_RENDERER = ThreadPoolExecutor(1)  # a large document takes seconds, which the Lease does not have
+_PARSER = ThreadPoolExecutor(1)  # a large document takes seconds, which the Lease does not have
 
 
 class _Missing(Exception):
@@ -31,27 +32,33 @@ def secret_name(machine_name: str) -> str:
 
 async def flaw_in(bootstrap: Bootstrap) -> str:
     try:
-        await asyncio.wrap_future(_tried(bootstrap.document))
+        await _rendered(bootstrap.document, {})
     except BadDocument as error:
         return f"its bootstrap document can't be used: {error.with_traceback(None)}"
     return ""
 
 
+async def _rendered(document: str, values: Mapping[str, str]) -> bytes:
+    template = await asyncio.shield(asyncio.wrap_future(_parsed(document)))
+    return template.fill(values)
+
+
 @functools.lru_cache(64)
-def _tried(document: str) -> Future[bytes]:
-    return _RENDERER.submit(render, document, {})
+def _parsed(document: str) -> Future[Template]:
+    return _PARSER.submit(parse, document)
 
 
 class Bootstraps:
     def __init__(self, cluster: Cluster, sets: Informer[MachineSet]) -> None:
         self._kube, self._sets = cluster.kube, sets
         self._of_set: Index[Machine] = Index(owner_uid)
-        only_ours = {Secret: Scope(labels=f"{MANAGED_BY}={_NAME}")}
+        # Without their data, which for a large fleet is hundreds of megabytes.
+        only_ours = {metadata_of(Secret): Scope(labels=f"{MANAGED_BY}={_NAME}")}
         self._machines = Parents(cluster, _NAME, Machine, only_ours, self._secret)
         cluster.watch(Machine, self._of_set.update)
         cluster.watch(MachineSet, self._set_changed)
 
-    async def _secret(self, machine: Machine, made: list[Secret]) -> Outcome:
+    async def _secret(self, machine: Machine, made: list[Object]) -> Outcome:
         """A guest reads it once, so it is made once."""
         name, ref, owner = secret_name(machine.name), machine.spec.ignition_ref, machine.controller
         fleet = self._sets.get(machine.neighbour(owner.name)) if owner else None
@@ -63,8 +70,7 @@ class Bootstraps:
             for each in bootstrap.values:
                 if (value := await self._value(each, machine, values)) is not None:
                     values[each.name] = value
-            rendering = _RENDERER.submit(render, bootstrap.document, values)
-            data = {DEFAULT_IGNITION_KEY: await asyncio.wrap_future(rendering)}
+            data = {DEFAULT_IGNITION_KEY: await _rendered(bootstrap.document, values)}
         except _Missing as missing:
             return Outcome(problems=[f"its bootstrap waits: {missing}"], needs=[missing.need])
         except BadDocument as error:

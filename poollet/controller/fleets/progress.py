@@ -45,8 +45,13 @@ def status_of(
     reason = next((name for name, holds in reasons.items() if holds), "ProgressDeadlineExceeded")
     progressing = tracked(deployment, _PROGRESSING, reason in ("Complete", "Rolling"), reason, said)
     enough = f"{status.available_replicas} Machines are available, and {least} must be"
+    ready = tracked(deployment, READY, reason == "Complete", reason, said)
+    for each in counts:
+        theirs = conditions.find(each.conditions, READY)
+        if theirs and theirs.status == "Unknown" and not flaw:
+            ready = replace(ready, status="Unknown", reason=theirs.reason, message=theirs.message)
     told = [
-        tracked(deployment, READY, reason == "Complete", reason, said),
+        ready,
         tracked(deployment, "Available", status.available_replicas >= least, "Counted", enough),
         replace(progressing, last_update_time=since),
     ]

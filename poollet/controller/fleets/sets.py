@@ -9,34 +9,50 @@ from msgspec.structs import replace
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachinePool, SecretKey
+from poollet.api.compute import UNKNOWN, Machine, MachinePool, SecretKey
 from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
 from poollet.api.meta import Key, Need, timestamp
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.bootstrap import Bootstraps, flaw_in, secret_name
-from poollet.controller.pools import evicting
+from poollet.controller.pools import evicting, is_unknown
 from poollet.kube.client import Kube, Scope
+from poollet.kube.informer import Change, Informer
 
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # they spell no words
 
 
 def machine_sets(cluster: Cluster) -> None:
+    def pool_changed(change: Change[MachinePool]) -> None:
+        was_unknown = change.before is not None and is_unknown(change.before)
+        if was_unknown != is_unknown(change.subject):
+            for key in sets.parents.objects:
+                sets.wake(key)
+
+    pools = cluster.watch(MachinePool, pool_changed)
     sets = Parents(
         cluster,
         "set",
         MachineSet,
         {Machine: Scope()},
-        functools.partial(_machines, cluster.kube),
+        functools.partial(_machines, cluster.kube, pools),
         selector=lambda s: s.spec.selector,
     )
     Bootstraps(cluster, sets.parents)
 
 
-async def _machines(kube: Kube, fleet: MachineSet, owned: list[Machine]) -> Outcome:
+async def _machines(
+    kube: Kube, pools: Informer[MachinePool], fleet: MachineSet, owned: list[Machine]
+) -> Outcome:
+    def is_unheard_of(machine: Machine) -> bool:
+        """Under IronCore, only its pool tells."""
+        pool = pools.get(Key("", machine.pool))
+        return machine.status.state == UNKNOWN or (pool is not None and is_unknown(pool))
+
     spec, now = fleet.spec, time.time()
     alive = [machine for machine in owned if not machine.deleting]
-    since = {m.uid: _running_since(m) for m in alive if m.status.state == "Running"}
+    heard_of = [machine for machine in alive if not is_unheard_of(machine)]
+    since = {m.uid: _running_since(m) for m in heard_of if m.status.state == "Running"}
     # Times are cut to whole seconds, so it may have been up to one later.
     wait = spec.min_ready_seconds + bool(spec.min_ready_seconds)
     waits = {uid: rest for uid, then in since.items() if wait and (rest := then + wait - now) > 0}
@@ -59,6 +75,9 @@ async def _machines(kube: Kube, fleet: MachineSet, owned: list[Machine]) -> Outc
         "Invalid" if flaw else "Counted",
         flaw or f"{available} of {spec.replicas} Machines are available",
     )
+    if (unheard_of := len(alive) - len(heard_of)) and not flaw:
+        message = f"{ready.message}; nobody knows of {unheard_of}, whose host is silent"
+        ready = replace(ready, status="Unknown", reason="PoolOffline", message=message)
     status = FleetStatus(
         replicas=len(alive),
         ready_replicas=len(since),
