@@ -4,7 +4,7 @@ import contextlib
 import sys
 from pathlib import Path
 
-from benchmarks import control, daemon, images, machines, results, scale, takeover
+from benchmarks import control, daemon, images, machines, neighbours, results, scale, takeover
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
 from tests.lab.images import download_then_leave_the_network
@@ -18,6 +18,7 @@ ALL = {
         scale.thousand,
         scale.strangers,
         scale.fleet,
+        neighbours.bad_neighbours,
         control.unbound,
         control.scheduler,
         control.large_set,
