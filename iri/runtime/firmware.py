@@ -1,9 +1,11 @@
 """Chooses UEFI firmware, and writes the variables that a machine has from its first boot on."""
 
+import contextlib
 import fnmatch
 import json
 import tempfile
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from iri.base.files import write_file
 from iri.runtime.record import Firmware, Record
 
 _NON_VOLATILE_AND_READABLE = 0x7
+_QCOW2 = b"QFI\xfb"
 _DESCRIPTORS = (Path("/usr/share/qemu/firmware"), Path("/etc/qemu/firmware"))
 
 
@@ -21,21 +24,48 @@ def descriptors() -> list[Path]:
     return [by_name[name] for name in sorted(by_name)]
 
 
-def find_firmware(architecture: str, machine_type: str) -> Firmware:
-    """The first one in flash memory that keeps variables, without Secure Boot."""
+def find_firmware(architecture: str, machine_type: str, nvram: Path | None = None) -> Firmware:
+    """The first one in flash memory that keeps variables, without Secure Boot.
+
+    If the guest has variables in `nvram` already, it must be made for such a file.
+    """
+    installed = list(_installed(architecture, machine_type))
+    if not installed:
+        raise Transient(
+            f"{_DESCRIPTORS[0]} describes no installed UEFI firmware with variables: "
+            "install ovmf, and mount it if this is a container"
+        )
+    if not (nvram and nvram.exists()):
+        return installed[0]
+    for firmware in installed:
+        if _layout(Path(firmware.variables)) == _layout(nvram):
+            return firmware
+    raise Transient(
+        "no installed UEFI firmware fits the variables that this guest has stored: "
+        "install the firmware that it last booted with"
+    )
+
+
+def _installed(architecture: str, machine_type: str) -> Iterator[Firmware]:
     for path in descriptors():
-        content = path.read_bytes()
-        if not content:  # an empty file masks its namesake
-            continue
-        descriptor = json.loads(content)
-        if _suits(descriptor, architecture, machine_type):
+        # An empty file masks its namesake, and a damaged one must not hide the others.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            descriptor = json.loads(path.read_bytes())
+            if not _suits(descriptor, architecture, machine_type):
+                continue
             code = descriptor["mapping"]["executable"]
             template = descriptor["mapping"]["nvram-template"]
-            return Firmware(code["filename"], template["filename"], code["format"])
-    raise Transient(
-        f"{_DESCRIPTORS[0]} describes no UEFI firmware with variables: "
-        "install ovmf, and mount it if this is a container"
-    )
+            if Path(code["filename"]).exists() and Path(template["filename"]).exists():
+                yield Firmware(code["filename"], template["filename"], code["format"])
+
+
+def _layout(store: Path) -> tuple[str, int]:
+    """Its format, and the size that the guest sees."""
+    with store.open("rb") as file:
+        header = file.read(32)
+    if header.startswith(_QCOW2):
+        return "qcow2", int.from_bytes(header[24:32], "big")
+    return "raw", store.stat().st_size
 
 
 def _suits(descriptor: dict[str, Any], architecture: str, machine_type: str) -> bool:

@@ -140,7 +140,7 @@ class Steps:
     async def _keep_firmware(self) -> None:
         machine_type = self.record.hardware.machine_type
         firmware = self.seen.firmware or await in_thread(
-            lambda: find_firmware(self.host.architecture, machine_type)
+            lambda: find_firmware(self.host.architecture, machine_type, self.files.nvram)
         )
 
         def kept(record: Record) -> Record:

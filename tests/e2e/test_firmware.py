@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from iri.base.errors import Transient
 from iri.runtime.firmware import find_firmware
 from tests.lab.base import eventually, sh
 from tests.lab.host import empty_disk
@@ -82,6 +83,21 @@ def test_a_stateless_rom_is_passed_over_for_firmware_with_variables(host, packag
         assert hardware_of(guest)[0] == code
         assert Path(guest.xml.findtext("os/nvram")).is_file()
         host.edit(name, power="Off")
+
+
+def test_firmware_must_be_installed_and_fit_the_stored_variables(folder, monkeypatch):
+    packages = Packages(folder)
+    (packages.descriptors / "00-damaged.json").write_text("{")
+    Path(packages.install("10-removed")).unlink()
+    newer, older = packages.install("20-newer", "qcow2"), packages.install("30-older")
+    monkeypatch.setattr("iri.runtime.firmware._DESCRIPTORS", [packages.descriptors])
+    nvram = folder / "nvram.fd"
+    assert find_firmware("x86_64", "pc-q35-7.2", nvram).code == newer
+    shutil.copy(folder / "30-older-nvram-template.raw", nvram)
+    assert find_firmware("x86_64", "pc-q35-7.2", nvram).code == older
+    nvram.write_bytes(bytes(128 << 10))
+    with pytest.raises(Transient, match="fits the variables"):
+        find_firmware("x86_64", "pc-q35-7.2", nvram)
 
 
 def test_after_an_upgrade_old_guests_keep_their_firmware_and_new_ones_get_the_new(
