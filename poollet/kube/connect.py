@@ -6,6 +6,7 @@ import os
 import urllib.parse
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -59,11 +60,14 @@ async def load_credentials(source: str | Path | dict[str, Any] | None) -> Creden
     except BadKubeconfig as error:
         raise Fatal(f"{name} can't be used: {error}") from None
     cluster = context.cluster
+    proxy = cluster.proxy_url or _proxy_for(cluster.server)
+    if proxy and proxy.startswith("socks"):
+        raise Fatal(f"{name} can't be used: its proxy speaks SOCKS, and poollet only HTTP")
     return Credentials(
         cluster.server.rstrip("/"),
         login,
         server_name=cluster.tls_server_name or None,
-        proxy=cluster.proxy_url or _proxy_for(cluster.server),
+        proxy=proxy,
         impersonation=_impersonation(context.user),
         namespace=context.namespace or "default",
     )
@@ -78,7 +82,11 @@ def _login_of(context: CurrentContext) -> Login:
         raise BadKubeconfig("its client certificate or key is not base64") from None
     tls = tls_for(cluster, certificate, key)
     if user.token_file:
-        return TokenFile(tls, Path(user.token_file))
+        try:
+            return TokenFile(tls, Path(user.token_file))
+        except (OSError, BadKubeconfig):
+            if not user.token:
+                raise
     if user.token:
         return Login(Proof(tls, bearer(user.token, "its token")))
     if user.username:
@@ -138,4 +146,9 @@ def _proxy_for(server: str) -> str | None:
     url = urllib.parse.urlsplit(server)
     if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
         return None
-    return urllib.request.getproxies().get(url.scheme)
+    proxies = urllib.request.getproxies()
+    for exempt in proxies.get("no", "").split(","):  # Go also takes subnets there
+        with contextlib.suppress(ValueError):
+            if ip_address(url.hostname or "") in ip_network(exempt.strip(), strict=False):
+                return None
+    return proxies.get(url.scheme)

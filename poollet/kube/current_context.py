@@ -1,6 +1,8 @@
 """Reads a kubeconfig's current context, by kubectl's rules."""
 
 import base64
+import contextlib
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -31,7 +33,7 @@ class Cluster(Struct, rename="kebab", omit_defaults=True):
 
 class Variable(Struct):
     name: str
-    value: str
+    value: str = ""
 
 
 class Exec(Struct, rename="camel"):
@@ -41,7 +43,7 @@ class Exec(Struct, rename="camel"):
     env: list[Variable] = []
     install_hint: str = ""
     provide_cluster_info: bool = False
-    interactive_mode: Literal["Never", "IfAvailable", "Always"] = "IfAvailable"
+    interactive_mode: Literal["Never", "IfAvailable", "Always", ""] = "IfAvailable"
 
 
 class User(Struct, rename="kebab", omit_defaults=True):
@@ -78,6 +80,13 @@ class Source(NamedTuple):
     folder: Path  # where its relative paths start
 
 
+class _Loader(yaml.SafeLoader):
+    """To kubectl a date is text."""
+
+
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
 def read_sources(paths: str) -> list[Source]:
     """One file, or a list as in $KUBECONFIG, in which files may be missing."""
     files = [Path(each).expanduser() for each in paths.split(os.pathsep) if each]
@@ -88,13 +97,19 @@ def read_sources(paths: str) -> list[Source]:
 
 def parse(content: bytes, folder: Path) -> Source:
     try:
-        document = _without_nulls(yaml.safe_load(content) or {})
+        document = _without_nulls(_first_document(content) or {})
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise BadKubeconfig(f"line {line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise BadKubeconfig("it is not YAML or JSON") from None
     return Source(_converted(document, Document, "it is no kubeconfig"), folder)
+
+
+def _first_document(content: bytes) -> object:
+    with contextlib.suppress(ValueError):
+        return json.loads(content)  # YAML refuses its tabs
+    return next(yaml.load_all(content, _Loader), None)
 
 
 def current_context(sources: Sequence[Source]) -> CurrentContext:
@@ -118,9 +133,11 @@ def current_context(sources: Sequence[Source]) -> CurrentContext:
 def _entry(sources: Sequence[Source], kind: str, name: str, shape: type[T]) -> T:
     for document, folder in sources:
         for each in _converted(document.get(f"{kind}s", []), list[Document], f"its {kind}s"):
-            if each.get("name") == name:
+            if str(each.get("name")) == name:
                 what = f"the {kind} {name!r}"
                 entry = _converted(each.get(kind, {}), Document, what)
+                # No field is a number, but a name or a token may look like one.
+                entry = {k: str(v) if type(v) is int else v for k, v in entry.items()}
                 return _converted(_independent_of(folder, entry), shape, what)
     raise BadKubeconfig(f"it has no {kind} {name!r}")
 

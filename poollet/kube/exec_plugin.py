@@ -19,9 +19,9 @@ _DEADLINE_AT_A_TERMINAL = 600  # someone may be typing a password
 
 
 class _Status(msgspec.Struct, rename="camel"):
-    token: str = ""
-    client_certificate_data: str = ""
-    client_key_data: str = ""
+    token: str | None = None
+    client_certificate_data: str | None = None
+    client_key_data: str | None = None
     expiration_timestamp: Annotated[datetime.datetime, msgspec.Meta(tz=True)] | None = None
 
 
@@ -88,7 +88,7 @@ class ExecPlugin(Login):
         return msgspec.json.encode(request).decode()
 
     def _proof_in(self, status: _Status) -> Proof:
-        certificate, key = status.client_certificate_data, status.client_key_data
+        certificate, key = status.client_certificate_data, status.client_key_data or ""
         if not (status.token or certificate):
             raise Transient("it gave neither a token nor a certificate")
         tls = self._proof.tls

@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from iri.base.errors import Fatal
-from poollet.kube.connect import connect
+from poollet.kube.connect import connect, load_credentials
 from poollet.kube.errors import ApiError, Denied
 from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
 from poollet.pki import Identity, key_pem
@@ -91,6 +91,41 @@ async def test_a_token_file_may_end_in_a_newline(config, folder, token, ending):
     assert user["username"].endswith(":filed")
 
 
+async def test_a_missing_token_file_leaves_the_token(config, token):
+    user = await same_user_as_kubectl(config({"tokenFile": "absent", "token": token("inline")}))
+    assert user["username"].endswith(":inline")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda text: json.dumps(yaml.safe_load(text), indent="\t"),
+        lambda text: text + "---\n",
+        lambda text: text.replace(yaml.safe_load(text)["current-context"], "2024-01-01"),
+    ],
+    ids=["tabs", "empty-second-document", "date-as-name"],
+)
+async def test_a_file_as_people_write_it(config, token, saved):
+    path = config({"token": token("plain")})
+    path.write_text(saved(path.read_text()))
+    await same_user_as_kubectl(path)
+
+
+async def test_a_plug_in_may_print_nulls_and_its_settings_be_empty(config, folder, token):
+    answer(folder, token=token("nulls"), clientCertificateData=None)
+    plugin = EXEC | {"interactiveMode": "", "env": [{"name": "GREETING"}]}
+    async with connect(config({"exec": plugin})) as kube:
+        assert await account_of(kube) == "nulls"
+
+
+async def test_no_proxy_may_name_a_subnet(config, monkeypatch):
+    path = config({}, server="https://192.0.2.1:6443")
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")
+    for subnet, proxy in (("192.0.2.0/24", None), ("192.0.3.0/24", "http://127.0.0.1:1")):
+        monkeypatch.setenv("no_proxy", f"example.com, {subnet}")
+        assert (await load_credentials(path)).proxy == proxy
+
+
 async def test_a_token_file_is_read_again_once_its_token_is_refused(config, folder, token):
     (folder / "token").write_text("expired")
     async with connect(config({"tokenFile": "token"})) as kube:
@@ -166,6 +201,7 @@ async def test_an_oidc_auth_providers_token_is_sent(config, token):
         ({}, {"certificate-authority-data": "aHVzaA=="}, "no certificate in PEM form"),
         ({}, {"server": "example.com:6443"}, "must start with https://"),
         ({"token": "hush\nhush"}, {}, "does not hold a token on one line"),
+        ({}, {"proxy-url": "socks5://127.0.0.1:1"}, "its proxy speaks SOCKS"),
         ({"tokenFile": "absent"}, {}, "absent: No such file"),
         ({"as-groups": ["a"]}, {}, "need a user in `as`"),
         ({"client-key-data": "aHVzaA=="}, {}, "are no pair"),

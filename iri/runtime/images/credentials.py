@@ -3,9 +3,9 @@
 import base64
 import os
 import subprocess
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 
@@ -30,9 +30,9 @@ class _Entry(msgspec.Struct):
 
 
 class _Config(msgspec.Struct, rename="camel"):
-    auths: dict[str, _Entry] = {}
-    cred_helpers: dict[str, str] = {}
-    creds_store: str = ""
+    auths: dict[str, _Entry] | None = None
+    cred_helpers: dict[str, str] | None = None
+    creds_store: str | None = None
 
 
 class _FromHelper(msgspec.Struct, rename="pascal"):
@@ -51,23 +51,33 @@ def login_for(registry: str) -> Login | None:
     names = (_HUBS_KEY, *DOCKER_HUB) if registry in DOCKER_HUB else (registry,)
     try:
         config = msgspec.json.decode(path.read_text("utf-8-sig").strip() or "{}", type=_Config)
+        helpers = config.cred_helpers or {}
         for name in names:
-            if config.cred_helpers.get(name):
-                return _ask(config.cred_helpers[name], name)
-        if config.creds_store and registry not in config.cred_helpers:
+            if helpers.get(name):
+                return _ask(helpers[name], name)
+        if config.creds_store and registry not in helpers:
             return _ask(config.creds_store, names[0])
-        for key, entry in config.auths.items():
-            if key in names or urlsplit(key).netloc in names:
-                user, _, password = base64.b64decode(entry.auth).decode().partition(":")
-                return Login(
-                    user or entry.username, password or entry.password, entry.identitytoken
-                )
+        if entry := _entry_for(names, config.auths or {}):
+            user, _, password = base64.b64decode(entry.auth).decode().partition(":")
+            return Login(user or entry.username, password or entry.password, entry.identitytoken)
     except (msgspec.DecodeError, OSError, subprocess.TimeoutExpired) as error:
         raise Transient(f"the logins in {path} can't be read: {error}") from None
     except ValueError:  # its text could quote a password
         raise Transient(
             f"{path} is not UTF-8, or an auth in it not base64 of USER:PASSWORD"
         ) from None
+    return None
+
+
+def _entry_for(names: Sequence[str], auths: Mapping[str, _Entry]) -> _Entry | None:
+    """An exact key wins over one with a scheme or a path."""
+    for name in names:
+        if name in auths:
+            return auths[name]
+    for key, entry in auths.items():
+        host = key.removeprefix("https://").removeprefix("http://").partition("/")[0]
+        if host in names:
+            return entry
     return None
 
 
