@@ -19,6 +19,7 @@ from poollet.options import (
     RunOptions,
     joined_kubeconfig,
 )
+from poollet.pool.addresses import pool_addresses
 
 
 async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
@@ -33,8 +34,11 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         "--standalone-address": how.standalone_address if how.standalone else None,
         "--streaming-address": None if how.machine_runtime_endpoint else runtime.streaming_address,
     }
+    address = ""
     try:
         ports["--address"] = get(AgentOptions).address
+        known = pool_addresses(get(AgentOptions))
+        address = next((each.address for each in known if each.type == "InternalIP"), "")
     except Fatal as error:
         findings.append(Finding("fault", "options", str(error), "set it in the config file"))
     if not how.machine_runtime_endpoint:
@@ -42,7 +46,9 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         findings += check_host(runtime)
     findings += check_ports(runtime, ports)
     findings += check_firewall(
-        _public_ports(ports, runtime, how), bridges=runtime.network_plugin == "bridge"
+        _public_ports(ports, runtime, how),
+        bridges=runtime.network_plugin == "bridge",
+        address=address,
     )
     if not how.standalone:
         joined = joined_kubeconfig(how) if os.path.exists(joined_kubeconfig(how)) else None

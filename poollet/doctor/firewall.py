@@ -6,6 +6,8 @@ import subprocess
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+import psutil
+
 from poollet.doctor.finding import Finding, judge
 
 
@@ -17,11 +19,11 @@ class Port(NamedTuple):
         return f"{self.number}/{self.protocol}"
 
 
-def check_firewall(ports: Sequence[Port], *, bridges: bool) -> Iterator[Finding]:
-    """`ports` are those that other hosts must reach."""
+def check_firewall(ports: Sequence[Port], *, bridges: bool, address: str) -> Iterator[Finding]:
+    """`ports` are those that other hosts must reach, at `address`."""
     if _said("firewall-cmd", "--state").strip() == "running":
         # libvirt puts its bridges in a zone of their own, so only the ports are left to check.
-        yield _firewalld(ports)
+        yield _firewalld(ports, address)
         return
     rules = _said("iptables", "-S") + _said("nft", "list", "ruleset")
     dropping = re.findall(r"-P (INPUT|FORWARD) DROP|hook (input|forward) .*policy drop", rules)
@@ -42,23 +44,29 @@ def find_program(name: str) -> str | None:
     return shutil.which(name) or shutil.which(name, path="/usr/sbin:/sbin")
 
 
-def _firewalld(ports: Sequence[Port]) -> Finding:
-    zones = _said("firewall-cmd", "--list-all-zones").split("\n\n")
-    in_use = [
-        zone
-        for zone in zones
-        if re.match(r"\s*\S+ \(.*(active|default)", zone)
-        and not zone.lstrip().startswith("libvirt")
-    ]
-    allowed = "\n".join(map(_with_ports_of_services, in_use))
+def _firewalld(ports: Sequence[Port], address: str) -> Finding:
+    """Other zones, such as Docker's, accept much, but not from other hosts."""
+    zone = _zone_of(address)
+    allowed = _with_ports_of_services(_said("firewall-cmd", f"--zone={zone}", "--list-all"))
     closed = [] if "target: ACCEPT" in allowed else [p for p in ports if not _lists(allowed, p)]
-    flags = " ".join(f"--add-port={port}" for port in closed)
+    flags = " ".join([f"--zone={zone}", *(f"--add-port={port}" for port in closed)])
+    # A zone of source addresses may let just the other hosts in.
+    by_source = "sources:" in _said("firewall-cmd", "--get-active-zones")
     return judge(
         "firewall",
         "firewalld blocks no port of ours",
         f"firewalld blocks {_listed(closed)}" if closed else "",
         f"firewall-cmd {flags} && firewall-cmd --permanent {flags}",
+        grave=not by_source,
     )
+
+
+def _zone_of(address: str) -> str:
+    zone = ""
+    for interface, addresses in psutil.net_if_addrs().items():
+        if address in (each.address for each in addresses):
+            zone = _said("firewall-cmd", f"--get-zone-of-interface={interface}").strip()
+    return zone or _said("firewall-cmd", "--get-default-zone").strip()
 
 
 def _with_ports_of_services(zone: str) -> str:
@@ -96,4 +104,5 @@ def _said(name: str, *arguments: str) -> str:
     """Nothing, if the program is missing or fails."""
     if not (program := find_program(name)):
         return ""
-    return subprocess.run([program, *arguments], capture_output=True, text=True).stdout
+    done = subprocess.run([program, *arguments], capture_output=True, text=True)
+    return "" if done.returncode else done.stdout

@@ -11,7 +11,7 @@ from poollet.standalone.tiny_guest import GREETING
 from tests.host.vm import CARD, INSIDE, OUTSIDE, booted
 from tests.lab.base import eventually
 from tests.lab.host import POOLLET, empty_disk
-from tests.lab.images import Registry
+from tests.lab.images import Registry, uefi_disk
 from tests.lab.terminal import terminal
 
 pytestmark = pytest.mark.timeout(3600)
@@ -69,6 +69,10 @@ class RealHost:
             yield opened.run
             opened.leave()
 
+    def denials(self):
+        journal = self.shell("journalctl --no-hostname --output cat").splitlines()
+        return [line for line in journal if 'apparmor="DENIED"' in line]
+
     def drivers_of_the_card(self):
         links = (f"/sys/bus/pci/devices/{function}/driver" for function in CARD)
         return [
@@ -83,7 +87,6 @@ def host(debian_root, lab_folder, cluster):
         booted(debian_root, folder) as shell,
         Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry,
     ):
-        # Booted by its kernel: nested UEFI firmware crashes QEMU's emulation of KVM.
         registry.guest = registry.push_guest("guest")
         shell.attempt("systemctl is-system-running --wait")
         kubeconfig = cluster.kubeconfig_by_way_of(OUTSIDE, "host-1")
@@ -108,6 +111,7 @@ def _show_the_log(host):
 
 
 def test_doctor_finds_only_the_firewall_and_is_clean_after_its_remedy(host):
+    host.shell("firewall-cmd --zone=trusted --add-interface=docker0")  # which hides nothing
     findings = host.doctor()
     assert list(findings) == ["firewall"]
     assert findings["firewall"]["detail"] == "firewalld blocks 20250/tcp, 20252/udp"
@@ -218,7 +222,19 @@ def test_a_guest_boots_on_hugepages(host):
 
 
 def test_nothing_was_denied_and_nothing_failed(host):
-    journal = host.shell("journalctl --no-hostname --output cat").splitlines()
-    assert [line for line in journal if 'apparmor="DENIED"' in line] == []
+    assert host.denials() == []
     assert "Traceback" not in host.shell("journalctl --unit poollet --unit poollet-guests")
     assert host.doctor() == {}
+
+
+def test_a_uefi_guest_boots_with_its_variables(host, lab_folder):
+    variable = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
+    image = host.registry.push("uefi", {"rootfs": uefi_disk(lab_folder)})
+    host.configure(enable_hugepages=False)
+    host.shell("systemctl restart poollet")
+    host.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "256Mi"})
+    host.machine("uefi", image, "roomy", efiVars=[variable])
+    assert host.xml("uefi").find("os/loader").get("type") == "pflash"
+    with host.console("uefi") as guest:
+        assert guest("mount -t efivarfs none /mnt; tail -c3 /mnt/Role-*") == "web"
+    assert host.denials() == []

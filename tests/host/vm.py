@@ -10,11 +10,12 @@ OUTSIDE, INSIDE = "192.0.2.1", "192.0.2.2"
 CARD = {"0000:01:00.0": "e1000e", "0000:01:00.1": "snd_hda_intel"}
 _MAC = "02:00:00:00:00:02"
 _NETWORK = f"[Match]\nMACAddress={_MAC}\n[Network]\nAddress={INSIDE}/24\n"
+# One CPU: with two, QEMU 7.2 crashes a kernel that patches its own code, as KVM makes it do.
 _HARDWARE = f"""
-    -nodefaults -display none -m 3G -smp 2
+    -nodefaults -display none -m 3G -smp 1
     -accel tcg -machine q35,kernel-irqchip=split -cpu max,vendor=AuthenticAMD
     -object memory-backend-ram,id=m0,size=1536M -numa node,memdev=m0,cpus=0
-    -object memory-backend-ram,id=m1,size=1536M -numa node,memdev=m1,cpus=1
+    -object memory-backend-ram,id=m1,size=1536M -numa node,memdev=m1
     -device intel-iommu,intremap=on
     -device pcie-root-port,id=card,chassis=1
     -device e1000e,bus=card,addr=0.0,multifunction=on,romfile=
