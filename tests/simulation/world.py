@@ -217,6 +217,8 @@ class World:
             "iri.runtime.daemon.boot_id": lambda: f"boot-{self.boots}",
             "iri.runtime.service.boot_id": lambda: f"boot-{self.boots}",
             "iri.runtime.host.descriptors": lambda: ["ovmf.json"],
+            # The stand-in ignores their controllers, which would be most of each XML to write.
+            "iri.runtime.domain.ROOT_PORTS": 0,
             "iri.runtime.steps.find_firmware": lambda *_: Firmware("/code.fd", "/variables.fd"),
             "iri.runtime.volumes.ceph.qemu_img": qemu_img,
             "iri.runtime.volumes.local.qemu_img": qemu_img,
