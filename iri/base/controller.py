@@ -39,10 +39,24 @@ def backoff(failures: int, first: float, longest: float) -> float:
     return min(first * 2.0 ** min(failures - 1, 30), longest) * random.uniform(0.8, 1.0)
 
 
-def longest_rest(error: Exception) -> float:
-    """What is only away is soon tried again. What won't mend by itself is not."""
-    is_away = isinstance(error, Transient) and not isinstance(error, Lasting)
-    return 4 if is_away else 300
+class Failures:
+    """Failures in a row. What is only away is soon tried again. What won't mend by itself is not.
+
+    The two are counted apart, as an API server that returns denies everything for a moment.
+    """
+
+    def __init__(self, first: float, longest_if_away: float, longest_if_lasting: float) -> None:
+        self._first = first
+        self._longest = {False: longest_if_away, True: longest_if_lasting}
+        self._counts: Counter[bool] = Counter()
+
+    def rest_after(self, error: Exception) -> float:
+        is_lasting = isinstance(error, Lasting) or not isinstance(error, Transient)
+        self._counts[is_lasting] += 1
+        return backoff(self._counts[is_lasting], self._first, self._longest[is_lasting])
+
+    def forget(self) -> None:
+        self._counts.clear()
 
 
 class Controller(Generic[K]):
@@ -71,7 +85,7 @@ class Controller(Generic[K]):
         self._wanted: set[K] = set()
         self._started: dict[K, float] = {}
         self._timers: dict[K, asyncio.TimerHandle] = {}
-        self._failures: Counter[K] = Counter()
+        self._failures: defaultdict[K, Failures] = defaultdict(lambda: Failures(0.02, 4, 300))
         self._repeats: defaultdict[K, Repeats] = defaultdict(Repeats)
         DEPTH.labels(name).set_function(self._ready.__len__)
 
@@ -126,10 +140,9 @@ class Controller(Generic[K]):
             raise
         except Exception as error:
             self._report(key, error)
-            self._failures[key] += 1
-            return backoff(self._failures[key], first=0.02, longest=longest_rest(error))
+            return self._failures[key].rest_after(error)
         RECONCILES.labels(self.name, "done").inc()
-        del self._failures[key]
+        self._failures.pop(key, None)
         self._repeats.pop(key, None)
         return again_in
 

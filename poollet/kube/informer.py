@@ -9,8 +9,8 @@ from typing import Generic, Literal, NamedTuple, TypeVar
 
 import structlog
 
-from iri.base.controller import Stale, backoff, longest_rest
-from iri.base.errors import Transient, describe
+from iri.base.controller import Failures, Stale
+from iri.base.errors import Lasting, Transient, describe
 from iri.base.repeats import Repeats
 from iri.base.tasks import cancel
 from poollet.api.meta import Key, Object
@@ -59,18 +59,17 @@ class Informer(Generic[T]):
             self._put(created)
 
     async def _run(self) -> None:
-        failures, repeats = 0, Repeats()
+        failures, repeats = watch_failures(), Repeats()
         while True:
             try:
                 # After any failure, list anew: the API may be back with an older history.
                 await self._list()
                 while True:
                     await self._watch()
-                    failures = 0
+                    failures.forget()
                     repeats.forget()
             except Exception as error:
                 report_failed_watch(self._kind, error, repeats)
-                failures += 1
                 await rest_after(error, failures, has_listed=bool(self._version))
 
     async def _list(self) -> None:
@@ -112,10 +111,16 @@ def report_failed_watch(kind: type[Object], error: Exception, repeats: Repeats) 
         log.warning(f"can't watch {kind.PLURAL}", cause=describe(error), exc_info=is_bug)
 
 
-async def rest_after(error: Exception, failures: int, *, has_listed: bool) -> None:
-    longest = 30 if isinstance(error, Throttled) and has_listed else longest_rest(error)
+def watch_failures() -> Failures:
+    """No edit can wake a watch that rests, so it never rests long."""
+    return Failures(0.2, 4, 30)
+
+
+async def rest_after(error: Exception, failures: Failures, *, has_listed: bool) -> None:
+    if isinstance(error, Throttled) and has_listed:
+        error = Lasting()  # the cache serves meanwhile
     # Anywhere in the pause, since all hosts lose the API at the same moment.
-    await asyncio.sleep(backoff(failures, 0.2, longest) * random.random())
+    await asyncio.sleep(failures.rest_after(error) * random.random())
 
 
 def _is_older(one: Object, other: Object) -> bool:

@@ -13,7 +13,14 @@ from iri.base.repeats import Repeats
 from iri.base.tasks import cancel
 from poollet.api.meta import Key, Need, Object, metadata_of
 from poollet.kube.client import Kube, Scope
-from poollet.kube.informer import Change, report_failed_watch, rest_after, subscribe, unsubscribe
+from poollet.kube.informer import (
+    Change,
+    report_failed_watch,
+    rest_after,
+    subscribe,
+    unsubscribe,
+    watch_failures,
+)
 
 K = TypeVar("K", bound=Hashable)
 MOST_SINGLE_WATCHES = 16
@@ -102,6 +109,7 @@ class _KindWatch:
         self._kind = kind
         self._changed = changed
         self._asked_now: dict[Key, bool] = {}  # and whether it is unchanged since
+        self._is_watching = False
         self.missing: set[Key] = set()
         self.task = asyncio.create_task(self._run())
 
@@ -115,7 +123,7 @@ class _KindWatch:
             found = await self._kube.get(self._kind, key)
         finally:
             is_unchanged = is_first_to_ask and self._asked_now.pop(key)
-        if is_unchanged and not found:
+        if is_unchanged and not found and self._is_watching:
             self.missing.add(key)
         return found
 
@@ -125,20 +133,22 @@ class _KindWatch:
             self._asked_now[key] = False
 
     async def _run(self) -> None:
-        kind, failures, repeats = metadata_of(self._kind), 0, Repeats()
+        kind, failures, repeats = metadata_of(self._kind), watch_failures(), Repeats()
         while True:
             try:
                 version = await self._kube.version_of(kind)
-                for key in [*self.missing, *self._asked_now]:
+                for key in self._asked_now:
                     self.forget(key)
+                self._is_watching = True
                 self._changed(self._kind, None)
                 while True:
                     version = await self._watch(kind, version)
-                    failures = 0
+                    failures.forget()
                     repeats.forget()
             except Exception as error:
+                self._is_watching = False
+                self.missing.clear()
                 report_failed_watch(kind, error, repeats)
-                failures += 1
                 await rest_after(error, failures, has_listed=True)
 
     async def _watch(self, kind: type[Object], version: str) -> str:
