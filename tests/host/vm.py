@@ -10,6 +10,8 @@ OUTSIDE, INSIDE = "192.0.2.1", "192.0.2.2"
 CARD = {"0000:01:00.0": "e1000e", "0000:01:00.1": "snd_hda_intel"}
 _MAC = "02:00:00:00:00:02"
 _NETWORK = f"[Match]\nMACAddress={_MAC}\n[Network]\nAddress={INSIDE}/24\n"
+# Emulated, a service such as firewalld may take longer to start than systemd's 90 s.
+_KERNEL_OPTIONS = "root=/dev/vda console=ttyS0 intel_iommu=on systemd.default_timeout_start_sec=900"
 # One CPU: with two, QEMU 7.2 crashes a kernel that patches its own code, as KVM makes it do.
 _HARDWARE = f"""
     -nodefaults -display none -m 3G -smp 1
@@ -42,7 +44,7 @@ def booted(root, folder):
     command = [
         *("qemu-system-x86_64", *_HARDWARE.split()),
         *("-serial", f"file:{folder}/serial.log", "-kernel", kernel, "-initrd", initramfs),
-        *("-append", "root=/dev/vda console=ttyS0 intel_iommu=on"),
+        *("-append", _KERNEL_OPTIONS),
         *("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
     ]
     with process(*command, log=folder / "qemu.log") as qemu:
