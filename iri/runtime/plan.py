@@ -19,6 +19,7 @@ class Action(Enum):
     PLUG = "AttachFailed"
     GROW = "ResizeFailed"
     UNPLUG = "DetachFailed"
+    DROP = "DropFailed"
     RELEASE = "ReleaseFailed"
     KEEP_FIRMWARE = "FirmwareFailed"
     DEFINE = "DefineFailed"
@@ -102,7 +103,9 @@ def plan(
 
     yield from _device_steps(record, seen, progress)
     # A definition that could not be renewed may still hold what is no longer the machine's.
-    has_leftovers = any(device.alias in seen.configured for device in record.leaving)
+    # A changed disk is still its own.
+    changed = {each.device for each in progress.foreign_disks}
+    has_leftovers = any(d.alias in seen.configured for d in record.leaving if d not in changed)
     has_unrecorded_firmware = seen.firmware and not record.hardware.firmware
     if has_unrecorded_firmware or (definition and definition.needs_firmware):
         # Before any new definition, for which libvirt would choose anew.
@@ -126,7 +129,8 @@ def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterato
     changed = {each.device for each in progress.foreign_disks}
     for device in record.leaving:
         is_local_disk = device.kind == "volume" and not device.is_remote
-        if is_local_disk and device.alias in seen.configured and device not in progress.plugs:
+        is_unchecked = is_local_disk and device not in progress.plugs
+        if is_unchecked and device.alias in seen.configured:
             yield Step(Action.PREPARE, device)  # only its plug tells whether it was changed
         if device in changed:
             continue
@@ -134,6 +138,8 @@ def _device_steps(record: Record, seen: Observed, progress: Progress) -> Iterato
             yield Step(Action.UNPLUG, device)
         elif device.alias not in seen.configured:
             yield Step(Action.RELEASE, device)
+        elif progress.foreign_disks and not is_unchecked:
+            yield Step(Action.DROP, device)  # as no new definition will
     for device in record.wanted:
         if is_blocked(record, device):
             continue

@@ -51,6 +51,8 @@ class Steps:
                 await self.guest.ask_to_unplug(device.alias, lost=device.alias in self.seen.lost)
                 if attempt.count > 2:
                     raise Waiting("the guest has not let go of it yet, and is asked again")
+            case Action.DROP, Device() as device:
+                await self.guest.drop_from_definition(device.alias)
             case Action.RELEASE, Device() as device:
                 await self._release(device)
             case Action.KEEP_FIRMWARE, _:

@@ -14,7 +14,7 @@ from poollet.api.storage import Volume
 from poollet.kube.client import Kube, Scope
 from poollet.kube.informer import Change, Index, Informer, watching
 from poollet.machine.diff import leaving
-from poollet.machine.inputs import Inputs, device_needs, is_namesake
+from poollet.machine.inputs import Inputs, device_needs, is_claimed_elsewhere, is_namesake
 from poollet.machine.scope import machine_uid
 
 Claimable = NetworkInterface | Volume
@@ -55,10 +55,19 @@ class Claims:
                 continue
             if subject.claim and subject.claim.uid != machine.uid:
                 continue
+            if is_claimed_elsewhere(subject, machine):
+                continue
             if not subject.claim and (not _is_free(subject) or is_namesake(subject, machine)):
                 continue
             if not subject.claim or subject.metadata.labels.get(POOL_LABEL) != self._label:
                 inputs[need] = await self._claim(subject, machine)
+
+    async def secure(self, machine: Machine, orphan: iri.Machine) -> None:
+        """A restore has unbound the Machine, and may have freed what its VM still uses."""
+        for need in set(device_needs(machine)):
+            subject = await self._kube.get(need.kind, need.key)
+            if isinstance(subject, Claimable) and not subject.claim and _may_use(orphan, subject):
+                await self._claim(subject, machine)
 
     async def hand_over(self, former: Key, former_uid: str, heir: Machine) -> None:
         for subject in self.held_under(former):

@@ -3,10 +3,10 @@
 from collections.abc import Awaitable, Callable, Iterator
 
 from iri.base.tasks import several_at_once
-from poollet.api.compute import Machine
+from poollet.api.compute import Machine, pool_label
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
-from poollet.api.meta import Need, Object
+from poollet.api.meta import POOL_LABEL, Need, Object
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.storage import Volume
 from poollet.kube.errors import Denied, NotServed
@@ -51,6 +51,12 @@ def is_namesake(subject: NetworkInterface | Volume, machine: Machine) -> bool:
     entries = spec.volumes if isinstance(subject, Volume) else spec.network_interfaces
     ephemeral = (machine.object_name(entry) for entry in entries if entry.ephemeral)
     return subject.name in ephemeral and not subject.is_controlled_by(machine)
+
+
+def is_claimed_elsewhere(subject: NetworkInterface | Volume, machine: Machine) -> bool:
+    """By another pool than the Machine's, which after a restore may still run a VM of it."""
+    holder = subject.metadata.labels.get(POOL_LABEL)
+    return bool(subject.claim and holder and holder != pool_label(machine.pool))
 
 
 def _further_needs(subject: object) -> Iterator[Need]:

@@ -16,12 +16,12 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
-from poollet.api.meta import Need, Object, Ref
+from poollet.api.meta import POOL_LABEL, Need, Object, Ref
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.quantity import whole
 from poollet.api.storage import Volume
 from poollet.machine import downward
-from poollet.machine.inputs import Inputs, is_namesake
+from poollet.machine.inputs import Inputs, is_claimed_elsewhere, is_namesake
 from poollet.options import AgentOptions
 
 # Annotations of a VM, which tell what it was made with.
@@ -186,6 +186,13 @@ class _Resolver:
             holder = subject.neighbour(subject.claim.name)
             earlier = "an earlier " if holder == self.machine.key else ""
             raise _until(subject, f"is claimed by {earlier}Machine {holder}")
+        if is_claimed_elsewhere(subject, self.machine):
+            pool = subject.metadata.labels[POOL_LABEL]
+            raise _until(
+                subject,
+                f"is held by this Machine's orphan on pool {pool}: delete the orphan there, or "
+                f"if that host is off for good, remove the label {POOL_LABEL}",
+            )
         entries = (
             self.machine.spec.volumes if kind is Volume else self.machine.spec.network_interfaces
         )
@@ -265,9 +272,13 @@ def _refuse_what_nothing_serves(nic: NetworkInterface, network: Network) -> None
     if provider and not provider.startswith(NUMBERED):
         return
     if nic.spec.virtual_ip and not nic.status.virtual_ip:
-        raise _until(nic, f"has a virtualIP, which nothing serves on {network}: remove it")
-    if nic.spec.prefixes:
-        raise _until(nic, f"has prefixes, which nothing routes on {network}: remove them")
+        unserved = f"has a virtualIP, which nothing serves on {network}: remove it"
+    elif nic.spec.prefixes:
+        unserved = f"has prefixes, which nothing routes on {network}: remove them"
+    else:
+        return
+    # The Network may yet get another provider's ID. A claimed NIC is watched anyway.
+    raise Unknown(f"{nic} {unserved}", Need(Network, network.key))
 
 
 def _until(subject: Object, state: str) -> Unknown:

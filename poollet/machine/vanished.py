@@ -72,13 +72,15 @@ class Vanished:
                 continue
             if own:
                 await self._orphan(key, vm, _not_bound_here(own))
+                await self._claims.secure(own, vm)
             elif uid in seen_deleted and not kind_is_going:
                 log.info("its Machine was deleted by force, so the VM goes too")
                 with contextlib.suppress(NotFound):
                     await self._runtime.delete_machine(vm.metadata.id)
             else:
                 await self._orphan(key, vm, KIND_IS_GOING if kind_is_going else "")
-        abandoned = (c for c in claims if c.claim and not (live and live.uid == c.claim.uid))
+        followed = live.uid if live and live.pool == self._pool_name else None
+        abandoned = (c for c in claims if c.claim and c.claim.uid != followed)
         await self._claims.release(abandoned, strays)
 
     async def adopt_offered(self, machine: Machine) -> list[iri.Machine]:

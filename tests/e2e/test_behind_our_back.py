@@ -17,11 +17,12 @@ def virsh(virt, *arguments):
 
 
 def test_nothing_is_lost_after_a_snapshot_by_virsh_and_the_way_out_works(host, api, virt):
-    guest = host.boot("web")
+    guest = host.boot("web", nics=[api.nic("eth0", "10.1.0.5")])
     ours = guest.xml.find("devices/disk/source").get("file")
     virsh(virt, "snapshot-create-as", guest.id, "before", "--disk-only")
     write(guest, "oda", "precious")
     host.set_volumes("web", empty_disk("data"))
+    host.edit("web", networkInterfaces=[])
     api.await_devices("web", "root", "data")
     said = api.await_condition("web", "outside of poollet")
     assert said["reason"] == "DiskChanged"

@@ -222,7 +222,13 @@ class Domain:
     def guests_devices(self):
         return [*self.live.find("devices"), *self.lost] if self.isActive() else []
 
-    def detachDeviceAlias(self, alias, _flags):
+    def detachDeviceAlias(self, alias, flags):
+        if flags == libvirt.VIR_DOMAIN_AFFECT_CONFIG:
+            self.daemon.effect("drop a device")
+            assert alias not in self.overlays, "a snapshot's writes were lost"
+            devices = self.config.find("devices")
+            devices.remove(devices.find(f"*/alias[@name='{alias}']/.."))
+            return
         devices = self._running("detach").find("devices")
         if (device := devices.find(f"*/alias[@name='{alias}']/..")) is None:
             raise Failure("no such device")

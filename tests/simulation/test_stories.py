@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+from unittest import mock
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +10,7 @@ import pytest
 from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
-from poollet.api.meta import Key
+from poollet.api.meta import POOL_LABEL, Key
 from poollet.kube.errors import Denied
 from tests.lab.host import empty_disk
 from tests.simulation.world import simulate
@@ -224,7 +225,7 @@ def test_a_start_that_cannot_work_is_tried_rarely_and_at_once_after_an_edit():
         the_domain(world).config.find("devices/disk/source").set("file", "/gone")
         world.api.patch("Machine", "a", spec={"power": "On"})
         await asyncio.sleep(3600)
-        assert 10 < world.effects.count("start") < 30
+        assert 60 < world.effects.count("start") < 90
         tries = world.effects.count("start")
         world.api.patch("Machine", "a", spec={"volumes": [empty_disk("data", 8192)]})
         await asyncio.sleep(2)
@@ -285,3 +286,92 @@ def test_an_object_that_comes_at_any_moment_wakes_one_of_many_waiters(millisecon
         await world.settle()
 
     assert len(simulate(story, milliseconds).libvirt.domains) == 40
+
+
+def test_after_a_snapshot_a_guest_loses_a_nic_keeps_its_disks_and_starts_again():
+    async def story(world):
+        nic = {"name": "eth0", "networkInterfaceRef": {"name": "n1"}}
+        world.machine("a", volumes=[empty_disk("data", 4096)], networkInterfaces=[nic])
+        await world.settle()
+        with world.as_the_operator():
+            the_domain(world).snapshot()
+        world.api.patch("Machine", "a", spec={"networkInterfaces": [], "volumes": []})
+        await asyncio.sleep(60)
+        assert "machineRef" not in world.api.get("NetworkInterface", "n1")["spec"]
+        the_domain(world).end()
+        await asyncio.sleep(60)
+        assert the_domain(world).isActive()
+        assert ".snapshot" in the_domain(world).XMLDesc()
+
+    simulate(story)
+
+
+def test_an_api_server_that_denies_everything_as_it_returns_delays_nothing():
+    async def story(world):
+        await world.settle()
+        world.api.away = True
+        world.api.wake_watches()
+        await asyncio.sleep(400)
+        world.api.away = False
+        with mock.patch.object(world.api, "request", side_effect=Denied("it is starting")):
+            await asyncio.sleep(5)
+        world.machine("a")
+        await asyncio.sleep(10)
+        assert the_domain(world).isActive()
+
+    for seed in range(4):
+        simulate(story, seed)
+
+
+def test_without_a_watch_on_its_kind_nothing_is_remembered_as_missing():
+    async def story(world):
+        request = world.api.request
+
+        async def without_listing_secrets(method, path, *rest, **more):
+            if path.endswith("v1/secrets"):
+                raise Denied("only by name")
+            return await request(method, path, *rest, **more)
+
+        world.api.request = without_listing_secrets
+        for number in range(20):
+            world.machine(f"m{number}", ignitionRef={"name": f"s{number}"}, power="Off")
+        await asyncio.sleep(20)
+        for number in range(20):
+            world.api.create("Secret", f"s{number}", data={"ignition.yaml": "e30="})
+        await asyncio.sleep(700)
+        assert len(world.libvirt.domains) == 20
+
+    simulate(story)
+
+
+def test_an_orphan_claims_again_what_a_restore_freed_until_it_is_deleted():
+    async def story(world):
+        world.machine("a", volumes=[remote("root", "v1")])
+        await world.settle()
+        world.api.patch("Machine", "a", spec={"machinePoolRef": None})
+        world.api.patch("Volume", "v1", metadata={"labels": None}, spec={"claimRef": None})
+        await asyncio.sleep(30)
+        assert world.api.get("Volume", "v1")["spec"]["claimRef"]["name"] == "a"
+        world.api.patch("Machine", "a", spec={"machinePoolRef": {"name": "other"}})
+        world.witness.stopped = lambda _: None  # the operator asks for it
+        await world.daemon.service.delete_machine(the_domain(world).UUIDString())
+        await asyncio.sleep(60)
+        assert "claimRef" not in world.api.get("Volume", "v1")["spec"]
+
+    simulate(story)
+
+
+def test_a_machine_waits_for_what_its_orphan_on_another_pool_holds():
+    async def story(world):
+        world.machine("a", volumes=[remote("root", "v1")])
+        claim = {"name": "a", "uid": world.api.get("Machine", "a")["metadata"]["uid"]}
+        elsewhere = {"labels": {POOL_LABEL: "other"}}
+        world.api.patch("Volume", "v1", metadata=elsewhere, spec={"claimRef": claim})
+        await asyncio.sleep(60)
+        assert "orphan on pool other" in str(world.api.get("Machine", "a")["status"])
+        assert not world.libvirt.domains
+        world.api.patch("Volume", "v1", metadata={"labels": None})
+        await asyncio.sleep(10)
+        assert the_domain(world).isActive()
+
+    simulate(story)

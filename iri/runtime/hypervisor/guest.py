@@ -127,6 +127,10 @@ class Guest:
             if "in the process of unplug" not in str(error):
                 raise
 
+    async def drop_from_definition(self, alias: str) -> None:
+        stored = libvirt.VIR_DOMAIN_AFFECT_CONFIG
+        await self._call(lambda subject: subject.detachDeviceAlias(alias, stored))
+
     async def clear_remains(self, alias: str) -> None:
         """Of a device that libvirt lost track of, and that the guest does not have."""
         await self._call(lambda subject: monitor.close_backends(subject, alias))

@@ -5,6 +5,7 @@ the same name.
 """
 
 import re
+import socket
 
 import structlog
 
@@ -23,7 +24,9 @@ async def clear_stray_chains(hypervisor: Hypervisor) -> None:
         await hypervisor.unbind_filter(_SWEEPER)  # in case we died in the middle, last time
         chains = (await output_of("nft", "list", "chains", "bridge")).decode()
         with_chains = set(re.findall(r"chain libvirt-[IJOP]-(vnet\d+)", chains))
-        if strays := with_chains - await hypervisor.filtered_taps():
+        # A tap that exists may be a guest's of another libvirtd.
+        existing = {name for _, name in socket.if_nameindex()}
+        if strays := with_chains - existing - await hypervisor.filtered_taps():
             # Taking a filter off a tap makes libvirt remove all of that tap's chains.
             await hypervisor.define_filter(_SWEEPER, empty_filter_xml(_SWEEPER))
             for tap in strays:
