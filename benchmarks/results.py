@@ -8,7 +8,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from iri.runtime.markup import tag, text_of
+from poollet.runtime.domain.markup import tag, text_of
 
 FLOOR, OURS, PAIR, TUNED = "libvirt alone", "poollet", "pair", "tuned pair"
 _COLOURS = {FLOOR: "#999999", OURS: "#0072b2", PAIR: "#d55e00", TUNED: "#e69f00"}

@@ -1,1 +1,5 @@
-"""IRI, the runtime interface: its messages, a client, and a runtime for libvirt."""
+"""IRI, the interface between an agent and a runtime, with poollet's extension to it.
+
+Only the interface belongs here: its messages, `RuntimeService`, and that over gRPC. Of poollet,
+it imports `poollet.base` alone.
+"""

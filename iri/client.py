@@ -136,6 +136,15 @@ class GrpcRuntime(RuntimeService):
         reply = await self._call(self._extension.Room, extension.RoomRequest(promised=promised))
         return dict(reply.room)
 
+    async def create_machine_with_hardware(
+        self, machine: iri.Machine, hardware: extension.Hardware
+    ) -> iri.Machine:
+        reply: iri.CreateMachineResponse = await self._call(
+            self._extension.CreateMachineWithHardware,
+            extension.CreateMachineWithHardwareRequest(machine=machine, hardware=hardware),
+        )
+        return reply.machine
+
     async def create_machine_with_efi_vars(
         self, machine: iri.Machine, efi_vars: Sequence[extension.EfiVar]
     ) -> iri.Machine:
@@ -161,6 +170,22 @@ class GrpcRuntime(RuntimeService):
         request = extension.VouchRequest(machine_id=machine_id, orphan=orphan)
         await self._call(self._extension.Vouch, request)
 
+    async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
+        request = extension.MarkRewoundRequest(
+            machine_id=machine_id, machine_generation=machine_generation
+        )
+        await self._call(self._extension.MarkRewound, request)
+
+    async def get_ownership(self, machine_id: str) -> extension.Ownership:
+        request = extension.GetOwnershipRequest(machine_id=machine_id)
+        reply: extension.Ownership = await self._call(self._extension.GetOwnership, request)
+        return reply
+
+    async def list_operations(self, machine_id: str) -> list[extension.Operation]:
+        request = extension.ListOperationsRequest(machine_id=machine_id)
+        reply = await self._call(self._extension.ListOperations, request)
+        return list(reply.operations)
+
     async def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
         request = extension.ReadLogRequest(machine_id=machine_id, follow=follow)
         with self._translated("ReadLog"):
@@ -168,9 +193,8 @@ class GrpcRuntime(RuntimeService):
                 yield chunk.data
 
     async def tunnel_port(self) -> int:
-        return int(
-            (await self._call(self._extension.TunnelPort, extension.TunnelPortRequest())).port
-        )
+        reply = await self._call(self._extension.TunnelPort, extension.TunnelPortRequest())
+        return int(reply.port)
 
     async def set_peers(self, own: str, others: Sequence[str]) -> None:
         await self._call(

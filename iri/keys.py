@@ -21,9 +21,6 @@ SUBNETS = "poollet.dev/subnets"
 READY = "Ready"
 VOLUMES_READY = "VolumesReady"
 NICS_READY = "NetworkInterfacesReady"
-# Reasons of the Ready condition that ask the agent to vouch for the machine.
-ORPHANED = "Orphaned"
-UNCONFIRMED = "Unconfirmed"
 
 
 def machine_name(labels: Mapping[str, str]) -> str:

@@ -12,10 +12,11 @@ import grpc
 from google.protobuf import message_factory
 from google.protobuf.descriptor import MethodDescriptor, ServiceDescriptor
 
-from iri.base.errors import Fatal
-from iri.base.files import make_dir
 from iri.service import RuntimeFailure, RuntimeService
 from iri.v1alpha1 import extension_pb2, machine_pb2
+from poollet.base.errors import Fatal
+from poollet.base.files import make_dir
+from poollet.base.tasks import in_thread
 
 _MAX_REQUEST = 8 << 20
 _MAX_SOCKET_PATH = 107
@@ -23,32 +24,40 @@ _MAX_SOCKET_PATH = 107
 
 @contextlib.asynccontextmanager
 async def serving(runtime: RuntimeService, path: Path) -> AsyncIterator[None]:
-    if is_served(path):
-        raise Fatal(f"another runtime already serves {path}: stop it first")
-    if path.exists() and not path.is_socket():
-        raise Fatal(f"{path} exists and is no socket")
+    await in_thread(_check_is_free, path)
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", _MAX_REQUEST)])
     calls = _calls(runtime)
     for module in (machine_pb2, extension_pb2):
         for service in module.DESCRIPTOR.services_by_name.values():
             server.add_generic_rpc_handlers([_service(service, calls)])
-    # The socket is born where nobody else can reach it, and moves out once its mode is set.
-    with tempfile.TemporaryDirectory(prefix=".", dir=make_dir(path.parent)) as name:
-        private = Path(name)
-        if max(len(bytes(private / "s")), len(bytes(path))) > _MAX_SOCKET_PATH:
-            raise Fatal(f"{path.parent} is too long a path for a socket: choose a shorter one")
-        server.add_insecure_port(f"unix:{private / 's'}")
-        (private / "s").chmod(0o600)
-        (private / "s").rename(path)
+    await in_thread(_bind, server, path)
     await server.start()
     try:
         yield
     finally:
         await server.stop(None)
-        path.unlink(missing_ok=True)
+        await in_thread(path.unlink, missing_ok=True)
         # gRPC's task for a call outlives the stop, and prints a traceback if the loop ends first.
         if ending := [task for task in asyncio.all_tasks() if task.get_name() == "rpc_task"]:
             await asyncio.wait(ending, timeout=1)
+
+
+def _check_is_free(path: Path) -> None:
+    if is_served(path):
+        raise Fatal(f"another runtime already serves {path}: stop it first")
+    if path.exists() and not path.is_socket():
+        raise Fatal(f"{path} exists and is no socket")
+
+
+def _bind(server: grpc.aio.Server, path: Path) -> None:
+    """The socket is made where nobody else can reach it, and moves out once its mode is set."""
+    with tempfile.TemporaryDirectory(prefix=".", dir=make_dir(path.parent)) as private:
+        draft = Path(private, "s")
+        if max(len(bytes(draft)), len(bytes(path))) > _MAX_SOCKET_PATH:
+            raise Fatal(f"{path.parent} is too long a path for a socket: choose a shorter one")
+        server.add_insecure_port(f"unix:{draft}")
+        draft.chmod(0o600)
+        draft.rename(path)
 
 
 def is_served(path: Path) -> bool:
@@ -93,6 +102,9 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "Watch": lambda _: runtime.watch(),
         "OfferClasses": lambda r: runtime.offer_classes(r.classes),
         "Room": lambda r: runtime.room(r.promised),
+        "CreateMachineWithHardware": lambda r: runtime.create_machine_with_hardware(
+            r.machine, r.hardware
+        ),
         "CreateMachineWithEfiVars": lambda r: runtime.create_machine_with_efi_vars(
             r.machine, r.efi_vars
         ),
@@ -101,6 +113,9 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         ),
         "UpdateMachineLabels": lambda r: runtime.update_machine_labels(r.machine_id, r.labels),
         "Vouch": lambda r: runtime.vouch(r.machine_id, orphan=r.orphan),
+        "MarkRewound": lambda r: runtime.mark_rewound(r.machine_id, r.machine_generation),
+        "GetOwnership": lambda r: runtime.get_ownership(r.machine_id),
+        "ListOperations": lambda r: runtime.list_operations(r.machine_id),
         "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
         "TunnelPort": lambda _: runtime.tunnel_port(),
         "SetPeers": lambda r: runtime.set_peers(r.own, r.others),

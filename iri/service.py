@@ -5,9 +5,9 @@ from collections.abc import AsyncIterator, Mapping, Sequence
 
 from grpc import StatusCode
 
-from iri.base.errors import Lasting, Transient
 from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Lasting, Transient
 
 
 class RuntimeFailure(Transient):
@@ -101,6 +101,11 @@ class RuntimeService(ABC):
     async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
         raise Unsupported("the runtime does not tell its room")
 
+    async def create_machine_with_hardware(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware
+    ) -> iri.Machine:
+        raise Unsupported("the runtime takes no hardware but that of a class")
+
     async def create_machine_with_efi_vars(
         self, machine: iri.Machine, efi_vars: Sequence[extension_pb2.EfiVar]
     ) -> iri.Machine:
@@ -116,6 +121,15 @@ class RuntimeService(ABC):
 
     async def vouch(self, machine_id: str, *, orphan: bool) -> None:
         raise Unsupported("the runtime starts machines without asking")
+
+    async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
+        raise Unsupported("the runtime keeps no ownership")
+
+    async def get_ownership(self, machine_id: str) -> extension_pb2.Ownership:
+        raise Unsupported("the runtime keeps no ownership")
+
+    async def list_operations(self, machine_id: str) -> list[extension_pb2.Operation]:
+        raise Unsupported("the runtime does not tell of its operations")
 
     def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
         raise Unsupported("the runtime serves no boot log")

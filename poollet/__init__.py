@@ -7,16 +7,16 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from iri.base.errors import Fatal
     from iri.client import GrpcRuntime
     from iri.service import RuntimeService
-    from poollet.kube.connect import connect
-    from poollet.machine.diff import find_new_iri_network_interfaces, find_new_iri_volumes
-    from poollet.machine.reconciler import MachineReconciler
-    from poollet.machine.scope import machine_runs_in_machine_pool
+    from poollet.agent.machine.diff import find_new_iri_network_interfaces, find_new_iri_volumes
+    from poollet.agent.machine.matching import machine_runs_in_machine_pool
+    from poollet.agent.machine.reconciler import MachineReconciler
+    from poollet.agent.pool.init import MachinePoolInit
+    from poollet.agent.pool.reconciler import MachinePoolReconciler
+    from poollet.base.errors import Fatal
+    from poollet.credentials.connect import connect
     from poollet.options import AgentOptions
-    from poollet.pool.init import MachinePoolInit
-    from poollet.pool.reconciler import MachinePoolReconciler
 
 __all__ = [
     "AgentOptions",
@@ -35,16 +35,16 @@ __all__ = [
 # Imported on first use, so that `poollet --help` need not load Kubernetes and gRPC.
 _HOMES = {
     "AgentOptions": "poollet.options",
-    "Fatal": "iri.base.errors",
+    "Fatal": "poollet.base.errors",
     "GrpcRuntime": "iri.client",
-    "MachinePoolInit": "poollet.pool.init",
-    "MachinePoolReconciler": "poollet.pool.reconciler",
-    "MachineReconciler": "poollet.machine.reconciler",
+    "MachinePoolInit": "poollet.agent.pool.init",
+    "MachinePoolReconciler": "poollet.agent.pool.reconciler",
+    "MachineReconciler": "poollet.agent.machine.reconciler",
     "RuntimeService": "iri.service",
-    "connect": "poollet.kube.connect",
-    "find_new_iri_network_interfaces": "poollet.machine.diff",
-    "find_new_iri_volumes": "poollet.machine.diff",
-    "machine_runs_in_machine_pool": "poollet.machine.scope",
+    "connect": "poollet.credentials.connect",
+    "find_new_iri_network_interfaces": "poollet.agent.machine.diff",
+    "find_new_iri_volumes": "poollet.agent.machine.diff",
+    "machine_runs_in_machine_pool": "poollet.agent.machine.matching",
 }
 
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Literal
 
-from iri.base.errors import Fatal
-from iri.base.options import Duration, Endpoint, StateOptions, option
+from poollet.base.errors import Fatal
+from poollet.base.options import Duration, Endpoint, StateOptions, option
 
 RUNTIME_SOCKET = Path("/var/run/iri-machineprovider.sock")
 

@@ -8,9 +8,9 @@ import time
 import psutil
 import pytest
 
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.reference import Reference
-from iri.runtime.options import ImageOptions
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.options import ImageOptions
 from tests.lab.base import eventually, neighbour_host, sh
 from tests.lab.host import empty_disk
 from tests.lab.images import COMMAND_LINE, guest_files

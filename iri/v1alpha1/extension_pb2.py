@@ -27,7 +27,7 @@ from iri.v1alpha1 import machine_pb2 as iri_dot_v1alpha1_dot_machine__pb2
 from iri.v1alpha1 import meta_pb2 as iri_dot_v1alpha1_dot_meta__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ciri/v1alpha1/extension.proto\x12\x10poollet.v1alpha1\x1a\x18iri/v1alpha1/event.proto\x1a\x1airi/v1alpha1/machine.proto\x1a\x17iri/v1alpha1/meta.proto\"\x06\n\x04\x44one\"\x0e\n\x0cWatchRequest\"\x81\x01\n\x06\x43hange\x12\x30\n\x07machine\x18\x01 \x01(\x0b\x32\x1d.meta.v1alpha1.ObjectMetadataH\x00\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.event.v1alpha1.EventH\x00\x12\x12\n\x08\x63\x61pacity\x18\x03 \x01(\x08H\x00\x42\t\n\x07subject\"F\n\x13OfferClassesRequest\x12/\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1e.machine.v1alpha1.MachineClass\"}\n\x0bRoomRequest\x12=\n\x08promised\x18\x01 \x03(\x0b\x32+.poollet.v1alpha1.RoomRequest.PromisedEntry\x1a/\n\rPromisedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"s\n\x0cRoomResponse\x12\x36\n\x04room\x18\x01 \x03(\x0b\x32(.poollet.v1alpha1.RoomResponse.RoomEntry\x1a+\n\tRoomEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x06\x45\x66iVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\"y\n\x1f\x43reateMachineWithEfiVarsRequest\x12*\n\x07machine\x18\x01 \x01(\x0b\x32\x19.machine.v1alpha1.Machine\x12*\n\x08\x65\x66i_vars\x18\x02 \x03(\x0b\x32\x18.poollet.v1alpha1.EfiVar\"\xa9\x01\n\x1aUpdateMachineLabelsRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12H\n\x06labels\x18\x02 \x03(\x0b\x32\x38.poollet.v1alpha1.UpdateMachineLabelsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x0cVouchRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06orphan\x18\x02 \x01(\x08\"4\n\x0eReadLogRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x13\n\x11TunnelPortRequest\"\"\n\x12TunnelPortResponse\x12\x0c\n\x04port\x18\x01 \x01(\r\".\n\x0fSetPeersRequest\x12\x0b\n\x03own\x18\x01 \x01(\t\x12\x0e\n\x06others\x18\x02 \x03(\t\"&\n\x10\x44iskSizesRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\"\x80\x01\n\x11\x44iskSizesResponse\x12=\n\x05\x62ytes\x18\x01 \x03(\x0b\x32..poollet.v1alpha1.DiskSizesResponse.BytesEntry\x1a,\n\nBytesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x32\xa7\x07\n\x10RuntimeExtension\x12\x43\n\x05Watch\x12\x1e.poollet.v1alpha1.WatchRequest\x1a\x18.poollet.v1alpha1.Change0\x01\x12M\n\x0cOfferClasses\x12%.poollet.v1alpha1.OfferClassesRequest\x1a\x16.poollet.v1alpha1.Done\x12\x45\n\x04Room\x12\x1d.poollet.v1alpha1.RoomRequest\x1a\x1e.poollet.v1alpha1.RoomResponse\x12v\n\x18\x43reateMachineWithEfiVars\x12\x31.poollet.v1alpha1.CreateMachineWithEfiVarsRequest\x1a\'.machine.v1alpha1.CreateMachineResponse\x12\x61\n\x16UpdateNetworkInterface\x12/.machine.v1alpha1.AttachNetworkInterfaceRequest\x1a\x16.poollet.v1alpha1.Done\x12[\n\x13UpdateMachineLabels\x12,.poollet.v1alpha1.UpdateMachineLabelsRequest\x1a\x16.poollet.v1alpha1.Done\x12?\n\x05Vouch\x12\x1e.poollet.v1alpha1.VouchRequest\x1a\x16.poollet.v1alpha1.Done\x12I\n\x07ReadLog\x12 .poollet.v1alpha1.ReadLogRequest\x1a\x1a.poollet.v1alpha1.LogChunk0\x01\x12W\n\nTunnelPort\x12#.poollet.v1alpha1.TunnelPortRequest\x1a$.poollet.v1alpha1.TunnelPortResponse\x12\x45\n\x08SetPeers\x12!.poollet.v1alpha1.SetPeersRequest\x1a\x16.poollet.v1alpha1.Done\x12T\n\tDiskSizes\x12\".poollet.v1alpha1.DiskSizesRequest\x1a#.poollet.v1alpha1.DiskSizesResponseb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1ciri/v1alpha1/extension.proto\x12\x10poollet.v1alpha1\x1a\x18iri/v1alpha1/event.proto\x1a\x1airi/v1alpha1/machine.proto\x1a\x17iri/v1alpha1/meta.proto\"\x06\n\x04\x44one\"\x0e\n\x0cWatchRequest\"\x81\x01\n\x06\x43hange\x12\x30\n\x07machine\x18\x01 \x01(\x0b\x32\x1d.meta.v1alpha1.ObjectMetadataH\x00\x12&\n\x05\x65vent\x18\x02 \x01(\x0b\x32\x15.event.v1alpha1.EventH\x00\x12\x12\n\x08\x63\x61pacity\x18\x03 \x01(\x08H\x00\x42\t\n\x07subject\"F\n\x13OfferClassesRequest\x12/\n\x07\x63lasses\x18\x01 \x03(\x0b\x32\x1e.machine.v1alpha1.MachineClass\"}\n\x0bRoomRequest\x12=\n\x08promised\x18\x01 \x03(\x0b\x32+.poollet.v1alpha1.RoomRequest.PromisedEntry\x1a/\n\rPromisedEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"s\n\x0cRoomResponse\x12\x36\n\x04room\x18\x01 \x03(\x0b\x32(.poollet.v1alpha1.RoomResponse.RoomEntry\x1a+\n\tRoomEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\"3\n\x06\x45\x66iVar\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04uuid\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\t\"h\n\x08Hardware\x12\x0c\n\x04\x63pus\x18\x01 \x01(\x03\x12\x14\n\x0cmemory_bytes\x18\x02 \x01(\x03\x12\x0c\n\x04gpus\x18\x03 \x01(\x03\x12*\n\x08\x65\x66i_vars\x18\x04 \x03(\x0b\x32\x18.poollet.v1alpha1.EfiVar\"|\n CreateMachineWithHardwareRequest\x12*\n\x07machine\x18\x01 \x01(\x0b\x32\x19.machine.v1alpha1.Machine\x12,\n\x08hardware\x18\x02 \x01(\x0b\x32\x1a.poollet.v1alpha1.Hardware\"y\n\x1f\x43reateMachineWithEfiVarsRequest\x12*\n\x07machine\x18\x01 \x01(\x0b\x32\x19.machine.v1alpha1.Machine\x12*\n\x08\x65\x66i_vars\x18\x02 \x03(\x0b\x32\x18.poollet.v1alpha1.EfiVar\"\xa9\x01\n\x1aUpdateMachineLabelsRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12H\n\x06labels\x18\x02 \x03(\x0b\x32\x38.poollet.v1alpha1.UpdateMachineLabelsRequest.LabelsEntry\x1a-\n\x0bLabelsEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\t:\x02\x38\x01\"2\n\x0cVouchRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06orphan\x18\x02 \x01(\x08\"D\n\x12MarkRewoundRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x1a\n\x12machine_generation\x18\x02 \x01(\x03\")\n\x13GetOwnershipRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\"\x9d\x01\n\tOwnership\x12\x30\n\x05state\x18\x01 \x01(\x0e\x32!.poollet.v1alpha1.Ownership.State\x12\x1a\n\x12machine_generation\x18\x02 \x01(\x03\"B\n\x05State\x12\r\n\tCONFIRMED\x10\x00\x12\x0f\n\x0bUNCONFIRMED\x10\x01\x12\x0c\n\x08ORPHANED\x10\x02\x12\x0b\n\x07REWOUND\x10\x03\"+\n\x15ListOperationsRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\"I\n\x16ListOperationsResponse\x12/\n\noperations\x18\x01 \x03(\x0b\x32\x1b.poollet.v1alpha1.Operation\"p\n\tOperation\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x0f\n\x07subject\x18\x03 \x01(\t\x12\x12\n\nbytes_done\x18\x04 \x01(\x03\x12\x13\n\x0b\x62ytes_total\x18\x05 \x01(\x03\x12\x0f\n\x07problem\x18\x06 \x01(\t\"4\n\x0eReadLogRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\x12\x0e\n\x06\x66ollow\x18\x02 \x01(\x08\"\x18\n\x08LogChunk\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\"\x13\n\x11TunnelPortRequest\"\"\n\x12TunnelPortResponse\x12\x0c\n\x04port\x18\x01 \x01(\r\".\n\x0fSetPeersRequest\x12\x0b\n\x03own\x18\x01 \x01(\t\x12\x0e\n\x06others\x18\x02 \x03(\t\"&\n\x10\x44iskSizesRequest\x12\x12\n\nmachine_id\x18\x01 \x01(\t\"\x80\x01\n\x11\x44iskSizesResponse\x12=\n\x05\x62ytes\x18\x01 \x03(\x0b\x32..poollet.v1alpha1.DiskSizesResponse.BytesEntry\x1a,\n\nBytesEntry\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x03:\x02\x38\x01\x32\xa7\n\n\x10RuntimeExtension\x12\x43\n\x05Watch\x12\x1e.poollet.v1alpha1.WatchRequest\x1a\x18.poollet.v1alpha1.Change0\x01\x12M\n\x0cOfferClasses\x12%.poollet.v1alpha1.OfferClassesRequest\x1a\x16.poollet.v1alpha1.Done\x12\x45\n\x04Room\x12\x1d.poollet.v1alpha1.RoomRequest\x1a\x1e.poollet.v1alpha1.RoomResponse\x12x\n\x19\x43reateMachineWithHardware\x12\x32.poollet.v1alpha1.CreateMachineWithHardwareRequest\x1a\'.machine.v1alpha1.CreateMachineResponse\x12v\n\x18\x43reateMachineWithEfiVars\x12\x31.poollet.v1alpha1.CreateMachineWithEfiVarsRequest\x1a\'.machine.v1alpha1.CreateMachineResponse\x12\x61\n\x16UpdateNetworkInterface\x12/.machine.v1alpha1.AttachNetworkInterfaceRequest\x1a\x16.poollet.v1alpha1.Done\x12[\n\x13UpdateMachineLabels\x12,.poollet.v1alpha1.UpdateMachineLabelsRequest\x1a\x16.poollet.v1alpha1.Done\x12?\n\x05Vouch\x12\x1e.poollet.v1alpha1.VouchRequest\x1a\x16.poollet.v1alpha1.Done\x12K\n\x0bMarkRewound\x12$.poollet.v1alpha1.MarkRewoundRequest\x1a\x16.poollet.v1alpha1.Done\x12R\n\x0cGetOwnership\x12%.poollet.v1alpha1.GetOwnershipRequest\x1a\x1b.poollet.v1alpha1.Ownership\x12\x63\n\x0eListOperations\x12\'.poollet.v1alpha1.ListOperationsRequest\x1a(.poollet.v1alpha1.ListOperationsResponse\x12I\n\x07ReadLog\x12 .poollet.v1alpha1.ReadLogRequest\x1a\x1a.poollet.v1alpha1.LogChunk0\x01\x12W\n\nTunnelPort\x12#.poollet.v1alpha1.TunnelPortRequest\x1a$.poollet.v1alpha1.TunnelPortResponse\x12\x45\n\x08SetPeers\x12!.poollet.v1alpha1.SetPeersRequest\x1a\x16.poollet.v1alpha1.Done\x12T\n\tDiskSizes\x12\".poollet.v1alpha1.DiskSizesRequest\x1a#.poollet.v1alpha1.DiskSizesResponseb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -60,30 +60,48 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ROOMRESPONSE_ROOMENTRY']._serialized_end=599
   _globals['_EFIVAR']._serialized_start=601
   _globals['_EFIVAR']._serialized_end=652
-  _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_start=654
-  _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_end=775
-  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_start=778
-  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_end=947
-  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_start=902
-  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_end=947
-  _globals['_VOUCHREQUEST']._serialized_start=949
-  _globals['_VOUCHREQUEST']._serialized_end=999
-  _globals['_READLOGREQUEST']._serialized_start=1001
-  _globals['_READLOGREQUEST']._serialized_end=1053
-  _globals['_LOGCHUNK']._serialized_start=1055
-  _globals['_LOGCHUNK']._serialized_end=1079
-  _globals['_TUNNELPORTREQUEST']._serialized_start=1081
-  _globals['_TUNNELPORTREQUEST']._serialized_end=1100
-  _globals['_TUNNELPORTRESPONSE']._serialized_start=1102
-  _globals['_TUNNELPORTRESPONSE']._serialized_end=1136
-  _globals['_SETPEERSREQUEST']._serialized_start=1138
-  _globals['_SETPEERSREQUEST']._serialized_end=1184
-  _globals['_DISKSIZESREQUEST']._serialized_start=1186
-  _globals['_DISKSIZESREQUEST']._serialized_end=1224
-  _globals['_DISKSIZESRESPONSE']._serialized_start=1227
-  _globals['_DISKSIZESRESPONSE']._serialized_end=1355
-  _globals['_DISKSIZESRESPONSE_BYTESENTRY']._serialized_start=1311
-  _globals['_DISKSIZESRESPONSE_BYTESENTRY']._serialized_end=1355
-  _globals['_RUNTIMEEXTENSION']._serialized_start=1358
-  _globals['_RUNTIMEEXTENSION']._serialized_end=2293
+  _globals['_HARDWARE']._serialized_start=654
+  _globals['_HARDWARE']._serialized_end=758
+  _globals['_CREATEMACHINEWITHHARDWAREREQUEST']._serialized_start=760
+  _globals['_CREATEMACHINEWITHHARDWAREREQUEST']._serialized_end=884
+  _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_start=886
+  _globals['_CREATEMACHINEWITHEFIVARSREQUEST']._serialized_end=1007
+  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_start=1010
+  _globals['_UPDATEMACHINELABELSREQUEST']._serialized_end=1179
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_start=1134
+  _globals['_UPDATEMACHINELABELSREQUEST_LABELSENTRY']._serialized_end=1179
+  _globals['_VOUCHREQUEST']._serialized_start=1181
+  _globals['_VOUCHREQUEST']._serialized_end=1231
+  _globals['_MARKREWOUNDREQUEST']._serialized_start=1233
+  _globals['_MARKREWOUNDREQUEST']._serialized_end=1301
+  _globals['_GETOWNERSHIPREQUEST']._serialized_start=1303
+  _globals['_GETOWNERSHIPREQUEST']._serialized_end=1344
+  _globals['_OWNERSHIP']._serialized_start=1347
+  _globals['_OWNERSHIP']._serialized_end=1504
+  _globals['_OWNERSHIP_STATE']._serialized_start=1438
+  _globals['_OWNERSHIP_STATE']._serialized_end=1504
+  _globals['_LISTOPERATIONSREQUEST']._serialized_start=1506
+  _globals['_LISTOPERATIONSREQUEST']._serialized_end=1549
+  _globals['_LISTOPERATIONSRESPONSE']._serialized_start=1551
+  _globals['_LISTOPERATIONSRESPONSE']._serialized_end=1624
+  _globals['_OPERATION']._serialized_start=1626
+  _globals['_OPERATION']._serialized_end=1738
+  _globals['_READLOGREQUEST']._serialized_start=1740
+  _globals['_READLOGREQUEST']._serialized_end=1792
+  _globals['_LOGCHUNK']._serialized_start=1794
+  _globals['_LOGCHUNK']._serialized_end=1818
+  _globals['_TUNNELPORTREQUEST']._serialized_start=1820
+  _globals['_TUNNELPORTREQUEST']._serialized_end=1839
+  _globals['_TUNNELPORTRESPONSE']._serialized_start=1841
+  _globals['_TUNNELPORTRESPONSE']._serialized_end=1875
+  _globals['_SETPEERSREQUEST']._serialized_start=1877
+  _globals['_SETPEERSREQUEST']._serialized_end=1923
+  _globals['_DISKSIZESREQUEST']._serialized_start=1925
+  _globals['_DISKSIZESREQUEST']._serialized_end=1963
+  _globals['_DISKSIZESRESPONSE']._serialized_start=1966
+  _globals['_DISKSIZESRESPONSE']._serialized_end=2094
+  _globals['_DISKSIZESRESPONSE_BYTESENTRY']._serialized_start=2050
+  _globals['_DISKSIZESRESPONSE_BYTESENTRY']._serialized_end=2094
+  _globals['_RUNTIMEEXTENSION']._serialized_start=2097
+  _globals['_RUNTIMEEXTENSION']._serialized_end=3416
 # @@protoc_insertion_point(module_scope)

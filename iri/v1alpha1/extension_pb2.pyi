@@ -2,6 +2,7 @@ from iri.v1alpha1 import event_pb2 as _event_pb2
 from iri.v1alpha1 import machine_pb2 as _machine_pb2
 from iri.v1alpha1 import meta_pb2 as _meta_pb2
 from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
 from collections.abc import Iterable as _Iterable, Mapping as _Mapping
@@ -69,6 +70,26 @@ class EfiVar(_message.Message):
     value: str
     def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
+class Hardware(_message.Message):
+    __slots__ = ("cpus", "memory_bytes", "gpus", "efi_vars")
+    CPUS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GPUS_FIELD_NUMBER: _ClassVar[int]
+    EFI_VARS_FIELD_NUMBER: _ClassVar[int]
+    cpus: int
+    memory_bytes: int
+    gpus: int
+    efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
+    def __init__(self, cpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ...) -> None: ...
+
+class CreateMachineWithHardwareRequest(_message.Message):
+    __slots__ = ("machine", "hardware")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    machine: _machine_pb2.Machine
+    hardware: Hardware
+    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ...) -> None: ...
+
 class CreateMachineWithEfiVarsRequest(_message.Message):
     __slots__ = ("machine", "efi_vars")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +120,66 @@ class VouchRequest(_message.Message):
     machine_id: str
     orphan: bool
     def __init__(self, machine_id: _Optional[str] = ..., orphan: _Optional[bool] = ...) -> None: ...
+
+class MarkRewoundRequest(_message.Message):
+    __slots__ = ("machine_id", "machine_generation")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    machine_generation: int
+    def __init__(self, machine_id: _Optional[str] = ..., machine_generation: _Optional[int] = ...) -> None: ...
+
+class GetOwnershipRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class Ownership(_message.Message):
+    __slots__ = ("state", "machine_generation")
+    class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        CONFIRMED: _ClassVar[Ownership.State]
+        UNCONFIRMED: _ClassVar[Ownership.State]
+        ORPHANED: _ClassVar[Ownership.State]
+        REWOUND: _ClassVar[Ownership.State]
+    CONFIRMED: Ownership.State
+    UNCONFIRMED: Ownership.State
+    ORPHANED: Ownership.State
+    REWOUND: Ownership.State
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_GENERATION_FIELD_NUMBER: _ClassVar[int]
+    state: Ownership.State
+    machine_generation: int
+    def __init__(self, state: _Optional[_Union[Ownership.State, str]] = ..., machine_generation: _Optional[int] = ...) -> None: ...
+
+class ListOperationsRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class ListOperationsResponse(_message.Message):
+    __slots__ = ("operations",)
+    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
+    operations: _containers.RepeatedCompositeFieldContainer[Operation]
+    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
+
+class Operation(_message.Message):
+    __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total", "problem")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    BYTES_DONE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: str
+    subject: str
+    bytes_done: int
+    bytes_total: int
+    problem: str
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
 
 class ReadLogRequest(_message.Message):
     __slots__ = ("machine_id", "follow")

@@ -50,6 +50,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RoomRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RoomResponse.FromString,
                 _registered_method=True)
+        self.CreateMachineWithHardware = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithHardware',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+                _registered_method=True)
         self.CreateMachineWithEfiVars = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithEfiVars',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithEfiVarsRequest.SerializeToString,
@@ -69,6 +74,21 @@ class RuntimeExtensionStub:
                 '/poollet.v1alpha1.RuntimeExtension/Vouch',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.MarkRewound = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/MarkRewound',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.GetOwnership = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/GetOwnership',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Ownership.FromString,
+                _registered_method=True)
+        self.ListOperations = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListOperations',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.FromString,
                 _registered_method=True)
         self.ReadLog = channel.unary_stream(
                 '/poollet.v1alpha1.RuntimeExtension/ReadLog',
@@ -116,8 +136,15 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateMachineWithHardware(self, request, context):
+        """CreateMachine, with hardware that a class can't express.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def CreateMachineWithEfiVars(self, request, context):
-        """CreateMachine, with UEFI variables.
+        """The same, for hardware that is only UEFI variables.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -139,6 +166,27 @@ class RuntimeExtensionServicer:
 
     def Vouch(self, request, context):
         """Says whether the API still knows the machine, which decides whether it may start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def MarkRewound(self, request, context):
+        """Says that the machine's object in the API is older than the machine, as after a restore.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOwnership(self, request, context):
+        """Who may run the machine, as those two calls and the host's boots have left it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListOperations(self, request, context):
+        """The long work that the machine waits for.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -190,6 +238,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RoomRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.RoomResponse.SerializeToString,
             ),
+            'CreateMachineWithHardware': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateMachineWithHardware,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
+            ),
             'CreateMachineWithEfiVars': grpc.unary_unary_rpc_method_handler(
                     servicer.CreateMachineWithEfiVars,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithEfiVarsRequest.FromString,
@@ -209,6 +262,21 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.Vouch,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'MarkRewound': grpc.unary_unary_rpc_method_handler(
+                    servicer.MarkRewound,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'GetOwnership': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOwnership,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Ownership.SerializeToString,
+            ),
+            'ListOperations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListOperations,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.SerializeToString,
             ),
             'ReadLog': grpc.unary_stream_rpc_method_handler(
                     servicer.ReadLog,
@@ -323,6 +391,33 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
+    def CreateMachineWithHardware(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithHardware',
+            iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def CreateMachineWithEfiVars(request,
             target,
             options=(),
@@ -420,6 +515,87 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/Vouch',
             iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def MarkRewound(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/MarkRewound',
+            iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOwnership(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/GetOwnership',
+            iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Ownership.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListOperations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListOperations',
+            iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.FromString,
             options,
             channel_credentials,
             insecure,

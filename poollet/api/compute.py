@@ -23,13 +23,13 @@ from poollet.api.meta import (
 )
 from poollet.api.networking import NetworkInterfaceTemplate
 from poollet.api.quantity import Quantity
+from poollet.api.reasons import MachineReason
 from poollet.api.storage import VolumeTemplate
 
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
 HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
 AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
-POOL_NOT_FOUND = "PoolNotFound"  # the reason of a Machine that no agent has seen
 UNKNOWN = "Unknown"  # the state of a Machine that ran when its host fell silent
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
 # In a host's client certificate.
@@ -189,7 +189,7 @@ _KEEPS_POOL = rule(
     " || oldSelf.spec.machinePoolRef.name == ''"
     " || has(self.spec.machinePoolRef) && self.spec.machinePoolRef == oldSelf.spec.machinePoolRef"
     " || has(oldSelf.status.conditions) && oldSelf.status.conditions.exists("
-    f"each, has(each.reason) && each.reason == '{POOL_NOT_FOUND}')",
+    f"each, has(each.reason) && each.reason == '{MachineReason.POOL_NOT_FOUND}')",
     "machinePoolRef can be set only once, unless the Machine says that its pool does not exist",
 )
 _SPEC_RULES = {

@@ -52,6 +52,12 @@ class Key(NamedTuple):
     namespace: str
     name: str
 
+    @classmethod
+    def parse(cls, text: str) -> "Key":
+        """From NAMESPACE/NAME, or NAME alone."""
+        namespace, _, name = text.rpartition("/")
+        return cls(namespace, name)
+
     def __str__(self) -> str:
         return f"{self.namespace}/{self.name}" if self.namespace else self.name
 
@@ -102,13 +108,23 @@ class Requirement(Part):
     values: list[str] = []
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        found = labels.get(self.key) in self.values if "In" in self.operator else self.key in labels
-        return found != ("Not" in self.operator)
+        match self.operator:
+            case "In":
+                return labels.get(self.key) in self.values
+            case "NotIn":
+                return labels.get(self.key) not in self.values
+            case "DoesNotExist":
+                return self.key not in labels
+        return self.key in labels
+
+    @property
+    def takes_values(self) -> bool:
+        return self.operator in ("In", "NotIn")
 
     def __str__(self) -> str:
-        if "In" in self.operator:
+        if self.takes_values:
             return f"{self.key} {self.operator.lower()} ({','.join(self.values)})"
-        return "!" * ("Not" in self.operator) + self.key
+        return f"!{self.key}" if self.operator == "DoesNotExist" else self.key
 
 
 class LabelSelector(Part):
@@ -124,7 +140,8 @@ class LabelSelector(Part):
     def is_well_formed(self) -> bool:
         """Only then does the API server read its text as `selects` does."""
         terms = [(key, [value]) for key, value in self.match_labels.items()]
-        terms += [(e.key, e.values if "In" in e.operator else [""]) for e in self.match_expressions]
+        for each in self.match_expressions:
+            terms.append((each.key, each.values if each.takes_values else [""]))
         return all(
             _LABEL_KEY.fullmatch(key) and values and all(map(_LABEL_VALUE.fullmatch, values))
             for key, values in terms

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from iri.base.errors import Fatal, Transient, describe
+from poollet.base.errors import Fatal, Transient, describe
 from poollet.cli import backups, daemons, host, images, joining, machines, manifests, orphans
 from poollet.cli.settings import with_go_switches
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 import typer
 
-from iri.runtime.options import RuntimeOptions
 from poollet.cli.grouped_help import GroupedHelp
 from poollet.cli.idle_options import idle_in_run, idle_in_runtime
 from poollet.cli.settings import Settings, takes
@@ -24,6 +23,7 @@ from poollet.options import (
     ServerOptions,
     SocketOptions,
 )
+from poollet.runtime.options import RuntimeOptions
 
 app = typer.Typer()
 
@@ -46,7 +46,7 @@ def run(settings: Settings) -> None:
     """Run the host agent, with its libvirt runtime."""
     options = [settings.get(each) for each in _HOST_OPTIONS]
     _start_logs(settings, idle_in_run(settings))
-    from poollet.daemons.host import HostSettings, run_host
+    from poollet.daemons.agent import HostSettings, run_host
     from poollet.daemons.process import run_until_stopped
 
     run_until_stopped(run_host(HostSettings(*options), settings.outside_the_file(*_HOST_OPTIONS)))

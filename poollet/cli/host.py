@@ -5,14 +5,14 @@ from typing import Annotated
 
 import typer
 
-from iri.base.errors import Fatal
-from iri.base.options import StateOptions
-from iri.runtime.options import RuntimeOptions
+from poollet.base.errors import Fatal
+from poollet.base.options import StateOptions
 from poollet.cli.daemons import RUN_OPTIONS
 from poollet.cli.grouped_help import GroupedHelp
 from poollet.cli.idle_options import idle_in_run
 from poollet.cli.output import Format, Output, print_json
 from poollet.cli.settings import Settings, takes
+from poollet.runtime.options import RuntimeOptions
 
 app = typer.Typer()
 
@@ -56,11 +56,12 @@ def halt(
     """Shut all guests down, side by side, and start none before the host's next boot."""
     import asyncio
 
-    from iri.runtime.halt import halt_guests, halt_mark
+    from poollet.runtime.halt import halt_guests
+    from poollet.runtime.host.boot import boot_id, halt_mark
 
     options = settings.get(RuntimeOptions)
     if undo:
-        halt_mark(options.state_dir).unlink(missing_ok=True)
+        halt_mark(options.state_dir, boot_id()).unlink(missing_ok=True)
         return
     ran, cut = asyncio.run(halt_guests(options))
     print(f"{ran - cut} guests shut down, and {cut} lost their power")

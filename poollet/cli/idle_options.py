@@ -6,8 +6,7 @@ They give a warning and no refusal, since one config file serves all commands.
 from collections.abc import Iterator
 from dataclasses import fields
 
-from iri.base.options import StateOptions
-from iri.runtime.options import RuntimeOptions
+from poollet.base.options import StateOptions
 from poollet.cli.settings import Settings
 from poollet.options import (
     BackupOptions,
@@ -17,6 +16,7 @@ from poollet.options import (
     RunOptions,
     ServerOptions,
 )
+from poollet.runtime.options import RuntimeOptions
 
 
 def idle_in_run(settings: Settings) -> Iterator[str]:

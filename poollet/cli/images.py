@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from iri.base.errors import Fatal, Transient
-from iri.runtime.options import ImageOptions
+from poollet.base.errors import Fatal, Transient
 from poollet.cli.output import Format, Output, print_json, print_table, size
 from poollet.cli.settings import Settings, takes
+from poollet.runtime.options import ImageOptions
 
 if TYPE_CHECKING:
-    from iri.runtime.images.cache import ImageCache
+    from poollet.runtime.images.cache import ImageCache
 
 app = typer.Typer(help="The host's image cache.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="As a Machine's localDisk.image names it.")]
@@ -36,7 +36,7 @@ def list_images(settings: Settings, output: Output = Format.table) -> None:
 @takes(ImageOptions)
 def pull(settings: Settings, name: Name) -> None:
     """Download an image. If its tag has moved, new disks get the new image."""
-    from iri.runtime.images.reference import Reference
+    from poollet.runtime.model.image_reference import Reference
 
     reference = Reference.parse(name)
     with _progress(name) as progress:
@@ -55,8 +55,8 @@ def import_image(
     command_line: Annotated[str, typer.Option(help="The kernel's command line.")] = "",
 ) -> None:
     """Add an image from files: a disk, a kernel with its initramfs, or both."""
-    from iri.runtime.images.download import DISK, INITRAMFS, KERNEL
-    from iri.runtime.images.reference import Reference
+    from poollet.runtime.images.download import DISK, INITRAMFS, KERNEL
+    from poollet.runtime.model.image_reference import Reference
 
     if not kernel and (initramfs or command_line or not disk):
         raise Fatal("give a disk file, or --kernel with its --initramfs and --command-line")
@@ -87,7 +87,7 @@ def prune(
 
 
 def _cache(settings: Settings) -> "ImageCache":
-    from iri.runtime.images.cache import ImageCache
+    from poollet.runtime.images.cache import ImageCache
 
     return ImageCache(settings.get(ImageOptions))
 

@@ -7,8 +7,8 @@ from typing import Annotated
 
 import typer
 
-from iri.base.errors import Fatal
-from iri.base.options import StateOptions
+from poollet.base.errors import Fatal
+from poollet.base.options import StateOptions
 from poollet.cli.settings import Settings, takes
 from poollet.options import ClientOptions, JoinOptions, TokenOptions
 
@@ -54,7 +54,7 @@ def join(
     import getpass
     import socket
 
-    from poollet.kube import joining
+    from poollet.credentials import joining
     from poollet.logs import configure_logs
     from poollet.options import AgentOptions, LogOptions, joined_kubeconfig
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from iri import keys
-from iri.base.errors import Fatal
-from iri.base.options import StateOptions
 from iri.client import GrpcRuntime
 from iri.server import is_served
 from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Fatal
+from poollet.base.options import StateOptions
 from poollet.cli.values import nearest
 from poollet.options import RUNTIME_SOCKET, LocalOptions
 

@@ -25,8 +25,7 @@ def machines(settings: Settings, output: Output = Format.table) -> None:
     """List the VMs on this host. This works while the API is away."""
     from poollet.cli.local import with_runtime
 
-    vms = with_runtime(settings.get(LocalOptions), lambda runtime: runtime.list_machines())
-    rows = sorted(map(_row, vms), key=lambda row: (row["namespace"], row["name"]))
+    rows = with_runtime(settings.get(LocalOptions), _rows)
     if output is Format.json:
         return print_json(rows)
     columns = ["namespace", "name", "class", "power", "state", "addresses", "id", "note"]
@@ -80,6 +79,9 @@ def explain(settings: Settings, name: Name, output: Output = Format.table) -> No
         print()
     for heading, lines in (("Waits for", found["waitsFor"]), ("Next calls", found["nextCalls"])):
         print(f"{heading}:", *(map(printable, lines) if lines else ["nothing"]), sep="\n  ")
+    for operation in found.get("operations", []):
+        progress = f"{operation['bytesDone'] >> 20} of {operation['bytesTotal'] >> 20} MiB"
+        print(printable(f"Under way: {operation['kind']} of {operation['subject']}, {progress}"))
     return None
 
 
@@ -110,9 +112,15 @@ def console(
     return asyncio.run(attach_through_cluster(kubeconfig, namespace, name))
 
 
-def _row(vm: "Machine") -> dict[str, Any]:
+async def _rows(runtime: "RuntimeService") -> list[dict[str, Any]]:
+    rows = [await _row(runtime, vm) for vm in await runtime.list_machines()]
+    return sorted(rows, key=lambda row: (row["namespace"], row["name"]))
+
+
+async def _row(runtime: "RuntimeService", vm: "Machine") -> dict[str, Any]:
     from iri import keys
-    from poollet.machine.scope import is_orphan, state_of
+    from iri.ownership import is_orphan
+    from poollet.agent.machine.matching import state_of
 
     return {
         "namespace": vm.metadata.labels.get(keys.MACHINE_NAMESPACE, ""),
@@ -122,6 +130,6 @@ def _row(vm: "Machine") -> dict[str, Any]:
         "state": state_of(vm),
         "addresses": [ip for nic in vm.spec.network_interfaces for ip in nic.ips],
         "id": vm.metadata.id,
-        "orphan": is_orphan(vm),
+        "orphan": await is_orphan(runtime, vm),
         "note": "; ".join(f"{c.reason}: {c.message}" for c in vm.status.machine_conditions),
     }

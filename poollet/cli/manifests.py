@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 
 app = typer.Typer()
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 from poollet.cli.settings import Settings, takes
 from poollet.options import LocalOptions
 
@@ -25,24 +25,25 @@ def adopt(
 ) -> None:
     """Give an orphan, as it runs, to a Machine. Do this first, and then create that Machine."""
     from iri.keys import OFFERED_TO
+    from iri.ownership import is_orphan
+    from poollet.agent.machine import matching
     from poollet.api.meta import Key
     from poollet.cli.local import with_runtime
-    from poollet.machine import scope
 
     if heir.count("/") != 1 or not all(heir.split("/")):
         raise Fatal(f"{heir!r} is not NAMESPACE/NAME")
 
     async def offer(runtime: "RuntimeService") -> None:
         vm = await _find_orphan(runtime, orphan)
-        if (former := scope.key_in(vm.metadata.labels)) and not heir.startswith(
-            f"{former.namespace}/"
-        ):
+        heir_key = Key.parse(heir)
+        former = matching.key_in(vm.metadata.labels)
+        if former and former.namespace != heir_key.namespace:
             raise Fatal(
                 f"its claims are in the namespace {former.namespace}, so its Machine must be too"
             )
-        theirs = await runtime.list_machines(labels=scope.name_labels(Key(*heir.split("/"))))
-        if not all(map(scope.is_orphan, theirs)):
-            raise Fatal(f"{heir} already has a VM: name a Machine that does not exist yet")
+        for other in await runtime.list_machines(labels=matching.name_labels(heir_key)):
+            if not await is_orphan(runtime, other):
+                raise Fatal(f"{heir} already has a VM: name a Machine that does not exist yet")
         await runtime.update_machine_labels(
             vm.metadata.id, {**vm.metadata.labels, OFFERED_TO: heir}
         )
@@ -66,9 +67,10 @@ def delete(settings: Settings, orphan: Orphan) -> None:
 
 
 async def _find_orphan(runtime: "RuntimeService", name: str) -> "Machine":
+    from iri.ownership import is_orphan
     from poollet.cli.local import find_vm
-    from poollet.machine.scope import is_orphan
 
-    if not is_orphan(vm := await find_vm(runtime, name)):
+    vm = await find_vm(runtime, name)
+    if not await is_orphan(runtime, vm):
         raise Fatal(f"{name} is no orphan: it is its Machine's to change or delete")
     return vm

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 import typer
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 from poollet.cli.values import ValueType, boolean, nearest
 
 T = TypeVar("T")
@@ -130,7 +130,7 @@ class Settings:
 
 def read_config(path: Path) -> dict[str, object]:
     """Keys are the flags' names; snake_case and camelCase mean the same."""
-    from poollet.documents import read_documents
+    from poollet.base.documents import read_documents
 
     def plain(key: str) -> str:
         return re.sub("[-_]", "", key).lower()

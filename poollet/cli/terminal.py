@@ -13,16 +13,16 @@ from typing import Any
 
 import aiohttp
 
-from iri.base.errors import Fatal, describe
-from iri.base.options import Endpoint
-from iri.base.tasks import background, in_thread
-from iri.base.tls import client_context
-from iri.runtime.console.clients import OUTCOME, PROTOCOLS, STDIN, STDOUT
+from poollet.agent.server.console import EXEC_PATH
 from poollet.api.compute import SERVING_CERTIFICATE, Machine, MachinePool
 from poollet.api.meta import Key
+from poollet.base.errors import Fatal, describe
+from poollet.base.options import Endpoint
+from poollet.base.tasks import background, in_thread
+from poollet.base.tls import client_context
+from poollet.credentials.connect import connect
 from poollet.kube.client import Kube, path_of
-from poollet.kube.connect import connect
-from poollet.server.console import EXEC_PATH
+from poollet.runtime.console.clients import OUTCOME, PROTOCOLS, STDIN, STDOUT
 
 
 async def attach_through_cluster(kubeconfig: Path | None, namespace: str, name: str) -> None:

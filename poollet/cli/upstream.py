@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from iri.base.errors import Fatal
-from iri.base.options import option
+from poollet.base.errors import Fatal
+from poollet.base.options import option
 from poollet.cli.settings import Settings
 
 _WITHOUT_MEANING = """

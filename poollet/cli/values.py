@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import durationpy
 
-from iri.base.options import Bytes, Duration, Endpoint, Subnet
+from poollet.base.options import Bytes, Duration, Endpoint, Subnet
 
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "on": True}
 _TRUTH |= {"false": False, "f": False, "0": False, "no": False, "off": False}

@@ -1,1 +1,1 @@
-"""The cluster-side controllers. The host agent never imports them."""
+"""The cluster's controller, with a folder for each concern. `run` lists them."""

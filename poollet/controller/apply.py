@@ -8,10 +8,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from iri.base.controller import Stale
-from iri.base.errors import Lasting
-from iri.base.tasks import Job, several_at_once
 from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
+from poollet.base.errors import Lasting, Stale
+from poollet.base.tasks import Job, several_at_once
 from poollet.controller.cluster import Cluster
 from poollet.kube.client import Scope
 from poollet.kube.errors import Conflict, Denied, Rejected
@@ -65,7 +64,7 @@ class Parents(Generic[P]):
         self._handler, self._selector = handler, selector
         self._mark = mark or (MANAGED_BY, name)
         self._told: dict[Key, set[str]] = {}
-        self.wake = cluster.controller(name, self._reconcile, group_of=self._group_of).enqueue
+        self.wake = cluster.queue(name, self._reconcile, group_of=self._group_of).enqueue
         self._waits = Waits(self._kube, self.wake)
         self._owned = {each: Index(self._owner_uid) for each in child_kinds}
         self.parents = cluster.watch(kind, lambda change: self.wake(change.subject.key))

@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 import structlog
 
-from iri.base.controller import Controller
-from iri.base.tasks import cancel, together
 from poollet.api.meta import Key, Object
+from poollet.base.tasks import cancel, together
+from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
 from poollet.kube.informer import Handler, Informer, subscribe
@@ -25,7 +25,7 @@ class Cluster:
     def __init__(self, kube: Kube) -> None:
         self.kube = kube
         self.events = Recorder(kube)
-        self.controllers: list[Controller[Any]] = []
+        self.queues: list[WorkQueue[Any]] = []
         self.synced = False
 
     def watch(
@@ -33,15 +33,16 @@ class Cluster:
     ) -> Informer[T]:
         return subscribe(self.kube, kind, scope, handler)
 
-    def controller(
+    def queue(
         self,
         name: str,
         reconcile: Callable[[K], Awaitable[float | None]],
         workers: int = 8,
         group_of: Callable[[K], Hashable] | None = None,
-    ) -> Controller[K]:
-        self.controllers.append(controller := Controller(name, reconcile, workers, group_of))
-        return controller
+    ) -> WorkQueue[K]:
+        queue = WorkQueue(name, reconcile, workers, group_of)
+        self.queues.append(queue)
+        return queue
 
     async def run(self) -> None:
         """No controller starts before all caches are filled."""
@@ -51,7 +52,7 @@ class Cluster:
                 await informer.synced.wait()
             self.synced = True
             log.info("the controllers run")
-            await together(self.events.run(), *(each.run() for each in self.controllers))
+            await together(self.events.run(), *(each.run() for each in self.queues))
         finally:
             for informer in informers:
                 cancel(informer.task)

@@ -5,21 +5,22 @@ import structlog
 from poollet.api.compute import Machine
 from poollet.api.core import CustomResourceDefinition
 from poollet.api.meta import Key
-from poollet.controller.addresses import Addresses
-from poollet.controller.approver import Approver
-from poollet.controller.claims import AbandonedClaims
+from poollet.controller.addresses.networks import Networks
+from poollet.controller.addresses.nics import Nics
+from poollet.controller.addresses.prefixes import Addresses
+from poollet.controller.addresses.used import UsedAddresses
 from poollet.controller.cluster import Cluster
+from poollet.controller.devices.ephemeral import ephemeral_devices
 from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
-from poollet.controller.ephemeral import ephemeral_devices
 from poollet.controller.fleets.deployments import machine_deployments
 from poollet.controller.fleets.sets import machine_sets
-from poollet.controller.networks import Networks
-from poollet.controller.nics import Nics
-from poollet.controller.pools import Eviction, Silence
-from poollet.controller.scheduler import Scheduler
-from poollet.controller.unattended import UnattendedMachines
-from poollet.controller.used_addresses import UsedAddresses
+from poollet.controller.pools.abandoned_claims import AbandonedClaims
+from poollet.controller.pools.approver import Approver
+from poollet.controller.pools.eviction import Eviction
+from poollet.controller.pools.silence import Silence
+from poollet.controller.pools.unattended import UnattendedMachines
+from poollet.controller.scheduling.scheduler import Scheduler
 from poollet.kube.client import Kube
 
 log = structlog.get_logger()

@@ -1,1 +1,1 @@
-"""Each daemon's parts, put together."""
+"""Puts each daemon together from its parts. Only here do agent, runtime and controller meet."""

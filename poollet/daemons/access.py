@@ -8,11 +8,11 @@ from collections.abc import AsyncIterator
 from dataclasses import replace
 from pathlib import Path
 
-from iri.base.errors import Fatal
-from iri.base.tasks import background, forever
 from poollet.api.meta import Key
+from poollet.base.errors import Fatal
+from poollet.base.tasks import background, forever
+from poollet.credentials.connect import connect, load_credentials
 from poollet.kube.client import Kube
-from poollet.kube.connect import connect, load_credentials
 from poollet.kube.lease import LeaseHolder
 from poollet.kube.patience import patiently
 from poollet.options import AgentOptions, ElectionOptions, IdentityOptions, joined_kubeconfig
@@ -39,7 +39,7 @@ async def pool_access(
             yield kube, ready
         return
 
-    from poollet.kube.identity import FileShelf, PoolIdentity, SecretShelf, Shelf
+    from poollet.credentials.identity import FileShelf, PoolIdentity, SecretShelf, Shelf
 
     stored = options.kubeconfig or agent.private_dir / "kubeconfig"
     shelf: Shelf = FileShelf(stored)

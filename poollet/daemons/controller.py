@@ -6,14 +6,14 @@ import tempfile
 from pathlib import Path
 
 from poollet.controller.run import assemble, is_ironcore
+from poollet.credentials.connect import connect
 from poollet.daemons.access import leading
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
-from poollet.kube.connect import connect
 from poollet.kube.patience import patiently
 from poollet.options import ControllerOptions
-from poollet.server.health import Health
-from poollet.server.tls import ServingTls, own_certificate
+from poollet.serving.health import Health
+from poollet.serving.tls import ServingTls, own_certificate
 
 
 async def run_controller(options: ControllerOptions) -> None:
@@ -30,6 +30,6 @@ async def run_controller(options: ControllerOptions) -> None:
         await enter(leading(options, kube, "poollet-controller"))
 
         cluster, state = assemble(kube, under_ironcore=under_ironcore), "leading"
-        health.watch_over(cluster.controllers)
+        health.watch_over(cluster.queues)
         health.ready["caches"] = lambda: cluster.synced
         await cluster.run()

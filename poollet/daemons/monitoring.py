@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
-from iri.base.http import listening
-from iri.base.tasks import background
+from poollet.base.http import listening
+from poollet.base.tasks import background
 from poollet.daemons.systemd import keep_informed
 from poollet.options import MonitoringOptions
-from poollet.server.auth import Guard
-from poollet.server.health import Health
-from poollet.server.metrics import Source, metrics_routes
+from poollet.serving.auth import Guard
+from poollet.serving.health import Health
+from poollet.serving.metrics import Source, metrics_routes
 
 if TYPE_CHECKING:
     from poollet.kube.client import Kube
-    from poollet.server.tls import ServingTls
+    from poollet.serving.tls import ServingTls
 
 
 @contextlib.asynccontextmanager

@@ -6,7 +6,7 @@ import ctypes
 import resource
 import signal
 
-from iri.base.tasks import Job
+from poollet.base.tasks import Job
 
 
 def run_until_stopped(job: Job) -> None:

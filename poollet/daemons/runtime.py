@@ -5,19 +5,19 @@ import functools
 from collections.abc import AsyncIterator
 from pathlib import Path
 
-from iri.base.files import make_dir, sole_user
-from iri.base.tasks import forever
-from iri.runtime.daemon import RuntimeDaemon
-from iri.runtime.metrics import measure
-from iri.runtime.options import RuntimeOptions
-from poollet.classes import read_classes
+from poollet.agent.classes import read_classes
+from poollet.base.files import make_dir, sole_user
+from poollet.base.tasks import forever
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
 from poollet.kube.apinet import KubeApinet
 from poollet.kube.client import Kube
 from poollet.options import MonitoringOptions, SocketOptions
-from poollet.server.health import Health
-from poollet.server.metrics import Source
+from poollet.runtime.daemon import RuntimeDaemon
+from poollet.runtime.metrics import measure
+from poollet.runtime.options import RuntimeOptions
+from poollet.serving.health import Health
+from poollet.serving.metrics import Source
 
 
 @contextlib.asynccontextmanager
@@ -29,12 +29,12 @@ async def running_runtime(
     async with contextlib.AsyncExitStack() as stack:
         stack.enter_context(sole_user(make_dir(options.state_dir)))
         if options.apinet_node_name and (options.apinet_kubeconfig or not kube):
-            from poollet.kube.connect import connect  # slow to load, and else not needed
+            from poollet.credentials.connect import connect  # slow to load, and else not needed
 
             kube = await stack.enter_async_context(connect(options.apinet_kubeconfig))
         apinet = KubeApinet(kube) if kube else None
         daemon = RuntimeDaemon(options, classes, vouching=vouching, apinet=apinet)
-        health.watch_over(daemon.controllers)
+        health.watch_over(daemon.queues)
         health.ready["libvirt"] = lambda: not daemon.service.hypervisor.why_away
         async with daemon.running(socket):
             yield functools.partial(measure, daemon.service)

@@ -7,7 +7,7 @@ import socket
 from collections.abc import Callable
 
 from poollet.logs import printable
-from poollet.server.health import Health
+from poollet.serving.health import Health
 
 
 def notify(message: str) -> None:

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from iri.base.errors import Fatal
-from iri.base.options import Endpoint
-from iri.runtime.options import RuntimeOptions
+from poollet.agent.pool.addresses import pool_addresses
+from poollet.base.errors import Fatal
+from poollet.base.options import Endpoint
 from poollet.doctor.cluster import check_cluster
 from poollet.doctor.finding import Finding
 from poollet.doctor.firewall import Port, check_firewall
@@ -19,7 +19,7 @@ from poollet.options import (
     RunOptions,
     joined_kubeconfig,
 )
-from poollet.pool.addresses import pool_addresses
+from poollet.runtime.options import RuntimeOptions
 
 
 async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import msgspec
 
-from iri.base.errors import Fatal, describe
+from poollet.base.errors import Fatal, describe
+from poollet.credentials.connect import connect
 from poollet.doctor.finding import Finding, judge
 from poollet.kube.client import Kube
-from poollet.kube.connect import connect
 from poollet.kube.errors import ApiError, NotServed
 from poollet.manifests.crds import IRONCORE_KINDS
 from poollet.manifests.rbac import NEEDED_BY_AGENT

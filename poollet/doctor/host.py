@@ -6,12 +6,12 @@ import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from iri.base.http import why_not_listen
-from iri.base.options import Endpoint
-from iri.runtime.options import RuntimeOptions
 from iri.server import is_served
+from poollet.base.http import why_not_listen
+from poollet.base.options import Endpoint
 from poollet.doctor.finding import Finding, judge
 from poollet.doctor.firewall import find_program
+from poollet.runtime.options import RuntimeOptions
 
 _LOW_SPACE, _NO_SPACE = 10 << 30, 1 << 30
 
@@ -67,10 +67,11 @@ def _libvirt_guests(root: Path) -> Finding:
     text = "".join(path.read_text(errors="replace") for path in files if path.exists())
     settings = dict(re.findall(r"^(ON_\w+)=\W?(\w+)", text, re.MULTILINE))
     harmless = settings.get("ON_BOOT") == "ignore" and settings.get("ON_SHUTDOWN") == "shutdown"
+    interferes = enabled and not (ours or harmless)
     return judge(
         "libvirt-guests",
         "leaves our guests alone",
-        "may suspend guests, or start them without poollet" * (enabled and not (ours or harmless)),
+        "may suspend guests, or start them without poollet" if interferes else "",
         "systemctl enable --now poollet-guests, or set ON_BOOT=ignore and ON_SHUTDOWN=shutdown",
         grave=False,
     )

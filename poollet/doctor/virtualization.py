@@ -5,19 +5,20 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable
 
-from iri.base.errors import Fatal, Transient, describe
-from iri.base.files import make_dir, remove_dir, write_file
-from iri.runtime import domain
-from iri.runtime.driver import Plug
-from iri.runtime.firmware import find_firmware
-from iri.runtime.host import Host, survey
-from iri.runtime.hypervisor import Hypervisor
-from iri.runtime.layout import MachineFiles
-from iri.runtime.markup import tag
-from iri.runtime.options import RuntimeOptions
-from iri.runtime.record import Hardware, Record
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Fatal, Transient, describe
+from poollet.base.files import make_dir, remove_dir, write_file
 from poollet.doctor.finding import Finding, judge
+from poollet.runtime.domain.definition import define
+from poollet.runtime.domain.markup import tag
+from poollet.runtime.host.firmware import find_firmware
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.host.survey import Host, survey
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
 
 _SLOW_PROBE = 0.5
 
@@ -56,10 +57,11 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
     # The first answer may be slow for other reasons.
     started = time.monotonic()
     await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    is_slow = time.monotonic() - started > _SLOW_PROBE
     yield judge(
         "QEMU probe",
         "libvirt remembers what QEMU can do",
-        "libvirt probes QEMU at every call" * (time.monotonic() - started > _SLOW_PROBE),
+        "libvirt probes QEMU at every call" if is_slow else "",
         "let QEMU's user open /dev/kvm (group kvm), or else nobody",
         grave=False,
     )
@@ -99,7 +101,7 @@ async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) ->
         write_file(files.ignition, record.ignition)
         source = tag("driver", type="raw"), tag("source", file=disk)
         plugs = {record.devices[0]: Plug(tag("disk", *source, type="file"))}
-        await hypervisor.try_domain(domain.define(record, plugs, host, files).xml)
+        await hypervisor.try_domain(define(record, plugs, host, files).xml)
     finally:
         # The folder `trial` itself stays, with the SELinux label that the operator gave it.
         remove_dir(files.folder)

@@ -1,1 +1,1 @@
-"""Speaking to Kubernetes: credentials, requests, watches, status, events and leases."""
+"""Speaking to the Kubernetes API: the client, informers, writes, events and Leases."""

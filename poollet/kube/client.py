@@ -79,8 +79,11 @@ class Kube:
                 "GET", path, scope.query | paging, deadline=60, accept=_accept(kind, "List")
             )
             page = _decode(body, _List)
-            objects += [each for item in page.items or () if (each := _readable(item, kind))]
-            if not (more := page.metadata.more):
+            for item in page.items or ():
+                if subject := _readable(item, kind):
+                    objects.append(subject)
+            more = page.metadata.more
+            if not more:
                 return objects, page.metadata.resource_version
 
     async def version_of(self, kind: type[Object]) -> str:

@@ -4,8 +4,7 @@ import contextlib
 
 import msgspec
 
-from iri.base.controller import Stale
-from iri.base.errors import Lasting, Transient
+from poollet.base.errors import Lasting, Stale, Transient
 
 
 class ApiError(Transient):
@@ -25,7 +24,15 @@ class Conflict(ApiError, Stale):
 
 
 class Denied(ApiError, Lasting):
-    """It does not accept our credentials or our rights, or we don't accept its certificate."""
+    """It does not accept our credentials, or they lack a right."""
+
+
+class Unauthenticated(Denied):
+    """It does not know our credentials at all."""
+
+
+class Untrusted(Denied):
+    """We do not accept its certificate."""
 
 
 class Rejected(ApiError, Lasting):
@@ -52,7 +59,6 @@ class Status(msgspec.Struct):
 
 _KINDS = {
     400: Rejected,
-    401: Denied,
     403: Denied,
     409: Conflict,
     410: Expired,
@@ -72,5 +78,5 @@ def error_for(body: bytes | msgspec.Raw, path: str, code: int = 0) -> ApiError:
     if code == 404:
         return NotFound(status.message)
     if code == 401:
-        return Denied("the API server does not accept our credentials")
+        return Unauthenticated("the API server does not accept our credentials")
     return _KINDS.get(code, ApiError)(status.message or f"the API server answers with HTTP {code}")

@@ -6,9 +6,9 @@ from collections import Counter
 
 import structlog
 
-from iri.base.fair_queue import FairQueue
 from poollet.api.core import Event
 from poollet.api.meta import Object, ObjectMeta, timestamp
+from poollet.base.fair_queue import FairQueue
 from poollet.kube.client import Kube
 from poollet.kube.errors import ApiError
 
@@ -55,10 +55,11 @@ class Recorder:
 
     async def run(self) -> None:
         while True:
-            idle = not self._pending
+            was_idle = not self._pending
             event = await self._pending.get()
             self._backlog -= Counter([event.metadata.namespace])
-            await asyncio.sleep(_STATUS_FIRST * idle)
+            if was_idle:
+                await asyncio.sleep(_STATUS_FIRST)
             try:
                 await self._kube.create(event)
             except ApiError as error:

@@ -2,23 +2,17 @@
 
 import asyncio
 import contextlib
-import random
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Hashable, Iterable
 from typing import Generic, Literal, NamedTuple, TypeVar
 
-import structlog
-
-from iri.base.controller import Failures, Stale
-from iri.base.errors import Lasting, Transient, describe
-from iri.base.repeats import Repeats
-from iri.base.tasks import cancel
 from poollet.api.meta import Key, Object
+from poollet.base.retries import keep_trying
+from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
-from poollet.kube.errors import Throttled
+from poollet.kube.watch_failures import WatchFailures
 
 T = TypeVar("T", bound=Object)
-log = structlog.get_logger()
 
 
 class Change(NamedTuple, Generic[T]):
@@ -47,34 +41,36 @@ class Informer(Generic[T]):
         return self.objects.get(key)
 
     def note_write(self, written: T) -> None:
-        """Spares a writer the sight of its own past."""
+        """Caches what we have just written, so that the writer never reads an older version."""
         cached = self.objects.get(written.key)
         if cached and cached.uid == written.uid and _is_older(cached, written):
             self._put(written)
 
     def note_creation(self, created: T) -> None:
-        """Unless the watch is past it already: it may then be gone again."""
+        """Caches what we have created, unless the watch is past it: it may be gone again."""
         ahead = self._version and int(self._version) < int(created.metadata.resource_version)
         if ahead and created.key not in self.objects:
             self._put(created)
 
     async def _run(self) -> None:
-        failures, repeats = watch_failures(), Repeats()
-        while True:
-            try:
-                # After any failure, list anew: the API may be back with an older history.
-                await self._list()
-                while True:
-                    await self._watch()
-                    failures.forget()
-                    repeats.forget()
-            except Exception as error:
-                report_failed_watch(self._kind, error, repeats)
-                await rest_after(error, failures, has_listed=bool(self._version))
+        failures = WatchFailures(self._kind)
+
+        async def list_and_watch() -> None:
+            # After any failure, list anew: the API may be back with an older history.
+            await self._list()
+            while True:
+                await self._watch()
+                failures.reset()
+
+        def rest_after(error: Exception) -> float:
+            return failures.rest_after(error, can_wait=self.synced.is_set())
+
+        await keep_trying(list_and_watch, Exception, rest_after)
 
     async def _list(self) -> None:
         listed, self._version = await self._kube.list(self._kind, self._scope)
-        before, self.objects = self.objects, {each.key: each for each in listed}
+        before = self.objects
+        self.objects = {each.key: each for each in listed}
         self.synced.set()
         for key, old in before.items():
             if key not in self.objects or self.objects[key].uid != old.uid:
@@ -97,30 +93,13 @@ class Informer(Generic[T]):
                 self._put(subject)
 
     def _put(self, subject: T) -> None:
-        before, self.objects[subject.key] = self.objects.get(subject.key), subject
+        before = self.objects.get(subject.key)
+        self.objects[subject.key] = subject
         self._tell(Change("present", subject, before))
 
     def _tell(self, change: Change[T]) -> None:
         for handler in list(self.handlers):
             handler(change)
-
-
-def report_failed_watch(kind: type[Object], error: Exception, repeats: Repeats) -> None:
-    if not isinstance(error, Stale) and repeats.is_news(error):
-        is_bug = not isinstance(error, Transient)
-        log.warning(f"can't watch {kind.PLURAL}", cause=describe(error), exc_info=is_bug)
-
-
-def watch_failures() -> Failures:
-    """No edit can wake a watch that rests, so it never rests long."""
-    return Failures(0.2, 4, 30)
-
-
-async def rest_after(error: Exception, failures: Failures, *, has_listed: bool) -> None:
-    if isinstance(error, Throttled) and has_listed:
-        error = Lasting()  # the cache serves meanwhile
-    # Anywhere in the pause, since all hosts lose the API at the same moment.
-    await asyncio.sleep(failures.rest_after(error) * random.random())
 
 
 def _is_older(one: Object, other: Object) -> bool:
@@ -169,9 +148,12 @@ class Index(Generic[T]):
         return list(self._found.get(term, {}).values())
 
     def update(self, change: Change[T]) -> None:
-        for term in self._terms(change.before) if change.before else ():
-            self._found[term].pop(change.subject.key, None)
-            if not self._found[term]:
-                del self._found[term]
-        for term in self._terms(change.subject) if change.what == "present" else ():
-            self._found[term][change.subject.key] = change.subject
+        key = change.subject.key
+        if change.before:
+            for term in self._terms(change.before):
+                self._found[term].pop(key, None)
+                if not self._found[term]:
+                    del self._found[term]
+        if change.what == "present":
+            for term in self._terms(change.subject):
+                self._found[term][key] = change.subject

@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import math
+import random
 import time
 
 import structlog
 
-from iri.base.controller import backoff
-from iri.base.errors import Fatal
-from iri.base.repeats import Repeats
 from poollet.api.core import Lease, LeaseSpec, Namespace
 from poollet.api.meta import Key, timestamp
+from poollet.base.errors import Fatal
+from poollet.base.repeats import Repeats
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import ApiError, Conflict, NotFound
 
@@ -33,7 +33,8 @@ class LeaseHolder:
 
     async def take(self) -> None:
         """Takes or renews it, or raises `HeldByAnother`."""
-        lease, self._ours = self._ours or await self._kube.get(Lease, self._key), None
+        lease = self._ours or await self._kube.get(Lease, self._key)
+        self._ours = None  # should the write fail, it is read anew
         now = timestamp(precision="microseconds")
         mine = lease is not None and lease.spec.holder_identity == self._identity
         if lease and not mine and self._is_live(lease.spec):
@@ -68,7 +69,7 @@ class LeaseHolder:
             except ApiError as error:
                 if repeats.is_news(error):
                     log.warning("can't renew the Lease", cause=str(error))
-                rest = min(interval, backoff(1, 2, 2))
+                rest = min(interval, random.uniform(1.6, 2))
 
     async def release(self) -> None:
         if self._ours:

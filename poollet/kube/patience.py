@@ -1,12 +1,12 @@
 """Waiting for the API."""
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 import structlog
 
-from iri.base.repeats import Repeats
+from poollet.base.repeats import Repeats
+from poollet.base.retries import keep_trying
 from poollet.kube.errors import ApiError
 
 T = TypeVar("T")
@@ -14,11 +14,12 @@ log = structlog.get_logger()
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]], meanwhile: str) -> T:
+    """Tries each second until the API has answered. `meanwhile` is logged with each new cause."""
     repeats = Repeats()
-    while True:
-        try:
-            return await attempt()
-        except ApiError as error:
-            if repeats.is_news(error):
-                log.info(meanwhile, cause=str(error))
-            await asyncio.sleep(1)
+
+    def rest_after(error: ApiError) -> float:
+        if repeats.is_news(error):
+            log.info(meanwhile, cause=str(error))
+        return 1
+
+    return await keep_trying(attempt, ApiError, rest_after)

@@ -9,9 +9,9 @@ import aiohttp
 import msgspec
 import prometheus_client as prometheus
 
-from iri.base.errors import describe
-from poollet.kube.errors import ApiError, Denied, error_for
-from poollet.kube.logins import Login, Proof
+from poollet.base.errors import describe
+from poollet.kube.errors import ApiError, Untrusted, error_for
+from poollet.kube.login import Login, Proof
 
 REQUESTS = prometheus.Counter("poollet_api_requests", "Requests to the API.", ["method", "code"])
 DURATION = prometheus.Histogram(
@@ -117,7 +117,7 @@ class Transport:
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             cause = describe(error.certificate_error)
-            raise Denied(f"the certificate of {server} is not trusted: {cause}") from None
+            raise Untrusted(f"the certificate of {server} is not trusted: {cause}") from None
         except (aiohttp.ClientError, TimeoutError) as error:
             REQUESTS.labels(method, "none").inc()
             self.answers = False

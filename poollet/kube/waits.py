@@ -9,18 +9,12 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, Generic, TypeVar
 
-from iri.base.repeats import Repeats
-from iri.base.tasks import cancel
 from poollet.api.meta import Key, Need, Object, metadata_of
+from poollet.base.retries import keep_trying
+from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
-from poollet.kube.informer import (
-    Change,
-    report_failed_watch,
-    rest_after,
-    subscribe,
-    unsubscribe,
-    watch_failures,
-)
+from poollet.kube.informer import Change, subscribe, unsubscribe
+from poollet.kube.watch_failures import WatchFailures
 
 K = TypeVar("K", bound=Hashable)
 MOST_SINGLE_WATCHES = 16
@@ -133,23 +127,25 @@ class _KindWatch:
             self._asked_now[key] = False
 
     async def _run(self) -> None:
-        kind, failures, repeats = metadata_of(self._kind), watch_failures(), Repeats()
-        while True:
-            try:
-                version = await self._kube.version_of(kind)
-                for key in self._asked_now:
-                    self.forget(key)
-                self._is_watching = True
-                self._changed(self._kind, None)
-                while True:
-                    version = await self._watch(kind, version)
-                    failures.forget()
-                    repeats.forget()
-            except Exception as error:
-                self._is_watching = False
-                self.missing.clear()
-                report_failed_watch(kind, error, repeats)
-                await rest_after(error, failures, has_listed=True)
+        kind = metadata_of(self._kind)
+        failures = WatchFailures(kind)
+
+        async def watch_from_now() -> None:
+            version = await self._kube.version_of(kind)
+            for key in self._asked_now:
+                self.forget(key)
+            self._is_watching = True
+            self._changed(self._kind, None)
+            while True:
+                version = await self._watch(kind, version)
+                failures.reset()
+
+        def rest_after(error: Exception) -> float:
+            self._is_watching = False
+            self.missing.clear()
+            return failures.rest_after(error, can_wait=True)
+
+        await keep_trying(watch_from_now, Exception, rest_after)
 
     async def _watch(self, kind: type[Object], version: str) -> str:
         """Gives the version that it has reached."""

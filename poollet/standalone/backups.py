@@ -14,11 +14,11 @@ from pathlib import Path
 import msgspec
 import structlog
 
-from iri.base.errors import Fatal, Transient, describe
-from iri.base.files import PRIVATE, draft_dir, make_dir, sole_user, sync
-from iri.base.programs import output_of
-from iri.base.tasks import in_thread
 from poollet.api.compute import HOLD, Machine
+from poollet.base.errors import Fatal, Transient, describe
+from poollet.base.files import PRIVATE, draft_dir, make_dir, sole_user, sync
+from poollet.base.programs import output_of
+from poollet.base.tasks import in_thread
 from poollet.kube.client import Kube
 from poollet.options import BackupOptions
 from poollet.standalone.programs import find_programs, restore_program

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from iri.base.files import write_file
-from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
-from poollet.pki import Identity, key_pem, new_key
+from poollet.base.files import write_file
+from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kubeconfig
+from poollet.credentials.pki import Identity, key_pem, new_key
 
 LOOPBACK = "127.0.0.1"
 

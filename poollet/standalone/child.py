@@ -13,8 +13,8 @@ from pathlib import Path
 
 import structlog
 
-from iri.base.errors import Fatal
-from iri.base.tasks import background
+from poollet.base.errors import Fatal
+from poollet.base.tasks import background
 
 log = structlog.get_logger()
 

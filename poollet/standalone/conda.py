@@ -7,7 +7,7 @@ from pathlib import Path
 
 import rattler
 
-from iri.base.files import draft_dir, remove_dir
+from poollet.base.files import draft_dir, remove_dir
 
 
 async def install(prefix: Path, packages: list[str]) -> None:

@@ -10,24 +10,24 @@ import psutil
 import structlog
 import yaml
 
-from iri.base.errors import Fatal, describe
-from iri.base.files import PRIVATE, make_dir, write_file
-from iri.base.http import why_not_listen
-from iri.base.options import Endpoint
-from iri.base.tasks import background
 from poollet.api.core import ConfigMap, Namespace
 from poollet.api.meta import Key
+from poollet.base.errors import Fatal, describe
+from poollet.base.files import PRIVATE, make_dir, write_file
+from poollet.base.http import why_not_listen
+from poollet.base.options import Endpoint
+from poollet.base.tasks import background
+from poollet.credentials.connect import connect, load_credentials
+from poollet.credentials.joining import CLUSTER_INFO
+from poollet.credentials.pki import YEAR
 from poollet.kube.client import Kube, named, path_of
-from poollet.kube.connect import connect, load_credentials
 from poollet.kube.errors import ApiError
-from poollet.kube.joining import CLUSTER_INFO
 from poollet.kube.patience import patiently
 from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
 from poollet.manifests.rbac import rbac
 from poollet.manifests.users import countable_quotas_only, user_roles
 from poollet.options import BackupOptions
-from poollet.pki import YEAR
 from poollet.standalone import backups
 from poollet.standalone.certificates import LOOPBACK, Certificates
 from poollet.standalone.child import Child, free_ports, own_command

@@ -14,23 +14,23 @@ from pathlib import Path
 
 from rich.console import Console
 
-from iri.base.errors import Fatal
-from iri.base.files import PASSABLE
-from iri.base.tasks import forever, in_thread
 from iri.client import GrpcRuntime
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.download import INITRAMFS, KERNEL
-from iri.runtime.images.reference import Reference
-from iri.runtime.networks.netlink import host_routes
-from iri.runtime.networks.subnets import overlap
-from iri.runtime.options import ImageOptions
 from poollet.api import compute, ipam, networking
 from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.core import Secret
 from poollet.api.meta import Key, Object, ObjectMeta, Ref
+from poollet.base.errors import Fatal
+from poollet.base.files import PASSABLE
+from poollet.base.tasks import forever, in_thread
+from poollet.credentials.connect import connect
 from poollet.kube.client import Kube, named
-from poollet.kube.connect import connect
 from poollet.kube.errors import ApiError
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.images.download import INITRAMFS, KERNEL
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.networks.netlink import host_routes
+from poollet.runtime.networks.subnets import overlap
+from poollet.runtime.options import ImageOptions
 from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.private_libvirt import PrivateLibvirt
 from poollet.standalone.programs import find_programs

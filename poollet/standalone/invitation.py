@@ -6,14 +6,20 @@ from urllib.parse import urlsplit
 
 from cryptography import x509
 
-from iri.base.errors import Fatal
 from poollet.api.core import ConfigMap
 from poollet.api.meta import DNS_NAME
+from poollet.base.errors import Fatal
+from poollet.credentials.connect import connect
+from poollet.credentials.joining import (
+    CLUSTER_INFO,
+    cluster_info,
+    create_token,
+    pin_of,
+    read_cluster_info,
+)
+from poollet.credentials.pki import PEM
 from poollet.kube.client import Kube
-from poollet.kube.connect import connect
-from poollet.kube.joining import CLUSTER_INFO, cluster_info, create_token, pin_of, read_cluster_info
 from poollet.manifests.rbac import allow, granted, group
-from poollet.pki import PEM
 
 
 async def invitation(kubeconfig: Path | None, server: str, pool: str, lifetime: float) -> str:
@@ -43,8 +49,10 @@ async def invitation(kubeconfig: Path | None, server: str, pool: str, lifetime: 
             await publish_authority(kube, server, authority.public_bytes(PEM))
         token = await create_token(kube, lifetime, pool)
     command = ["poollet", "join", server, "--ca-hash", pin_of(authority)]
+    if pool:
+        command += ["--pool-name", pool]
     # echo is the shell's own, so the token shows in no process's arguments.
-    return f"echo {token} | {shlex.join(command + ['--pool-name', pool] * bool(pool))}"
+    return f"echo {token} | {shlex.join(command)}"
 
 
 async def publish_authority(kube: Kube, server: str, authority: bytes) -> None:

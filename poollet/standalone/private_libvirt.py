@@ -10,9 +10,9 @@ from pathlib import Path
 
 import psutil
 
-from iri.base.errors import Fatal
-from iri.base.files import make_dir
 from iri.server import is_served
+from poollet.base.errors import Fatal
+from poollet.base.files import make_dir
 from poollet.standalone.child import Child
 
 _PATH = f"{os.environ.get('PATH', os.defpath)}:/usr/sbin:/sbin"
@@ -30,7 +30,9 @@ class PrivateLibvirt:
         environment = {"PATH": _PATH, "LANG": "C.UTF-8"}
         if self.is_system:
             namespaces = ["--mount", "--pid", "--fork", "--mount-proc", "--kill-child"]
-            command = ["unshare", *namespaces, *["--net"] * own_network, "sh", script, str(folder)]
+            if own_network:
+                namespaces.append("--net")
+            command = ["unshare", *namespaces, "sh", script, str(folder)]
         else:
             command = ["libvirtd"]
             homes = {"RUNTIME_DIR": "run", "CONFIG_HOME": "etc", "CACHE_HOME": "cache"}

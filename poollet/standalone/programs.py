@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 
 _KUBERNETES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3")
 # etcd can't skip a minor version, so a host keeps the one that wrote its data. conda-forge has no

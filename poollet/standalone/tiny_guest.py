@@ -9,8 +9,8 @@ from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 
-from iri.base.errors import Fatal
-from iri.base.files import draft_dir, publish_dir
+from poollet.base.errors import Fatal
+from poollet.base.files import draft_dir, publish_dir
 from poollet.standalone.programs import cache_dir
 
 GREETING = "Hello from a poollet guest"

@@ -6,8 +6,8 @@ import psutil
 import pytest
 
 from poollet.api.compute import MachineClass
+from poollet.credentials.connect import connect
 from poollet.kube.client import Scope
-from poollet.kube.connect import connect
 from poollet.kube.errors import ApiError, Expired
 from tests.lab.base import call, entered, eventually
 from tests.lab.cluster import dropping

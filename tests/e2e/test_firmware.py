@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from iri.base.errors import Transient
-from iri.runtime.firmware import find_firmware
+from poollet.base.errors import Transient
+from poollet.runtime.host.firmware import find_firmware
 from tests.lab.base import eventually, sh
 from tests.lab.host import empty_disk
 
@@ -90,7 +90,7 @@ def test_firmware_must_be_installed_and_fit_the_stored_variables(folder, monkeyp
     (packages.descriptors / "00-damaged.json").write_text("{")
     Path(packages.install("10-removed")).unlink()
     newer, older = packages.install("20-newer", "qcow2"), packages.install("30-older")
-    monkeypatch.setattr("iri.runtime.firmware._DESCRIPTORS", [packages.descriptors])
+    monkeypatch.setattr("poollet.runtime.host.firmware._DESCRIPTORS", [packages.descriptors])
     nvram = folder / "nvram.fd"
     assert find_firmware("x86_64", "pc-q35-7.2", nvram).code == newer
     shutil.copy(folder / "30-older-nvram-template.raw", nvram)

@@ -6,7 +6,7 @@ import yaml
 from cryptography import x509
 
 from poollet.api.compute import BOOTSTRAP_GROUP, POOLS_GROUP
-from poollet.kube.kubeconfig import kubeconfig
+from poollet.credentials.kubeconfig import kubeconfig
 from poollet.manifests.rbac import allow_in, granted, group
 from tests.lab.base import eventually
 from tests.lab.cluster import Cluster, pool_user

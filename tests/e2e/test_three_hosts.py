@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pytest
 
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.reference import Reference
-from iri.runtime.options import ImageOptions
-from poollet.pki import Identity
+from poollet.credentials.pki import Identity
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.options import ImageOptions
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, neighbour_host, sh
 from tests.lab.cluster import Api

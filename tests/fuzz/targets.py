@@ -6,27 +6,27 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
-from iri.base.errors import Fatal, Transient
-from iri.base.options import Bytes, Duration, Endpoint, Subnet
-from iri.runtime.console import spdy
-from iri.runtime.images.cancellation import Cancellation
-from iri.runtime.images.container_disk import extract_disk
-from iri.runtime.images.formats import BadImage, shape_of
-from iri.runtime.images.reference import Reference
-from iri.runtime.networks.subnets import check_addresses
-from iri.runtime.options import RuntimeOptions
-from iri.runtime.provider_record import read_record
-from iri.runtime.validation import check_device
-from iri.runtime.volumes.ceph import CephVolumes
 from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.classes import read_classes
 from poollet.api.dns import RECORD_TYPES
 from poollet.api.fieldpath import extract
 from poollet.api.meta import ObjectMeta
-from poollet.classes import read_classes
+from poollet.base.errors import Fatal, Transient
+from poollet.base.options import Bytes, Duration, Endpoint, Subnet
 from poollet.cli.values import ValueType
 from poollet.controller.dns.values import from_text, plain_value, to_text
 from poollet.controller.fleets.templates import BadDocument, parse
+from poollet.runtime.console import spdy
+from poollet.runtime.devices.volumes.ceph import CephVolumes
+from poollet.runtime.images.cancellation import Cancellation
+from poollet.runtime.images.container_disk import extract_disk
+from poollet.runtime.images.formats import BadImage, shape_of
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.model.validation import check_device
+from poollet.runtime.networks.subnets import check_addresses
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.takeover.provider_record import read_record
 from tests.integration.test_images import archive
 from tests.unit.test_spdy import SESSION
 

@@ -9,7 +9,7 @@ import tarfile
 import pytest
 from cryptography import x509
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 from poollet.options import BackupOptions
 from poollet.standalone.programs import find_programs
 from tests.e2e.test_commands import kubectl

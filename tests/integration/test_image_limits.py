@@ -11,12 +11,15 @@ import tarfile
 
 import pytest
 
-from iri.base.errors import Transient
-from iri.runtime.driver import Waiting
-from iri.runtime.images import pulls, saving
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.reference import Reference
-from iri.runtime.options import ImageOptions
+from poollet.base.errors import Transient, Waiting
+from poollet.runtime.images import saving
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.operations import pulls
+from poollet.runtime.operations.journal import Journal
+from poollet.runtime.operations.operation import Waiter
+from poollet.runtime.operations.runner import Operations
+from poollet.runtime.options import ImageOptions
 from tests.integration.test_images import LAYER, archive
 from tests.lab.base import eventually, sh, side_by_side, unique
 from tests.lab.drip import dripping_registry
@@ -24,9 +27,9 @@ from tests.lab.drip import dripping_registry
 # Prints how many MiB the pull added to the process's peak, and how it ended.
 MEASURED_PULL = """
 import pathlib, re, sys
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.reference import Reference
-from iri.runtime.options import ImageOptions
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.options import ImageOptions
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10
@@ -127,13 +130,14 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
     async def outcome(name, tenant):
         while True:
             try:
-                return puller.image(name, pulls.Waiter(tenant, "root"), tenant)
+                return await puller.image(name, Waiter(tenant, "root"), tenant)
             except Waiting:
                 await asyncio.sleep(0.05)
 
     with dripping_registry() as drip:
         options = ImageOptions(state_dir=folder, insecure_registry=(drip.address, registry.address))
-        puller = pulls.Pulls(ImageCache(options), lambda _: None)
+        operations = Operations(Journal(folder / "operations"), lambda _: None)
+        puller = pulls.Pulls(ImageCache(options), operations)
         names = [f"{drip.address}/slow-{number}:v1" for number in range(30)]
         slow = [asyncio.create_task(outcome(name, "greedy")) for name in names]
         while len(drip.connections) < pulls.MOST_FOR_A_TENANT:
@@ -146,7 +150,7 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
             await slow[0]
         for task, name in zip(slow, names, strict=True):
             task.cancel()
-            puller.leave(name, pulls.Waiter("greedy", "root"))
+            await puller.leave(name, Waiter("greedy", "root"))
 
 
 @pytest.mark.parametrize(

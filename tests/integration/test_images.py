@@ -7,10 +7,10 @@ import tracemalloc
 
 import pytest
 
-from iri.base.errors import Transient
-from iri.runtime.images.cache import ImageCache
-from iri.runtime.images.reference import Reference
-from iri.runtime.options import ImageOptions
+from poollet.base.errors import Transient
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.options import ImageOptions
 from tests.lab.base import sh, unique
 from tests.lab.host import poollet
 

@@ -12,11 +12,11 @@ import threading
 import pytest
 import yaml
 
-from iri.base.errors import Fatal
-from poollet.kube.connect import connect, load_credentials
+from poollet.base.errors import Fatal
+from poollet.credentials.connect import connect, load_credentials
+from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kubeconfig
+from poollet.credentials.pki import Identity, key_pem
 from poollet.kube.errors import ApiError, Denied
-from poollet.kube.kubeconfig import certificate_user, cluster_entry, kubeconfig
-from poollet.pki import Identity, key_pem
 from tests.e2e.test_commands import kubectl
 from tests.lab.certificates import authority_without_key_usage
 

@@ -5,7 +5,7 @@ from unittest import mock
 import libvirt
 import pytest
 
-from iri.runtime.hypervisor import monitor
+from poollet.runtime.hypervisor import monitor
 from poollet.standalone.tiny_guest import COMMAND_LINE
 from tests.lab.base import eventually
 from tests.lab.images import guest_files

@@ -10,15 +10,17 @@ from tests.lab.base import eventually, neighbour_host, process, sh
 
 KEEP_TUNNELS = """
 import asyncio, pathlib, sys
-from iri.runtime.networks.tunnels import Tunnels
-from iri.runtime.options import RuntimeOptions
+from poollet.runtime.networks.host_networks import HostNetworks
+from poollet.runtime.networks.tunnels import Tunnels
+from poollet.runtime.options import RuntimeOptions
 
 async def main(state, own, other):
     options = RuntimeOptions(state_dir=pathlib.Path(state), network_interface_plugin_name="bridge")
-    tunnels = Tunnels(options)
-    tunnels.set_peers(own, [other])
-    print("mtu", tunnels.mtu, flush=True)
-    await tunnels.controller.run()
+    networks = HostNetworks()
+    tunnels = Tunnels(options, networks)
+    await tunnels.set_peers(own, [other])
+    print("mtu", await tunnels.mtu(), flush=True)
+    await networks.queue.run()
 
 asyncio.run(main(*sys.argv[1:]))
 """

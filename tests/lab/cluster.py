@@ -9,8 +9,8 @@ import signal
 import requests
 import yaml
 
-from iri.base.options import Endpoint
 from poollet.api.compute import POOLS_GROUP
+from poollet.base.options import Endpoint
 from poollet.manifests.controller import controller
 from poollet.options import BackupOptions
 from poollet.standalone.child import free_ports

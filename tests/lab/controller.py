@@ -4,7 +4,7 @@ import contextlib
 
 import yaml
 
-from poollet.kube.kubeconfig import cluster_entry, kubeconfig
+from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal
 from tests.lab.host import POOLLET, Daemon

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP
+from poollet.credentials.pki import Identity
 from poollet.manifests.rbac import allow_in, granted, group
-from poollet.pki import Identity
 from poollet.standalone.child import free_ports
 from tests.lab.base import eventually, process, unique
 from tests.lab.cluster import Cluster, Refusal

@@ -7,11 +7,11 @@ from xml.etree import ElementTree
 
 import pytest
 
-from iri.runtime.record import Record
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.api.compute import Machine
 from poollet.api.meta import POOL_LABEL, Key
 from poollet.kube.errors import Denied
+from poollet.runtime.model.record import Record
 from tests.lab.host import empty_disk
 from tests.simulation.world import simulate
 
@@ -122,7 +122,7 @@ def test_a_machine_made_again_behind_a_gap_in_the_watch_gets_its_own_vm():
         api.expire_watches()
         await world.settle()
         assert first.isActive()
-        assert world.daemon.service.store.get(first.UUIDString()).orphan
+        assert world.is_orphan(first.UUIDString())
         assert len(world.libvirt.domains) == 2
 
     simulate(story)
@@ -209,7 +209,7 @@ def test_a_machine_that_is_bound_elsewhere_leaves_an_orphan_that_is_not_started_
         world.api.patch("Machine", "a", spec={"machinePoolRef": {"name": "other"}})
         await asyncio.sleep(30)
         assert the_domain(world).isActive()
-        assert world.daemon.service.store.get(the_domain(world).UUIDString()).orphan
+        assert world.is_orphan(the_domain(world).UUIDString())
         the_domain(world).end()
         await asyncio.sleep(600)
         assert not the_domain(world).isActive()

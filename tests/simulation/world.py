@@ -14,13 +14,14 @@ from unittest import mock
 
 import structlog
 
-from iri.runtime.daemon import RuntimeDaemon
-from iri.runtime.options import RuntimeOptions
-from iri.runtime.record import Firmware
-from iri.runtime.store import Store
 from iri.service import RuntimeFailure
 from poollet import AgentOptions, MachineReconciler
 from poollet.kube.client import Kube
+from poollet.runtime.daemon import RuntimeDaemon
+from poollet.runtime.model.hardware import Firmware
+from poollet.runtime.model.ownership import Orphaned
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.state.store import Store
 from tests.lab.invariants import Witness, assert_converged
 from tests.simulation.fake_api import FakeApi
 from tests.simulation.fake_libvirt import Domain, FakeLibvirt
@@ -28,6 +29,7 @@ from tests.simulation.fake_libvirt import Domain, FakeLibvirt
 VOLUMES, NICS = ("v1", "v2"), ("n1", "n2")
 KEYS = {"userID": "Z3Vlc3Q=", "userKey": "YzJWamNtVjA="}
 _FILE_CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate")
+_FILE_USES = (*_FILE_CHANGES, "open", "os.scandir", "os.listdir")
 _current = []
 
 
@@ -72,8 +74,10 @@ def simulate(story, seed=0):
 @functools.cache
 def _hear_file_changes():
     def hear(event, arguments):
-        if event in _FILE_CHANGES and _current and str(_current[0].folder) in str(arguments[0]):
-            _current[0].effect(event)
+        if event in _FILE_USES and _current and str(_current[0].folder) in str(arguments[0]):
+            _current[0].check_may_block(event, arguments[0])
+            if event in _FILE_CHANGES:
+                _current[0].effect(event)
 
     sys.addaudithook(hear)
 
@@ -87,6 +91,7 @@ class World:
         self._dead = asyncio.Event()
         self._ours = {asyncio.current_task()}
         self._life = 0
+        self._may_block = False
         self.api = FakeApi(self.effect)
         self.witness = Witness(self.api)
         self.libvirt = FakeLibvirt(self.effect, self._later, self.witness)
@@ -113,6 +118,19 @@ class World:
         if self._dead.is_set():
             raise Crash
         self.effects.append(name)
+
+    def check_may_block(self, event, path):
+        """poollet may touch files only from a thread."""
+        if not self._may_block and asyncio.current_task() not in self._ours:
+            self.bugs.append(f"{event} of {path} on the event loop")
+
+    @contextlib.contextmanager
+    def _allowed_to_block(self):
+        self._may_block = True
+        try:
+            yield
+        finally:
+            self._may_block = False
 
     @contextlib.contextmanager
     def as_the_operator(self):
@@ -146,12 +164,13 @@ class World:
         # Short of the resync, which would hide a missed wake-up.
         await asyncio.sleep(120)
         assert self.witness.broken + self.bugs == []
-        orphans = [
-            key for key, record in self.daemon.service.store.records.items() if record.orphan
-        ]
-        orphans = [key for key in orphans if key in self.libvirt.domains]
+        orphans = [key for key in self.libvirt.domains if self.is_orphan(key)]
         assert_converged(api, self.libvirt.open(), self.folder, orphans)
         self.witness.all_is_settled()
+
+    def is_orphan(self, machine_id):
+        record = self.daemon.service.store.records.get(machine_id)
+        return record is not None and isinstance(record.ownership, Orphaned)
 
     async def keep_poollet_running(self):
         self._ours.add(asyncio.current_task())
@@ -173,7 +192,8 @@ class World:
 
     async def _poollet(self):
         try:
-            self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
+            with self._allowed_to_block():  # nothing is served yet
+                self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
             agent = MachineReconciler(Kube(self.api), _Wire(self), AgentOptions(pool_name="pool"))
             async with self.daemon.running(None):
                 await agent.run()
@@ -188,9 +208,13 @@ class World:
     def at_the_seams(self, loop):
         def thread(target, daemon):
             life, delay = self._life, self.chance.uniform(0, 0.01)
-            return types.SimpleNamespace(
-                start=lambda: loop.call_later(delay, lambda: life == self._life and target())
-            )
+
+            def run():
+                if life == self._life:
+                    with self._allowed_to_block():
+                        target()
+
+            return types.SimpleNamespace(start=lambda: loop.call_later(delay, run))
 
         def commit(store, *arguments, write=Store._write):
             self.effect("commit")
@@ -198,7 +222,8 @@ class World:
 
         async def qemu_img(command, *arguments, **_):
             if command == "resize":
-                os.truncate(arguments[-2], int(arguments[-1]))
+                with self._allowed_to_block():
+                    os.truncate(arguments[-2], int(arguments[-1]))
             return b'{"virtual-size": 0}'
 
         def log(_, method, entry):
@@ -210,18 +235,19 @@ class World:
             "time.monotonic": loop.time,
             "libvirt.open": self.libvirt.open,
             "libvirt_qemu.qemuMonitorCommand": Domain.monitor,
-            "iri.base.tasks.threading": types.SimpleNamespace(Thread=thread),
-            "iri.runtime.store.Store._write": commit,
-            "iri.runtime.daemon.serving": lambda *_: contextlib.nullcontext(),
-            "iri.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
-            "iri.runtime.daemon.boot_id": lambda: f"boot-{self.boots}",
-            "iri.runtime.service.boot_id": lambda: f"boot-{self.boots}",
-            "iri.runtime.host.descriptors": lambda: ["ovmf.json"],
+            "poollet.base.tasks.threading": types.SimpleNamespace(Thread=thread),
+            "poollet.runtime.state.store.Store._write": commit,
+            "poollet.runtime.daemon.serving": lambda *_: contextlib.nullcontext(),
+            "poollet.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
+            "poollet.runtime.reconcile.gate.boot_id": lambda: f"boot-{self.boots}",
+            "poollet.runtime.host.survey.descriptors": lambda: ["ovmf.json"],
             # The stand-in ignores their controllers, which would be most of each XML to write.
-            "iri.runtime.domain.ROOT_PORTS": 0,
-            "iri.runtime.steps.find_firmware": lambda *_: Firmware("/code.fd", "/variables.fd"),
-            "iri.runtime.volumes.ceph.qemu_img": qemu_img,
-            "iri.runtime.volumes.local.qemu_img": qemu_img,
+            "poollet.runtime.domain.definition.ROOT_PORTS": 0,
+            "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
+                "/code.fd", "/variables.fd"
+            ),
+            "poollet.runtime.devices.volumes.ceph.qemu_img": qemu_img,
+            "poollet.runtime.devices.volumes.local.qemu_img": qemu_img,
         }
         with contextlib.ExitStack() as stack:
             for name, stand_in in seams.items():

@@ -2,12 +2,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iri.runtime.capacity import GPU, Ledger
+from iri.hardware import GPU
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.classes import counterpart, runtime_class
+from poollet.agent.pool.status import estimate_room
 from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.quantity import whole
-from poollet.classes import counterpart, runtime_class
-from poollet.pool.status import estimate_room
+from poollet.runtime.model.capacity import Ledger
 
 classes = st.fixed_dictionaries(
     {"cpu": st.integers(1, 5), "memory": st.integers(1 << 24, 1 << 30), GPU: st.integers(0, 2)}

@@ -5,11 +5,11 @@ import json
 import pytest
 import yaml
 
-from iri.base.errors import Fatal
-from poollet.classes import read_classes
+from poollet.agent.classes import read_classes
+from poollet.agent.pool.addresses import read_addresses
+from poollet.base.errors import Fatal
 from poollet.cli.settings import Settings
 from poollet.options import AgentOptions
-from poollet.pool.addresses import read_addresses
 
 CLASSES = [
     {"metadata": {"name": "no"}, "capabilities": {"cpu": 1, "memory": "1.5Gi"}},

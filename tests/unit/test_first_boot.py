@@ -6,9 +6,10 @@ import uuid
 
 import pytest
 
-from iri.runtime.images.partitions import boots_only_by_bios
-from iri.runtime.record import Hardware, Record
-from iri.runtime.seed import SEED_FORMAT, has_seed
+from poollet.runtime.domain.seed import SEED_FORMAT, has_seed
+from poollet.runtime.images.partitions import boots_only_by_bios
+from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.record import Record
 
 CONFIG = b"#cloud-config\nusers: []\n"
 EFI_SYSTEM_PARTITION = uuid.UUID("c12a7328-f81f-11d2-ba4b-00a0c93ec93b").bytes_le

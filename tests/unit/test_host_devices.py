@@ -6,15 +6,17 @@ from xml.etree import ElementTree
 
 import pytest
 
-from iri.base.errors import Fatal
-from iri.runtime import domain
-from iri.runtime.capacity import GPU
-from iri.runtime.driver import Plug
-from iri.runtime.host import Description, survey
-from iri.runtime.layout import MachineFiles
-from iri.runtime.options import RuntimeOptions
-from iri.runtime.record import Hardware, Record
+from iri.hardware import GPU
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Fatal
+from poollet.runtime.domain.definition import define, host_device
+from poollet.runtime.domain.reading import carried_record, usage
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.host.survey import Description, survey
+from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
 from tests.lab.base import sh
 
 CAPABILITIES = """<capabilities><host><cpu><arch>x86_64</arch></cpu></host>
@@ -86,8 +88,8 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
     )
     record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
     record = record.with_devices([iri.NetworkInterface(name="vf")])
-    plugs = {record.devices[0]: Plug(domain.host_device("0:3b:2.1"))}
-    xml = domain.define(
+    plugs = {record.devices[0]: Plug(host_device("0:3b:2.1"))}
+    xml = define(
         record, plugs, replace(host, selinux=True), MachineFiles(Path("/s"), record.id)
     ).xml
 
@@ -104,5 +106,5 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
     assert places == [("0x1", "0x0"), ("0x1", "0x1"), ("0x2", "0x0"), ("0x3", "0x0")]
     assert tree.find("memoryBacking/hugepages") is not None
     assert tree.find("devices/serial/log").get("file").startswith("/var/log/libvirt/qemu/")
-    assert domain.usage(xml).gpus[:3] == ("0000:3b:00.0", "0000:3b:00.1", "0000:3b:01.0")
-    assert domain.carried_record(xml, "/s").hardware == hardware
+    assert usage(xml).gpus[:3] == ("0000:3b:00.0", "0000:3b:00.1", "0000:3b:01.0")
+    assert carried_record(xml, "/s").hardware == hardware

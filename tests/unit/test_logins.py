@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from iri.runtime.images.credentials import Login, login_for
+from poollet.runtime.images.credentials import Login, login_for
 
 GOOD, STALE = {"username": "good", "password": "p"}, {"username": "stale"}
 

@@ -3,7 +3,7 @@
 import libvirt
 import pytest
 
-from iri.runtime.hypervisor import Hypervisor, LibvirtFailure
+from poollet.runtime.hypervisor import Hypervisor, LibvirtFailure
 
 
 class Cut(libvirt.libvirtError):

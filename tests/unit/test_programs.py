@@ -2,7 +2,7 @@
 
 import pytest
 
-from iri.base.errors import Fatal
+from poollet.base.errors import Fatal
 from poollet.standalone import programs
 
 

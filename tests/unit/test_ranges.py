@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from poollet.api.ipam import Prefix, PrefixSpec, PrefixStatus
 from poollet.api.meta import ObjectMeta, Ref
-from poollet.controller.ranges import MOST_CHILDREN, allot, parsed
+from poollet.controller.addresses.ranges import MOST_CHILDREN, allot, parsed
 
 
 def prefix(name, holders=None, **spec):

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iri.runtime.console import spdy
+from poollet.runtime.console import spdy
 
 
 def control(kind, body):

@@ -8,10 +8,10 @@ import threading
 import grpc
 import pytest
 
-from iri.base.tasks import background, forever
-from iri.runtime.hypervisor.connections import Connections
 from iri.server import serving
 from iri.v1alpha1 import machine_pb2, machine_pb2_grpc
+from poollet.base.tasks import background, forever
+from poollet.runtime.hypervisor.connections import Connections
 from poollet.standalone.child import Child
 
 

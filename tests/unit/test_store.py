@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from iri.base.errors import Fatal
-from iri.runtime.record import Hardware
-from iri.runtime.store import MIGRATIONS, Store
+from poollet.base.errors import Fatal
+from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.state.store import MIGRATIONS, Store
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -42,7 +42,9 @@ def test_a_database_from_a_newer_release_is_refused_and_left_as_it_is(tmp_path):
 def test_a_database_is_copied_before_it_is_migrated(tmp_path, monkeypatch):
     path = Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path / "machines.db"))
     with monkeypatch.context() as later:
-        later.setattr("iri.runtime.store.MIGRATIONS", [*MIGRATIONS, "DELETE FROM machines"])
+        later.setattr(
+            "poollet.runtime.state.store.MIGRATIONS", [*MIGRATIONS, "DELETE FROM machines"]
+        )
         assert not Store(path).records
     copy = tmp_path / "machines.schema-1.db"
     assert (len(Store(copy).records), copy.stat().st_mode & 0o777) == (1, 0o600)

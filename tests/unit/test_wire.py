@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine import downward
 from poollet.api.meta import ObjectMeta
 from poollet.api.networking import Network
-from poollet.machine import downward
 
 RECORDED = json.loads((Path(__file__).parents[1] / "fixtures/wire.json").read_text())
 

@@ -13,9 +13,10 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from iri.base.errors import describe
-from iri.base.tls import client_context
 from poollet.api.dns import Cloudflare
+from poollet.api.reasons import DnsReason
+from poollet.base.errors import describe
+from poollet.base.tls import client_context
 from poollet.controller.dns.provider import Declined, Edit, Listing, ProviderFailure, RRSet
 from poollet.controller.dns.values import from_text, to_text
 
@@ -58,9 +59,11 @@ class CloudflareProvider:
 
     def __init__(self, settings: Cloudflare, token: str) -> None:
         if not re.fullmatch(r"[!-~]+", token):
-            raise ProviderFailure("BadCredentials", "apiToken holds a character that no token has")
+            raise ProviderFailure(
+                DnsReason.BAD_CREDENTIALS, "apiToken holds a character that no token has"
+            )
         if not re.match(r"https://|http://127\.0\.0\.1[:/]", settings.url):
-            raise ProviderFailure("Invalid", "url must start with https://")
+            raise ProviderFailure(DnsReason.INVALID, "url must start with https://")
         self._url = f"{settings.url.rstrip('/')}/zones/{settings.zone_id}/dns_records"
         self._headers = {"Authorization": f"Bearer {token}"}
         self._listed: defaultdict[tuple[str, str], list[_Record]] = defaultdict(list)
@@ -78,9 +81,11 @@ class CloudflareProvider:
                 ):
                     break
         except (Declined, msgspec.ValidationError) as error:
-            raise ProviderFailure("ProviderAway", f"the zone can't be listed: {error}") from None
+            raise ProviderFailure(
+                DnsReason.PROVIDER_AWAY, f"the zone can't be listed: {error}"
+            ) from None
         if not reply.result_info or len(records) != reply.result_info.total_count:
-            raise ProviderFailure("ProviderAway", "Cloudflare's listing is not whole")
+            raise ProviderFailure(DnsReason.PROVIDER_AWAY, "Cloudflare's listing is not whole")
         listing: defaultdict[str, dict[str, RRSet]] = defaultdict(dict)
         for each in records.values():
             self._listed[each.name.lower(), each.type].append(each)
@@ -139,7 +144,7 @@ class CloudflareProvider:
         except (aiohttp.ClientError, TimeoutError) as error:
             host = urlsplit(self._url).hostname
             raise ProviderFailure(
-                "ProviderAway", f"{host} does not answer: {describe(error)}"
+                DnsReason.PROVIDER_AWAY, f"{host} does not answer: {describe(error)}"
             ) from None
         if response.status == 200 and reply.success:
             return reply
@@ -148,12 +153,12 @@ class CloudflareProvider:
         if response.status == 429:
             after = response.headers.get("Retry-After", "")
             rest = min(int(after[:9]), 3600) if after.isdecimal() else _BLOCKED_FOR
-            raise ProviderFailure("Throttled", message, retry_after=rest)
+            raise ProviderFailure(DnsReason.THROTTLED, message, retry_after=rest)
         if response.status in (401, 403):
-            raise ProviderFailure("BadCredentials", message)
+            raise ProviderFailure(DnsReason.BAD_CREDENTIALS, message)
         if response.status < 500 and reply.errors:
             raise Declined(message)
-        raise ProviderFailure("ProviderAway", message)
+        raise ProviderFailure(DnsReason.PROVIDER_AWAY, message)
 
 
 @functools.cache

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.reasons import DnsReason
 from poollet.controller.dns.provider import Edit, Listing, RRSet
 from poollet.controller.dns.values import plain_name, plain_value
 
@@ -19,7 +20,7 @@ Wish = dict[str, RRSet | None]  # by type; None for one that is to go
 
 
 class Objection(NamedTuple):
-    reason: str
+    reason: DnsReason
     message: str
 
 
@@ -44,10 +45,13 @@ def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
         try:
             if not allowed:
                 raise _Objected(
-                    "NotAllowed", f"DNSZone {zone.name} does not list namespace {namespace}"
+                    DnsReason.NOT_ALLOWED,
+                    f"DNSZone {zone.name} does not list namespace {namespace}",
                 )
             if holders.setdefault(host := _SPEAKS_FOR.sub("", name), namespace) != namespace:
-                raise _Objected("Conflict", f"{host} is held by a DNSRecord of another namespace")
+                raise _Objected(
+                    DnsReason.CONFLICT, f"{host} is held by a DNSRecord of another namespace"
+                )
             _add(wishes.by_name.setdefault(name, {}), name, record)
             wishes.names[record.uid] = name
         except _Objected as objected:
@@ -70,12 +74,12 @@ def _add(wish: Wish, name: str, record: DNSRecord) -> None:
         plain_name(MARKER + name.replace("*", "x"))  # which must fit as well
         values = frozenset(plain_value(spec.type, each) for each in spec.values)
     except ValueError as error:
-        raise _Objected("Invalid", str(error)) from None
+        raise _Objected(DnsReason.INVALID, str(error)) from None
     earlier = wish.get(spec.type) or RRSet(spec.ttl, frozenset())
     together = RRSet(min(spec.ttl, earlier.ttl), values | earlier.values)
     kinds = {spec.type, *(kind for kind, rrset in wish.items() if rrset)}
     if "CNAME" in kinds and (len(kinds) > 1 or len(together.values) > 1):
-        raise _Objected("Conflict", f"a CNAME must be the only value of {name}")
+        raise _Objected(DnsReason.CONFLICT, f"a CNAME must be the only value of {name}")
     wish[spec.type] = together
 
 

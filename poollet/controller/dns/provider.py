@@ -3,7 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from iri.base.errors import Transient
+from poollet.api.reasons import DnsReason
+from poollet.base.errors import Transient
 
 
 class RRSet(NamedTuple):
@@ -22,7 +23,7 @@ class Edit(NamedTuple):
 
 
 class ProviderFailure(Transient):
-    def __init__(self, reason: str, message: str, *, retry_after: float = 0) -> None:
+    def __init__(self, reason: DnsReason, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
         self.reason, self.retry_after = reason, retry_after
 

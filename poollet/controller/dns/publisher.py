@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import structlog
 
-from iri.base.controller import backoff
 from poollet.api.core import Secret
 from poollet.api.dns import DNSZone
+from poollet.api.reasons import DnsReason
+from poollet.base.retries import doubled
 from poollet.controller.dns.cloudflare import CloudflareProvider
 from poollet.controller.dns.plan import Objection, Wish, edits_for
 from poollet.controller.dns.provider import Declined, Edit, Provider, ProviderFailure
@@ -51,7 +52,7 @@ class Publisher:
                 self.failure = Objection(failure.reason, str(failure))
                 self._failures += 1
                 self._not_before = time.monotonic() + failure.retry_after
-                rest = failure.retry_after or backoff(self._failures, 0.5, 30)
+                rest = failure.retry_after or doubled(self._failures, 0.5, 30)
             self._published, self._due = inputs, time.monotonic() + rest
         return self._due - time.monotonic()
 
@@ -60,9 +61,10 @@ class Publisher:
         self.objections = {}
         for name, wish in wishes.items():
             edits, problem = edits_for(name, wish, listing, zone.owner_id, provider.ttls)
-            groups |= {name: edits} if edits else {}
+            if edits:
+                groups[name] = edits
             if problem:
-                self.objections[name] = Objection("Conflict", problem)
+                self.objections[name] = Objection(DnsReason.CONFLICT, problem)
         # A provider counts calls, so what it has declined is tried alone, and ever more rarely.
         self._declined = {n: d for n, d in self._declined.items() if d.edits == groups.get(n)}
         fresh = [group for group in groups.items() if group[0] not in self._declined]
@@ -72,7 +74,7 @@ class Publisher:
             if decline.until <= time.monotonic():
                 await self._change(provider, [(name, decline.edits)])
         for name, decline in self._declined.items():
-            self.objections[name] = Objection("Declined", decline.cause)
+            self.objections[name] = Objection(DnsReason.DECLINED, decline.cause)
 
     async def _change(self, provider: Provider, groups: Sequence[tuple[str, list[Edit]]]) -> None:
         """What is declined is halved, so that one bad name holds up no other."""
@@ -87,7 +89,7 @@ class Publisher:
             else:
                 ((name, edits),) = groups
                 times = self._declined[name].times + 1 if name in self._declined else 1
-                until = time.monotonic() + backoff(times, 30, 1800)
+                until = time.monotonic() + doubled(times, 30, 1800)
                 self._declined[name] = _Decline(edits, str(error), times, until)
 
 
@@ -96,15 +98,17 @@ def _provider_of(zone: DNSZone, secret: Secret | None) -> Provider:
         ref = zone.spec.secret_ref
         if not secret or key not in secret.data:
             lack = f'has no key "{key}"' if secret else "does not exist"
-            raise ProviderFailure("BadCredentials", f"Secret {ref.namespace}/{ref.name} {lack}")
+            raise ProviderFailure(
+                DnsReason.BAD_CREDENTIALS, f"Secret {ref.namespace}/{ref.name} {lack}"
+            )
         return secret.data[key].decode(errors="replace").strip()
 
     try:
         name, provider = plain_name(zone.spec.zone), zone.spec.provider
     except ValueError as error:
-        raise ProviderFailure("Invalid", str(error)) from None
+        raise ProviderFailure(DnsReason.INVALID, str(error)) from None
     if provider.rfc2136:
         return Rfc2136Provider(name, provider.rfc2136, credential(Rfc2136Provider.SECRET_KEY))
     if provider.cloudflare:
         return CloudflareProvider(provider.cloudflare, credential(CloudflareProvider.SECRET_KEY))
-    raise ProviderFailure("Invalid", "it names no provider that this poollet knows")
+    raise ProviderFailure(DnsReason.INVALID, "it names no provider that this poollet knows")

@@ -20,8 +20,9 @@ import dns.update
 import dns.xfr
 import dns.zone
 
-from iri.base.errors import describe
 from poollet.api.dns import Rfc2136
+from poollet.api.reasons import DnsReason
+from poollet.base.errors import describe
 from poollet.controller.dns.provider import Declined, Edit, Listing, ProviderFailure, RRSet
 from poollet.controller.dns.values import from_text, to_text
 
@@ -42,7 +43,7 @@ class Rfc2136Provider:
             self._key = dns.tsig.Key(settings.key_name, key, settings.algorithm)
         except (ValueError, dns.exception.DNSException):
             message = "server must be HOST[:PORT], keyName a name, and tsigSecret base64 text"
-            raise ProviderFailure("Invalid", message) from None
+            raise ProviderFailure(DnsReason.INVALID, message) from None
 
     async def listing(self) -> Listing:
         with self._translated():
@@ -96,9 +97,9 @@ class Rfc2136Provider:
             raise Declined("it is too large for one DNS message") from None
         except (dns.tsig.PeerError, dns.tsig.BadSignature, dns.xfr.TransferError) as error:
             message = f"{self._server} refuses the key or the zone: {describe(error)}"
-            raise ProviderFailure("BadCredentials", message) from None
+            raise ProviderFailure(DnsReason.BAD_CREDENTIALS, message) from None
         except (dns.exception.DNSException, OSError, EOFError, UnicodeError) as error:
             cause = "it is silent" if isinstance(error, dns.exception.Timeout) else describe(error)
             raise ProviderFailure(
-                "ProviderAway", f"{self._server} does not answer: {cause}"
+                DnsReason.PROVIDER_AWAY, f"{self._server} does not answer: {cause}"
             ) from None

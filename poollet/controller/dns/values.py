@@ -39,8 +39,10 @@ def plain_value(kind: str, text: str) -> str:
 
 def to_text(kind: str, value: str) -> str:
     """As a zone file has it."""
+    if kind == "CNAME":
+        return value + "."
     if kind != "TXT":
-        return value + "." * (kind == "CNAME")
+        return value
     data = value.encode()
     pieces = [data[n : n + _LONGEST_STRING] for n in range(0, len(data) or 1, _LONGEST_STRING)]
     return TXT(IN, RdataType.TXT, pieces).to_text()

@@ -10,12 +10,14 @@ from collections import defaultdict
 
 import structlog
 
-from iri.base.tasks import several_at_once
 from iri.keys import READY
 from poollet.api import conditions
+from poollet.api.conditions import TrackedCondition
 from poollet.api.core import Secret
 from poollet.api.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
-from poollet.api.meta import Key, Need, timestamp
+from poollet.api.meta import Key, Need, Object, timestamp
+from poollet.api.reasons import DnsReason
+from poollet.base.tasks import several_at_once
 from poollet.controller.cluster import Cluster
 from poollet.controller.dns.plan import Objection, wishes_of
 from poollet.controller.dns.publisher import Publisher
@@ -35,7 +37,7 @@ class Zones:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._publishers: defaultdict[str, Publisher] = defaultdict(Publisher)
-        self._wake = cluster.controller("zone", self._reconcile).enqueue
+        self._wake = cluster.queue("zone", self._reconcile).enqueue
         self._secrets = Waits(self._kube, self._wake)
         self._zones = cluster.watch(DNSZone, self._zone_changed)
         self._records = cluster.watch(DNSRecord, self._record_changed)
@@ -69,7 +71,7 @@ class Zones:
                     await self._report(record, record.status.zone, objection, done=True)
                 elif name in wished:
                     objection = publisher.failure or publisher.objections.get(name)
-                    done = not objection or objection.reason == "Conflict"
+                    done = not objection or objection.reason is DnsReason.CONFLICT
                     await self._report(record, zone.name, objection, done=done)
             except ApiError as error:
                 failures[name] = error
@@ -95,12 +97,12 @@ class Zones:
         if record.deleting and done:
             await set_finalizer(self._kube, record, _FINALIZER, held=False)
             return
-        ready = conditions.tracked(record, READY, not objection, *objection or ("Published", ""))
+        ready = _ready(record, objection, DnsReason.PUBLISHED)
         merged = conditions.merged(record.status.conditions, [ready], timestamp())
         await write_status(self._kube, record, RecordStatus(zone=zone, conditions=merged))
 
     async def _report_zone(self, zone: DNSZone, failure: Objection | None) -> None:
-        ready = conditions.tracked(zone, READY, not failure, *failure or ("Listed", ""))
+        ready = _ready(zone, failure, DnsReason.LISTED)
         merged = conditions.merged(zone.status.conditions, [ready], timestamp())
         if failure and merged != zone.status.conditions:
             log.warning(failure.message)
@@ -134,6 +136,12 @@ class Zones:
                 self._wake(name)
 
 
+def _ready(subject: Object, objection: Objection | None, if_well: DnsReason) -> TrackedCondition:
+    if objection:
+        return conditions.tracked(subject, READY, False, objection.reason, objection.message)
+    return conditions.tracked(subject, READY, True, if_well, "")
+
+
 def _is_held(record: DNSRecord) -> bool:
     return _FINALIZER in record.metadata.finalizers
 
@@ -147,6 +155,6 @@ def _plain(name: str) -> str:
 
 def _without_zone(record: DNSRecord) -> Objection:
     try:
-        return Objection("NoZone", f"no DNSZone covers {plain_name(record.spec.name)}")
+        return Objection(DnsReason.NO_ZONE, f"no DNSZone covers {plain_name(record.spec.name)}")
     except ValueError as error:
-        return Objection("Invalid", str(error))
+        return Objection(DnsReason.INVALID, str(error))

@@ -7,9 +7,10 @@ from msgspec.structs import replace
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.conditions import tracked
+from poollet.api.conditions import TrackedCondition, tracked
 from poollet.api.fleets import DeploymentStatus, MachineDeployment, MachineSet
 from poollet.api.meta import timestamp
+from poollet.api.reasons import FleetReason
 from poollet.controller.fleets.rollout import leeway
 
 _PROGRESSING = "Progressing"
@@ -22,8 +23,9 @@ def status_of(
     flaw: str,
     now: datetime.datetime,
 ) -> tuple[DeploymentStatus, float | None]:
-    """With the seconds that are left for the rollout's next step."""
-    spec, before, counts = deployment.spec, deployment.status, [s.status for s in (current, *old)]
+    """The status, and the seconds that are left for the rollout's next step."""
+    spec = deployment.spec
+    counts = [each.status for each in (current, *old)]
     status = DeploymentStatus(
         replicas=sum(each.replicas for each in counts),
         ready_replicas=sum(each.ready_replicas for each in counts),
@@ -32,31 +34,60 @@ def status_of(
         selector=str(spec.selector),
         observed_generation=deployment.metadata.generation,
     )
-    up, least = current.status.available_replicas, max(0, spec.replicas - leeway(spec)[1])
-    done = up == status.replicas == spec.replicas
-    last = conditions.find(before.conditions, _PROGRESSING)
-    since = timestamp(now)
-    if last and last.last_update_time and (done or last.reason != "Complete"):
-        since = since if _has_moved(before, status) else last.last_update_time
-    left = spec.progress_deadline_seconds - (now - now.fromisoformat(since)).total_seconds()
+    up_to_date = current.status.available_replicas
+    is_complete = up_to_date == status.replicas == spec.replicas
+    since = _last_step(deployment, status, is_complete) or timestamp(now)
+    resting_for = now - datetime.datetime.fromisoformat(since)
+    left = spec.progress_deadline_seconds - resting_for.total_seconds()
+    reason = _reason(deployment, flaw, is_complete, left)
 
-    said = flaw or f"{up} of {spec.replicas} Machines of MachineSet {current.name} are available"
-    reasons = {"Invalid": flaw, "Complete": done, "Paused": spec.paused, "Rolling": left > 0}
-    reason = next((name for name, holds in reasons.items() if holds), "ProgressDeadlineExceeded")
-    progressing = tracked(deployment, _PROGRESSING, reason in ("Complete", "Rolling"), reason, said)
-    enough = f"{status.available_replicas} Machines are available, and {least} must be"
-    ready = tracked(deployment, READY, reason == "Complete", reason, said)
+    counted = f"{up_to_date} of {spec.replicas} Machines of MachineSet {current.name} are available"
+    ready = tracked(deployment, READY, reason is FleetReason.COMPLETE, reason, flaw or counted)
     for each in counts:
         theirs = conditions.find(each.conditions, READY)
         if theirs and theirs.status == "Unknown" and not flaw:
             ready = replace(ready, status="Unknown", reason=theirs.reason, message=theirs.message)
-    told = [
-        ready,
-        tracked(deployment, "Available", status.available_replicas >= least, "Counted", enough),
-        replace(progressing, last_update_time=since),
-    ]
-    merged = conditions.merged(before.conditions, told, timestamp(now))
-    return replace(status, conditions=merged), left if reason == "Rolling" else None
+    is_moving = reason in (FleetReason.COMPLETE, FleetReason.ROLLING)
+    progressing = tracked(deployment, _PROGRESSING, is_moving, reason, flaw or counted)
+
+    told = [ready, _available(deployment, status), replace(progressing, last_update_time=since)]
+    merged = conditions.merged(deployment.status.conditions, told, timestamp(now))
+    return replace(status, conditions=merged), left if reason is FleetReason.ROLLING else None
+
+
+def _reason(
+    deployment: MachineDeployment, flaw: str, is_complete: bool, time_left: float
+) -> FleetReason:
+    if flaw:
+        return FleetReason.INVALID
+    if is_complete:
+        return FleetReason.COMPLETE
+    if deployment.spec.paused:
+        return FleetReason.PAUSED
+    if time_left > 0:
+        return FleetReason.ROLLING
+    return FleetReason.PROGRESS_DEADLINE_EXCEEDED
+
+
+def _available(deployment: MachineDeployment, status: DeploymentStatus) -> TrackedCondition:
+    _, may_be_missing = leeway(deployment.spec)
+    least = max(0, deployment.spec.replicas - may_be_missing)
+    has_enough = status.available_replicas >= least
+    message = f"{status.available_replicas} Machines are available, and {least} must be"
+    return tracked(deployment, "Available", has_enough, FleetReason.COUNTED, message)
+
+
+def _last_step(
+    deployment: MachineDeployment, status: DeploymentStatus, is_complete: bool
+) -> str | None:
+    """When the rollout last took a step. None if that is now."""
+    before = deployment.status
+    last = conditions.find(before.conditions, _PROGRESSING)
+    counts_before = {before.replicas, before.updated_replicas, before.available_replicas}
+    was_complete = counts_before == {deployment.spec.replicas}
+    if not last or _has_moved(before, status) or (was_complete and not is_complete):
+        return None
+    return last.last_update_time
 
 
 def _has_moved(before: DeploymentStatus, after: DeploymentStatus) -> bool:

@@ -24,15 +24,15 @@ def leeway(spec: DeploymentSpec) -> tuple[int, int]:
     """How many Machines there may be too many, and too few."""
 
     def share(amount: int | str) -> Fraction:
-        percent = isinstance(amount, str)
-        return (
-            Fraction(int(str(amount).rstrip("%")) * spec.replicas, 100)
-            if percent
-            else Fraction(amount)
-        )
+        if isinstance(amount, str):
+            return Fraction(int(amount.rstrip("%")) * spec.replicas, 100)
+        return Fraction(amount)
 
-    surge, unavailable = math.ceil(share(spec.max_surge)), math.floor(share(spec.max_unavailable))
-    return surge, unavailable if surge or unavailable else 1
+    surge = math.ceil(share(spec.max_surge))
+    unavailable = math.floor(share(spec.max_unavailable))
+    if surge == unavailable == 0:
+        unavailable = 1  # or nothing could roll
+    return surge, unavailable
 
 
 def next_sizes(spec: DeploymentSpec, new: Tally, old: Sequence[Tally]) -> tuple[int, list[int]]:

@@ -12,10 +12,12 @@ from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool, SecretKey
 from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
 from poollet.api.meta import Key, Need, timestamp
+from poollet.api.reasons import FleetReason
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.bootstrap import Bootstraps, flaw_in, secret_name
-from poollet.controller.pools import evicting, is_unknown
+from poollet.controller.pools.eviction import evicting
+from poollet.controller.pools.silence import is_unknown
 from poollet.kube.client import Kube, Scope
 from poollet.kube.informer import Change, Informer
 
@@ -53,11 +55,16 @@ async def _machines(
     alive = [machine for machine in owned if not machine.deleting]
     heard_of = [machine for machine in alive if not is_unheard_of(machine)]
     since = {m.uid: _running_since(m) for m in heard_of if m.status.state == "Running"}
-    # Times are cut to whole seconds, so it may have been up to one later.
-    wait = spec.min_ready_seconds + bool(spec.min_ready_seconds)
-    waits = {uid: rest for uid, then in since.items() if wait and (rest := then + wait - now) > 0}
+    waits = {}  # by UID, the seconds until a Running Machine counts as available
+    if spec.min_ready_seconds:
+        for uid, then in since.items():
+            # Times are cut to whole seconds, so it may have been up to one later.
+            available_at = then + 1 + spec.min_ready_seconds
+            if available_at > now:
+                waits[uid] = available_at - now
 
     def worth(machine: Machine) -> tuple[bool, bool, str]:
+        """Those that are Running come first, then those that are available, then the oldest."""
         made = machine.metadata.creation_timestamp or ""
         return machine.uid not in since, machine.uid in waits, made
 
@@ -65,19 +72,21 @@ async def _machines(
     new = [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
     barred = await _eviction_awaits(kube, new[0]) if new else ""
     needs = [Need(MachinePool, Key("", new[0].pool))] if barred else []
-    if flaw := await flaw_of(spec) or barred:
+    flaw = await flaw_of(spec) or barred
+    if flaw:
         new = []
     available = len(since) - len(waits)
     ready = conditions.tracked(
         fleet,
         READY,
         not flaw and available == len(alive) == spec.replicas,
-        "Invalid" if flaw else "Counted",
+        FleetReason.INVALID if flaw else FleetReason.COUNTED,
         flaw or f"{available} of {spec.replicas} Machines are available",
     )
-    if (unheard_of := len(alive) - len(heard_of)) and not flaw:
+    unheard_of = len(alive) - len(heard_of)
+    if unheard_of and not flaw:
         message = f"{ready.message}; nobody knows of {unheard_of}, whose host is silent"
-        ready = replace(ready, status="Unknown", reason="PoolOffline", message=message)
+        ready = replace(ready, status="Unknown", reason=FleetReason.POOL_OFFLINE, message=message)
     status = FleetStatus(
         replicas=len(alive),
         ready_replicas=len(since),

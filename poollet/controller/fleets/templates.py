@@ -100,7 +100,8 @@ def _fill_yaml(document: str, filled: Callable[[str], str]) -> str:
     root = yaml.compose(document, yaml.SafeLoader) or yaml.MappingNode("tag:yaml.org,2002:map", [])
     if not isinstance(root, yaml.MappingNode):
         raise BadDocument("it is no map of settings")
-    waiting, seen = list[yaml.Node]([root]), set[yaml.Node]()
+    waiting: list[yaml.Node] = [root]
+    seen: set[yaml.Node] = set()
     while waiting:
         if (node := waiting.pop()) in seen:
             continue

@@ -1,1 +1,0 @@
-"""What both daemons stand on: the controller loop, tasks, files, options and errors."""

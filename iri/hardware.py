@@ -1,0 +1,19 @@
+"""A class's resources, and the extension's message for a VM's hardware."""
+
+from collections.abc import Mapping
+
+from iri.v1alpha1.extension_pb2 import Hardware
+
+GPU = "nvidia.com/gpu"
+
+
+def hardware_of(resources: Mapping[str, int]) -> Hardware:
+    return Hardware(
+        cpus=resources.get("cpu", 0),
+        memory_bytes=resources.get("memory", 0),
+        gpus=resources.get(GPU, 0),
+    )
+
+
+def resources_of(hardware: Hardware) -> dict[str, int]:
+    return {"cpu": hardware.cpus, "memory": hardware.memory_bytes, GPU: hardware.gpus}

@@ -1,0 +1,67 @@
+"""Makes sure that a Machine may be followed, and tells the runtime that its VM may run."""
+
+from collections.abc import Sequence
+
+from iri.ownership import may_be_held, ownership_of
+from iri.service import RuntimeService, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1.extension_pb2 import Ownership
+from poollet.agent.machine.claims import Claims, object_uid
+from poollet.agent.machine.diff import Call
+from poollet.agent.machine.problems import Problem, is_older_than_vm, rewound
+from poollet.api.compute import Machine
+from poollet.base.errors import Stale
+from poollet.kube.client import Kube
+
+
+async def confirm_unchanged(kube: Kube, machine: Machine) -> None:
+    """Asks the API itself, before anything that can't be undone: a cache may be behind."""
+    live = await kube.get(Machine, machine.key)
+    if not live or live.uid != machine.uid:
+        raise Stale("the Machine is gone")
+    if live.spec != machine.spec or live.deleting != machine.deleting:
+        raise Stale("the Machine has changed")
+
+
+class Confirmation:
+    def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._claims = claims
+        self._rewound: dict[str, Ownership] = {}  # by VM, if the runtime can't keep that
+
+    async def ownership(self, machine: Machine, vm: iri.Machine) -> Ownership:
+        if vm.metadata.id in self._rewound:
+            return self._rewound[vm.metadata.id]
+        if may_be_held(vm) or is_older_than_vm(machine, vm):
+            return await ownership_of(self._runtime, vm)
+        return Ownership(state=Ownership.CONFIRMED)
+
+    async def hold_if_rewound(
+        self, machine: Machine, vm: iri.Machine, ownership: Ownership, calls: Sequence[Call]
+    ) -> Problem | None:
+        """Gives why the calls must not be made, if the Machine comes from a backup."""
+        problem = rewound(machine, vm, ownership, calls)
+        marked = Ownership(state=Ownership.REWOUND, machine_generation=machine.metadata.generation)
+        if problem and ownership != marked:
+            try:
+                await self._runtime.mark_rewound(vm.metadata.id, marked.machine_generation)
+            except Unsupported:
+                self._rewound[vm.metadata.id] = marked
+        return problem
+
+    async def vouch_if_needed(
+        self, machine: Machine, vm: iri.Machine, ownership: Ownership
+    ) -> bool:
+        """Lets a held VM start again, once its Machine and all its claims are confirmed."""
+        if self._rewound.pop(vm.metadata.id, None):
+            ownership = await ownership_of(self._runtime, vm)
+        if ownership.state == Ownership.CONFIRMED:
+            return False
+        claimed = {each.uid for each in self._claims.held_by(machine)}
+        remote = [volume for volume in vm.spec.volumes if volume.HasField("connection")]
+        if not all(object_uid(volume) in claimed for volume in remote):
+            return False
+        await confirm_unchanged(self._kube, machine)
+        await self._runtime.vouch(vm.metadata.id, orphan=False)
+        return True

@@ -1,0 +1,80 @@
+"""Making a Machine's VM."""
+
+import contextlib
+from collections.abc import Mapping
+
+from iri.hardware import hardware_of
+from iri.service import Refused, RuntimeService, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.classes import map_classes
+from poollet.agent.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.meta import Key
+
+
+class ClassNotReady(Refused):
+    pass
+
+
+class VmMissing(Refused):
+    pass
+
+
+def require_no_earlier_vm(machine: Machine) -> None:
+    """Refuses a second VM: the first may run under another state directory, or elsewhere."""
+    if machine.status.machine_id:
+        raise VmMissing(
+            f"it had the VM {machine.status.machine_id}, which the runtime does not know; "
+            "if that is really gone, clear status.machineID"
+        )
+
+
+async def find_class(
+    runtime: RuntimeService,
+    machine: Machine,
+    classes: Mapping[Key, MachineClass],
+    *,
+    offer: bool = True,
+) -> iri.MachineClass:
+    """The runtime's class for the Machine's."""
+    name = machine.spec.machine_class_ref.name
+    wanted = classes.get(Key("", name))
+    if not wanted:
+        raise ClassNotReady(f"MachineClass {name} does not exist")
+    if wanted.flaw:
+        raise ClassNotReady(wanted.flaw)
+    mapped = await map_classes(runtime, classes.values(), offer=offer)
+    if name not in mapped:
+        raise ClassNotReady(
+            f"no one class of the runtime has the capabilities of MachineClass {name}"
+        )
+    return mapped[name].machine_class
+
+
+async def create_vm(
+    runtime: RuntimeService, machine: Machine, runtime_class: iri.MachineClass, desired: Desired
+) -> iri.Machine:
+    assert not isinstance(desired.ignition, Unknown)
+    vm = iri.Machine(
+        metadata={"labels": desired.labels, "annotations": desired.annotations},
+        spec=iri.MachineSpec(
+            power=desired.power,
+            class_name=runtime_class.name,
+            ignition_data=desired.ignition,
+            guest_config={"hostname": desired.hostname} if desired.hostname else None,
+            volumes=[v for v in desired.volumes.values() if not isinstance(v, Unknown)],
+            network_interfaces=[n for n in desired.nics.values() if not isinstance(n, Unknown)],
+        ),
+    )
+    hardware = hardware_of(runtime_class.capabilities.resources)
+    for each in machine.spec.efi_vars:
+        hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
+    if not hardware.efi_vars:  # the class says it all, so IRI's own call will do
+        return await runtime.create_machine(vm)
+    with contextlib.suppress(Unsupported):
+        return await runtime.create_machine_with_hardware(vm, hardware)
+    with contextlib.suppress(Unsupported):
+        return await runtime.create_machine_with_efi_vars(vm, hardware.efi_vars)
+    # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
+    vm.metadata.annotations[WITHOUT_EFI_VARS] = "true"
+    return await runtime.create_machine(vm)

@@ -1,0 +1,87 @@
+"""The end of a Machine: its VM goes first, then its claims, and last our finalizer."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from iri import keys
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine.claims import Claims
+from poollet.agent.machine.confirmation import confirm_unchanged
+from poollet.agent.machine.problems import Problem
+from poollet.agent.machine.reporter import Reporter
+from poollet.agent.machine.status import deleting_status
+from poollet.agent.machine.vm_calls import VmCalls
+from poollet.api.compute import AGENT_FINALIZER, Machine
+from poollet.api.core import CustomResourceDefinition
+from poollet.api.meta import Key, timestamp
+from poollet.api.reasons import MachineReason
+from poollet.kube.client import Kube
+from poollet.kube.errors import Denied
+from poollet.kube.writes import set_finalizer, write_status
+
+KIND_IS_GOING = (
+    "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
+    "the VM and its disks stay"
+)
+
+
+class Deletion:
+    def __init__(self, kube: Kube, calls: VmCalls, claims: Claims, reporter: Reporter) -> None:
+        self._kube = kube
+        self._calls = calls
+        self._claims = claims
+        self._reporter = reporter
+
+    async def advance(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+        """Takes the next step. The runtime tells when the VM is gone, which brings the last."""
+        if not vms:
+            await self._claims.release(self._claims.held_by(machine), [])
+            await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
+            return
+        if not_yet_deleted := [vm for vm in vms if not vm.metadata.deleted_at]:
+            await confirm_unchanged(self._kube, machine)
+            if await is_kind_going(self._kube):
+                await self._calls.spare(not_yet_deleted)
+                await self._report_spared(machine)
+                return
+            await self._calls.delete(not_yet_deleted)
+        await self._report_terminating(machine, vms)
+
+    async def _report_spared(self, machine: Machine) -> None:
+        problem = Problem(keys.READY, MachineReason.KIND_DELETED, KIND_IS_GOING)
+        status = deleting_status(machine, machine.status.state, problem, timestamp())
+        await self._reporter.report(machine, status, [problem])
+
+    async def _report_terminating(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
+        said = [each.message for vm in vms for each in vm.status.machine_conditions]
+        message = "; ".join(said) or "the guest is shutting down"
+        progress = Problem(keys.READY, MachineReason.TERMINATING, message)
+        status = deleting_status(machine, "Terminating", progress, timestamp())
+        await write_status(self._kube, machine, status)
+
+
+class _Resource(msgspec.Struct):
+    name: str
+    verbs: list[str]
+
+
+class _Discovery(msgspec.Struct):
+    resources: list[_Resource]
+
+
+async def is_kind_going(kube: Kube) -> bool:
+    """Whether the Machine CRD is being deleted.
+
+    That deletes all Machines, and a slip like that must not end every guest.
+    """
+    try:
+        crd = await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
+        if crd:
+            return crd.deleting
+    except Denied:  # IronCore's role can't read CRDs
+        pass
+    # While a CRD is being deleted, discovery lists no way to create its objects.
+    body = await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
+    resources = msgspec.json.decode(body, type=_Discovery).resources
+    return not any(each.name == Machine.PLURAL and "create" in each.verbs for each in resources)

@@ -1,0 +1,199 @@
+"""What the reconciler sees for a Machine, and would do next. It changes nothing."""
+
+import contextlib
+import copy
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from msgspec import Struct
+
+from iri.identity import Message
+from iri.ownership import ownership_of
+from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine import matching
+from poollet.agent.machine.creation import find_class, require_no_earlier_vm
+from poollet.agent.machine.diff import diff
+from poollet.agent.machine.inputs import gather
+from poollet.agent.machine.problems import Problem, refused_creation, rewound, waits, without_effect
+from poollet.agent.machine.resolve import Desired, Unknown, resolve
+from poollet.api.compute import Machine, MachineClass
+from poollet.kube.client import Kube
+from poollet.options import AgentOptions
+
+
+class DeviceRow(Struct):
+    kind: str
+    name: str
+    desired: str
+    existing: str
+    state: str
+
+
+class OperationRow(Struct, rename="camel"):
+    id: str
+    kind: str
+    subject: str
+    bytes_done: int
+    bytes_total: int
+
+
+class Explanation(Struct, rename="camel"):
+    machine: str
+    state: str
+    vm: str = ""
+    waits_for: list[str] = []
+    devices: list[DeviceRow] = []
+    next_calls: list[str] = []
+    pool: str = ""
+    operations: list[OperationRow] = []
+
+
+async def explain(
+    kube: Kube,
+    runtime: RuntimeService,
+    options: AgentOptions,
+    machine: Machine,
+    past_refusals: Sequence[Problem],
+) -> Explanation:
+    if not matching.is_handled(machine, options):
+        return _as_reported(machine, options)
+    of_that_name = await runtime.list_machines(labels=matching.name_labels(machine.key))
+    vm = next(iter(matching.vms_of(machine, of_that_name)), None)
+    inputs = await gather(machine, lambda need: kube.get(*need), with_ignition=not vm)
+    desired = resolve(machine, inputs, vm, options)
+
+    problems: list[Problem] = []
+    if machine.deleting:
+        next_calls = _of_deletion(vm)
+    elif vm:
+        next_calls, problems = await _of_update(runtime, machine, desired, vm)
+    else:
+        next_calls, problems = await _of_creation(kube, runtime, machine, desired)
+
+    seen = await _with_real_sizes(runtime, vm) if vm else iri.Machine()
+    said = [
+        *(problem.message for problem in problems),
+        *(each.message for each in seen.status.machine_conditions if each.status == "False"),
+        *(problem.message for problem in past_refusals),
+    ]
+    return Explanation(
+        machine=str(machine.key),
+        state=machine.status.state,
+        vm=seen.metadata.id,
+        waits_for=list(dict.fromkeys(filter(None, said))),
+        devices=[
+            *_rows("volume", desired.volumes, seen.spec.volumes, seen.status.volumes),
+            *_rows(
+                "NIC", desired.nics, seen.spec.network_interfaces, seen.status.network_interfaces
+            ),
+        ],
+        next_calls=next_calls,
+        pool=machine.pool,
+        operations=await _operations(runtime, vm) if vm else [],
+    )
+
+
+def _of_deletion(vm: iri.Machine | None) -> list[str]:
+    if not vm:
+        return ["remove the finalizer"]
+    return [] if vm.metadata.deleted_at else ["delete the VM"]
+
+
+async def _of_update(
+    runtime: RuntimeService, machine: Machine, desired: Desired, vm: iri.Machine
+) -> tuple[list[str], list[Problem]]:
+    calls = diff(desired, vm)
+    problems = waits(machine, desired) + without_effect(machine, vm)
+    if from_a_backup := rewound(machine, vm, await ownership_of(runtime, vm), calls):
+        problems.append(from_a_backup)
+    return [str(call) for call in calls], problems
+
+
+async def _of_creation(
+    kube: Kube, runtime: RuntimeService, machine: Machine, desired: Desired
+) -> tuple[list[str], list[Problem]]:
+    problems = waits(machine, desired)
+    classes, _ = await kube.list(MachineClass)
+    try:
+        require_no_earlier_vm(machine)
+        found = await find_class(runtime, machine, {c.key: c for c in classes}, offer=False)
+    except Refused as refusal:
+        return [], [*problems, refused_creation(machine, refusal)]
+    if problems:
+        return [], problems
+    return [f'create a VM of class "{found.name}"'], []
+
+
+async def _operations(runtime: RuntimeService, vm: iri.Machine) -> list[OperationRow]:
+    try:
+        operations = await runtime.list_operations(vm.metadata.id)
+    except (Unsupported, NotFound):
+        return []
+    return [
+        OperationRow(each.id, each.kind, each.subject, each.bytes_done, each.bytes_total)
+        for each in operations
+    ]
+
+
+def _as_reported(machine: Machine, options: AgentOptions) -> Explanation:
+    """A Machine that is not ours, by what its own host or the scheduler has said."""
+    status = machine.status
+    said = [each.message for each in status.conditions if each.message]
+    if not (said or status.observed_generation):
+        reader = f"the agent of pool {machine.pool}" if machine.pool else "a scheduler"
+        said = [f"{reader} has not seen it yet: does one run?"]
+    if machine.pool == options.pool_name:
+        said = [matching.why_not_handled(machine, options)]
+    rows = [DeviceRow("volume", each.name, "", "", each.state) for each in status.volumes]
+    rows += [DeviceRow("NIC", each.name, "", "", each.state) for each in status.network_interfaces]
+    return Explanation(
+        str(machine.key),
+        status.state,
+        vm=status.machine_id.rpartition("/")[2],
+        waits_for=list(dict.fromkeys(said)),
+        devices=rows,
+        pool=machine.pool,
+    )
+
+
+async def _with_real_sizes(runtime: RuntimeService, vm: iri.Machine) -> iri.Machine:
+    """A disk may be larger than was asked for, since it never shrinks."""
+    real = copy.deepcopy(vm)
+    with contextlib.suppress(Unsupported, NotFound):
+        sizes = await runtime.disk_sizes(vm.metadata.id)
+        for volume in real.spec.volumes:
+            if volume.name in sizes:
+                volume.local_disk.size_bytes = sizes[volume.name]
+    return real
+
+
+def _rows(
+    kind: str,
+    desired: Mapping[str, Message | Unknown],
+    in_spec: Iterable[Message],
+    in_status: Iterable[iri.VolumeStatus | iri.NetworkInterfaceStatus],
+) -> Iterator[DeviceRow]:
+    existing = {each.name: each for each in in_spec}
+    states = {each.name: "Attached" if each.state else "Pending" for each in in_status}
+    for name in {**desired, **existing, **states}:
+        is_detaching = name in states and name not in existing
+        state = "Detaching" if is_detaching else states.get(name, "")
+        yield DeviceRow(
+            kind, name, _summary(desired.get(name)), _summary(existing.get(name)), state
+        )
+
+
+def _summary(device: Message | Unknown | None) -> str:
+    """It leaves out keys."""
+    match device:
+        case iri.NetworkInterface():
+            parts = [",".join(device.ips) or "no address", device.network_id]
+        case iri.Volume() if device.HasField("connection"):
+            parts = [device.device, device.connection.driver, device.connection.handle]
+        case iri.Volume():
+            size = device.local_disk.size_bytes
+            image = device.local_disk.image.image
+            parts = [device.device, image or "empty", f"{size / 2**20:g}Mi" if size else ""]
+        case _:
+            parts = ["unknown" if device else "absent"]
+    return " ".join(filter(None, parts))

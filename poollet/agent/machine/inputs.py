@@ -1,0 +1,78 @@
+"""Fetches the objects that a Machine refers to, and those that they refer to."""
+
+from collections.abc import Awaitable, Callable, Iterator
+from typing import NamedTuple
+
+from poollet.api.compute import Machine, pool_label
+from poollet.api.core import Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import POOL_LABEL, Need, Object
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.storage import Volume
+from poollet.base.tasks import several_at_once
+from poollet.kube.errors import Denied, NotServed
+
+
+class Unreadable(NamedTuple):
+    """Stands for an object that we may not read, or whose kind is not served."""
+
+    why: str
+
+
+Inputs = dict[Need, Object | Unreadable | None]  # None for an object that does not exist
+
+_REQUESTS_AT_ONCE = 2  # each takes a connection
+
+
+async def gather(
+    machine: Machine, get: Callable[[Need], Awaitable[Object | None]], *, with_ignition: bool
+) -> Inputs:
+    inputs: Inputs = {}
+
+    async def fetch(need: Need) -> None:
+        try:
+            inputs[need] = await get(need)
+        except (Denied, NotServed) as error:
+            inputs[need] = Unreadable(str(error))
+
+    needs = set(device_needs(machine))
+    if with_ignition and machine.spec.ignition_ref:
+        needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
+    while needs:
+        await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
+        needs = {more for need in needs for more in _further_needs(inputs[need])} - inputs.keys()
+    return inputs
+
+
+def device_needs(machine: Machine) -> Iterator[Need]:
+    for nic in machine.spec.network_interfaces:
+        yield Need(NetworkInterface, machine.neighbour(machine.object_name(nic)))
+    for volume in machine.spec.volumes:
+        if name := machine.object_name(volume):
+            yield Need(Volume, machine.neighbour(name))
+
+
+def is_namesake(subject: NetworkInterface | Volume, machine: Machine) -> bool:
+    """Whether it merely has the name of an ephemeral device of the Machine."""
+    spec = machine.spec
+    entries = spec.volumes if isinstance(subject, Volume) else spec.network_interfaces
+    ephemeral = (machine.object_name(entry) for entry in entries if entry.ephemeral)
+    return subject.name in ephemeral and not subject.is_controlled_by(machine)
+
+
+def is_claimed_elsewhere(subject: NetworkInterface | Volume, machine: Machine) -> bool:
+    """Whether another pool holds it. After a restore, that one may still run the Machine."""
+    holder = subject.metadata.labels.get(POOL_LABEL)
+    return bool(subject.claim and holder and holder != pool_label(machine.pool))
+
+
+def _further_needs(subject: object) -> Iterator[Need]:
+    if isinstance(subject, NetworkInterface):
+        yield Need(Network, subject.neighbour(subject.spec.network_ref.name))
+        for index, source in enumerate(subject.spec.ips or ()):
+            if source.ephemeral:
+                yield Need(Prefix, subject.neighbour(subject.prefix_name(index)))
+    elif isinstance(subject, Volume):
+        for holder in (subject.status.access, subject.spec.encryption):
+            if holder and holder.secret_ref:
+                yield Need(Secret, subject.neighbour(holder.secret_ref.name))

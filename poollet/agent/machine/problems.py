@@ -1,0 +1,123 @@
+"""Why a Machine is not as it should be, in the words of its conditions and events."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from iri import keys
+from iri.service import NoRoom, Refused, Unsupported
+from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1.extension_pb2 import Ownership
+from poollet.agent.machine.creation import ClassNotReady, VmMissing
+from poollet.agent.machine.diff import Call, DeviceCall
+from poollet.agent.machine.matching import RECONCILE_REQUEST, why_not_handled
+from poollet.agent.machine.resolve import (
+    FIRST_BOOT,
+    WITHOUT_EFI_VARS,
+    Desired,
+    Unknown,
+    first_boot_digest,
+)
+from poollet.api.compute import Machine
+from poollet.api.reasons import MachineReason
+from poollet.options import AgentOptions
+
+CONDITION_OF = {"volume": keys.VOLUMES_READY, "NIC": keys.NICS_READY}
+REASON_OF = {"volume": MachineReason.VOLUME_NOT_READY, "NIC": MachineReason.NIC_NOT_READY}
+_REASON_OF_REFUSAL = {
+    ClassNotReady: MachineReason.CLASS_NOT_READY,
+    NoRoom: MachineReason.NO_ROOM,
+    VmMissing: MachineReason.VM_MISSING,
+}
+
+
+class Problem(NamedTuple):
+    """Something that is wrong with a Machine, for one of its conditions."""
+
+    condition: str
+    reason: str
+    message: str
+    is_refusal: bool = False  # of the runtime's, which is known only from having tried
+
+
+def waits(machine: Machine, desired: Desired) -> list[Problem]:
+    """A problem for each part of the Machine that is not known yet."""
+    problems = []
+    if isinstance(desired.ignition, Unknown):
+        message = f"{machine.name} waits for its Ignition data: {desired.ignition.why}"
+        problems.append(Problem(keys.READY, MachineReason.IGNITION_NOT_READY, message))
+    for noun, devices in (("volume", desired.volumes), ("NIC", desired.nics)):
+        for name, device in devices.items():
+            if isinstance(device, Unknown):
+                message = f'{machine.name} waits for {noun} "{name}": {device.why}'
+                problems.append(Problem(CONDITION_OF[noun], REASON_OF[noun], message))
+    return problems
+
+
+def without_effect(machine: Machine, vm: iri.Machine) -> list[Problem]:
+    """What its spec asks for, and its VM will never get."""
+    problems = []
+    made_with = vm.metadata.annotations
+    if made_with.get(FIRST_BOOT) not in (None, first_boot_digest(machine)):
+        message = (
+            f"{machine.name} keeps the ignitionRef, guestConfig and efiVars that its VM was made "
+            "with: undo the edit, or make a new Machine"
+        )
+        problems.append(Problem(keys.READY, MachineReason.READ_ONLY_ONCE, message))
+    if WITHOUT_EFI_VARS in made_with and machine.spec.efi_vars:
+        message = f"{machine.name} runs without its efiVars, which this runtime can't set"
+        problems.append(Problem(keys.READY, MachineReason.EFI_VARS_UNSUPPORTED, message))
+    return problems
+
+
+def refused_creation(machine: Machine, refusal: Refused) -> Problem:
+    reason = _REASON_OF_REFUSAL.get(type(refusal), MachineReason.REFUSED)
+    message = f"{machine.name} can't be created: {refusal}"
+    return Problem(keys.READY, reason, message, is_refusal=True)
+
+
+def refused_call(machine: Machine, call: Call, refusal: Refused) -> Problem | None:
+    if isinstance(refusal, Unsupported) and call.verb == "update":
+        return None  # new labels are not worth a replug
+    message = f"{machine.name} can't {call}: {refusal}"
+    if isinstance(call, DeviceCall):
+        return Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message, is_refusal=True)
+    return Problem(keys.READY, MachineReason.REFUSED, message, is_refusal=True)
+
+
+def duplicates(machine: Machine, vms: Sequence[iri.Machine]) -> Problem:
+    ids = " and ".join(each.metadata.id for each in vms)
+    message = f"{machine.name} has more than one VM, {ids}: none is changed, delete one"
+    return Problem(keys.READY, MachineReason.DUPLICATE_VM, message)
+
+
+def not_followed(machine: Machine, options: AgentOptions) -> Problem:
+    why = why_not_handled(machine, options)
+    message = f"{machine.name} is no longer followed, nor can it be deleted: {why}"
+    return Problem(keys.READY, MachineReason.NOT_FOLLOWED, message)
+
+
+def is_older_than_vm(machine: Machine, vm: iri.Machine) -> bool:
+    """Whether the VM has followed a later generation. The Machine then comes from a backup."""
+    followed = vm.metadata.annotations.get(keys.MACHINE_GENERATION, "")
+    return followed.isdecimal() and 0 < machine.metadata.generation < int(followed)
+
+
+def rewound(
+    machine: Machine, vm: iri.Machine, ownership: Ownership, calls: Sequence[Call]
+) -> Problem | None:
+    """Holds back the calls of a Machine from a backup, until someone has edited it.
+
+    What it asks for may be long undone.
+    """
+    changes = [str(call) for call in calls if call.verb != "update"]
+    if not changes or not is_older_than_vm(machine, vm):
+        return None
+    reported_at = machine.status.observed_generation
+    was_told = ownership.state == Ownership.REWOUND and ownership.machine_generation == reported_at
+    if was_told and machine.metadata.generation > reported_at:
+        return None
+    message = (
+        f"{machine.name} is older than its VM, as after a restore, so poollet does not "
+        f"{' or '.join(changes)}: edit its spec, or annotate it with {RECONCILE_REQUEST}"
+    )
+    return Problem(keys.READY, MachineReason.REWOUND, message)

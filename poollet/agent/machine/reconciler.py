@@ -1,0 +1,117 @@
+"""A Machine's path through the agent, from top to bottom."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from iri.service import RuntimeService
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine import matching
+from poollet.agent.machine.claims import Claims
+from poollet.agent.machine.deletion import Deletion
+from poollet.agent.machine.inputs import gather
+from poollet.agent.machine.problems import not_followed, waits, without_effect
+from poollet.agent.machine.reporter import Reporter
+from poollet.agent.machine.resolve import Desired, resolve
+from poollet.agent.machine.status import status_of
+from poollet.agent.machine.vanished import Vanished
+from poollet.agent.machine.vm_calls import Outcome, VmCalls
+from poollet.agent.machine.watches import EVERYTHING, Watches
+from poollet.api.compute import AGENT_FINALIZER, Machine
+from poollet.api.meta import Key, timestamp
+from poollet.api.reasons import MachineReason
+from poollet.base.tasks import together
+from poollet.base.work_queue import WorkQueue
+from poollet.kube.client import Kube
+from poollet.kube.events import Recorder
+from poollet.kube.writes import set_finalizer, write_status
+from poollet.options import AgentOptions
+
+
+class MachineReconciler:
+    """Creates, changes and deletes the VM of each Machine in the pool, and writes its status."""
+
+    def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._options = options
+        self.queue = WorkQueue(
+            "machine", self._reconcile, options.max_concurrent_reconciles, lambda key: key.namespace
+        )
+        wake = self.queue.enqueue
+        self._events = Recorder(kube, options.pool_name)
+        self._claims = Claims(kube, options.pool_name, wake)
+        self._watches = Watches(kube, runtime, options, self._claims, self._events, wake)
+        self.reporter = Reporter(kube, self._events)
+        self._calls = VmCalls(kube, runtime, self._claims, self._watches)
+        self._deletion = Deletion(kube, self._calls, self._claims, self.reporter)
+        self._vanished = Vanished(kube, runtime, self._claims, options.pool_name)
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        async with self._watches.watching_the_api([self._vanished.saw, self.reporter.saw]):
+            await together(self.queue.run(), self._events.run(), self._watches.watch_the_runtime())
+
+    async def _reconcile(self, key: Key) -> float | None:
+        if key == EVERYTHING:
+            return await self._watches.wake_all()
+        machine = self._watches.machine(key)
+        vms_of_that_name = await self._runtime.list_machines(labels=matching.name_labels(key))
+        await self._vanished.settle(key, machine, vms_of_that_name)
+
+        if not machine:
+            self._watches.stop_waiting(key)
+        elif not matching.is_handled(machine, self._options):
+            self._watches.stop_waiting(key)
+            if AGENT_FINALIZER in machine.metadata.finalizers:  # we once followed it
+                self.reporter.warn_once(machine, not_followed(machine, self._options))
+        elif machine.deleting:
+            self._watches.stop_waiting(key)
+            await self._deletion.advance(machine, matching.vms_of(machine, vms_of_that_name))
+        else:
+            await self._follow(machine, matching.vms_of(machine, vms_of_that_name))
+        return None
+
+    async def _follow(self, cached: Machine, vms: Sequence[iri.Machine]) -> None:
+        """Makes the VM what the Machine asks for, as far as that is known, and reports."""
+        machine = await self._take_charge(cached)
+        vms = vms or await self._vanished.adopt_offered(machine)
+
+        inputs = await gather(machine, self._watches.get, with_ignition=not vms)
+        await self._claims.acquire(machine, inputs)
+        desired = resolve(machine, inputs, vms[0] if vms else None, self._options)
+        self._watches.wait_for_objects(machine, desired.awaited)
+
+        if vms:
+            is_accepted = matching.RECONCILE_REQUEST in cached.metadata.annotations
+            outcome = await self._calls.update(machine, desired, vms, is_accepted=is_accepted)
+        else:
+            # A Machine that we have just written is the API's own answer, and no cache's.
+            outcome = await self._calls.create(machine, desired, is_fresh=machine is not cached)
+        if outcome.is_under_way:
+            return  # the runtime tells when it has caught up
+
+        await self._report(machine, desired, outcome)
+        still_there = [outcome.vm, *vms[1:]] if outcome.vm else []
+        await self._claims.release_unlisted(machine, still_there)
+
+    async def _take_charge(self, machine: Machine) -> Machine:
+        """Adds our finalizer, and clears what was left on the Machine for us."""
+        if matching.RECONCILE_REQUEST in machine.metadata.annotations:
+            granted = {"metadata": {"annotations": {matching.RECONCILE_REQUEST: None}}}
+            machine = await self._kube.patch(machine, granted)
+        machine = await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=True)
+        # The CRD lets its pool be changed while it says so. That must end before it gets a VM.
+        conditions = machine.status.conditions
+        others = [each for each in conditions if each.reason != MachineReason.POOL_NOT_FOUND]
+        return await write_status(self._kube, machine, replace(machine.status, conditions=others))
+
+    async def _report(self, machine: Machine, desired: Desired, outcome: Outcome) -> None:
+        problems = [*outcome.obstacles, *waits(machine, desired), *outcome.refused_calls]
+        runtime_name = ""
+        if outcome.vm:
+            problems += without_effect(machine, outcome.vm)
+            await self._claims.report_handles(machine, outcome.vm)
+            runtime_name = await self._watches.runtime_name()
+        status = status_of(machine, desired, outcome.vm, runtime_name, problems, timestamp())
+        await self.reporter.report(machine, status, problems)

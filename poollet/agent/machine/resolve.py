@@ -1,0 +1,313 @@
+"""From a Machine and its inputs to what the runtime should have."""
+
+import contextlib
+import hashlib
+import ipaddress
+import itertools
+import string
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import TypeVar
+
+import msgspec
+
+from iri import keys
+from iri.identity import NUMBERED
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine import downward
+from poollet.agent.machine.inputs import Inputs, Unreadable, is_claimed_elsewhere, is_namesake
+from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
+from poollet.api.core import Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import POOL_LABEL, Need, Object, Ref
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.quantity import whole
+from poollet.api.storage import Volume
+from poollet.options import AgentOptions
+
+# Annotations of a VM, which tell what it was made with.
+FIRST_BOOT = "poollet.dev/first-boot"
+WITHOUT_EFI_VARS = "poollet.dev/without-efi-vars"
+
+T = TypeVar("T")
+Found = TypeVar("Found", bound=Object)
+Claimable = TypeVar("Claimable", NetworkInterface, Volume)
+
+
+@dataclass
+class Unknown(Exception):
+    """Stands for a part of a Machine that can't be resolved now. Whatever the VM has stays."""
+
+    why: str
+    until: Need | None = None  # the object whose change may settle it
+
+
+@dataclass(frozen=True)
+class Desired:
+    """What a Machine's VM should have.
+
+    A device is wanted, unknown, or in neither mapping. Only the last is ever detached.
+    """
+
+    power: iri.Power
+    labels: dict[str, str]
+    annotations: dict[str, str]
+    hostname: str
+    ignition: bytes | Unknown
+    volumes: dict[str, iri.Volume | Unknown]
+    nics: dict[str, iri.NetworkInterface | Unknown]
+
+    @property
+    def unknowns(self) -> list[Unknown]:
+        parts = [self.ignition, *self.volumes.values(), *self.nics.values()]
+        return [part for part in parts if isinstance(part, Unknown)]
+
+    @property
+    def awaited(self) -> list[Need]:
+        """The objects whose change may make an unknown part known."""
+        return [unknown.until for unknown in self.unknowns if unknown.until]
+
+
+def resolve(
+    machine: Machine, inputs: Inputs, vm: iri.Machine | None, options: AgentOptions
+) -> Desired:
+    spec = machine.spec
+    resolver = _Resolver(machine, inputs, options)
+    attached = {volume.name: volume.device for volume in vm.spec.volumes} if vm else {}
+    devices = assign_devices(spec.volumes, attached)
+    return Desired(
+        power=iri.POWER_OFF if spec.power == "Off" else iri.POWER_ON,
+        labels=downward.labels(machine, "machine", options.machine_downward_api_label),
+        annotations=resolver.annotations(vm),
+        hostname=spec.guest_config.hostname if spec.guest_config else "",
+        # A guest reads it once, so a VM that exists no longer needs the Secret.
+        ignition=vm.spec.ignition_data if vm else _or_unknown(resolver.ignition),
+        volumes={
+            entry.name: _or_unknown(resolver.volume, entry, devices[entry.name])
+            for entry in spec.volumes
+        },
+        nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
+    )
+
+
+def first_boot_digest(machine: Machine) -> str:
+    """Of the fields that are read only when the VM is made."""
+    spec = machine.spec
+    hostname = spec.guest_config.hostname if spec.guest_config else ""
+    ref = spec.ignition_ref or SecretKey()
+    fields = [hostname, ref.name, ref.key or DEFAULT_IGNITION_KEY, spec.efi_vars]
+    return hashlib.sha256(msgspec.json.encode(fields)).hexdigest()[:16]
+
+
+def assign_devices(entries: list[VolumeEntry], attached: Mapping[str, str]) -> dict[str, str]:
+    """Each volume's device: that which it names, else that which it has, else a free one."""
+    chosen = {each.name: each.device or attached.get(each.name, "") for each in entries}
+    taken = {*chosen.values(), *attached.values()}
+    free = (name for name in _device_names() if name not in taken)
+    return {name: device or next(free, "") for name, device in chosen.items()}
+
+
+def _device_names() -> Iterator[str]:
+    for length in (1, 2):
+        for letters in itertools.product(string.ascii_lowercase, repeat=length):
+            yield "od" + "".join(letters)
+
+
+def _or_unknown(find: Callable[..., T], *arguments: object) -> T | Unknown:
+    try:
+        return find(*arguments)
+    except Unknown as unknown:
+        return unknown.with_traceback(None)
+
+
+@dataclass(frozen=True)
+class _Resolver:
+    machine: Machine
+    inputs: Inputs
+    options: AgentOptions
+
+    def annotations(self, vm: iri.Machine | None) -> dict[str, str]:
+        claimed_nics = {}
+        for entry in self.machine.spec.network_interfaces:
+            with contextlib.suppress(Unknown):
+                nic = self.claimed(NetworkInterface, entry)
+                claimed_nics[entry.name] = {"name": nic.name, "uid": nic.uid}
+        annotations = {
+            keys.MACHINE_GENERATION: str(self.machine.metadata.generation),
+            keys.VM_GENERATION: str(vm.metadata.generation if vm else 1),
+            keys.PREFIX + "networkinterfacemapping": downward.compact(claimed_nics),
+            **downward.downward(self.machine, self.options.machine_downward_api_annotation),
+            FIRST_BOOT: first_boot_digest(self.machine),
+        }
+        for made_with in (FIRST_BOOT, WITHOUT_EFI_VARS):
+            if vm and made_with in vm.metadata.annotations:
+                annotations[made_with] = vm.metadata.annotations[made_with]
+        return annotations
+
+    def ignition(self) -> bytes:
+        ref = self.machine.spec.ignition_ref
+        if not ref:
+            return b""
+        secret = self._get(Secret, ref.name)
+        key = ref.key or DEFAULT_IGNITION_KEY
+        if key not in secret.data:
+            raise _until(secret, f'has no key "{key}"')
+        return secret.data[key]
+
+    def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
+        if entry.volume_ref or entry.ephemeral:
+            connection = self._connection(self.claimed(Volume, entry))
+            return iri.Volume(name=entry.name, device=device, connection=connection)
+        if not (disk := entry.local_disk or entry.empty_disk):
+            raise Unknown("it has no source that this poollet knows")
+        image = entry.local_disk.image if entry.local_disk else ""
+        local = iri.LocalDisk(
+            size_bytes=_size(disk.size_limit or 0), image={"image": image} if image else None
+        )
+        return iri.Volume(name=entry.name, device=device, local_disk=local)
+
+    def nic(self, entry: NicEntry) -> iri.NetworkInterface:
+        nic, options = self.claimed(NetworkInterface, entry), self.options
+        network = self._get(Network, nic.spec.network_ref.name)
+        _refuse_what_nothing_serves(nic, network)
+        ips = [self._address(nic, index) for index in range(len(nic.spec.ips or ()))]
+        subnets = network.metadata.annotations.get(keys.SUBNETS, self._parents(nic, ips))
+        attributes = {
+            # Subnets are the Network's to name, not a NIC's.
+            **{key: value for key, value in nic.spec.attributes.items() if key != keys.SUBNETS},
+            **({keys.SUBNETS: subnets} if subnets else {}),
+            **downward.attributes(
+                nic, "NIC", options.nic_downward_api_label, options.nic_downward_api_annotation
+            ),
+            **downward.attributes(
+                network,
+                "Network",
+                options.network_downward_api_label,
+                options.network_downward_api_annotation,
+            ),
+        }
+        return iri.NetworkInterface(
+            name=entry.name,
+            network_id=network.spec.provider_id,
+            ips=ips,
+            attributes=attributes,
+        )
+
+    def claimed(self, kind: type[Claimable], entry: NicEntry | VolumeEntry) -> Claimable:
+        subject = self._get(kind, self.machine.object_name(entry))
+        if not subject.claim:
+            if is_namesake(subject, self.machine):
+                raise _until(subject, f"was not made for {self.machine}")
+            if isinstance(subject, Volume) and subject.spec.unclaimable:
+                raise _until(subject, "is unclaimable")
+            raise _until(subject, "is being deleted" if subject.deleting else "is not claimed yet")
+        if subject.claim.uid != self.machine.uid:
+            holder = subject.neighbour(subject.claim.name)
+            earlier = "an earlier " if holder == self.machine.key else ""
+            raise _until(subject, f"is claimed by {earlier}Machine {holder}")
+        if is_claimed_elsewhere(subject, self.machine):
+            pool = subject.metadata.labels[POOL_LABEL]
+            raise _until(
+                subject,
+                f"is held by this Machine's orphan on pool {pool}: delete the orphan there, or "
+                f"if that host is off for good, remove the label {POOL_LABEL}",
+            )
+        entries = (
+            self.machine.spec.volumes if kind is Volume else self.machine.spec.network_interfaces
+        )
+        first = next(each for each in entries if self.machine.object_name(each) == subject.name)
+        if first.name != entry.name:
+            raise Unknown(f'{subject} is already in this Machine as "{first.name}"')
+        return subject
+
+    def _connection(self, volume: Volume) -> iri.VolumeConnection:
+        access, encryption, options = volume.status.access, volume.spec.encryption, self.options
+        if volume.status.state != "Available":
+            raise _until(volume, f"is {volume.status.state or 'Pending'}, not Available")
+        if not (access and access.driver and access.handle):
+            raise _until(volume, "has no status.access with a driver and a handle")
+        size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)
+        told = downward.attributes(
+            volume,
+            "Volume",
+            options.volume_downward_api_label,
+            options.volume_downward_api_annotation,
+        )
+        return iri.VolumeConnection(
+            driver=access.driver,
+            handle=access.handle,
+            attributes=access.volume_attributes | told,
+            secret_data=self._secret(access.secret_ref) if access.secret_ref else None,
+            encryption_data=self._secret(encryption.secret_ref) if encryption else None,
+            effective_storage_bytes=_size(size),
+        )
+
+    def _secret(self, ref: Ref) -> dict[str, bytes]:
+        # Without its key, an encrypted volume would pass for a plain one.
+        secret = self._get(Secret, ref.name)
+        if not secret.data:
+            raise _until(secret, "is empty")
+        return secret.data
+
+    def _address(self, nic: NetworkInterface, index: int) -> str:
+        source: Object = nic
+        entry = (nic.spec.ips or [])[index]
+        text = entry.value
+        if not text and entry.ephemeral:
+            source = prefix = self._get(Prefix, nic.prefix_name(index))
+            if not prefix.is_controlled_by(nic):
+                raise _until(prefix, f"does not belong to {nic}")
+            if prefix.status.phase != "Allocated":
+                why = prefix.status.message
+                raise _until(prefix, f"is not Allocated: {why}" if why else "is not Allocated")
+            text = (prefix.spec.prefix or "").partition("/")[0]
+        try:
+            return str(ipaddress.ip_address((text or "").replace("%", "?")))
+        except ValueError:
+            raise _until(source, f"has {(text or '')[:60]!r}, which is no IP address") from None
+
+    def _parents(self, nic: NetworkInterface, ips: list[str]) -> str:
+        """The subnets of its addresses, if the controller has cut an IPv4 one from a parent."""
+        subnets = {}
+        for index, (source, ip) in enumerate(zip(nic.spec.ips or (), ips, strict=True)):
+            if source.ephemeral and not source.value and "." in ip:
+                cut = self._get(Prefix, nic.prefix_name(index))
+                subnets[ip] = cut.metadata.annotations.get(keys.SUBNETS)
+        if not any(subnets.values()):
+            return ""
+        return ",".join(subnets.get(ip) or f"{ip}/{24 if '.' in ip else 64}" for ip in ips)
+
+    def _get(self, kind: type[Found], name: str) -> Found:
+        need = Need(kind, self.machine.neighbour(name))
+        found = self.inputs.get(need)
+        if isinstance(found, Unreadable):
+            raise Unknown(f"{need} can't be read: {found.why}", need)
+        if not isinstance(found, kind):
+            raise Unknown(f"{need} does not exist", need)
+        return found
+
+
+def _refuse_what_nothing_serves(nic: NetworkInterface, network: Network) -> None:
+    """Only another provider of the Network can serve a virtual IP, or route prefixes."""
+    provider = network.spec.provider_id
+    if provider and not provider.startswith(NUMBERED):
+        return
+    if nic.spec.virtual_ip and not nic.status.virtual_ip:
+        unserved = f"has a virtualIP, which nothing serves on {network}: remove it"
+    elif nic.spec.prefixes:
+        unserved = f"has prefixes, which nothing routes on {network}: remove them"
+    else:
+        return
+    # The Network may yet get another provider's ID. A claimed NIC is watched anyway.
+    raise Unknown(f"{nic} {unserved}", Need(Network, network.key))
+
+
+def _until(subject: Object, state: str) -> Unknown:
+    return Unknown(f"{subject} {state}", Need(type(subject), subject.key))
+
+
+def _size(quantity: str | int) -> int:
+    try:
+        return whole(quantity)
+    except ValueError as error:
+        raise Unknown(f"its size {error}") from None

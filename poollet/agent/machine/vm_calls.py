@@ -1,0 +1,129 @@
+"""Makes the calls that create, change and delete a Machine's VM."""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import structlog
+
+from iri.service import NotFound, Refused, RuntimeService
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine.claims import Claims
+from poollet.agent.machine.confirmation import Confirmation, confirm_unchanged
+from poollet.agent.machine.creation import create_vm, find_class, require_no_earlier_vm
+from poollet.agent.machine.diff import Call, MetadataCall, diff
+from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
+from poollet.agent.machine.resolve import Desired
+from poollet.agent.machine.watches import Watches
+from poollet.api.compute import Machine
+from poollet.base.errors import Stale
+from poollet.kube.client import Kube
+
+log = structlog.get_logger()
+
+# An annotation of a VM whose Machine was deleted with its CRD.
+OUTLIVES_MACHINE = "poollet.dev/outlives-machine"
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """The VM after the calls, and what stood in their way."""
+
+    vm: iri.Machine | None
+    obstacles: Sequence[Problem] = ()  # these kept all calls from being made
+    refused_calls: Sequence[Problem] = ()
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the runtime has yet to act on what it was last told."""
+        if not self.vm:
+            return False
+        return self.vm.status.observed_generation < self.vm.metadata.generation
+
+
+class VmCalls:
+    def __init__(
+        self, kube: Kube, runtime: RuntimeService, claims: Claims, watches: Watches
+    ) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._watches = watches
+        self._confirmation = Confirmation(kube, runtime, claims)
+
+    async def create(self, machine: Machine, desired: Desired, *, is_fresh: bool) -> Outcome:
+        """Makes the VM, once all that it needs is known."""
+        self._watches.wait_for_room(machine.key)  # first, as room may come while we ask
+        vm = None
+        try:
+            require_no_earlier_vm(machine)
+            runtime_class = await find_class(self._runtime, machine, self._watches.classes)
+            if not desired.unknowns:
+                if not is_fresh:
+                    await confirm_unchanged(self._kube, machine)
+                vm = await create_vm(self._runtime, machine, runtime_class, desired)
+                self._watches.expect_news()
+        except Refused as refusal:
+            return Outcome(None, obstacles=[refused_creation(machine, refusal)])
+        self._watches.stop_waiting_for_room(machine.key)
+        return Outcome(vm)
+
+    async def update(
+        self, machine: Machine, desired: Desired, vms: Sequence[iri.Machine], *, is_accepted: bool
+    ) -> Outcome:
+        """Sends the difference. A Machine that `is_accepted` is followed even if it is rewound."""
+        vm = vms[0]
+        if len(vms) > 1:
+            return Outcome(vm, obstacles=[duplicates(machine, vms)])
+        if vm.metadata.deleted_at:
+            return Outcome(vm)
+
+        calls = diff(desired, vm)
+        ownership = await self._confirmation.ownership(machine, vm)
+        if not is_accepted:
+            rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
+            if rewound:
+                return Outcome(vm, obstacles=[rewound])
+        refused = await self._send(machine, vm, calls)
+        has_vouched = await self._confirmation.vouch_if_needed(machine, vm, ownership)
+        if calls or has_vouched:
+            vm = await self._reread(vm)
+        return Outcome(vm, refused_calls=refused)
+
+    async def delete(self, vms: Sequence[iri.Machine]) -> None:
+        log.info("deleting the VM")
+        for vm in vms:
+            with contextlib.suppress(NotFound):
+                await self._runtime.delete_machine(vm.metadata.id)
+        self._watches.expect_news()
+
+    async def spare(self, vms: Sequence[iri.Machine]) -> None:
+        """Marks them, so that they stay when their Machine goes."""
+        for vm in vms:
+            if OUTLIVES_MACHINE not in vm.metadata.annotations:
+                annotations = {**vm.metadata.annotations, OUTLIVES_MACHINE: "true"}
+                await self._runtime.update_machine_annotations(vm.metadata.id, annotations)
+
+    async def _send(
+        self, machine: Machine, vm: iri.Machine, calls: Sequence[Call]
+    ) -> list[Problem]:
+        """A call that is refused holds up no other."""
+        if any(call.takes_away for call in calls):
+            await confirm_unchanged(self._kube, machine)
+        problems = []
+        for call in calls:
+            try:
+                await call.send(self._runtime, vm.metadata.id)
+            except Refused as refusal:
+                if problem := refused_call(machine, call, refusal):
+                    problems.append(problem)
+            else:
+                self._watches.expect_news()
+                if not isinstance(call, MetadataCall):
+                    log.info(str(call))
+        return problems
+
+    async def _reread(self, vm: iri.Machine) -> iri.Machine:
+        found = await self._runtime.list_machines(vm.metadata.id)
+        if not found:
+            raise Stale("the VM is gone")
+        return found[0]

@@ -1,0 +1,116 @@
+"""Keeps the MachinePool true, and its Lease alive."""
+
+import asyncio
+import datetime
+
+import prometheus_client as prometheus
+
+from iri.service import RuntimeFailure, RuntimeService, Unsupported
+from poollet.agent.classes import map_classes
+from poollet.agent.pool.addresses import pool_addresses
+from poollet.agent.pool.registration import pool_lease, register
+from poollet.agent.pool.status import Room, estimate_room, is_promised_room, status_of
+from poollet.agent.runtime_watch import follow_changes
+from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.meta import Key, timestamp
+from poollet.base.tasks import in_thread, together
+from poollet.base.work_queue import WorkQueue
+from poollet.kube.client import Kube, Scope
+from poollet.kube.informer import Change, Index, watching
+from poollet.kube.writes import write_status
+from poollet.options import AgentOptions
+
+CAPACITY = prometheus.Gauge(
+    "poollet_class_capacity", "Machines that fit the empty host.", ["class"]
+)
+ALLOCATABLE = prometheus.Gauge("poollet_class_allocatable", "Machines that still fit.", ["class"])
+
+# Many Machines that come at once cause a few writes to the pool, not one each.
+_LEAST_BETWEEN_WRITES = 0.25
+
+
+class MachinePoolReconciler:
+    """Reports addresses, port, classes, room and health, and restores the topology labels."""
+
+    def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._options = options
+        self._key = Key("", options.pool_name)
+        self._addresses = pool_addresses(options)
+        self._by_having_vm: Index[Machine] = Index(lambda m: [bool(m.status.machine_id)])
+        self.queue = WorkQueue("pool", self._reconcile)
+        self.runtime_answers = False
+        self.machine_count = 0
+
+    async def run(self) -> None:
+        """Runs until it is cancelled. Raises `Fatal` if another agent takes the pool."""
+        kube, bound_here = self._kube, Scope(fields=f"{POOL_FIELD}={self._key.name}")
+        async with (
+            watching(kube, MachinePool, self._wake, Scope.only(self._key)) as self._pools,
+            watching(kube, MachineClass, self._wake) as self._classes,
+            watching(kube, Machine, self._machine_changed, bound_here) as self._machines,
+        ):
+            self._wake()
+            lease = await in_thread(pool_lease, kube, self._options)
+            await together(
+                self.queue.run(),
+                lease.keep(self._options.heartbeat_interval),
+                self._follow_runtime(),
+            )
+
+    def _wake(self, _: object = None) -> None:
+        self.queue.enqueue(self._key)
+
+    def _machine_changed(self, change: Change[Machine]) -> None:
+        self._by_having_vm.update(change)
+        if change.what != "present" or not change.before or not change.subject.status.machine_id:
+            self._wake()
+
+    async def _follow_runtime(self) -> None:
+        async for change in follow_changes(self._runtime):
+            if change.WhichOneof("subject") in (None, "capacity"):
+                self._wake()
+
+    async def _reconcile(self, key: Key) -> float:
+        pool = await register(self._kube, self._options, self._pools.get(key))
+        room: Room | RuntimeFailure
+        try:
+            async with asyncio.timeout(self._options.heartbeat_status_timeout):
+                room = await self._room()
+        except RuntimeFailure as error:
+            room = error.with_traceback(None)
+        except TimeoutError:
+            room = RuntimeFailure("the runtime does not answer in time")
+        self.runtime_answers = isinstance(room, Room)
+        self.machine_count = len(self._machines.objects)
+        if isinstance(room, Room):
+            _measure(room)
+        status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
+        if await write_status(self._kube, pool, status) is not pool:
+            await asyncio.sleep(_LEAST_BETWEEN_WRITES)
+        return min(self._options.heartbeat_interval, self._options.relist_period)
+
+    async def _room(self) -> Room:
+        mapped = await map_classes(self._runtime, self._classes.objects.values())
+        capacity = {name: found.quantity for name, found in mapped.items()}
+        now = datetime.datetime.now(datetime.UTC)
+        promised = {
+            machine.uid: mapped[name].machine_class.name
+            for machine in self._by_having_vm[False]
+            if (name := machine.spec.machine_class_ref.name) in mapped
+            and is_promised_room(machine, now)
+        }
+        try:
+            room = await self._runtime.room(promised)
+        except Unsupported:
+            in_use = (each.spec.machine_class_ref.name for each in self._machines.objects.values())
+            return Room(capacity, estimate_room(capacity, in_use))
+        return Room(capacity, {n: room.get(c.machine_class.name, 0) for n, c in mapped.items()})
+
+
+def _measure(room: Room) -> None:
+    for gauge, counts in ((CAPACITY, room.capacity), (ALLOCATABLE, room.allocatable)):
+        gauge.clear()
+        for name, count in counts.items():
+            gauge.labels(name).set(count)

@@ -1,0 +1,104 @@
+"""The pool's status."""
+
+import datetime
+import math
+from collections.abc import Iterable, Mapping
+from fractions import Fraction
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from iri.service import RuntimeFailure
+from poollet.api import conditions
+from poollet.api.compute import (
+    CLASS_PREFIX,
+    DaemonEndpoint,
+    DaemonEndpoints,
+    Machine,
+    MachinePool,
+    MachinePoolStatus,
+    PoolAddress,
+)
+from poollet.api.conditions import TrackedCondition
+from poollet.api.meta import Ref
+from poollet.api.quantity import whole
+from poollet.api.reasons import MachineReason, PoolReason
+
+_TIME_TO_BE_SERVED = datetime.timedelta(seconds=30)
+
+
+class Room(NamedTuple):
+    """By class, how many machines fit on the empty host, and how many more fit now."""
+
+    capacity: Mapping[str, int]
+    allocatable: Mapping[str, int]
+
+
+def is_promised_room(machine: Machine, now: datetime.datetime) -> bool:
+    """Whether room is kept for a Machine without a VM: not if it may wait for ever."""
+    if machine.deleting:
+        return False
+    ready = conditions.find(machine.status.conditions, "Ready")
+    if not machine.status.observed_generation or not ready:
+        return True  # the agent has yet to look at it
+    if ready.reason in (MachineReason.NO_ROOM, MachineReason.PENDING):
+        return True  # it has all else that it needs
+    # What a controller makes for a new Machine is there in a moment.
+    has_own_nic = any(entry.ephemeral for entry in machine.spec.network_interfaces)
+    has_own_volume = any(entry.ephemeral for entry in machine.spec.volumes)
+    is_served = bool(machine.controller) or has_own_nic or has_own_volume
+    made = datetime.datetime.fromisoformat(machine.metadata.creation_timestamp or now.isoformat())
+    return is_served and now - made < _TIME_TO_BE_SERVED
+
+
+def estimate_room(capacity: Mapping[str, int], classes_in_use: Iterable[str]) -> dict[str, int]:
+    """For a runtime that can't tell: each machine takes its class's share of the whole host."""
+    used = sum(Fraction(1, capacity[name]) for name in classes_in_use if capacity.get(name))
+    return {name: max(0, math.floor(count * (1 - used))) for name, count in capacity.items()}
+
+
+def status_of(
+    pool: MachinePool,
+    addresses: list[PoolAddress],
+    port: int,
+    room: Room | RuntimeFailure,
+    now: str,
+) -> MachinePoolStatus:
+    """If the runtime has failed to tell its room, the last figures stay."""
+    old = pool.status
+    healthy = isinstance(room, Room)
+    ready = TrackedCondition(
+        type="Ready",
+        status=str(healthy),
+        reason=PoolReason.HEARTBEAT_RECEIVED if healthy else PoolReason.RUNTIME_UNREACHABLE,
+        message="the runtime answers" if healthy else str(room),
+        observed_generation=pool.metadata.generation,
+    )
+    before = conditions.find(old.conditions, "Ready")
+    same = before and replace(before, last_update_time=None, last_transition_time=None) == ready
+    ready = replace(ready, last_update_time=before.last_update_time if before and same else now)
+    status = replace(
+        old,
+        state="Ready" if healthy else "Error",
+        conditions=conditions.merged(old.conditions, [ready], now),
+        addresses=addresses,
+        daemon_endpoints=DaemonEndpoints(machinepoollet_endpoint=DaemonEndpoint(port=port)),
+    )
+    if isinstance(room, RuntimeFailure):
+        return status
+    offered = sorted(name for name, count in room.capacity.items() if count > 0)
+    return replace(
+        status,
+        available_machine_classes=[Ref(name=name) for name in offered],
+        capacity=_counts(old.capacity, {name: room.capacity[name] for name in offered}),
+        allocatable=_counts(old.allocatable, {name: room.allocatable[name] for name in offered}),
+    )
+
+
+def _counts(old: Mapping[str, str | int], new: Mapping[str, int]) -> dict[str, str | int]:
+    """An equal count keeps its spelling: IronCore's API server turns 1000 into 1k."""
+    counts = {CLASS_PREFIX + name: count for name, count in new.items()}
+    return {
+        key: old[key] if key in old and whole(old[key]) == count else str(count)
+        for key, count in counts.items()
+    }

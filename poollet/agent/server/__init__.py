@@ -1,0 +1,1 @@
+"""The pool's HTTPS server, which lets callers through to consoles."""

@@ -1,0 +1,24 @@
+"""Puts the pool's certificate on its MachinePool, so that `poollet console` knows whom to trust."""
+
+from poollet.api.compute import SERVING_CERTIFICATE, MachinePool
+from poollet.api.meta import Key
+from poollet.base.work_queue import WorkQueue
+from poollet.kube.client import Kube, Scope
+from poollet.kube.informer import watching
+from poollet.serving.tls import RELOAD_PERIOD, ServingTls
+
+
+async def announce_certificate(kube: Kube, pool_name: str, tls: ServingTls) -> None:
+    async def reconcile(key: Key) -> float:
+        pool, certificate = pools.get(key), tls.certificate_pem
+        if pool and pool.metadata.annotations.get(SERVING_CERTIFICATE) != certificate:
+            await kube.patch(
+                pool, {"metadata": {"annotations": {SERVING_CERTIFICATE: certificate}}}
+            )
+        return RELOAD_PERIOD
+
+    key, controller = Key("", pool_name), WorkQueue("certificate", reconcile)
+    async with watching(
+        kube, MachinePool, lambda _: controller.enqueue(key), Scope.only(key)
+    ) as pools:
+        await controller.run()

@@ -1,0 +1,184 @@
+"""The reasons in conditions. Their docstrings, cause and way out, go into the manual.
+
+A Machine also shows the reasons of its VM, which are the runtime's.
+"""
+
+from enum import StrEnum
+
+
+class MachineReason(StrEnum):
+    """`Ready` is True while the Machine's VM runs.
+
+    `VolumesReady` and `NetworkInterfacesReady` are True while exactly the listed devices are
+    attached. `Ready` can be True and yet have one of the reasons below, with a message.
+    """
+
+    RUNNING = "Running"
+    """QEMU runs. This says nothing of the guest's health."""
+    SHUTDOWN = "Shutdown"
+    """The VM is off, as `power` asks."""
+    ATTACHED = "Attached"
+    """All listed devices of that kind are attached."""
+    PENDING = "Pending"
+    """The VM is about to start, or a device is being attached or detached."""
+    TERMINATING = "Terminating"
+    """The Machine is being deleted, and its guest is shutting down.
+
+    Nothing: its power is cut after `--gc-vm-graceful-shutdown-timeout`."""
+    TERMINATED = "Terminated"
+    """Another runtime than ours reports that the VM has ended for good.
+
+    Delete the Machine."""
+    UNSCHEDULABLE = "Unschedulable"
+    """The Machine has no pool, and none fits. The message counts each cause.
+
+    Make room, correct its class, selector or tolerations, or remove `poollet.dev/hold`."""
+    POOL_NOT_FOUND = "PoolNotFound"
+    """`machinePoolRef` names no MachinePool.
+
+    Start that pool's agent, or correct the name, which can be done only while this shows."""
+    POOL_OFFLINE = "PoolOffline"
+    """The agent of its pool is silent, so nobody knows how the VM is. It may well run.
+
+    Bring the agent back. Delete the MachinePool only if the host is off for good."""
+    CLASS_NOT_READY = "MachineClassNotReady"
+    """Its MachineClass is missing or malformed, or the host does not offer it.
+
+    Create or correct the class. The message says what is wrong with it."""
+    NO_ROOM = "NoRoom"
+    """The host has too few free CPUs, memory or GPUs for the class.
+
+    Delete another Machine there, or raise `--cpu-overcommit`. Machines that are off count too."""
+    IGNITION_NOT_READY = "IgnitionNotReady"
+    """The Secret in `ignitionRef`, or its key, is missing.
+
+    Create it."""
+    VOLUME_NOT_READY = "VolumeNotReady"
+    """A volume can't be attached, changed or detached yet.
+
+    The message names the volume and the cause. `poollet explain NAME` shows all of them."""
+    NIC_NOT_READY = "NetworkInterfaceNotReady"
+    """A NIC can't be attached, changed or detached yet.
+
+    The message names the NIC and the cause. `poollet explain NAME` shows all of them."""
+    REFUSED = "Refused"
+    """The runtime does not accept what the Machine asks for, such as a malformed image name.
+
+    Correct what the message names."""
+    READ_ONLY_ONCE = "ReadOnlyOnce"
+    """`ignitionRef`, `guestConfig` or `efiVars` was edited after the VM was made.
+
+    Undo the edit, or make a new Machine."""
+    EFI_VARS_UNSUPPORTED = "EfiVarsUnsupported"
+    """The VM runs without its `efiVars`, since another runtime than ours can't set them.
+
+    Remove them, or make the Machine on a host with poollet's runtime."""
+    REWOUND = "Rewound"
+    """The Machine is older than its VM, as after a restore of etcd, so it is not followed.
+
+    [Edit it, or accept it as it is](operating.md#after-a-restore-of-etcd)."""
+    VM_MISSING = "VMMissing"
+    """The Machine had a VM that the runtime does not know. It may still run, so no other is made.
+
+    Check `--state-dir`. If the VM is gone, [clear its ID](operating.md#troubleshooting)."""
+    DUPLICATE_VM = "DuplicateVM"
+    """The Machine has more than one VM, so none of them is changed.
+
+    Delete one through the runtime's socket: `irictl-machine delete machine ID`."""
+    KIND_DELETED = "KindDeleted"
+    """The Machine CRD is being deleted, which deletes no guest.
+
+    Save the Machines, remove their finalizers, apply the CRDs again, and adopt the orphans."""
+    NOT_FOLLOWED = "NotFollowed"
+    """The agent no longer follows the Machine. This is told by an event only.
+
+    Restore the label, or remove the annotation, that the message names."""
+
+
+class PoolReason(StrEnum):
+    """`Ready` is True while the pool can take Machines."""
+
+    HEARTBEAT_RECEIVED = "HeartbeatReceived"
+    """The agent runs, and its runtime answers."""
+    RUNTIME_UNREACHABLE = "RuntimeUnreachable"
+    """libvirt or the runtime is away. Guests run on.
+
+    Run `poollet doctor` on the host."""
+    LEASE_LAPSED = "LeaseLapsed"
+    """The agent has not renewed its Lease. Guests may well run on.
+
+    Start the agent, or let it reach the API."""
+
+
+class FleetReason(StrEnum):
+    """`Ready` is True when all Machines of the present template are available.
+
+    A MachineDeployment also has `Available`, which is True while enough Machines are, and
+    `Progressing`, which is True while its rollout moves or is complete.
+    """
+
+    COUNTED = "Counted"
+    """The message says how many Machines are available.
+
+    If too few are, look at those Machines, and at the fleet's events."""
+    COMPLETE = "Complete"
+    """The rollout has ended."""
+    ROLLING = "Rolling"
+    """Machines are being replaced."""
+    PAUSED = "Paused"
+    """`paused` is set, so nothing rolls.
+
+    Unset it."""
+    PROGRESS_DEADLINE_EXCEEDED = "ProgressDeadlineExceeded"
+    """The rollout has taken no step for `progressDeadlineSeconds`.
+
+    Look at why the new Machines do not run, or go back to the old template."""
+    INVALID = "Invalid"
+    """Its selector or bootstrap document can't be used, or its pool would evict each Machine.
+
+    Correct what the message names."""
+    POOL_OFFLINE = "PoolOffline"
+    """Some Machines are on a silent host. They are not replaced, since they may still run.
+
+    Bring that host's agent back."""
+
+
+class DnsReason(StrEnum):
+    """A DNSZone's `Ready` is True while it can be listed, a DNSRecord's once it is published."""
+
+    LISTED = "Listed"
+    """The provider has listed the zone."""
+    PUBLISHED = "Published"
+    """The provider has the record."""
+    CONFLICT = "Conflict"
+    """Another owner, another namespace, or records that poollet did not make hold the name.
+
+    Choose another name, or remove what holds it."""
+    NO_ZONE = "NoZone"
+    """No DNSZone covers the name.
+
+    Create one, or correct the name."""
+    NOT_ALLOWED = "NotAllowed"
+    """The DNSZone does not list the record's namespace.
+
+    Add it to the zone's `namespaces`."""
+    INVALID = "Invalid"
+    """A name, a value or a setting is malformed.
+
+    Correct what the message names."""
+    DECLINED = "Declined"
+    """The provider refuses the name or a value.
+
+    Correct it. The provider is also asked again, after 30 s at first and 30 minutes at most."""
+    BAD_CREDENTIALS = "BadCredentials"
+    """The zone's Secret is missing, or the provider does not accept it.
+
+    Correct the Secret."""
+    PROVIDER_AWAY = "ProviderAway"
+    """The provider does not answer, or fails.
+
+    Check its address. It is tried again by itself."""
+    THROTTLED = "Throttled"
+    """The provider has had too many requests.
+
+    Nothing: it is tried again when the provider allows it."""

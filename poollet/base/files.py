@@ -1,0 +1,110 @@
+"""Files and folders that appear whole or not at all, with modes that ignore the umask."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from poollet.base.errors import Fatal
+
+PRIVATE = 0o700
+# QEMU runs as another user: it must pass through our folders, but need not list them.
+PASSABLE = 0o711
+UNFINISHED = ".unfinished-"
+
+
+def make_dir(path: Path, mode: int = PASSABLE) -> Path:
+    """Makes the folder, and its missing parents as passable. One that exists keeps its mode."""
+    if not path.is_dir():
+        make_dir(path.parent)
+        path.mkdir(mode, exist_ok=True)
+        path.chmod(mode)
+        sync(path.parent)
+    return path
+
+
+def sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_file(path: Path, data: bytes, mode: int = 0o600) -> None:
+    with tempfile.NamedTemporaryFile(dir=path.parent, prefix=UNFINISHED, delete=False) as draft:
+        try:
+            draft.write(data)
+            draft.flush()
+            os.fchmod(draft.fileno(), mode)
+            os.fsync(draft.fileno())
+            os.replace(draft.name, path)
+        except OSError:
+            os.unlink(draft.name)
+            raise
+    sync(path.parent)
+
+
+@contextlib.contextmanager
+def draft_dir(parent: Path) -> Iterator[Path]:
+    """A folder to fill and hand to `publish_dir`. Otherwise it goes, even after a crash."""
+    make_dir(parent)
+    with _locked(parent, fcntl.LOCK_EX):
+        for leftover in parent.glob(UNFINISHED + "*/"):
+            # Its maker holds the lock for as long as it lives.
+            with contextlib.suppress(OSError), _locked(leftover, fcntl.LOCK_EX | fcntl.LOCK_NB):
+                shutil.rmtree(leftover)
+        draft = Path(tempfile.mkdtemp(dir=parent, prefix=UNFINISHED))
+        holder = os.open(draft, os.O_RDONLY)
+        fcntl.flock(holder, fcntl.LOCK_EX)
+    try:
+        yield draft
+    finally:
+        remove_dir(draft)
+        os.close(holder)
+
+
+def publish_dir(draft: Path, final: Path) -> None:
+    for file in draft.iterdir():
+        sync(file)
+    draft.chmod(PASSABLE)
+    sync(draft)
+    draft.rename(final)
+    sync(final.parent)
+
+
+def remove_dir(path: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        shutil.rmtree(path)
+
+
+def discard_dir(path: Path) -> None:
+    """Removes a published folder, so that a crash leaves no half of it under its name."""
+    with draft_dir(path.parent) as bin_:
+        path.rename(bin_ / path.name)
+
+
+@contextlib.contextmanager
+def sole_user(folder: Path) -> Iterator[None]:
+    (folder / "lock").touch(0o600)
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(_locked(folder / "lock", fcntl.LOCK_EX | fcntl.LOCK_NB))
+        except BlockingIOError:
+            raise Fatal(
+                f"another poollet already uses {folder}: stop it, or choose another --state-dir"
+            ) from None
+        yield
+
+
+@contextlib.contextmanager
+def _locked(path: Path, how: int) -> Iterator[None]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, how)
+        yield
+    finally:
+        os.close(descriptor)

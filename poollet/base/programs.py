@@ -1,0 +1,46 @@
+"""Runs a program to its end."""
+
+import asyncio
+import contextlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from poollet.base.errors import Transient
+
+
+async def output_of(
+    *command: str | Path,
+    given: bytes = b"",
+    pass_fds: Sequence[int] = (),
+    environment: Mapping[str, str] | None = None,
+    at_terminal: bool = False,
+    deadline: float = 60,
+) -> bytes:
+    """A failure is raised with what the program said. `at_terminal` lets it ask the user."""
+    pipe = asyncio.subprocess.PIPE
+    dialogue = None if at_terminal else pipe
+    try:
+        process = await asyncio.create_subprocess_exec(
+            *command,
+            stdin=dialogue,
+            stdout=pipe,
+            stderr=dialogue,
+            pass_fds=pass_fds,
+            env=environment,
+        )
+    except FileNotFoundError:
+        raise Transient(f"{command[0]} is not installed") from None
+    except OSError as error:
+        raise Transient(f"{command[0]} can't be run: {error.strerror}") from None
+    try:
+        async with asyncio.timeout(deadline):
+            output, errors = await process.communicate(None if at_terminal else given)
+    except TimeoutError:
+        raise Transient(f"no answer within {deadline:g} s") from None
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()
+    if process.returncode:
+        said = (errors or b"").decode(errors="replace").strip()[-1000:]
+        raise Transient(said or f"it ended with status {process.returncode}")
+    return output

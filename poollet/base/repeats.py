@@ -1,0 +1,17 @@
+"""Trouble that goes on is logged once."""
+
+from poollet.base.errors import describe
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._last = ""
+
+    def is_news(self, error: BaseException) -> bool:
+        text = describe(error)
+        is_new = text != self._last
+        self._last = text
+        return is_new
+
+    def forget(self) -> None:
+        self._last = ""

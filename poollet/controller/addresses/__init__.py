@@ -1,0 +1,1 @@
+"""Networks' numbers, and the Prefixes that give NICs their addresses."""

@@ -1,0 +1,53 @@
+"""Gives each Network a provider ID, whose number keeps it apart from others between hosts."""
+
+from msgspec.structs import replace
+
+from iri.identity import LAST_NETWORK_NUMBER, NUMBERED, first_network_number
+from poollet.api.meta import Key
+from poollet.api.networking import Network, PeeringStatus
+from poollet.controller.cluster import Cluster
+from poollet.kube.informer import Change, Index
+from poollet.kube.writes import write_status
+
+
+class Networks:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube, self._events = cluster.kube, cluster.events
+        self._by_id: Index[Network] = Index(lambda network: [network.spec.provider_id])
+        self._queue = cluster.queue("network", self._reconcile, workers=1)
+        self._networks = cluster.watch(Network, self._changed)
+
+    async def _reconcile(self, key: Key) -> None:
+        if not (network := self._networks.get(key)) or network.deleting:
+            return
+        if not network.spec.provider_id or self._has_anothers_number(network):
+            number = first_network_number(network.uid)
+            while self._by_id[f"{NUMBERED}{number}"]:
+                number = number % LAST_NETWORK_NUMBER + 1
+            patch = {"spec": {"providerID": f"{NUMBERED}{number}"}}
+            network = await self._kube.patch(network, patch)
+        status = replace(network.status, state="Available")
+        if network.spec.provider_id.startswith(NUMBERED):
+            refused = [PeeringStatus(name=p.name, state="Error") for p in network.spec.peerings]
+            status = replace(status, peerings=refused)
+            if refused and refused != network.status.peerings:
+                message = "its peerings have no effect: poollet's own networks can't be peered"
+                self._events.record(network, "PeeringUnsupported", message, warning=True)
+        await write_status(self._kube, network, status)
+
+    def _has_anothers_number(self, network: Network) -> bool:
+        """As a copy of its manifest has. It stays with the UID that gives it, else the oldest."""
+
+        def right(each: Network) -> tuple[object, ...]:
+            derived = each.spec.provider_id == f"{NUMBERED}{first_network_number(each.uid)}"
+            return not derived, each.metadata.creation_timestamp, each.key
+
+        rivals = self._by_id[network.spec.provider_id]
+        numbered = network.spec.provider_id.startswith(NUMBERED)
+        return numbered and min(rivals, key=right, default=network).uid != network.uid
+
+    def _changed(self, change: Change[Network]) -> None:
+        self._by_id.update(change)
+        provider_id = change.subject.spec.provider_id
+        for each in self._by_id[provider_id] if provider_id else [change.subject]:
+            self._queue.enqueue(each.key)

@@ -1,0 +1,79 @@
+"""A NIC's Prefixes, and its state and addresses."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from poollet.api.ipam import Prefix
+from poollet.api.meta import timestamp
+from poollet.api.networking import AddressSource, Network, NetworkInterface
+from poollet.controller.apply import Outcome, Parents, from_template
+from poollet.controller.cluster import Cluster
+from poollet.controller.devices.ephemeral import EPHEMERAL
+from poollet.kube.client import Scope
+from poollet.kube.informer import Change, Index
+
+IN_USE = "poollet.dev/in-use"  # a finalizer, which used.py removes
+
+
+class Nics:
+    def __init__(self, cluster: Cluster) -> None:
+        self._on_network: Index[NetworkInterface] = Index(
+            lambda nic: [nic.neighbour(nic.spec.network_ref.name)]
+        )
+        self._nics = Parents(
+            cluster, "nic", NetworkInterface, {Prefix: Scope()}, self._handle, mark=EPHEMERAL
+        )
+        cluster.watch(NetworkInterface, self._on_network.update)
+        self._networks = cluster.watch(Network, self._network_changed)
+
+    async def _handle(self, nic: NetworkInterface, made: list[Prefix]) -> Outcome:
+        prefixes = {each.name: each for each in prefixes_for(nic)}
+        prefixes |= {each.name: each for each in made if each.name in prefixes}
+
+        def known(source: AddressSource, name: str) -> str:
+            prefix = prefixes.get(name)
+            cut = prefix.spec.prefix if prefix and prefix.status.phase == "Allocated" else ""
+            return source.value or cut or ""
+
+        ips = [known(each, nic.prefix_name(n)) for n, each in enumerate(nic.spec.ips or ())]
+        ranges = [known(each, _range_name(nic, n)) for n, each in enumerate(nic.spec.prefixes)]
+        ready = self._networks.get(nic.neighbour(nic.spec.network_ref.name)) and all(ips + ranges)
+        state, old = "Available" if ready else "Pending", nic.status
+        status = replace(
+            old,
+            state=state,
+            last_state_transition_time=old.last_state_transition_time
+            if state == old.state
+            else timestamp(),
+            ips=[ip.partition("/")[0] for ip in ips if ip],
+            prefixes=list(filter(None, ranges)),
+        )
+        # The agent is about to claim a new NIC, and a write of ours would only get in its way.
+        about_to_change = not all(prefix.uid for prefix in prefixes.values())
+        return Outcome(list(prefixes.values()), None if about_to_change else status)
+
+    def _network_changed(self, change: Change[Network]) -> None:
+        for nic in self._on_network[change.subject.key]:
+            self._nics.wake(nic.key)
+
+
+def prefixes_for(nic: NetworkInterface) -> Iterator[Prefix]:
+    """The Prefixes that its ephemeral addresses and ranges ask for."""
+    families = dict(enumerate(nic.spec.ip_families or ()))
+    for index, source in enumerate(nic.spec.ips or ()):
+        yield from _from_template(source, nic.prefix_name(index), families.get(index, ""))
+    for index, source in enumerate(nic.spec.prefixes):
+        yield from _from_template(source, _range_name(nic, index), family="")
+
+
+def _from_template(source: AddressSource, name: str, family: str) -> Iterator[Prefix]:
+    template = source.ephemeral.prefix_template if source.ephemeral else None
+    if template:
+        spec = replace(template.spec, ip_family=template.spec.ip_family or family)
+        metadata = replace(from_template(name, template.metadata), finalizers=[IN_USE])
+        yield Prefix(metadata=metadata, spec=spec)
+
+
+def _range_name(nic: NetworkInterface, index: int) -> str:
+    return f"{nic.name}-pf-{index}"

@@ -1,0 +1,94 @@
+"""Cuts Prefixes from their parents.
+
+A range is granted by one write to its parent's status, which fails unless the parent is as it
+was seen. The child only gets a copy. So no crash and no second leader can grant a range twice.
+"""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from iri.keys import SUBNETS
+from poollet.api.ipam import Prefix
+from poollet.api.meta import timestamp
+from poollet.base.errors import Lasting
+from poollet.base.tasks import several_at_once
+from poollet.controller.addresses.nics import IN_USE
+from poollet.controller.addresses.ranges import Allotment, allot, is_root
+from poollet.controller.cluster import Cluster
+from poollet.kube.client import Scope
+from poollet.kube.informer import Change, Index
+from poollet.kube.writes import set_finalizer, write_status
+
+# Were a parent to go before its children, their ranges could be cut again.
+_FINALIZER = "poollet.dev/prefix"
+
+
+class Addresses:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube, self._events = cluster.kube, cluster.events
+        self._in_namespace: Index[Prefix] = Index(lambda prefix: [prefix.metadata.namespace])
+        self._queue = cluster.queue("addresses", self._reconcile)
+        cluster.watch(Prefix, self._changed)
+
+    async def _reconcile(self, namespace: str) -> None:
+        prefixes = self._in_namespace[namespace]
+        allotment = allot(prefixes)
+        if _frees_any(prefixes, allotment):  # a cache may only be behind
+            prefixes, _ = await self._kube.list(Prefix, Scope(namespace))
+            allotment = allot(prefixes)
+        prefixes = [await self._grant(p, allotment.holders.get(p.name, {})) for p in prefixes]
+        await several_at_once(self._copy(prefix, allotment) for prefix in prefixes)
+
+    async def _grant(self, parent: Prefix, holders: dict[str, str]) -> Prefix:
+        if holders != parent.status.holders:
+            parent = await set_finalizer(self._kube, parent, _FINALIZER, held=True)
+            status = replace(parent.status, holders=holders, used=list(holders))
+            parent = await write_status(self._kube, parent, status)
+            if parent.status.holders != holders:
+                raise Lasting("the Prefix CRD is too old: apply `poollet manifests crds`")
+        return await set_finalizer(self._kube, parent, _FINALIZER, held=bool(holders))
+
+    async def _copy(self, prefix: Prefix, allotment: Allotment) -> None:
+        if prefix.deleting:
+            await self._say_why_it_stays(prefix)
+            return
+        grant, refusal = allotment.grants.get(prefix.uid), allotment.refusals.get(prefix.uid, "")
+        if grant and not (prefix.spec.prefix and prefix.parent_name):
+            parent, cut = grant
+            spec = {"prefix": cut, "parentRef": {"name": parent.name}}
+            # It tells a bridge which subnet the address is in.
+            metadata = {"annotations": {SUBNETS: parent.spec.prefix}}
+            prefix = await self._kube.patch(prefix, {"metadata": metadata, "spec": spec})
+        old = prefix.status
+        phase = old.phase
+        if refusal:
+            phase = "Pending"
+        elif grant or is_root(prefix):
+            phase = "Allocated"
+        if (phase, refusal) != (old.phase, old.message):
+            since = old.last_phase_transition_time if phase == old.phase else timestamp()
+            status = replace(old, phase=phase, message=refusal, last_phase_transition_time=since)
+            await write_status(self._kube, prefix, status)
+            if refusal:
+                self._events.record(prefix, "NotAllocated", refusal, warning=True)
+
+    async def _say_why_it_stays(self, prefix: Prefix) -> None:
+        if prefix.status.holders:
+            message = "its deletion waits for the Prefixes that were cut from it: see status.used"
+        elif IN_USE in prefix.metadata.finalizers:
+            message = "its deletion waits until no Machine's VM has the NIC that it was made for"
+        else:
+            return
+        await write_status(self._kube, prefix, replace(prefix.status, message=message))
+
+    def _changed(self, change: Change[Prefix]) -> None:
+        self._in_namespace.update(change)
+        self._queue.enqueue(change.subject.metadata.namespace)
+
+
+def _frees_any(prefixes: Sequence[Prefix], allotment: Allotment) -> bool:
+    return any(
+        not each.status.holders.items() <= allotment.holders.get(each.name, {}).items()
+        for each in prefixes
+    )

@@ -1,0 +1,1 @@
+"""The NICs and Volumes that are made for a Machine."""

@@ -1,0 +1,1 @@
+"""A pool's life as the cluster sees it: its certificate, its silence, and its taints."""

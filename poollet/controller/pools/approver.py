@@ -1,0 +1,88 @@
+"""Approves a host's request for its pool's certificate, and denies its requests for any other."""
+
+import contextlib
+import warnings
+
+import structlog
+from cryptography import x509
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.x509.oid import NameOID
+
+from poollet.api.compute import (
+    BOOTSTRAP_GROUP,
+    ONLY_FOR_POOL,
+    POOL_USER_PREFIX,
+    POOLS_GROUP,
+    MachinePool,
+    only_for_pool,
+)
+from poollet.api.conditions import condition
+from poollet.api.core import CLIENT_SIGNER, CLIENT_USAGES, CertificateSigningRequest, CsrSpec
+from poollet.api.meta import DNS_NAME, Key
+from poollet.controller.cluster import Cluster
+
+log = structlog.get_logger()
+
+
+class Approver:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube = cluster.kube
+        # One at a time, or two tokens could both get a name that is still free.
+        queue = cluster.queue("csr", self._reconcile, workers=1)
+        self._requests = cluster.watch(
+            CertificateSigningRequest, lambda change: queue.enqueue(change.subject.key)
+        )
+
+    async def _reconcile(self, key: Key) -> None:
+        request = self._requests.get(key)
+        if not request or request.status.conditions or request.spec.signer_name != CLIENT_SIGNER:
+            return
+        if not {BOOTSTRAP_GROUP, POOLS_GROUP} & set(request.spec.groups):
+            return
+        pool = pool_asked_for(request.spec)
+        objection = await self._objection(request.spec, pool)
+        message = objection or f"{request.spec.username} may be pool {pool}"
+        verdict = condition("Denied" if objection else "Approved", True, "PoolIdentity", message)
+        await self._kube.patch(request, {"status": {"conditions": [verdict]}}, "approval")
+        log.info(message, verdict=verdict.type)
+
+    async def _objection(self, spec: CsrSpec, pool: str) -> str:
+        if not pool:
+            return "it asks for more, or other, than a pool's identity"
+        if POOLS_GROUP in spec.groups:
+            return "" if spec.username == POOL_USER_PREFIX + pool else "a pool renews only its own"
+        if any(group.startswith(ONLY_FOR_POOL) for group in spec.groups):
+            return "" if only_for_pool(pool) in spec.groups else "the token is for another pool"
+        if await self._kube.get(MachinePool, Key("", pool)) or await self._is_promised(pool, spec):
+            return (
+                f"pool {pool} exists: make a token for it, by `poollet token create --for {pool}`"
+            )
+        return ""
+
+    async def _is_promised(self, pool: str, asker: CsrSpec) -> bool:
+        """To a host that has its certificate, but has yet to register."""
+        return any(
+            each.spec.username != asker.username
+            and any(verdict.type == "Approved" for verdict in each.status.conditions)
+            and pool_asked_for(each.spec) == pool
+            for each in (await self._kube.list(CertificateSigningRequest))[0]
+        )
+
+
+def pool_asked_for(spec: CsrSpec) -> str:
+    """Empty unless the request is for exactly a pool's identity."""
+    unreadable = ValueError, UnsupportedAlgorithm, x509.DuplicateExtension, x509.InvalidVersion
+    with contextlib.suppress(*unreadable), warnings.catch_warnings(action="ignore"):
+        request = x509.load_pem_x509_csr(spec.request)
+        parts = sorted((each.oid.dotted_string, each.value) for each in request.subject)
+        pool = str(dict(parts).get(NameOID.COMMON_NAME.dotted_string)).removeprefix(
+            POOL_USER_PREFIX
+        )
+        exact = [
+            (NameOID.ORGANIZATION_NAME.dotted_string, POOLS_GROUP),
+            (NameOID.COMMON_NAME.dotted_string, POOL_USER_PREFIX + pool),
+        ]
+        plain = not request.extensions and set(spec.usages) <= set(CLIENT_USAGES)
+        if parts == exact and plain and request.is_signature_valid and DNS_NAME.fullmatch(pool):
+            return pool
+    return ""

@@ -1,0 +1,1 @@
+"""Binds each Machine that has no pool to one."""

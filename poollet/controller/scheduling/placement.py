@@ -1,0 +1,105 @@
+"""Which pool a Machine goes to, or why none will do. Pure."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from fractions import Fraction
+
+from poollet.api import conditions
+from poollet.api.compute import CLASS_PREFIX, Machine, MachinePool
+from poollet.api.quantity import whole
+
+Resources = Mapping[str, int]
+
+
+@dataclass
+class Ledger:
+    """A pool's room. Its status lags behind a burst, so recent Machines are counted here."""
+
+    pool: MachinePool
+    settled: MachinePool  # as it was when it last had been quiet for a while
+    recent: dict[str, Resources] = field(default_factory=dict)  # by UID: those since then
+    unseen: set[str] = field(default_factory=set)  # of them, those that its agent has yet to see
+    rooms: dict[str, int] = field(default_factory=dict)  # a cache, by class
+
+    def count(self, uid: str, resources: Resources) -> None:
+        self.recent[uid] = resources
+        self.unseen.add(uid)
+        self.rooms.clear()
+
+    def discount(self, uid: str) -> None:
+        self.recent.pop(uid, None)
+        self.unseen.discard(uid)
+        self.rooms.clear()
+
+    def settle(self) -> None:
+        self.settled, self.recent = self.pool, {uid: self.recent[uid] for uid in self.unseen}
+        self.rooms.clear()
+
+    def room(self, class_name: str, wanted: Resources) -> int:
+        if class_name not in self.rooms:
+            # Which resource is scarce on the host is not known, so the worst one counts.
+            shares = (
+                Fraction(sum(each.get(name, 0) for each in self.recent.values()), need)
+                for name, need in wanted.items()
+                if need > 0
+            )
+            left = _allocatable(self.settled, class_name) - math.ceil(max(shares, default=0))
+            self.rooms[class_name] = min(left, _allocatable(self.pool, class_name))
+        return self.rooms[class_name]
+
+
+@dataclass(frozen=True)
+class NoPoolFits:
+    why: str
+
+
+def place(machine: Machine, wanted: Resources, ledgers: Iterable[Ledger]) -> Ledger | NoPoolFits:
+    """The fitting pool with most room."""
+    class_name = machine.spec.machine_class_ref.name
+    fitting = []
+    objections: Counter[tuple[str, str]] = Counter()  # such as ("has", "taint gpu")
+    for ledger in ledgers:
+        if objection := _objection(machine, ledger.pool):
+            objections[objection] += 1
+        elif ledger.room(class_name, wanted) <= 0:
+            objections["has", f'no room for "{class_name}"'] += 1
+        else:
+            fitting.append(ledger)
+    if not fitting:
+        return NoPoolFits(_summary(objections))
+    return max(fitting, key=lambda ledger: ledger.room(class_name, wanted))
+
+
+def _summary(objections: Counter[tuple[str, str]]) -> str:
+    commonest_first = sorted(objections, key=lambda each: (-objections[each], each))
+    said = []
+    for verb, what in commonest_first:
+        count = objections[verb, what]
+        said.append(f"{count} {verb if count == 1 else _PLURAL[verb]} {what}")
+    pools = "pool" if objections.total() == 1 else "pools"
+    return f"0 of {objections.total()} {pools}: {', '.join(said) or 'no host has joined'}"
+
+
+_PLURAL = {"has": "have", "is": "are", "does": "do"}
+
+
+def _objection(machine: Machine, pool: MachinePool) -> tuple[str, str] | None:
+    if pool.deleting or not conditions.is_true(pool.status.conditions, "Ready"):
+        return "is", "not Ready"
+    if not machine.spec.machine_pool_selector.items() <= pool.metadata.labels.items():
+        return "does", "not match its selector"
+    for taint in pool.spec.taints:
+        if not machine.tolerates(taint):
+            return "has", f"taint {taint.key}"
+    if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
+        return "does", f'not offer "{name}"'
+    return None
+
+
+def _allocatable(pool: MachinePool, class_name: str) -> int:
+    try:
+        return whole(pool.status.allocatable.get(CLASS_PREFIX + class_name, 0))
+    except ValueError:
+        return 0

@@ -1,0 +1,1 @@
+"""How we come by a connection to the API: kubeconfigs, certificates, and joining a cluster."""

@@ -1,0 +1,161 @@
+"""From a kubeconfig to a connection."""
+
+import base64
+import contextlib
+import os
+import urllib.parse
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable
+from ipaddress import ip_address, ip_network
+from pathlib import Path
+from typing import Any
+
+from poollet.base.errors import Fatal, describe
+from poollet.base.tasks import in_thread
+from poollet.base.tls import client_context
+from poollet.credentials.current_context import (
+    BadKubeconfig,
+    CurrentContext,
+    Source,
+    User,
+    current_context,
+    read_sources,
+)
+from poollet.credentials.exec_plugin import ExecPlugin
+from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
+from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
+from poollet.kube.client import Kube
+from poollet.kube.login import Login, Proof
+from poollet.kube.transport import Credentials, Transport
+
+
+@contextlib.asynccontextmanager
+async def connect(kubeconfig: str | Path | None = None) -> AsyncIterator[Kube]:
+    """Without a path, it tries $KUBECONFIG, the pod's own credentials, then ~/.kube/config."""
+    async with connect_with(await load_credentials(kubeconfig)) as kube:
+        yield kube
+
+
+@contextlib.asynccontextmanager
+async def connect_with(credentials: Credentials) -> AsyncIterator[Kube]:
+    async with contextlib.aclosing(Transport(credentials)) as transport:
+        yield Kube(transport)
+
+
+async def load_credentials(source: str | Path | dict[str, Any] | None) -> Credentials:
+    """From a kubeconfig, given by its path or its content."""
+    return await in_thread(_read_credentials, source)
+
+
+def _read_credentials(source: str | Path | dict[str, Any] | None) -> Credentials:
+    source = source or os.environ.get("KUBECONFIG")
+    if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+        return _pods_own()
+    if not source:
+        source = Path.home() / ".kube/config"
+        if not os.path.exists(source):
+            raise Fatal("there is no kubeconfig: give --kubeconfig, or --standalone to run alone")
+    name = "the credentials" if isinstance(source, dict) else f"kubeconfig {source}"
+    try:
+        if isinstance(source, dict):
+            context = current_context([Source(source, Path.cwd())])
+        else:
+            context = current_context(read_sources(str(source)))
+        login = _login_of(context)
+    except OSError as error:
+        raise Fatal(f"{name} can't be used: {error.filename}: {error.strerror}") from None
+    except BadKubeconfig as error:
+        raise Fatal(f"{name} can't be used: {error}") from None
+    cluster = context.cluster
+    proxy = cluster.proxy_url or _proxy_for(cluster.server)
+    if proxy and proxy.startswith("socks"):
+        raise Fatal(f"{name} can't be used: its proxy speaks SOCKS, and poollet only HTTP")
+    return Credentials(
+        cluster.server.rstrip("/"),
+        login,
+        server_name=cluster.tls_server_name or None,
+        proxy=proxy,
+        impersonation=_impersonation(context.user),
+        namespace=context.namespace or "default",
+    )
+
+
+def _login_of(context: CurrentContext) -> Login:
+    cluster, user, _ = context
+    try:
+        certificate = base64.b64decode(user.client_certificate_data)
+        key = base64.b64decode(user.client_key_data)
+    except ValueError:
+        raise BadKubeconfig("its client certificate or key is not base64") from None
+    tls = tls_for(cluster, certificate, key)
+    if user.token_file:
+        try:
+            return TokenFile(tls, Path(user.token_file))
+        except (OSError, BadKubeconfig):
+            if not user.token:
+                raise
+    if user.token:
+        return Login(Proof(tls, bearer(user.token, "its token")))
+    if user.username:
+        pair = base64.b64encode(f"{user.username}:{user.password}".encode())
+        return Login(Proof(tls, f"Basic {pair.decode()}"))
+    if user.auth_provider:
+        return Delegated(tls, _auth_provider(cluster.server, user.auth_provider))
+    if user.exec and not certificate:
+        return ExecPlugin(user.exec, cluster)
+    return Login(Proof(tls))
+
+
+def _auth_provider(server: str, provider: dict[str, Any]) -> Callable[[], Awaitable[str]]:
+    from kubernetes.aio.client.configuration import Configuration  # large, and seldom needed
+    from kubernetes.aio.config.kube_config import KubeConfigLoader
+
+    if provider.get("name") not in ("oidc", "gcp"):
+        raise BadKubeconfig("its auth-provider is neither oidc nor gcp: use an exec plug-in")
+    loader = KubeConfigLoader(kubeconfig_of({"server": server}, {"auth-provider": provider}))
+    settings = Configuration()
+
+    async def authorization() -> str:
+        await loader.load_and_set(settings)  # which renews a token that has expired
+        return str(settings.api_key["BearerToken"])
+
+    return authorization
+
+
+def _pods_own() -> Credentials:
+    from kubernetes.aio import config  # large, and needed only in a pod
+    from kubernetes.aio.client.configuration import Configuration
+
+    settings = Configuration()
+    try:
+        config.load_incluster_config(client_configuration=settings)
+        tls = client_context(Path(str(settings.ssl_ca_cert)).read_text())
+    except (config.ConfigException, OSError) as error:
+        raise Fatal(f"the pod's own credentials can't be used: {describe(error)}") from None
+
+    async def authorization() -> str:
+        return str((await settings.auth_settings())["BearerToken"]["value"]).strip()
+
+    login = Delegated(tls, authorization)
+    return Credentials(settings.host, login, proxy=_proxy_for(settings.host))
+
+
+def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
+    headers = [("Impersonate-User", user.as_user), ("Impersonate-Uid", user.as_uid)]
+    headers += [("Impersonate-Group", group) for group in user.as_groups]
+    for key, values in user.as_user_extra.items():
+        name = "Impersonate-Extra-" + urllib.parse.quote(key, safe="")
+        headers += [(name, value) for value in values]
+    return tuple((name, value) for name, value in headers if value)
+
+
+def _proxy_for(server: str) -> str | None:
+    url = urllib.parse.urlsplit(server)
+    if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
+        return None
+    proxies = urllib.request.getproxies()
+    for exempt in proxies.get("no", "").split(","):  # Go also takes subnets there
+        with contextlib.suppress(ValueError):
+            if ip_address(url.hostname or "") in ip_network(exempt.strip(), strict=False):
+                return None
+    return proxies.get(url.scheme)

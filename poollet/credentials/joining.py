@@ -1,0 +1,119 @@
+"""Joining a host to a cluster, by a bootstrap token and the hash of the cluster's authority."""
+
+import asyncio
+import contextlib
+import datetime
+import hashlib
+import re
+import secrets
+import ssl
+import string
+from base64 import b64decode
+from pathlib import Path
+
+import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import serialization
+
+from poollet.api.compute import BOOTSTRAP_GROUP, only_for_pool
+from poollet.api.core import ConfigMap, Secret
+from poollet.api.meta import Key, timestamp
+from poollet.base.errors import Fatal, Transient
+from poollet.base.tasks import in_thread
+from poollet.credentials.connect import connect_with, load_credentials
+from poollet.credentials.identity import FileShelf, PoolIdentity
+from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
+from poollet.credentials.pki import PEM
+from poollet.kube.client import Kube, named
+from poollet.kube.errors import Denied, Unauthenticated
+from poollet.kube.login import Login, Proof
+from poollet.kube.transport import Credentials
+
+CLUSTER_INFO = Key("kube-public", "cluster-info")  # as kubeadm has it
+_APPROVAL_DEADLINE = 60
+
+
+def cluster_info(server: str, authorities: bytes) -> ConfigMap:
+    config = {"clusters": [{"name": "", "cluster": cluster_entry(server, authorities)}]}
+    return ConfigMap(metadata=named(CLUSTER_INFO), data={"kubeconfig": yaml.safe_dump(config)})
+
+
+def read_cluster_info(info: ConfigMap | None) -> tuple[str, bytes]:
+    """Its server and its authorities, as far as it has them."""
+    with contextlib.suppress(LookupError, TypeError, ValueError, yaml.YAMLError):
+        entry = yaml.safe_load(info.data["kubeconfig"] if info else "")["clusters"][0]["cluster"]
+        return str(entry["server"]), b64decode(entry["certificate-authority-data"])
+    return "", b""
+
+
+def pin_of(authority: x509.Certificate) -> str:
+    whole_key = serialization.PublicFormat.SubjectPublicKeyInfo
+    key = authority.public_key().public_bytes(serialization.Encoding.DER, whole_key)
+    return "sha256:" + hashlib.sha256(key).hexdigest()
+
+
+async def create_token(kube: Kube, lifetime: float, pool_name: str) -> str:
+    letters = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(22))
+    ends = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=lifetime)
+    groups = [BOOTSTRAP_GROUP, *([only_for_pool(pool_name)] if pool_name else [])]
+    data = {
+        "description": f"joins {f'pool {pool_name}' if pool_name else 'new pools'} to the cluster",
+        "token-id": letters[:6],
+        "token-secret": letters[6:],
+        "expiration": timestamp(ends),
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": ",".join(groups),
+    }
+    await kube.create(
+        Secret(
+            metadata=named(Key("kube-system", f"bootstrap-token-{letters[:6]}")),
+            type="bootstrap.kubernetes.io/token",
+            data={key: value.encode() for key, value in data.items()},
+        )
+    )
+    return f"{letters[:6]}.{letters[6:]}"
+
+
+async def join(
+    server: str, pin: str, token: str, pool_name: str, stored: Path, ca_file: Path | None
+) -> None:
+    """Stores nothing before it has the pool's certificate."""
+    if not re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", token):
+        raise Fatal("the token is mistyped: it has 6 letters or digits, a dot, and 16 more")
+    if not re.fullmatch(r"sha256:[0-9a-f]{64}", pin):
+        raise Fatal("--ca-hash is mistyped: it is sha256: and 64 hexadecimal digits")
+    if not server.startswith("https://"):
+        raise Fatal(f"the server {server[:80]!r} must start with https://")
+    offered = await in_thread(ca_file.read_bytes) if ca_file else await _offered_authorities(server)
+    cluster = cluster_entry(server, _pinned(offered, pin, server))
+    async with connect_with(await load_credentials(kubeconfig(cluster, {"token": token}))) as kube:
+        try:
+            async with asyncio.timeout(_APPROVAL_DEADLINE):
+                await PoolIdentity(pool_name, FileShelf(stored), None).obtain(kube, cluster)
+        except Unauthenticated:
+            raise Fatal(
+                "the token is wrong or has expired: `poollet token create` makes one"
+            ) from None
+        except TimeoutError:
+            raise Transient(
+                "nothing approved the request: does `poollet controller` run?"
+            ) from None
+
+
+async def _offered_authorities(server: str) -> bytes:
+    """The server is not trusted yet, so it is shown no token."""
+    unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    async with connect_with(Credentials(server.rstrip("/"), Login(Proof(unchecked)))) as kube:
+        with contextlib.suppress(Denied):
+            if authorities := read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))[1]:
+                return authorities
+    raise Fatal(f"{server} does not show its authority to strangers: bring it, by --ca-file")
+
+
+def _pinned(offered: bytes, pin: str, server: str) -> bytes:
+    with contextlib.suppress(ValueError):
+        for authority in x509.load_pem_x509_certificates(offered):
+            if pin_of(authority) == pin:
+                return authority.public_bytes(PEM)
+    raise Fatal(f"the authority of {server} does not match --ca-hash, so the token was not sent")

@@ -1,0 +1,83 @@
+"""The ways to show the API server who we are."""
+
+import base64
+import contextlib
+import os
+import ssl
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from poollet.base.tasks import in_thread
+from poollet.base.tls import client_context
+from poollet.credentials.current_context import BadKubeconfig, Cluster
+from poollet.kube.errors import ApiError
+from poollet.kube.login import Login, Proof
+
+_REREAD_AFTER = 60
+
+
+class TokenFile(Login):
+    """A token in a file, which something else renews."""
+
+    def __init__(self, tls: ssl.SSLContext, path: Path) -> None:
+        super().__init__(Proof(tls))
+        self._path = path
+        self._read()
+
+    async def proof(self) -> Proof:
+        if time.monotonic() >= self._read_again_at:
+            # It may be in the middle of being written. The last token then serves.
+            with contextlib.suppress(OSError, BadKubeconfig):
+                await in_thread(self._read)
+        return self._proof
+
+    def refused(self, proof: Proof) -> None:
+        self._read_again_at = 0.0
+
+    def _read(self) -> None:
+        token = self._path.read_text("utf-8-sig", errors="replace")
+        self._proof = Proof(self._proof.tls, bearer(token, f"the tokenFile {self._path}"))
+        self._read_again_at = time.monotonic() + _REREAD_AFTER
+
+
+class Delegated(Login):
+    """One that the Kubernetes library keeps: a pod's own token, or an auth-provider's."""
+
+    def __init__(self, tls: ssl.SSLContext, authorization: Callable[[], Awaitable[str]]) -> None:
+        super().__init__(Proof(tls))
+        self._authorization = authorization
+
+    async def proof(self) -> Proof:
+        try:
+            return Proof(self._proof.tls, await self._authorization())
+        except Exception as error:  # the library raises whatever it trips over
+            raise ApiError(f"the token can't be renewed: {type(error).__name__}") from None
+
+
+def bearer(token: str, source: str) -> str:
+    token = token.strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise BadKubeconfig(f"{source} does not hold a token on one line")
+    return f"Bearer {token}"
+
+
+def tls_for(cluster: Cluster, certificate: bytes = b"", key: bytes = b"") -> ssl.SSLContext:
+    """Checks that cluster's server, and shows it the client certificate if there is one."""
+    try:
+        authorities = base64.b64decode(cluster.certificate_authority_data)
+        context = client_context(authorities.decode("ascii", errors="ignore") or None)
+    except (ValueError, ssl.SSLError):
+        raise BadKubeconfig("its certificate-authority is no certificate in PEM form") from None
+    if cluster.insecure_skip_tls_verify:
+        context.check_hostname = False
+        context.verify_mode = ssl.CERT_NONE
+    if certificate or key:
+        # OpenSSL reads a key only from a file. This one is in memory.
+        with open(os.memfd_create("client"), "wb", buffering=0) as file:
+            file.write(certificate + b"\n" + key)
+            try:
+                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
+            except ssl.SSLError:
+                raise BadKubeconfig("its client certificate and key are no pair") from None
+    return context

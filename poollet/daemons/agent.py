@@ -1,0 +1,124 @@
+"""poollet run"""
+
+import contextlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from iri.client import GrpcRuntime
+from poollet.agent.machine.reconciler import MachineReconciler
+from poollet.agent.pool.addresses import pool_addresses
+from poollet.agent.pool.init import MachinePoolInit
+from poollet.agent.pool.peers import Peers
+from poollet.agent.pool.reconciler import MachinePoolReconciler
+from poollet.agent.server.announce import announce_certificate
+from poollet.agent.server.console import ConsoleProxy
+from poollet.base.files import PRIVATE, make_dir, sole_user
+from poollet.base.http import listening
+from poollet.base.tasks import together
+from poollet.daemons.access import leading, pool_access
+from poollet.daemons.admin import admin_routes
+from poollet.daemons.monitoring import monitored
+from poollet.daemons.systemd import notify
+from poollet.options import (
+    AgentOptions,
+    BackupOptions,
+    ElectionOptions,
+    IdentityOptions,
+    MonitoringOptions,
+    RunOptions,
+    ServerOptions,
+)
+from poollet.runtime.options import RuntimeOptions
+from poollet.serving.health import Health
+from poollet.serving.tls import ServingTls, own_certificate
+
+_LEADER_LEASE = "bfafcebe.ironcore.dev"  # machinepoollet's, so that the two never lead together
+
+
+@dataclass(frozen=True)
+class HostSettings:
+    agent: AgentOptions
+    how: RunOptions
+    identity: IdentityOptions
+    election: ElectionOptions
+    server: ServerOptions
+    monitoring: MonitoringOptions
+    runtime: RuntimeOptions
+    backups: BackupOptions
+
+
+async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
+    """`flags` are told to `poollet doctor`, which can't see our command line."""
+    options, how = settings.agent, settings.how
+    async with contextlib.AsyncExitStack() as stack:
+        enter, health = stack.enter_async_context, Health()
+        control_plane, identity = None, settings.identity
+        stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
+        hosts = [each.address for each in pool_addresses(options)]
+        if how.standalone:
+            from poollet.standalone.control_plane import ControlPlane
+
+            control_plane = ControlPlane(settings.backups, how.standalone_address, hosts)
+            identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
+        kube, has_credentials = await enter(pool_access(identity, options))
+        tls = _serving_tls(
+            settings, hosts, control_plane.folder / "ca.crt" if control_plane else None
+        )
+        runtime = await enter(GrpcRuntime(how.machine_runtime_endpoint or options.runtime_socket))
+
+        init = MachinePoolInit(
+            kube, options, on_initialized=lambda: notify(f"READY=1\nSTATUS={status()}")
+        )
+        pool = MachinePoolReconciler(kube, runtime, options)
+        machines = MachineReconciler(kube, runtime, options)
+        health.watch_over([pool.queue, machines.queue])
+        health.ready["registered"] = lambda: not init.waiting_for
+        health.ready["api"] = lambda: kube.transport.answers
+        health.ready["runtime"] = lambda: pool.runtime_answers
+
+        measure = None
+        if not how.machine_runtime_endpoint:
+            from poollet.daemons.runtime import running_runtime
+
+            own = running_runtime(
+                settings.runtime, options.runtime_socket, kube, health, vouching=True
+            )
+            measure = await enter(own)
+
+        def status() -> str:
+            if init.waiting_for:
+                return f"waiting to register pool {options.pool_name}: {init.waiting_for}"
+            trouble = f"; failing: {', '.join(failing)}" if (failing := health.unready()) else ""
+            return f"pool {options.pool_name} has {pool.machine_count} Machines{trouble}"
+
+        await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
+        await enter(
+            listening(
+                admin_routes(kube, runtime, options, machines.reporter, flags),
+                options.admin_socket,
+                "--state-dir",
+            )
+        )
+        console = ConsoleProxy(kube, runtime, options.pool_name, settings.server)
+        await enter(listening(console.routes(), options.address, "--address", tls.context))
+        if control_plane:
+            await enter(control_plane.running(kube))
+        await has_credentials.wait()
+        await enter(leading(settings.election, kube, _LEADER_LEASE))
+        await init.run()
+        announce = announce_certificate(kube, options.pool_name, tls)
+        peers = Peers(kube, runtime, options.pool_name).run()
+        await together(pool.run(), machines.run(), tls.follow_files(), announce, peers)
+
+
+def _serving_tls(
+    settings: HostSettings, hosts: list[str], own_authority: Path | None
+) -> ServingTls:
+    server = settings.server
+    if server.cert_dir:
+        certificate, key = server.cert_dir / "tls.crt", server.cert_dir / "tls.key"
+    else:
+        hosts = [*hosts, *filter(None, [server.hostname_override])]
+        certificate = key = own_certificate(settings.agent.private_dir / "serving.pem", hosts)
+    return ServingTls(certificate, key, server.client_ca_file or own_authority)

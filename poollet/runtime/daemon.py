@@ -1,0 +1,155 @@
+"""Puts the runtime together and keeps it running."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Sequence
+from pathlib import Path
+
+import structlog
+
+from iri.server import serving
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import describe
+from poollet.base.files import PRIVATE, make_dir
+from poollet.base.tasks import background, in_thread
+from poollet.runtime import recovery
+from poollet.runtime.console.server import Consoles
+from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.devices.nics.apinet import ApinetClient
+from poollet.runtime.devices.registry import nic_drivers, volume_drivers
+from poollet.runtime.devices.volumes.local import LocalDisks
+from poollet.runtime.host.survey import Host, survey
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.libvirt_runtime import LibvirtRuntime
+from poollet.runtime.networks.host_networks import HostNetworks
+from poollet.runtime.networks.tunnels import Tunnels
+from poollet.runtime.operations.journal import Journal
+from poollet.runtime.operations.pulls import Pulls
+from poollet.runtime.operations.runner import Operations
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.reconcile.gate import StartGate
+from poollet.runtime.reconcile.loop import VmLoop
+from poollet.runtime.reconcile.step_runner import StepRunner
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.inventory import Inventory
+from poollet.runtime.state.store import Store
+from poollet.runtime.takeover.adoption import refuse_while_served, take_over
+
+log = structlog.get_logger()
+
+
+class RuntimeDaemon:
+    """Making one opens its files, and blocks. That is before anything is served.
+
+    With `vouching`, a VM with a remote volume starts after a host boot only on an agent's word.
+    """
+
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        classes: Sequence[iri.MachineClass] | None = None,
+        *,
+        vouching: bool = False,
+        apinet: ApinetClient | None = None,
+    ) -> None:
+        if options.libvirt_provider_dir:
+            refuse_while_served(options.libvirt_provider_dir)
+        store = Store(make_dir(options.private_dir, PRIVATE) / "machines.db")
+        hypervisor = Hypervisor(options.full_libvirt_uri)
+        feed = Feed(options.machine_event_max_events, options.machine_event_ttl)
+        inventory = Inventory(options, store, hypervisor, feed, classes, self._wake)
+        operations = Operations(Journal(options.private_dir / "operations"), self._wake)
+        networks = HostNetworks()
+        tunnels = Tunnels(options, networks)
+        drivers = Drivers(
+            local=LocalDisks(options, Pulls(ImageCache(options), operations)),
+            remote=volume_drivers(options, hypervisor),
+            networks=nic_drivers(options, hypervisor, networks, tunnels, apinet, self._wake),
+            network_plugin=options.network_plugin,
+        )
+        gate = StartGate(options.state_dir, needs_agent=vouching)
+        runner = StepRunner(store, drivers, inventory, feed)
+        self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner)
+        store.on_change = self._loop.queue.enqueue
+
+        self.service = LibvirtRuntime(
+            options=options,
+            store=store,
+            hypervisor=hypervisor,
+            inventory=inventory,
+            drivers=drivers,
+            statuses=self._loop.statuses,
+            gate=gate,
+            operations=operations,
+            feed=feed,
+            consoles=Consoles(options, hypervisor),
+            tunnels=tunnels,
+        )
+        self.queues = [self._loop.queue, inventory.queue, networks.queue]
+        self.connected = asyncio.Event()
+        self._options = options
+        self._store = store
+        self._hypervisor = hypervisor
+        self._inventory = inventory
+        self._networks = networks
+
+    @contextlib.asynccontextmanager
+    async def running(self, socket: Path) -> AsyncIterator[None]:
+        on_lost = self.service.feed.capacity_changed
+        async with (
+            serving(self.service, socket),
+            self.service.consoles.serving(),
+            background(
+                self._hypervisor.watch(self._on_connected, self._on_changed, on_lost),
+                self._reconcile_vms(),
+                self._inventory.queue.run(),
+                self._networks.queue.run(),
+                self._expire_disks(),
+            ),
+        ):
+            yield
+
+    def _wake(self, machine_id: str) -> None:
+        self._loop.wake(machine_id)
+
+    async def _reconcile_vms(self) -> None:
+        await self.connected.wait()
+        await self.service.operations.resume(self._store.records)
+        await self._loop.queue.run()
+
+    async def _on_connected(self) -> None:
+        described = await self._hypervisor.describe_host()
+        host = await in_thread(survey, described, self._options)
+        if not self.connected.is_set():
+            await self._complete_records(host)
+        for driver in self.service.drivers.all:
+            await driver.libvirt_returned()
+        await self._inventory.refresh(host)
+        for machine_id in self._store.records:
+            self._wake(machine_id)
+        self.connected.set()
+
+    async def _complete_records(self, host: Host) -> None:
+        options, store, hypervisor = self._options, self._store, self._hypervisor
+        await recovery.rebuild_lost_records(options, store, hypervisor)
+        if options.libvirt_provider_dir:
+            await take_over(options, host, store, hypervisor, self.service.drivers)
+        await recovery.record_network_plugins(options, store, hypervisor)
+        await recovery.report_unowned_files(options, store)
+
+    def _on_changed(self, machine_id: str) -> None:
+        if machine_id in self._store.records:
+            self._loop.queue.enqueue(machine_id)
+        else:
+            self._inventory.queue.enqueue("domains")
+
+    async def _expire_disks(self) -> None:
+        period = min(600, max(1, self._options.detached_disk_retention / 4))
+        while True:
+            await asyncio.sleep(period)
+            for machine_id in list(self._store.records):
+                try:
+                    await self.service.drivers.local.expire(machine_id, self._store.records)
+                except OSError as error:
+                    log.warning("a detached disk can't be deleted", cause=describe(error))

@@ -1,0 +1,55 @@
+"""What a volume driver or a network plug-in must do. It never touches a domain."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from iri.identity import Message
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+
+
+class Growth(NamedTuple):
+    size: int  # as the guest is to see it
+    header: int = 0  # how much larger the stored image is, for its encryption
+
+
+class Driver(ABC):
+    """Serves one kind of device on the host. Only `prepare` is required.
+
+    Every method may be called again, after a crash at any point. None may block: files are
+    touched through `in_thread`.
+    """
+
+    def check(self, message: Message) -> None:  # noqa: B027
+        """Raises `Invalid` for what can never work. It runs before the call is accepted."""
+
+    def check_update(self, old: Message, new: Message) -> None:  # noqa: B027
+        """Raises `Invalid` for a change that can't be made in place."""
+
+    async def check_still_there(self, record: Record, device: Device) -> None:  # noqa: B027
+        """For a device that the domain has. Raises if `prepare` would put a blank in its place."""
+
+    @abstractmethod
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        """Makes what the device needs on the host."""
+
+    async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Raises if plugging the device in now could stall the guest."""
+
+    async def has_remains(self, record: Record, device: Device) -> bool:
+        """Whether the host still acts as if a guest had the device, though libvirt shows none."""
+        return False
+
+    async def sweep(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Removes those remains. No guest has the device."""
+
+    async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
+        """Grows a disk that is not in use. For one in use, gives the size that QEMU is to take."""
+        return Growth(0)
+
+    async def libvirt_returned(self) -> None:  # noqa: B027
+        """Called at each connection to libvirt, which may have died in the middle of anything."""
+
+    async def release(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Lets go of what `prepare` made. The domain no longer has the device."""

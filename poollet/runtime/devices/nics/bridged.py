@@ -1,0 +1,123 @@
+"""Puts a NIC on its Network's bridge, behind a filter that lets it send only as itself."""
+
+import hashlib
+
+from iri.identity import Message, network_number, network_uid
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.tasks import in_thread
+from poollet.runtime.devices.driver import Driver
+from poollet.runtime.domain.markup import tag
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+from poollet.runtime.model.validation import require
+from poollet.runtime.networks.bridge import Bridge, Port
+from poollet.runtime.networks.bridge_xml import filter_xml
+from poollet.runtime.networks.host_networks import HostNetworks
+from poollet.runtime.networks.stray_chains import clear_stray_chains
+from poollet.runtime.networks.subnets import addresses_of, check_addresses, subnets_of
+from poollet.runtime.networks.tunnels import Tunnels
+from poollet.runtime.options import RuntimeOptions
+
+
+class BridgedNics(Driver):
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        hypervisor: Hypervisor,
+        networks: HostNetworks,
+        tunnels: Tunnels,
+    ) -> None:
+        self._options = options
+        self._hypervisor = hypervisor
+        self._networks = networks
+        self._tunnels = tunnels
+
+    def check(self, message: Message) -> None:
+        assert isinstance(message, iri.NetworkInterface)
+        require(network_uid(message) or message.network_id, "it names no Network")
+        check_addresses(message, self._options.bridge_allowed_subnets)
+
+    def check_update(self, old: Message, new: Message) -> None:
+        assert isinstance(old, iri.NetworkInterface)
+        assert isinstance(new, iri.NetworkInterface)
+        require(bridge_name(old) == bridge_name(new), "its Network was made anew: detach it first")
+
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        bridge = self._bridge(device)
+        port = Port(
+            name=_port_name(record, device),
+            mac=record.mac(device),
+            addresses=addresses_of(device.nic),
+            hostname=record.guest_name,
+            gets_router=_gets_router(record, device),
+            subnets=subnets_of(device.nic),
+            number=network_number(device.nic),
+        )
+        await bridge.join(port)
+        await self._set_routers(record, besides=device)
+
+        own_filter = _filter_name(record, device)
+        rules = filter_xml(own_filter, port.mac, port.addresses)
+        await self._hypervisor.define_filter(own_filter, rules)
+        xml = tag(
+            "interface",
+            tag("source", network=bridge.name),
+            tag("filterref", filter=own_filter),
+            type="network",
+        )
+        return Plug(xml, handle=f"bridge://{bridge.name}/{port.mac}")
+
+    async def has_remains(self, record: Record, device: Device) -> bool:
+        """A libvirtd that died may leave the rules on a tap's name, for the next guest with it."""
+        return await self._hypervisor.is_filter_bound(_filter_name(record, device))
+
+    async def sweep(self, record: Record, device: Device) -> None:
+        await self._hypervisor.unbind_filter(_filter_name(record, device))
+
+    async def release(self, record: Record, device: Device) -> None:
+        await self._hypervisor.remove_filter(_filter_name(record, device))
+        await self._bridge(device).leave(_port_name(record, device))
+        if not record.deleted_at:
+            await self._set_routers(record, besides=device)
+
+    async def libvirt_returned(self) -> None:
+        if await in_thread(self._options.networks_dir.exists):
+            await clear_stray_chains(self._hypervisor)
+
+    def _bridge(self, device: Device) -> Bridge:
+        name = bridge_name(device.nic)
+        return Bridge(name, self._options, self._hypervisor, self._networks, self._tunnels)
+
+    async def _set_routers(self, record: Record, besides: Device) -> None:
+        """When a NIC comes or goes, another may lose or gain the default route."""
+        for nic in _nics_with_ipv4(record):
+            if nic != besides:
+                wanted = _gets_router(record, nic)
+                await self._bridge(nic).set_router(_port_name(record, nic), wanted=wanted)
+
+
+def bridge_name(nic: iri.NetworkInterface) -> str:
+    """The same on every host, and within the 15 characters of an interface's name."""
+    return "plt" + hashlib.sha256((network_uid(nic) or nic.network_id).encode()).hexdigest()[:12]
+
+
+def _filter_name(record: Record, device: Device) -> str:
+    return f"poollet-{record.id}-{device.short_name}"
+
+
+def _port_name(record: Record, device: Device) -> str:
+    return f"{record.id}-{device.short_name}"
+
+
+def _nics_with_ipv4(record: Record) -> list[Device]:
+    bridged = [device for device in record.nics if device.plugin == "bridge"]
+    return [each for each in bridged if any(ip.version == 4 for ip in addresses_of(each.nic))]
+
+
+def _gets_router(record: Record, device: Device) -> bool:
+    """The first NIC does. So does one that needs it to reach its Network's other subnets."""
+    ipv4_subnets = [subnet for subnet in subnets_of(device.nic) if subnet.version == 4]
+    is_first = _nics_with_ipv4(record)[:1] == [device]
+    return is_first or len(ipv4_subnets) > 1

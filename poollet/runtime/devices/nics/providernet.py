@@ -1,0 +1,32 @@
+"""A libvirt network that the operator made, named by the Network's provider ID."""
+
+import re
+
+from iri.identity import Message
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Transient
+from poollet.runtime.devices.driver import Driver
+from poollet.runtime.domain.markup import tag
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+from poollet.runtime.model.validation import quoted, require
+
+
+class ProviderNetworks(Driver):
+    def __init__(self, hypervisor: Hypervisor) -> None:
+        self._hypervisor = hypervisor
+
+    def check(self, message: Message) -> None:
+        assert isinstance(message, iri.NetworkInterface)
+        require(
+            re.fullmatch(r"[ -.0-~]{1,255}", message.network_id),
+            f"its Network's providerID {quoted(message.network_id)} must name a libvirt network",
+        )
+
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        name = device.nic.network_id
+        if not await self._hypervisor.network(name).running_xml():
+            raise Transient(f"the libvirt network {quoted(name)} is missing or not started")
+        return Plug(tag("interface", tag("source", network=name), type="network"))

@@ -1,0 +1,39 @@
+"""All drivers, by the names that Volumes and options call them."""
+
+from collections.abc import Callable
+
+from poollet.base.errors import Fatal
+from poollet.runtime.devices.driver import Driver
+from poollet.runtime.devices.nics.apinet import Apinet, ApinetClient
+from poollet.runtime.devices.nics.bridged import BridgedNics
+from poollet.runtime.devices.nics.isolated import Isolated
+from poollet.runtime.devices.nics.providernet import ProviderNetworks
+from poollet.runtime.devices.volumes.ceph import CephVolumes
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.networks.host_networks import HostNetworks
+from poollet.runtime.networks.tunnels import Tunnels
+from poollet.runtime.options import RuntimeOptions
+
+
+def volume_drivers(options: RuntimeOptions, hypervisor: Hypervisor) -> dict[str, Driver]:
+    """By the name in a Volume's `status.access.driver`."""
+    return {"ceph": CephVolumes(options, hypervisor)}
+
+
+def nic_drivers(
+    options: RuntimeOptions,
+    hypervisor: Hypervisor,
+    networks: HostNetworks,
+    tunnels: Tunnels,
+    apinet: ApinetClient | None,
+    wake: Callable[[str], None],
+) -> dict[str, Driver]:
+    """By the name of the plug-in. All are there, since a NIC keeps the one that made it."""
+    if options.network_plugin == "apinet" and not (apinet and options.apinet_node_name):
+        raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")
+    return {
+        "isolated": Isolated(),
+        "providernet": ProviderNetworks(hypervisor),
+        "bridge": BridgedNics(options, hypervisor, networks, tunnels),
+        "apinet": Apinet(options.apinet_node_name, apinet, wake),
+    }

@@ -1,0 +1,1 @@
+"""One file for each volume driver, and their helpers."""

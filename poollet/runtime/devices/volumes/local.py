@@ -1,0 +1,148 @@
+"""Disks on the host: empty and sparse, or a copy-on-write layer over a cached image."""
+
+import asyncio
+import contextlib
+import hashlib
+import time
+from collections.abc import Mapping
+
+from iri.keys import MACHINE_NAMESPACE
+from poollet.base.errors import Transient
+from poollet.base.tasks import in_thread
+from poollet.runtime.devices.driver import Driver, Growth
+from poollet.runtime.devices.volumes.disk_folder import DiskFolder, detached_folders
+from poollet.runtime.devices.volumes.qemu_img import qemu_img
+from poollet.runtime.domain.markup import tag
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.images.download import INITRAMFS, KERNEL
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.plug import Kernel, Plug
+from poollet.runtime.model.record import Record
+from poollet.runtime.operations.operation import Waiter
+from poollet.runtime.operations.pulls import Pulls
+from poollet.runtime.options import RuntimeOptions
+
+DEFAULT_SIZE = 500 << 20
+_SECTOR = 512
+
+
+class LocalDisks(Driver):
+    def __init__(self, options: RuntimeOptions, pulls: Pulls) -> None:
+        self._options = options
+        self._pulls = pulls
+        self._detached_since: dict[DiskFolder, float] = {}
+        self._expiring = asyncio.Lock()
+
+    async def check_still_there(self, record: Record, device: Device) -> None:
+        path = self._folder(record, device).path
+        if not await in_thread(path.exists):
+            raise Transient(f"{path} is missing: restore it, or detach the volume")
+
+    async def prepare(self, record: Record, device: Device) -> Plug:
+        folder = self._folder(record, device)
+        if await in_thread(folder.is_detached):
+            async with self._expiring:
+                await in_thread(folder.mark_attached)
+                self._detached_since.pop(folder, None)
+        if not await in_thread(folder.path.exists):
+            await self._create(record, device, folder)
+        return await in_thread(_plug, folder, local_handle(record.id, device.name), device)
+
+    async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
+        folder = self._folder(record, device)
+        size = _size_asked_for(device)
+        if not running and size > await in_thread(folder.size):
+            disk = await in_thread(folder.load)
+            await qemu_img("resize", "-q", "-f", disk.format, folder.path / disk.file, str(size))
+        return Growth(size)
+
+    async def release(self, record: Record, device: Device) -> None:
+        if image_name := device.volume.local_disk.image.image:
+            await self._pulls.leave(image_name, Waiter(record.id, device.name))
+        if not record.deleted_at:
+            await in_thread(self._folder(record, device).mark_detached)
+
+    async def sizes(self, record: Record) -> dict[str, int]:
+        """Of the VM's local disks that exist, by their names."""
+        found = {}
+        for device in record.wanted:
+            if device.is_local_disk:
+                with contextlib.suppress(OSError, Transient):
+                    found[device.name] = await in_thread(self._folder(record, device).size)
+        return found
+
+    async def expire(self, machine_id: str, records: Mapping[str, Record]) -> None:
+        """Deletes a VM's disks that have been detached for the retention time."""
+        files = MachineFiles(self._options.state_dir, machine_id)
+        for folder in await in_thread(detached_folders, files):
+            async with self._expiring:
+                is_still_detached = await in_thread(folder.is_detached)
+                record = records.get(machine_id)
+                if is_still_detached and record and self._is_due(folder, record):
+                    await in_thread(folder.delete)
+                    del self._detached_since[folder]
+
+    def _is_due(self, folder: DiskFolder, record: Record) -> bool:
+        volumes = [device for device in record.devices if device.kind == "volume"]
+        if any(self._folder(record, volume) == folder for volume in volumes):
+            return False
+        # The wall clock may jump, so it is not asked: a restart starts the time anew.
+        since = self._detached_since.setdefault(folder, time.monotonic())
+        return time.monotonic() - since >= self._options.detached_disk_retention
+
+    def _folder(self, record: Record, device: Device) -> DiskFolder:
+        return DiskFolder.of(MachineFiles(self._options.state_dir, record.id), device)
+
+    async def _create(self, record: Record, device: Device, folder: DiskFolder) -> None:
+        image = None
+        if name := device.volume.local_disk.image.image:
+            tenant = record.labels.get(MACHINE_NAMESPACE, "")
+            image = await self._pulls.image(name, Waiter(record.id, device.name), tenant)
+        least = image.size if image else 0
+        size = _size_asked_for(device) or _whole_sectors(least) or DEFAULT_SIZE
+        if size < least:
+            raise Transient(f"its size of {size} bytes is below the {least} of image {name}")
+        await in_thread(folder.create, size, image, self._pulls.cache)
+
+
+def local_handle(machine_id: str, name: str) -> str:
+    """A local disk's handle. It is made as IronCore makes it, since guests go by it."""
+    digest = hashlib.sha1(f"{machine_id}:{name}".encode(), usedforsecurity=False).digest()
+    return f"{int.from_bytes(digest[:8]) | 1 << 63:X}"
+
+
+def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
+    disk = folder.load()
+    image = disk.image
+    xml = tag(
+        "disk",
+        tag("driver", name="qemu", type=disk.format, discard="unmap"),
+        tag("source", file=(folder.path / disk.file).resolve()),
+        type="file",
+        device="disk",
+    )
+    if image and image.format:
+        # Spelled out to its end, so that libvirt probes nothing.
+        base = tag("format", type=image.format), tag("source", file=folder.path / image.disk_file)
+        xml.append(tag("backingStore", *base, tag("backingStore"), type="file"))
+    kernel = None
+    if image and KERNEL in image.files:
+        initramfs = folder.path / INITRAMFS if INITRAMFS in image.files else None
+        kernel = Kernel(folder.path / KERNEL, initramfs, image.command_line)
+    return Plug(
+        xml,
+        handle,
+        size=_size_asked_for(device),
+        bootable=bool(device.volume.local_disk.image.image),
+        kernel=kernel,
+        needs_bios=disk.needs_bios,
+        present_size=folder.size(),
+    )
+
+
+def _size_asked_for(device: Device) -> int:
+    return _whole_sectors(device.volume.local_disk.size_bytes)
+
+
+def _whole_sectors(size: int) -> int:
+    return (size + _SECTOR - 1) // _SECTOR * _SECTOR

@@ -1,0 +1,102 @@
+"""From a domain's XML to what the planner goes by."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
+from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
+
+from poollet.runtime.domain.markup import GUEST_AGENT, OUR_METADATA
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.hardware import Firmware
+
+
+class State(Enum):
+    ABSENT = auto()
+    OFF = auto()
+    RUNNING = auto()
+    PAUSED_BY_USER = auto()
+    PAUSED_BY_IO_ERROR = auto()
+    ASLEEP = auto()  # suspended to RAM by the guest itself
+
+
+class DefinedDisk(NamedTuple):
+    alias: str
+    target: str
+    source: str
+
+
+@dataclass(frozen=True)
+class Observed:
+    """A domain, as libvirt has it. Devices are known by their aliases."""
+
+    state: State = State.ABSENT
+    live: frozenset[str] = frozenset()  # the devices that the running guest has
+    configured: frozenset[str] = frozenset()  # those that it would start with
+    digest: str = ""  # of the definition that we gave it
+    agent_connected: bool = False
+    only_in_qemu: frozenset[str] = frozenset()  # the live ones that libvirt does not show
+    firmware: Firmware | None = None  # once libvirt has chosen one
+    state_dir: str = ""  # of the poollet that defined it
+    disks: tuple[DefinedDisk, ...] = ()  # those that it would start with
+    is_denied_vhost: bool = False
+
+    @property
+    def active(self) -> bool:
+        return self.state not in (State.ABSENT, State.OFF)
+
+    def has(self, device: Device) -> bool:
+        return device.alias in (self.live if self.active else self.configured)
+
+
+def observed(
+    state: State, live_xml: str | None, config_xml: str, in_qemu: Collection[str] = ()
+) -> Observed:
+    config = ElementTree.fromstring(config_xml)
+    live = ElementTree.fromstring(live_xml or "<domain/>")
+    ours = config.find(f"metadata/{OUR_METADATA}")
+    agent = live.find(f"devices/channel/target[@name='{GUEST_AGENT}'][@state='connected']")
+    digest = "" if ours is None else ours.get("digest", "")
+    shown = _aliases(live)
+    only_in_qemu = frozenset(in_qemu if live_xml else ()) - shown
+    return Observed(
+        state,
+        live=shown | only_in_qemu,
+        configured=_aliases(config),
+        digest=digest,
+        agent_connected=agent is not None,
+        only_in_qemu=only_in_qemu,
+        firmware=_firmware_in(live if live_xml else config),
+        state_dir="" if ours is None else ours.get("state-dir", ""),
+        disks=tuple(map(defined_disk, config.findall("devices/disk"))),
+        is_denied_vhost=_is_denied_vhost(live),
+    )
+
+
+def _is_denied_vhost(live: Element) -> bool:
+    """AppArmor lets QEMU have /dev/vhost-net only if one of its NICs may use that already."""
+    is_confined = live.find("seclabel[@model='apparmor']") is not None
+    nics = live.findall("devices/interface/model[@type='virtio']/..")
+    return is_confined and all(nic.find("driver[@name='qemu']") is not None for nic in nics)
+
+
+def defined_disk(disk: Element) -> DefinedDisk:
+    def attribute(child: str, *names: str) -> str:
+        found = disk.find(child)
+        return "" if found is None else "".join(found.get(name, "") for name in names)
+
+    source = attribute("source", "file", "dev", "name")
+    return DefinedDisk(attribute("alias", "name"), attribute("target", "dev"), source)
+
+
+def _aliases(domain: Element) -> frozenset[str]:
+    return frozenset(alias.get("name", "") for alias in domain.findall("devices/*/alias"))
+
+
+def _firmware_in(domain: Element) -> Firmware | None:
+    loader = domain.find("os/loader[@type='pflash']")
+    nvram = domain.find("os/nvram")
+    if loader is None or not loader.text or nvram is None:
+        return None
+    return Firmware(loader.text, nvram.get("template", ""), loader.get("format", "raw"))

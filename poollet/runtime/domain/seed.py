@@ -1,0 +1,91 @@
+"""cloud-init's NoCloud seed, for images that know nothing of Ignition.
+
+Format 1 is a virtio disk. Format 2 is a CD-ROM, which takes no name from a data disk. It also
+comes for all that cloud-init can read, and has NICs configured at each boot.
+"""
+
+import codecs
+import contextlib
+import io
+import json
+import re
+import zlib
+from collections.abc import Sequence
+
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.record import Record
+
+SEED_FORMAT = 2
+_START = (
+    rb"\s*(#cloud-config|#cloud-boothook|#include|#!|## *template: *jinja"
+    rb"|content-type: *multipart/|mime-version:)"
+)
+_CLOUD_INIT = {
+    1: re.compile(_START, re.IGNORECASE),
+    2: re.compile(
+        _START + rb"|\s*(#part-handler|content-type: *text/)|(?!\s*{)(?s:.*)\nmime-version:",
+        re.IGNORECASE,
+    ),
+}
+_GZIP = b"\x1f\x8b"
+_UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
+_HEAD = 4096  # as far as cloud-init looks
+# cloud-init otherwise configures NICs only at the first boot. User data can overrule this.
+_NETWORK_AT_EACH_BOOT = b"#cloud-config\nupdates: {network: {when: [boot-new-instance, boot]}}\n"
+_NETWORK_SIZE = 12 << 10  # enough for all slots, so that the seed's size does not follow the NICs
+
+
+def has_seed(record: Record) -> bool:
+    """Whether its first-boot data is cloud-init's."""
+    head = record.ignition.removeprefix(codecs.BOM_UTF8)
+    if record.seed_format > 1:
+        head = _user_data(record.ignition)
+        if head.startswith(_GZIP):
+            with contextlib.suppress(zlib.error):
+                head = zlib.decompressobj(wbits=31).decompress(head, _HEAD)
+        head = head[:_HEAD]
+    return bool(_CLOUD_INIT[record.seed_format].match(head))
+
+
+def seed_image(record: Record, nics: Sequence[Device]) -> bytes:
+    import pycdlib  # few hosts need it
+
+    # JSON is YAML, and keeps a tenant's text a value.
+    meta_data = {"instance-id": record.id, "local-hostname": record.guest_name}
+    files = {
+        "user-data": _user_data(record.ignition),
+        "meta-data": json.dumps(meta_data).encode(),
+        "network-config": json.dumps(_network_config(record, nics)).encode().ljust(_NETWORK_SIZE),
+    }
+    if record.seed_format > 1:
+        files["vendor-data"] = _NETWORK_AT_EACH_BOOT
+    iso = pycdlib.PyCdlib()
+    iso.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
+    for number, (name, data) in enumerate(files.items()):
+        iso.add_fp(io.BytesIO(data), len(data), f"/{number}.;1", name, joliet_path=f"/{name}")
+    image = io.BytesIO()
+    iso.write_fp(image)
+    return image.getvalue()
+
+
+def _user_data(data: bytes) -> bytes:
+    """As an editor on Windows saves it, cloud-init ignores a config and a script can't start."""
+    if data.startswith(_UTF_16):
+        data = data.decode("utf-16", errors="replace").encode()
+    data = data.removeprefix(codecs.BOM_UTF8).lstrip()
+    return data.replace(b"\r\n", b"\n") if re.match(rb"#![^\n]*\r\n", data) else data
+
+
+def _network_config(record: Record, nics: Sequence[Device]) -> dict[str, object]:
+    interfaces = {}
+    for place, device in enumerate(nics, start=1):
+        settings: dict[str, object] = {
+            "match": {"macaddress": record.mac(device)},
+            "dhcp4": not device.nic.ips or any("." in ip for ip in device.nic.ips),
+            "dhcp6": any(":" in ip for ip in device.nic.ips),
+        }
+        if place > 1:  # so that the first NIC's default route wins
+            metric = {"route-metric": 1024 + place}
+            settings |= {"dhcp4-overrides": metric, "dhcp6-overrides": metric}
+        interfaces[f"nic{device.port}"] = settings
+    return {"version": 2, "ethernets": interfaces}

@@ -1,0 +1,1 @@
+"""What this host has, and where its files are."""

@@ -1,0 +1,103 @@
+"""Chooses UEFI firmware, and writes the variables that a machine has from its first boot on."""
+
+import contextlib
+import fnmatch
+import json
+import tempfile
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from poollet.base.errors import Transient
+from poollet.base.files import write_file
+from poollet.runtime.model.hardware import Firmware
+from poollet.runtime.model.record import Record
+
+_NON_VOLATILE_AND_READABLE = 0x7
+_QCOW2 = b"QFI\xfb"
+_DESCRIPTORS = (Path("/usr/share/qemu/firmware"), Path("/etc/qemu/firmware"))
+
+
+def descriptors() -> list[Path]:
+    """The files that describe the installed firmware, best first. A container may lack them."""
+    by_name = {path.name: path for folder in _DESCRIPTORS for path in folder.glob("*.json")}
+    return [by_name[name] for name in sorted(by_name)]
+
+
+def find_firmware(architecture: str, machine_type: str, nvram: Path | None = None) -> Firmware:
+    """The first one in flash memory that keeps variables, without Secure Boot.
+
+    If the guest has variables in `nvram` already, it must be made for such a file.
+    """
+    installed = list(_installed(architecture, machine_type))
+    if not installed:
+        raise Transient(
+            f"{_DESCRIPTORS[0]} describes no installed UEFI firmware with variables: "
+            "install ovmf, and mount it if this is a container"
+        )
+    if not (nvram and nvram.exists()):
+        return installed[0]
+    for firmware in installed:
+        if _layout(Path(firmware.variables)) == _layout(nvram):
+            return firmware
+    raise Transient(
+        "no installed UEFI firmware fits the variables that this guest has stored: "
+        "install the firmware that it last booted with"
+    )
+
+
+def _installed(architecture: str, machine_type: str) -> Iterator[Firmware]:
+    for path in descriptors():
+        # An empty file masks its namesake, and a damaged one must not hide the others.
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            descriptor = json.loads(path.read_bytes())
+            if not _suits(descriptor, architecture, machine_type):
+                continue
+            code = descriptor["mapping"]["executable"]
+            template = descriptor["mapping"]["nvram-template"]
+            if Path(code["filename"]).exists() and Path(template["filename"]).exists():
+                yield Firmware(code["filename"], template["filename"], code["format"])
+
+
+def _layout(store: Path) -> tuple[str, int]:
+    """Its format, and the size that the guest sees."""
+    with store.open("rb") as file:
+        header = file.read(32)
+    if header.startswith(_QCOW2):
+        return "qcow2", int.from_bytes(header[24:32], "big")
+    return "raw", store.stat().st_size
+
+
+def _suits(descriptor: dict[str, Any], architecture: str, machine_type: str) -> bool:
+    machines = [
+        pattern
+        for target in descriptor["targets"]
+        if target["architecture"] == architecture
+        for pattern in target["machines"]
+    ]
+    return (
+        "uefi" in descriptor["interface-types"]
+        and "nvram-template" in descriptor["mapping"]
+        and "secure-boot" not in descriptor["features"]
+        and any(fnmatch.fnmatch(machine_type, pattern) for pattern in machines)
+    )
+
+
+def write_efi_vars(firmware: Firmware, nvram: Path, record: Record) -> None:
+    from virt.firmware.efi import efivar  # few hosts need them
+    from virt.firmware.varstore import edk2
+
+    kind = edk2.Edk2VarStoreQcow2 if firmware.format == "qcow2" else edk2.Edk2VarStore
+    store = kind(firmware.variables)
+    variables = store.get_varlist()
+    for variable in record.efi_vars:
+        variables[f"{variable.name}-{variable.uuid}"] = efivar.EfiVar(
+            variable.name,
+            guid=str(uuid.UUID(variable.uuid)),
+            attr=_NON_VOLATILE_AND_READABLE,
+            data=variable.value.encode(),
+        )
+    with tempfile.NamedTemporaryFile() as draft:
+        store.write_varstore(draft.name, variables)
+        write_file(nvram, Path(draft.name).read_bytes())

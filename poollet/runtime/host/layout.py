@@ -1,0 +1,50 @@
+"""Where a machine's files are."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+# Under SELinux, virtlogd may write nowhere else.
+_LIBVIRT_LOGS = Path("/var/log/libvirt/qemu")
+_ID_LENGTH = 36
+
+
+@dataclass(frozen=True)
+class MachineFiles:
+    state_dir: Path
+    machine_id: str
+
+    @property
+    def folder(self) -> Path:
+        return self.state_dir / "machines" / self.machine_id
+
+    @property
+    def volumes(self) -> Path:
+        return self.folder / "volumes"
+
+    @property
+    def ignition(self) -> Path:
+        return self.folder / "ignition"
+
+    @property
+    def seed(self) -> Path:
+        return self.folder / "seed.raw"
+
+    @property
+    def nvram(self) -> Path:
+        return self.folder / "nvram.fd"
+
+    def hide_state_dir(self, text: str) -> str:
+        """For conditions and events, which tenants read."""
+        return text.replace(f"{self.state_dir}/", "STATE_DIR/")
+
+    def serial_log(self, *, selinux: bool) -> Path:
+        if selinux:
+            return _LIBVIRT_LOGS / f"{self.machine_id}-serial.log"
+        return self.folder / "serial.log"
+
+
+def unowned_files(state_dir: Path, machine_ids: Collection[str]) -> list[Path]:
+    """Machines' folders and DHCP entries, which are named after a machine's ID, without one."""
+    found = [*state_dir.glob("machines/[!.]*"), *state_dir.glob("networks/*/[!.]*")]
+    return sorted(path for path in found if path.name[:_ID_LENGTH] not in machine_ids)

@@ -1,0 +1,190 @@
+"""The host's images: one folder for each, which appears whole.
+
+A disk hard-links the files that it rests on, so nothing done here can take them from it. That is
+also why the daemon and `poollet image` can share the cache without a lock.
+"""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import msgspec
+import requests
+
+from poollet.base.errors import Lasting, Transient
+from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, write_file
+from poollet.runtime.images.cancellation import Cancellation
+from poollet.runtime.images.download import DISK, KERNEL, Progress, download
+from poollet.runtime.images.formats import BadImage, Format, inspect
+from poollet.runtime.images.registry import CHUNK, Repository, explain
+from poollet.runtime.images.saving import save
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.options import ImageOptions
+
+_FACTS = "image.json"
+_MAX_COMMAND_LINE = 4096
+
+
+class Image(msgspec.Struct, frozen=True):
+    """Field names are the stored format."""
+
+    digest: str
+    files: tuple[str, ...]
+    format: Format | None = None  # None for an image that is only a kernel
+    size: int = 0
+    command_line: str = ""
+
+    @property
+    def disk_file(self) -> str:
+        return f"base.{self.format}"  # AppArmor's helper reads only files with such endings
+
+
+class _Name(msgspec.Struct):
+    name: str
+    digest: str
+
+
+class Entry(msgspec.Struct, rename="camel"):
+    names: list[str]
+    digest: str
+    boot: str
+    bytes_used: int
+    disks: int
+
+
+def _silently(what: str, done: int, total: int) -> None:
+    pass
+
+
+class ImageCache:
+    def __init__(self, options: ImageOptions) -> None:
+        self._root = options.state_dir / "images"
+        self._insecure = options.insecure_registry
+
+    def folder(self, digest: str) -> Path:
+        return self._root / digest.replace(":", "-")
+
+    def find(self, reference: Reference) -> Image | None:
+        with contextlib.suppress(FileNotFoundError):
+            named = msgspec.json.decode(self._name_file(reference).read_bytes(), type=_Name)
+            return self._load(named.digest)
+        return None
+
+    def pull(
+        self,
+        reference: Reference,
+        progress: Progress = _silently,
+        cancellation: Cancellation | None = None,
+    ) -> Image:
+        """Asks the registry what the name means today, and downloads that unless it is here."""
+        if not reference.registry:
+            raise Lasting("it names no registry, and was not added by `poollet image import`")
+        repository = Repository(reference, self._insecure, cancellation or Cancellation())
+        try:
+            digest, manifest = repository.manifest()
+            if not self.folder(digest).exists():
+                with draft_dir(self._root) as draft:
+                    self._publish(draft, digest, download(repository, manifest, draft, progress))
+        except (requests.RequestException, BadImage) as error:
+            repository.cancellation.check()  # which explains a cut
+            if isinstance(error, BadImage):
+                raise
+            raise Transient(explain(error, reference.registry)) from None
+        finally:
+            repository.session.close()
+        return self._name(reference, digest)
+
+    def add(
+        self,
+        reference: Reference,
+        files: Mapping[str, Path],
+        command_line: str = "",
+        progress: Progress = _silently,
+    ) -> Image:
+        """Imports a disk, a kernel with its initramfs, or both."""
+        whole = hashlib.sha256(command_line.encode())
+
+        def chunks(name: str, path: Path, size: int) -> Iterator[bytes]:
+            whole.update(f"\0{name}\0{size}\0".encode())
+            with path.open("rb") as file:
+                while chunk := file.read(CHUNK):
+                    whole.update(chunk)
+                    progress(name, file.tell(), size)
+                    yield chunk
+
+        with draft_dir(self._root) as draft:
+            for name, path in sorted(files.items()):
+                size = path.stat().st_size
+                save(chunks(name, path, size), draft / name, size)
+            digest = f"sha256:{whole.hexdigest()}"
+            self._publish(draft, digest, command_line)
+        return self._name(reference, digest)
+
+    def entries(self) -> list[Entry]:
+        names = [name for _, name in self._names()]
+        entries = []
+        for folder in sorted(self._root.glob("sha256-*")):
+            image = self._load(folder.name.replace("-", ":"))
+            stats = [(folder / file).stat() for file in image.files]
+            entries.append(
+                Entry(
+                    sorted(each.name for each in names if each.digest == image.digest),
+                    image.digest,
+                    "kernel" if KERNEL in image.files else "UEFI",
+                    sum(stat.st_blocks * 512 for stat in stats),
+                    max(stat.st_nlink for stat in stats) - 1,
+                )
+            )
+        return entries
+
+    def prune(self, *, imported_too: bool = False) -> list[Entry]:
+        """Drops what no disk rests on. An imported image can't be pulled again, so it is spared."""
+
+        def is_spared(entry: Entry) -> bool:
+            imported = any(not Reference.parse(name).registry for name in entry.names)
+            return bool(entry.disks) or (imported and not imported_too)
+
+        unused = [entry for entry in self.entries() if not is_spared(entry)]
+        for entry in unused:
+            discard_dir(self.folder(entry.digest))
+        for path, name in self._names():
+            if not self.folder(name.digest).exists():
+                path.unlink()
+        return unused
+
+    def _publish(self, draft: Path, digest: str, command_line: str) -> None:
+        if len(command_line) > _MAX_COMMAND_LINE or not command_line.strip().isprintable():
+            raise BadImage("its kernel command line is not one line of at most 4,096 characters")
+        image = Image(digest, (), command_line=command_line.strip())
+        if (draft / DISK).exists():
+            shape = inspect(draft / DISK)
+            image = msgspec.structs.replace(image, format=shape.format, size=shape.size)
+            (draft / DISK).rename(draft / image.disk_file)
+        elif not (draft / KERNEL).exists():
+            raise BadImage("it has neither a disk nor a kernel")
+        image = msgspec.structs.replace(image, files=tuple(sorted(f.name for f in draft.iterdir())))
+        for file in draft.iterdir():
+            # libvirt hands a file back to root when any one of the guests that share it stops.
+            file.chmod(0o444)
+        write_file(draft / _FACTS, msgspec.json.encode(image))
+        try:
+            publish_dir(draft, self.folder(digest))
+        except OSError:
+            if not self.folder(digest).exists():  # else another pull was quicker
+                raise
+
+    def _load(self, digest: str) -> Image:
+        return msgspec.json.decode((self.folder(digest) / _FACTS).read_bytes(), type=Image)
+
+    def _name(self, reference: Reference, digest: str) -> Image:
+        make_dir(self._root / "names")
+        write_file(self._name_file(reference), msgspec.json.encode(_Name(str(reference), digest)))
+        return self._load(digest)
+
+    def _name_file(self, reference: Reference) -> Path:
+        return self._root / "names" / f"{hashlib.sha256(str(reference).encode()).hexdigest()}.json"
+
+    def _names(self) -> list[tuple[Path, _Name]]:
+        paths = self._root.glob("names/*.json")
+        return [(path, msgspec.json.decode(path.read_bytes(), type=_Name)) for path in paths]

@@ -1,0 +1,57 @@
+"""Fills a folder with an image's disk, kernel and initramfs."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+
+from poollet.runtime.images.container_disk import extract_disk
+from poollet.runtime.images.formats import inspect
+from poollet.runtime.images.registry import Descriptor, Manifest, Repository, decode
+from poollet.runtime.images.saving import save
+
+Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all
+
+DISK, KERNEL, INITRAMFS = "disk", "kernel", "initramfs"
+_IRONCORE = "application/vnd.ironcore.image."
+_LAYERS = {
+    DISK: ("rootfs", "rootfs.v1alpha1.rootfs", "squashfs"),
+    KERNEL: ("kernel", "vmlinuz.v1alpha1.vmlinuz"),
+    INITRAMFS: ("initramfs", "initramfs.v1alpha1.initramfs"),
+}
+
+
+class _Config(msgspec.Struct, rename="camel"):
+    command_line: str = ""
+
+
+def download(repository: Repository, manifest: Manifest, into: Path, progress: Progress) -> str:
+    """Gives the kernel's command line."""
+
+    def chunks(name: str, layer: Descriptor) -> Iterator[bytes]:
+        done = 0
+        for chunk in repository.blob(layer):
+            done += len(chunk)
+            progress(name, done, layer.size)
+            yield chunk
+
+    def fetch(name: str) -> bool:
+        by_type = {layer.media_type: layer for layer in manifest.layers}
+        for suffix in _LAYERS[name]:
+            if layer := by_type.get(_IRONCORE + suffix):
+                save(chunks(name, layer), into / name, layer.size)
+                return True
+        return False
+
+    if not any(layer.media_type.startswith(_IRONCORE) for layer in manifest.layers):
+        layers = (chunks(DISK, layer) for layer in reversed(manifest.layers))
+        extract_disk(layers, into / DISK, repository.cancellation)
+        return ""
+    if fetch(DISK) and inspect(into / DISK).partitioned:
+        return ""
+    if not fetch(KERNEL):
+        return ""
+    fetch(INITRAMFS)
+    if not manifest.config:
+        return ""
+    return decode(repository.document(manifest.config), _Config).command_line

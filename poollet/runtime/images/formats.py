@@ -1,0 +1,72 @@
+"""What a disk image is. It is looked at once, as it enters the cache, and never again."""
+
+import re
+import struct
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from poollet.base.errors import Lasting
+from poollet.runtime.images.partitions import has_partitions
+
+Format = Literal["raw", "qcow2"]
+
+_QCOW2_MAGIC = b"QFI\xfb"
+_QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
+_EXTERNAL_DATA_FILE = 1 << 2
+# As a raw disk, these would boot to nothing, with no word of why.
+_OTHER_FORMATS = {
+    rb"\x1f\x8b\x08": "a gzip file",
+    rb"\xfd7zXZ\x00": "an xz file",
+    rb"\x28\xb5\x2f\xfd": "a zstd file",
+    rb"BZh[1-9]": "a bzip2 file",
+    rb"\x04\x22\x4d\x18": "an lz4 file",
+    rb"PK\x03\x04": "a zip file",
+    rb"7z\xbc\xaf\x27\x1c": "a 7z file",
+    rb".{257}ustar": "an OVA or another tar file",
+    rb"KDMV|COWD|# Disk DescriptorFile": "a VMDK file",
+    rb"vhdxfile": "a VHDX file",
+    rb"conectix": "a VHD file",
+    rb".{64}\x7f\x10\xda\xbe": "a VDI file",
+    rb"QED\x00": "a QED file",
+    rb"WithoutFreeSpace|WithouFreSpacExt": "a Parallels file",
+    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or an XML file",
+}
+
+
+class BadImage(Lasting):
+    """Only the registry or the operator can put it right."""
+
+
+class Shape(NamedTuple):
+    format: Format
+    size: int  # as a guest sees it
+    partitioned: bool
+
+
+def inspect(path: Path) -> Shape:
+    with path.open("rb") as disk:
+        return shape_of(disk.read(512), path.stat().st_size)
+
+
+def qcow2_size(path: Path) -> int:
+    """Of an overlay that we made."""
+    with path.open("rb") as disk:
+        return int(_QCOW2_HEADER.unpack(disk.read(_QCOW2_HEADER.size))[5])
+
+
+def shape_of(head: bytes, file_size: int) -> Shape:
+    if not head:
+        raise BadImage("its disk is empty")
+    for start, what in _OTHER_FORMATS.items():
+        if re.match(start, head, re.DOTALL):
+            raise BadImage(f"its disk is {what}: unpack or convert it to raw or qcow2")
+    if not head.startswith(_QCOW2_MAGIC):
+        return Shape("raw", file_size, has_partitions(head))
+    # Not by qemu-img, which opens a file that the header names.
+    header = _QCOW2_HEADER.unpack_from(head.ljust(_QCOW2_HEADER.size, b"\0"))
+    _, version, backing_file, _, _, size, encrypted, features = header
+    if version not in (2, 3) or encrypted or not size:
+        raise BadImage("its disk is a damaged or encrypted qcow2")
+    if backing_file or (version == 3 and features & _EXTERNAL_DATA_FILE):
+        raise BadImage("its disk is a qcow2 that names a backing or data file, which is refused")
+    return Shape("qcow2", size, partitioned=True)

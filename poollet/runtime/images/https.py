@@ -1,0 +1,70 @@
+"""HTTP for downloads: under the authorities that the host trusts, and open to cancellation."""
+
+import functools
+import ssl
+from typing import Any
+
+import requests
+import requests.adapters
+
+from poollet.base.tls import client_context
+from poollet.runtime.images.cancellation import Cancellation
+
+_UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends nowhere
+_NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
+
+
+class _Adapter(requests.adapters.HTTPAdapter):
+    def __init__(self, cancellation: Cancellation) -> None:
+        super().__init__()
+        self._cancellation = cancellation
+
+    @functools.cached_property
+    def _context(self) -> ssl.SSLContext:
+        return client_context()
+
+    def build_connection_pool_key_attributes(self, *args: Any, **kwargs: Any) -> Any:
+        """Left alone, requests trusts only the list in the package certifi."""
+        host, pool = super().build_connection_pool_key_attributes(*args, **kwargs)
+        if host["scheme"] != "https":
+            return host, pool
+        return host, {**pool, "ssl_context": self._context}
+
+    def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
+        pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
+        cancellation = self._cancellation
+
+        class Cancellable(type(pool).ConnectionCls):  # type: ignore[misc]
+            def connect(self) -> None:
+                super().connect()
+                cancellation.cover(self.sock)
+
+        pool.ConnectionCls = Cancellable
+        return pool
+
+    def cert_verify(self, conn: Any, url: Any, verify: Any, cert: Any) -> None:
+        if verify is not True:  # a file that $REQUESTS_CA_BUNDLE names is trusted as well
+            super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
+
+
+def new_session(cancellation: Cancellation) -> requests.Session:
+    session, adapter = requests.Session(), _Adapter(cancellation)
+    session.mount("https://", adapter)
+    session.mount("http://", adapter)
+    return session
+
+
+def tls_failure(error: BaseException, registry: str) -> str:
+    """Its cause, and the way out."""
+    cause: BaseException | None = error
+    while cause and not isinstance(cause, ssl.SSLError):
+        cause = cause.__cause__ or cause.__context__
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        said = f"the certificate of {registry} is refused: {cause.verify_message.rstrip('.')}"
+        if cause.verify_code in _UNKNOWN_AUTHORITY:
+            return f"{said}; add its authority to this host's trust store"
+        return said
+    reason = cause.reason if isinstance(cause, ssl.SSLError) else ""
+    if reason in _NO_TLS:
+        return f"{registry} does not speak TLS; for plain HTTP, give --insecure-registry {registry}"
+    return f"TLS with {registry} failed: {reason or 'the connection was cut'}"

@@ -1,0 +1,319 @@
+"""RuntimeService for libvirt. A call is validated, admitted and committed; the work follows."""
+
+import time
+import uuid
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from msgspec.structs import replace
+
+from iri.identity import Message
+from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService, Unsupported
+from iri.v1alpha1 import event_pb2, extension_pb2
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.runtime.console.server import Consoles
+from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.domain.seed import SEED_FORMAT
+from poollet.runtime.host.boot_log import read_log
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model import validation
+from poollet.runtime.model.device import Device, Kind, kind_of, serialized
+from poollet.runtime.model.hardware import EfiVar
+from poollet.runtime.model.ownership import (
+    Confirmed,
+    Orphaned,
+    Rewound,
+    after_power_switch,
+    confirmed_in,
+)
+from poollet.runtime.model.record import Record
+from poollet.runtime.networks.tunnels import Tunnels
+from poollet.runtime.operations.runner import Operations
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.reconcile.gate import StartGate
+from poollet.runtime.reconcile.status_board import StatusBoard
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.inventory import Inventory
+from poollet.runtime.state.store import Store
+
+RUNTIME_NAME = "poollet"
+_WITH_CONSOLE = (iri.MACHINE_RUNNING, iri.MACHINE_TERMINATING)
+
+
+@dataclass
+class LibvirtRuntime(RuntimeService):
+    options: RuntimeOptions
+    store: Store
+    hypervisor: Hypervisor
+    inventory: Inventory
+    drivers: Drivers
+    statuses: StatusBoard
+    gate: StartGate
+    operations: Operations
+    feed: Feed
+    consoles: Consoles
+    tunnels: Tunnels
+
+    async def version(self) -> iri.VersionResponse:
+        return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=version("poollet"))
+
+    async def status(self) -> list[iri.MachineClassStatus]:
+        if self.hypervisor.why_away:
+            raise RuntimeFailure(self.hypervisor.why_away)
+        return self.inventory.class_statuses()
+
+    async def list_machines(
+        self, machine_id: str = "", labels: Mapping[str, str] | None = None
+    ) -> list[iri.Machine]:
+        self.inventory.host()  # until libvirt was seen once, a lost database would look empty
+        if machine_id:
+            records = [self.store.records[machine_id]] if machine_id in self.store.records else []
+        else:
+            records = self.store.matching(labels or {})
+        return [self._listed(record) for record in records]
+
+    async def list_events(self, since: int, until: int) -> list[event_pb2.Event]:
+        events = [each for each in self.feed.events() if each.spec.event_time >= since]
+        if until:
+            events = [each for each in events if each.spec.event_time <= until]
+        return events
+
+    async def create_machine(self, machine: iri.Machine) -> iri.Machine:
+        return await self.create_machine_with_hardware(machine, extension_pb2.Hardware())
+
+    async def create_machine_with_efi_vars(
+        self, machine: iri.Machine, efi_vars: Sequence[extension_pb2.EfiVar]
+    ) -> iri.Machine:
+        hardware = extension_pb2.Hardware(efi_vars=efi_vars)
+        return await self.create_machine_with_hardware(machine, hardware)
+
+    async def create_machine_with_hardware(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware
+    ) -> iri.Machine:
+        spec = machine.spec
+        machine_id = str(uuid.uuid4())
+        variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in hardware.efi_vars)
+        validation.check_machine(machine, variables)
+        devices: list[Message] = [*spec.network_interfaces, *spec.volumes]
+        for device in devices:
+            self._check(device)
+
+        def admitted() -> Record:
+            validation.check_first_of_its_machine(machine.metadata.labels, self.store.matching)
+            record = Record(
+                id=machine_id,
+                labels=dict(machine.metadata.labels),
+                annotations=dict(machine.metadata.annotations),
+                created_at=time.time_ns(),
+                class_name=spec.class_name,
+                hardware=self.inventory.admit(spec.class_name, hardware),
+                power_on=spec.power == iri.POWER_ON,
+                hostname=spec.guest_config.hostname,
+                ignition=spec.ignition_data,
+                efi_vars=variables,
+                seed_format=SEED_FORMAT,
+                ownership=Confirmed(self.gate.boot_id),
+            ).with_devices(devices, self.drivers.network_plugin)
+            validation.check_distinct(record.wanted)
+            return replace(record, devices=_in_order_sent(record.devices, spec))
+
+        await self.store.commit(machine_id, admitted)
+        self.feed.capacity_changed()
+        return self._listed(self.store.get(machine_id))
+
+    async def delete_machine(self, machine_id: str) -> None:
+        def deleted(record: Record) -> Record:
+            if record.deleted_at:
+                return record
+            return replace(record, deleted_at=time.time_ns(), generation=record.generation + 1)
+
+        await self.store.update(machine_id, deleted)
+
+    async def update_machine_annotations(
+        self, machine_id: str, annotations: Mapping[str, str]
+    ) -> None:
+        validation.check_metadata(annotations)
+        # The generation stays: IronCore's agent keeps it in an annotation, and would chase it.
+        await self.store.update(machine_id, lambda now: replace(now, annotations=dict(annotations)))
+
+    async def update_machine_power(self, machine_id: str, power: iri.Power) -> None:
+        validation.check_power(power)
+
+        def switched(record: Record) -> Record:
+            if record.power_on == (power == iri.POWER_ON):
+                return record
+            ownership = after_power_switch(record.ownership)
+            return replace(record, power_on=not record.power_on, ownership=ownership)
+
+        await self._change(machine_id, switched)
+
+    async def attach_volume(self, machine_id: str, volume: iri.Volume) -> None:
+        await self._attach(machine_id, volume)
+
+    async def update_volume(self, machine_id: str, volume: iri.Volume) -> None:
+        await self._update(machine_id, volume)
+
+    async def detach_volume(self, machine_id: str, name: str) -> None:
+        await self._detach(machine_id, "volume", name)
+
+    async def attach_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None:
+        await self._attach(machine_id, network_interface)
+
+    async def update_network_interface(
+        self, machine_id: str, network_interface: iri.NetworkInterface
+    ) -> None:
+        await self._update(machine_id, network_interface)
+
+    async def detach_network_interface(self, machine_id: str, name: str) -> None:
+        await self._detach(machine_id, "nic", name)
+
+    async def exec(self, machine_id: str) -> str:
+        if self.statuses.get(self.store.get(machine_id)).state not in _WITH_CONSOLE:
+            raise Refused("the guest is not running: `poollet logs` has what it last wrote")
+        return self.consoles.url_for(machine_id)
+
+    def watch(self) -> AsyncIterator[extension_pb2.Change]:
+        return self.feed.watch()
+
+    async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
+        self.inventory.offer(classes)
+
+    async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+        return self.inventory.room(promised)
+
+    async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
+        validation.check_metadata(labels)
+        before = self.store.get(machine_id)
+        await self.store.update(machine_id, lambda now: replace(now, labels=dict(labels)))
+        self.feed.machine_changed(before)
+        self.feed.machine_changed(self.store.get(machine_id))
+
+    async def vouch(self, machine_id: str, *, orphan: bool) -> None:
+        ownership = Orphaned() if orphan else Confirmed(self.gate.boot_id)
+        await self.store.update(machine_id, lambda now: replace(now, ownership=ownership))
+
+    async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
+        def rewound(record: Record) -> Record:
+            ownership = Rewound(machine_generation, confirmed_in(record.ownership))
+            return replace(record, ownership=ownership)
+
+        await self.store.update(machine_id, rewound)
+
+    async def get_ownership(self, machine_id: str) -> extension_pb2.Ownership:
+        record = self.store.get(machine_id)
+        told = extension_pb2.Ownership
+        match record.ownership:
+            case Orphaned():
+                return told(state=told.ORPHANED)
+            case Rewound(machine_generation=generation):
+                return told(state=told.REWOUND, machine_generation=generation)
+        if self.gate.awaits_confirmation(record):
+            return told(state=told.UNCONFIRMED)
+        return told(state=told.CONFIRMED)
+
+    async def list_operations(self, machine_id: str) -> list[extension_pb2.Operation]:
+        return [
+            extension_pb2.Operation(
+                id=each.id,
+                kind=each.kind,
+                subject=each.subject,
+                bytes_done=each.bytes_done,
+                bytes_total=each.bytes_total,
+                problem=each.problem,
+            )
+            for each in self.operations.awaited_by(self.store.get(machine_id).id)
+        ]
+
+    def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
+        files = MachineFiles(self.options.state_dir, self.store.get(machine_id).id)
+        path = files.serial_log(selinux=self.inventory.host().selinux)
+        return read_log(path, lambda: follow and machine_id in self.store.records)
+
+    async def tunnel_port(self) -> int:
+        port = await self.tunnels.port()
+        if not port:
+            raise Unsupported("the runtime joins no networks across hosts")
+        return port
+
+    async def set_peers(self, own: str, others: Sequence[str]) -> None:
+        await self.tunnels.set_peers(own, others)
+
+    async def disk_sizes(self, machine_id: str) -> dict[str, int]:
+        return await self.drivers.local.sizes(self.store.get(machine_id))
+
+    def _listed(self, record: Record) -> iri.Machine:
+        status = self.statuses.get(record)
+        return iri.Machine(metadata=record.metadata, spec=record.spec, status=status)
+
+    def _check(self, message: Message, present: Device | None = None) -> None:
+        try:
+            validation.check_device(message)
+            if present and present.kind == "nic":
+                self.drivers.of(present).check(message)
+            else:
+                self.drivers.serving(message).check(message)
+        except Invalid as error:
+            device = Device(kind_of(message), message.name[:63], b"", 0)
+            raise Invalid(f"{device}: {error}") from None
+
+    async def _attach(self, machine_id: str, message: Message) -> None:
+        self._check(message)
+
+        def attached(record: Record) -> Record:
+            present = record.find(kind_of(message), message.name)
+            if present and present.message == serialized(message):
+                return record
+            record = record.with_devices([message], self.drivers.network_plugin)
+            validation.check_distinct(record.wanted)
+            return record
+
+        await self._change(machine_id, attached)
+
+    async def _update(self, machine_id: str, message: Message) -> None:
+        self._check(message, self.store.get(machine_id).find(kind_of(message), message.name))
+
+        def updated(record: Record) -> Record:
+            old = _existing(record, kind_of(message), message.name)
+            validation.check_update(old, message)
+            self.drivers.of(old).check_update(old.sent, message)
+            return record.replacing(old, replace(old, message=serialized(message)))
+
+        await self._change(machine_id, updated)
+
+    async def _detach(self, machine_id: str, kind: Kind, name: str) -> None:
+        def detached(record: Record) -> Record:
+            leaving = any((d.kind, d.name) == (kind, name) for d in record.leaving)
+            if leaving and not record.find(kind, name):
+                return record
+            device = _existing(record, kind, name)
+            return record.replacing(device, replace(device, leaving=True))
+
+        await self._change(machine_id, detached)
+
+    async def _change(self, machine_id: str, change: Callable[[Record], Record]) -> None:
+        def next_generation(record: Record) -> Record:
+            if record.deleted_at:
+                raise Refused("the machine is being deleted")
+            changed = change(record)
+            if changed == record:
+                return record
+            return replace(changed, generation=record.generation + 1)
+
+        await self.store.update(machine_id, next_generation)
+
+
+def _existing(record: Record, kind: Kind, name: str) -> Device:
+    if device := record.find(kind, name):
+        return device
+    raise NotFound(f"the machine has no {kind} {validation.quoted(name)}")
+
+
+def _in_order_sent(devices: Sequence[Device], spec: iri.MachineSpec) -> tuple[Device, ...]:
+    """Clients compare what they get back with what they sent."""
+    nics = [device for device in devices if device.kind == "nic"]
+    volumes = {device.name: device for device in devices if device.kind == "volume"}
+    return *nics, *(volumes[volume.name] for volume in spec.volumes)

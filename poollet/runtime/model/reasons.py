@@ -1,0 +1,102 @@
+"""The reasons in a VM's conditions. Their docstrings, cause and way out, go into the manual."""
+
+from enum import StrEnum
+
+
+class VmReason(StrEnum):
+    WAITING = "Waiting"
+    """A step can't be done yet, such as a disk whose image is being pulled.
+
+    Nothing: the message says what it waits for, and it goes on by itself."""
+    ORPHANED = "Orphaned"
+    """The VM's Machine is missing or bound to another pool. Only `poollet machines` shows this.
+
+    [Adopt or delete the orphan](operating.md#orphans)."""
+    HALTED = "Halted"
+    """`poollet halt` has run in this boot of the host, so no guest starts.
+
+    Boot the host, or run `poollet halt --undo`."""
+    UNCONFIRMED = "Unconfirmed"
+    """The VM has a Ceph volume, which may have gone to another host while the VM was off.
+
+    Let the agent reach the API. It then confirms the Machine's claims, and the VM starts."""
+    DISK_FULL = "DiskFull"
+    """The guest is paused, since one of its disks can't be written.
+
+    Make room in the state directory, or in Ceph. The guest goes on by itself."""
+    PAUSED = "Paused"
+    """Someone has paused the guest through libvirt.
+
+    Run `virsh resume` with the VM's ID."""
+    LOST_TRACK = "LostTrack"
+    """libvirtd died during a hot-plug. The guest has the device, but libvirt does not show it.
+
+    It works, and can be detached. To grow or measure it, set the power Off and then On."""
+    CANNOT_SHRINK = "CannotShrink"
+    """A local disk is larger than its `sizeLimit`. A disk never shrinks.
+
+    Set `sizeLimit` back to the size in the message."""
+    DISK_CHANGED = "DiskChanged"
+    """Someone has changed the domain's disks, as a snapshot by `virsh` does.
+
+    Run [the command in the message](operating.md#changes-made-with-virsh)."""
+    PREPARE_FAILED = "PrepareFailed"
+    """What a device needs on the host could not be made: an image, a disk, a bridge or a key.
+
+    Mend the cause in the message, such as the image's name. It is tried again by itself."""
+    SWEEP_FAILED = "SweepFailed"
+    """A filter that a dead libvirtd left for a NIC could not be removed.
+
+    Check libvirt with `poollet doctor`. It is tried again by itself."""
+    ATTACH_FAILED = "AttachFailed"
+    """A device could not be plugged into the running guest.
+
+    Mend the cause in the message, or set the power Off and then On."""
+    RESIZE_FAILED = "ResizeFailed"
+    """A disk could not be grown.
+
+    Mend the cause in the message, or ask for a smaller size."""
+    DETACH_FAILED = "DetachFailed"
+    """The guest could not be asked to let go of a device.
+
+    It is asked again. Setting the power Off ends the wait."""
+    DROP_FAILED = "DropFailed"
+    """A detached device could not be taken out of a domain whose disks were changed by hand.
+
+    End the `DiskChanged` that comes with it."""
+    RELEASE_FAILED = "ReleaseFailed"
+    """What a detached device had on the host could not be removed.
+
+    Mend the cause in the message. It is tried again by itself."""
+    FIRMWARE_FAILED = "FirmwareFailed"
+    """The host has no UEFI firmware that fits the guest.
+
+    Install it: see [Firmware and machine type](machines.md#firmware-and-machine-type)."""
+    DEFINE_FAILED = "DefineFailed"
+    """libvirt did not accept the domain, or its first-boot files could not be written.
+
+    Mend the cause in the message. `poollet doctor` tries a domain like it."""
+    START_FAILED = "StartFailed"
+    """QEMU did not start.
+
+    Mend the cause in the message. `poollet doctor` tries a domain like it."""
+    RESUME_FAILED = "ResumeFailed"
+    """A guest that was paused or asleep could not be made to go on.
+
+    It is tried again. Setting the power Off and then On ends it."""
+    SHUTDOWN_FAILED = "ShutdownFailed"
+    """The guest's power button could not be pressed.
+
+    Nothing: its power is cut after `--gc-vm-graceful-shutdown-timeout`."""
+    POWER_OFF_FAILED = "PowerOffFailed"
+    """QEMU did not end when its power was cut. It probably waits for storage that hangs.
+
+    Bring that storage back. It is tried again by itself."""
+    UNDEFINE_FAILED = "UndefineFailed"
+    """libvirt did not remove the domain of a deleted Machine.
+
+    Mend the cause in the message. It is tried again by itself."""
+    CLEANUP_FAILED = "CleanupFailed"
+    """The files of a deleted Machine could not be removed.
+
+    Mend the cause in the message. It is tried again by itself."""

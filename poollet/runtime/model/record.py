@@ -1,0 +1,152 @@
+"""What was asked for: one VM, as the store keeps it. Field names are the stored format."""
+
+import hashlib
+import re
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from iri.identity import Message
+from iri.keys import MACHINE_NAME
+from iri.service import NoRoom
+from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1 import meta_pb2
+from poollet.runtime.model.device import Device, Kind, kind_of, serialized
+from poollet.runtime.model.hardware import EfiVar, Hardware
+from poollet.runtime.model.ownership import Ownership, Unconfirmed
+
+ROOT_PORTS = 30
+SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
+
+
+class Record(Struct, frozen=True, kw_only=True):
+    id: str
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    generation: int = 1
+    created_at: int = 0
+    deleted_at: int = 0
+    class_name: str
+    hardware: Hardware
+    power_on: bool = True
+    hostname: str = ""
+    ignition: bytes = b""
+    efi_vars: tuple[EfiVar, ...] = ()
+    devices: tuple[Device, ...] = ()
+    macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
+    # The aliases of devices whose hot-plug began, and was not seen to end.
+    unconfirmed_plugs: tuple[str, ...] = field(default=(), name="stranded")
+    ownership: Ownership = Unconfirmed()
+    seed_format: int = 1  # see `seed`; a guest keeps the one that it was made with
+    holds_room: bool = True  # not while its first start waits for something that has failed
+
+    def __repr__(self) -> str:
+        return f"Record({self.id})"  # the default would show keys and Ignition data
+
+    @property
+    def wanted(self) -> list[Device]:
+        return [device for device in self.devices if not device.leaving]
+
+    @property
+    def leaving(self) -> list[Device]:
+        return [device for device in self.devices if device.leaving]
+
+    @property
+    def guest_name(self) -> str:
+        """The host name that was asked for, else one made from the Machine's name."""
+        machine_name = self.labels.get(MACHINE_NAME, "")
+        as_host_name = re.sub(r"[^A-Za-z0-9]+", "-", machine_name)[:63].strip("-")
+        return self.hostname or as_host_name or self.id
+
+    @property
+    def metadata(self) -> meta_pb2.ObjectMetadata:
+        return meta_pb2.ObjectMetadata(
+            id=self.id,
+            labels=self.labels,
+            annotations=self.annotations,
+            generation=self.generation,
+            created_at=self.created_at,
+            deleted_at=self.deleted_at,
+        )
+
+    @property
+    def spec(self) -> iri.MachineSpec:
+        return iri.MachineSpec(
+            power=iri.POWER_ON if self.power_on else iri.POWER_OFF,
+            class_name=self.class_name,
+            ignition_data=self.ignition,
+            guest_config=iri.GuestConfig(hostname=self.hostname) if self.hostname else None,
+            volumes=[device.volume for device in self.wanted if device.kind == "volume"],
+            network_interfaces=[device.nic for device in self.wanted if device.kind == "nic"],
+        )
+
+    def asks_the_same_as(self, other: "Record") -> bool:
+        """Whether the two differ only in notes that call for no step."""
+        with_its_notes = replace(
+            self, annotations=other.annotations, unconfirmed_plugs=other.unconfirmed_plugs
+        )
+        return with_its_notes == other
+
+    def find(self, kind: Kind, name: str) -> Device | None:
+        """The wanted device of that name."""
+        for device in self.wanted:
+            if device.kind == kind and device.name == name:
+                return device
+        return None
+
+    def is_blocked(self, device: Device) -> bool:
+        """Whether a device that is leaving still has this one's place."""
+        return any(device.collides_with(other) for other in self.leaving)
+
+    @property
+    def nics(self) -> list[Device]:
+        """The wanted ones, in the order in which the guest finds them."""
+        nics = [device for device in self.wanted if device.kind == "nic"]
+        return sorted(nics, key=lambda nic: nic.port)
+
+    def mac(self, nic: Device) -> str:
+        """Locally administered, with 40 bits from the machine's ID: unique across hosts."""
+        derived = b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]
+        return self.macs.get(nic.name) or derived.hex(":")
+
+    def with_devices(self, messages: Iterable[Message], plugin: str = "") -> Self:
+        """The record with these devices added. NICs get their ports first, then the volumes."""
+        new = [Device(kind_of(each), each.name, serialized(each), port=0) for each in messages]
+        nics = [replace(device, plugin=plugin) for device in new if device.kind == "nic"]
+        volumes = [device for device in new if device.kind == "volume"]
+        record = self
+        for device in nics + sorted(volumes, key=lambda volume: volume.rank):
+            record = record._with_device(device)
+        return record
+
+    def replacing(self, old: Device, new: Device) -> Self:
+        devices = (new if device == old else device for device in self.devices)
+        return replace(self, devices=tuple(devices))
+
+    def without(self, gone: Device) -> Self:
+        return replace(self, devices=tuple(device for device in self.devices if device != gone))
+
+    def _with_device(self, new: Device) -> Self:
+        for old in reversed(self.leaving):
+            if old.kind == new.kind and old.message == new.message:
+                # It is attached again before it was gone, so it need not leave at all.
+                others = self.without(old).devices
+                return replace(self, devices=(*others, replace(old, leaving=False)))
+        placed = replace(new, port=self._free_port(new))
+        return replace(self, devices=(*self.devices, placed))
+
+    def _free_port(self, new: Device) -> int:
+        taken = {device.port for device in self.devices} | set(self.hardware.foreign_ports)
+        after_the_gpus = 1 + len(self.hardware.gpus)
+        free = [port for port in range(after_the_gpus, SEED_PORT) if port not in taken]
+        if not free:
+            raise NoRoom(f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device")
+        if new.kind == "nic":
+            return free[0]
+        # Guests name disks in the order of their ports, so the first disk must stay the first.
+        volumes = [device for device in self.wanted if device.kind == "volume"]
+        earlier_ports = [volume.port for volume in volumes if volume.rank < new.rank]
+        first_disk = min(earlier_ports, default=0)
+        return next((port for port in free if port > first_disk), free[0])

@@ -1,0 +1,104 @@
+"""Asks the kernel about links and routes, and changes tunnels. Every call blocks."""
+
+import contextlib
+import ipaddress
+import os
+import socket
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from poollet.base.errors import Transient
+from poollet.base.options import Subnet
+
+_FLOODED = "00:00:00:00:00:00"  # a tunnel sends broadcasts to each peer under this MAC
+_ROUTES_TO_NOWHERE = {6: "blackhole", 7: "unreachable", 8: "prohibit"}
+
+
+class Vxlan(NamedTuple):
+    number: int
+    local: str
+    port: int
+
+
+class Link(NamedTuple):
+    ifindex: int
+    mtu: int
+    master: int | None  # the index of its bridge
+    vxlan: Vxlan | None
+
+
+@contextlib.contextmanager
+def _kernel(doing: str) -> Iterator[Any]:
+    import pyroute2  # large, and only the bridge plug-in needs it
+
+    try:
+        with pyroute2.IPRoute() as kernel:
+            yield kernel
+    except pyroute2.NetlinkError as error:
+        raise Transient(f"the kernel refuses to {doing}: {os.strerror(error.code)}") from None
+
+
+def host_routes() -> list[tuple[Subnet, str]]:
+    """Each destination with its device, in all tables, default routes aside."""
+    with _kernel("list routes") as kernel:
+        names = {link["index"]: link.get("ifname") for link in kernel.get_links()}
+        return [
+            (
+                ipaddress.ip_network((route.get("dst"), route["dst_len"]), strict=False),
+                _ROUTES_TO_NOWHERE.get(route["type"]) or names.get(route.get("oif"), "links"),
+            )
+            for family in (socket.AF_INET, socket.AF_INET6)
+            for route in kernel.route("dump", family=family)
+            if route["dst_len"] and route["family"] == family
+        ]
+
+
+def links() -> dict[str, Link]:
+    with _kernel("list links") as kernel:
+        return {
+            link.get("ifname"): Link(
+                link["index"], link.get("mtu"), link.get("master"), _vxlan(link)
+            )
+            for link in kernel.get_links()
+        }
+
+
+def add_tunnel(name: str, vxlan: Vxlan, bridge: Link) -> None:
+    local = {"vxlan_local6" if ":" in vxlan.local else "vxlan_local": vxlan.local}
+    with _kernel(f"make the tunnel {name}") as kernel:
+        kernel.link(
+            "add",
+            ifname=name,
+            kind="vxlan",
+            vxlan_id=vxlan.number,
+            vxlan_port=vxlan.port,
+            mtu=bridge.mtu,
+            master=bridge.ifindex,
+            state="up",
+            **local,
+        )
+
+
+def delete_link(link: Link) -> None:
+    with _kernel("delete a tunnel") as kernel:
+        kernel.link("del", index=link.ifindex)
+
+
+def set_tunnel_peers(name: str, peers: set[str]) -> None:
+    """Broadcasts go to all peers, and the kernel learns from the answers who is where."""
+    with _kernel(f"set the peers of {name}") as kernel:
+        index = socket.if_nametoindex(name)
+        entries = kernel.fdb("dump", ifindex=index, lladdr=_FLOODED)
+        known = {entry.get("dst") for entry in entries}
+        for peer in peers - known:
+            kernel.fdb("append", ifindex=index, lladdr=_FLOODED, dst=peer)
+        for peer in known - peers:
+            kernel.fdb("del", ifindex=index, lladdr=_FLOODED, dst=peer)
+
+
+def _vxlan(link: Any) -> Vxlan | None:
+    if link.get(("linkinfo", "kind")) != "vxlan":
+        return None
+    data = link.get(("linkinfo", "data"))
+    local = data.get("vxlan_local") or data.get("vxlan_local6")
+    return Vxlan(data.get("vxlan_id"), local, data.get("vxlan_port"))

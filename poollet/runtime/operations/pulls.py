@@ -1,0 +1,99 @@
+"""Image pulls: one for each image, however many VMs wait for it."""
+
+import asyncio
+import time
+import weakref
+
+import prometheus_client as prometheus
+
+from poollet.base.errors import Transient, Waiting
+from poollet.base.tasks import in_thread
+from poollet.runtime.images.cache import Image, ImageCache
+from poollet.runtime.images.cancellation import Cancellation
+from poollet.runtime.images.saving import MOST_PULLS
+from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.operations.operation import Operation, Waiter, Work
+from poollet.runtime.operations.runner import Operations
+
+PULLS = prometheus.Histogram(
+    "poollet_image_pull_duration_seconds",
+    "Image pulls.",
+    ["result"],
+    buckets=(1, 5, 15, 60, 300, 1800),
+)
+MOST_FOR_A_TENANT = 12
+PATIENCE = 60.0  # seconds for each MiB
+DEADLINE = 6 * 3600.0
+
+
+class Pulls(Work):
+    KIND = "pull"
+
+    def __init__(self, cache: ImageCache, operations: Operations) -> None:
+        self.cache = cache
+        self._operations = operations
+        self._turns = asyncio.Semaphore(MOST_PULLS)
+        self._tenants_turns = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
+        operations.add_kind(self)
+
+    async def image(self, name: str, waiter: Waiter, tenant: str) -> Image:
+        """The cached image. Otherwise this raises, and the VM is woken when there is news."""
+        reference = Reference.parse(name)
+        if image := await in_thread(self.cache.find, reference):
+            return image
+        pull = await self._operations.join(self.KIND, str(reference), waiter, tenant)
+        if pull.problem:
+            raise Transient(f"image {name}: {pull.problem}")
+        raise Waiting(f"pulling image {name}")
+
+    async def leave(self, name: str, waiter: Waiter) -> None:
+        await self._operations.leave(self.KIND, str(Reference.parse(name)), waiter)
+
+    async def is_done(self, operation: Operation) -> bool:
+        """`poollet image import` or `pull` may bring the image too, and tell nobody."""
+        try:
+            return bool(await in_thread(self.cache.find, Reference.parse(operation.subject)))
+        except (OSError, ValueError):
+            return False
+
+    async def attempt(self, operation: Operation) -> None:
+        own_turns = self._tenants_turns.setdefault(
+            operation.tenant, asyncio.Semaphore(MOST_FOR_A_TENANT)
+        )
+        async with own_turns, self._turns:
+            started = time.monotonic()
+            result = "failed"
+            try:
+                await self._download(operation)
+                result = "done"
+            finally:
+                PULLS.labels(result).observe(time.monotonic() - started)
+
+    async def _download(self, operation: Operation) -> None:
+        started = time.monotonic()
+        last_progress = started
+        cancellation = Cancellation()
+
+        def note_progress(_: str, done: int, total: int) -> None:
+            nonlocal last_progress
+            last_progress = time.monotonic()
+            operation.bytes_done = done
+            operation.bytes_total = total
+
+        async def check_pace() -> None:
+            while True:
+                await asyncio.sleep(PATIENCE / 10)
+                if time.monotonic() - last_progress > PATIENCE:
+                    cancellation.cancel("it comes at less than 1 MiB a minute")
+                if time.monotonic() - started > DEADLINE:
+                    cancellation.cancel("it takes over 6 hours")
+
+        reference = Reference.parse(operation.subject)
+        pace = asyncio.create_task(check_pace())
+        try:
+            await in_thread(self.cache.pull, reference, note_progress, cancellation)
+        except asyncio.CancelledError:
+            cancellation.cancel("nothing waits for it any more")  # or its thread would go on
+            raise
+        finally:
+            pace.cancel()

@@ -1,0 +1,1 @@
+"""Makes libvirt match the records. Start at `loop`: it observes, has `plan` choose, and acts."""

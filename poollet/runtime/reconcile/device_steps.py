@@ -1,0 +1,107 @@
+"""The steps that concern one volume or NIC. Each is safe to repeat."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from poollet.base.errors import Waiting
+from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.domain.definition import device_xml
+from poollet.runtime.domain.markup import tag, text_of
+from poollet.runtime.hypervisor import Declined
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.record import Record
+from poollet.runtime.reconcile.situation import Situation
+from poollet.runtime.state.store import Store
+
+
+class DeviceSteps:
+    def __init__(self, store: Store, drivers: Drivers) -> None:
+        self._store = store
+        self._drivers = drivers
+
+    async def prepare(self, vm: Situation, device: Device) -> None:
+        driver = self._drivers.of(device)
+        if vm.seen.has(device):
+            await driver.check_still_there(vm.record, device)
+        vm.progress.plugs[device] = await driver.prepare(vm.record, device)
+
+    async def prepare_again(self, vm: Situation, devices: Iterable[Device]) -> None:
+        """What was prepared may have gone since: a secret with its daemon, or a network."""
+        for device in list(devices):
+            if not device.leaving:
+                await self.prepare(vm, device)
+
+    async def sweep(self, vm: Situation, device: Device) -> bool:
+        """Gives False, and sweeps nothing, if QEMU has the device after all."""
+        driver = self._drivers.of(device)
+        if await driver.has_remains(vm.record, device):
+            seen = await vm.guest.observe(unconfirmed_plugs=[device.alias])
+            if device.alias in seen.live:
+                await self._note_plug(vm, device, unconfirmed=True)
+                return False
+            await driver.sweep(vm.record, device)
+        vm.progress.swept.add(device)
+        return True
+
+    async def plug(self, vm: Situation, device: Device) -> None:
+        await self._drivers.of(device).before_hot_plug(vm.record, device)
+        xml = device_xml(vm.record, device, vm.progress.plugs[device])
+        if xml.tag == "interface" and vm.seen.is_denied_vhost:
+            xml.append(tag("driver", name="qemu"))  # until the next power-on
+        await self._clear_remains_in_qemu(vm, device)
+        # Should libvirtd die now, the guest may get the device without libvirt knowing.
+        await self._note_plug(vm, device, unconfirmed=True)
+        vm.progress.swept.discard(device)
+        try:
+            await vm.guest.plug(text_of(xml))
+        except Declined:
+            await self._note_plug(vm, device, unconfirmed=False)
+            await self.prepare_again(vm, [device])
+            raise
+        await self._note_plug(vm, device, unconfirmed=False)
+
+    async def grow(self, vm: Situation, device: Device) -> None:
+        if vm.seen.active:
+            await self._grow_in_guest(vm, device)
+        else:
+            await self._drivers.of(device).grow(vm.record, device, running=False)
+        vm.progress.grown.add(device)
+
+    async def unplug(self, vm: Situation, device: Device, times_asked: int) -> None:
+        only_in_qemu = device.alias in vm.seen.only_in_qemu
+        await vm.guest.ask_to_unplug(device.alias, only_in_qemu=only_in_qemu)
+        if times_asked > 2:
+            raise Waiting("the guest has not let go of it yet, and is asked again")
+
+    async def release(self, vm: Situation, device: Device) -> None:
+        if not await self.sweep(vm, device):
+            return
+        await self._clear_remains_in_qemu(vm, device)
+        await self._note_plug(vm, device, unconfirmed=False)
+        await self._drivers.of(device).release(vm.record, device)
+        await self._store.update(vm.record.id, lambda record: record.without(device))
+
+    async def _grow_in_guest(self, vm: Situation, device: Device) -> None:
+        present = await vm.guest.disk_size(device.target)
+        if present >= vm.progress.plugs[device].size:
+            return
+        growth = await self._drivers.of(device).grow(vm.record, device, running=True)
+        if growth.size <= present:
+            return
+        if growth.size - present < growth.header:
+            raise Waiting("it grew by less than its LUKS header, which shows at the next power-on")
+        await vm.guest.resize(device.target, growth.size, growth.header)
+
+    async def _note_plug(self, vm: Situation, device: Device, *, unconfirmed: bool) -> None:
+        def noted(record: Record) -> Record:
+            aliases = [alias for alias in record.unconfirmed_plugs if alias != device.alias]
+            if unconfirmed:
+                aliases.append(device.alias)
+            return replace(record, unconfirmed_plugs=tuple(aliases))
+
+        await self._store.update(vm.record.id, noted)
+
+    async def _clear_remains_in_qemu(self, vm: Situation, device: Device) -> None:
+        if vm.seen.active and device.alias in vm.record.unconfirmed_plugs:
+            await vm.guest.clear_remains(device.alias)

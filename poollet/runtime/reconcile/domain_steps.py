@@ -1,0 +1,96 @@
+"""The steps that concern a whole domain. Each is safe to repeat."""
+
+from msgspec.structs import replace
+
+from poollet.base.files import remove_dir
+from poollet.base.tasks import in_thread
+from poollet.runtime.devices.volumes.disk_folder import delete_adopted_disks
+from poollet.runtime.domain.observed import State
+from poollet.runtime.domain.seed import has_seed
+from poollet.runtime.host.firmware import find_firmware
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.record import Record
+from poollet.runtime.reconcile import first_boot
+from poollet.runtime.reconcile.device_steps import DeviceSteps
+from poollet.runtime.reconcile.situation import Situation
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.inventory import Inventory
+from poollet.runtime.state.store import Store
+
+
+class DomainSteps:
+    def __init__(
+        self, store: Store, inventory: Inventory, feed: Feed, devices: DeviceSteps
+    ) -> None:
+        self._store = store
+        self._inventory = inventory
+        self._feed = feed
+        self._devices = devices
+
+    async def keep_firmware(self, vm: Situation) -> None:
+        firmware = vm.seen.firmware or await in_thread(
+            find_firmware, vm.host.architecture, vm.record.hardware.machine_type, vm.files.nvram
+        )
+
+        def with_firmware(record: Record) -> Record:
+            return replace(record, hardware=replace(record.hardware, firmware=firmware))
+
+        await self._store.update(vm.record.id, with_firmware)
+
+    async def define(self, vm: Situation) -> None:
+        assert vm.definition
+        if not vm.record.holds_room:
+            await self._inventory.give_room_to(vm.record.id)
+        # First, as a record that is rebuilt from the domain gets its secrets from these files.
+        await in_thread(first_boot.write_files, vm.record, vm.files)
+        if vm.seen.active and has_seed(vm.record):
+            await in_thread(first_boot.update_seed, vm.record, _prepared_nics(vm), vm.files)
+        # Preparing takes time, in which someone may have changed a disk.
+        await vm.guest.define(vm.definition.xml, over=vm.seen.disks)
+
+    async def start(self, vm: Situation) -> None:
+        await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_plugs=()))
+        if has_seed(vm.record):
+            await in_thread(first_boot.write_seed, vm.record, _prepared_nics(vm), vm.files)
+        vm.progress.swept.clear()
+        try:
+            await vm.guest.start()
+        except Exception:
+            await self._devices.prepare_again(vm, vm.progress.plugs)
+            if vm.record.hardware.firmware and not vm.progress.foreign_disks:
+                # libvirt ties a definition to a firmware descriptor, which an upgrade may remove.
+                await self.define(vm)
+            raise
+        self._feed.event(vm.record, "Started", "the VM started")
+
+    async def resume(self, vm: Situation) -> None:
+        if vm.seen.state is State.ASLEEP:
+            await vm.guest.wake_up()
+            self._feed.event(vm.record, "Woken", "the guest went to sleep, and was woken")
+        else:
+            await vm.guest.resume()
+
+    async def shut_down(self, vm: Situation, times_asked: int) -> None:
+        # The button comes first: a guest's agent may be connected and yet not answer.
+        await vm.guest.shut_down(by_agent=vm.seen.agent_connected and times_asked == 2)
+
+    async def cut_power(self, vm: Situation) -> None:
+        await vm.guest.cut_power()
+        message = "the guest did not shut down in time, so its power was cut"
+        self._feed.event(vm.record, "PowerCut", message, warning=True)
+
+    async def purge(self, vm: Situation) -> None:
+        await in_thread(_remove_files, vm)
+        await self._store.commit(vm.record.id, lambda: None)
+
+
+def _prepared_nics(vm: Situation) -> list[Device]:
+    return [nic for nic in vm.record.nics if nic in vm.progress.plugs]
+
+
+def _remove_files(vm: Situation) -> None:
+    serial_log = vm.files.serial_log(selinux=vm.host.selinux)
+    for rotated in serial_log.parent.glob(serial_log.name + "*"):
+        rotated.unlink()
+    delete_adopted_disks(vm.files.volumes)
+    remove_dir(vm.files.folder)

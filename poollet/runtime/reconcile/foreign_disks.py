@@ -1,0 +1,44 @@
+"""Finds disks that someone has put in a domain behind our back, as `virsh snapshot-create` does.
+
+A new definition would drop them, and with them all that the guest has written there.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from poollet.runtime.domain.observed import Observed, defined_disk
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.plug import Plug
+
+
+class ForeignDisk(NamedTuple):
+    device: Device | None  # the volume whose place it has taken
+    message: str
+
+
+def foreign_disks(
+    seen: Observed, plugs: Mapping[Device, Plug], files: MachineFiles
+) -> list[ForeignDisk]:
+    if seen.state_dir != str(files.state_dir):
+        return []  # we have not defined it yet, or all its files were moved
+    by_alias = {device.alias: device for device in plugs}
+    found = []
+    for alias, target, source in seen.disks:
+        if device := by_alias.get(alias):
+            ours = defined_disk(plugs[device].xml).source
+            if source != ours:
+                commit = f"virsh blockcommit {files.machine_id} {target} --base {ours}"
+                message = (
+                    f"{device} was changed to {source} outside of poollet. The VM keeps that "
+                    "definition until, while it runs, you merge the disk: "
+                    f"{commit} --active --pivot"
+                )
+                found.append(ForeignDisk(device, message))
+        elif not alias.startswith("ua-volume-") and source != str(files.seed):
+            message = (
+                f"the disk {target} was added outside of poollet. The VM keeps that definition "
+                f"until you remove it: virsh detach-disk {files.machine_id} {target} --persistent"
+            )
+            found.append(ForeignDisk(None, message))
+    return found

@@ -1,0 +1,34 @@
+"""Decides whether a VM may start."""
+
+from pathlib import Path
+
+from poollet.base.tasks import in_thread
+from poollet.runtime.host.boot import boot_id, halt_mark
+from poollet.runtime.model.ownership import Hold, Orphaned, confirmed_in
+from poollet.runtime.model.record import Record
+
+
+class StartGate:
+    """With `needs_agent`, a VM with a remote volume starts only once an agent has confirmed it."""
+
+    def __init__(self, state_dir: Path, *, needs_agent: bool) -> None:
+        self.boot_id = boot_id()
+        self._halt_mark = halt_mark(state_dir, self.boot_id)
+        self._needs_agent = needs_agent
+
+    async def is_halted(self) -> bool:
+        return await in_thread(self._halt_mark.exists)
+
+    def hold(self, record: Record, *, is_halted: bool) -> Hold | None:
+        if isinstance(record.ownership, Orphaned):
+            return Hold.ORPHANED
+        if is_halted:
+            return Hold.HALTED
+        if self.awaits_confirmation(record):
+            return Hold.UNCONFIRMED
+        return None
+
+    def awaits_confirmation(self, record: Record) -> bool:
+        has_remote_volume = any(device.is_remote for device in record.wanted)
+        is_confirmed = confirmed_in(record.ownership) == self.boot_id
+        return self._needs_agent and record.power_on and has_remote_volume and not is_confirmed

@@ -1,0 +1,156 @@
+"""Makes libvirt match the store: observe, plan, take one step, and again."""
+
+import random
+import time
+from collections import defaultdict
+
+import structlog
+
+from iri import keys
+from poollet.base.work_queue import WorkQueue
+from poollet.runtime.domain.definition import DefinitionCache
+from poollet.runtime.domain.observed import Observed
+from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.ownership import Hold
+from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.reconcile.foreign_disks import foreign_disks
+from poollet.runtime.reconcile.gate import StartGate
+from poollet.runtime.reconcile.incidents import RECOVERY, note_incidents
+from poollet.runtime.reconcile.plan import can_define, plan
+from poollet.runtime.reconcile.progress import Progress
+from poollet.runtime.reconcile.situation import Situation
+from poollet.runtime.reconcile.status_board import StatusBoard
+from poollet.runtime.reconcile.step import Step
+from poollet.runtime.reconcile.step_runner import StepRunner
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.inventory import Inventory
+from poollet.runtime.state.store import Store
+
+log = structlog.get_logger()
+
+_WORKERS = 32
+# In seconds. No event tells of the end of a halt, or of a disk that is put back.
+_LOOK_WHILE_HALTED = 2.0
+_LOOK_WHILE_DISKS_DIFFER = 5.0
+_RESYNC = 300.0
+
+
+class VmLoop:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        hypervisor: Hypervisor,
+        inventory: Inventory,
+        feed: Feed,
+        gate: StartGate,
+        runner: StepRunner,
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._hypervisor = hypervisor
+        self._inventory = inventory
+        self._feed = feed
+        self._gate = gate
+        self._runner = runner
+        self._progress: defaultdict[str, Progress] = defaultdict(Progress)
+        self.statuses = StatusBoard(feed)
+        self.queue = WorkQueue("vm", self._reconcile, _WORKERS, self._tenant_of)
+
+    def wake(self, machine_id: str) -> None:
+        """What the VM waited for may be there: try at once."""
+        if progress := self._progress.get(machine_id):
+            progress.end_rests()
+        self.queue.enqueue(machine_id)
+
+    async def _reconcile(self, machine_id: str) -> float | None:
+        """Takes steps until none is due. Gives the seconds until it is to look again."""
+        if machine_id not in self._store.records:
+            return None
+        name = keys.machine_name(self._store.get(machine_id).labels)
+        structlog.contextvars.bind_contextvars(machine=name)
+        definitions = DefinitionCache()
+        held_up: set[Step] = set()  # each has one turn, or slow failures would take all turns
+
+        seen = await self._observe(machine_id)
+        while True:
+            vm = await self._assess(machine_id, seen, definitions)
+            step = self._next_step(vm, besides=held_up)
+            self.statuses.publish(vm, step)
+            if not step:
+                return _time_to_next_look(vm)
+            if not await self._runner.take(step, vm):
+                held_up.add(step)
+            if machine_id not in self._store.records:
+                self._forget(vm.record)
+                return None
+            seen = await self._observe_after(step, vm)
+
+    async def _observe(self, machine_id: str) -> Observed:
+        unconfirmed = self._store.get(machine_id).unconfirmed_plugs
+        return await self._hypervisor.guest(machine_id).observe(unconfirmed)
+
+    async def _observe_after(self, step: Step, vm: Situation) -> Observed:
+        unconfirmed = self._store.get(vm.record.id).unconfirmed_plugs
+        if step.action.changes_the_domain or unconfirmed != vm.record.unconfirmed_plugs:
+            return await self._observe(vm.record.id)
+        return vm.seen
+
+    async def _assess(
+        self, machine_id: str, seen: Observed, definitions: DefinitionCache
+    ) -> Situation:
+        is_halted = not seen.active and await self._gate.is_halted()
+        record = self._store.get(machine_id)
+        hold = self._gate.hold(record, is_halted=is_halted)
+        host = self._inventory.host()
+        files = MachineFiles(self._options.state_dir, machine_id)
+
+        progress = self._progress[machine_id]
+        progress.follow(record, seen)
+        progress.foreign_disks = foreign_disks(seen, progress.plugs, files)
+        now = time.monotonic()
+        for incident in note_incidents(record, seen, progress, now, may_start=not hold):
+            self._feed.event(record, incident.reason, incident.message, warning=True)
+
+        definition = None
+        if can_define(record, seen, progress):
+            definition = definitions.get(record, progress.plugs, host, files)
+        guest = self._hypervisor.guest(machine_id)
+        return Situation(record, seen, progress, definition, hold, guest, files, host)
+
+    def _next_step(self, vm: Situation, besides: set[Step]) -> Step | None:
+        now = time.monotonic()
+        steps = plan(
+            vm.record,
+            vm.seen,
+            vm.progress,
+            vm.definition,
+            may_start=not vm.hold,
+            patient_since=now - self._options.gc_vm_graceful_shutdown_timeout,
+        )
+        vm.progress.schedule(steps, now)
+        return vm.progress.due_step(now, besides)
+
+    def _forget(self, record: Record) -> None:
+        del self._progress[record.id]
+        log.info("the VM and its files are gone")
+        self.statuses.remove(record)
+        self._inventory.room_was_freed()
+
+    def _tenant_of(self, machine_id: str) -> str:
+        record = self._store.records.get(machine_id)
+        return record.labels.get(keys.MACHINE_NAMESPACE, "") if record else ""
+
+
+def _time_to_next_look(vm: Situation) -> float:
+    now = time.monotonic()
+    times = [attempt.not_before - now for attempt in vm.progress.attempts.values()]
+    if vm.hold is Hold.HALTED:
+        times.append(_LOOK_WHILE_HALTED)
+    if vm.progress.last_io_error:
+        times.append(RECOVERY)
+    if vm.progress.foreign_disks:
+        times.append(_LOOK_WHILE_DISKS_DIFFER)
+    return min(times, default=_RESYNC * random.uniform(0.8, 1))

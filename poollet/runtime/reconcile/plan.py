@@ -1,0 +1,132 @@
+"""From a record and its domain to the steps that are left. Pure."""
+
+from collections.abc import Iterator
+
+from poollet.runtime.domain.definition import Definition
+from poollet.runtime.domain.observed import Observed, State
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.record import Record
+from poollet.runtime.reconcile.progress import Progress
+from poollet.runtime.reconcile.step import Action, Step
+
+
+def plan(
+    record: Record,
+    seen: Observed,
+    progress: Progress,
+    definition: Definition | None,
+    *,
+    may_start: bool,
+    patient_since: float,
+) -> Iterator[Step]:
+    """The steps that could be taken now, most urgent first.
+
+    A guest that was first asked to shut down before `patient_since` has had its time.
+    """
+    should_stop = bool(record.deleted_at) or not record.power_on
+    if seen.active and should_stop:
+        asked = progress.attempts.get(Step(Action.SHUT_DOWN))
+        if asked and asked.since <= patient_since:
+            yield Step(Action.CUT_POWER)
+        yield Step(Action.SHUT_DOWN)
+    if seen.state in (State.PAUSED_BY_IO_ERROR, State.ASLEEP):
+        yield Step(Action.RESUME)
+    if record.deleted_at:
+        yield from _for_deleted(record, seen)
+        return
+
+    for device in record.leaving:
+        yield from _for_leaving(device, seen, progress)
+    for device in record.wanted:
+        if not record.is_blocked(device):
+            yield from _for_wanted(device, seen, progress)
+    yield from _for_domain(record, seen, progress, definition, may_start=may_start)
+
+
+def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
+    """Whether all devices that the domain's definition must have are prepared.
+
+    A new domain waits for all of them. Later, one that it never had holds nothing up.
+    """
+    needed = [device for device in record.wanted if not record.is_blocked(device)]
+    if seen.state is not State.ABSENT:
+        in_domain = seen.configured | seen.live
+        needed = [device for device in needed if device.alias in in_domain]
+    return all(device in progress.plugs for device in needed)
+
+
+def _for_deleted(record: Record, seen: Observed) -> Iterator[Step]:
+    if seen.state is State.OFF:
+        yield Step(Action.UNDEFINE)
+    elif seen.state is State.ABSENT:
+        for device in record.devices:
+            yield Step(Action.RELEASE, device)
+        if not record.devices:
+            yield Step(Action.PURGE)
+
+
+def _for_leaving(device: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
+    # Only a disk's plug tells whether someone has changed the disk.
+    is_unchecked = device.is_local_disk and device not in progress.plugs
+    if is_unchecked and device.alias in seen.configured:
+        yield Step(Action.PREPARE, device)
+    if _was_changed_by_hand(device, progress):
+        return
+    if device.alias in seen.live:
+        yield Step(Action.UNPLUG, device)
+    elif device.alias not in seen.configured:
+        yield Step(Action.RELEASE, device)
+    elif progress.foreign_disks and not is_unchecked:
+        yield Step(Action.DROP, device)  # as no new definition will
+
+
+def _for_wanted(device: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
+    if device not in progress.plugs:
+        yield Step(Action.PREPARE, device)
+        return
+    is_in_guest = device.alias in seen.live
+    if device.kind == "nic" and not is_in_guest and device not in progress.swept:
+        yield Step(Action.SWEEP, device)
+    if seen.active and not is_in_guest:
+        yield Step(Action.PLUG, device)
+    elif _is_to_grow(device, seen, progress):
+        yield Step(Action.GROW, device)
+
+
+def _is_to_grow(device: Device, seen: Observed, progress: Progress) -> bool:
+    if device.alias in seen.only_in_qemu:
+        return False  # libvirt can't grow it before the next start
+    if _was_changed_by_hand(device, progress) and not seen.active:
+        return False  # our file is no longer the one that the guest writes to
+    return progress.plugs[device].size > 0 and device not in progress.grown
+
+
+def _for_domain(
+    record: Record,
+    seen: Observed,
+    progress: Progress,
+    definition: Definition | None,
+    *,
+    may_start: bool,
+) -> Iterator[Step]:
+    has_unrecorded_firmware = seen.firmware and not record.hardware.firmware
+    if has_unrecorded_firmware or (definition and definition.needs_firmware):
+        # Before any new definition, for which libvirt would choose anew.
+        yield Step(Action.KEEP_FIRMWARE)
+        return
+    if not definition:
+        return
+    if definition.digest != seen.digest and not progress.foreign_disks:
+        yield Step(Action.DEFINE)
+        return
+    # A definition that could not be renewed may still hold what is no longer the VM's.
+    has_leftovers = any(
+        device.alias in seen.configured and not _was_changed_by_hand(device, progress)
+        for device in record.leaving
+    )
+    if record.power_on and not seen.active and may_start and not has_leftovers:
+        yield Step(Action.START)
+
+
+def _was_changed_by_hand(device: Device, progress: Progress) -> bool:
+    return any(foreign.device == device for foreign in progress.foreign_disks)

@@ -1,0 +1,45 @@
+"""The steps that the runtime can take for a VM."""
+
+from enum import Enum
+from typing import NamedTuple
+
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.reasons import VmReason
+
+
+class Action(Enum):
+    """What a step does. The value is the reason that is reported when it fails."""
+
+    PREPARE = VmReason.PREPARE_FAILED  # make what a device needs on the host
+    SWEEP = VmReason.SWEEP_FAILED  # remove what a dead libvirtd has left of a device
+    PLUG = VmReason.ATTACH_FAILED
+    GROW = VmReason.RESIZE_FAILED
+    UNPLUG = VmReason.DETACH_FAILED
+    DROP = VmReason.DROP_FAILED  # take a device out of a definition that must not be renewed
+    RELEASE = VmReason.RELEASE_FAILED  # undo PREPARE, and take the device out of the record
+    KEEP_FIRMWARE = VmReason.FIRMWARE_FAILED  # write the firmware's path into the record
+    DEFINE = VmReason.DEFINE_FAILED
+    START = VmReason.START_FAILED
+    RESUME = VmReason.RESUME_FAILED
+    SHUT_DOWN = VmReason.SHUTDOWN_FAILED
+    CUT_POWER = VmReason.POWER_OFF_FAILED
+    UNDEFINE = VmReason.UNDEFINE_FAILED
+    PURGE = VmReason.CLEANUP_FAILED  # delete the VM's files, and then its record
+
+    @property
+    def asks_the_guest(self) -> bool:
+        """Such a step works only once the guest heeds it."""
+        return self in (Action.SHUT_DOWN, Action.UNPLUG, Action.RESUME)
+
+    @property
+    def changes_the_domain(self) -> bool:
+        return self not in (Action.PREPARE, Action.SWEEP, Action.RELEASE, Action.KEEP_FIRMWARE)
+
+    @property
+    def is_for_the_next_start(self) -> bool:
+        return self in (Action.KEEP_FIRMWARE, Action.DEFINE)
+
+
+class Step(NamedTuple):
+    action: Action
+    device: Device | None = None

@@ -1,0 +1,116 @@
+"""A VM's IRI status, from its record, its domain and the steps that are held up. Pure."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from iri import keys
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.sizes import quantity
+from poollet.runtime.domain.observed import Observed, State
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.ownership import Hold
+from poollet.runtime.model.reasons import VmReason
+from poollet.runtime.model.record import Record
+from poollet.runtime.reconcile.incidents import DISK_FULL
+from poollet.runtime.reconcile.progress import Attempt, Progress
+from poollet.runtime.reconcile.step import Step
+
+
+class Trouble(NamedTuple):
+    reason: VmReason
+    message: str
+    condition: str = keys.READY
+
+
+_HOLDS = {
+    Hold.ORPHANED: Trouble(
+        VmReason.ORPHANED,
+        "its Machine is missing or in another pool, so it is left as it is, and not started",
+    ),
+    Hold.HALTED: Trouble(
+        VmReason.HALTED, "the host is halting: `poollet halt --undo` lets guests start"
+    ),
+    Hold.UNCONFIRMED: Trouble(
+        VmReason.UNCONFIRMED, "waits for the API to confirm that its volumes are its own"
+    ),
+}
+_ONLY_IN_QEMU = (
+    "the guest has it, but libvirtd died while plugging it in: "
+    "it is not measured, and does not grow, before the next power-on"
+)
+
+
+def status_of(
+    record: Record, seen: Observed, progress: Progress, hold: Hold | None
+) -> iri.MachineStatus:
+    """It has a condition only for what is wrong."""
+    status = iri.MachineStatus(state=_state(record, seen))
+    for device in record.devices:
+        has_successor = device.leaving and record.find(device.kind, device.name)
+        if not has_successor:
+            _add_device(status, device, record, seen, progress)
+
+    troubles = list(_troubles(record, seen, progress))
+    if hold is Hold.ORPHANED or (hold and status.state == iri.MACHINE_PENDING):
+        troubles.insert(0, _HOLDS[hold])
+    for condition in (keys.READY, keys.VOLUMES_READY, keys.NICS_READY):
+        if own := [trouble for trouble in troubles if trouble.condition == condition]:
+            message = "; ".join(sorted(trouble.message for trouble in own))
+            status.machine_conditions.add(
+                type=condition, status="False", reason=own[0].reason, message=message
+            )
+    return status
+
+
+def trouble_of(step: Step, attempt: Attempt) -> Trouble:
+    """For a step whose last try had a problem."""
+    reason = step.action.value if attempt.failed else VmReason.WAITING
+    if not step.device:
+        return Trouble(reason, attempt.problem)
+    condition = keys.VOLUMES_READY if step.device.kind == "volume" else keys.NICS_READY
+    return Trouble(reason, f"{step.device}: {attempt.problem}", condition)
+
+
+def _state(record: Record, seen: Observed) -> iri.MachineState:
+    if record.deleted_at:
+        return iri.MACHINE_TERMINATING
+    if seen.active:
+        return iri.MACHINE_RUNNING
+    if record.power_on:
+        return iri.MACHINE_PENDING
+    return iri.MACHINE_SUSPENDED  # not STOPPED, which IronCore's agent fails on
+
+
+def _add_device(
+    status: iri.MachineStatus, device: Device, record: Record, seen: Observed, progress: Progress
+) -> None:
+    plug = progress.plugs.get(device)
+    handle = plug.handle if plug else ""
+    # While a device is blocked, what the domain shows under its alias is its predecessor.
+    is_attached = seen.has(device) and (device.leaving or not record.is_blocked(device))
+    if device.kind == "nic":
+        nic_state = iri.NETWORK_INTERFACE_ATTACHED if is_attached else iri.NETWORK_INTERFACE_PENDING
+        status.network_interfaces.add(name=device.name, handle=handle, state=nic_state)
+    else:
+        volume_state = iri.VOLUME_ATTACHED if is_attached else iri.VOLUME_PENDING
+        status.volumes.add(name=device.name, handle=handle, state=volume_state)
+        status.image_ref = status.image_ref or device.volume.local_disk.image.image
+
+
+def _troubles(record: Record, seen: Observed, progress: Progress) -> Iterator[Trouble]:
+    for step, attempt in progress.attempts.items():
+        if attempt.problem:
+            yield trouble_of(step, attempt)
+    if progress.last_io_error:
+        yield Trouble(VmReason.DISK_FULL, DISK_FULL)
+    for device in record.wanted:
+        if device.alias in seen.only_in_qemu:
+            yield Trouble(VmReason.LOST_TRACK, f"{device}: {_ONLY_IN_QEMU}")
+        plug = progress.plugs.get(device)
+        if plug and 0 < plug.size < plug.present_size:
+            cause = f"it stays at {quantity(plug.present_size)}, since a disk can't shrink"
+            yield Trouble(VmReason.CANNOT_SHRINK, f"{device}: {cause}", keys.VOLUMES_READY)
+    for foreign in progress.foreign_disks:
+        yield Trouble(VmReason.DISK_CHANGED, foreign.message)
+    if seen.state is State.PAUSED_BY_USER:
+        yield Trouble(VmReason.PAUSED, "someone paused the guest: `virsh resume` it")

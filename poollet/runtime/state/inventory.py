@@ -1,0 +1,152 @@
+"""What the host has, what is taken, and so what fits."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+
+import structlog
+from msgspec.structs import replace
+
+from iri.hardware import resources_of
+from iri.keys import MACHINE_UID
+from iri.service import Invalid, NoRoom, RuntimeFailure
+from iri.v1alpha1 import extension_pb2 as extension
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Waiting
+from poollet.base.work_queue import WorkQueue
+from poollet.runtime.domain.reading import usage
+from poollet.runtime.host.survey import Host
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.capacity import Ledger, Resources
+from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.record import Record
+from poollet.runtime.model.validation import quoted
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.store import Store
+
+log = structlog.get_logger()
+
+
+class Inventory:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        hypervisor: Hypervisor,
+        feed: Feed,
+        fixed_classes: Sequence[iri.MachineClass] | None,
+        wake: Callable[[str], None],
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._hypervisor = hypervisor
+        self._feed = feed
+        self._fixed = fixed_classes is not None
+        self._classes = _by_name(fixed_classes or ())
+        self._host: Host | None = None
+        self._foreign: list[Hardware] = []
+        self._waiting_for_room: set[str] = set()
+        self._wake = wake
+        self.queue = WorkQueue("host", self._count_foreign)
+
+    def host(self) -> Host:
+        if self._host is None:
+            raise RuntimeFailure(self._hypervisor.why_away)
+        return self._host
+
+    async def refresh(self, host: Host) -> None:
+        await self._count_foreign("domains")
+        if host != self._host:
+            log.info("using libvirt", domain_type=host.domain_type, machine_type=host.machine_type)
+            if host.why_no_kvm:
+                log.warning(f"guests run slowly, without KVM: {host.why_no_kvm}")
+        self._host = host
+        self._feed.capacity_changed()
+
+    def offer(self, classes: Sequence[iri.MachineClass]) -> None:
+        if not self._fixed and _by_name(classes) != self._classes:
+            self._classes = _by_name(classes)
+            self._feed.capacity_changed()
+
+    def class_statuses(self) -> list[iri.MachineClassStatus]:
+        empty = self.host().ledger.without(self._foreign)
+        return [
+            iri.MachineClassStatus(
+                machine_class={"name": name, "capabilities": {"resources": resources}},
+                quantity=empty.fits(resources),
+            )
+            for name, resources in self._classes.items()
+        ]
+
+    def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+        """How many more VMs of each class fit, once the promised Machines have theirs."""
+        free = self._free()
+        coming = [name for uid, name in promised.items() if not self._store.has(MACHINE_UID, uid)]
+        for class_name, count in sorted(Counter(coming).items()):
+            resources = self._classes.get(class_name, {})
+            fitting = min(count, free.fits(resources))
+            for_all = {name: need * fitting for name, need in resources.items()}
+            free = free.without([free.allot(for_all)])
+        return {name: free.fits(resources) for name, resources in self._classes.items()}
+
+    def admit(self, class_name: str, asked: extension.Hardware) -> Hardware:
+        """The hardware of a new VM: what is asked for, and for the rest its class's."""
+        if class_name not in self._classes:
+            raise Invalid(f"the runtime has no class {quoted(class_name)}")
+        given = {name: amount for name, amount in resources_of(asked).items() if amount}
+        resources = {**self._classes[class_name], **given}
+        free = self._free()
+        if not free.fits(resources):
+            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
+        return replace(
+            free.allot(resources),
+            machine_type=self.host().machine_type,
+            hugepages=self._options.enable_hugepages,
+            guest_agent=self._options.guest_agent_type == "Qemu",
+        )
+
+    async def take_room_from(self, machine_id: str) -> None:
+        """Frees the CPUs and memory of a VM that may never start. Its GPUs stay its own."""
+        if self._store.get(machine_id).holds_room:
+            await self._store.update(machine_id, lambda now: replace(now, holds_room=False))
+            self.room_was_freed()
+
+    async def give_room_to(self, machine_id: str) -> None:
+        """Gives them back to it. Raises `Waiting` if others have taken the room since."""
+
+        def with_room(record: Record) -> Record:
+            wanted = {"cpu": record.hardware.cpus, "memory": record.hardware.memory}
+            if not record.holds_room and not self._free().fits(wanted):
+                self._waiting_for_room.add(machine_id)
+                raise Waiting(f"it waits for room: {self._free().shortage(wanted)}")
+            return replace(record, holds_room=True)
+
+        await self._store.update(machine_id, with_room)
+        self._feed.capacity_changed()
+
+    def room_was_freed(self) -> None:
+        while self._waiting_for_room:
+            self._wake(self._waiting_for_room.pop())
+        self._feed.capacity_changed()
+
+    def _free(self) -> Ledger:
+        ours = [
+            record.hardware if record.holds_room else replace(record.hardware, cpus=0, memory=0)
+            for record in self._store.records.values()
+        ]
+        return self.host().ledger.without([*self._foreign, *ours])
+
+    async def _count_foreign(self, _: str) -> None:
+        others = await self._hypervisor.domains(besides=set(self._store.records))
+        foreign = [
+            usage(other.xml)
+            for other in sorted(others)
+            if other.active and other.id not in self._store.records
+        ]
+        if foreign != self._foreign:
+            self._foreign = foreign
+            self.room_was_freed()
+
+
+def _by_name(classes: Sequence[iri.MachineClass]) -> dict[str, Resources]:
+    return {each.name: dict(each.capabilities.resources) for each in classes}

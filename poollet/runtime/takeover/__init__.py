@@ -1,0 +1,1 @@
+"""Takes over the running VMs of IronCore's libvirt-provider."""

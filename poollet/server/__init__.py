@@ -1,1 +1,0 @@
-"""What the daemons serve over HTTP."""

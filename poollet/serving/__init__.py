@@ -1,0 +1,1 @@
+"""What every daemon serves over HTTP: health and metrics, with TLS and the check of callers."""

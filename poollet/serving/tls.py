@@ -1,0 +1,67 @@
+"""Serving certificates: the operator's, else one of our own."""
+
+import asyncio
+import contextlib
+import datetime
+import ssl
+from collections.abc import Sequence
+from pathlib import Path
+
+from cryptography import x509
+
+from poollet.base.errors import Fatal, describe
+from poollet.base.tasks import in_thread
+from poollet.credentials.pki import PEM, YEAR, Identity, host_name
+
+RELOAD_PERIOD = 10
+
+
+class ServingTls:
+    def __init__(self, certificate: Path, key: Path, client_authorities: Path | None) -> None:
+        self._files = certificate, key
+        self._loaded = b""
+        self.client_authorities = client_authorities
+        self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.context.minimum_version = ssl.TLSVersion.TLSv1_2
+        try:
+            self._load()
+        except (OSError, ValueError) as error:
+            raise Fatal(
+                f"{certificate} and {key.name} can't serve TLS: {describe(error)}"
+            ) from None
+        if client_authorities:
+            try:
+                self.context.load_verify_locations(client_authorities)
+            except OSError as error:
+                raise Fatal(f"--client-ca-file {client_authorities}: {describe(error)}") from None
+            self.context.verify_mode = ssl.CERT_OPTIONAL
+
+    @property
+    def certificate_pem(self) -> str:
+        return x509.load_pem_x509_certificate(self._loaded).public_bytes(PEM).decode()
+
+    async def follow_files(self) -> None:
+        while True:
+            await asyncio.sleep(RELOAD_PERIOD)
+            with contextlib.suppress(OSError, ValueError):  # one is written and the other not yet
+                await in_thread(self._load)
+
+    def _load(self) -> None:
+        if (content := self._files[0].read_bytes()) != self._loaded:
+            # A pair that does not match would spoil the context that is in use.
+            for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
+                context.load_cert_chain(*self._files, password=b"")
+            self._loaded = content
+
+
+def own_certificate(path: Path, hosts: Sequence[str]) -> Path:
+    """Kept over restarts, and made anew when the host's addresses change."""
+    with contextlib.suppress(OSError, ValueError):
+        known = Identity.load(path).certificate
+        names = known.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+        lasts = known.not_valid_after_utc - datetime.datetime.now(datetime.UTC) > 5 * YEAR
+        if lasts and set(names) == set(map(host_name, hosts)):
+            return path
+    return (
+        Identity.authority("poollet").issue("poollet", hosts=hosts, lifetime=10 * YEAR).save(path)
+    )
