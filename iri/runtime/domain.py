@@ -56,6 +56,7 @@ class Observed:
     firmware: Firmware | None = None  # once libvirt has chosen one
     state_dir: str = ""  # of the poollet that defined it
     disks: tuple[DefinedDisk, ...] = ()  # those that it would start with
+    is_denied_vhost: bool = False
 
     @property
     def active(self) -> bool:
@@ -92,7 +93,15 @@ def observed(
         firmware=_firmware_in(live if live_xml else config),
         state_dir="" if ours is None else ours.get("state-dir", ""),
         disks=tuple(map(defined_disk, config.findall("devices/disk"))),
+        is_denied_vhost=_is_denied_vhost(live),
     )
+
+
+def _is_denied_vhost(live: Element) -> bool:
+    """AppArmor lets QEMU have /dev/vhost-net only if one of its NICs may use that already."""
+    is_confined = live.find("seclabel[@model='apparmor']") is not None
+    nics = live.findall("devices/interface/model[@type='virtio']/..")
+    return is_confined and all(nic.find("driver[@name='qemu']") is not None for nic in nics)
 
 
 def defined_disk(disk: Element) -> DefinedDisk:

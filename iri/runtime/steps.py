@@ -15,7 +15,7 @@ from iri.runtime.host import Host
 from iri.runtime.hypervisor import Declined, Guest
 from iri.runtime.inventory import Inventory
 from iri.runtime.layout import MachineFiles
-from iri.runtime.markup import text_of
+from iri.runtime.markup import tag, text_of
 from iri.runtime.plan import Action, Attempt, Progress, Step
 from iri.runtime.record import Device, Record
 from iri.runtime.seed import has_seed, seed_image, update_seed
@@ -102,6 +102,8 @@ class Steps:
         driver = self.drivers.of(device)
         await driver.before_hot_plug(self.record, device)
         xml = device_xml(self.record, device, self.progress.plugs[device])
+        if xml.tag == "interface" and self.seen.is_denied_vhost:
+            xml.append(tag("driver", name="qemu"))  # until the next power-on
         await self._clear_remains(device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
         await self._doubt(device, True)
@@ -159,9 +161,7 @@ class Steps:
         if self.seen.active and has_seed(self.record):
             await in_thread(lambda: update_seed(self.files.seed, self._seed()))
         # Preparing takes time, in which someone may have changed a disk.
-        if self.seen.disks and (await self.guest.observe()).disks != self.seen.disks:
-            return
-        await self.guest.define(self.definition.xml)
+        await self.guest.define(self.definition.xml, over=self.seen.disks)
 
     def _seed(self) -> bytes:
         nics = [nic for nic in self.record.nics if nic in self.progress.plugs]

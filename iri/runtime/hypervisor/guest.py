@@ -1,7 +1,7 @@
 """What is asked of one domain."""
 
 import contextlib
-from collections.abc import AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import Any, TypeVar
 
 import libvirt
@@ -9,7 +9,7 @@ import libvirt
 from iri.base.errors import describe
 from iri.base.tasks import in_thread
 from iri.runtime import domain
-from iri.runtime.domain import Observed, State
+from iri.runtime.domain import DefinedDisk, Observed, State
 from iri.runtime.hypervisor import monitor
 from iri.runtime.hypervisor.connections import Connections
 from iri.runtime.hypervisor.errors import Declined, LibvirtFailure, Missing, quietly
@@ -63,8 +63,21 @@ class Guest:
         except Missing:
             return Observed()
 
-    async def define(self, xml: str) -> None:
-        await self._hypervisor.call(lambda connection: connection.defineXML(xml), self._id)
+    async def define(self, xml: str, over: Sequence[DefinedDisk] = ()) -> None:
+        """Does nothing if the domain no longer has the disks that it is to be defined `over`.
+
+        libvirt can't check and define in one call, so the two follow each other at once.
+        """
+
+        def work(connection: libvirt.virConnect) -> None:
+            if over:
+                subject = connection.lookupByUUIDString(self._id)
+                stored = subject.XMLDesc(libvirt.VIR_DOMAIN_XML_INACTIVE)
+                if domain.observed("off", None, stored).disks != tuple(over):
+                    return
+            connection.defineXML(xml)
+
+        await self._hypervisor.call(work, self._id)
 
     async def undefine(self) -> None:
         await self._call(lambda subject: subject.undefineFlags(_WITH_ALL_THAT_LIBVIRT_KEEPS))

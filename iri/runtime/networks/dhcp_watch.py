@@ -41,6 +41,8 @@ class DhcpWatch:
             async with self._changing:
                 if network not in self._gateways:
                     return None
+                if not _is_closed(self._gateways[network]):  # libvirt was only restarting it
+                    return _LOOK_EVERY
                 # A reload starts a dnsmasq that does not run, and touches no link.
                 await self._hypervisor.network(network).reload_dhcp(RELOAD_MARK)
                 if _is_closed(self._gateways[network]):
