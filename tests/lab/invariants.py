@@ -188,8 +188,10 @@ def assert_converged(api, connection, state_dir, orphans=(), pool=None):
     assert all(not uid or need in held or uid in held for need, uid in claims.items()), (
         "a claim is left"
     )
-    in_use = "".join(each.XMLDesc() for each in domains)
-    assert len(connection.listAllSecrets()) <= in_use.count("<secret "), "a secret is left over"
+    # A disk that libvirt lost track of shows only in the stored definition.
+    forms = (0, libvirt.VIR_DOMAIN_XML_INACTIVE)
+    in_use = sum(max(each.XMLDesc(form).count("<secret ") for form in forms) for each in domains)
+    assert len(connection.listAllSecrets()) <= in_use, "a secret is left over"
 
 
 def _need(entry):
