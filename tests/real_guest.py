@@ -8,8 +8,9 @@ import yaml
 
 from tests.lab.base import eventually, scratch_folder
 from tests.lab.debian import CHECKOUT, DebianRoot
-from tests.lab.images import download_then_leave_the_network
+from tests.lab.images import download_then_leave_the_network, uefi_disk
 from tests.lab.ssh import Shell, ssh_key
+from tests.lab.tutorial import follow_tutorial
 
 pytestmark = pytest.mark.timeout(1800)
 PACKAGES = (
@@ -34,22 +35,23 @@ def _private_network(debian):
 
 @pytest.fixture(scope="session")
 def debian():
-    """The arguments of `poollet image import`."""
+    """Its root file system's image, its kernel and its initramfs."""
     root = DebianRoot("guest", *PACKAGES).make()
     root.write("etc/cloud/cloud.cfg.d/seed-only.cfg", "datasource_list: [NoCloud]\n")
-    root.write("etc/fstab", "/dev/vda / ext4 defaults 0 0\n")
+    root.write("etc/fstab", "")
     root.write("etc/resolv.conf", "")
     with scratch_folder() as folder:
-        kernel, initramfs = root.as_disk(folder / "disk", "2G")
-        command_line = "--command-line=root=/dev/vda console=ttyS0"
-        yield folder / "disk", f"--kernel={kernel}", f"--initramfs={initramfs}", command_line
+        yield folder / "disk", *root.as_disk(folder / "disk", "2G")
 
 
 @pytest.fixture
 def host(make_host, api, debian):
     api.put("MachineClass", "medium", capabilities={"cpu": min(2, os.cpu_count()), "memory": "1Gi"})
     host = make_host(network_interface_plugin_name="bridge", guest_agent_type="Qemu").start()
-    assert host.cli("image", "import", "debian", *debian).returncode == 0
+    disk, kernel, initramfs = debian
+    booted_by = f"--kernel={kernel}", f"--initramfs={initramfs}"
+    command_line = "--command-line=root=/dev/vda rw console=ttyS0"
+    assert host.cli("image", "import", "debian", disk, *booted_by, command_line).returncode == 0
     return host
 
 
@@ -108,3 +110,10 @@ def test_the_example_gives_a_login_and_a_data_disk_and_the_guest_agent_shuts_it_
     api.await_state("shop", "Shutdown")
     assert "ShutdownFailed" not in dict(api.events("shop"))
     assert "power was cut" not in host.log
+
+
+def test_the_tutorial_ends_in_a_login(folder, virt, debian):
+    root, kernel, initramfs = debian
+    disk = uefi_disk(folder, kernel, initramfs, "root=/dev/vda2 rw console=ttyS0", root)
+    ssh = f'command ssh -F /dev/null -o UserKnownHostsFile={folder}/hosts "$@"'
+    assert "Hello from web" in follow_tutorial(folder, virt, disk, ssh)

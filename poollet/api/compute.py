@@ -10,6 +10,8 @@ from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.conditions import Condition, TrackedCondition
 from poollet.api.meta import (
     BY_NAME,
+    FIXED,
+    READ_ONCE,
     EntryName,
     Name,
     Object,
@@ -72,7 +74,8 @@ class MachineClass(Object):
 
     API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machineclasses", False
 
-    capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES] = {}
+    capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES, FIXED] = {}
+    """What each Machine of the class gets: `cpu`, `memory`, and optionally `nvidia.com/gpu`."""
 
     @property
     def flaw(self) -> str:
@@ -82,49 +85,74 @@ class MachineClass(Object):
 
 
 class EphemeralNic(Part):
-    network_interface_template: NetworkInterfaceTemplate | None = None
+    network_interface_template: Annotated[NetworkInterfaceTemplate | None, READ_ONCE] = None
+    """The NetworkInterface that is made, under the name MACHINE-ENTRY."""
 
 
 class NicEntry(Part):
     name: EntryName
+    """The NIC's name in this Machine. Its MAC address follows from it."""
     network_interface_ref: Ref | None = None
+    """A NetworkInterface in the same namespace, which the Machine claims."""
     ephemeral: EphemeralNic | None = None
+    """A NetworkInterface that the controller makes for the Machine, and that goes with it."""
 
 
 class EmptyDisk(Part):
     size_limit: Quantity | None = None
+    """The disk's size, such as `20Gi`. It can grow while the guest runs, but never shrinks.
+
+    Without one, a disk has its image's size, and an empty disk 500Mi.
+    """
 
 
 class LocalDisk(EmptyDisk):
-    image: Annotated[str, schema(maxLength=512)] = ""
+    image: Annotated[str, schema(maxLength=512), FIXED] = ""
+    """The image that the disk starts from: REGISTRY/NAME:TAG, or a name that was imported."""
 
 
 class EphemeralVolume(Part):
-    volume_template: VolumeTemplate | None = None
+    volume_template: Annotated[VolumeTemplate | None, READ_ONCE] = None
+    """The Volume that is made, under the name MACHINE-ENTRY."""
 
 
 class VolumeEntry(Part):
     name: EntryName
+    """The volume's name in this Machine."""
     device: Annotated[str, schema(pattern="^(od[a-z]{1,2})?$")] = ""
+    """`oda`, `odb` and so on: the disk's place in the boot order, and the start of its serial.
+
+    Without one, it gets the first that is free. A new one replugs the disk.
+    """
     volume_ref: Ref | None = None
+    """A Volume in the same namespace, which the Machine claims."""
     local_disk: LocalDisk | None = None
+    """A disk on the host, from an image or empty. It is deleted with the Machine."""
     empty_disk: EmptyDisk | None = None
+    """An empty disk on the host. It is deleted with the Machine."""
     ephemeral: EphemeralVolume | None = None
+    """A Volume that the controller makes for the Machine, and that goes with it."""
 
 
 class SecretKey(Part):
     name: Name = ""
+    """The name of a Secret in the same namespace."""
     key: str = ""
+    """The key in that Secret. Without one, it is `ignition.yaml`."""
 
 
 class EfiVar(Part):
     name: str
+    """The variable's name."""
     uuid: str
+    """The UUID of the variable's vendor."""
     value: str
+    """Text, whose UTF-8 bytes are the variable's value."""
 
 
 class GuestConfig(Part):
     hostname: Name = ""
+    """The guest's host name. Without one, it is the Machine's name."""
 
 
 _ONE_NIC_SOURCE = rule(
@@ -139,31 +167,47 @@ _ONE_VOLUME_SOURCE = rule(
 
 
 class MachineSpec(Part):
-    machine_class_ref: Ref
-    machine_pool_ref: Ref | None = None
+    machine_class_ref: Annotated[Ref, FIXED]
+    """The MachineClass that gives the VM its CPUs and memory."""
+    machine_pool_ref: Annotated[Ref | None, schema(changes="It can be set only once.")] = None
+    """The pool, and so the host, that runs the Machine. Without one, the scheduler chooses."""
     machine_pool_selector: dict[str, str] = {}
+    """Labels that a pool must have for the scheduler to choose it."""
     tolerations: list[Toleration] = []
+    """The taints of pools that the Machine puts up with."""
     power: Annotated[str, one_of("On", "Off", default="On")] = "On"
-    ignition_ref: SecretKey | None = None
-    guest_config: GuestConfig | None = None
-    efi_vars: list[EfiVar] = []
+    """`Off` shuts the guest down, and keeps its disks and addresses. In YAML, quote it."""
+    ignition_ref: Annotated[SecretKey | None, READ_ONCE] = None
+    """The Secret with the guest's first-boot data, for Ignition or for cloud-init."""
+    guest_config: Annotated[GuestConfig | None, READ_ONCE] = None
+    """Settings that the guest is told."""
+    efi_vars: Annotated[list[EfiVar], READ_ONCE] = []
+    """UEFI variables that the guest has from its first boot on."""
     network_interfaces: Annotated[list[Annotated[NicEntry, _ONE_NIC_SOURCE]], BY_NAME] = []
+    """The Machine's NICs. They are plugged and unplugged while the guest runs."""
     volumes: Annotated[list[Annotated[VolumeEntry, _ONE_VOLUME_SOURCE]], BY_NAME] = []
+    """The Machine's disks. They are plugged and unplugged while the guest runs."""
 
 
 class DeviceStatus(Part):
     name: str
+    """The device's name in the Machine's spec."""
     handle: str = ""
+    """What the runtime calls the device. A disk's serial ends in it."""
     state: Annotated[str, one_of("Pending", "Attached")] = ""
+    """`Attached` once the VM has the device."""
     last_state_transition_time: Time | None = None
+    """When `state` last changed."""
 
 
 class NicStatus(DeviceStatus):
     ref: Ref = field(default=Ref(), name="networkInterfaceRef")
+    """The NetworkInterface behind the NIC."""
 
 
 class VolumeEntryStatus(DeviceStatus):
     ref: Ref = field(default=Ref(), name="volumeRef")
+    """The Volume behind the disk. A local disk has none."""
 
 
 _STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated", UNKNOWN)
@@ -171,11 +215,17 @@ _STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated", UNKNOW
 
 class MachineStatus(Part):
     state: Annotated[str, one_of(*_STATES, default="Pending")] = ""
+    """`Running` means that QEMU runs, and `Unknown` that the Machine's host is silent."""
     machine_id: str = field(default="", name="machineID")
+    """The VM's ID, as RUNTIME://ID. The ID is also the name of its libvirt domain."""
     observed_generation: int = 0
+    """The Machine's generation that this status speaks of."""
     conditions: list[Condition] = []
+    """`Ready`, `VolumesReady` and `NetworkInterfacesReady`, each with its cause."""
     network_interfaces: list[NicStatus] = []
+    """The listed NICs, and those that the guest has yet to let go of."""
     volumes: list[VolumeEntryStatus] = []
+    """The listed disks, and those that the guest has yet to let go of."""
 
 
 _KEEPS_IMAGES = (
@@ -200,8 +250,11 @@ _SPEC_RULES = {
 
 class Taint(Part):
     key: str
+    """The taint's name, which tolerations refer to."""
     effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
+    """`NoSchedule` keeps new Machines away. `NoExecute` also deletes those that are there."""
     value: str = ""
+    """A value that a toleration can ask for."""
 
 
 class Machine(Object, kw_only=True):
@@ -214,7 +267,9 @@ class Machine(Object, kw_only=True):
         MachineSpec,
         schema(x_validations=[{"rule": r, "message": m} for r, m in _SPEC_RULES.items()]),
     ]
+    """What the Machine is to be."""
     status: Annotated[MachineStatus, schema(default={})] = MachineStatus()
+    """What the Machine is, as its pool's agent reports it."""
 
     @property
     def pool(self) -> str:
@@ -238,7 +293,9 @@ class Machine(Object, kw_only=True):
 
 class MachinePoolSpec(Part):
     provider_id: str = field(default="", name="providerID")
+    """What provides the pool. The agent sets it, by default to poollet://NAME."""
     taints: list[Taint] = []
+    """They keep away the Machines that do not tolerate them."""
 
 
 ADDRESS_TYPES = ("Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "ExternalIP")
@@ -246,25 +303,36 @@ ADDRESS_TYPES = ("Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "Extern
 
 class PoolAddress(Part):
     type: Annotated[str, one_of(*ADDRESS_TYPES)]
+    """What kind of address it is."""
     address: str
+    """The IP address or the name."""
 
 
 class DaemonEndpoint(Part):
     port: int = 0
+    """The port on which the agent serves HTTPS."""
 
 
 class DaemonEndpoints(Part):
     machinepoollet_endpoint: DaemonEndpoint = DaemonEndpoint()
+    """Where the agent serves consoles."""
 
 
 class MachinePoolStatus(Part):
     state: Annotated[str, one_of("Ready", "Pending", "Error", "Offline")] = ""
+    """`Error` means that its runtime is away, and `Offline` that its agent is silent."""
     conditions: list[TrackedCondition] = []
+    """`Ready`, which is True while the pool can take Machines."""
     available_machine_classes: list[Ref] = []
+    """The MachineClasses that the host can run."""
     addresses: list[PoolAddress] = []
+    """Where the host is reached."""
     daemon_endpoints: DaemonEndpoints = DaemonEndpoints()
+    """The host's ports."""
     capacity: dict[str, Quantity] = {}
+    """For each `class/machine.NAME`, how many such Machines fit on the empty host."""
     allocatable: dict[str, Quantity] = {}
+    """For each `class/machine.NAME`, how many more such Machines fit now."""
 
 
 class MachinePool(Object):
@@ -273,4 +341,6 @@ class MachinePool(Object):
     API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machinepools", False
 
     spec: MachinePoolSpec = MachinePoolSpec()
+    """What the pool is to be."""
     status: MachinePoolStatus = MachinePoolStatus()
+    """What the host has, as its agent reports it."""

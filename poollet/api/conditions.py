@@ -12,15 +12,22 @@ _MAX_MESSAGE = 2048
 
 class Condition(Part):
     type: str
+    """What the condition is about, such as `Ready`."""
     status: Annotated[str, one_of("True", "False", "Unknown")]
+    """Whether it holds."""
     reason: str = ""
+    """Why, as one word."""
     message: str = ""
+    """Why, as a sentence that names the cause and the way out."""
     last_transition_time: Time | None = None
+    """When `status` last changed."""
 
 
 class TrackedCondition(Condition):
     observed_generation: int = 0
+    """The object's generation that the condition speaks of."""
     last_update_time: Time | None = None
+    """When the condition last had news."""
 
 
 C = TypeVar("C", bound=Condition)

@@ -15,38 +15,58 @@ _ALGORITHMS = "hmac-sha256", "hmac-sha384", "hmac-sha512"
 
 
 class Rfc2136(Part):
-    server: str  # HOST or HOST:PORT
+    server: str
+    """The DNS server, as HOST or HOST:PORT."""
     key_name: str
+    """The name of the TSIG key, whose secret is in `tsigSecret` of the zone's Secret."""
     algorithm: Annotated[str, one_of(*_ALGORITHMS)] = _ALGORITHMS[0]
+    """The algorithm of that key."""
 
 
 class Cloudflare(Part):
     zone_id: Annotated[str, schema(pattern="^[0-9a-f]{32}$")] = field(name="zoneID")
+    """The zone's ID at Cloudflare. The token is in `apiToken` of the zone's Secret."""
     url: str = "https://api.cloudflare.com/client/v4"
+    """Where Cloudflare's API is."""
 
 
 class Provider(Part):
     rfc2136: Rfc2136 | None = None
+    """A server that takes dynamic updates and zone transfers, such as BIND."""
     cloudflare: Cloudflare | None = None
+    """Cloudflare's DNS."""
 
 
 class SecretRef(Part):
     namespace: str
+    """The Secret's namespace."""
     name: str
+    """The Secret's name."""
 
 
 class ZoneSpec(Part):
     zone: DomainName
+    """The domain, such as `example.com`."""
     provider: Annotated[Provider, schema(minProperties=1, maxProperties=1)]
+    """Who serves the zone. Give exactly one."""
     secret_ref: SecretRef
-    namespaces: list[str]  # * stands for all
+    """The Secret with the provider's credentials."""
+    namespaces: list[str]
+    """The namespaces that may have names in the zone. `*` stands for all."""
     owner_id: Annotated[str, schema(pattern=r"^[-\w.]{1,63}$")] = field(default="", name="ownerID")
+    """Marks our records at the provider. Without one, it is the DNSZone's UID.
+
+    Set it, so that a DNSZone that is made anew finds its records again.
+    """
     resync_seconds: Annotated[int, schema(minimum=1, maximum=86400)] = 300
+    """How often the zone is listed, to mend what others have changed."""
 
 
 class ZoneStatus(Part):
     owner_id: str = field(default="", name="ownerID")
+    """The owner ID that is in use."""
     conditions: list[TrackedCondition] = []
+    """`Ready`, which is True while the zone can be listed."""
 
 
 class DNSZone(Object, kw_only=True):
@@ -55,7 +75,9 @@ class DNSZone(Object, kw_only=True):
     API_VERSION, PLURAL, NAMESPACED = API_VERSION, "dnszones", False
 
     spec: ZoneSpec
+    """Where the zone is, and who may use it."""
     status: ZoneStatus = ZoneStatus()
+    """Whether the provider answers."""
 
     @property
     def owner_id(self) -> str:
@@ -64,15 +86,20 @@ class DNSZone(Object, kw_only=True):
 
 class RecordSpec(Part):
     name: DomainName
+    """The full name, such as `web.example.com`."""
     type: Annotated[str, one_of(*RECORD_TYPES), IMMUTABLE]
-    # With none, it only holds the name.
+    """The record's type."""
     values: Annotated[list[Annotated[str, schema(maxLength=2048)]], schema(maxItems=1000)]
+    """Addresses, a name, or text without quotes. With none, the record only holds its name."""
     ttl: Annotated[int, schema(minimum=1, maximum=604800, default=60)] = 60
+    """For how many seconds a resolver may keep the answer."""
 
 
 class RecordStatus(Part):
-    zone: str = ""  # the DNSZone in which it holds its name
+    zone: str = ""
+    """The DNSZone in which the record holds its name."""
     conditions: list[TrackedCondition] = []
+    """`Ready`, which is True once the provider has the record."""
 
 
 class DNSRecord(Object, kw_only=True):
@@ -81,4 +108,6 @@ class DNSRecord(Object, kw_only=True):
     API_VERSION, PLURAL = API_VERSION, "dnsrecords"
 
     spec: RecordSpec
+    """The name and its values."""
     status: RecordStatus = RecordStatus()
+    """Whether it is published."""

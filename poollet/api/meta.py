@@ -28,7 +28,15 @@ def rule(expression: str, message: str) -> Any:
 # What an agent claims carries this label, so that one watch covers it, however large the cluster.
 POOL_LABEL = "poollet.dev/pool"
 
-IMMUTABLE = rule("self == oldSelf", "can't be changed")
+# Whether a field can change, for its description. Each also holds for the fields below it.
+FIXED = schema(changes="It can't change.")
+READ_ONCE = schema(changes="It is read once: a later change has no effect.")
+FOR_NEW_MACHINES = schema(changes="It can change, for Machines that are made afterwards.")
+
+IMMUTABLE = schema(
+    x_validations=[{"rule": "self == oldSelf", "message": "can't be changed"}],
+    **FIXED.extra_json_schema,
+)
 TEMPLATE = schema(template=True)  # in it, what an object can't change may change
 BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
 
@@ -64,11 +72,14 @@ class Key(NamedTuple):
 
 class Ref(Part):
     name: Name = ""
+    """The name of the object."""
 
 
 class Claim(Part):
     name: str
+    """The name of the object that holds the claim."""
     uid: str
+    """Its UID, so that a later object of the same name does not inherit the claim."""
 
 
 class OwnerReference(Part):
@@ -96,16 +107,24 @@ class ObjectMeta(Part):
 
 class TemplateMeta(Part):
     name: str = ""
+    """Not used, since each object is named after its owner. IronCore's tools write it."""
     namespace: str = ""
+    """Not used, since each object is in its owner's namespace. IronCore's tools write it."""
     creation_timestamp: str | None = None
+    """Not used. Go's clients write it into every template."""
     labels: dict[str, str] = {}
+    """The labels of each object that is made."""
     annotations: dict[str, str] = {}
+    """The annotations of each object that is made."""
 
 
 class Requirement(Part):
     key: str
+    """The label that is tested."""
     operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist")]
+    """How it is tested."""
     values: list[str] = []
+    """The values for `In` and `NotIn`."""
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         match self.operator:
@@ -129,7 +148,9 @@ class Requirement(Part):
 
 class LabelSelector(Part):
     match_labels: dict[str, str] = {}
+    """Labels that an object must have, with these values."""
     match_expressions: list[Requirement] = []
+    """Tests on labels, all of which an object must pass."""
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return self.match_labels.items() <= labels.items() and all(
@@ -154,9 +175,13 @@ class LabelSelector(Part):
 
 class Toleration(Part):
     key: str = ""
+    """The key of the taints that are tolerated. Empty, with `Exists`, for all keys."""
     operator: Annotated[str, one_of("", "Equal", "Exists")] = ""
+    """`Equal`, or empty, compares the value too. `Exists` takes any value."""
     value: str = ""
+    """The value that the taint must have."""
     effect: Annotated[str, one_of("", "NoSchedule", "NoExecute")] = ""
+    """The effect that is tolerated. Empty for both."""
 
 
 class Object(Part):

@@ -8,6 +8,7 @@ from poollet.api.ipam import IPFamily, PrefixTemplate
 from poollet.api.meta import (
     IMMUTABLE,
     POOL_LABEL,
+    READ_ONCE,
     Claim,
     Object,
     Part,
@@ -23,37 +24,57 @@ State = Annotated[str, one_of("Pending", "Available", "Error")]
 
 class PeerRef(Part):
     name: str
+    """The other Network's name."""
     namespace: str = ""
+    """Its namespace, if that is another."""
     uid: str = ""
+    """Its UID."""
 
 
 class PeeringPrefix(Part):
     name: str
+    """The range's name in this peering."""
     prefix: str | None = None
+    """The range, such as `10.0.0.0/24`."""
     prefix_ref: Ref | None = None
+    """A Prefix that has the range."""
 
 
 class Peering(Part):
     name: str
+    """The peering's name in this Network."""
     network_ref: PeerRef
+    """The Network to peer with."""
     prefixes: list[PeeringPrefix] = []
+    """The ranges that the peering covers."""
 
 
 class PeeringStatus(Part):
     name: str
+    """The peering's name in the spec."""
     state: str = ""
+    """`Error` on poollet's own networks, which can't be peered."""
     prefixes: list[PeeringPrefix] = []
+    """The ranges that are peered."""
 
 
 class NetworkSpec(Part):
     provider_id: str = field(default="", name="providerID")
+    """What the hosts' network plug-in knows the Network by. A new one replugs its NICs.
+
+    The controller fills in a number. For `providernet`, give a libvirt network's name.
+    """
     peerings: list[Peering] = []
+    """Other Networks to connect to. Only another provider than poollet serves them."""
     incoming_peerings: list[PeerRef] = []
+    """The Networks that peer with this one. Only IronCore's controllers use them."""
 
 
 class NetworkStatus(Part):
     state: State = ""
+    """`Available` once the controller has seen it."""
     peerings: list[PeeringStatus] = []
+    """The state of each peering."""
 
 
 class Network(Object):
@@ -62,56 +83,83 @@ class Network(Object):
     API_VERSION, PLURAL = _API_VERSION, "networks"
 
     spec: NetworkSpec = NetworkSpec()
+    """How the Network is provided."""
     status: NetworkStatus = NetworkStatus()
+    """Whether it is ready."""
 
 
 class EphemeralPrefix(Part):
-    prefix_template: PrefixTemplate | None = None
+    prefix_template: Annotated[PrefixTemplate | None, READ_ONCE] = None
+    """The Prefix that is made for the NIC, and that goes with it."""
 
 
 class AddressSource(Part):
     value: str | None = None
+    """The address or range itself. It is not reserved in any Prefix."""
     ephemeral: EphemeralPrefix | None = None
+    """Has the controller cut it from a Prefix."""
 
 
 class VirtualIPSpec(Part):
     type: str = ""
+    """The kind of address. IronCore knows `Public`."""
     ip_family: IPFamily = ""
+    """The address's family."""
     target_ref: Claim | None = None
+    """The NetworkInterface that has the address."""
     reclaim_policy: str = ""
+    """Whether the address stays when its NIC goes: `Retain` or `Delete`."""
 
 
 class VirtualIPTemplate(Part):
     metadata: TemplateMeta = TemplateMeta()
+    """The VirtualIP's labels and annotations."""
     spec: VirtualIPSpec = VirtualIPSpec()
+    """The VirtualIP's spec."""
 
 
 class EphemeralVirtualIP(Part):
     template: VirtualIPTemplate | None = field(default=None, name="virtualIPTemplate")
+    """The VirtualIP that is made for the NIC."""
 
 
 class VirtualIPSource(Part):
     ref: Ref | None = field(default=None, name="virtualIPRef")
+    """A VirtualIP in the same namespace."""
     ephemeral: EphemeralVirtualIP | None = None
+    """A VirtualIP that is made for the NIC."""
 
 
 class NetworkInterfaceSpec(Part):
     network_ref: Annotated[Ref, IMMUTABLE]
+    """The Network that the NIC is on, in the same namespace."""
     provider_id: str = field(default="", name="providerID")
+    """What the runtime calls the NIC while it is attached. The agent writes it."""
     machine_ref: Claim | None = None
+    """The Machine that has claimed the NIC. The agent writes it."""
     ip_families: list[IPFamily] | None = None
+    """The family of each entry in `ips`, for those that are cut from a Prefix."""
     ips: list[AddressSource] | None = None
+    """The NIC's addresses. A change replugs it."""
     prefixes: list[AddressSource] = []
+    """Ranges that are routed to the NIC. Only another provider than poollet serves them."""
     virtual_ip: VirtualIPSource | None = field(default=None, name="virtualIP")
+    """A public address for the NIC. Only another provider than poollet serves it."""
     attributes: dict[str, str] = {}
+    """They are passed on to the runtime as they are."""
 
 
 class NetworkInterfaceStatus(Part):
     state: State = ""
+    """`Available` once its Network exists, and it has all its addresses."""
     last_state_transition_time: Time | None = None
+    """When `state` last changed."""
     ips: list[str] = []
+    """The addresses that it has."""
     prefixes: list[str] = []
+    """The ranges that it has."""
     virtual_ip: str | None = field(default=None, name="virtualIP")
+    """Its public address, if a provider has given it one."""
 
 
 class NetworkInterface(Object, kw_only=True):
@@ -120,7 +168,9 @@ class NetworkInterface(Object, kw_only=True):
     API_VERSION, PLURAL = _API_VERSION, "networkinterfaces"
 
     spec: NetworkInterfaceSpec
+    """The NIC's Network and addresses."""
     status: NetworkInterfaceStatus = NetworkInterfaceStatus()
+    """The addresses that it has got."""
 
     @property
     def claim(self) -> Claim | None:
@@ -137,7 +187,9 @@ class NetworkInterface(Object, kw_only=True):
 
 class NetworkInterfaceTemplate(Part):
     spec: NetworkInterfaceSpec
+    """The NetworkInterface's spec."""
     metadata: TemplateMeta = TemplateMeta()
+    """The NetworkInterface's labels and annotations."""
 
 
 class ApinetInterface(Object):

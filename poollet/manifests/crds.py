@@ -1,7 +1,5 @@
 """CustomResourceDefinitions, generated from the types in `poollet.api`."""
 
-from msgspec import inspect
-
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.dns import DNSRecord, DNSZone
 from poollet.api.fleets import MachineDeployment, MachineSet
@@ -10,6 +8,7 @@ from poollet.api.meta import Object
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest
+from poollet.manifests.schemas import schema_of
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 # A name that ends in + shows only with -o wide.
@@ -66,8 +65,6 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     | _VERDICT,
 }
 IRONCORE_KINDS = list(_COLUMNS)
-_RULES = "x-kubernetes-validations"
-_SCALARS = {inspect.StrType: "string", inspect.IntType: "integer", inspect.BoolType: "boolean"}
 
 
 def crds() -> list[Manifest]:
@@ -80,25 +77,14 @@ def own_crds() -> list[Manifest]:
 
 
 def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
-    schema = _schema(inspect.type_info(kind))
-    if kind.RULES:
-        schema |= kind.RULES.extra_json_schema
-    schema["description"] = kind.__doc__
-    schema["properties"] |= {
-        "apiVersion": {"type": "string"},
-        "kind": {"type": "string"},
-        "metadata": {"type": "object"},
-    }
+    schema = schema_of(kind)
     version: Manifest = {
         "name": kind.API_VERSION.rpartition("/")[2],
         "served": True,
         "storage": True,
         "schema": {"openAPIV3Schema": schema},
         "additionalPrinterColumns": [
-            *(
-                {"name": n.rstrip("+"), "type": "string", "jsonPath": p, "priority": n.count("+")}
-                for n, p in columns.items()
-            ),
+            *(_column(name, path) for name, path in columns.items()),
             {"name": "Age", "type": "date", "jsonPath": ".metadata.creationTimestamp"},
         ],
     }
@@ -125,35 +111,6 @@ def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
     }
 
 
-def _schema(described: inspect.Type) -> Manifest:
-    match described:
-        case inspect.Metadata():
-            whole = _schema(described.type) | (described.extra_json_schema or {})
-            return _changeable(whole) if whole.pop("template", False) else whole
-        case inspect.StructType():
-            fields = described.fields
-            schema = {
-                "type": "object",
-                "properties": {f.encode_name: _schema(f.type) for f in fields},
-            }
-            required = [field.encode_name for field in fields if field.required]
-            return schema | ({"required": required} if required else {})
-        case inspect.ListType():
-            return {"type": "array", "items": _schema(described.item_type)}
-        case inspect.DictType(value_type=inspect.AnyType()):
-            return {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-        case inspect.DictType():
-            return {"type": "object", "additionalProperties": _schema(described.value_type)}
-        case inspect.UnionType():
-            choices = [each for each in described.types if not isinstance(each, inspect.NoneType)]
-            return (
-                _schema(choices[0]) if len(choices) == 1 else {"x-kubernetes-int-or-string": True}
-            )
-    return {"type": _SCALARS[type(described)]}
-
-
-def _changeable(schema: Manifest) -> Manifest:
-    """Without the rules that compare a value with its former self."""
-    rules = [each for each in schema.pop(_RULES, ()) if "oldSelf" not in each["rule"]]
-    inner = {key: _changeable(part) for key, part in schema.items() if isinstance(part, dict)}
-    return schema | inner | ({_RULES: rules} if rules else {})
+def _column(name: str, path: str) -> Manifest:
+    priority = 1 if name.endswith("+") else 0
+    return {"name": name.rstrip("+"), "type": "string", "jsonPath": path, "priority": priority}

@@ -1,13 +1,14 @@
 """What we hand to systemd, Kubernetes, Prometheus and readers."""
 
 import json
+import re
 import sys
 from pathlib import Path
 
 import pytest
 import yaml
 
-from poollet.cli.reference import reference
+from poollet.cli.manual.pages import PAGES
 from poollet.cli.settings import Settings
 from poollet.options import AgentOptions, MonitoringOptions
 from tests.e2e.test_commands import kubectl
@@ -82,8 +83,39 @@ def test_the_api_accepts_each_example(cluster, api, example):
     assert "/" in kubectl(cluster.kubeconfig, *how, "-f", example)
 
 
-def test_the_options_page_is_fresh():
-    assert (ROOT / "docs/options.md").read_text() == reference(), "run ./dev docs"
+@pytest.mark.parametrize("name", PAGES)
+def test_the_generated_pages_are_fresh(name):
+    assert (ROOT / "docs" / name).read_text() == PAGES[name](), "run ./dev docs"
+
+
+@pytest.mark.parametrize(
+    ("field", "said"),
+    [
+        ("machine.spec.power", 'Default: "On". It can change.'),
+        ("machine.spec.machineClassRef", "Required. It can't change."),
+        ("machinedeployment.spec.template.spec.machineClassRef", "that are made afterwards."),
+        ("volume.status.access.driver", "such as `ceph`. Required. It is reported."),
+    ],
+)
+def test_kubectl_explains_a_field_with_its_default_and_whether_it_can_change(cluster, field, said):
+    assert said in " ".join(kubectl(cluster.kubeconfig, "explain", field).split())
+
+
+def test_each_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+        return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    target_of_a_link = re.compile(r"\]\((.*?)\)")
+    links = [(page, link) for page in pages for link in target_of_a_link.findall(page.read_text())]
+    assert len(links) > 50
+    for page, link in links:
+        file, _, anchor = link.partition("#")
+        target = page.parent / file if file else page
+        if "://" not in link:
+            assert target.exists(), f"{page.name}: {link}"
+            assert not anchor or anchor in anchors(target), f"{page.name}: {link}"
 
 
 def test_help_loads_nothing_heavy():

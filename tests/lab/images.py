@@ -56,21 +56,36 @@ def download_then_leave_the_network():
     leave_the_network()
 
 
-def uefi_disk(folder):
-    """The same guest on a partitioned disk, behind a boot loader."""
-    disk, guest = folder / "uefi.raw", guest_files()
+def uefi_disk(folder, kernel=None, initramfs=None, command_line=COMMAND_LINE, root=None):
+    """A partitioned disk with a boot loader, by default for the tiny guest.
+
+    `root` is a file system's image, which becomes the second partition.
+    """
+    disk = folder / "uefi.raw"
+    files = {
+        "kernel": kernel or guest_files() / "kernel",
+        "initramfs": initramfs or guest_files() / "initramfs",
+        "loader/entries/entry.conf": folder / "entry.conf",
+    }
     (folder / "entry.conf").write_text(
-        f"linux /kernel\ninitrd /initramfs\noptions {COMMAND_LINE}\n"
+        f"linux /kernel\ninitrd /initramfs\noptions {command_line}\n"
     )
-    sh("truncate", "-s", "48M", disk)
-    sh("sfdisk", disk, input="label: gpt\nstart=2048, size=92160, type=uefi\n")
-    sh("mkfs.vfat", "--offset=2048", disk, 46080)
+    loader = next(Path("/usr/lib/systemd/boot/efi").glob("systemd-boot*.efi"))
+    files[f"EFI/BOOT/{loader.name.removeprefix('systemd-')}"] = loader
+
+    boot_mebibytes = 128 if root else 45
+    root_mebibytes = root.stat().st_size >> 20 if root else 0
+    partitions = f"label: gpt\nstart=1MiB, size={boot_mebibytes}MiB, type=uefi\n"
+    if root:
+        partitions += f"size={root_mebibytes}MiB\n"
+        sh("dd", f"if={root}", f"of={disk}", "bs=1M", f"seek={1 + boot_mebibytes}", "conv=sparse")
+    sh("truncate", "-s", f"{boot_mebibytes + root_mebibytes + 3}M", disk)
+    sh("sfdisk", disk, input=partitions)
+    sh("mkfs.vfat", "--offset=2048", disk, boot_mebibytes << 10)
     partition = f"{disk}@@1M"
     sh("mmd", "-i", partition, "::EFI", "::EFI/BOOT", "::loader", "::loader/entries")
-    loader = next(Path("/usr/lib/systemd/boot/efi").glob("systemd-boot*.efi"))
-    sh("mcopy", "-i", partition, loader, f"::EFI/BOOT/{loader.name.removeprefix('systemd-')}")
-    sh("mcopy", "-i", partition, folder / "entry.conf", "::loader/entries/")
-    sh("mcopy", "-i", partition, guest / "kernel", guest / "initramfs", "::")
+    for name, file in files.items():
+        sh("mcopy", "-i", partition, file, f"::{name}")
     return disk
 
 

@@ -4,6 +4,12 @@ from enum import StrEnum
 
 
 class VmReason(StrEnum):
+    """These come from the runtime. They show in the Machine's `Ready`, and in its events.
+
+    Once the guest has started, a device's trouble shows as `VolumeNotReady` or
+    `NetworkInterfaceNotReady` instead, with the same message.
+    """
+
     WAITING = "Waiting"
     """A step can't be done yet, such as a disk whose image is being pulled.
 
