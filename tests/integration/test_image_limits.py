@@ -4,6 +4,7 @@ import asyncio
 import bz2
 import contextlib
 import gzip
+import json
 import lzma
 import os
 import sys
@@ -114,13 +115,29 @@ def test_pulls_side_by_side_leave_the_reserve(registry, folder, monkeypatch):
         sh("umount", "--lazy", folder)
 
 
-def test_the_pull_of_a_deleted_machine_ends(make_host, api):
+def test_a_pull_is_resumed_after_a_crash_and_ends_with_its_machine(make_host, api):
+    def operations():
+        return json.loads(host.cli("explain", "web", "-o", "json").stdout)["operations"]
+
     with dripping_registry() as drip:
         host = make_host(insecure_registry=drip.address).start()
         host.machine("web", image=f"{drip.address}/slow:v1")
         eventually(lambda: drip.connections)
+        (pull,) = operations()
+        assert (pull["kind"], pull["subject"]) == ("pull", f"{drip.address}/slow:v1")
+        assert f"Under way: pull of {drip.address}" in host.cli("explain", "web").stdout
+
+        journal = host.state_dir / "private/operations"
+        eventually(lambda: list(journal.glob("*.json")))
+        host.kill()
+        eventually(lambda: not drip.connections)
+        host.start()
+        eventually(lambda: drip.connections)
+        assert operations() == [pull]
+
         api.delete("Machine", "web")
         api.await_gone("Machine", "web")
+        assert list(journal.glob("*.json")) == []
         eventually(lambda: not drip.connections)
 
 
@@ -180,3 +197,15 @@ def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
         pull(archive(("disk/a.md5", b"sum"), ("disk/os.img", b"disk")))
     assert pull(old, archive(("disk/os.img", b"newer"))) == 5
     assert pull(old, archive(("disk/.wh.os.img", b""), ("disk/new.img", b"newest"))) == 6
+
+
+async def test_a_pull_tells_its_progress(folder, registry):
+    name = registry.push(unique("measured"), {"rootfs": os.urandom(3 << 20)})
+    operations = Operations(Journal(folder / "operations"), lambda _: ended.set())
+    ended = asyncio.Event()
+    options = ImageOptions(state_dir=folder, insecure_registry=(registry.address,))
+    puller = pulls.Pulls(ImageCache(options), operations)
+    pull = await operations.join(puller.KIND, name, Waiter("vm", "root"), "tenant")
+    await ended.wait()
+    assert (pull.bytes_done, pull.bytes_total, pull.problem) == (3 << 20, 3 << 20, "")
+    assert operations.awaited_by("vm") == []

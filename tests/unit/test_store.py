@@ -1,13 +1,18 @@
+import json
 import shutil
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from poollet.base.errors import Fatal
+from poollet.runtime.model import stored
 from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.ownership import Confirmed, Orphaned, Unconfirmed
 from poollet.runtime.state.store import MIGRATIONS, Store
+from tests.unit import vms
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 
@@ -48,3 +53,42 @@ def test_a_database_is_copied_before_it_is_migrated(tmp_path, monkeypatch):
         assert not Store(path).records
     copy = tmp_path / "machines.schema-1.db"
     assert (len(Store(copy).records), copy.stat().st_mode & 0o777) == (1, 0o600)
+
+
+@pytest.mark.parametrize(
+    ("older_fields", "ownership"),
+    [
+        ({"orphan": True, "vouched_in_boot": ""}, Orphaned()),
+        ({"orphan": False, "vouched_in_boot": "boot"}, Confirmed("boot")),
+        ({"orphan": False, "vouched_in_boot": ""}, Unconfirmed()),
+    ],
+)
+def test_ownership_is_read_from_the_fields_of_older_records_and_written_to_them(
+    older_fields, ownership
+):
+    document = json.loads(stored.encode(vms.record(ownership=ownership)))
+    assert older_fields.items() <= document.items()
+    del document["ownership"]
+    assert stored.decode(json.dumps(document)).ownership == ownership
+
+
+async def test_fields_of_a_later_release_survive_a_rewrite(tmp_path):
+    path = Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path))
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+
+        def read():
+            return json.loads(database.execute("SELECT record FROM machines").fetchone()[0])
+
+        later = read()
+        for part in (later, later["hardware"], *later["devices"], *later["efi_vars"]):
+            part["later"] = f"of {part.get('name')}"
+        database.execute("UPDATE machines SET record = ?", [json.dumps(later).encode()])
+
+        store = Store(path)
+        (record,) = store.records.values()
+        await store.put(replace(record.without(record.devices[0]), labels={}, power_on=True))
+        now = read()
+    assert (now["labels"], now["power_on"]) == ({}, True)
+    parts = (now, now["hardware"], *now["devices"], *now["efi_vars"])
+    assert [part["later"] for part in parts] == [f"of {part.get('name')}" for part in parts]
+    assert [device["name"] for device in now["devices"]] == ["root", "old"]
