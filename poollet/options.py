@@ -78,7 +78,8 @@ class AgentOptions(StateOptions):
         if self.heartbeat_lease_duration <= self.heartbeat_interval:
             raise Fatal("--heartbeat-lease-duration must be longer than --heartbeat-interval")
         for each in fields(self):
-            flag, value = "--" + each.name.replace("_", "-"), getattr(self, each.name)
+            flag = "--" + each.name.replace("_", "-")
+            value = getattr(self, each.name)
             if isinstance(value, Mapping):
                 try:
                     for path in value.values():

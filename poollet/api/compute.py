@@ -72,7 +72,9 @@ _CAPABILITY_RULES = schema(
 class MachineClass(Object):
     """A size of Machine: cpu, memory, and devices such as nvidia.com/gpu."""
 
-    API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machineclasses", False
+    API_VERSION = _API_VERSION
+    PLURAL = "machineclasses"
+    NAMESPACED = False
 
     capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES, FIXED] = {}
     """What each Machine of the class gets: `cpu`, `memory`, and optionally `nvidia.com/gpu`."""
@@ -260,7 +262,8 @@ class Taint(Part):
 class Machine(Object, kw_only=True):
     """A virtual machine."""
 
-    API_VERSION, PLURAL = _API_VERSION, "machines"
+    API_VERSION = _API_VERSION
+    PLURAL = "machines"
     RULES = _KEEPS_POOL
 
     spec: Annotated[
@@ -338,7 +341,9 @@ class MachinePoolStatus(Part):
 class MachinePool(Object):
     """A host that runs Machines."""
 
-    API_VERSION, PLURAL, NAMESPACED = _API_VERSION, "machinepools", False
+    API_VERSION = _API_VERSION
+    PLURAL = "machinepools"
+    NAMESPACED = False
 
     spec: MachinePoolSpec = MachinePoolSpec()
     """What the pool is to be."""

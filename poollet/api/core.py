@@ -7,7 +7,8 @@ from poollet.api.meta import Object, Part
 
 
 class Secret(Object):
-    API_VERSION, PLURAL = "v1", "secrets"
+    API_VERSION = "v1"
+    PLURAL = "secrets"
 
     type: str = ""
     data: dict[str, bytes] = {}
@@ -17,17 +18,21 @@ class Secret(Object):
 
 
 class ConfigMap(Object):
-    API_VERSION, PLURAL = "v1", "configmaps"
+    API_VERSION = "v1"
+    PLURAL = "configmaps"
 
     data: dict[str, str] = {}
 
 
 class Namespace(Object):
-    API_VERSION, PLURAL, NAMESPACED = "v1", "namespaces", False
+    API_VERSION = "v1"
+    PLURAL = "namespaces"
+    NAMESPACED = False
 
 
 class Event(Object):
-    API_VERSION, PLURAL = "v1", "events"
+    API_VERSION = "v1"
+    PLURAL = "events"
 
     involved_object: dict[str, str] = {}
     type: str = ""
@@ -47,13 +52,15 @@ class LeaseSpec(Part):
 
 
 class Lease(Object):
-    API_VERSION, PLURAL = "coordination.k8s.io/v1", "leases"
+    API_VERSION = "coordination.k8s.io/v1"
+    PLURAL = "leases"
 
     spec: LeaseSpec = LeaseSpec()
 
 
 class CustomResourceDefinition(Object):
-    API_VERSION, PLURAL = "apiextensions.k8s.io/v1", "customresourcedefinitions"
+    API_VERSION = "apiextensions.k8s.io/v1"
+    PLURAL = "customresourcedefinitions"
     NAMESPACED = False
 
     status: dict[str, Any] = {}
@@ -77,7 +84,8 @@ class CsrStatus(Part):
 
 
 class CertificateSigningRequest(Object):
-    API_VERSION, PLURAL = "certificates.k8s.io/v1", "certificatesigningrequests"
+    API_VERSION = "certificates.k8s.io/v1"
+    PLURAL = "certificatesigningrequests"
     NAMESPACED = False
 
     spec: CsrSpec = CsrSpec()

@@ -72,7 +72,9 @@ class ZoneStatus(Part):
 class DNSZone(Object, kw_only=True):
     """A zone at a provider, and who may have names in it."""
 
-    API_VERSION, PLURAL, NAMESPACED = API_VERSION, "dnszones", False
+    API_VERSION = API_VERSION
+    PLURAL = "dnszones"
+    NAMESPACED = False
 
     spec: ZoneSpec
     """Where the zone is, and who may use it."""
@@ -105,7 +107,8 @@ class RecordStatus(Part):
 class DNSRecord(Object, kw_only=True):
     """A name that is kept true at its zone's provider."""
 
-    API_VERSION, PLURAL = API_VERSION, "dnsrecords"
+    API_VERSION = API_VERSION
+    PLURAL = "dnsrecords"
 
     spec: RecordSpec
     """The name and its values."""

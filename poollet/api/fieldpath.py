@@ -9,7 +9,8 @@ _PATH = re.compile(r"metadata\.(?:(name|namespace|uid)|(labels|annotations)(?:\[
 
 
 def extract(metadata: ObjectMeta, path: str) -> str:
-    if not (match := _PATH.fullmatch(path)):
+    match = _PATH.fullmatch(path)
+    if not match:
         raise ValueError(f"{path!r} is no field path like metadata.name or metadata.labels['KEY']")
     plain, entries, key = match.groups()
     if plain:

@@ -104,7 +104,8 @@ class FleetStatus(Part):
 class MachineSet(Object, kw_only=True):
     """Keeps a number of like Machines."""
 
-    API_VERSION, PLURAL = API_VERSION, "machinesets"
+    API_VERSION = API_VERSION
+    PLURAL = "machinesets"
 
     spec: Annotated[FleetSpec, _ONE_IGNITION]
     """How many Machines there are to be, and of what template."""
@@ -137,7 +138,8 @@ class DeploymentStatus(FleetStatus):
 class MachineDeployment(Object, kw_only=True):
     """Rolls a changed template out through MachineSets."""
 
-    API_VERSION, PLURAL = API_VERSION, "machinedeployments"
+    API_VERSION = API_VERSION
+    PLURAL = "machinedeployments"
 
     spec: Annotated[DeploymentSpec, _ONE_IGNITION]
     """How many Machines there are to be, of what template, and how a new one is rolled out."""

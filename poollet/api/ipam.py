@@ -36,7 +36,8 @@ class PrefixStatus(Part):
 class Prefix(Object):
     """A range of addresses, given or cut from a parent."""
 
-    API_VERSION, PLURAL = "ipam.ironcore.dev/v1alpha1", "prefixes"
+    API_VERSION = "ipam.ironcore.dev/v1alpha1"
+    PLURAL = "prefixes"
 
     spec: PrefixSpec = PrefixSpec()
     """The range, or where to cut it from."""

@@ -80,7 +80,8 @@ class NetworkStatus(Part):
 class Network(Object):
     """A network whose NICs reach each other."""
 
-    API_VERSION, PLURAL = _API_VERSION, "networks"
+    API_VERSION = _API_VERSION
+    PLURAL = "networks"
 
     spec: NetworkSpec = NetworkSpec()
     """How the Network is provided."""
@@ -165,7 +166,8 @@ class NetworkInterfaceStatus(Part):
 class NetworkInterface(Object, kw_only=True):
     """A NIC on a Network, which one Machine at a time can claim."""
 
-    API_VERSION, PLURAL = _API_VERSION, "networkinterfaces"
+    API_VERSION = _API_VERSION
+    PLURAL = "networkinterfaces"
 
     spec: NetworkInterfaceSpec
     """The NIC's Network and addresses."""
@@ -193,7 +195,8 @@ class NetworkInterfaceTemplate(Part):
 
 
 class ApinetInterface(Object):
-    API_VERSION, PLURAL = "core.apinet.ironcore.dev/v1alpha1", "networkinterfaces"
+    API_VERSION = "core.apinet.ironcore.dev/v1alpha1"
+    PLURAL = "networkinterfaces"
     KIND = "NetworkInterface"
 
     spec: dict[str, Any] = {}

@@ -88,7 +88,8 @@ class VolumeStatus(Part):
 class Volume(Object):
     """A remote disk, which one Machine at a time can claim."""
 
-    API_VERSION, PLURAL = "storage.ironcore.dev/v1alpha1", "volumes"
+    API_VERSION = "storage.ironcore.dev/v1alpha1"
+    PLURAL = "volumes"
 
     spec: VolumeSpec = VolumeSpec()
     """The storage that is asked for."""

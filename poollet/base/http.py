@@ -44,7 +44,8 @@ async def hijacked(
     request: web.Request,
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
     """The request's connection as plain bytes. It is closed afterwards."""
-    transport, loop = request.transport, asyncio.get_running_loop()
+    transport = request.transport
+    loop = asyncio.get_running_loop()
     if transport is None:
         raise ConnectionResetError
     reader = asyncio.StreamReader()

@@ -56,7 +56,8 @@ def run(settings: Settings) -> None:
 @takes(SocketOptions, LogOptions, RuntimeOptions, UpstreamFlags)
 def runtime(settings: Settings) -> None:
     """Run the libvirt runtime alone, for any IRI client."""
-    options, socket = settings.get(RuntimeOptions), settings.get(SocketOptions)
+    options = settings.get(RuntimeOptions)
+    socket = settings.get(SocketOptions)
     _start_logs(settings, idle_in_runtime(settings))
     from poollet.daemons.process import run_until_stopped
     from poollet.daemons.runtime import run_runtime

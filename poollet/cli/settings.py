@@ -140,7 +140,8 @@ def read_config(path: Path) -> dict[str, object]:
     config: dict[str, object] = {}
     for document in read_documents(path):
         for key, value in document.items():
-            if not (name := known.get(plain(key))):
+            name = known.get(plain(key))
+            if not name:
                 raise Fatal(
                     f"{path}: there is no option {key[:60]!r}{nearest(key, known.values())}"
                 )

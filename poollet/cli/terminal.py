@@ -30,7 +30,8 @@ async def attach_through_cluster(kubeconfig: Path | None, namespace: str, name: 
     async with connect(kubeconfig) as kube:
         credentials = kube.transport.credentials
         key = Key(namespace or credentials.namespace, name)
-        if not (machine := await kube.get(Machine, key)):
+        machine = await kube.get(Machine, key)
+        if not machine:
             raise Fatal(f"the API has no Machine {key}")
         served = await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
         proof = await credentials.login.proof()

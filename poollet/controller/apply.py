@@ -59,9 +59,12 @@ class Parents(Generic[P]):
         mark: tuple[str, str] | None = None,
         selector: Callable[[P], LabelSelector] | None = None,
     ) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
-        self._kind, self._child_kinds = kind, child_kinds
-        self._handler, self._selector = handler, selector
+        self._kube = cluster.kube
+        self._events = cluster.events
+        self._kind = kind
+        self._child_kinds = child_kinds
+        self._handler = handler
+        self._selector = selector
         self._mark = mark or (MANAGED_BY, name)
         self._told: dict[Key, set[str]] = {}
         self.wake = cluster.queue(name, self._reconcile, group_of=self._group_of).enqueue
@@ -128,7 +131,8 @@ class Parents(Generic[P]):
         try:
             await self._kube.create(child)
         except Conflict:
-            if not (other := await self._kube.get(type(child), child.key)):
+            other = await self._kube.get(type(child), child.key)
+            if not other:
                 raise
             if not other.is_controlled_by(parent):
                 why = f"it does not belong to {parent}"

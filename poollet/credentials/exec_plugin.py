@@ -89,7 +89,8 @@ class ExecPlugin(Login):
         return msgspec.json.encode(request).decode()
 
     def _proof_in(self, status: _Status) -> Proof:
-        certificate, key = status.client_certificate_data, status.client_key_data or ""
+        certificate = status.client_certificate_data
+        key = status.client_key_data or ""
         if not (status.token or certificate):
             raise Transient("it gave neither a token nor a certificate")
         tls = self._proof.tls

@@ -198,7 +198,8 @@ def _certificate(stored: dict[str, Any]) -> x509.Certificate | None:
 
 
 def _lifetime(stored: dict[str, Any]) -> float:
-    if not (certificate := _certificate(stored)):
+    certificate = _certificate(stored)
+    if not certificate:
         return float("inf")
     # The signer dates a certificate five minutes back, which is none of its useful life.
     whole = (certificate.not_valid_after_utc - certificate.not_valid_before_utc).total_seconds()
@@ -207,7 +208,8 @@ def _lifetime(stored: dict[str, Any]) -> float:
 
 def _life_left(stored: dict[str, Any]) -> float:
     """As a share. Credentials other than a certificate of ours are not ours to renew."""
-    if not (certificate := _certificate(stored)):
+    certificate = _certificate(stored)
+    if not certificate:
         return 1
     left = certificate.not_valid_after_utc - datetime.datetime.now(datetime.UTC)
     return left.total_seconds() / _lifetime(stored)

@@ -103,7 +103,8 @@ async def join(
 async def _offered_authorities(server: str) -> bytes:
     """The server is not trusted yet, so it is shown no token."""
     unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    unchecked.check_hostname, unchecked.verify_mode = False, ssl.CERT_NONE
+    unchecked.check_hostname = False
+    unchecked.verify_mode = ssl.CERT_NONE
     async with connect_with(Credentials(server.rstrip("/"), Login(Proof(unchecked)))) as kube:
         with contextlib.suppress(Denied):
             if authorities := read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))[1]:

@@ -74,7 +74,8 @@ class Identity:
         lifetime: datetime.timedelta = YEAR,
     ) -> "Identity":
         """For a client and, with `hosts`, for a server too."""
-        key, names = new_key(), [host_name(host) for host in dict.fromkeys(hosts)]
+        key = new_key()
+        names = [host_name(host) for host in dict.fromkeys(hosts)]
         usages = [ExtendedKeyUsageOID.CLIENT_AUTH]
         if names:
             usages.append(ExtendedKeyUsageOID.SERVER_AUTH)
@@ -92,7 +93,8 @@ class Identity:
 def _draft(
     name: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, life: datetime.timedelta
 ) -> x509.CertificateBuilder:
-    now, public = datetime.datetime.now(datetime.UTC), key.public_key()
+    now = datetime.datetime.now(datetime.UTC)
+    public = key.public_key()
     since = now - datetime.timedelta(days=1)  # clocks differ
     return x509.CertificateBuilder(
         issuer, name, public, x509.random_serial_number(), since, now + life

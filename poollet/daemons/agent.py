@@ -50,10 +50,13 @@ class HostSettings:
 
 async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
     """`flags` are told to `poollet doctor`, which can't see our command line."""
-    options, how = settings.agent, settings.how
+    options = settings.agent
+    how = settings.how
     async with contextlib.AsyncExitStack() as stack:
-        enter, health = stack.enter_async_context, Health()
-        control_plane, identity = None, settings.identity
+        enter = stack.enter_async_context
+        health = Health()
+        control_plane = None
+        identity = settings.identity
         stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
         hosts = [each.address for each in pool_addresses(options)]
         if how.standalone:
@@ -117,7 +120,8 @@ def _serving_tls(
 ) -> ServingTls:
     server = settings.server
     if server.cert_dir:
-        certificate, key = server.cert_dir / "tls.crt", server.cert_dir / "tls.key"
+        certificate = server.cert_dir / "tls.crt"
+        key = server.cert_dir / "tls.key"
     else:
         hosts = [*hosts, *filter(None, [server.hostname_override])]
         certificate = key = own_certificate(settings.agent.private_dir / "serving.pem", hosts)

@@ -18,7 +18,9 @@ from poollet.serving.tls import ServingTls, own_certificate
 
 async def run_controller(options: ControllerOptions) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        enter, health, state = stack.enter_async_context, Health(), "waiting to lead"
+        enter = stack.enter_async_context
+        health = Health()
+        state = "waiting to lead"
         kube = await enter(connect(options.kubeconfig))
         with tempfile.TemporaryDirectory() as folder:
             own = own_certificate(Path(folder, "serving.pem"), [socket.gethostname()])
@@ -29,7 +31,8 @@ async def run_controller(options: ControllerOptions) -> None:
         notify("READY=1")
         await enter(leading(options, kube, "poollet-controller"))
 
-        cluster, state = assemble(kube, under_ironcore=under_ironcore), "leading"
+        cluster = assemble(kube, under_ironcore=under_ironcore)
+        state = "leading"
         health.watch_over(cluster.queues)
         health.ready["caches"] = lambda: cluster.synced
         await cluster.run()

@@ -32,11 +32,13 @@ async def monitored(
         if where := options.health_probe_bind_address:
             await enter(listening(health.routes(), where, "--health-probe-bind-address"))
         if where := options.metrics_bind_address:
-            guard, tls = None, None
+            guard = None
+            tls = None
             if options.metrics_secure:
                 assert kube
                 assert own_tls
-                guard, tls = Guard(kube), own_tls
+                guard = Guard(kube)
+                tls = own_tls
                 if folder := options.metrics_cert_path:
                     files = folder / options.metrics_cert_name, folder / options.metrics_cert_key
                     tls = type(own_tls)(*files, own_tls.client_authorities)

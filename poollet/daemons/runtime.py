@@ -42,7 +42,8 @@ async def running_runtime(
 
 async def run_runtime(options: RuntimeOptions, alone: SocketOptions) -> None:
     async with contextlib.AsyncExitStack() as stack:
-        enter, health = stack.enter_async_context, Health()
+        enter = stack.enter_async_context
+        health = Health()
         source = await enter(
             running_runtime(options, alone.address, None, health, vouching=alone.wait_for_agent)
         )

@@ -22,16 +22,18 @@ async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
             yield Finding(
                 "ok", "API", f"{kube.transport.credentials.server}, {version['gitVersion']}"
             )
+            kinds = await _missing_kinds(kube)
             yield judge(
                 "CRDs",
                 "all kinds are served",
-                (kinds := await _missing_kinds(kube)) and f"the API does not serve {kinds}",
+                f"the API does not serve {kinds}" if kinds else "",
                 "poollet manifests crds | kubectl apply -f -",
             )
+            rights = await _missing_rights(kube)
             yield judge(
                 "rights",
                 "the agent has all that it needs",
-                (rights := await _missing_rights(kube)) and f"the agent may not {rights}",
+                f"the agent may not {rights}" if rights else "",
                 "poollet manifests rbac | kubectl apply -f -, and bind this user to poollet-agent",
             )
     except (Fatal, ApiError) as error:

@@ -102,7 +102,8 @@ def _listed(ports: Sequence[Port]) -> str:
 
 def _said(name: str, *arguments: str) -> str:
     """Nothing, if the program is missing or fails."""
-    if not (program := find_program(name)):
+    program = find_program(name)
+    if not program:
         return ""
     done = subprocess.run([program, *arguments], capture_output=True, text=True)
     return "" if done.returncode else done.stdout

@@ -13,7 +13,8 @@ from poollet.doctor.finding import Finding, judge
 from poollet.doctor.firewall import find_program
 from poollet.runtime.options import RuntimeOptions
 
-_LOW_SPACE, _NO_SPACE = 10 << 30, 1 << 30
+_LOW_SPACE = 10 << 30
+_NO_SPACE = 1 << 30
 
 
 def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Finding]:

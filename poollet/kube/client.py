@@ -71,7 +71,9 @@ class Kube:
 
     async def list(self, kind: type[T], scope: Scope = Scope()) -> tuple[list[T], str]:
         """The objects, and the version from which to watch."""
-        path, objects, more = path_of(kind, Key(scope.namespace, "")), [], ""
+        path = path_of(kind, Key(scope.namespace, ""))
+        objects = []
+        more = ""
         while True:
             # With a selector, pages would make the API server read all of etcd, not its cache.
             paging = {} if scope.fields or scope.labels else {"limit": "1000", "continue": more}
@@ -88,7 +90,8 @@ class Kube:
 
     async def version_of(self, kind: type[Object]) -> str:
         """The version from which to watch for what changes from now on."""
-        path, accept = path_of(kind, Key("", "")), _accept(kind, "List")
+        path = path_of(kind, Key("", ""))
+        accept = _accept(kind, "List")
         body = await self.transport.request("GET", path, {"limit": "1"}, accept=accept)
         return _decode(body, _List).metadata.resource_version
 
@@ -96,7 +99,8 @@ class Kube:
         self, kind: type[T], scope: Scope, version: str
     ) -> AsyncIterator[tuple[str, str, T | None]]:
         """Gives the type, version and object of each event, and ends after about a minute."""
-        path, seconds = path_of(kind, Key(scope.namespace, "")), random.randint(45, 75)
+        path = path_of(kind, Key(scope.namespace, ""))
+        seconds = random.randint(45, 75)
         query = scope.query | {
             "watch": "1",
             "resourceVersion": version,

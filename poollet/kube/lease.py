@@ -52,7 +52,9 @@ class LeaseHolder:
 
     async def keep(self, interval: float, *, must_renew: bool = False) -> None:
         """Renews it until another has it or, with `must_renew`, until another could have."""
-        renewed, rest, repeats = time.monotonic(), interval, Repeats()
+        renewed = time.monotonic()
+        rest = interval
+        repeats = Repeats()
         while True:
             await asyncio.sleep(rest)
             started = time.monotonic()
@@ -60,7 +62,8 @@ class LeaseHolder:
                 patience = renewed + self._duration * 2 / 3 - started if must_renew else None
                 async with asyncio.timeout(patience):
                     await self.take()
-                renewed, rest = started, interval
+                renewed = started
+                rest = interval
                 repeats.forget()
             except HeldByAnother as error:
                 raise Fatal(f"{error}, which has taken over") from None

@@ -80,7 +80,8 @@ class Waits(Generic[K]):
             cancel(self._whole_kinds.pop(need.kind).task)
 
     def _single_changed(self, change: Change[Any]) -> None:
-        kind, key = type(change.subject), change.subject.key
+        kind = type(change.subject)
+        key = change.subject.key
         if kind in self._whole_kinds:  # whose watch may be behind this one
             self._whole_kinds[kind].forget(key)
         self._kind_changed(kind, key)

@@ -102,7 +102,8 @@ def own_pool_only() -> Iterator[Manifest]:
             f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
         ),
     }
-    user, resource_ = "request.userInfo.username", "request.resource.resource"
+    user = "request.userInfo.username"
+    resource_ = "request.resource.resource"
     conditions = {
         "host": f"{user}.startsWith('{POOL_USER_PREFIX}')",
         "no-election": f"{resource_} != 'leases' || request.namespace == '{LEASE_NAMESPACE}'",

@@ -9,7 +9,8 @@ from poollet.manifests.rbac import AGENT
 
 NAME_LABEL = "app.kubernetes.io/name"
 HYPERVISOR_LABEL = "poollet.dev/hypervisor"
-HEALTH_PORT, METRICS_PORT = 8081, 8443
+HEALTH_PORT = 8081
+METRICS_PORT = 8443
 
 # Each at the same path inside as outside, since QEMU on the host opens what the agent names.
 _HOST_PATHS = {

@@ -131,7 +131,9 @@ class RuntimeDaemon:
         self.connected.set()
 
     async def _complete_records(self, host: Host) -> None:
-        options, store, hypervisor = self._options, self._store, self._hypervisor
+        options = self._options
+        store = self._store
+        hypervisor = self._hypervisor
         await recovery.rebuild_lost_records(options, store, hypervisor)
         if options.libvirt_provider_dir:
             await take_over(options, host, store, hypervisor, self.service.drivers)

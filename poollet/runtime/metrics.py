@@ -49,7 +49,8 @@ async def _statistics(
     runtime: LibvirtRuntime, records: list[Record]
 ) -> list[tuple[Record, dict[str, Any]]]:
     """A guest that is slow to answer is left out, so that it can't stall the scrape."""
-    found, turn = [], asyncio.Semaphore(_AT_A_TIME)
+    found = []
+    turn = asyncio.Semaphore(_AT_A_TIME)
 
     async def ask(record: Record) -> None:
         async with turn:

@@ -47,7 +47,8 @@ class ServingTls:
                 await in_thread(self._load)
 
     def _load(self) -> None:
-        if (content := self._files[0].read_bytes()) != self._loaded:
+        content = self._files[0].read_bytes()
+        if content != self._loaded:
             # A pair that does not match would spoil the context that is in use.
             for context in (ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), self.context):
                 context.load_cert_chain(*self._files, password=b"")

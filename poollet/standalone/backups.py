@@ -27,7 +27,8 @@ log = structlog.get_logger()
 
 ETCD_URL = "etcd-url"  # a file, since the port changes with each start
 _KEYS = "ca.pem", "etcd-ca.pem", "service-account.key"
-_SNAPSHOT, _CONTENTS = "etcd.db", "backup.json"
+_SNAPSHOT = "etcd.db"
+_CONTENTS = "backup.json"
 _SCHEDULED = "-scheduled"
 _RESTORED = "restored"  # a file, until the first start after a restore
 _MAY_HAVE_A_VM = (
@@ -56,7 +57,8 @@ async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
         raise Fatal(f"no `poollet run --standalone` has run with --state-dir {options.state_dir}")
     name = f"poollet-{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z{suffix}.tar"
     with draft_dir(make_dir(_backup_dir(options), PRIVATE)) as draft:
-        url, key = (folder / ETCD_URL).read_text(), folder / "etcd.pem"
+        url = (folder / ETCD_URL).read_text()
+        key = folder / "etcd.pem"
         access = "--endpoints", url, "--cert", key, "--key", key, "--cacert", folder / "etcd-ca.crt"
         try:
             await _etcdctl(*access, "endpoint", "health")  # a snapshot would wait for ever
@@ -147,7 +149,8 @@ def _pack(files: list[Path], target: Path) -> None:
 def _unpack(backup: Path, folder: Path) -> None:
     with tarfile.open(backup, "r:*") as archive:
         for name in (_CONTENTS, _SNAPSHOT, *_KEYS):
-            if not (source := archive.extractfile(name)):
+            source = archive.extractfile(name)
+            if not source:
                 raise ValueError(f"{name} is no file")
             (folder / name).touch(0o600)
             with contextlib.closing(source), (folder / name).open("wb") as file:

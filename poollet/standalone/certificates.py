@@ -18,8 +18,11 @@ class Certificates:
         self, folder: Path, admin: Path, server: str, hosts: Sequence[str], life: datetime.timedelta
     ) -> None:
         """`admin` is where the administrator's kubeconfig goes, and `hosts` name the API server."""
-        self._folder, self._admin, self._server = folder, admin, server
-        self._hosts, self._life = [LOOPBACK, "localhost", *hosts], life
+        self._folder = folder
+        self._admin = admin
+        self._server = server
+        self._hosts = [LOOPBACK, "localhost", *hosts]
+        self._life = life
         self.authority = self._authority("ca")
         self.issue()
 
@@ -28,7 +31,8 @@ class Certificates:
         return abs(datetime.datetime.now(datetime.UTC) - self._issued) >= self._life / 2
 
     def issue(self) -> None:
-        folder, life = self._folder, self._life
+        folder = self._folder
+        life = self._life
         # etcd has an authority of its own, or any user of the API could go around it.
         self._authority("etcd-ca").issue("etcd", "", [LOOPBACK], life).save(folder / "etcd.pem")
         self.authority.issue("kube-apiserver", "", self._hosts, life).save(folder / "api.pem")

@@ -56,7 +56,8 @@ class ControlPlane:
         backups.refuse_half_a_restore(options)
         self.folder = make_dir(backups.control_plane_dir(options), PRIVATE)
         self.kubeconfig = options.state_dir / "kubeconfig"
-        self._options, self._address = options, address
+        self._options = options
+        self._address = address
         everywhere = address.host in ("", "0.0.0.0", "::")
         self._hosts = [*hosts, *_own_addresses()] if everywhere else [address.host]
         self.server = f"https://{Endpoint(LOOPBACK, address.port) if everywhere else address}"

@@ -68,10 +68,8 @@ async def run_demo(kernel: Path | None) -> None:
         with _step(f"poollet run --standalone --pool-name {_POOL}"):
             kubeconfig = options.state_dir / "kubeconfig"
             await enter(_agent(options, libvirt, folder).running(lambda: _has_pool(kubeconfig)))
-        kube, runtime = (
-            await enter(connect(kubeconfig)),
-            await enter(GrpcRuntime(options.runtime_socket)),
-        )
+        kube = await enter(connect(kubeconfig))
+        runtime = await enter(GrpcRuntime(options.runtime_socket))
         try:
             async with asyncio.timeout(_BOOT_DEADLINE):
                 with _step(f"Machine {_HELLO} is Running"):
@@ -135,7 +133,8 @@ async def _has_pool(kubeconfig: Path) -> bool:
 
 
 def _objects() -> list[Object]:
-    hello, ref = named(_HELLO), Ref(name=_HELLO.name)
+    hello = named(_HELLO)
+    ref = Ref(name=_HELLO.name)
     cut = ipam.PrefixTemplate(spec=ipam.PrefixSpec(parent_ref=ref))
     address = networking.AddressSource(ephemeral=networking.EphemeralPrefix(prefix_template=cut))
     nic = networking.NetworkInterfaceSpec(network_ref=ref, ips=[address])

@@ -39,7 +39,8 @@ async def find_programs(say: Callable[[str], object]) -> dict[str, Path]:
 def _packages_for(found: Collection[str]) -> Sequence[str]:
     if "etcd" in found and "etcdctl" in found:
         return _KUBERNETES
-    if (architecture := platform.machine()) not in PACKAGES:
+    architecture = platform.machine()
+    if architecture not in PACKAGES:
         raise Fatal(f"conda-forge has no etcd for {architecture}: put etcd and etcdctl on PATH")
     return PACKAGES[architecture]
 

@@ -61,7 +61,8 @@ def _from_apt(work: Path, say: Callable[[str], object]) -> tuple[Path, Path, Pat
     depends = _run(
         "apt-cache", "depends", f"linux-image-cloud-{architecture}", "linux-image-virtual"
     )
-    if not (image := re.search(r"Depends: linux-image-(\d\S+)", depends.decode())):
+    image = re.search(r"Depends: linux-image-(\d\S+)", depends.decode())
+    if not image:
         raise Fatal("apt knows no kernel for the guest: run `apt-get update`, or give --kernel")
     parts = re.findall(
         r"Depends: (linux-(?:modules|binary)-\d\S+)",
@@ -85,7 +86,8 @@ def _from_host(kernel: Path) -> tuple[Path, Path, Path]:
     modules = Path("/lib/modules", version)
     if not modules.is_dir():
         raise Fatal(f"--kernel {kernel}: its modules are not in {modules}")
-    if not (busybox := shutil.which("busybox")):
+    busybox = shutil.which("busybox")
+    if not busybox:
         raise Fatal("the guest needs a statically linked busybox on PATH")
     return kernel, modules, Path(busybox)
 

@@ -83,7 +83,8 @@ Call = DeviceCall | PowerCall | MetadataCall
 
 
 def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
-    spec, status = vm.spec, vm.status
+    spec = vm.spec
+    status = vm.status
     calls: list[Call] = [
         *diff_devices(desired.volumes, spec.volumes, leaving(spec.volumes, status.volumes)),
         *diff_devices(

@@ -158,7 +158,8 @@ class _Resolver:
         if entry.volume_ref or entry.ephemeral:
             connection = self._connection(self.claimed(Volume, entry))
             return iri.Volume(name=entry.name, device=device, connection=connection)
-        if not (disk := entry.local_disk or entry.empty_disk):
+        disk = entry.local_disk or entry.empty_disk
+        if not disk:
             raise Unknown("it has no source that this poollet knows")
         image = entry.local_disk.image if entry.local_disk else ""
         local = iri.LocalDisk(
@@ -167,7 +168,8 @@ class _Resolver:
         return iri.Volume(name=entry.name, device=device, local_disk=local)
 
     def nic(self, entry: NicEntry) -> iri.NetworkInterface:
-        nic, options = self.claimed(NetworkInterface, entry), self.options
+        nic = self.claimed(NetworkInterface, entry)
+        options = self.options
         network = self._get(Network, nic.spec.network_ref.name)
         _refuse_what_nothing_serves(nic, network)
         ips = [self._address(nic, index) for index in range(len(nic.spec.ips or ()))]
@@ -221,7 +223,9 @@ class _Resolver:
         return subject
 
     def _connection(self, volume: Volume) -> iri.VolumeConnection:
-        access, encryption, options = volume.status.access, volume.spec.encryption, self.options
+        access = volume.status.access
+        encryption = volume.spec.encryption
+        options = self.options
         if volume.status.state != "Available":
             raise _until(volume, f"is {volume.status.state or 'Pending'}, not Available")
         if not (access and access.driver and access.handle):

@@ -59,7 +59,8 @@ class Vanished:
             live = await self._kube.get(Machine, key)
             kind_is_going = await is_kind_going(self._kube)
         except NotServed:
-            live, kind_is_going = None, True
+            live = None
+            kind_is_going = True
         for vm in strays:
             uid = machine_uid(vm)
             own = live if live and live.uid == uid else None

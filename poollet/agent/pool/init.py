@@ -69,7 +69,8 @@ class MachinePoolInit:
         if isinstance(error, Denied | NotServed):
             self._refused_since = self._refused_since or time.monotonic()
             return time.monotonic() - self._refused_since < _REFUSAL_GRACE
-        self._refused_since, cause = None, str(error)
+        self._refused_since = None
+        cause = str(error)
         if isinstance(error, HeldByAnother):
             cause += ": another agent runs under this pool name, or did until a moment ago"
         if cause != self.waiting_for:

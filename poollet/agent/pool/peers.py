@@ -14,7 +14,9 @@ _ASK_AGAIN = 60  # the runtime may have been started with other options
 
 class Peers:
     def __init__(self, kube: Kube, runtime: RuntimeService, pool_name: str) -> None:
-        self._kube, self._runtime, self._key = kube, runtime, Key("", pool_name)
+        self._kube = kube
+        self._runtime = runtime
+        self._key = Key("", pool_name)
         self._queue = WorkQueue("peers", self._reconcile)
         self._scope: Scope | None = None
 
@@ -31,7 +33,8 @@ class Peers:
             port = str(await self._runtime.tunnel_port())
         except Unsupported:
             port = None
-        if (pool := self._own.get(key)) and pool.metadata.labels.get(TUNNEL_PORT) != port:
+        pool = self._own.get(key)
+        if pool and pool.metadata.labels.get(TUNNEL_PORT) != port:
             await self._kube.patch(pool, {"metadata": {"labels": {TUNNEL_PORT: port}}})
         self._watch(Scope(labels=f"{TUNNEL_PORT}={port}") if port else None)
         if self._scope and pool and (own := _address_of(pool)):
@@ -49,7 +52,8 @@ class Peers:
             self._scope = scope
 
     def _changed(self, change: Change[MachinePool]) -> None:
-        before, pool = change.before, change.subject
+        before = change.before
+        pool = change.subject
         if change.what != "present" or not before or _address_of(before) != _address_of(pool):
             self._queue.enqueue(self._key)
 

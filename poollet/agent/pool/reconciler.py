@@ -45,7 +45,8 @@ class MachinePoolReconciler:
 
     async def run(self) -> None:
         """Runs until it is cancelled. Raises `Fatal` if another agent takes the pool."""
-        kube, bound_here = self._kube, Scope(fields=f"{POOL_FIELD}={self._key.name}")
+        kube = self._kube
+        bound_here = Scope(fields=f"{POOL_FIELD}={self._key.name}")
         async with (
             watching(kube, MachinePool, self._wake, Scope.only(self._key)) as self._pools,
             watching(kube, MachineClass, self._wake) as self._classes,

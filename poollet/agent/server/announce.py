@@ -10,15 +10,15 @@ from poollet.serving.tls import RELOAD_PERIOD, ServingTls
 
 async def announce_certificate(kube: Kube, pool_name: str, tls: ServingTls) -> None:
     async def reconcile(key: Key) -> float:
-        pool, certificate = pools.get(key), tls.certificate_pem
+        pool = pools.get(key)
+        certificate = tls.certificate_pem
         if pool and pool.metadata.annotations.get(SERVING_CERTIFICATE) != certificate:
             await kube.patch(
                 pool, {"metadata": {"annotations": {SERVING_CERTIFICATE: certificate}}}
             )
         return RELOAD_PERIOD
 
-    key, controller = Key("", pool_name), WorkQueue("certificate", reconcile)
-    async with watching(
-        kube, MachinePool, lambda _: controller.enqueue(key), Scope.only(key)
-    ) as pools:
-        await controller.run()
+    key = Key("", pool_name)
+    queue = WorkQueue("certificate", reconcile)
+    async with watching(kube, MachinePool, lambda _: queue.enqueue(key), Scope.only(key)) as pools:
+        await queue.run()

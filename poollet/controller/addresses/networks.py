@@ -12,13 +12,15 @@ from poollet.kube.writes import write_status
 
 class Networks:
     def __init__(self, cluster: Cluster) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
+        self._kube = cluster.kube
+        self._events = cluster.events
         self._by_id: Index[Network] = Index(lambda network: [network.spec.provider_id])
         self._queue = cluster.queue("network", self._reconcile, workers=1)
         self._networks = cluster.watch(Network, self._changed)
 
     async def _reconcile(self, key: Key) -> None:
-        if not (network := self._networks.get(key)) or network.deleting:
+        network = self._networks.get(key)
+        if not network or network.deleting:
             return
         if not network.spec.provider_id or self._has_anothers_number(network):
             number = first_network_number(network.uid)

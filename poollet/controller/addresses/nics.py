@@ -39,7 +39,8 @@ class Nics:
         ips = [known(each, nic.prefix_name(n)) for n, each in enumerate(nic.spec.ips or ())]
         ranges = [known(each, _range_name(nic, n)) for n, each in enumerate(nic.spec.prefixes)]
         ready = self._networks.get(nic.neighbour(nic.spec.network_ref.name)) and all(ips + ranges)
-        state, old = "Available" if ready else "Pending", nic.status
+        state = "Available" if ready else "Pending"
+        old = nic.status
         status = replace(
             old,
             state=state,

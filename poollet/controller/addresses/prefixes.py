@@ -26,7 +26,8 @@ _FINALIZER = "poollet.dev/prefix"
 
 class Addresses:
     def __init__(self, cluster: Cluster) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
+        self._kube = cluster.kube
+        self._events = cluster.events
         self._in_namespace: Index[Prefix] = Index(lambda prefix: [prefix.metadata.namespace])
         self._queue = cluster.queue("addresses", self._reconcile)
         cluster.watch(Prefix, self._changed)
@@ -53,7 +54,8 @@ class Addresses:
         if prefix.deleting:
             await self._say_why_it_stays(prefix)
             return
-        grant, refusal = allotment.grants.get(prefix.uid), allotment.refusals.get(prefix.uid, "")
+        grant = allotment.grants.get(prefix.uid)
+        refusal = allotment.refusals.get(prefix.uid, "")
         if grant and not (prefix.spec.prefix and prefix.parent_name):
             parent, cut = grant
             spec = {"prefix": cut, "parentRef": {"name": parent.name}}

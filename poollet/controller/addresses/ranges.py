@@ -72,7 +72,8 @@ def is_root(prefix: Prefix) -> bool:
 
 def allot(prefixes: Sequence[Prefix]) -> Allotment:
     """For all Prefixes of a namespace. What a parent has granted stands, while its holder does."""
-    result, spaces = Allotment(), dict[str, Space]()
+    result = Allotment()
+    spaces: dict[str, Space] = {}
     by_uid = {each.uid: each for each in prefixes}
     parents = {
         each.name: each
@@ -93,13 +94,15 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
 
     for parent in parents.values():
         for text, uid in sorted(parent.status.holders.items(), key=lambda entry: entry[0]):
-            child, cut = by_uid.get(uid), parsed(text)
+            child = by_uid.get(uid)
+            cut = parsed(text)
             if child and cut and uid not in result.grants and _may_hold(child, parent, cut):
                 space_of(parent).take(cut)
                 grant(parent, child, cut)
 
     for child in sorted((each for each in prefixes if each.uid not in result.grants), key=_turn):
-        spec, exact = child.spec, parsed(child.spec.prefix)
+        spec = child.spec
+        exact = parsed(child.spec.prefix)
         if spec.prefix and not exact:
             result.refusals[child.uid] = f"{spec.prefix[:60]!r} is no range like 10.0.0.0/24"
         elif (flaw := _flaw(child, exact)) and child.status.phase != "Allocated":
@@ -121,7 +124,8 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
 
 
 def _flaw(prefix: Prefix, exact: Subnet | None) -> str:
-    length, family = prefix.spec.prefix_length, prefix.spec.ip_family
+    length = prefix.spec.prefix_length
+    family = prefix.spec.ip_family
     longest = 32 if family == "IPv4" else 128
     if not 0 <= length <= longest:
         return f"its prefixLength of {length} is not between 0 and {longest}"
@@ -145,12 +149,14 @@ def _may_hold(child: Prefix, parent: Prefix, cut: Subnet) -> bool:
 
 def _turn(child: Prefix) -> tuple[bool, bool, str, str]:
     """Ranges that are in use, then those that were named, then the oldest."""
-    waits, made = child.status.phase != "Allocated", child.metadata.creation_timestamp or ""
+    waits = child.status.phase != "Allocated"
+    made = child.metadata.creation_timestamp or ""
     return waits, not child.spec.prefix, made, child.name
 
 
 def _candidates(child: Prefix, parents: dict[str, Prefix]) -> list[Prefix]:
-    selector, found = child.spec.parent_selector, list[Prefix]()
+    selector = child.spec.parent_selector
+    found: list[Prefix] = []
     if child.parent_name:
         found += filter(None, [parents.get(child.parent_name)])
     elif selector:
@@ -169,7 +175,8 @@ def _why_not(child: Prefix, candidates: Sequence[Prefix], allotment: Allotment) 
     spec = child.spec
     if crowded := next(filter(allotment.is_crowded, candidates), None):
         return f"its parent is full: {crowded.name} has {MOST_CHILDREN:,} children, the most"
-    if not (names := ", ".join(f"{each.name} ({each.spec.prefix})" for each in candidates)):
+    names = ", ".join(f"{each.name} ({each.spec.prefix})" for each in candidates)
+    if not names:
         which = f"named {child.parent_name}" if child.parent_name else "under its parentSelector"
         return f"there is no Allocated {spec.ip_family or 'IP'} Prefix {which}"
     if spec.prefix:

@@ -45,7 +45,9 @@ def _from_templates(machine: Machine) -> Iterator[Device]:
 
 
 def _is_in_use(device: Device, machine: Machine) -> bool:
-    spec, status, is_volume = machine.spec, machine.status, isinstance(device, Volume)
+    spec = machine.spec
+    status = machine.status
+    is_volume = isinstance(device, Volume)
     listed = map(machine.object_name, spec.volumes if is_volume else spec.network_interfaces)
     reported = (e.ref.name for e in (status.volumes if is_volume else status.network_interfaces))
     held = bool(device.claim) and POOL_LABEL in device.metadata.labels

@@ -129,7 +129,8 @@ class CloudflareProvider:
             )
 
     async def _call(self, method: str, path: str, **more: Any) -> _Reply:
-        timeout, reply = aiohttp.ClientTimeout(total=30), _Reply()
+        timeout = aiohttp.ClientTimeout(total=30)
+        reply = _Reply()
         try:
             async with (
                 aiohttp.ClientSession(

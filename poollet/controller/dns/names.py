@@ -42,7 +42,8 @@ class Names:
     def _records(
         self, parent: Object, machines: Iterable[Machine], made: list[DNSRecord]
     ) -> Outcome:
-        if not (text := parent.metadata.annotations.get(DNS_NAME_ANNOTATION)):
+        text = parent.metadata.annotations.get(DNS_NAME_ANNOTATION)
+        if not text:
             return Outcome()
         try:
             name = plain_name(text)

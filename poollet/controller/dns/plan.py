@@ -33,14 +33,17 @@ class Wishes:
 
 def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
     """A name is one namespace's. Its records of one type add up."""
-    wishes, holders = Wishes(), dict[str, str]()
+    wishes = Wishes()
+    holders: dict[str, str] = {}
 
     def seniority(record: DNSRecord) -> tuple[object, ...]:
         return record.status.zone != zone.name, record.metadata.creation_timestamp, record.key
 
     for record in sorted(records, key=seniority):
-        spec, namespace = record.spec, record.metadata.namespace
-        name, holds = plain_name(spec.name), record.status.zone == zone.name
+        spec = record.spec
+        namespace = record.metadata.namespace
+        name = plain_name(spec.name)
+        holds = record.status.zone == zone.name
         allowed = {"*", namespace} & set(zone.spec.namespaces) or (record.deleting and holds)
         try:
             if not allowed:
@@ -48,7 +51,9 @@ def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
                     DnsReason.NOT_ALLOWED,
                     f"DNSZone {zone.name} does not list namespace {namespace}",
                 )
-            if holders.setdefault(host := _SPEAKS_FOR.sub("", name), namespace) != namespace:
+            host = _SPEAKS_FOR.sub("", name)
+            holder = holders.setdefault(host, namespace)
+            if holder != namespace:
                 raise _Objected(
                     DnsReason.CONFLICT, f"{host} is held by a DNSRecord of another namespace"
                 )
@@ -87,8 +92,10 @@ def edits_for(
     name: str, wish: Wish, listing: Listing, owner: str, ttls: range
 ) -> tuple[list[Edit], str]:
     """The marker's edit first, or none at all; and what stands in the way, if anything."""
-    present, marks = listing.get(name, {}), listing.get(MARKER + name, {})
-    if (owned := _owned_types(marks, owner)) is None:
+    present = listing.get(name, {})
+    marks = listing.get(MARKER + name, {})
+    owned = _owned_types(marks, owner)
+    if owned is None:
         return [], f"{name} is held by another owner, as {MARKER}{name} says"
     new = {kind for kind, rrset in wish.items() if rrset}
     staying = present.keys() - _SIGNATURES - (owned & wish.keys() - new)
@@ -116,7 +123,8 @@ def edits_for(
 
 def _owned_types(marks: Mapping[str, RRSet], owner: str) -> set[str] | None:
     """None if the marker is another's."""
-    if not (kinds := marks.keys() - _SIGNATURES):
+    kinds = marks.keys() - _SIGNATURES
+    if not kinds:
         return set()
     text = "\n".join(marks["TXT"].values) if kinds == {"TXT"} else ""
     ours = re.fullmatch(rf"owner={re.escape(owner)} types=([A-Z,]+)", text)

@@ -25,7 +25,8 @@ class Edit(NamedTuple):
 class ProviderFailure(Transient):
     def __init__(self, reason: DnsReason, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
-        self.reason, self.retry_after = reason, retry_after
+        self.reason = reason
+        self.retry_after = retry_after
 
 
 class Declined(Transient):

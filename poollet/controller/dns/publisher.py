@@ -41,11 +41,13 @@ class Publisher:
         self, zone: DNSZone, secret: Secret | None, wishes: Mapping[str, Wish]
     ) -> float:
         """Gives the seconds after which it wants to be called again."""
-        now, inputs = time.monotonic(), (zone.uid, zone.spec, secret and secret.data, wishes)
+        now = time.monotonic()
+        inputs = (zone.uid, zone.spec, secret and secret.data, wishes)
         if now >= self._not_before and (now >= self._due or inputs != self._published):
             try:
                 await self._publish(zone, _provider_of(zone, secret), wishes)
-                self.failure, self._failures = None, 0
+                self.failure = None
+                self._failures = 0
                 retries = (each.until - time.monotonic() for each in self._declined.values())
                 rest = min([zone.spec.resync_seconds, *retries])
             except ProviderFailure as failure:
@@ -53,11 +55,13 @@ class Publisher:
                 self._failures += 1
                 self._not_before = time.monotonic() + failure.retry_after
                 rest = failure.retry_after or doubled(self._failures, 0.5, 30)
-            self._published, self._due = inputs, time.monotonic() + rest
+            self._published = inputs
+            self._due = time.monotonic() + rest
         return self._due - time.monotonic()
 
     async def _publish(self, zone: DNSZone, provider: Provider, wishes: Mapping[str, Wish]) -> None:
-        listing, groups = await provider.listing(), dict[str, list[Edit]]()
+        listing = await provider.listing()
+        groups: dict[str, list[Edit]] = {}
         self.objections = {}
         for name, wish in wishes.items():
             edits, problem = edits_for(name, wish, listing, zone.owner_id, provider.ttls)
@@ -104,7 +108,8 @@ def _provider_of(zone: DNSZone, secret: Secret | None) -> Provider:
         return secret.data[key].decode(errors="replace").strip()
 
     try:
-        name, provider = plain_name(zone.spec.zone), zone.spec.provider
+        name = plain_name(zone.spec.zone)
+        provider = zone.spec.provider
     except ValueError as error:
         raise ProviderFailure(DnsReason.INVALID, str(error)) from None
     if provider.rfc2136:

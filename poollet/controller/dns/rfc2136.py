@@ -37,7 +37,8 @@ class Rfc2136Provider:
         self._server = settings.server
         try:
             where = urlsplit(f"//{settings.server}")
-            self._host, self._port = where.hostname, where.port or 53
+            self._host = where.hostname
+            self._port = where.port or 53
             self._zone = dns.zone.Zone(zone, relativize=False)
             key = base64.b64decode(secret, validate=True)
             self._key = dns.tsig.Key(settings.key_name, key, settings.algorithm)

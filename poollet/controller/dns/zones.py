@@ -44,7 +44,8 @@ class Zones:
 
     async def _reconcile(self, name: str) -> float | None:
         records = [r for r in self._records.objects.values() if self._zone_of(r) == name]
-        if not (zone := self._zones.get(Key("", name))):
+        zone = self._zones.get(Key("", name))
+        if not zone:
             self._publishers.pop(name, None)
             self._secrets.set(name, ())
             await several_at_once(self._report(r, "", _without_zone(r), done=True) for r in records)
@@ -52,7 +53,8 @@ class Zones:
         return await self._publish(zone, [r for r in records if not r.deleting or _is_held(r)])
 
     async def _publish(self, zone: DNSZone, records: list[DNSRecord]) -> float:
-        wishes, publisher = wishes_of(zone, records), self._publishers[zone.name]
+        wishes = wishes_of(zone, records)
+        publisher = self._publishers[zone.name]
         # A record that can't be written, as one at etcd's limit, holds up only its own name.
         failures: dict[str, ApiError] = {}
 
@@ -110,7 +112,8 @@ class Zones:
 
     def _zone_of(self, record: DNSRecord) -> str:
         """The one that it is in already, else the one with the longest name that fits."""
-        name, namespace = f".{_plain(record.spec.name)}", record.metadata.namespace
+        name = f".{_plain(record.spec.name)}"
+        namespace = record.metadata.namespace
 
         def fit(zone: DNSZone) -> tuple[object, ...]:
             allows = bool({"*", namespace} & set(zone.spec.namespaces))

@@ -50,7 +50,8 @@ def _parsed(document: str) -> Future[Template]:
 
 class Bootstraps:
     def __init__(self, cluster: Cluster, sets: Informer[MachineSet]) -> None:
-        self._kube, self._sets = cluster.kube, sets
+        self._kube = cluster.kube
+        self._sets = sets
         self._of_set: Index[Machine] = Index(owner_uid)
         # Without their data, which for a large fleet is hundreds of megabytes.
         only_ours = {metadata_of(Secret): Scope(labels=f"{MANAGED_BY}={_NAME}")}
@@ -60,7 +61,9 @@ class Bootstraps:
 
     async def _secret(self, machine: Machine, made: list[Object]) -> Outcome:
         """A guest reads it once, so it is made once."""
-        name, ref, owner = secret_name(machine.name), machine.spec.ignition_ref, machine.controller
+        name = secret_name(machine.name)
+        ref = machine.spec.ignition_ref
+        owner = machine.controller
         fleet = self._sets.get(machine.neighbour(owner.name)) if owner else None
         bootstrap = fleet.spec.bootstrap if fleet and machine.is_controlled_by(fleet) else None
         if made or not (bootstrap and ref and ref.name == name):
@@ -68,7 +71,8 @@ class Bootstraps:
         values: dict[str, str] = {}
         try:
             for each in bootstrap.values:
-                if (value := await self._value(each, machine, values)) is not None:
+                value = await self._value(each, machine, values)
+                if value is not None:
                     values[each.name] = value
             data = {DEFAULT_IGNITION_KEY: await _rendered(bootstrap.document, values)}
         except _Missing as missing:
@@ -86,7 +90,8 @@ class Bootstraps:
         if not (source and (ref := source.secret_key_ref)):
             return expand(value.value, earlier)
         need = Need(Secret, machine.neighbour(ref.name))
-        if (secret := await self._kube.get(Secret, need.key)) and ref.key in secret.data:
+        secret = await self._kube.get(Secret, need.key)
+        if secret and ref.key in secret.data:
             try:
                 return secret.data[ref.key].decode()
             except UnicodeDecodeError:

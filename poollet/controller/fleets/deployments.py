@@ -27,11 +27,13 @@ def machine_deployments(cluster: Cluster) -> None:
 
 
 async def _sets(deployment: MachineDeployment, owned: list[MachineSet]) -> Outcome:
-    spec, wanted = deployment.spec, _set_for(deployment)
+    spec = deployment.spec
+    wanted = _set_for(deployment)
     sets = sorted((each for each in owned if not each.deleting), key=_revision)
     current = next((each for each in sets if each.name == wanted.name), wanted)
     old = [each for each in sets if each is not current]
-    if (flaw := await flaw_of(spec)) or spec.paused:
+    flaw = await flaw_of(spec)
+    if flaw or spec.paused:
         # Nothing rolls, but it still scales, unless it stands between two templates.
         active = [each for each in sets if each.spec.replicas] or sets[-1:]
         children = [_sized(s, deployment, spec.replicas) if active == [s] else s for s in sets]

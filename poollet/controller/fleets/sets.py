@@ -51,7 +51,8 @@ async def _machines(
         pool = pools.get(Key("", machine.pool))
         return machine.status.state == UNKNOWN or (pool is not None and is_unknown(pool))
 
-    spec, now = fleet.spec, time.time()
+    spec = fleet.spec
+    now = time.time()
     alive = [machine for machine in owned if not machine.deleting]
     heard_of = [machine for machine in alive if not is_unheard_of(machine)]
     since = {m.uid: _running_since(m) for m in heard_of if m.status.state == "Running"}

@@ -34,7 +34,8 @@ class Template:
     quote: Callable[[str], str]
 
     def fill(self, values: Mapping[str, str]) -> bytes:
-        parts, size = [], 0
+        parts = []
+        size = 0
         for index, piece in enumerate(self.pieces):
             parts.append(self.quote(expand(piece, values)) if index % 2 else piece)
             size += len(parts[-1])
@@ -103,7 +104,8 @@ def _fill_yaml(document: str, filled: Callable[[str], str]) -> str:
     waiting: list[yaml.Node] = [root]
     seen: set[yaml.Node] = set()
     while waiting:
-        if (node := waiting.pop()) in seen:
+        node = waiting.pop()
+        if node in seen:
             continue
         seen.add(node)
         if isinstance(node, yaml.MappingNode):
@@ -111,5 +113,6 @@ def _fill_yaml(document: str, filled: Callable[[str], str]) -> str:
         elif isinstance(node, yaml.SequenceNode):
             waiting += node.value
         elif isinstance(node, yaml.ScalarNode) and node.tag == _STRING and "$" in node.value:
-            node.value, node.style = filled(node.value), '"'
+            node.value = filled(node.value)
+            node.style = '"'
     return str(yaml.serialize(root, Dumper=yaml.SafeDumper))

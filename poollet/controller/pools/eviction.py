@@ -12,7 +12,8 @@ log = structlog.get_logger()
 
 class Eviction:
     def __init__(self, cluster: Cluster) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
+        self._kube = cluster.kube
+        self._events = cluster.events
         self._on_pool: Index[Machine] = Index(lambda machine: [machine.pool])
         self._queue = cluster.queue("eviction", self._reconcile)
         self._pools = cluster.watch(MachinePool, self._pool_changed)

@@ -29,7 +29,8 @@ class Heartbeats:
         lease = self._leases.get(key)
         duration = (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
         silent_for = time.monotonic() - self._heard_at.setdefault(pool, time.monotonic())
-        if (rest := duration * _PATIENCE - silent_for) > 0:
+        rest = duration * _PATIENCE - silent_for
+        if rest > 0:
             return rest
         are_we_behind = await self._kube.get(Lease, key) != lease
         return 1 if are_we_behind else 0

@@ -28,7 +28,8 @@ class UnattendedMachines:
     """An agent that returns writes the status anew."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
+        self._kube = cluster.kube
+        self._events = cluster.events
         self._on_pool: Index[Machine] = Index(lambda machine: [machine.pool])
         self._wake = cluster.queue("unattended", self._reconcile, group_of=by_namespace).enqueue
         self._heartbeats = Heartbeats(cluster)

@@ -34,7 +34,8 @@ class Ledger:
         self.rooms.clear()
 
     def settle(self) -> None:
-        self.settled, self.recent = self.pool, {uid: self.recent[uid] for uid in self.unseen}
+        self.settled = self.pool
+        self.recent = {uid: self.recent[uid] for uid in self.unseen}
         self.rooms.clear()
 
     def room(self, class_name: str, wanted: Resources) -> int:

@@ -26,7 +26,8 @@ _QUIET = 2.0
 
 class Scheduler:
     def __init__(self, cluster: Cluster) -> None:
-        self._kube, self._events = cluster.kube, cluster.events
+        self._kube = cluster.kube
+        self._events = cluster.events
         self._ledgers: dict[str, Ledger] = {}
         self._busy_at: dict[str, float] = {}
         self._chosen: dict[str, Ledger] = {}  # by UID, until the Machine is seen to be bound
@@ -40,7 +41,8 @@ class Scheduler:
 
     async def _schedule(self, key: Key) -> None:
         self._waiting.discard(key)
-        if not (machine := self._machines.get(key)) or machine.pool or machine.deleting:
+        machine = self._machines.get(key)
+        if not machine or machine.pool or machine.deleting:
             return
         self._forget_choice(machine)
         class_name = machine.spec.machine_class_ref.name
@@ -93,7 +95,8 @@ class Scheduler:
             self._events.record(machine, said.reason, said.message, warning=True)
 
     async def _settle(self, pool: str) -> float | None:
-        if (rest := self._busy_at.get(pool, 0) + _QUIET - time.monotonic()) > 0:
+        rest = self._busy_at.get(pool, 0) + _QUIET - time.monotonic()
+        if rest > 0:
             return rest
         self._busy_at.pop(pool, None)
         if ledger := self._ledgers.get(pool):
@@ -126,7 +129,8 @@ class Scheduler:
 
     def _machine_changed(self, change: Change[Machine]) -> None:
         self._unseen.update(change)
-        machine, ledger = change.subject, self._ledgers.get(change.subject.pool)
+        machine = change.subject
+        ledger = self._ledgers.get(change.subject.pool)
         if machine.pool or change.what != "present":
             self._forget_choice(machine)
         if not machine.pool:

@@ -14,7 +14,9 @@ from poollet.runtime.console import spdy
 # Best first. From v4 on, the outcome is a Status; before, it is the text of an error.
 PROTOCOLS = ("v4.channel.k8s.io", "v3.channel.k8s.io", "v2.channel.k8s.io", "channel.k8s.io")
 WEBSOCKET_PROTOCOLS = ("v5.channel.k8s.io", PROTOCOLS[0], PROTOCOLS[-1])
-STDIN, STDOUT, OUTCOME = b"\0", b"\1", b"\3"
+STDIN = b"\0"
+STDOUT = b"\1"
+OUTCOME = b"\3"
 
 
 class Client(Protocol):
@@ -79,7 +81,9 @@ class _SpdyClient:
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, protocol: str
     ) -> None:
-        self._reader, self._writer, self._protocol = reader, writer, protocol
+        self._reader = reader
+        self._writer = writer
+        self._protocol = protocol
         self._connection = spdy.Connection()
         self._early = b""
 
@@ -105,7 +109,8 @@ class _SpdyClient:
             await self._read()
 
     async def _read(self) -> bytes:
-        if not (data := await self._reader.read(1 << 16)):
+        data = await self._reader.read(1 << 16)
+        if not data:
             raise ConnectionResetError
         typed = b""
         for item in self._connection.receive(data):

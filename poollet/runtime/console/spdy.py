@@ -10,7 +10,12 @@ MAX_HEADERS = 16 << 10
 MAX_STREAMS = 8
 
 _CONTROL = 0x8003  # the control bit, and version 3
-_SYN_STREAM, _SYN_REPLY, _RST_STREAM, _PING, _GOAWAY, _HEADERS = 1, 2, 3, 6, 7, 8
+_SYN_STREAM = 1
+_SYN_REPLY = 2
+_RST_STREAM = 3
+_PING = 6
+_GOAWAY = 7
+_HEADERS = 8
 _FIN = 1
 
 # The protocol's fixed dictionary for compressing headers.
@@ -64,7 +69,8 @@ class Connection:
         self._unread += data
         while len(self._unread) >= 8:
             first, second = struct.unpack_from(">II", self._unread)
-            if (size := second & 0xFFFFFF) > MAX_FRAME:
+            size = second & 0xFFFFFF
+            if size > MAX_FRAME:
                 raise Malformed("a frame is too large")
             if len(self._unread) < 8 + size:
                 return
@@ -106,7 +112,8 @@ class Connection:
             raise Malformed("headers can't be unpacked") from None
         if len(block) == MAX_HEADERS or self._inflate.eof:
             raise Malformed("headers are too large, or end their zlib stream")
-        texts, at = [], 4
+        texts = []
+        at = 4
         while at < len(block):
             end = at + 4 + int.from_bytes(block[at : at + 4])
             texts.append(block[at + 4 : end])

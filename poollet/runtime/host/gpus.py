@@ -14,7 +14,8 @@ def find_gpus(root: Path) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
     A GPU is left out if it has the host's screen, or shares its group with another device.
     """
-    gpus, functions = [], []
+    gpus = []
+    functions = []
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
         if not _is_spare_gpu(device):
             continue

@@ -31,7 +31,8 @@ class _Readable(Protocol):
 
 def extract_disk(layers: Iterable[Iterator[bytes]], path: Path, cancellation: Cancellation) -> None:
     """`layers` come newest first. No name in an archive becomes a path."""
-    disk, hidden = "", set[str]()
+    disk = ""
+    hidden: set[str] = set()
     for chunks in layers:
         in_this_layer = set[str]()
         try:
@@ -61,7 +62,8 @@ def _files_in_disk_folder(
     with tarfile.open(fileobj=layer, mode="r|", bufsize=_BLOCK) as archive:  # type: ignore[call-overload]
         for _ in range(_MAX_ENTRIES):
             # tarfile reads a header into memory, whatever size it claims, and keeps it.
-            if not (entry := archive.next()):
+            entry = archive.next()
+            if not entry:
                 return
             archive.members.clear()
             if len(archive.pax_headers) > _MAX_GLOBAL_HEADERS:
@@ -140,5 +142,6 @@ class _Stream(io.RawIOBase):
     def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
         self._rest = self._rest or memoryview(next(self._chunks, b""))
         size = min(len(buffer), len(self._rest))
-        buffer[:size], self._rest = self._rest[:size], self._rest[size:]
+        buffer[:size] = self._rest[:size]
+        self._rest = self._rest[size:]
         return size

@@ -12,7 +12,9 @@ from poollet.runtime.images.saving import save
 
 Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all
 
-DISK, KERNEL, INITRAMFS = "disk", "kernel", "initramfs"
+DISK = "disk"
+KERNEL = "kernel"
+INITRAMFS = "initramfs"
 _IRONCORE = "application/vnd.ironcore.image."
 _LAYERS = {
     DISK: ("rootfs", "rootfs.v1alpha1.rootfs", "squashfs"),

@@ -48,7 +48,8 @@ class _Adapter(requests.adapters.HTTPAdapter):
 
 
 def new_session(cancellation: Cancellation) -> requests.Session:
-    session, adapter = requests.Session(), _Adapter(cancellation)
+    session = requests.Session()
+    adapter = _Adapter(cancellation)
     session.mount("https://", adapter)
     session.mount("http://", adapter)
     return session

@@ -90,7 +90,8 @@ class Repository:
 
     def blob(self, descriptor: Descriptor) -> Iterator[bytes]:
         """Raises at its end unless it was whole and true to its digest."""
-        hashed, size = hashlib.sha256(), 0
+        hashed = hashlib.sha256()
+        size = 0
         with self._get(f"blobs/{descriptor.digest}") as response:
             for chunk in response.iter_content(CHUNK):
                 hashed.update(chunk)
@@ -109,7 +110,8 @@ class Repository:
     )
     def _get(self, path: str) -> requests.Response:
         def ask() -> requests.Response:
-            url, accept = f"{self._url}/{path}", {"Accept": _ACCEPT}
+            url = f"{self._url}/{path}"
+            accept = {"Accept": _ACCEPT}
             return self.session.get(url, headers=accept, stream=True, timeout=_TIMEOUT)
 
         response = ask()

@@ -85,7 +85,8 @@ class _Machine(msgspec.Struct):
 
 def read_record(stored: bytes, live_xml: str | None, host: Host) -> Record:
     theirs = msgspec.json.decode(stored, type=_Machine)
-    metadata, spec = theirs.metadata, theirs.spec
+    metadata = theirs.metadata
+    spec = theirs.spec
     live = ElementTree.fromstring(live_xml or "<domain/>")
     machine = live.find("os/type")
     gpus = (
@@ -129,13 +130,16 @@ def read_record(stored: bytes, live_xml: str | None, host: Host) -> Record:
 
 def _as_the_guest_has_it(record: Record, live: ElementTree.Element) -> Record:
     """Each device keeps its MAC and its root port. Ports that hold anything else stay unused."""
-    ports, macs = {}, {}
+    ports = {}
+    macs = {}
     for element in live.findall("devices/*"):
-        alias, address = element.find("alias"), element.find("address[@type='pci']")
+        alias = element.find("alias")
+        address = element.find("address[@type='pci']")
         name = "" if alias is None else alias.get("name", "")
         if address is not None and 0 < (bus := int(address.get("bus", "0"), 16)) <= ROOT_PORTS:
             ports[name] = bus
-        if (mac := element.find("mac")) is not None:
+        mac = element.find("mac")
+        if mac is not None:
             macs[name] = mac.get("address", "")
     placed = [replace(d, port=ports.pop(d.alias)) for d in record.devices if d.alias in ports]
     unplaced = [d for d in record.devices if all(d.alias != other.alias for other in placed)]

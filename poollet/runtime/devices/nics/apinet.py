@@ -70,7 +70,8 @@ class Apinet(Driver):
         self._client.notify(namespace, name, None)
 
         handle = f"ironcore-net://{namespace}/{name}/{self._node}/{applied['metadata']['uid']}"
-        pci, tap = status.get("pciAddress"), status.get("tapDevice")
+        pci = status.get("pciAddress")
+        tap = status.get("tapDevice")
         if bool(pci) == bool(tap):
             raise Transient(f"{namespace}/{name} must have either a pciAddress or a tapDevice")
         if tap:
@@ -90,7 +91,8 @@ class Apinet(Driver):
 
 
 def _network(nic: iri.NetworkInterface) -> tuple[str, str]:
-    if not (match := _NETWORK_ID.fullmatch(nic.network_id)):
+    match = _NETWORK_ID.fullmatch(nic.network_id)
+    if not match:
         raise Invalid(f"its Network's providerID {quoted(nic.network_id)} is not ironcore-net's")
     return match[1], match[2]
 

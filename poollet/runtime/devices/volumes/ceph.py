@@ -51,7 +51,8 @@ class _Access(NamedTuple):
         require(_IMAGE.fullmatch(image), f"its attribute image is {quoted(image)}, not POOL/NAME")
         monitors = []
         for text in connection.attributes.get("monitors", "").strip(", \n").split(","):
-            if not (match := _MONITOR.fullmatch(text.strip())):
+            match = _MONITOR.fullmatch(text.strip())
+            if not match:
                 raise Invalid(f"its monitor {quoted(text)} is not HOST:PORT or [IPV6]:PORT")
             monitors.append((match[1] or match[2], match[3] or _DEFAULT_PORT))
         require(len(monitors) <= _MAX_MONITORS, f"it has over {_MAX_MONITORS} monitors")
