@@ -3,31 +3,39 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from iri.service import RuntimeFailure, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.event_pb2 import Event
 from iri.v1alpha1.extension_pb2 import Change
+from poollet.base.retries import keep_trying
 
 _RECONNECT = 0.25
 _QUICKEST_POLL = 0.05
 
 
-async def follow_changes(runtime: RuntimeService) -> AsyncIterator[Change]:
-    """An empty change means that anything may have changed. Ends if the runtime has no watch."""
-    while True:
-        connected = False
+async def follow_changes(runtime: RuntimeService, changed: Callable[[Change], None]) -> None:
+    """Reports each change, and returns only if the runtime has no watch.
+
+    An empty change means that anything may have changed.
+    """
+
+    async def watch() -> None:
+        was_connected = False
         try:
             async for change in runtime.watch():
-                connected = True
-                yield change
+                was_connected = True
+                changed(change)
         except Unsupported:
             return
         except RuntimeFailure:
-            if connected:
-                yield Change(capacity=True)
-        await asyncio.sleep(_RECONNECT)
+            if was_connected:
+                changed(Change(capacity=True))  # so that the pool tells of the loss at once
+            raise
+        raise RuntimeFailure("the watch has ended")
+
+    await keep_trying(watch, RuntimeFailure, rest_after=lambda _: _RECONNECT)
 
 
 class Poller:

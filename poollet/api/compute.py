@@ -104,11 +104,16 @@ class EmptyDisk(Part):
     size_limit: Quantity | None = None
     """The disk's size, such as `20Gi`. It can grow while the guest runs, but never shrinks.
 
-    Without one, a disk has its image's size, and an empty disk 500Mi.
+    Without one, it is 500Mi.
     """
 
 
-class LocalDisk(EmptyDisk):
+class LocalDisk(Part):
+    size_limit: Quantity | None = None
+    """The disk's size, such as `20Gi`. It can grow while the guest runs, but never shrinks.
+
+    Without one, it is the image's size, or 500Mi if there is no image.
+    """
     image: Annotated[str, schema(maxLength=512), FIXED] = ""
     """The image that the disk starts from: REGISTRY/NAME:TAG, or a name that was imported."""
 
@@ -120,7 +125,11 @@ class EphemeralVolume(Part):
 
 class VolumeEntry(Part):
     name: EntryName
-    """The volume's name in this Machine."""
+    """The volume's name in this Machine.
+
+    Under a new name, a local disk is a new and empty one. The old one is detached, and deleted
+    after the host's `--detached-disk-retention`.
+    """
     device: Annotated[str, schema(pattern="^(od[a-z]{1,2})?$")] = ""
     """`oda`, `odb` and so on: the disk's place in the boot order, and the start of its serial.
 
@@ -129,7 +138,10 @@ class VolumeEntry(Part):
     volume_ref: Ref | None = None
     """A Volume in the same namespace, which the Machine claims."""
     local_disk: LocalDisk | None = None
-    """A disk on the host, from an image or empty. It is deleted with the Machine."""
+    """A disk on the host, from an image or empty. It is deleted with the Machine.
+
+    One that has an image can't be removed from the Machine, nor renamed.
+    """
     empty_disk: EmptyDisk | None = None
     """An empty disk on the host. It is deleted with the Machine."""
     ephemeral: EphemeralVolume | None = None
@@ -157,6 +169,7 @@ class GuestConfig(Part):
     """The guest's host name. Without one, it is the Machine's name."""
 
 
+_SET_ONCE = schema(changes="Once set, it can change only while the Machine says `PoolNotFound`.")
 _ONE_NIC_SOURCE = rule(
     "has(self.networkInterfaceRef) != has(self.ephemeral)",
     "needs either networkInterfaceRef or ephemeral",
@@ -171,7 +184,7 @@ _ONE_VOLUME_SOURCE = rule(
 class MachineSpec(Part):
     machine_class_ref: Annotated[Ref, FIXED]
     """The MachineClass that gives the VM its CPUs and memory."""
-    machine_pool_ref: Annotated[Ref | None, schema(changes="It can be set only once.")] = None
+    machine_pool_ref: Annotated[Ref | None, _SET_ONCE] = None
     """The pool, and so the host, that runs the Machine. Without one, the scheduler chooses."""
     machine_pool_selector: dict[str, str] = {}
     """Labels that a pool must have for the scheduler to choose it."""
@@ -188,14 +201,14 @@ class MachineSpec(Part):
     network_interfaces: Annotated[list[Annotated[NicEntry, _ONE_NIC_SOURCE]], BY_NAME] = []
     """The Machine's NICs. They are plugged and unplugged while the guest runs."""
     volumes: Annotated[list[Annotated[VolumeEntry, _ONE_VOLUME_SOURCE]], BY_NAME] = []
-    """The Machine's disks. They are plugged and unplugged while the guest runs."""
+    """The Machine's disks. All but those with an image can come and go while the guest runs."""
 
 
 class DeviceStatus(Part):
     name: str
     """The device's name in the Machine's spec."""
     handle: str = ""
-    """What the runtime calls the device. A disk's serial ends in it."""
+    """What the runtime calls the device."""
     state: Annotated[str, one_of("Pending", "Attached")] = ""
     """`Attached` once the VM has the device."""
     last_state_transition_time: Time | None = None

@@ -5,10 +5,11 @@ import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from poollet.base.errors import Fatal
+from poollet.base.tasks import in_thread
 
 PRIVATE = 0o700
 # QEMU runs as another user: it must pass through our folders, but need not list them.
@@ -65,6 +66,16 @@ def draft_dir(parent: Path) -> Iterator[Path]:
     finally:
         remove_dir(draft)
         os.close(holder)
+
+
+@contextlib.asynccontextmanager
+async def draft_dir_in_thread(parent: Path) -> AsyncIterator[Path]:
+    """`draft_dir`, for code on the event loop."""
+    stack = contextlib.ExitStack()
+    try:
+        yield await in_thread(lambda: stack.enter_context(draft_dir(parent)))
+    finally:
+        await in_thread(stack.close)
 
 
 def publish_dir(draft: Path, final: Path) -> None:

@@ -26,7 +26,8 @@ from poollet.runtime.model.ownership import (
     Orphaned,
     Rewound,
     after_power_switch,
-    confirmed_in,
+    in_force,
+    is_orphaned,
 )
 from poollet.runtime.model.record import Record
 from poollet.runtime.networks.tunnels import Tunnels
@@ -39,6 +40,7 @@ from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
 
 RUNTIME_NAME = "poollet"
+_VERSION = version("poollet")
 _WITH_CONSOLE = (iri.MACHINE_RUNNING, iri.MACHINE_TERMINATING)
 
 
@@ -57,7 +59,7 @@ class LibvirtRuntime(RuntimeService):
     tunnels: Tunnels
 
     async def version(self) -> iri.VersionResponse:
-        return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=version("poollet"))
+        return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=_VERSION)
 
     async def status(self) -> list[iri.MachineClassStatus]:
         if self.hypervisor.why_away:
@@ -198,22 +200,23 @@ class LibvirtRuntime(RuntimeService):
 
     async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
         def rewound(record: Record) -> Record:
-            ownership = Rewound(machine_generation, confirmed_in(record.ownership))
+            ownership = Rewound(machine_generation, in_force(record.ownership))
             return replace(record, ownership=ownership)
 
         await self.store.update(machine_id, rewound)
 
     async def get_ownership(self, machine_id: str) -> extension_pb2.Ownership:
         record = self.store.get(machine_id)
-        told = extension_pb2.Ownership
-        match record.ownership:
-            case Orphaned():
-                return told(state=told.ORPHANED)
-            case Rewound(machine_generation=generation):
-                return told(state=told.REWOUND, machine_generation=generation)
-        if self.gate.awaits_confirmation(record):
-            return told(state=told.UNCONFIRMED)
-        return told(state=told.CONFIRMED)
+        told = extension_pb2.Ownership()
+        if isinstance(record.ownership, Rewound):
+            told.machine_generation = record.ownership.machine_generation
+        if is_orphaned(record.ownership):
+            told.state = told.ORPHANED
+        elif isinstance(record.ownership, Rewound):
+            told.state = told.REWOUND
+        elif self.gate.awaits_confirmation(record):
+            told.state = told.UNCONFIRMED
+        return told
 
     async def list_operations(self, machine_id: str) -> list[extension_pb2.Operation]:
         return [

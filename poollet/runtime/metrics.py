@@ -13,7 +13,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
-from poollet.runtime.model.ownership import Orphaned
+from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.model.record import Record
 
 _AT_A_TIME = 4
@@ -34,7 +34,7 @@ async def measure(runtime: LibvirtRuntime) -> list[Metric]:
     up = GaugeMetricFamily("poollet_libvirt_up", "Whether libvirt answers.")
     up.add_metric([], not runtime.hypervisor.why_away)
     orphans = GaugeMetricFamily("poollet_orphans", "VMs whose Machine is missing from the API.")
-    orphans.add_metric([], sum(isinstance(record.ownership, Orphaned) for record in records))
+    orphans.add_metric([], sum(is_orphaned(record.ownership) for record in records))
     vms = GaugeMetricFamily("poollet_vms", "VMs by state.", labels=["state"])
     counts = Counter(states.values())
     for name, state in iri.MachineState.items():

@@ -16,7 +16,7 @@ import structlog
 
 from poollet.api.compute import HOLD, Machine
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.base.files import PRIVATE, draft_dir, make_dir, sole_user, sync
+from poollet.base.files import PRIVATE, draft_dir, draft_dir_in_thread, make_dir, sole_user, sync
 from poollet.base.programs import output_of
 from poollet.base.tasks import in_thread
 from poollet.kube.client import Kube
@@ -53,24 +53,26 @@ def list_backups(options: BackupOptions) -> list[Path]:
 
 async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
     folder = control_plane_dir(options)
-    if not (folder / ETCD_URL).exists():
-        raise Fatal(f"no `poollet run --standalone` has run with --state-dir {options.state_dir}")
+    try:
+        url = await in_thread((folder / ETCD_URL).read_text)
+    except FileNotFoundError:
+        raise Fatal(
+            f"no `poollet run --standalone` has run with --state-dir {options.state_dir}"
+        ) from None
     name = f"poollet-{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z{suffix}.tar"
-    with draft_dir(make_dir(_backup_dir(options), PRIVATE)) as draft:
-        url = (folder / ETCD_URL).read_text()
-        key = folder / "etcd.pem"
-        access = "--endpoints", url, "--cert", key, "--key", key, "--cacert", folder / "etcd-ca.crt"
+    key = folder / "etcd.pem"
+    access = "--endpoints", url, "--cert", key, "--key", key, "--cacert", folder / "etcd-ca.crt"
+    backups = await in_thread(make_dir, _backup_dir(options), PRIVATE)
+    async with draft_dir_in_thread(backups) as draft:
         try:
             await _etcdctl(*access, "endpoint", "health")  # a snapshot would wait for ever
             await _etcdctl(*access, "snapshot", "save", draft / _SNAPSHOT)
         except Transient as error:
             raise Transient(f"etcd gives no snapshot; is poollet running? {error}") from None
-        await in_thread(
-            lambda: _pack([draft / _SNAPSHOT, *map(folder.joinpath, _KEYS)], draft / name)
-        )
-        (draft / name).rename(draft.parent / name)
-    sync(draft.parent)
-    return draft.parent / name
+        await in_thread(_pack, [draft / _SNAPSHOT, *map(folder.joinpath, _KEYS)], draft / name)
+        await in_thread((draft / name).rename, backups / name)
+    await in_thread(sync, backups)
+    return backups / name
 
 
 async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
@@ -119,17 +121,23 @@ async def finish_restore(options: BackupOptions, kube: Kube) -> None:
 async def keep_backing_up(options: BackupOptions) -> None:
     """Goes by the newest one's age, so that frequent restarts do not prevent backups."""
     while options.backup_interval:
-        own = [each for each in list_backups(options) if each.stem.endswith(_SCHEDULED)]
-        last = own[-1] if own else control_plane_dir(options) / _KEYS[0]
-        age = datetime.datetime.now(datetime.UTC).timestamp() - last.stat().st_mtime
+        own, age = await in_thread(_scheduled_backups, options)
         await asyncio.sleep(options.backup_interval - max(age, 0))
         try:
-            log.info("backed up", file=str(made := await create_backup(options, _SCHEDULED)))
+            made = await create_backup(options, _SCHEDULED)
+            log.info("backed up", file=str(made))
             for old in [*own, made][: -options.backup_keep]:
-                old.unlink(missing_ok=True)
+                await in_thread(old.unlink, missing_ok=True)
         except (Transient, OSError) as error:
             log.warning("can't back up", cause=describe(error))
             await asyncio.sleep(min(600, options.backup_interval))
+
+
+def _scheduled_backups(options: BackupOptions) -> tuple[list[Path], float]:
+    """Them, and the seconds since the newest or, without one, since the cluster was made."""
+    own = [each for each in list_backups(options) if each.stem.endswith(_SCHEDULED)]
+    last = own[-1] if own else control_plane_dir(options) / _KEYS[0]
+    return own, datetime.datetime.now(datetime.UTC).timestamp() - last.stat().st_mtime
 
 
 def _backup_dir(options: BackupOptions) -> Path:

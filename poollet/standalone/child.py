@@ -14,7 +14,7 @@ from pathlib import Path
 import structlog
 
 from poollet.base.errors import Fatal
-from poollet.base.tasks import background
+from poollet.base.tasks import background, in_thread
 
 log = structlog.get_logger()
 
@@ -53,7 +53,7 @@ class Child:
             self.process.kill()
 
     async def _start(self) -> asyncio.subprocess.Process:
-        with self.log_file.open("ab") as output:
+        with await in_thread(lambda: self.log_file.open("ab")) as output:
             self.process = await asyncio.create_subprocess_exec(
                 *("setpriv", "--pdeathsig", "TERM" if self.grace > 1 else "KILL"),
                 *self.command,
@@ -71,12 +71,11 @@ class Child:
                 async with asyncio.timeout(60):
                     await process.wait()
             except TimeoutError:
-                if self.log_file.stat().st_size > _LARGEST_LOG:
-                    self.log_file.write_bytes(b"")
+                await in_thread(self._empty_log_if_large)
                 continue
             if not restart:
-                raise self._failure("ended")
-            log.warning(str(self._failure("ended, and is started again")))
+                raise await in_thread(self._failure, "ended")
+            log.warning(str(await in_thread(self._failure, "ended, and is started again")))
             await asyncio.sleep(1)
             process = await self._start()
 
@@ -89,6 +88,10 @@ class Child:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             await process.wait()
+
+    def _empty_log_if_large(self) -> None:
+        if self.log_file.stat().st_size > _LARGEST_LOG:
+            self.log_file.write_bytes(b"")
 
     def _failure(self, what: str) -> Fatal:
         last_line = self.log_file.read_text(errors="replace").strip().rpartition("\n")[2]

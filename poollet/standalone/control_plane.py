@@ -16,7 +16,7 @@ from poollet.base.errors import Fatal, describe
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.http import why_not_listen
 from poollet.base.options import Endpoint
-from poollet.base.tasks import background
+from poollet.base.tasks import background, in_thread
 from poollet.credentials.connect import connect, load_credentials
 from poollet.credentials.joining import CLUSTER_INFO
 from poollet.credentials.pki import YEAR
@@ -195,10 +195,10 @@ class ControlPlane:
         """At half their life. etcd and the API server read the new files by themselves."""
         while True:
             await asyncio.sleep(min(3600, self.CERTIFICATE_LIFE.total_seconds() / 20))
-            if not self.certificates.are_half_spent:
+            if not await in_thread(lambda: self.certificates.are_half_spent):
                 continue
             try:
-                self.certificates.issue()
+                await in_thread(self.certificates.issue)
             except OSError as error:
                 log.warning("can't renew the certificates", cause=describe(error))
                 continue

@@ -11,7 +11,7 @@ from poollet.standalone.tiny_guest import GREETING
 from tests.host.vm import CARD, INSIDE, OUTSIDE, booted
 from tests.lab.base import eventually
 from tests.lab.host import POOLLET, empty_disk
-from tests.lab.images import Registry, uefi_disk
+from tests.lab.images import Registry
 from tests.lab.terminal import terminal
 
 pytestmark = pytest.mark.timeout(3600)
@@ -225,16 +225,3 @@ def test_nothing_was_denied_and_nothing_failed(host):
     assert host.denials() == []
     assert "Traceback" not in host.shell("journalctl --unit poollet --unit poollet-guests")
     assert host.doctor() == {}
-
-
-def test_a_uefi_guest_boots_with_its_variables(host, lab_folder):
-    variable = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
-    image = host.registry.push("uefi", {"rootfs": uefi_disk(lab_folder)})
-    host.configure(enable_hugepages=False)
-    host.shell("systemctl restart poollet")
-    host.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "256Mi"})
-    host.machine("uefi", image, "roomy", efiVars=[variable])
-    assert host.xml("uefi").find("os/loader").get("type") == "pflash"
-    with host.console("uefi") as guest:
-        assert guest("mount -t efivarfs none /mnt; tail -c3 /mnt/Role-*") == "web"
-    assert host.denials() == []

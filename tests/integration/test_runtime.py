@@ -171,9 +171,11 @@ def test_hardware_that_is_asked_for_goes_before_the_classes(runtime, virt):
 def test_ownership_is_one_state_that_each_call_moves(runtime):
     vm = runtime.create_machine(machine()).metadata.id
     assert runtime.get_ownership(vm) == Ownership(state=Ownership.CONFIRMED)
-    runtime.vouch(vm, orphan=True)
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.ORPHANED)
     runtime.mark_rewound(vm, 3)
     assert runtime.get_ownership(vm) == Ownership(state=Ownership.REWOUND, machine_generation=3)
+    runtime.vouch(vm, orphan=True)
+    assert runtime.get_ownership(vm) == Ownership(state=Ownership.ORPHANED)
+    runtime.mark_rewound(vm, 4)
+    assert runtime.get_ownership(vm) == Ownership(state=Ownership.ORPHANED, machine_generation=4)
     runtime.vouch(vm, orphan=False)
     assert runtime.get_ownership(vm) == Ownership(state=Ownership.CONFIRMED)

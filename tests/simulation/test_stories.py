@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import os
+from pathlib import Path
 from unittest import mock
 from xml.etree import ElementTree
 
@@ -375,3 +377,45 @@ def test_a_machine_waits_for_what_its_orphan_on_another_pool_holds():
         assert the_domain(world).isActive()
 
     simulate(story)
+
+
+def test_an_orphan_whose_machine_returns_from_a_backup_stays_off_until_that_is_edited():
+    async def edit(world, **spec):
+        world.api.patch("Machine", "a", spec=spec)
+        await asyncio.sleep(30)
+
+    async def story(world):
+        api = world.api
+        world.machine("a", volumes=[empty_disk("data")], power="Off")
+        for power in ("On", "Off", "On", "Off", "On"):
+            await edit(world, power=power)
+        await edit(world, machinePoolRef=None)
+        world.reboot()
+        await asyncio.sleep(60)
+
+        api.watches_held = True
+        api.patch("Machine", "a", spec={"machinePoolRef": {"name": "pool"}, "power": "Off"})
+        api.patch("Machine", "a", metadata={"generation": 2}, status={"observedGeneration": 2})
+        world.crash()
+        api.watches_held = False
+        await asyncio.sleep(60)
+        assert api.get("Machine", "a")["status"]["conditions"][0]["reason"] == "Rewound"
+        assert not the_domain(world).isActive()
+
+        world.crash()  # the record knows that the user was told
+        await edit(world, power="On", volumes=[empty_disk("data"), empty_disk("more")])
+        await world.settle()
+        assert the_domain(world).isActive()
+
+    simulate(story)
+
+
+@pytest.mark.parametrize("touch", [Path.exists, Path.stat, os.listdir])
+def test_the_simulation_notices_a_file_that_is_touched_on_the_event_loop(touch):
+    async def story(world):
+        async def careless():
+            touch(world.folder)
+
+        await asyncio.create_task(careless())
+
+    assert "on the event loop" in simulate(story).bugs[0]

@@ -19,7 +19,7 @@ from poollet import AgentOptions, MachineReconciler
 from poollet.kube.client import Kube
 from poollet.runtime.daemon import RuntimeDaemon
 from poollet.runtime.model.hardware import Firmware
-from poollet.runtime.model.ownership import Orphaned
+from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.state.store import Store
 from tests.lab.invariants import Witness, assert_converged
@@ -170,7 +170,7 @@ class World:
 
     def is_orphan(self, machine_id):
         record = self.daemon.service.store.records.get(machine_id)
-        return record is not None and isinstance(record.ownership, Orphaned)
+        return record is not None and is_orphaned(record.ownership)
 
     async def keep_poollet_running(self):
         self._ours.add(asyncio.current_task())
@@ -231,7 +231,14 @@ class World:
                 self.bugs.append(repr(sys.exception()))
             raise structlog.DropEvent
 
+        def stat(path, *, real=os.stat, **options):
+            """No audit event tells of it."""
+            if str(self.folder) in str(path):
+                self.check_may_block("os.stat", path)
+            return real(path, **options)
+
         seams = {
+            "os.stat": stat,
             "time.monotonic": loop.time,
             "libvirt.open": self.libvirt.open,
             "libvirt_qemu.qemuMonitorCommand": Domain.monitor,

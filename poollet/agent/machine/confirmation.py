@@ -42,11 +42,12 @@ class Confirmation:
     ) -> Problem | None:
         """Gives why the calls must not be made, if the Machine comes from a backup."""
         problem = rewound(machine, vm, ownership, calls)
-        marked = Ownership(state=Ownership.REWOUND, machine_generation=machine.metadata.generation)
-        if problem and ownership != marked:
+        generation = machine.metadata.generation
+        if problem and ownership.machine_generation != generation:
             try:
-                await self._runtime.mark_rewound(vm.metadata.id, marked.machine_generation)
+                await self._runtime.mark_rewound(vm.metadata.id, generation)
             except Unsupported:
+                marked = Ownership(state=Ownership.REWOUND, machine_generation=generation)
                 self._rewound[vm.metadata.id] = marked
         return problem
 

@@ -113,7 +113,7 @@ def rewound(
     if not changes or not is_older_than_vm(machine, vm):
         return None
     reported_at = machine.status.observed_generation
-    was_told = ownership.state == Ownership.REWOUND and ownership.machine_generation == reported_at
+    was_told = reported_at > 0 and ownership.machine_generation == reported_at
     if was_told and machine.metadata.generation > reported_at:
         return None
     message = (

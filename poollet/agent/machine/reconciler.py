@@ -83,11 +83,12 @@ class MachineReconciler:
         self._watches.wait_for_objects(machine, desired.awaited)
 
         if vms:
-            is_accepted = matching.RECONCILE_REQUEST in cached.metadata.annotations
-            outcome = await self._calls.update(machine, desired, vms, is_accepted=is_accepted)
+            is_forced = matching.RECONCILE_REQUEST in cached.metadata.annotations
+            outcome = await self._calls.update(machine, desired, vms, even_if_rewound=is_forced)
         else:
-            # A Machine that we have just written is the API's own answer, and no cache's.
-            outcome = await self._calls.create(machine, desired, is_fresh=machine is not cached)
+            # If we have just written to the Machine, we have the API's own answer.
+            was_written = machine.metadata.resource_version != cached.metadata.resource_version
+            outcome = await self._calls.create(machine, desired, may_be_stale=not was_written)
         if outcome.is_under_way:
             return  # the runtime tells when it has caught up
 

@@ -50,7 +50,7 @@ class VmCalls:
         self._watches = watches
         self._confirmation = Confirmation(kube, runtime, claims)
 
-    async def create(self, machine: Machine, desired: Desired, *, is_fresh: bool) -> Outcome:
+    async def create(self, machine: Machine, desired: Desired, *, may_be_stale: bool) -> Outcome:
         """Makes the VM, once all that it needs is known."""
         self._watches.wait_for_room(machine.key)  # first, as room may come while we ask
         vm = None
@@ -58,7 +58,7 @@ class VmCalls:
             require_no_earlier_vm(machine)
             runtime_class = await find_class(self._runtime, machine, self._watches.classes)
             if not desired.unknowns:
-                if not is_fresh:
+                if may_be_stale:
                     await confirm_unchanged(self._kube, machine)
                 vm = await create_vm(self._runtime, machine, runtime_class, desired)
                 self._watches.expect_news()
@@ -68,9 +68,14 @@ class VmCalls:
         return Outcome(vm)
 
     async def update(
-        self, machine: Machine, desired: Desired, vms: Sequence[iri.Machine], *, is_accepted: bool
+        self,
+        machine: Machine,
+        desired: Desired,
+        vms: Sequence[iri.Machine],
+        *,
+        even_if_rewound: bool,
     ) -> Outcome:
-        """Sends the difference. A Machine that `is_accepted` is followed even if it is rewound."""
+        """Sends the difference between the VM and what is desired."""
         vm = vms[0]
         if len(vms) > 1:
             return Outcome(vm, obstacles=[duplicates(machine, vms)])
@@ -79,7 +84,7 @@ class VmCalls:
 
         calls = diff(desired, vm)
         ownership = await self._confirmation.ownership(machine, vm)
-        if not is_accepted:
+        if not even_if_rewound:
             rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
             if rewound:
                 return Outcome(vm, obstacles=[rewound])

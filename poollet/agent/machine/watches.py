@@ -65,8 +65,7 @@ class Watches:
                 yield
 
     async def watch_the_runtime(self) -> None:
-        async for change in follow_changes(self._runtime):
-            self._runtime_changed(change)
+        await follow_changes(self._runtime, self._runtime_changed)
         # This runtime has no watch.
         self._wake(EVERYTHING)
         async for change in self._poller.changes():

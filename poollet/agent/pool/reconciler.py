@@ -6,6 +6,7 @@ import datetime
 import prometheus_client as prometheus
 
 from iri.service import RuntimeFailure, RuntimeService, Unsupported
+from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.classes import map_classes
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.registration import pool_lease, register
@@ -57,7 +58,7 @@ class MachinePoolReconciler:
             await together(
                 self.queue.run(),
                 lease.keep(self._options.heartbeat_interval),
-                self._follow_runtime(),
+                follow_changes(self._runtime, self._runtime_changed),
             )
 
     def _wake(self, _: object = None) -> None:
@@ -68,10 +69,9 @@ class MachinePoolReconciler:
         if change.what != "present" or not change.before or not change.subject.status.machine_id:
             self._wake()
 
-    async def _follow_runtime(self) -> None:
-        async for change in follow_changes(self._runtime):
-            if change.WhichOneof("subject") in (None, "capacity"):
-                self._wake()
+    def _runtime_changed(self, change: extension.Change) -> None:
+        if change.WhichOneof("subject") in (None, "capacity"):
+            self._wake()
 
     async def _reconcile(self, key: Key) -> float:
         pool = await register(self._kube, self._options, self._pools.get(key))

@@ -9,13 +9,14 @@ from poollet.runtime.devices.nics.bridged import BridgedNics
 from poollet.runtime.devices.nics.isolated import Isolated
 from poollet.runtime.devices.nics.providernet import ProviderNetworks
 from poollet.runtime.devices.volumes.ceph import CephVolumes
+from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 
 
-def volume_drivers(options: RuntimeOptions, hypervisor: Hypervisor) -> dict[str, Driver]:
+def volume_drivers(options: RuntimeOptions, hypervisor: Hypervisor) -> dict[str, RemoteVolumes]:
     """By the name in a Volume's `status.access.driver`."""
     return {"ceph": CephVolumes(options, hypervisor)}
 

@@ -23,15 +23,15 @@ class Unconfirmed(_State, frozen=True):
     """Nobody has confirmed it since it was last switched on or off."""
 
 
-class Rewound(_State, frozen=True):
-    """Its Machine is older than it, as after a restore. It goes on as it was."""
-
-    machine_generation: int  # an edit after this one is the user's word to follow the Machine
-    boot_id: str = ""  # in which it was confirmed before
-
-
 class Orphaned(_State, frozen=True):
     """Its Machine is missing, or bound to another pool."""
+
+
+class Rewound(_State, frozen=True):
+    """Its Machine is older than it, as after a restore. So it goes on as it did `before`."""
+
+    machine_generation: int  # an edit after this one is the user's word to follow the Machine
+    before: Confirmed | Unconfirmed | Orphaned
 
 
 Ownership = Confirmed | Unconfirmed | Rewound | Orphaned
@@ -45,15 +45,21 @@ class Hold(Enum):
     UNCONFIRMED = auto()
 
 
+def in_force(ownership: Ownership) -> Confirmed | Unconfirmed | Orphaned:
+    """The state that decides whether the VM may start."""
+    return ownership.before if isinstance(ownership, Rewound) else ownership
+
+
+def is_orphaned(ownership: Ownership) -> bool:
+    return isinstance(in_force(ownership), Orphaned)
+
+
 def confirmed_in(ownership: Ownership) -> str:
     """The ID of the host's boot in which the VM was last confirmed, if it was."""
-    if isinstance(ownership, Confirmed | Rewound):
-        return ownership.boot_id
-    return ""
+    state = in_force(ownership)
+    return state.boot_id if isinstance(state, Confirmed) else ""
 
 
 def after_power_switch(ownership: Ownership) -> Ownership:
     """While a VM is off, its volumes may go to another, so it must be confirmed again."""
-    if isinstance(ownership, Orphaned):
-        return ownership
-    return Unconfirmed()
+    return Orphaned() if is_orphaned(ownership) else Unconfirmed()

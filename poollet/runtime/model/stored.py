@@ -12,6 +12,7 @@ from poollet.runtime.model.ownership import (
     Ownership,
     Unconfirmed,
     confirmed_in,
+    is_orphaned,
 )
 from poollet.runtime.model.record import Record
 
@@ -30,7 +31,7 @@ def encode(record: Record, replacing: bytes | None = None) -> bytes:
     """Fields of the record it is `replacing` that this release does not know are kept."""
     document = msgspec.to_builtins(record)
     # A release that has no `ownership` goes by these two.
-    document["orphan"] = isinstance(record.ownership, Orphaned)
+    document["orphan"] = is_orphaned(record.ownership)
     document["vouched_in_boot"] = confirmed_in(record.ownership)
     if replacing:
         document = _with_unknown_fields(document, msgspec.json.decode(replacing))

@@ -6,7 +6,7 @@ import weakref
 
 import prometheus_client as prometheus
 
-from poollet.base.errors import Transient, Waiting
+from poollet.base.errors import Transient, Waiting, describe
 from poollet.base.tasks import in_thread
 from poollet.runtime.images.cache import Image, ImageCache
 from poollet.runtime.images.cancellation import Cancellation
@@ -92,6 +92,8 @@ class Pulls(Work):
         pace = asyncio.create_task(check_pace())
         try:
             await in_thread(self.cache.pull, reference, note_progress, cancellation)
+        except OSError as error:  # such as a full disk, which may soon pass
+            raise Transient(describe(error)) from None
         except asyncio.CancelledError:
             cancellation.cancel("nothing waits for it any more")  # or its thread would go on
             raise

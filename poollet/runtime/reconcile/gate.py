@@ -4,7 +4,7 @@ from pathlib import Path
 
 from poollet.base.tasks import in_thread
 from poollet.runtime.host.boot import boot_id, halt_mark
-from poollet.runtime.model.ownership import Hold, Orphaned, confirmed_in
+from poollet.runtime.model.ownership import Hold, confirmed_in, is_orphaned
 from poollet.runtime.model.record import Record
 
 
@@ -20,7 +20,7 @@ class StartGate:
         return await in_thread(self._halt_mark.exists)
 
     def hold(self, record: Record, *, is_halted: bool) -> Hold | None:
-        if isinstance(record.ownership, Orphaned):
+        if is_orphaned(record.ownership):
             return Hold.ORPHANED
         if is_halted:
             return Hold.HALTED

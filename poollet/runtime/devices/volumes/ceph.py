@@ -6,15 +6,15 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
-from iri.identity import Message
 from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient, Waiting
-from poollet.runtime.devices.driver import Driver, Growth
+from poollet.runtime.devices.driver import Growth
 from poollet.runtime.devices.volumes.qemu_img import qemu_img
+from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.domain.markup import tag, text_of
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device
@@ -75,15 +75,20 @@ class _Access(NamedTuple):
         return ""
 
 
-class CephVolumes(Driver):
+class CephVolumes(RemoteVolumes):
+    DECRYPTS = True
+
     def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
         self._cache = options.volume_cache_policy
         self._hypervisor = hypervisor
 
-    def check(self, message: Message) -> None:
-        assert isinstance(message, iri.Volume)
-        lacking = _Access.of(message.connection).lacks(message.connection)
+    def check_connection(self, connection: iri.VolumeConnection) -> None:
+        lacking = _Access.of(connection).lacks(connection)
         require(not lacking, lacking)
+
+    def location(self, attributes: Mapping[str, str]) -> Mapping[str, str]:
+        """A cluster's monitors come and go."""
+        return {"image": attributes.get("image", "")}
 
     async def prepare(self, record: Record, device: Device) -> Plug:
         connection = device.volume.connection

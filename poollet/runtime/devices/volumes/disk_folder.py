@@ -1,6 +1,5 @@
 """The folder that holds one local disk, and links to its image. Every call blocks."""
 
-import asyncio
 import errno
 import hashlib
 import os
@@ -14,7 +13,7 @@ import msgspec
 from poollet.base.errors import Transient
 from poollet.base.files import discard_dir, draft_dir, publish_dir, write_file
 from poollet.base.sizes import quantity
-from poollet.runtime.devices.volumes.qemu_img import qemu_img
+from poollet.runtime.devices.volumes.qemu_img import qemu_img_blocking
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.images.cache import Image, ImageCache
 from poollet.runtime.images.formats import Format, qcow2_size
@@ -68,7 +67,7 @@ class DiskFolder:
                 for name in image.files:
                     os.link(cache.folder(image.digest) / name, draft / name)
             if image and image.format:
-                disk = asyncio.run(_create_layer(draft, size, image, image.format))
+                disk = _create_layer(draft, size, image, image.format)
             else:
                 disk = Disk("raw", image)
                 (draft / disk.file).touch(0o600)
@@ -105,23 +104,22 @@ def detached_folders(files: MachineFiles) -> list[DiskFolder]:
     return [DiskFolder(mark.parent) for mark in files.volumes.glob(f"[0-9a-f]*/{_DETACHED}")]
 
 
-async def _create_layer(folder: Path, size: int, image: Image, image_format: Format) -> Disk:
-    """It runs on an event loop of its own, in the caller's thread."""
+def _create_layer(folder: Path, size: int, image: Image, image_format: Format) -> Disk:
     file = folder / Disk("qcow2").file
     file.touch(0o600)
     backing = "-u", "-b", image.disk_file, "-F", image_format
-    await qemu_img("create", "-q", "-f", "qcow2", *backing, file, str(size))
-    head = await _head_of(folder / image.disk_file, image_format)
+    qemu_img_blocking("create", "-q", "-f", "qcow2", *backing, file, str(size))
+    head = _head_of(folder / image.disk_file, image_format)
     return Disk("qcow2", image, needs_bios=boots_only_by_bios(head))
 
 
-async def _head_of(image: Path, disk_format: Format) -> bytes:
+def _head_of(image: Path, disk_format: Format) -> bytes:
     """Its first bytes, as a guest would read them."""
     if disk_format == "raw":
         with image.open("rb") as file:
             return file.read(HEAD)
     with tempfile.NamedTemporaryFile(dir=image.parent) as copy:
-        await qemu_img(
+        qemu_img_blocking(
             "dd", "-f", "qcow2", f"bs={HEAD}", "count=1", f"if={image}", f"of={copy.name}"
         )
         return copy.read()

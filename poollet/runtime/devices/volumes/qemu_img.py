@@ -1,5 +1,6 @@
 """Runs qemu-img."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,3 +15,8 @@ async def qemu_img(
         return await output_of("qemu-img", *arguments, pass_fds=pass_fds, deadline=deadline)
     except Transient as error:
         raise Transient(str(error).rpartition("': ")[2]) from None  # less the file's long name
+
+
+def qemu_img_blocking(*arguments: str | Path) -> bytes:
+    """The same, for code that runs in a thread."""
+    return asyncio.run(qemu_img(*arguments))
