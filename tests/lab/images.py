@@ -81,7 +81,7 @@ def uefi_disk(folder, kernel=None, initramfs=None, command_line=COMMAND_LINE, ro
         sh("dd", f"if={root}", f"of={disk}", "bs=1M", f"seek={1 + boot_mebibytes}", "conv=sparse")
     sh("truncate", "-s", f"{boot_mebibytes + root_mebibytes + 3}M", disk)
     sh("sfdisk", disk, input=partitions)
-    sh("mkfs.vfat", "--offset=2048", disk, boot_mebibytes << 10)
+    sh("mkfs.vfat", "-F", "16", "-s", "8", "--offset=2048", disk, boot_mebibytes << 10)
     partition = f"{disk}@@1M"
     sh("mmd", "-i", partition, "::EFI", "::EFI/BOOT", "::loader", "::loader/entries")
     for name, file in files.items():
