@@ -3,6 +3,7 @@
 import contextlib
 import json
 import uuid
+from pathlib import Path
 
 from poollet.standalone.child import free_ports
 from tests.lab.base import process, sh, unique
@@ -31,6 +32,8 @@ class Ceph:
             "mon data": folder / "mon",
             "mon data avail crit": 0,
             "osd data": folder / "osd",
+            # Debian 13's own default is a relative path.
+            "osd class dir": next(Path("/usr/lib").glob("*/rados-classes")),
             "osd objectstore": "memstore",
             "osd pool default size": 1,
             "osd crush chooseleaf type": 0,
