@@ -1,5 +1,6 @@
 """Checks of libvirt and QEMU."""
 
+import contextlib
 import shutil
 import time
 import uuid
@@ -105,4 +106,6 @@ async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) ->
     finally:
         # The folder `trial` itself stays, with the SELinux label that the operator gave it.
         remove_dir(files.folder)
+        with contextlib.suppress(OSError):  # another trial may be in it
+            files.folder.parent.rmdir()
         files.serial_log(selinux=host.selinux).unlink(missing_ok=True)

@@ -86,9 +86,9 @@ def test_a_set_never_overshoots_though_its_controller_is_killed_midway(api, cont
     controller.start()
     await_status(api, "MachineSet", "web", "replicas", 150)
     assert len(machines(api)) == 150
-    assert not any(
-        "/machines/" in path for path in controller.writes()[before:]
-    )  # none was deleted
+    # None was deleted. Their status is written, since their pool does not exist.
+    to_machines = [path for path in controller.writes()[before:] if "/machines/" in path]
+    assert all(path.endswith("/status") for path in to_machines)
     api.delete("MachineSet", "web")
     eventually(lambda: not machines(api), every=0.3)
 
