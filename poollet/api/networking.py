@@ -200,4 +200,6 @@ class ApinetInterface(Object):
     KIND = "NetworkInterface"
 
     spec: dict[str, Any] = {}
+    """Its node, its network and its addresses."""
     status: dict[str, Any] = {}
+    """Its state, and the PCI device or tap that it has got."""

@@ -76,6 +76,7 @@ def test_an_address_stays_taken_while_a_silent_hosts_guest_may_have_it(api, dele
     api.put("Network", "net")
     api.put("Prefix", "four", spec={"prefix": "10.0.0.0/24"})
     spec = TINY | {"networkInterfaces": [ephemeral_nic("eth0", "four")]}
+    api.put("MachinePool", "silent", spec={})
     there = {"machinePoolRef": {"name": "silent"}}
     api.put("Machine", "web", {"finalizers": [AGENT_FINALIZER]}, spec=spec | there)
     await_status(api, "NetworkInterface", "web-eth0", "ips", ["10.0.0.2"])
@@ -91,6 +92,7 @@ def test_an_address_stays_taken_while_a_silent_hosts_guest_may_have_it(api, dele
     api.delete("Machine", "web")
     api.patch("Machine", "web", metadata={"finalizers": None})
     eventually(lambda: "10.0.0.2/32" not in api.get("Prefix", "four")["status"]["used"])
+    api.delete("MachinePool", "silent")
 
 
 def test_a_copy_of_a_network_gets_a_number_of_its_own(api):

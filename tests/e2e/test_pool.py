@@ -40,15 +40,16 @@ def test_one_ledger_serves_all_classes_and_counts_foreign_domains(make_host, vir
     host.machine("a", power="Off")
     host.machine("b", size="small", power="Off")
     host.machine("waiting", ignitionRef={"name": "missing"})
-    eventually(lambda: room() == (4, 2))
+    host.api.await_condition("waiting", "does not exist")
+    eventually(lambda: room() == (5, 2))  # one that waits for an object holds no room
     foreign = virt.connection.createXML(
         "<domain type='qemu'><name>other</name><memory unit='MiB'>64</memory><vcpu>2</vcpu>"
         "<os><type>hvm</type></os></domain>"
     )
-    eventually(lambda: room() == (2, 1))
+    eventually(lambda: room() == (3, 1))
     assert foreign.isActive()
     foreign.destroy()
-    eventually(lambda: room() == (4, 2))
+    eventually(lambda: room() == (5, 2))
 
 
 def test_classes_come_and_go_and_only_those_that_can_run_are_offered(make_host, api):
