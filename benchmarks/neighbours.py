@@ -34,7 +34,8 @@ def bad_neighbours(lab):
     quiet = create_to_running(Row("create to Running, on a quiet host"))
     before = mebibytes(pid, measure="rss")
 
-    host.api = ordinary.in_new_namespace()
+    greedy = ordinary.in_new_namespace()
+    host.api = greedy
     side_by_side(lambda n: host.machine(f"w{n}", nics=_missing_nics(f"w{n}")), range(WAITING))
     for number in range(PULLS):
         host.machine(f"drip-{number}", image=f"{drip.address}/image-{number}:v1")
@@ -42,12 +43,14 @@ def bad_neighbours(lab):
     eventually(lambda: len(drip.connections) == PULLS, 600)
     eventually(lambda: cpu_percent(pid, seconds=1) < 10, 600)
 
-    spec = fleet(REPLICAS, bootstrap={"document": _largest_document()})
-    host.api.put("MachineSet", "large", spec=spec)
+    # Its Machines fit no pool, or emulating their guests would take both cores.
+    nowhere = {"machinePoolSelector": {"fits": "no-pool"}}
+    spec = fleet(REPLICAS, "1", nowhere, bootstrap={"document": _largest_document()})
+    greedy.put("MachineSet", "large", spec=spec)
     growing = create_to_running(Row(f"while a fleet of {REPLICAS:,} is made beside them"))
     eventually(lambda: cpu_percent(controller.process.pid, seconds=2) < 5, 600)
     crowded = create_to_running(Row("beside all of them, once they exist"))
-    assert len(drip.connections) == PULLS
+    eventually(lambda: len(drip.connections) == PULLS)  # a slow pull starts again each minute
     grown = Row("what they add to the agent (RSS)", "MiB").add(
         mebibytes(pid, measure="rss") - before
     )
