@@ -13,7 +13,7 @@ RUN python3 -m venv /opt/poollet \
 FROM ${BASE_IMAGE}
 # libvirt and QEMU are the host's. qemu-img makes disks, and asks Ceph for a volume's size.
 RUN apt-get update && apt-get install --yes --no-install-recommends \
-    ca-certificates libvirt0 nftables python3 qemu-block-extra qemu-utils \
+    ca-certificates libvirt0 nftables python3 qemu-block-extra qemu-utils xz-utils zstd \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/poollet /opt/poollet
 ENV PATH=/opt/poollet/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

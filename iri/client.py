@@ -205,6 +205,31 @@ class GrpcRuntime(RuntimeService):
         request = extension.DiskSizesRequest(machine_id=machine_id)
         return dict((await self._call(self._extension.DiskSizes, request)).bytes)
 
+    async def resize(self, machine_id: str, class_name: str) -> None:
+        request = extension.ResizeRequest(machine_id=machine_id, class_name=class_name)
+        await self._call(self._extension.Resize, request)
+
+    async def set_profile(self, machine_id: str, profile: extension.Profile) -> None:
+        request = extension.SetProfileRequest(machine_id=machine_id, profile=profile)
+        await self._call(self._extension.SetProfile, request)
+
+    async def restart(self, machine_id: str, requested_at: int) -> None:
+        request = extension.RestartRequest(machine_id=machine_id, requested_at=requested_at)
+        await self._call(self._extension.Restart, request)
+
+    async def get_details(self, machine_id: str) -> extension.Details:
+        request = extension.GetDetailsRequest(machine_id=machine_id)
+        reply: extension.Details = await self._call(self._extension.GetDetails, request)
+        return reply
+
+    async def open_stream(self, machine_id: str, port: int) -> str:
+        request = extension.OpenStreamRequest(machine_id=machine_id, port=port)
+        return str((await self._call(self._extension.OpenStream, request)).url)
+
+    async def list_imported_images(self) -> list[str]:
+        request = extension.ListImportedImagesRequest()
+        return list((await self._call(self._extension.ListImportedImages, request)).names)
+
     async def _call(self, method: Any, request: object) -> Any:
         name = type(request).__name__.removesuffix("Request")
         with CALLS.labels(name).time(), self._translated(name):

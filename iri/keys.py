@@ -16,11 +16,20 @@ NETWORK_UID = PREFIX + "network-uid"
 OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Machine to adopt it
 
 NETWORK_LABELS = "rawNetworkLabels"
+# Annotations of a Network, which reach the runtime as attributes of its NICs.
 SUBNETS = "poollet.dev/subnets"
+PLUGIN = "poollet.dev/plugin"
+NAT = "poollet.dev/nat"
+LAN_BRIDGE = "poollet.dev/bridge"
+LAN_GATEWAY = "poollet.dev/gateway"
+LAN_DNS = "poollet.dev/dns"
+NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_GATEWAY, LAN_DNS)
 
 READY = "Ready"
 VOLUMES_READY = "VolumesReady"
 NICS_READY = "NetworkInterfacesReady"
+GUEST_READY = "GuestReady"
+HARDWARE_APPLIED = "HardwareApplied"
 
 
 def machine_name(labels: Mapping[str, str]) -> str:

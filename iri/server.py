@@ -120,6 +120,12 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "TunnelPort": lambda _: runtime.tunnel_port(),
         "SetPeers": lambda r: runtime.set_peers(r.own, r.others),
         "DiskSizes": lambda r: runtime.disk_sizes(r.machine_id),
+        "Resize": lambda r: runtime.resize(r.machine_id, r.class_name),
+        "SetProfile": lambda r: runtime.set_profile(r.machine_id, r.profile),
+        "Restart": lambda r: runtime.restart(r.machine_id, r.requested_at),
+        "GetDetails": lambda r: runtime.get_details(r.machine_id),
+        "OpenStream": lambda r: runtime.open_stream(r.machine_id, r.port),
+        "ListImportedImages": lambda _: runtime.list_imported_images(),
     }
 
 

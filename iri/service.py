@@ -142,3 +142,21 @@ class RuntimeService(ABC):
 
     async def disk_sizes(self, machine_id: str) -> dict[str, int]:
         raise Unsupported("the runtime does not tell the sizes of disks")
+
+    async def resize(self, machine_id: str, class_name: str) -> None:
+        raise Unsupported("the runtime can't resize a VM")
+
+    async def set_profile(self, machine_id: str, profile: extension_pb2.Profile) -> None:
+        raise Unsupported("the runtime knows no profiles")
+
+    async def restart(self, machine_id: str, requested_at: int) -> None:
+        raise Unsupported("the runtime takes no requests to restart")
+
+    async def get_details(self, machine_id: str) -> extension_pb2.Details:
+        raise Unsupported("the runtime tells no details")
+
+    async def open_stream(self, machine_id: str, port: int) -> str:
+        raise Unsupported("the runtime serves neither screens nor guests' ports")
+
+    async def list_imported_images(self) -> list[str]:
+        raise Unsupported("the runtime does not tell its images")

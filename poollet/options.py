@@ -35,6 +35,13 @@ class ClientOptions:
 
 
 @dataclass(frozen=True, kw_only=True)
+class UserOptions:
+    kubeconfig: Path | None = option(
+        None, "Kubernetes", "Else $KUBECONFIG, ~/.kube/config, or a standalone host's own."
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
 class AgentOptions(StateOptions):
     """What the pool's and the Machines' reconcilers go by. Each field is also a flag."""
 
@@ -186,6 +193,11 @@ class ControllerOptions(ClientOptions, ElectionOptions, MonitoringOptions):
     leader_elect: bool = option(True, "Kubernetes", "Act only while holding a leader's Lease.")
     health_probe_bind_address: Endpoint | None = option(
         Endpoint("", 8082), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
+    )
+    quota_address: Endpoint | None = option(
+        None,
+        "Kubernetes",
+        "Where the API server asks us about quotas; else a free port on our route to it.",
     )
 
 

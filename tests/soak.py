@@ -8,8 +8,8 @@ import time
 import psutil
 import pytest
 
+from iri.images import Reference
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.options import ImageOptions
 from tests.lab.base import eventually, neighbour_host, sh
 from tests.lab.host import empty_disk

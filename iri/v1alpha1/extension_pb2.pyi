@@ -71,16 +71,66 @@ class EfiVar(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Hardware(_message.Message):
-    __slots__ = ("cpus", "memory_bytes", "gpus", "efi_vars")
+    __slots__ = ("cpus", "memory_bytes", "gpus", "efi_vars", "profile")
     CPUS_FIELD_NUMBER: _ClassVar[int]
     MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
     GPUS_FIELD_NUMBER: _ClassVar[int]
     EFI_VARS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
     cpus: int
     memory_bytes: int
     gpus: int
     efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
-    def __init__(self, cpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ...) -> None: ...
+    profile: Profile
+    def __init__(self, cpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("firmware", "secure_boot", "tpm", "screen", "guest_agent", "cdroms", "boot_order", "sata", "e1000e", "cpu_model", "probe")
+    FIRMWARE_FIELD_NUMBER: _ClassVar[int]
+    SECURE_BOOT_FIELD_NUMBER: _ClassVar[int]
+    TPM_FIELD_NUMBER: _ClassVar[int]
+    SCREEN_FIELD_NUMBER: _ClassVar[int]
+    GUEST_AGENT_FIELD_NUMBER: _ClassVar[int]
+    CDROMS_FIELD_NUMBER: _ClassVar[int]
+    BOOT_ORDER_FIELD_NUMBER: _ClassVar[int]
+    SATA_FIELD_NUMBER: _ClassVar[int]
+    E1000E_FIELD_NUMBER: _ClassVar[int]
+    CPU_MODEL_FIELD_NUMBER: _ClassVar[int]
+    PROBE_FIELD_NUMBER: _ClassVar[int]
+    firmware: str
+    secure_boot: bool
+    tpm: bool
+    screen: bool
+    guest_agent: bool
+    cdroms: _containers.RepeatedCompositeFieldContainer[CdRom]
+    boot_order: _containers.RepeatedScalarFieldContainer[str]
+    sata: bool
+    e1000e: bool
+    cpu_model: str
+    probe: Probe
+    def __init__(self, firmware: _Optional[str] = ..., secure_boot: _Optional[bool] = ..., tpm: _Optional[bool] = ..., screen: _Optional[bool] = ..., guest_agent: _Optional[bool] = ..., cdroms: _Optional[_Iterable[_Union[CdRom, _Mapping]]] = ..., boot_order: _Optional[_Iterable[str]] = ..., sata: _Optional[bool] = ..., e1000e: _Optional[bool] = ..., cpu_model: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ...) -> None: ...
+
+class CdRom(_message.Message):
+    __slots__ = ("name", "image")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IMAGE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    image: str
+    def __init__(self, name: _Optional[str] = ..., image: _Optional[str] = ...) -> None: ...
+
+class Probe(_message.Message):
+    __slots__ = ("kind", "port", "text", "period_seconds", "failure_threshold")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    PERIOD_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_THRESHOLD_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    port: int
+    text: str
+    period_seconds: int
+    failure_threshold: int
+    def __init__(self, kind: _Optional[str] = ..., port: _Optional[int] = ..., text: _Optional[str] = ..., period_seconds: _Optional[int] = ..., failure_threshold: _Optional[int] = ...) -> None: ...
 
 class CreateMachineWithHardwareRequest(_message.Message):
     __slots__ = ("machine", "hardware")
@@ -231,3 +281,79 @@ class DiskSizesResponse(_message.Message):
     BYTES_FIELD_NUMBER: _ClassVar[int]
     bytes: _containers.ScalarMap[str, int]
     def __init__(self, bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+
+class ResizeRequest(_message.Message):
+    __slots__ = ("machine_id", "class_name")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    class_name: str
+    def __init__(self, machine_id: _Optional[str] = ..., class_name: _Optional[str] = ...) -> None: ...
+
+class SetProfileRequest(_message.Message):
+    __slots__ = ("machine_id", "profile")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    profile: Profile
+    def __init__(self, machine_id: _Optional[str] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
+
+class RestartRequest(_message.Message):
+    __slots__ = ("machine_id", "requested_at")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    requested_at: int
+    def __init__(self, machine_id: _Optional[str] = ..., requested_at: _Optional[int] = ...) -> None: ...
+
+class GetDetailsRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class Details(_message.Message):
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses")
+    class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[Details.Readiness]
+        READY: _ClassVar[Details.Readiness]
+        NOT_READY: _ClassVar[Details.Readiness]
+    UNKNOWN: Details.Readiness
+    READY: Details.Readiness
+    NOT_READY: Details.Readiness
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    PENDING_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    RESTART_REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    IS_RESTARTING_FIELD_NUMBER: _ClassVar[int]
+    READINESS_FIELD_NUMBER: _ClassVar[int]
+    WHY_NOT_READY_FIELD_NUMBER: _ClassVar[int]
+    GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    profile: Profile
+    pending_changes: _containers.RepeatedScalarFieldContainer[str]
+    restart_requested_at: int
+    is_restarting: bool
+    readiness: Details.Readiness
+    why_not_ready: str
+    guest_addresses: _containers.RepeatedScalarFieldContainer[str]
+    knows_guest_addresses: bool
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ...) -> None: ...
+
+class OpenStreamRequest(_message.Message):
+    __slots__ = ("machine_id", "port")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    port: int
+    def __init__(self, machine_id: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
+
+class ListImportedImagesRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListImportedImagesResponse(_message.Message):
+    __slots__ = ("names",)
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...

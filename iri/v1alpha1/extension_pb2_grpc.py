@@ -110,6 +110,36 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
                 _registered_method=True)
+        self.Resize = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/Resize',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.SetProfile = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetProfile',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.Restart = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/Restart',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.GetDetails = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/GetDetails',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetDetailsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Details.FromString,
+                _registered_method=True)
+        self.OpenStream = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/OpenStream',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenStreamRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.ExecResponse.FromString,
+                _registered_method=True)
+        self.ListImportedImages = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
+                _registered_method=True)
 
 
 class RuntimeExtensionServicer:
@@ -220,6 +250,48 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Resize(self, request, context):
+        """Gives the machine another class from its next start on. The room for it is taken at once.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetProfile(self, request, context):
+        """Replaces the machine's profile. Media and probe change at once, the rest at its next start.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Restart(self, request, context):
+        """Shuts the guest down and starts it again, unless a request as late as this one came before.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetDetails(self, request, context):
+        """What those three calls have left, and what is known of the guest.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenStream(self, request, context):
+        """Like Exec, but for the guest's screen or one of its TCP ports.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListImportedImages(self, request, context):
+        """The names of the images that were imported on this host, and that no other can pull.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -297,6 +369,36 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.DiskSizes,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.SerializeToString,
+            ),
+            'Resize': grpc.unary_unary_rpc_method_handler(
+                    servicer.Resize,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'SetProfile': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetProfile,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'Restart': grpc.unary_unary_rpc_method_handler(
+                    servicer.Restart,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'GetDetails': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetDetails,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetDetailsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Details.SerializeToString,
+            ),
+            'OpenStream': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenStream,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenStreamRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.ExecResponse.SerializeToString,
+            ),
+            'ListImportedImages': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListImportedImages,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -704,6 +806,168 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
             iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Resize(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/Resize',
+            iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetProfile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetProfile',
+            iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Restart(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/Restart',
+            iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetDetails(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/GetDetails',
+            iri_dot_v1alpha1_dot_extension__pb2.GetDetailsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Details.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OpenStream(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/OpenStream',
+            iri_dot_v1alpha1_dot_extension__pb2.OpenStreamRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_machine__pb2.ExecResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListImportedImages(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
+            iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
             options,
             channel_credentials,
             insecure,

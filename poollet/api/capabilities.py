@@ -1,4 +1,4 @@
-"""The usual slips in a MachineClass's capabilities."""
+"""A MachineClass's capabilities: the standard sizes, and the usual slips."""
 
 import difflib
 from collections.abc import Mapping
@@ -6,6 +6,12 @@ from collections.abc import Mapping
 from poollet.api.quantity import whole
 
 _LEAST_MEMORY = 16 << 20
+# Those of which a tenant may make a class.
+STANDARD_CPUS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
+STANDARD_MEMORY = (
+    *(f"{mebibytes}Mi" for mebibytes in (128, 192, 256, 384, 512, 768, 1536)),
+    *(f"{gibibytes}Gi" for gibibytes in (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 256)),
+)
 
 
 def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:

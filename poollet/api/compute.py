@@ -30,6 +30,11 @@ from poollet.api.storage import VolumeTemplate
 
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
 HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
+# Annotations of a Machine. The first asks for a restart, by a time later than any before it.
+RESTART = "poollet.dev/restart"
+RESTARTED = "poollet.dev/restarted"  # the agent copies the request here once it is served
+GUEST_ADDRESSES = "poollet.dev/guest-addresses"  # as the guest's agent tells them
+IMPORTED_IMAGES = "poollet.dev/imported-images"  # an annotation of the pool
 AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
 UNKNOWN = "Unknown"  # the state of a Machine that ran when its host fell silent
@@ -38,6 +43,9 @@ LEASE_NAMESPACE = "ironcore-machinepool-lease"
 POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
 POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
 SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
+# What a pool serves for each of its Machines. Each is also a subresource, for rights.
+MACHINE_PATH = "/apis/compute.ironcore.dev/namespaces/{namespace}/machines/{name}/"
+DOORS = ("exec", "screen", "portforward", "log", "explain")
 DEFAULT_IGNITION_KEY = "ignition.yaml"
 CLASS_PREFIX = "class/machine."
 # In a bootstrap token.
@@ -115,7 +123,7 @@ class LocalDisk(Part):
     Without one, it is the image's size, or 500Mi if there is no image.
     """
     image: Annotated[str, schema(maxLength=512), FIXED] = ""
-    """The image that the disk starts from: REGISTRY/NAME:TAG, or a name that was imported."""
+    """The image that the disk starts from: a URL, REGISTRY/NAME:TAG, or an imported name."""
 
 
 class EphemeralVolume(Part):
@@ -182,7 +190,7 @@ _ONE_VOLUME_SOURCE = rule(
 
 
 class MachineSpec(Part):
-    machine_class_ref: Annotated[Ref, FIXED]
+    machine_class_ref: Annotated[Ref, schema(changes="A change applies at the next start.")]
     """The MachineClass that gives the VM its CPUs and memory."""
     machine_pool_ref: Annotated[Ref | None, _SET_ONCE] = None
     """The pool, and so the host, that runs the Machine. Without one, the scheduler chooses."""
@@ -236,7 +244,10 @@ class MachineStatus(Part):
     observed_generation: int = 0
     """The Machine's generation that this status speaks of."""
     conditions: list[Condition] = []
-    """`Ready`, `VolumesReady` and `NetworkInterfacesReady`, each with its cause."""
+    """`Ready`, `VolumesReady` and `NetworkInterfacesReady`, each with its cause.
+
+    With a probe there is also `GuestReady`, and after a change of hardware `HardwareApplied`.
+    """
     network_interfaces: list[NicStatus] = []
     """The listed NICs, and those that the guest has yet to let go of."""
     volumes: list[VolumeEntryStatus] = []
@@ -257,10 +268,9 @@ _KEEPS_POOL = rule(
     f"each, has(each.reason) && each.reason == '{MachineReason.POOL_NOT_FOUND}')",
     "machinePoolRef can be set only once, unless the Machine says that its pool does not exist",
 )
-_SPEC_RULES = {
-    "self.machineClassRef == oldSelf.machineClassRef": "machineClassRef can't be changed",
-    _KEEPS_IMAGES: "a localDisk that has an image can't be removed, nor its image changed",
-}
+_SPEC_RULES = rule(
+    _KEEPS_IMAGES, "a localDisk that has an image can't be removed, nor its image changed"
+)
 
 
 class Taint(Part):
@@ -279,10 +289,7 @@ class Machine(Object, kw_only=True):
     PLURAL = "machines"
     RULES = _KEEPS_POOL
 
-    spec: Annotated[
-        MachineSpec,
-        schema(x_validations=[{"rule": r, "message": m} for r, m in _SPEC_RULES.items()]),
-    ]
+    spec: Annotated[MachineSpec, _SPEC_RULES]
     """What the Machine is to be."""
     status: Annotated[MachineStatus, schema(default={})] = MachineStatus()
     """What the Machine is, as its pool's agent reports it."""

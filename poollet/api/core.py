@@ -90,3 +90,26 @@ class CertificateSigningRequest(Object):
 
     spec: CsrSpec = CsrSpec()
     status: CsrStatus = CsrStatus()
+
+
+class QuotaSpec(Part):
+    hard: dict[str, str] = {}
+
+
+class QuotaStatus(Part):
+    used: dict[str, str] = {}
+
+
+class ResourceQuota(Object):
+    API_VERSION = "v1"
+    PLURAL = "resourcequotas"
+    spec: QuotaSpec = QuotaSpec()
+    status: QuotaStatus = QuotaStatus()
+
+
+class WebhookConfiguration(Object):
+    API_VERSION = "admissionregistration.k8s.io/v1"
+    PLURAL = "validatingwebhookconfigurations"
+    KIND = "ValidatingWebhookConfiguration"
+    NAMESPACED = False
+    webhooks: list[dict[str, Any]] | None = None

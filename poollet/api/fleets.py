@@ -77,7 +77,7 @@ class FleetSpec(Part):
     bootstrap: Annotated[Bootstrap | None, FOR_NEW_MACHINES] = None
     """First-boot data with values of its own for each Machine, in the place of `ignitionRef`."""
     min_ready_seconds: Seconds = 0
-    """How long a Machine must be Running to count as available."""
+    """How long a Machine must be ready to count as available."""
 
 
 _ONE_IGNITION = rule(
@@ -90,9 +90,9 @@ class FleetStatus(Part):
     replicas: Annotated[int, schema(default=0)] = 0
     """How many Machines there are, without those that are being deleted."""
     ready_replicas: Annotated[int, schema(default=0)] = 0
-    """How many of them are Running."""
+    """How many of them are Running and, if they have a probe, `GuestReady`."""
     available_replicas: Annotated[int, schema(default=0)] = 0
-    """How many have been Running for `minReadySeconds`."""
+    """How many have been ready for `minReadySeconds`."""
     selector: str = ""
     """The selector as text, for autoscalers."""
     observed_generation: int = 0

@@ -11,6 +11,8 @@ class MachineReason(StrEnum):
 
     `VolumesReady` and `NetworkInterfacesReady` are True while exactly the listed devices are
     attached. `Ready` can be True and yet have one of the reasons below, with a message.
+    `GuestReady` tells how the profile's probe went. `HardwareApplied` is False while the VM lacks
+    the class or the profile that the Machine asks for.
     """
 
     RUNNING = "Running"
@@ -46,7 +48,7 @@ class MachineReason(StrEnum):
 
     Create or correct the class. The message says what is wrong with it."""
     NO_ROOM = "NoRoom"
-    """The host has too few free CPUs, memory or GPUs for the class.
+    """The host has too few free CPUs, memory or GPUs for the class. A VM keeps its old size.
 
     Delete another Machine there, or raise `--cpu-overcommit`. Machines that are off count too."""
     IGNITION_NOT_READY = "IgnitionNotReady"
@@ -61,6 +63,25 @@ class MachineReason(StrEnum):
     """A NIC can't be attached, changed or detached yet.
 
     The message names the NIC and the cause. `poollet explain NAME` shows all of them."""
+    PROFILE_NOT_READY = "MachineProfileNotReady"
+    """Its MachineProfile is missing, can't be read, or does not fit it. A VM keeps what it has.
+    Create or correct the profile."""
+    RESTART_REQUIRED = "RestartRequired"
+    """The VM gets its new CPUs, memory or profile at its next start. The room is already its own.
+    Run `poollet restart NAME`. A reboot inside the guest is not enough."""
+    RESTART_UNSUPPORTED = "RestartUnsupported"
+    """Another runtime than ours takes no request for a restart.
+    Stop and start the Machine, and remove the annotation `poollet.dev/restart`."""
+    RESIZE_REFUSED = "ResizeRefused"
+    """The VM keeps its size, since its GPUs would change, or its runtime can't resize.
+    Set `machineClassRef` back."""
+    APPLIED = "Applied"
+    """The VM has the class and the profile that the Machine asks for."""
+    PROBE_PASSED = "ProbePassed"
+    """The guest has passed its profile's probe."""
+    PROBE_FAILED = "ProbeFailed"
+    """The guest has not passed its profile's probe, or no longer does. It is left running.
+    Wait for it to boot, or look at it with `poollet logs NAME`."""
     REFUSED = "Refused"
     """The runtime does not accept what the Machine asks for, such as a malformed image name.
 

@@ -1,5 +1,6 @@
 """Files and folders that appear whole or not at all, with modes that ignore the umask."""
 
+import codecs
 import contextlib
 import fcntl
 import os
@@ -9,6 +10,7 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from poollet.base.errors import Fatal
+from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
 
 PRIVATE = 0o700
@@ -119,3 +121,17 @@ def _locked(path: Path, how: int) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def read_limited(path: Path, limit: int) -> bytes:
+    with path.open("rb") as file:
+        data = file.read(limit + 1)
+    if len(data) > limit:
+        raise Fatal(f"{path} is over {quantity(limit)}B")
+    return data
+
+
+def as_text(data: bytes) -> str:
+    """From UTF-8 or, as PowerShell saves a file, UTF-16."""
+    is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")

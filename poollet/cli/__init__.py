@@ -7,8 +7,23 @@ from typing import Annotated
 import typer
 
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.cli import backups, daemons, host, images, joining, machines, manifests, orphans
+from poollet.cli import (
+    backups,
+    daemons,
+    daily,
+    guests,
+    host,
+    images,
+    joining,
+    launch,
+    machines,
+    manifests,
+    orphans,
+    tenants,
+)
 from poollet.cli.settings import with_go_switches
+
+_ONLY_ON_HOSTS = ("libvirt", "libvirt_qemu", "pyroute2", "rattler")
 
 app = typer.Typer(
     name="poollet",
@@ -17,6 +32,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(launch.app)
+app.add_typer(daily.app)
+app.add_typer(guests.app)
+app.add_typer(tenants.app, name="tenant")
 app.add_typer(daemons.app)
 app.add_typer(machines.app)
 app.add_typer(host.app)
@@ -43,7 +62,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Turns Kubernetes Machines into libvirt VMs. `poollet demo` boots one from nothing."""
+    """Turns Kubernetes Machines into libvirt VMs. `poollet launch IMAGE` makes one."""
 
 
 def main() -> None:
@@ -57,6 +76,10 @@ def main() -> None:
         _fail(error.format_message(), error.exit_code)
     except (Fatal, Transient) as error:
         _fail(describe(error))
+    except ModuleNotFoundError as error:
+        if error.name not in _ONLY_ON_HOSTS:
+            raise
+        _fail(f"this command is for a Linux host, and needs the Python package {error.name}")
     except BrokenPipeError:
         sys.exit(141)
     except OSError as error:
@@ -67,5 +90,7 @@ def main() -> None:
 
 def _fail(message: str, status: int = 1) -> None:
     if message:
-        print(f"poollet: {' '.join(message.split())}", file=sys.stderr)
+        # It may quote a condition, and so a tenant, who must not steer the terminal.
+        line = "".join(each if each.isprintable() else "?" for each in " ".join(message.split()))
+        print(f"poollet: {line}", file=sys.stderr)
     sys.exit(status)

@@ -45,11 +45,11 @@ def idle_in_run(settings: Settings) -> Iterator[str]:
 
 def idle_in_runtime(settings: Settings) -> Iterator[str]:
     options = settings.get(RuntimeOptions)
-    if options.network_plugin != "bridge":
+    if "bridge" not in options.network_plugins:
         yield from _idle(
             settings, RuntimeOptions, "bridge-", "on new NICs without the bridge plug-in"
         )
-    if options.network_plugin != "apinet":
+    if "apinet" not in options.network_plugins:
         yield from _idle(
             settings, RuntimeOptions, "apinet-", "on new NICs without the apinet plug-in"
         )

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from poollet.base.errors import Fatal, Transient
-from poollet.cli.output import Format, Output, print_json, print_table, size
+from poollet.base.spelling import nearest
+from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table, size
 from poollet.cli.settings import Settings, takes
 from poollet.runtime.options import ImageOptions
 
 if TYPE_CHECKING:
-    from poollet.runtime.images.cache import ImageCache
+    from poollet.runtime.images.cache import Image, ImageCache
 
 app = typer.Typer(help="The host's image cache.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="As a Machine's localDisk.image names it.")]
@@ -36,12 +37,12 @@ def list_images(settings: Settings, output: Output = Format.table) -> None:
 @takes(ImageOptions)
 def pull(settings: Settings, name: Name) -> None:
     """Download an image. If its tag has moved, new disks get the new image."""
-    from poollet.runtime.model.image_reference import Reference
+    from iri.images import parse_image, shown
 
-    reference = Reference.parse(name)
-    with _progress(name) as progress:
+    reference = parse_image(name)
+    with _progress(shown(name)) as progress:
         image = _cache(settings).pull(reference, progress)
-    print(f"{reference} is {image.digest}")
+    print(f"{shown(str(reference))} is {image.digest}")
 
 
 @app.command("import")
@@ -49,14 +50,16 @@ def pull(settings: Settings, name: Name) -> None:
 def import_image(
     settings: Settings,
     name: Name,
-    disk: Annotated[Path | None, typer.Argument(help="A raw or qcow2 file.")] = None,
+    disk: Annotated[
+        Path | None, typer.Argument(help="A disk in a usual format, or an ISO.")
+    ] = None,
     kernel: Annotated[Path | None, typer.Option(help="A kernel to boot directly.")] = None,
     initramfs: Annotated[Path | None, typer.Option(help="The kernel's initramfs.")] = None,
     command_line: Annotated[str, typer.Option(help="The kernel's command line.")] = "",
 ) -> None:
     """Add an image from files: a disk, a kernel with its initramfs, or both."""
+    from iri.images import Reference
     from poollet.runtime.images.download import DISK, INITRAMFS, KERNEL
-    from poollet.runtime.model.image_reference import Reference
 
     if not kernel and (initramfs or command_line or not disk):
         raise Fatal("give a disk file, or --kernel with its --initramfs and --command-line")
@@ -86,6 +89,49 @@ def prune(
     print(f"freed {size(sum(entry.bytes_used for entry in pruned))}")
 
 
+@app.command("rm")
+@takes(ImageOptions)
+def remove_image(settings: Settings, name: Name, yes: Yes = False) -> None:
+    """Remove an image. Disks that rest on it keep working, and keep its space until they go."""
+    from iri.images import is_imported, parse_image
+
+    cache = _cache(settings)
+    reference = parse_image(name)
+    image = _cached(cache, name)
+    if is_imported(reference):
+        confirm(f"Remove {reference}, which was imported and can't be pulled again?", yes=yes)
+    cache.remove(reference, image)
+    print(f"removed {name}")
+
+
+@app.command("export")
+@takes(ImageOptions)
+def export_image(
+    settings: Settings,
+    name: Name,
+    file: Annotated[Path, typer.Argument(help="Its ending gives the format, such as .qcow2.")],
+) -> None:
+    """Write an image's disk to a new file. A kernel and an initramfs go beside it."""
+    from poollet.runtime.images.export import export
+
+    cache = _cache(settings)
+    image = _cached(cache, name)
+    for written in export(image, cache.folder(image.digest), file):
+        print(f"wrote {written}")
+    if image.command_line:
+        print(f"its kernel's command line is: {image.command_line}")
+
+
+def _cached(cache: "ImageCache", name: str) -> "Image":
+    from iri.images import parse_image
+
+    image = cache.find(parse_image(name))
+    if not image:
+        known = (each for entry in cache.entries() for each in entry.names)
+        raise Fatal(f"this host has no image {name}{nearest(name, known)}")
+    return image
+
+
 def _cache(settings: Settings) -> "ImageCache":
     from poollet.runtime.images.cache import ImageCache
 
@@ -110,7 +156,7 @@ def _progress(name: str) -> Iterator[Callable[[str, int, int], None]]:
         def report(what: str, done: int, total: int) -> None:
             if what not in tasks:
                 tasks[what] = bars.add_task(what)
-            bars.update(tasks[what], completed=done, total=total)
+            bars.update(tasks[what], completed=done, total=total or None)
 
         try:
             yield report

@@ -13,10 +13,14 @@ from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Fatal
 from poollet.base.options import StateOptions
-from poollet.cli.values import nearest
+from poollet.base.spelling import nearest
 from poollet.options import RUNTIME_SOCKET, LocalOptions
 
 T = TypeVar("T")
+
+
+class NotHere(Fatal):
+    """This host has no VM of that name."""
 
 
 def runtime_socket(options: LocalOptions) -> Path:
@@ -67,7 +71,7 @@ async def find_vm(runtime: RuntimeService, name: str) -> iri.Machine:
     ]
     if not found:
         known = (each if "/" in name else each.partition("/")[2] for each in names.values())
-        raise Fatal(f"no VM on this host is named {name}{nearest(name, known)}")
+        raise NotHere(f"no VM on this host is named {name}{nearest(name, known)}")
     if len(found) > 1:
         choices = ", ".join(f"{names[vm.metadata.id]} ({vm.metadata.id})" for vm in found)
         raise Fatal(f"{name} could be any of {choices}")

@@ -1,10 +1,13 @@
 """Tables for people, JSON for scripts."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import Annotated
 
 import typer
+
+from poollet.base.errors import Fatal
 
 
 class Format(StrEnum):
@@ -13,6 +16,19 @@ class Format(StrEnum):
 
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="A table, or JSON for scripts.")]
+
+
+Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")]
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Comes before what destroys data."""
+    if yes:
+        return
+    if not sys.stdin.isatty():
+        raise Fatal(f"{question} There is no terminal to ask at, so give --yes")
+    if not typer.confirm(question, err=True):
+        raise Fatal("nothing was changed")
 
 
 def print_json(value: object) -> None:

@@ -13,7 +13,8 @@ from typing import Any, TypeVar
 import typer
 
 from poollet.base.errors import Fatal
-from poollet.cli.values import ValueType, boolean, nearest
+from poollet.base.spelling import nearest
+from poollet.cli.values import ValueType, boolean
 
 T = TypeVar("T")
 Command = Callable[..., None]

@@ -13,6 +13,7 @@ from typing import Any, Literal
 import durationpy
 
 from poollet.base.options import Bytes, Duration, Endpoint, Subnet
+from poollet.base.spelling import nearest
 
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "on": True}
 _TRUTH |= {"false": False, "f": False, "0": False, "no": False, "off": False}
@@ -122,13 +123,6 @@ class ValueType:
         raise ValueError(
             f"{text!r} is none of {', '.join(self.choices)}{nearest(text, self.choices)}"
         )
-
-
-def nearest(word: str, known: typing.Iterable[str]) -> str:
-    import difflib
-
-    matches = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.5)
-    return f"; did you mean {matches[0]}?" if matches else ""
 
 
 def _items(given: object) -> list[str]:

@@ -1,5 +1,6 @@
 """What all controllers share: one cache of the cluster, and one way to tell users of trouble."""
 
+import contextlib
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
@@ -27,6 +28,7 @@ class Cluster:
         self.events = Recorder(kube)
         self.queues: list[WorkQueue[Any]] = []
         self.synced = False
+        self.resources = contextlib.AsyncExitStack()  # such as servers; they end with `run`
 
     def watch(
         self, kind: type[T], handler: Handler[T] = lambda _: None, scope: Scope = Scope()
@@ -56,3 +58,4 @@ class Cluster:
         finally:
             for informer in informers:
                 cancel(informer.task)
+            await self.resources.aclose()

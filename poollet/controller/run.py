@@ -5,6 +5,7 @@ import structlog
 from poollet.api.compute import Machine
 from poollet.api.core import CustomResourceDefinition
 from poollet.api.meta import Key
+from poollet.base.options import Endpoint
 from poollet.controller.addresses.networks import Networks
 from poollet.controller.addresses.nics import Nics
 from poollet.controller.addresses.prefixes import Addresses
@@ -20,6 +21,7 @@ from poollet.controller.pools.approver import Approver
 from poollet.controller.pools.eviction import Eviction
 from poollet.controller.pools.silence import Silence
 from poollet.controller.pools.unattended import UnattendedMachines
+from poollet.controller.quotas.webhook import Quotas
 from poollet.controller.scheduling.scheduler import Scheduler
 from poollet.kube.client import Kube
 
@@ -47,13 +49,15 @@ async def is_ironcore(kube: Kube) -> bool:
     return not await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
 
 
-def assemble(kube: Kube, *, under_ironcore: bool) -> Cluster:
+def assemble(kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None = None) -> Cluster:
     cluster = Cluster(kube)
     if under_ironcore:
         log.info(
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
-            "pool life and certificates are left to its controllers"
+            "quotas, pool life and certificates are left to its controllers"
         )
     for start in _OWN_PART if under_ironcore else (*_IRONCORES_PART, *_OWN_PART):
         start(cluster)
+    if not under_ironcore:
+        Quotas(cluster, quota_address)
     return cluster

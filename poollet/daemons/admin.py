@@ -5,9 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
-from iri.service import RuntimeService
-from poollet.agent.machine.explain import explain
-from poollet.agent.machine.reporter import Reporter
+from poollet.agent.server.insight import Explain
 from poollet.api.compute import POOL_FIELD, Machine
 from poollet.api.meta import Key
 from poollet.base.errors import Transient
@@ -17,9 +15,8 @@ from poollet.options import AgentOptions
 
 def admin_routes(
     kube: Kube,
-    runtime: RuntimeService,
     options: AgentOptions,
-    reporter: Reporter,
+    explain: Explain,
     flags: Mapping[str, object],
 ) -> list[web.RouteDef]:
     async def find(key: Key) -> Machine:
@@ -38,8 +35,7 @@ def admin_routes(
     async def handle(request: web.Request) -> web.Response:
         try:
             machine = await find(Key.parse(request.query["name"]))
-            refusals = reporter.refusals(machine.key)
-            explanation = await explain(kube, runtime, options, machine, refusals)
+            explanation = await explain(machine)
         except Transient as error:
             return web.Response(status=409, text=str(error))
         return web.Response(body=msgspec.json.encode(explanation))

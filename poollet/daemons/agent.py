@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from iri.client import GrpcRuntime
+from poollet.agent.machine.explain import explain
 from poollet.agent.machine.reconciler import MachineReconciler
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.init import MachinePoolInit
@@ -13,6 +14,10 @@ from poollet.agent.pool.peers import Peers
 from poollet.agent.pool.reconciler import MachinePoolReconciler
 from poollet.agent.server.announce import announce_certificate
 from poollet.agent.server.console import ConsoleProxy
+from poollet.agent.server.gate import Gate
+from poollet.agent.server.insight import Insight
+from poollet.api.compute import Machine
+from poollet.api.explanation import Explanation
 from poollet.base.files import PRIVATE, make_dir, sole_user
 from poollet.base.http import listening
 from poollet.base.tasks import together
@@ -95,16 +100,22 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             trouble = f"; failing: {', '.join(failing)}" if (failing := health.unready()) else ""
             return f"pool {options.pool_name} has {pool.machine_count} Machines{trouble}"
 
+        async def explain_here(machine: Machine) -> Explanation:
+            refusals = machines.reporter.refusals(machine.key)
+            return await explain(kube, runtime, options, machine, refusals)
+
         await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
         await enter(
             listening(
-                admin_routes(kube, runtime, options, machines.reporter, flags),
+                admin_routes(kube, options, explain_here, flags),
                 options.admin_socket,
                 "--state-dir",
             )
         )
-        console = ConsoleProxy(kube, runtime, options.pool_name, settings.server)
-        await enter(listening(console.routes(), options.address, "--address", tls.context))
+        gate = Gate(kube, runtime, options.pool_name, settings.server)
+        routes = ConsoleProxy(gate, runtime, settings.server).routes()
+        routes += Insight(gate, runtime, explain_here).routes()
+        await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))
         await has_credentials.wait()

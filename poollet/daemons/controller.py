@@ -2,8 +2,6 @@
 
 import contextlib
 import socket
-import tempfile
-from pathlib import Path
 
 from poollet.controller.run import assemble, is_ironcore
 from poollet.credentials.connect import connect
@@ -13,7 +11,7 @@ from poollet.daemons.systemd import notify
 from poollet.kube.patience import patiently
 from poollet.options import ControllerOptions
 from poollet.serving.health import Health
-from poollet.serving.tls import ServingTls, own_certificate
+from poollet.serving.tls import passing_tls
 
 
 async def run_controller(options: ControllerOptions) -> None:
@@ -22,16 +20,14 @@ async def run_controller(options: ControllerOptions) -> None:
         health = Health()
         state = "waiting to lead"
         kube = await enter(connect(options.kubeconfig))
-        with tempfile.TemporaryDirectory() as folder:
-            own = own_certificate(Path(folder, "serving.pem"), [socket.gethostname()])
-            tls = ServingTls(own, own, None)
+        tls = passing_tls(socket.gethostname())
         health.ready["api"] = lambda: kube.transport.answers
         await enter(monitored(options, health, lambda: state, None, kube, tls))
         under_ironcore = await patiently(lambda: is_ironcore(kube), "waiting for the API")
         notify("READY=1")
         await enter(leading(options, kube, "poollet-controller"))
 
-        cluster = assemble(kube, under_ironcore=under_ironcore)
+        cluster = assemble(kube, under_ironcore=under_ironcore, quota_address=options.quota_address)
         state = "leading"
         health.watch_over(cluster.queues)
         health.ready["caches"] = lambda: cluster.synced

@@ -2,6 +2,7 @@
 
 import contextlib
 import socket
+import sys
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 
@@ -19,6 +20,10 @@ DURATION = prometheus.Histogram(
 )
 JSON = "application/json"
 _LONGEST_LINE = 16 << 20
+if sys.platform == "darwin":
+    _IDLE_TIME = socket.TCP_KEEPALIVE
+else:
+    _IDLE_TIME = socket.TCP_KEEPIDLE
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:
     family, kind, protocol, *_ = address
     probed = socket.socket(family, kind, protocol)
     probed.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
-    probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 14)
+    probed.setsockopt(socket.IPPROTO_TCP, _IDLE_TIME, 14)
     probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 2)
     probed.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3)
     return probed

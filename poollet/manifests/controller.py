@@ -15,13 +15,17 @@ from poollet.api.core import (
     CustomResourceDefinition,
     Event,
     Lease,
+    ResourceQuota,
     Secret,
+    WebhookConfiguration,
 )
 from poollet.api.dns import DNSRecord, DNSZone
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import MachineProfile
+from poollet.api.quotas import QUOTA_WEBHOOK
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, policy, resource
 from poollet.manifests.rbac import READ, REVIEWS, account, allow, allow_in, granted
@@ -53,7 +57,9 @@ _RIGHTS = [
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment)),
     *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
-    *(allow(READ, kind) for kind in (MachineDeployment, DNSZone)),
+    *(allow(READ, kind) for kind in (MachineDeployment, MachineProfile, DNSZone)),
+    allow(f"{READ} patch", ResourceQuota),
+    allow("get create patch delete", WebhookConfiguration, resourceNames=[QUOTA_WEBHOOK]),
     allow(f"{READ} patch", Network),
     allow(f"{READ} create", Secret),
     *(allow("patch", kind, "status") for kind in _REPORTED),

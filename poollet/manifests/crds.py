@@ -6,6 +6,7 @@ from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import MachineProfile
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest
 from poollet.manifests.schemas import schema_of
@@ -60,6 +61,7 @@ _VERDICT = {
 _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
     MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
+    MachineProfile: {"Firmware": ".spec.firmware", "TPM": ".spec.tpm", "Screen": ".spec.screen"},
     DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
     DNSRecord: {"DNS name": ".spec.name", "Type": ".spec.type", "Values": ".spec.values"}
     | _VERDICT,

@@ -20,6 +20,7 @@ from poollet.api.core import (
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import MachineProfile
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, resource
 
@@ -76,6 +77,7 @@ NEEDED_BY_AGENT = {
 # IronCore's role lacks these, and the agent does without them there.
 _USEFUL_TO_AGENT = [
     allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+    allow(READ, MachineProfile),
 ]
 
 

@@ -1,15 +1,19 @@
-"""What Kubernetes' own roles and quotas mean for our kinds."""
+"""What Kubernetes' own roles and quotas mean for our kinds, and a tenant's rights."""
 
 from collections.abc import Iterator
 
-from poollet.api.compute import Machine
+from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
+from poollet.api.compute import DOORS, Machine, MachineClass, MachinePool
+from poollet.api.core import Event, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import MachineProfile
+from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, policy, resource
-from poollet.manifests.rbac import READ, allow
+from poollet.manifests.rbac import READ, account, allow
 
 _KINDS = (
     Machine,
@@ -19,9 +23,14 @@ _KINDS = (
     Prefix,
     MachineSet,
     MachineDeployment,
+    MachineProfile,
     DNSRecord,
 )
 _FLEETS = (MachineSet, MachineDeployment)
+RBAC_VERSION = "rbac.authorization.k8s.io/v1"
+TENANT_ACCOUNT = "poollet-tenant"  # in each tenant's namespace
+TENANT_ROLE = "poollet-tenant"
+TENANT_CLUSTER_ROLE = "poollet-tenant-shared"
 _WRITE = "create update patch delete deletecollection"
 
 
@@ -31,11 +40,67 @@ def user_roles() -> Iterator[Manifest]:
     reading += [allow("get", kind, "scale") for kind in _FLEETS]
     writing = [allow(_WRITE, kind) for kind in _KINDS]
     writing += [allow("update patch", kind, "scale") for kind in _FLEETS]
+    reading += [allow("get", Machine, "explain")]
+    writing += [allow("get create", Machine, door) for door in DOORS]
     for role, rules in (("view", reading), ("edit", writing)):
         labels = {f"rbac.authorization.k8s.io/aggregate-to-{role}": "true"}
-        version = "rbac.authorization.k8s.io/v1"
-        yield resource(version, "ClusterRole", f"poollet-{role}", labels=labels, rules=rules)
+        yield resource(RBAC_VERSION, "ClusterRole", f"poollet-{role}", labels=labels, rules=rules)
+    own = [allow(f"{READ} {_WRITE}", Secret), allow(READ, Event)]
+    own += [allow(READ, kind) for kind in (ResourceQuota, IronCoreQuota)]
+    yield resource(RBAC_VERSION, "ClusterRole", TENANT_ROLE, rules=[*reading, *writing, *own])
+    shared = [allow(f"{READ} create", MachineClass), allow("get", MachinePool)]
+    yield resource(RBAC_VERSION, "ClusterRole", TENANT_CLUSTER_ROLE, rules=shared)
     yield from _provider_id_is_the_operators()
+    yield from _classes_of_tenants_are_standard()
+
+
+def tenant_rights(namespace: Namespace) -> Iterator[Manifest]:
+    """A tenant's account, with its rights in its namespace and to what all share."""
+    name = namespace.name
+    subjects = [account(TENANT_ACCOUNT, name)]
+    yield resource("v1", "ServiceAccount", TENANT_ACCOUNT, name)
+    own = _cluster_role(TENANT_ROLE)
+    yield resource(RBAC_VERSION, "RoleBinding", TENANT_ROLE, name, roleRef=own, subjects=subjects)
+    shared = resource(
+        RBAC_VERSION,
+        "ClusterRoleBinding",
+        f"{TENANT_CLUSTER_ROLE}:{name}",
+        roleRef=_cluster_role(TENANT_CLUSTER_ROLE),
+        subjects=subjects,
+    )
+    shared["metadata"]["ownerReferences"] = [namespace.as_controller()]  # so that it goes with it
+    yield shared
+
+
+def _cluster_role(name: str) -> Manifest:
+    return {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+
+
+def _classes_of_tenants_are_standard() -> Iterator[Manifest]:
+    """Classes are shared, so a tenant must neither mislead by a name, nor make any number."""
+    cpu = "string(object.capabilities.cpu)"
+    memory = "string(object.capabilities.memory)"
+    is_standard = (
+        f"size(object.capabilities) == 2 && {cpu} in {[str(n) for n in STANDARD_CPUS]}"
+        f" && {memory} in {list(STANDARD_MEMORY)}"
+        f" && object.metadata.name == {cpu} + 'cpu-' + {memory}.lowerAscii()"
+        " && !has(object.metadata.ownerReferences) && !has(object.metadata.finalizers)"
+    )
+    validation = {
+        "expression": is_standard,
+        "message": (
+            f"a tenant's class has {', '.join(map(str, STANDARD_CPUS))} CPUs, and "
+            f"{', '.join(STANDARD_MEMORY)} of memory; the operator can make others"
+        ),
+        "reason": "Forbidden",
+    }
+    is_tenant = f"request.userInfo.username.endsWith(':{TENANT_ACCOUNT}')"
+    yield from policy(
+        "poollet-standard-classes",
+        [_writes_to(MachineClass.group(), MachineClass.PLURAL)],
+        [validation],
+        matchConditions=[{"name": "tenant", "expression": is_tenant}],
+    )
 
 
 def _provider_id_is_the_operators() -> Iterator[Manifest]:
@@ -56,12 +121,13 @@ def _provider_id_is_the_operators() -> Iterator[Manifest]:
     )
 
 
-def countable_quotas_only() -> Iterator[Manifest]:
+def enforced_quotas_only() -> Iterator[Manifest]:
     """For a cluster without pods, on which Kubernetes would take other quotas and ignore them."""
-    is_count = "name.startsWith('count/') || name in ['secrets', 'configmaps', 'resourcequotas']"
+    enforced = ["secrets", "configmaps", "resourcequotas", *LIMITED]
+    is_enforced = f"name.startsWith('count/') || name in {enforced}"
     validation = {
-        "expression": f"object.?spec.?hard.orValue({{}}).all(name, {is_count})",
-        "message": "only counts are enforced here, such as count/machines.compute.ironcore.dev",
+        "expression": f"object.?spec.?hard.orValue({{}}).all(name, {is_enforced})",
+        "message": f"only counts, {CPU}, {MEMORY} and {STORAGE} are enforced here",
     }
     yield from policy("poollet-countable-quotas", [_writes_to("", "resourcequotas")], [validation])
 

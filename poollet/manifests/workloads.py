@@ -19,6 +19,15 @@ _HOST_PATHS = {
     "libvirt-logs": ("/var/log/libvirt", "DirectoryOrCreate"),
 }
 
+_CAPABILITIES = [
+    "DAC_OVERRIDE",  # libvirt gives a running guest's files to QEMU's user
+    "FOWNER",
+    "NET_ADMIN",  # for the tunnels between hosts
+    "SETUID",  # images are converted as another user
+    "SETGID",
+    "KILL",
+]
+
 
 def agent(namespace: str, image: str) -> Iterator[Manifest]:
     config = yaml.safe_dump({"metrics-bind-address": f":{METRICS_PORT}", "log-format": "json"})
@@ -34,9 +43,7 @@ def agent(namespace: str, image: str) -> Iterator[Manifest]:
         ],
         "securityContext": {
             "allowPrivilegeEscalation": False,
-            # libvirt gives a running guest's files to QEMU's user.
-            # NET_ADMIN is for the tunnels between hosts.
-            "capabilities": {"drop": ["ALL"], "add": ["DAC_OVERRIDE", "FOWNER", "NET_ADMIN"]},
+            "capabilities": {"drop": ["ALL"], "add": _CAPABILITIES},
             "seLinuxOptions": {"type": "spc_t"},
         },
     }

@@ -14,10 +14,12 @@ from poollet.base.files import PRIVATE, make_dir
 from poollet.base.tasks import background, in_thread
 from poollet.runtime import recovery
 from poollet.runtime.console.server import Consoles
+from poollet.runtime.devices.cdroms import CdRoms
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.nics.apinet import ApinetClient
 from poollet.runtime.devices.registry import nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
+from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.images.cache import ImageCache
@@ -62,15 +64,19 @@ class RuntimeDaemon:
         operations = Operations(Journal(options.private_dir / "operations"), self._wake)
         networks = HostNetworks()
         tunnels = Tunnels(options, networks)
+        images = ImageCache(options)
+        pulls = Pulls(images, operations)
         drivers = Drivers(
-            local=LocalDisks(options, Pulls(ImageCache(options), operations)),
+            local=LocalDisks(options, pulls),
             remote=volume_drivers(options, hypervisor),
             networks=nic_drivers(options, hypervisor, networks, tunnels, apinet, self._wake),
-            network_plugin=options.network_plugin,
+            cdroms=CdRoms(options, pulls),
+            options=options,
         )
         gate = StartGate(options.state_dir, needs_agent=vouching)
         runner = StepRunner(store, drivers, inventory, feed)
-        self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner)
+        guests = GuestWatch(options, store, hypervisor, inventory, feed)
+        self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
         store.on_change = self._loop.queue.enqueue
 
         self.service = LibvirtRuntime(
@@ -85,8 +91,10 @@ class RuntimeDaemon:
             feed=feed,
             consoles=Consoles(options, hypervisor),
             tunnels=tunnels,
+            guests=guests,
+            images=images,
         )
-        self.queues = [self._loop.queue, inventory.queue, networks.queue]
+        self.queues = [self._loop.queue, inventory.queue, networks.queue, guests.queue]
         self.connected = asyncio.Event()
         self._options = options
         self._store = store
@@ -105,6 +113,7 @@ class RuntimeDaemon:
                 self._reconcile_vms(),
                 self._inventory.queue.run(),
                 self._networks.queue.run(),
+                self.service.guests.queue.run(),
                 self._expire_disks(),
             ),
         ):

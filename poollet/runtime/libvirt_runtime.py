@@ -1,5 +1,6 @@
 """RuntimeService for libvirt. A call is validated, admitted and committed; the work follows."""
 
+import asyncio
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -9,15 +10,22 @@ from importlib.metadata import version
 from msgspec.structs import replace
 
 from iri.identity import Message
+from iri.images import shown
 from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService, Unsupported
 from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.tasks import in_thread
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.seed import SEED_FORMAT
+from poollet.runtime.guests.details import details_of
+from poollet.runtime.guests.reach import Connection
+from poollet.runtime.guests.watch import GuestWatch
+from poollet.runtime.host.abilities import check_abilities
 from poollet.runtime.host.boot_log import read_log
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
 from poollet.runtime.model.hardware import EfiVar
@@ -29,6 +37,7 @@ from poollet.runtime.model.ownership import (
     in_force,
     is_orphaned,
 )
+from poollet.runtime.model.profile import Platform, media_in, platform_in, probe_in
 from poollet.runtime.model.record import Record
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.operations.runner import Operations
@@ -57,6 +66,8 @@ class LibvirtRuntime(RuntimeService):
     feed: Feed
     consoles: Consoles
     tunnels: Tunnels
+    guests: GuestWatch
+    images: ImageCache
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=_VERSION)
@@ -98,6 +109,10 @@ class LibvirtRuntime(RuntimeService):
         machine_id = str(uuid.uuid4())
         variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in hardware.efi_vars)
         validation.check_machine(machine, variables)
+        validation.check_profile(hardware.profile, has_efi_vars=bool(variables))
+        await self._check_abilities(
+            platform_in(hardware.profile), self.inventory.host().machine_type
+        )
         devices: list[Message] = [*spec.network_interfaces, *spec.volumes]
         for device in devices:
             self._check(device)
@@ -116,8 +131,10 @@ class LibvirtRuntime(RuntimeService):
                 ignition=spec.ignition_data,
                 efi_vars=variables,
                 seed_format=SEED_FORMAT,
+                media=media_in(hardware.profile),
+                probe=probe_in(hardware.profile),
                 ownership=Confirmed(self.gate.boot_id),
-            ).with_devices(devices, self.drivers.network_plugin)
+            ).with_devices(devices, self.options.network_plugin)
             validation.check_distinct(record.wanted)
             return replace(record, devices=_in_order_sent(record.devices, spec))
 
@@ -223,7 +240,7 @@ class LibvirtRuntime(RuntimeService):
             extension_pb2.Operation(
                 id=each.id,
                 kind=each.kind,
-                subject=each.subject,
+                subject=shown(each.subject),
                 bytes_done=each.bytes_done,
                 bytes_total=each.bytes_total,
                 problem=each.problem,
@@ -248,6 +265,62 @@ class LibvirtRuntime(RuntimeService):
     async def disk_sizes(self, machine_id: str) -> dict[str, int]:
         return await self.drivers.local.sizes(self.store.get(machine_id))
 
+    async def resize(self, machine_id: str, class_name: str) -> None:
+        await self._change(machine_id, lambda now: self.inventory.resized(now, class_name))
+        self.inventory.room_was_freed()  # or taken: the pool counts again either way
+
+    async def set_profile(self, machine_id: str, profile: extension_pb2.Profile) -> None:
+        before = self.store.get(machine_id)
+        platform = platform_in(profile)
+        validation.check_profile(profile, has_efi_vars=bool(before.efi_vars))
+        if platform != before.wanted_hardware.platform:
+            await self._check_abilities(platform, before.hardware.machine_type)
+
+        def with_profile(record: Record) -> Record:
+            validation.check_platform_change(record, platform)
+            record = record.wanting(replace(record.wanted_hardware, platform=platform))
+            return replace(record, media=media_in(profile), probe=probe_in(profile))
+
+        await self._change(machine_id, with_profile)
+        for cdrom in set(before.cdroms) - set(self.store.get(machine_id).cdroms):
+            await self.drivers.cdroms.release(before, cdrom)
+
+    async def restart(self, machine_id: str, requested_at: int) -> None:
+        def restarting(record: Record) -> Record:
+            if requested_at <= record.restart_requested_at:
+                return record
+            return replace(record, restart_requested_at=requested_at, must_stop=True)
+
+        await self._change(machine_id, restarting)
+
+    async def get_details(self, machine_id: str) -> extension_pb2.Details:
+        return details_of(self.store.get(machine_id), self.guests.state_of(machine_id))
+
+    async def open_stream(self, machine_id: str, port: int) -> str:
+        record = self.store.get(machine_id)
+        if self.statuses.get(record).state not in _WITH_CONSOLE:
+            raise Refused("the guest is not running")
+        validation.require(port < 65536, f"{port} is no port")
+        if port:
+            self.guests.require_route(record)
+            return self.consoles.url_for(machine_id, lambda: self.guests.connect(record, port))
+        if not record.hardware.platform.screen:
+            raise Refused("it has no screen: set `screen: true` in its profile, and restart it")
+        return self.consoles.url_for(machine_id, lambda: self._connect_to_screen(machine_id))
+
+    async def list_imported_images(self) -> list[str]:
+        return await in_thread(self.images.imported_names)
+
+    async def _connect_to_screen(self, machine_id: str) -> Connection:
+        screen = await self.hypervisor.guest(machine_id).open_screen()
+        return await asyncio.open_connection(sock=screen)
+
+    async def _check_abilities(self, platform: Platform, machine_type: str) -> None:
+        if platform != Platform():
+            host = self.inventory.host()
+            able = await self.hypervisor.domain_capabilities(host.domain_type, machine_type)
+            check_abilities(platform, host.architecture, able)
+
     def _listed(self, record: Record) -> iri.Machine:
         status = self.statuses.get(record)
         return iri.Machine(metadata=record.metadata, spec=record.spec, status=status)
@@ -255,10 +328,7 @@ class LibvirtRuntime(RuntimeService):
     def _check(self, message: Message, present: Device | None = None) -> None:
         try:
             validation.check_device(message)
-            if present and present.kind == "nic":
-                self.drivers.of(present).check(message)
-            else:
-                self.drivers.serving(message).check(message)
+            self.drivers.check(message, present)
         except Invalid as error:
             device = Device(kind_of(message), message.name[:63], b"", 0)
             raise Invalid(f"{device}: {error}") from None
@@ -270,7 +340,7 @@ class LibvirtRuntime(RuntimeService):
             present = record.find(kind_of(message), message.name)
             if present and present.message == serialized(message):
                 return record
-            record = record.with_devices([message], self.drivers.network_plugin)
+            record = record.with_devices([message], self.options.network_plugin)
             validation.check_distinct(record.wanted)
             return record
 

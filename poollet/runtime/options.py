@@ -1,5 +1,6 @@
 """The runtime's options."""
 
+import re
 from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
@@ -18,6 +19,20 @@ class ImageOptions(StateOptions):
     insecure_registry: tuple[str, ...] = option(
         (), "Disks", "A registry that is reached by plain HTTP.", metavar="HOST:PORT"
     )
+    image_sources: tuple[str, ...] = option(
+        (),
+        "Disks",
+        "The only hosts that images may come from, such as *.example.org. Without it, any.",
+        metavar="HOST",
+    )
+    image_local_addresses: tuple[Subnet, ...] = option(
+        (), "Disks", "Loopback or link-local addresses that an image's URL may lead to."
+    )
+
+    def __post_init__(self) -> None:
+        for source in self.image_sources:
+            if not re.fullmatch(r"(\*\.)?[-\w.]+|[0-9a-fA-F:]+", source):
+                raise Fatal(f"--image-sources {source[:80]!r}: give only a host, like example.org")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,13 +79,27 @@ class RuntimeOptions(ImageOptions):
         24 * 3600.0, "Disks", "How long a detached local disk is kept.", may_be_zero=True
     )
     network_interface_plugin_name: NetworkPlugin | None = option(
-        None, "Networks", "How NICs connect: isolated, or apinet with --apinet-node-name."
+        None,
+        "Networks",
+        "For a Network that names none: isolated, or apinet with --apinet-node-name.",
+    )
+    allowed_network_plugins: tuple[NetworkPlugin, ...] = option(
+        (),
+        "Networks",
+        "Others that a Network may name. Without it: bridge, if the host's own is isolated.",
+    )
+    open_lan: tuple[str, ...] = option(
+        (),
+        "Networks",
+        "Lets a namespace, or all with *, put guests on a bridge that the host has.",
+        metavar="BRIDGE:NAMESPACE",
     )
     apinet_node_name: str = option("", "Networks", "This host's node in ironcore-net.")
     apinet_kubeconfig: Path | None = option(
         None, "Networks", "For ironcore-net's API, if it is another."
     )
     bridge_nat: bool = option(False, "Networks", "Let guests on bridge networks out by NAT.")
+    bridge_nat_on_request: bool = option(True, "Networks", "Let a Network ask for NAT itself.")
     # The host takes an address in each subnet, and a route to it. With a public one, a tenant
     # could draw the host's own traffic away from its default route.
     bridge_allowed_subnets: tuple[Subnet, ...] = option(
@@ -83,8 +112,23 @@ class RuntimeOptions(ImageOptions):
     machine_event_ttl: Duration = option(300.0, "Tuning", "How long ListEvents keeps an event.")
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.bridge_tunnel_port > 65535:
             raise Fatal("--bridge-tunnel-port: a port is at most 65535")
+        for entry in self.open_lan:
+            if not re.fullmatch(r"[-\w.]{1,15}:([-a-z0-9]+|\*)", entry):
+                raise Fatal(f"--open-lan {entry[:80]!r} is not BRIDGE:NAMESPACE, like br0:default")
+
+    def is_lan_open(self, bridge: str, namespace: str) -> bool:
+        return f"{bridge}:{namespace}" in self.open_lan or f"{bridge}:*" in self.open_lan
+
+    @property
+    def network_plugins(self) -> list[str]:
+        """Those that a Network may name. `lan` is always there, since `open_lan` guards it."""
+        others = self.allowed_network_plugins
+        if not others and self.network_plugin == "isolated":
+            others = ("bridge",)  # it lets guests reach nothing that `isolated` does not
+        return sorted({self.network_plugin, *others, "lan"})
 
     @property
     def networks_dir(self) -> Path:
@@ -97,7 +141,7 @@ class RuntimeOptions(ImageOptions):
 
     @property
     def tunnel_port(self) -> int:
-        return self.bridge_tunnel_port if self.network_plugin == "bridge" else 0
+        return self.bridge_tunnel_port if "bridge" in self.network_plugins else 0
 
     @property
     def full_libvirt_uri(self) -> str:

@@ -28,26 +28,25 @@ class Guard:
         self._kube = kube
         self._anonymous = anonymous
 
-    async def admit(self, request: web.Request, **action: dict[str, str]) -> User:
-        """`action` is a SubjectAccessReview's resourceAttributes or nonResourceAttributes."""
+    async def admit(self, request: web.Request, kind: str, *wishes: dict[str, str]) -> User:
+        """The caller must be allowed one of the wishes.
+
+        Their `kind` is a SubjectAccessReview's resourceAttributes or nonResourceAttributes.
+        """
         try:
             user = await self._identify(request)
-            asking = {
-                "user": user.name,
-                "groups": user.groups,
-                "uid": user.uid,
-                "extra": user.extra,
-            }
-            review = await self._kube.review(
-                "authorization", "SubjectAccessReview", asking | action
-            )
+            for wish in wishes:
+                if await self._is_allowed(user, {kind: wish}):
+                    return user
         except ApiError:
             raise refusal(web.HTTPServiceUnavailable, "the API can't vouch for you now") from None
-        if not review.get("allowed"):
-            (wish,) = action.values()
-            what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
-            raise refusal(web.HTTPForbidden, f"{user.name} may not {wish['verb']} {what}")
-        return user
+        denied = ", nor ".join(map(_in_words, wishes))
+        raise refusal(web.HTTPForbidden, f"{user.name} may not {denied}")
+
+    async def _is_allowed(self, user: User, action: dict[str, dict[str, str]]) -> bool:
+        asking = {"user": user.name, "groups": user.groups, "uid": user.uid, "extra": user.extra}
+        review = await self._kube.review("authorization", "SubjectAccessReview", asking | action)
+        return bool(review.get("allowed"))
 
     async def _identify(self, request: web.Request) -> User:
         # TLS has already checked a certificate against --client-ca-file.
@@ -69,3 +68,8 @@ class Guard:
         elif self._anonymous:
             return User("system:anonymous", ["system:unauthenticated"])
         raise refusal(web.HTTPUnauthorized, "give a client certificate or a token that is valid")
+
+
+def _in_words(wish: dict[str, str]) -> str:
+    what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
+    return f"{wish['verb']} {what}"

@@ -26,7 +26,7 @@ def metrics_routes(guard: Guard | None, source: Source | None) -> list[web.Route
 
     async def handle(request: web.Request) -> web.Response:
         if guard:
-            await guard.admit(request, nonResourceAttributes={"verb": "get", "path": "/metrics"})
+            await guard.admit(request, "nonResourceAttributes", {"verb": "get", "path": "/metrics"})
         families = list(prometheus.REGISTRY.collect())
         if source:
             families += await source()

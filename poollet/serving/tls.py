@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import datetime
 import ssl
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -66,3 +67,10 @@ def own_certificate(path: Path, hosts: Sequence[str]) -> Path:
     return (
         Identity.authority("poollet").issue("poollet", hosts=hosts, lifetime=10 * YEAR).save(path)
     )
+
+
+def passing_tls(host: str) -> ServingTls:
+    """With a certificate that lasts only as long as this process."""
+    with tempfile.TemporaryDirectory() as folder:
+        own = own_certificate(Path(folder, "serving.pem"), [host])
+        return ServingTls(own, own, None)

@@ -26,7 +26,7 @@ from poollet.kube.patience import patiently
 from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
 from poollet.manifests.rbac import rbac
-from poollet.manifests.users import countable_quotas_only, user_roles
+from poollet.manifests.users import enforced_quotas_only, user_roles
 from poollet.options import BackupOptions
 from poollet.standalone import backups
 from poollet.standalone.certificates import LOOPBACK, Certificates
@@ -104,7 +104,7 @@ class ControlPlane:
         await asyncio.gather(
             *(kube.install([each], _MANAGER) for each in definitions),
             kube.install([*rbac("poollet-system"), *own_pool_only()], _MANAGER),
-            kube.install([*user_roles(), *countable_quotas_only()], _MANAGER),
+            kube.install([*user_roles(), *enforced_quotas_only()], _MANAGER),
             kube.apply(Namespace(metadata=named(Key("", CLUSTER_INFO.namespace))), _MANAGER),
         )
         await publish_authority(kube, public, self.authority.certificate_pem)

@@ -15,6 +15,7 @@ from pathlib import Path
 from rich.console import Console
 
 from iri.client import GrpcRuntime
+from iri.images import Reference
 from poollet.api import compute, ipam, networking
 from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.core import Secret
@@ -27,7 +28,6 @@ from poollet.kube.client import Kube, named
 from poollet.kube.errors import ApiError
 from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.images.download import INITRAMFS, KERNEL
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.networks.netlink import host_routes
 from poollet.runtime.networks.subnets import overlap
 from poollet.runtime.options import ImageOptions

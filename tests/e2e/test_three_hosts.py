@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from iri.images import Reference
 from poollet.credentials.pki import Identity
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.options import ImageOptions
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, neighbour_host, sh

@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 from types import SimpleNamespace
 
+from iri.images import Reference
 from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import read_classes
@@ -22,7 +23,6 @@ from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.container_disk import extract_disk
 from poollet.runtime.images.formats import BadImage, shape_of
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.model.validation import check_device
 from poollet.runtime.networks.subnets import check_addresses
 from poollet.runtime.options import RuntimeOptions

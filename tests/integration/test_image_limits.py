@@ -12,10 +12,10 @@ import tarfile
 
 import pytest
 
+from iri.images import Reference
 from poollet.base.errors import Transient, Waiting
 from poollet.runtime.images import saving
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.operations import pulls
 from poollet.runtime.operations.journal import Journal
 from poollet.runtime.operations.operation import Waiter
@@ -29,7 +29,7 @@ from tests.lab.drip import dripping_registry
 MEASURED_PULL = """
 import pathlib, re, sys
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
+from iri.images import Reference
 from poollet.runtime.options import ImageOptions
 
 def peak():

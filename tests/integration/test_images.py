@@ -7,9 +7,9 @@ import tracemalloc
 
 import pytest
 
+from iri.images import Reference
 from poollet.base.errors import Transient
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.options import ImageOptions
 from tests.lab.base import sh, unique
 from tests.lab.host import poollet

@@ -12,9 +12,9 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 import requests
 
+from iri.images import Reference
 from poollet.base.errors import Transient
 from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.model.image_reference import Reference
 from poollet.runtime.options import ImageOptions
 from tests.lab.certificates import authority_without_key_usage
 from tests.lab.images import Registry

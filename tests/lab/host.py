@@ -109,14 +109,7 @@ class Host(Daemon):
         return poollet(*arguments, f"--state-dir={self.state_dir}")
 
     def https_session(self):
-        """Trusts the pool's own certificate, and no other."""
-        pinned = ssl.create_default_context(cafile=self.state_dir / "private/serving.pem")
-        pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-        adapter, session = requests.adapters.HTTPAdapter(), requests.Session()
-        adapter.init_poolmanager(1, 1, ssl_context=pinned)
-        session.mount("https://", adapter)
-        session.trust_env = False
-        return session
+        return https_session(self.state_dir)
 
     def machine(self, name, volumes=(), nics=(), image="", size="tiny", metadata=None, **spec):
         """`image=None` leaves out the boot disk, for tests that need a VM but no guest."""
@@ -181,3 +174,14 @@ def runtime_client(socket):
 
 def empty_disk(name, size="8Mi", **more):
     return {"name": name, "emptyDisk": {"sizeLimit": size}, **more}
+
+
+def https_session(state_dir):
+    """Trusts the pool's own certificate, and no other."""
+    pinned = ssl.create_default_context(cafile=state_dir / "private/serving.pem")
+    pinned.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    adapter, session = requests.adapters.HTTPAdapter(), requests.Session()
+    adapter.init_poolmanager(1, 1, ssl_context=pinned)
+    session.mount("https://", adapter)
+    session.trust_env = False
+    return session

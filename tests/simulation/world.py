@@ -249,7 +249,7 @@ class World:
             "poollet.runtime.reconcile.gate.boot_id": lambda: f"boot-{self.boots}",
             "poollet.runtime.host.survey.descriptors": lambda: ["ovmf.json"],
             # The stand-in ignores their controllers, which would be most of each XML to write.
-            "poollet.runtime.domain.definition.ROOT_PORTS": 0,
+            "poollet.runtime.domain.built_in.ROOT_PORTS": 0,
             "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
                 "/code.fd", "/variables.fd"
             ),

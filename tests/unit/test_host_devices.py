@@ -9,7 +9,8 @@ import pytest
 from iri.hardware import GPU
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Fatal
-from poollet.runtime.domain.definition import define, host_device
+from poollet.runtime.domain.built_in import host_device
+from poollet.runtime.domain.definition import define
 from poollet.runtime.domain.reading import carried_record, usage
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Description, survey

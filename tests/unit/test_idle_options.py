@@ -10,7 +10,7 @@ from poollet.cli.settings import Settings
         ("{pool-name: a, state-dir: /s, kubeconfig: /k}", []),
         ("{standalone: true, kubeconfig: /k, backup-keep: 3}", ["--kubeconfig"]),
         ("{backup-keep: 3, standalone-address: ':1'}", ["--backup-keep", "--standalone-address"]),
-        ("{bridge-nat: true}", ["--bridge-nat"]),
+        ("{bridge-nat: true, network-interface-plugin-name: providernet}", ["--bridge-nat"]),
         ("{bridge-nat: true, network-interface-plugin-name: bridge}", []),
         ("{machine-runtime-endpoint: /s, state-dir: /s, cpu-overcommit: 2}", ["--cpu-overcommit"]),
         ("{metrics-cert-path: /c}", ["--metrics-cert-path"]),

@@ -5,7 +5,7 @@ import pytest
 from iri import keys
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
-from poollet.agent.machine.diff import PowerCall
+from poollet.agent.machine.calls import PowerCall
 from poollet.agent.machine.problems import rewound, waits
 from poollet.agent.machine.status import status_of
 from tests.unit.machines import machine, resolved

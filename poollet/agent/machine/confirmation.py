@@ -6,8 +6,8 @@ from iri.ownership import may_be_held, ownership_of
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
+from poollet.agent.machine.calls import Call
 from poollet.agent.machine.claims import Claims, object_uid
-from poollet.agent.machine.diff import Call
 from poollet.agent.machine.problems import Problem, is_older_than_vm, rewound
 from poollet.api.compute import Machine
 from poollet.base.errors import Stale

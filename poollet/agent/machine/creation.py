@@ -4,7 +4,8 @@ import contextlib
 from collections.abc import Mapping
 
 from iri.hardware import hardware_of
-from iri.service import Refused, RuntimeService, Unsupported
+from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import map_classes
 from poollet.agent.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
@@ -69,6 +70,11 @@ async def create_vm(
     hardware = hardware_of(runtime_class.capabilities.resources)
     for each in machine.spec.efi_vars:
         hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
+    assert not isinstance(desired.profile, Unknown)
+    if desired.profile != extension.Profile():
+        await _require_profiles(runtime)
+        hardware.profile.CopyFrom(desired.profile)
+        return await runtime.create_machine_with_hardware(vm, hardware)
     if not hardware.efi_vars:  # the class says it all, so IRI's own call will do
         return await runtime.create_machine(vm)
     with contextlib.suppress(Unsupported):
@@ -78,3 +84,13 @@ async def create_vm(
     # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
     vm.metadata.annotations[WITHOUT_EFI_VARS] = "true"
     return await runtime.create_machine(vm)
+
+
+async def _require_profiles(runtime: RuntimeService) -> None:
+    """A runtime from before profiles would take the message, and overlook that part."""
+    try:
+        await runtime.get_details("")
+    except Unsupported:
+        raise Refused("it has a MachineProfile, and the runtime knows no profiles") from None
+    except NotFound:
+        return

@@ -1,85 +1,15 @@
 """From what a VM should have and what it has, to calls on the runtime."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 from iri import keys
 from iri.identity import Message, is_same_device
-from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine.calls import Call, DeviceCall, MetadataCall, PowerCall
 from poollet.agent.machine.resolve import Desired, Unknown
 
 M = TypeVar("M", iri.Volume, iri.NetworkInterface)
-Noun = Literal["volume", "NIC"]
-
-
-@dataclass(frozen=True)
-class DeviceCall:
-    verb: Literal["attach", "update", "detach"]
-    device: Message
-
-    @property
-    def noun(self) -> Noun:
-        return "volume" if isinstance(self.device, iri.Volume) else "NIC"
-
-    @property
-    def takes_away(self) -> bool:
-        return self.verb == "detach"
-
-    def __str__(self) -> str:
-        return f'{self.verb} {self.noun} "{self.device.name}"'
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        match self.verb, self.device:
-            case "attach", iri.Volume() as volume:
-                await runtime.attach_volume(machine_id, volume)
-            case "update", iri.Volume() as volume:
-                await runtime.update_volume(machine_id, volume)
-            case "detach", iri.Volume() as volume:
-                await runtime.detach_volume(machine_id, volume.name)
-            case "attach", iri.NetworkInterface() as nic:
-                await runtime.attach_network_interface(machine_id, nic)
-            case "update", iri.NetworkInterface() as nic:
-                await runtime.update_network_interface(machine_id, nic)
-            case "detach", iri.NetworkInterface() as nic:
-                await runtime.detach_network_interface(machine_id, nic.name)
-
-
-@dataclass(frozen=True)
-class PowerCall:
-    power: iri.Power
-    verb = "power"
-
-    @property
-    def takes_away(self) -> bool:
-        return self.power == iri.POWER_OFF
-
-    def __str__(self) -> str:
-        return "power off" if self.takes_away else "power on"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.update_machine_power(machine_id, self.power)
-
-
-@dataclass(frozen=True)
-class MetadataCall:
-    what: Literal["labels", "annotations"]
-    entries: Mapping[str, str]
-    verb = "update"
-    takes_away = False
-
-    def __str__(self) -> str:
-        return f"update {self.what}"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        if self.what == "labels":
-            await runtime.update_machine_labels(machine_id, self.entries)
-        else:
-            await runtime.update_machine_annotations(machine_id, self.entries)
-
-
-Call = DeviceCall | PowerCall | MetadataCall
 
 
 def diff(desired: Desired, vm: iri.Machine) -> list[Call]:

@@ -4,48 +4,26 @@ import contextlib
 import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from msgspec import Struct
-
+from iri import keys
 from iri.identity import Message
+from iri.images import shown
 from iri.ownership import ownership_of
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
 from poollet.agent.machine.creation import find_class, require_no_earlier_vm
 from poollet.agent.machine.diff import diff
+from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.inputs import gather
 from poollet.agent.machine.problems import Problem, refused_creation, rewound, waits, without_effect
 from poollet.agent.machine.resolve import Desired, Unknown, resolve
 from poollet.api.compute import Machine, MachineClass
+from poollet.api.explanation import DeviceRow, Explanation, OperationRow, as_reported
+from poollet.api.meta import Key
+from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
 from poollet.options import AgentOptions
-
-
-class DeviceRow(Struct):
-    kind: str
-    name: str
-    desired: str
-    existing: str
-    state: str
-
-
-class OperationRow(Struct, rename="camel"):
-    id: str
-    kind: str
-    subject: str
-    bytes_done: int
-    bytes_total: int
-
-
-class Explanation(Struct, rename="camel"):
-    machine: str
-    state: str
-    vm: str = ""
-    waits_for: list[str] = []
-    devices: list[DeviceRow] = []
-    next_calls: list[str] = []
-    pool: str = ""
-    operations: list[OperationRow] = []
 
 
 async def explain(
@@ -56,7 +34,10 @@ async def explain(
     past_refusals: Sequence[Problem],
 ) -> Explanation:
     if not matching.is_handled(machine, options):
-        return _as_reported(machine, options)
+        reported = as_reported(machine)
+        if machine.pool == options.pool_name:
+            reported.waits_for = [matching.why_not_handled(machine, options)]
+        return reported
     of_that_name = await runtime.list_machines(labels=matching.name_labels(machine.key))
     vm = next(iter(matching.vms_of(machine, of_that_name)), None)
     inputs = await gather(machine, lambda need: kube.get(*need), with_ignition=not vm)
@@ -66,7 +47,7 @@ async def explain(
     if machine.deleting:
         next_calls = _of_deletion(vm)
     elif vm:
-        next_calls, problems = await _of_update(runtime, machine, desired, vm)
+        next_calls, problems = await _of_update(kube, runtime, machine, desired, vm)
     else:
         next_calls, problems = await _of_creation(kube, runtime, machine, desired)
 
@@ -100,23 +81,40 @@ def _of_deletion(vm: iri.Machine | None) -> list[str]:
 
 
 async def _of_update(
-    runtime: RuntimeService, machine: Machine, desired: Desired, vm: iri.Machine
+    kube: Kube, runtime: RuntimeService, machine: Machine, desired: Desired, vm: iri.Machine
 ) -> tuple[list[str], list[Problem]]:
-    calls = diff(desired, vm)
-    problems = waits(machine, desired) + without_effect(machine, vm)
+    details = await details_of(runtime, vm)
+    classes = await _classes(kube)
+    hardware = await plan_hardware(runtime, machine, desired, vm, details, classes, offer=False)
+    calls = [*hardware.calls, *diff(desired, vm)]
+    problems = waits(machine, desired) + without_effect(machine, vm) + hardware.problems
+    if details:
+        problems += _of_details(details)
     if from_a_backup := rewound(machine, vm, await ownership_of(runtime, vm), calls):
         problems.append(from_a_backup)
     return [str(call) for call in calls], problems
+
+
+def _of_details(details: extension.Details) -> Iterator[Problem]:
+    if details.pending_changes:
+        message = f"a restart, which changes: {', '.join(details.pending_changes)}"
+        yield Problem(keys.HARDWARE_APPLIED, MachineReason.RESTART_REQUIRED, message)
+    if details.readiness == details.NOT_READY:
+        yield Problem(keys.GUEST_READY, MachineReason.PROBE_FAILED, details.why_not_ready)
+
+
+async def _classes(kube: Kube) -> dict[Key, MachineClass]:
+    classes, _ = await kube.list(MachineClass)
+    return {each.key: each for each in classes}
 
 
 async def _of_creation(
     kube: Kube, runtime: RuntimeService, machine: Machine, desired: Desired
 ) -> tuple[list[str], list[Problem]]:
     problems = waits(machine, desired)
-    classes, _ = await kube.list(MachineClass)
     try:
         require_no_earlier_vm(machine)
-        found = await find_class(runtime, machine, {c.key: c for c in classes}, offer=False)
+        found = await find_class(runtime, machine, await _classes(kube), offer=False)
     except Refused as refusal:
         return [], [*problems, refused_creation(machine, refusal)]
     if problems:
@@ -133,27 +131,6 @@ async def _operations(runtime: RuntimeService, vm: iri.Machine) -> list[Operatio
         OperationRow(each.id, each.kind, each.subject, each.bytes_done, each.bytes_total)
         for each in operations
     ]
-
-
-def _as_reported(machine: Machine, options: AgentOptions) -> Explanation:
-    """A Machine that is not ours, by what its own host or the scheduler has said."""
-    status = machine.status
-    said = [each.message for each in status.conditions if each.message]
-    if not (said or status.observed_generation):
-        reader = f"the agent of pool {machine.pool}" if machine.pool else "a scheduler"
-        said = [f"{reader} has not seen it yet: does one run?"]
-    if machine.pool == options.pool_name:
-        said = [matching.why_not_handled(machine, options)]
-    rows = [DeviceRow("volume", each.name, "", "", each.state) for each in status.volumes]
-    rows += [DeviceRow("NIC", each.name, "", "", each.state) for each in status.network_interfaces]
-    return Explanation(
-        str(machine.key),
-        status.state,
-        vm=status.machine_id.rpartition("/")[2],
-        waits_for=list(dict.fromkeys(said)),
-        devices=rows,
-        pool=machine.pool,
-    )
 
 
 async def _with_real_sizes(runtime: RuntimeService, vm: iri.Machine) -> iri.Machine:
@@ -192,7 +169,7 @@ def _summary(device: Message | Unknown | None) -> str:
             parts = [device.device, device.connection.driver, device.connection.handle]
         case iri.Volume():
             size = device.local_disk.size_bytes
-            image = device.local_disk.image.image
+            image = shown(device.local_disk.image.image)
             parts = [device.device, image or "empty", f"{size / 2**20:g}Mi" if size else ""]
         case _:
             parts = ["unknown" if device else "absent"]

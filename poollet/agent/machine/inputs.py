@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
+from poollet.agent.machine.profile import profile_need
 from poollet.api.compute import Machine, pool_label
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
@@ -38,6 +39,8 @@ async def gather(
     needs = set(device_needs(machine))
     if with_ignition and machine.spec.ignition_ref:
         needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
+    if profile := profile_need(machine):
+        needs.add(profile)
     while needs:
         await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
         needs = {more for need in needs for more in _further_needs(inputs[need])} - inputs.keys()

@@ -7,8 +7,8 @@ from iri import keys
 from iri.service import NoRoom, Refused, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
+from poollet.agent.machine.calls import Call, DeviceCall, ProfileCall, ResizeCall, RestartCall
 from poollet.agent.machine.creation import ClassNotReady, VmMissing
-from poollet.agent.machine.diff import Call, DeviceCall
 from poollet.agent.machine.matching import RECONCILE_REQUEST, why_not_handled
 from poollet.agent.machine.resolve import (
     FIRST_BOOT,
@@ -39,12 +39,16 @@ class Problem(NamedTuple):
     is_refusal: bool = False  # of the runtime's, which is known only from having tried
 
 
-def waits(machine: Machine, desired: Desired) -> list[Problem]:
+def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[Problem]:
     """A problem for each part of the Machine that is not known yet."""
     problems = []
     if isinstance(desired.ignition, Unknown):
         message = f"{machine.name} waits for its Ignition data: {desired.ignition.why}"
         problems.append(Problem(keys.READY, MachineReason.IGNITION_NOT_READY, message))
+    if isinstance(desired.profile, Unknown):
+        message = f"{machine.name} waits for its profile: {desired.profile.why}"
+        kind = keys.HARDWARE_APPLIED if has_vm else keys.READY
+        problems.append(Problem(kind, MachineReason.PROFILE_NOT_READY, message))
     for noun, devices in (("volume", desired.volumes), ("NIC", desired.nics)):
         for name, device in devices.items():
             if isinstance(device, Unknown):
@@ -69,6 +73,19 @@ def without_effect(machine: Machine, vm: iri.Machine) -> list[Problem]:
     return problems
 
 
+def unread_settings(machine: Machine, vm: iri.Machine) -> list[Problem]:
+    """For a runtime that tells no details. It does not read a Network's settings either."""
+    problems = []
+    for nic in vm.spec.network_interfaces:
+        if unread := [key for key in keys.NETWORK_SETTINGS if key in nic.attributes]:
+            message = (
+                f'{machine.name} has NIC "{nic.name}" without its Network\'s {", ".join(unread)}, '
+                "which this runtime does not read"
+            )
+            problems.append(Problem(keys.NICS_READY, MachineReason.NIC_NOT_READY, message))
+    return problems
+
+
 def refused_creation(machine: Machine, refusal: Refused) -> Problem:
     reason = _REASON_OF_REFUSAL.get(type(refusal), MachineReason.REFUSED)
     message = f"{machine.name} can't be created: {refusal}"
@@ -79,6 +96,13 @@ def refused_call(machine: Machine, call: Call, refusal: Refused) -> Problem | No
     if isinstance(refusal, Unsupported) and call.verb == "update":
         return None  # new labels are not worth a replug
     message = f"{machine.name} can't {call}: {refusal}"
+    if isinstance(call, ResizeCall):
+        reason = _REASON_OF_REFUSAL.get(type(refusal), MachineReason.RESIZE_REFUSED)
+        return Problem(keys.HARDWARE_APPLIED, reason, message, is_refusal=True)
+    if isinstance(call, ProfileCall):
+        return Problem(keys.HARDWARE_APPLIED, MachineReason.REFUSED, message, is_refusal=True)
+    if isinstance(call, RestartCall) and isinstance(refusal, Unsupported):
+        return Problem(keys.READY, MachineReason.RESTART_UNSUPPORTED, message, is_refusal=True)
     if isinstance(call, DeviceCall):
         return Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message, is_refusal=True)
     return Problem(keys.READY, MachineReason.REFUSED, message, is_refusal=True)

@@ -1,6 +1,6 @@
 """A Machine's path through the agent, from top to bottom."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -9,15 +9,18 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.deletion import Deletion
+from poollet.agent.machine.hardware import notes_for
 from poollet.agent.machine.inputs import gather
-from poollet.agent.machine.problems import not_followed, waits, without_effect
+from poollet.agent.machine.problems import not_followed, unread_settings, waits, without_effect
+from poollet.agent.machine.profile import profile_need
 from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.resolve import Desired, resolve
+from poollet.agent.machine.restarts import open_request
 from poollet.agent.machine.status import status_of
 from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
-from poollet.api.compute import AGENT_FINALIZER, Machine
+from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
 from poollet.base.tasks import together
@@ -80,12 +83,15 @@ class MachineReconciler:
         inputs = await gather(machine, self._watches.get, with_ignition=not vms)
         await self._claims.acquire(machine, inputs)
         desired = resolve(machine, inputs, vms[0] if vms else None, self._options)
-        self._watches.wait_for_objects(machine, desired.awaited)
+        followed = filter(None, [profile_need(machine)])
+        self._watches.wait_for_objects(machine, [*desired.awaited, *followed])
 
         if vms:
             is_forced = matching.RECONCILE_REQUEST in cached.metadata.annotations
             outcome = await self._calls.update(machine, desired, vms, even_if_rewound=is_forced)
         else:
+            if request := open_request(machine):  # the first start serves it
+                machine = await self._annotate(machine, {RESTARTED: request})
             # If we have just written to the Machine, we have the API's own answer.
             was_written = machine.metadata.resource_version != cached.metadata.resource_version
             outcome = await self._calls.create(machine, desired, may_be_stale=not was_written)
@@ -99,8 +105,7 @@ class MachineReconciler:
     async def _take_charge(self, machine: Machine) -> Machine:
         """Adds our finalizer, and clears what was left on the Machine for us."""
         if matching.RECONCILE_REQUEST in machine.metadata.annotations:
-            granted = {"metadata": {"annotations": {matching.RECONCILE_REQUEST: None}}}
-            machine = await self._kube.patch(machine, granted)
+            machine = await self._annotate(machine, {matching.RECONCILE_REQUEST: None})
         machine = await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=True)
         # The CRD lets its pool be changed while it says so. That must end before it gets a VM.
         conditions = machine.status.conditions
@@ -108,11 +113,22 @@ class MachineReconciler:
         return await write_status(self._kube, machine, replace(machine.status, conditions=others))
 
     async def _report(self, machine: Machine, desired: Desired, outcome: Outcome) -> None:
-        problems = [*outcome.obstacles, *waits(machine, desired), *outcome.refused_calls]
+        vm = outcome.vm
+        details = outcome.details
+        awaited = waits(machine, desired, has_vm=bool(vm))
+        problems = [*outcome.obstacles, *awaited, *outcome.refused_calls]
         runtime_name = ""
-        if outcome.vm:
-            problems += without_effect(machine, outcome.vm)
-            await self._claims.report_handles(machine, outcome.vm)
+        if vm:
+            problems += without_effect(machine, vm)
+            await self._claims.report_handles(machine, vm)
             runtime_name = await self._watches.runtime_name()
-        status = status_of(machine, desired, outcome.vm, runtime_name, problems, timestamp())
-        await self.reporter.report(machine, status, problems)
+        if vm and outcome.has_plain_runtime:
+            problems += unread_settings(machine, vm)
+        status = status_of(machine, desired, vm, runtime_name, problems, timestamp(), details)
+        machine = await self.reporter.report(machine, status, problems)
+        # After the status, so that whoever waits for a restart does not read one from before it.
+        if details and (notes := notes_for(machine, details)):
+            await self._annotate(machine, notes)
+
+    async def _annotate(self, machine: Machine, changes: Mapping[str, str | None]) -> Machine:
+        return await self._kube.patch(machine, {"metadata": {"annotations": changes}})

@@ -45,18 +45,19 @@ class Reporter:
 
     async def report(
         self, machine: Machine, status: MachineStatus, problems: Sequence[Problem]
-    ) -> None:
+    ) -> Machine:
         """Writes the status, and an event for each problem that the old status lacks."""
         self._warned.pop(machine.key, None)
         self._refusals.pop(machine.key, None)
         if refusals := [problem for problem in problems if problem.is_refusal]:
             self._refusals[machine.key] = refusals
-        await write_status(self._kube, machine, status)
+        written = await write_status(self._kube, machine, status)
         if status.state == "Running" and machine.key in self._first_seen:
             TIME_TO_RUNNING.observe(time.monotonic() - self._first_seen.pop(machine.key))
         for problem in problems[:_MOST_TOLD]:
             if not _is_told(problem, machine.status):
                 self._warn(machine, problem)
+        return written
 
     def warn_once(self, machine: Machine, problem: Problem) -> None:
         """By an event alone, for a Machine whose status may be another's to write."""

@@ -6,21 +6,24 @@ import ipaddress
 import itertools
 import string
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import msgspec
 
 from iri import keys
 from iri.identity import NUMBERED
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import downward
 from poollet.agent.machine.inputs import Inputs, Unreadable, is_claimed_elsewhere, is_namesake
+from poollet.agent.machine.profile import message_of, misfit, profile_need
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL, Need, Object, Ref
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
 from poollet.api.storage import Volume
 from poollet.options import AgentOptions
@@ -29,6 +32,7 @@ from poollet.options import AgentOptions
 FIRST_BOOT = "poollet.dev/first-boot"
 WITHOUT_EFI_VARS = "poollet.dev/without-efi-vars"
 
+_OF_NETWORKS = (keys.SUBNETS, *keys.NETWORK_SETTINGS)  # attributes that no NIC may set itself
 T = TypeVar("T")
 Found = TypeVar("Found", bound=Object)
 Claimable = TypeVar("Claimable", NetworkInterface, Volume)
@@ -56,10 +60,11 @@ class Desired:
     ignition: bytes | Unknown
     volumes: dict[str, iri.Volume | Unknown]
     nics: dict[str, iri.NetworkInterface | Unknown]
+    profile: extension.Profile | Unknown = field(default_factory=extension.Profile)
 
     @property
     def unknowns(self) -> list[Unknown]:
-        parts = [self.ignition, *self.volumes.values(), *self.nics.values()]
+        parts = [self.ignition, self.profile, *self.volumes.values(), *self.nics.values()]
         return [part for part in parts if isinstance(part, Unknown)]
 
     @property
@@ -87,6 +92,7 @@ def resolve(
             for entry in spec.volumes
         },
         nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
+        profile=_or_unknown(resolver.profile),
     )
 
 
@@ -154,6 +160,15 @@ class _Resolver:
             raise _until(secret, f'has no key "{key}"')
         return secret.data[key]
 
+    def profile(self) -> extension.Profile:
+        need = profile_need(self.machine)
+        if not need:
+            return extension.Profile()
+        profile = self._get(MachineProfile, need.key.name)
+        if why := misfit(profile, self.machine):
+            raise _until(profile, why)
+        return message_of(profile)
+
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
         if entry.volume_ref or entry.ephemeral:
             connection = self._connection(self.claimed(Volume, entry))
@@ -174,9 +189,10 @@ class _Resolver:
         _refuse_what_nothing_serves(nic, network)
         ips = [self._address(nic, index) for index in range(len(nic.spec.ips or ()))]
         subnets = network.metadata.annotations.get(keys.SUBNETS, self._parents(nic, ips))
+        settings = network.metadata.annotations
         attributes = {
-            # Subnets are the Network's to name, not a NIC's.
-            **{key: value for key, value in nic.spec.attributes.items() if key != keys.SUBNETS},
+            **{key: text for key, text in nic.spec.attributes.items() if key not in _OF_NETWORKS},
+            **{key: settings[key] for key in keys.NETWORK_SETTINGS if key in settings},
             **({keys.SUBNETS: subnets} if subnets else {}),
             **downward.attributes(
                 nic, "NIC", options.nic_downward_api_label, options.nic_downward_api_annotation

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from iri import keys
 from iri.identity import Message, is_same_device
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.matching import state_of
 from poollet.agent.machine.problems import CONDITION_OF, REASON_OF, Problem
@@ -35,6 +36,7 @@ def status_of(
     runtime_name: str,
     found: Sequence[Problem],
     now: str,
+    details: extension.Details | None = None,
 ) -> MachineStatus:
     """`found` are the problems that the agent has found. The runtime's are in the VM."""
     old = machine.status
@@ -74,11 +76,18 @@ def status_of(
         _devices_ready("volume", volumes, desired.volumes, problems),
         _devices_ready("NIC", nics, desired.nics, problems),
     ]
+    if hardware := _hardware_applied(machine, details, problems):
+        current.append(hardware)
+    before = old.conditions
+    if _has_probe(machine, desired, details):
+        current.append(_guest_ready(machine, state, details or extension.Details()))
+    else:
+        before = [each for each in before if each.type != keys.GUEST_READY]
     return MachineStatus(
         state=state,
         machine_id=f"{runtime_name}://{vm.metadata.id}" if vm else old.machine_id,
         observed_generation=machine.metadata.generation,
-        conditions=conditions.merged(old.conditions, current, now),
+        conditions=conditions.merged(before, current, now),
         volumes=volumes,
         network_interfaces=nics,
     )
@@ -91,10 +100,47 @@ def deleting_status(machine: Machine, state: str, problem: Problem, now: str) ->
 
 
 def _ready(state: str, problems: Sequence[Problem]) -> Condition:
+    problems = [each for each in problems if each.condition != keys.HARDWARE_APPLIED]
     if state != "Pending":  # once it has started, a device's trouble is not the Machine's
         problems = [each for each in problems if each.condition == keys.READY]
     reason = problems[0].reason if problems else MachineReason(state)
     return condition(keys.READY, state == "Running", reason, _joined(problems))
+
+
+def _hardware_applied(
+    machine: Machine, details: extension.Details | None, problems: Sequence[Problem]
+) -> Condition | None:
+    """A Machine has this condition from its first change of hardware on."""
+    kind = keys.HARDWARE_APPLIED
+    if own := [each for each in problems if each.condition == kind]:
+        return condition(kind, False, own[0].reason, _joined(own))
+    if details and details.pending_changes:
+        message = f"{machine.name} changes at its next start: {', '.join(details.pending_changes)}"
+        return condition(kind, False, MachineReason.RESTART_REQUIRED, message)
+    if conditions.find(machine.status.conditions, kind):
+        return condition(kind, True, MachineReason.APPLIED)
+    return None
+
+
+def _has_probe(machine: Machine, desired: Desired, details: extension.Details | None) -> bool:
+    if details and details.profile.HasField("probe"):
+        return True
+    if isinstance(desired.profile, Unknown):
+        return not details and bool(conditions.find(machine.status.conditions, keys.GUEST_READY))
+    return desired.profile.HasField("probe")
+
+
+def _guest_ready(machine: Machine, state: str, details: extension.Details) -> Condition:
+    kind = keys.GUEST_READY
+    if state != "Running":
+        return condition(kind, False, MachineReason(state), "the guest is not running")
+    if details.readiness == details.READY:
+        return condition(kind, True, MachineReason.PROBE_PASSED)
+    if details.readiness == details.NOT_READY:
+        return condition(kind, False, MachineReason.PROBE_FAILED, details.why_not_ready)
+    # The runtime has just started. A fleet must not take that for a guest's failure.
+    last = conditions.find(machine.status.conditions, kind)
+    return last or condition(kind, False, MachineReason.PENDING, "the guest is not probed yet")
 
 
 def _devices_ready(

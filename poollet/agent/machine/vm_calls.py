@@ -6,12 +6,16 @@ from dataclasses import dataclass
 
 import structlog
 
+from iri import keys
 from iri.service import NotFound, Refused, RuntimeService
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine.calls import Call, MetadataCall
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import Confirmation, confirm_unchanged
 from poollet.agent.machine.creation import create_vm, find_class, require_no_earlier_vm
-from poollet.agent.machine.diff import Call, MetadataCall, diff
+from poollet.agent.machine.diff import diff
+from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
 from poollet.agent.machine.resolve import Desired
 from poollet.agent.machine.watches import Watches
@@ -32,6 +36,8 @@ class Outcome:
     vm: iri.Machine | None
     obstacles: Sequence[Problem] = ()  # these kept all calls from being made
     refused_calls: Sequence[Problem] = ()
+    details: extension.Details | None = None
+    has_plain_runtime: bool = False  # one that was asked for details, and has none
 
     @property
     def is_under_way(self) -> bool:
@@ -82,17 +88,26 @@ class VmCalls:
         if vm.metadata.deleted_at:
             return Outcome(vm)
 
-        calls = diff(desired, vm)
+        details = await details_of(self._runtime, vm)
+        classes = self._watches.classes
+        hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
+        calls = [*hardware.calls, *diff(desired, vm)]
         ownership = await self._confirmation.ownership(machine, vm)
         if not even_if_rewound:
             rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
             if rewound:
-                return Outcome(vm, obstacles=[rewound])
-        refused = await self._send(machine, vm, calls)
+                return Outcome(vm, obstacles=[rewound], details=details)
+        if hardware.calls or hardware.problems:
+            self._watches.wait_for_room(machine.key)  # first, as room may come while we ask
+        refused = [*hardware.problems, *await self._send(machine, vm, calls)]
+        if not any(problem.condition == keys.HARDWARE_APPLIED for problem in refused):
+            self._watches.stop_waiting_for_room(machine.key)
         has_vouched = await self._confirmation.vouch_if_needed(machine, vm, ownership)
         if calls or has_vouched:
             vm = await self._reread(vm)
-        return Outcome(vm, refused_calls=refused)
+        if hardware.calls:
+            details = await details_of(self._runtime, vm)
+        return Outcome(vm, refused_calls=refused, details=details, has_plain_runtime=not details)
 
     async def delete(self, vms: Sequence[iri.Machine]) -> None:
         log.info("deleting the VM")

@@ -9,7 +9,7 @@ from poollet.kube.informer import Change, subscribe, unsubscribe, watching
 
 # A label of the pools that take part. Only they watch each other.
 TUNNEL_PORT = "poollet.dev/tunnel-port"
-_ASK_AGAIN = 60  # the runtime may have been started with other options
+_ASK_AGAIN = 10  # the host may get its first bridge, or the runtime other options
 
 
 class Peers:

@@ -12,7 +12,7 @@ from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.registration import pool_lease, register
 from poollet.agent.pool.status import Room, estimate_room, is_promised_room, status_of
 from poollet.agent.runtime_watch import follow_changes
-from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.compute import IMPORTED_IMAGES, POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
 from poollet.base.tasks import in_thread, together
 from poollet.base.work_queue import WorkQueue
@@ -87,10 +87,21 @@ class MachinePoolReconciler:
         self.machine_count = len(self._machines.objects)
         if isinstance(room, Room):
             _measure(room)
+            pool = await self._announce_images(pool)
         status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
         return min(self._options.heartbeat_interval, self._options.relist_period)
+
+    async def _announce_images(self, pool: MachinePool) -> MachinePool:
+        """So that the scheduler sends a Machine with an imported image only where that is."""
+        try:
+            names = ",".join(await self._runtime.list_imported_images())
+        except Unsupported:
+            names = None
+        if pool.metadata.annotations.get(IMPORTED_IMAGES) == names:
+            return pool
+        return await self._kube.patch(pool, {"metadata": {"annotations": {IMPORTED_IMAGES: names}}})
 
     async def _room(self) -> Room:
         mapped = await map_classes(self._runtime, self._classes.objects.values())

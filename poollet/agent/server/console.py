@@ -1,50 +1,47 @@
-"""The pool's HTTPS server: it lets the right callers through to a Machine's console."""
+"""Passes a caller's connection on to a Machine's console, its screen, or one of its ports."""
 
 import asyncio
 import contextlib
+import re
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 import structlog
 from aiohttp import web
 
-from iri.keys import MACHINE_UID
 from iri.service import NotFound, Refused, RuntimeFailure, RuntimeService
-from poollet.api.compute import Machine, MachinePool
+from poollet.agent.server.gate import Gate
+from poollet.api.compute import MACHINE_PATH
 from poollet.api.meta import Key
 from poollet.base.http import hijacked
 from poollet.base.tasks import first_of, in_thread
 from poollet.base.tls import client_context
-from poollet.kube.client import Kube
 from poollet.kube.errors import ApiError
 from poollet.options import ServerOptions
-from poollet.serving.auth import Guard, refusal
+from poollet.serving.auth import refusal
 
 log = structlog.get_logger()
 
-EXEC_PATH = "/apis/compute.ironcore.dev/namespaces/{namespace}/machines/{name}/exec"
+_OPENED = {"exec": "console", "screen": "screen", "portforward": "port"}
 # The caller's credentials are not among them.
 _PASSED_ON = (b"connection", b"upgrade", b"x-stream-protocol-version", b"sec-websocket-")
 
 
 @dataclass
 class ConsoleProxy:
-    kube: Kube
+    gate: Gate
     runtime: RuntimeService
-    pool_name: str
     options: ServerOptions
 
     def routes(self) -> list[web.RouteDef]:
-        return [
-            web.get(EXEC_PATH, self._handle, allow_head=False),
-            web.post(EXEC_PATH, self._handle),
-        ]
+        path = MACHINE_PATH + "{door:exec|screen|portforward}"
+        return [web.get(path, self._handle, allow_head=False), web.post(path, self._handle)]
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        key = Key(request.match_info["namespace"], request.match_info["name"])
-        user = await self._admit(request)
+        door = request.match_info["door"]
+        key, user = await self.gate.admit(request, door)
         try:
-            url = await self._console_url(key)
+            url = await self._url_behind(door, key, request)
             if "Upgrade" not in request.headers:
                 raise refusal(web.HTTPBadRequest, "a console needs an upgrade to WebSocket or SPDY")
             async with asyncio.timeout(self.options.stream_creation_timeout):
@@ -58,7 +55,7 @@ class ConsoleProxy:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             if head.split()[1:2] != [b"101"]:
                 raise refusal(web.HTTPBadRequest, "the runtime does not accept this upgrade")
-            log.info("its console is opened", machine=str(key), user=user)
+            log.info(f"its {_OPENED[door]} is opened", machine=str(key), user=user)
             async with (
                 hijacked(request) as (caller_reader, caller_writer),
                 asyncio.timeout(self.options.stream_idle_timeout) as idle,
@@ -76,27 +73,16 @@ class ConsoleProxy:
                 await first_of(pipe(reader, caller_writer), pipe(caller_reader, writer))
         return web.Response()
 
-    async def _admit(self, request: web.Request) -> str:
-        if self.options.insecure_disable_auth:
-            return "anyone"
-        wish = {
-            "verb": "create" if request.method == "POST" else "get",
-            "group": MachinePool.group(),
-            "version": "v1alpha1",
-            "resource": MachinePool.PLURAL,
-            "subresource": "proxy",
-            "name": self.pool_name,
-        }
-        guard = Guard(self.kube, anonymous=self.options.anonymous)
-        return (await guard.admit(request, resourceAttributes=wish)).name
-
-    async def _console_url(self, key: Key) -> str:
-        machine = await self.kube.get(Machine, key)
-        if machine and machine.pool == self.pool_name:
-            # By UID: an orphan of the same name may be another tenant's.
-            for vm in await self.runtime.list_machines(labels={MACHINE_UID: machine.uid}):
-                return await self.runtime.exec(vm.metadata.id)
-        raise NotFound
+    async def _url_behind(self, door: str, key: Key, request: web.Request) -> str:
+        vm_id = await self.gate.vm_of(key)
+        if door == "exec":
+            return await self.runtime.exec(vm_id)
+        if door == "screen":
+            return await self.runtime.open_stream(vm_id, port=0)
+        port = request.query.get("port", "")
+        if not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):
+            raise refusal(web.HTTPBadRequest, "give a port from 1 to 65535")
+        return await self.runtime.open_stream(vm_id, int(port))
 
 
 async def _ask(

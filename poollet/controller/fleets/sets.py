@@ -7,7 +7,7 @@ import time
 
 from msgspec.structs import replace
 
-from iri.keys import READY
+from iri.keys import GUEST_READY, READY
 from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool, SecretKey
 from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
@@ -55,8 +55,8 @@ async def _machines(
     now = time.time()
     alive = [machine for machine in owned if not machine.deleting]
     heard_of = [machine for machine in alive if not is_unheard_of(machine)]
-    since = {m.uid: _running_since(m) for m in heard_of if m.status.state == "Running"}
-    waits = {}  # by UID, the seconds until a Running Machine counts as available
+    since = {m.uid: _ready_since(m) for m in heard_of if _is_ready(m)}
+    waits = {}  # by UID, the seconds until a ready Machine counts as available
     if spec.min_ready_seconds:
         for uid, then in since.items():
             # Times are cut to whole seconds, so it may have been up to one later.
@@ -65,7 +65,7 @@ async def _machines(
                 waits[uid] = available_at - now
 
     def worth(machine: Machine) -> tuple[bool, bool, str]:
-        """Those that are Running come first, then those that are available, then the oldest."""
+        """Those that are ready come first, then those that are available, then the oldest."""
         made = machine.metadata.creation_timestamp or ""
         return machine.uid not in since, machine.uid in waits, made
 
@@ -122,8 +122,14 @@ def _new_machine(fleet: MachineSet) -> Machine:
     return Machine(metadata=from_template(name, fleet.spec.template.metadata), spec=spec)
 
 
-def _running_since(machine: Machine) -> float:
-    ready = conditions.find(machine.status.conditions, READY)
+def _is_ready(machine: Machine) -> bool:
+    probed = conditions.find(machine.status.conditions, GUEST_READY)
+    return machine.status.state == "Running" and (not probed or probed.status == "True")
+
+
+def _ready_since(machine: Machine) -> float:
+    said = machine.status.conditions
+    ready = conditions.find(said, GUEST_READY) or conditions.find(said, READY)
     then = ready.last_transition_time if ready and ready.status == "True" else None
     return datetime.datetime.fromisoformat(
         then or machine.metadata.creation_timestamp or ""

@@ -1,13 +1,16 @@
 """Which pool a Machine goes to, or why none will do. Pure."""
 
+import contextlib
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from iri.images import is_imported, parse_image
+from iri.service import Invalid
 from poollet.api import conditions
-from poollet.api.compute import CLASS_PREFIX, Machine, MachinePool
+from poollet.api.compute import CLASS_PREFIX, IMPORTED_IMAGES, Machine, MachinePool
 from poollet.api.quantity import whole
 
 Resources = Mapping[str, int]
@@ -56,14 +59,20 @@ class NoPoolFits:
     why: str
 
 
-def place(machine: Machine, wanted: Resources, ledgers: Iterable[Ledger]) -> Ledger | NoPoolFits:
-    """The fitting pool with most room."""
+def place(
+    machine: Machine, wanted: Resources, ledgers: Iterable[Ledger], discs: Sequence[str] = ()
+) -> Ledger | NoPoolFits:
+    """The fitting pool with most room. `discs` are the images in the Machine's CD-ROM drives."""
+    disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
+    imported = _imported([*disks, *discs])
     class_name = machine.spec.machine_class_ref.name
     fitting = []
     objections: Counter[tuple[str, str]] = Counter()  # such as ("has", "taint gpu")
     for ledger in ledgers:
         if objection := _objection(machine, ledger.pool):
             objections[objection] += 1
+        elif missing := _missing(imported, ledger.pool):
+            objections["does", f'not have the imported image "{missing[0]}"'] += 1
         elif ledger.room(class_name, wanted) <= 0:
             objections["has", f'no room for "{class_name}"'] += 1
         else:
@@ -71,6 +80,23 @@ def place(machine: Machine, wanted: Resources, ledgers: Iterable[Ledger]) -> Led
     if not fitting:
         return NoPoolFits(_summary(objections))
     return max(fitting, key=lambda ledger: ledger.room(class_name, wanted))
+
+
+def _imported(images: Iterable[str]) -> list[str]:
+    """Those that no host can pull. A malformed name is for the host to refuse."""
+    names = []
+    for image in filter(None, images):
+        with contextlib.suppress(Invalid):
+            names.append(parse_image(image))
+    return [str(name) for name in names if is_imported(name)]
+
+
+def _missing(images: Sequence[str], pool: MachinePool) -> list[str]:
+    """A pool that does not tell its images may have any."""
+    if not images or IMPORTED_IMAGES not in pool.metadata.annotations:
+        return []
+    present = pool.metadata.annotations[IMPORTED_IMAGES].split(",")
+    return [image for image in images if image not in present]
 
 
 def _summary(objections: Counter[tuple[str, str]]) -> str:

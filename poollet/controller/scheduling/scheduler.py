@@ -10,6 +10,7 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import HOLD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
+from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import whole
 from poollet.api.reasons import MachineReason
 from poollet.controller.cluster import Cluster, by_namespace
@@ -36,6 +37,7 @@ class Scheduler:
         self._machine_queue = cluster.queue("scheduler", self._schedule, 16, by_namespace)
         self._pool_queue = cluster.queue("ledger", self._settle)
         self._classes = cluster.watch(MachineClass, self._wake_waiting)
+        self._profiles = cluster.watch(MachineProfile, self._wake_waiting)
         cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
 
@@ -58,7 +60,14 @@ class Scheduler:
 
     async def _place(self, machine: Machine) -> None:
         wanted = self._resources(machine)
-        placement = place(machine, wanted, self._ledgers.values())
+        discs = []
+        if name := machine.metadata.annotations.get(PROFILE):
+            profile = self._profiles.get(machine.neighbour(name))
+            if not profile:
+                await self._wait(machine, f"MachineProfile {name[:253]} does not exist")
+                return
+            discs = [cdrom.image for cdrom in profile.spec.cdroms if not cdrom.ejected]
+        placement = place(machine, wanted, self._ledgers.values(), discs)
         if isinstance(placement, NoPoolFits):
             await self._wait(machine, placement.why)
         else:

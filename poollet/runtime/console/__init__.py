@@ -1,1 +1,1 @@
-"""A guest's serial port, over Kubernetes' remote command protocol."""
+"""A guest's serial port, screen and TCP ports, over Kubernetes' remote command protocol."""

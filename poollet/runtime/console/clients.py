@@ -8,15 +8,9 @@ from typing import Protocol
 
 from aiohttp import WSMsgType, web
 
+from iri.streams import OUTCOME, PROTOCOLS, STDIN, STDOUT, WEBSOCKET_PROTOCOLS
 from poollet.base.http import hijacked
 from poollet.runtime.console import spdy
-
-# Best first. From v4 on, the outcome is a Status; before, it is the text of an error.
-PROTOCOLS = ("v4.channel.k8s.io", "v3.channel.k8s.io", "v2.channel.k8s.io", "channel.k8s.io")
-WEBSOCKET_PROTOCOLS = ("v5.channel.k8s.io", PROTOCOLS[0], PROTOCOLS[-1])
-STDIN = b"\0"
-STDOUT = b"\1"
-OUTCOME = b"\3"
 
 
 class Client(Protocol):

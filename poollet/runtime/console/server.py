@@ -1,10 +1,12 @@
-"""Hands out one-time URLs, and joins whoever comes with one to a guest's serial port."""
+"""Hands out one-time URLs, and joins whoever comes with one to a guest's serial port or screen."""
 
 import asyncio
 import contextlib
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import NamedTuple
 
 from aiohttp import web
 
@@ -15,14 +17,26 @@ from poollet.base.options import Endpoint
 from poollet.base.tasks import first_of
 from poollet.runtime.console.clients import Client, accepted
 from poollet.runtime.console.spdy import Malformed
+from poollet.runtime.guests.reach import Connection
 from poollet.runtime.hypervisor import Hypervisor, SerialPort
 from poollet.runtime.options import RuntimeOptions
 
 ESCAPE = b"\x1d"  # Ctrl-]
 MAX_OPEN = 64
+MAX_STREAMS_OF_A_VM = 32
 _MAX_TICKETS = 1000
+_MAX_TICKETS_OF_A_VM = 100
 _TICKET_LIFE = 60
 _BUSY = "someone else has this console open, and it serves one reader at a time"
+
+
+Connect = Callable[[], Awaitable[Connection]]
+
+
+class _Ticket(NamedTuple):
+    machine_id: str
+    connect: Connect | None  # to its screen or a port; None for its serial port
+    good_until: float
 
 
 class Consoles:
@@ -31,8 +45,9 @@ class Consoles:
         reachable = Endpoint(self._address.host or "localhost", self._address.port)
         self._base_url = options.base_url.rstrip("/") or f"http://{reachable}"
         self._hypervisor = hypervisor
-        self._tickets: dict[str, tuple[str, float]] = {}
+        self._tickets: dict[str, _Ticket] = {}
         self._open: set[str] = set()
+        self._streams: Counter[str] = Counter()  # by VM
 
     @contextlib.asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -40,14 +55,17 @@ class Consoles:
         async with listening(routes, self._address, "--streaming-address"):
             yield
 
-    def url_for(self, machine_id: str) -> str:
-        self._check_free(machine_id)
+    def url_for(self, machine_id: str, connect: Connect | None = None) -> str:
+        """Leads to the serial port, or to what `connect` reaches."""
+        if not connect:
+            self._check_free(machine_id)
         now = time.monotonic()
-        self._tickets = {key: entry for key, entry in self._tickets.items() if entry[1] > now}
-        if len(self._tickets) >= _MAX_TICKETS:
+        self._tickets = {key: each for key, each in self._tickets.items() if each.good_until > now}
+        own = [each for each in self._tickets.values() if each.machine_id == machine_id]
+        if len(self._tickets) >= _MAX_TICKETS or len(own) >= _MAX_TICKETS_OF_A_VM:
             raise NoRoom("too many consoles were asked for and not opened: try again in a minute")
         ticket = secrets.token_urlsafe(24)
-        self._tickets[ticket] = machine_id, now + _TICKET_LIFE
+        self._tickets[ticket] = _Ticket(machine_id, connect, now + _TICKET_LIFE)
         return f"{self._base_url}/exec/{ticket}"
 
     def _check_free(self, machine_id: str) -> None:
@@ -57,13 +75,16 @@ class Consoles:
             raise NoRoom(f"this host already has {MAX_OPEN} consoles open")
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        machine_id, good_until = self._tickets.pop(request.match_info["ticket"], ("", 0))
-        if time.monotonic() > good_until:
+        ticket = self._tickets.pop(request.match_info["ticket"], None)
+        if not ticket or time.monotonic() > ticket.good_until:
             raise web.HTTPNotFound(text="a console's URL is good once, and for a minute")
         with contextlib.suppress(ConnectionError, Malformed, TimeoutError):
             async with accepted(request) as client:
                 try:
-                    await self._join(client, machine_id)
+                    if ticket.connect:
+                        await self._relay(client, ticket.machine_id, ticket.connect)
+                    else:
+                        await self._join(client, ticket.machine_id)
                     error = ""
                 except Transient as failure:
                     error = str(failure)
@@ -94,3 +115,24 @@ class Consoles:
                 await first_of(type_in(port), show(port))
         finally:
             self._open.remove(machine_id)
+
+    async def _relay(self, client: Client, machine_id: str, connect: Connect) -> None:
+        async def to_guest(writer: asyncio.StreamWriter) -> None:
+            async for data in client.typed():
+                writer.write(data)
+                await writer.drain()
+
+        async def from_guest(reader: asyncio.StreamReader) -> None:
+            await client.show(b"")
+            while data := await reader.read(1 << 16):
+                await client.show(data)
+
+        if self._streams[machine_id] >= MAX_STREAMS_OF_A_VM:
+            raise NoRoom(f"it already has {MAX_STREAMS_OF_A_VM} screens and connections open")
+        self._streams += Counter([machine_id])
+        try:
+            reader, writer = await connect()
+            with contextlib.closing(writer):
+                await first_of(to_guest(writer), from_guest(reader))
+        finally:
+            self._streams -= Counter([machine_id])

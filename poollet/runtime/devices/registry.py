@@ -7,6 +7,7 @@ from poollet.runtime.devices.driver import Driver
 from poollet.runtime.devices.nics.apinet import Apinet, ApinetClient
 from poollet.runtime.devices.nics.bridged import BridgedNics
 from poollet.runtime.devices.nics.isolated import Isolated
+from poollet.runtime.devices.nics.lan import LanNics
 from poollet.runtime.devices.nics.providernet import ProviderNetworks
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
@@ -30,11 +31,12 @@ def nic_drivers(
     wake: Callable[[str], None],
 ) -> dict[str, Driver]:
     """By the name of the plug-in. All are there, since a NIC keeps the one that made it."""
-    if options.network_plugin == "apinet" and not (apinet and options.apinet_node_name):
+    if "apinet" in options.network_plugins and not (apinet and options.apinet_node_name):
         raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")
     return {
         "isolated": Isolated(),
         "providernet": ProviderNetworks(hypervisor),
         "bridge": BridgedNics(options, hypervisor, networks, tunnels),
+        "lan": LanNics(options, hypervisor),
         "apinet": Apinet(options.apinet_node_name, apinet, wake),
     }

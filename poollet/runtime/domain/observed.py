@@ -1,6 +1,6 @@
 """From a domain's XML to what the planner goes by."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
@@ -41,6 +41,8 @@ class Observed:
     state_dir: str = ""  # of the poollet that defined it
     disks: tuple[DefinedDisk, ...] = ()  # those that it would start with
     is_denied_vhost: bool = False
+    live_disks: tuple[DefinedDisk, ...] = ()
+    bridges: tuple[tuple[str, str], ...] = ()  # the alias and the host's bridge of each live NIC
 
     @property
     def active(self) -> bool:
@@ -71,7 +73,17 @@ def observed(
         state_dir="" if ours is None else ours.get("state-dir", ""),
         disks=tuple(map(defined_disk, config.findall("devices/disk"))),
         is_denied_vhost=_is_denied_vhost(live),
+        live_disks=tuple(map(defined_disk, live.findall("devices/disk"))),
+        bridges=tuple(_bridges(live)),
     )
+
+
+def _bridges(live: Element) -> Iterator[tuple[str, str]]:
+    for nic in live.findall("devices/interface"):
+        alias = nic.find("alias")
+        source = nic.find("source[@bridge]")
+        if alias is not None and source is not None:
+            yield alias.get("name", ""), source.get("bridge", "")
 
 
 def _is_denied_vhost(live: Element) -> bool:

@@ -12,7 +12,9 @@ import re
 import zlib
 from collections.abc import Sequence
 
+from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.model.device import Device
+from poollet.runtime.model.lan import lan_of
 from poollet.runtime.model.record import Record
 
 SEED_FORMAT = 2
@@ -84,8 +86,26 @@ def _network_config(record: Record, nics: Sequence[Device]) -> dict[str, object]
             "dhcp4": not device.nic.ips or any("." in ip for ip in device.nic.ips),
             "dhcp6": any(":" in ip for ip in device.nic.ips),
         }
-        if place > 1:  # so that the first NIC's default route wins
+        if device.plugin == "lan" and device.nic.ips:
+            settings |= _static_settings(device.nic, is_first=place == 1)
+        elif place > 1:  # so that the first NIC's default route wins
             metric = {"route-metric": 1024 + place}
             settings |= {"dhcp4-overrides": metric, "dhcp6-overrides": metric}
         interfaces[f"nic{device.port}"] = settings
     return {"version": 2, "ethernets": interfaces}
+
+
+def _static_settings(nic: iri.NetworkInterface, *, is_first: bool) -> dict[str, object]:
+    """No DHCP server of ours is on a LAN, so only the seed can tell a guest its address."""
+    lan = lan_of(nic)
+    settings: dict[str, object] = {
+        "dhcp4": False,
+        "dhcp6": False,
+        "addresses": [str(address) for address in lan.addresses],
+    }
+    if is_first and lan.gateways:
+        everywhere = {4: "0.0.0.0/0", 6: "::/0"}
+        settings["routes"] = [{"to": everywhere[ip.version], "via": str(ip)} for ip in lan.gateways]
+    if lan.name_servers:
+        settings["nameservers"] = {"addresses": [str(ip) for ip in lan.name_servers]}
+    return settings

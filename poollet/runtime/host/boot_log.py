@@ -15,7 +15,7 @@ _LOOK_EVERY = 0.1  # seconds
 
 async def read_log(path: Path, following: Callable[[], bool]) -> AsyncIterator[bytes]:
     """Gives the rotated files, the present one, and new output for as long as `following` says."""
-    for older in await in_thread(_rotated, path):
+    for older in await in_thread(rotated, path):
         async for chunk in _read(older, lambda: False):
             yield chunk
     while True:
@@ -26,7 +26,7 @@ async def read_log(path: Path, following: Callable[[], bool]) -> AsyncIterator[b
         await asyncio.sleep(_LOOK_EVERY)
 
 
-def _rotated(path: Path) -> list[Path]:
+def rotated(path: Path) -> list[Path]:
     """The oldest first."""
     return sorted(path.parent.glob(path.name + ".[0-9]"), reverse=True)
 

@@ -25,15 +25,18 @@ def descriptors() -> list[Path]:
     return [by_name[name] for name in sorted(by_name)]
 
 
-def find_firmware(architecture: str, machine_type: str, nvram: Path | None = None) -> Firmware:
-    """The first one in flash memory that keeps variables, without Secure Boot.
+def find_firmware(
+    architecture: str, machine_type: str, nvram: Path | None = None, secure_boot: bool = False
+) -> Firmware:
+    """The first one in flash memory that keeps variables, and has Secure Boot only if asked.
 
     If the guest has variables in `nvram` already, it must be made for such a file.
     """
-    installed = list(_installed(architecture, machine_type))
+    installed = list(_installed(architecture, machine_type, secure_boot))
     if not installed:
+        kind = "Secure Boot and enrolled keys" if secure_boot else "variables"
         raise Transient(
-            f"{_DESCRIPTORS[0]} describes no installed UEFI firmware with variables: "
+            f"{_DESCRIPTORS[0]} describes no installed UEFI firmware with {kind}: "
             "install ovmf, and mount it if this is a container"
         )
     if not (nvram and nvram.exists()):
@@ -47,12 +50,14 @@ def find_firmware(architecture: str, machine_type: str, nvram: Path | None = Non
     )
 
 
-def _installed(architecture: str, machine_type: str) -> Iterator[Firmware]:
+def _installed(architecture: str, machine_type: str, secure_boot: bool) -> Iterator[Firmware]:
     for path in descriptors():
         # An empty file masks its namesake, and a damaged one must not hide the others.
         with contextlib.suppress(ValueError, LookupError, TypeError):
             descriptor = json.loads(path.read_bytes())
             if not _suits(descriptor, architecture, machine_type):
+                continue
+            if not _boots_securely_as_asked(descriptor["features"], secure_boot):
                 continue
             code = descriptor["mapping"]["executable"]
             template = descriptor["mapping"]["nvram-template"]
@@ -69,6 +74,12 @@ def _layout(store: Path) -> tuple[str, int]:
     return "raw", store.stat().st_size
 
 
+def _boots_securely_as_asked(features: list[str], secure_boot: bool) -> bool:
+    if secure_boot:  # without keys, it would boot anything
+        return "secure-boot" in features and "enrolled-keys" in features
+    return "secure-boot" not in features
+
+
 def _suits(descriptor: dict[str, Any], architecture: str, machine_type: str) -> bool:
     machines = [
         pattern
@@ -79,7 +90,6 @@ def _suits(descriptor: dict[str, Any], architecture: str, machine_type: str) -> 
     return (
         "uefi" in descriptor["interface-types"]
         and "nvram-template" in descriptor["mapping"]
-        and "secure-boot" not in descriptor["features"]
         and any(fnmatch.fnmatch(machine_type, pattern) for pattern in machines)
     )
 

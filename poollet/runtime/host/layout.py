@@ -31,6 +31,14 @@ class MachineFiles:
         return self.folder / "seed.raw"
 
     @property
+    def media(self) -> Path:
+        return self.folder / "media"
+
+    @property
+    def serial_mark(self) -> Path:
+        return self.folder / "serial-mark.json"
+
+    @property
     def nvram(self) -> Path:
         return self.folder / "nvram.fd"
 

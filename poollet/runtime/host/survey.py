@@ -25,6 +25,10 @@ class Host:
     libvirt_version: int = 0
     sees_firmware: bool = False  # whether we can choose it, or must leave that to libvirt
 
+    @property
+    def is_x86(self) -> bool:
+        return self.architecture == "x86_64"
+
 
 class Description(NamedTuple):
     """What libvirt says of the host."""

@@ -1,6 +1,7 @@
 """What is asked of one domain."""
 
 import contextlib
+import socket
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import Any, TypeVar
 
@@ -32,6 +33,7 @@ _WITH_ALL_THAT_LIBVIRT_KEEPS = (
     | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
     | libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
 )
+_AGENT_PATIENCE = 5  # seconds
 _ENDING = (libvirt.VIR_DOMAIN_SHUTDOWN, libvirt.VIR_DOMAIN_SHUTOFF)
 
 
@@ -140,6 +142,29 @@ class Guest:
                 await self._call(lambda subject: monitor.ask_to_unplug(subject, alias))
             else:
                 await self._call(lambda subject: subject.detachDeviceAlias(alias, live))
+
+    async def change_medium(self, xml: str) -> None:
+        """Also if the guest has locked the tray."""
+        flags = libvirt.VIR_DOMAIN_AFFECT_LIVE | libvirt.VIR_DOMAIN_DEVICE_MODIFY_FORCE
+        await self._call(lambda subject: subject.updateDeviceFlags(xml, flags), deadline=60)
+
+    async def open_screen(self) -> socket.socket:
+        """A socket on which QEMU speaks VNC. libvirt's rights stand in for a password."""
+        skip_password = libvirt.VIR_DOMAIN_OPEN_GRAPHICS_SKIPAUTH
+        return await self._call(
+            lambda subject: socket.socket(fileno=subject.openGraphicsFD(0, skip_password))
+        )
+
+    async def addresses_by_agent(self) -> list[str]:
+        """What the guest says. A guest that is slow to say it holds up no other call."""
+
+        def work(connection: libvirt.virConnect) -> list[str]:
+            subject = connection.lookupByUUIDString(self._id)
+            subject.agentSetResponseTimeout(_AGENT_PATIENCE)
+            nics = subject.interfaceAddresses(libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT)
+            return [each["addr"] for nic in nics.values() for each in nic["addrs"] or ()]
+
+        return await self._hypervisor.call(work, f"agent of {self._id}")
 
     async def drop_from_definition(self, alias: str) -> None:
         stored = libvirt.VIR_DOMAIN_AFFECT_CONFIG

@@ -46,11 +46,13 @@ class Hypervisor(Connections):
         calls = {"secret": "numOfSecrets", "network": "numOfNetworks", "nwfilter": "numOfNWFilters"}
         await self.call_driver(lambda connection: getattr(connection, calls[name])())
 
-    async def require_uefi(self, domain_type: str, machine_type: str) -> None:
-        able = await self.call(
-            lambda c: c.getDomainCapabilities(None, None, machine_type, domain_type)
+    async def domain_capabilities(self, domain_type: str, machine_type: str) -> str:
+        return await self.call(
+            lambda c: str(c.getDomainCapabilities(None, None, machine_type, domain_type))
         )
-        if "<value>efi</value>" not in able:
+
+    async def require_uefi(self, domain_type: str, machine_type: str) -> None:
+        if "<value>efi</value>" not in await self.domain_capabilities(domain_type, machine_type):
             raise LibvirtFailure("libvirt finds no UEFI firmware")
 
     async def try_domain(self, xml: str) -> None:

@@ -1,1 +1,1 @@
-"""OCI images: pulled or imported, checked, and kept in the cache that disks rest on."""
+"""Images: pulled or imported, converted, checked, and kept in the cache that disks rest on."""

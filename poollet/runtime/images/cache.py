@@ -12,14 +12,17 @@ from pathlib import Path
 import msgspec
 import requests
 
+from iri.images import ImageName, Url, is_imported, parse_image
 from poollet.base.errors import Lasting, Transient
 from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, write_file
 from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.download import DISK, KERNEL, Progress, download
+from poollet.runtime.images.conversion import convert
+from poollet.runtime.images.download import DISK, KERNEL, download
 from poollet.runtime.images.formats import BadImage, Format, inspect
 from poollet.runtime.images.registry import CHUNK, Repository, explain
-from poollet.runtime.images.saving import save
-from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.images.saving import Progress, save
+from poollet.runtime.images.sources import require_allowed_source
+from poollet.runtime.images.web import download_url
 from poollet.runtime.options import ImageOptions
 
 _FACTS = "image.json"
@@ -60,12 +63,12 @@ def _silently(what: str, done: int, total: int) -> None:
 class ImageCache:
     def __init__(self, options: ImageOptions) -> None:
         self._root = options.state_dir / "images"
-        self._insecure = options.insecure_registry
+        self.options = options
 
     def folder(self, digest: str) -> Path:
         return self._root / digest.replace(":", "-")
 
-    def find(self, reference: Reference) -> Image | None:
+    def find(self, reference: ImageName) -> Image | None:
         with contextlib.suppress(FileNotFoundError):
             named = msgspec.json.decode(self._name_file(reference).read_bytes(), type=_Name)
             return self._load(named.digest)
@@ -73,14 +76,21 @@ class ImageCache:
 
     def pull(
         self,
-        reference: Reference,
+        reference: ImageName,
         progress: Progress = _silently,
         cancellation: Cancellation | None = None,
     ) -> Image:
-        """Asks the registry what the name means today, and downloads that unless it is here."""
+        """Asks the registry what the name means today, and downloads that unless it is here.
+
+        A URL is downloaded again.
+        """
+        require_allowed_source(reference, self.options)
+        cancellation = cancellation or Cancellation()
+        if isinstance(reference, Url):
+            return self._download(reference, progress, cancellation)
         if not reference.registry:
             raise Lasting("it names no registry, and was not added by `poollet image import`")
-        repository = Repository(reference, self._insecure, cancellation or Cancellation())
+        repository = Repository(reference, self.options.insecure_registry, cancellation)
         try:
             digest, manifest = repository.manifest()
             if not self.folder(digest).exists():
@@ -97,7 +107,7 @@ class ImageCache:
 
     def add(
         self,
-        reference: Reference,
+        reference: ImageName,
         files: Mapping[str, Path],
         command_line: str = "",
         progress: Progress = _silently,
@@ -118,6 +128,8 @@ class ImageCache:
                 size = path.stat().st_size
                 save(chunks(name, path, size), draft / name, size)
             digest = f"sha256:{whole.hexdigest()}"
+            if DISK in files:
+                convert(draft / DISK, progress, Cancellation())
             self._publish(draft, digest, command_line)
         return self._name(reference, digest)
 
@@ -142,7 +154,7 @@ class ImageCache:
         """Drops what no disk rests on. An imported image can't be pulled again, so it is spared."""
 
         def is_spared(entry: Entry) -> bool:
-            imported = any(not Reference.parse(name).registry for name in entry.names)
+            imported = any(is_imported(parse_image(name)) for name in entry.names)
             return bool(entry.disks) or (imported and not imported_too)
 
         unused = [entry for entry in self.entries() if not is_spared(entry)]
@@ -152,6 +164,27 @@ class ImageCache:
             if not self.folder(name.digest).exists():
                 path.unlink()
         return unused
+
+    def imported_names(self) -> list[str]:
+        names = []
+        for path in self._root.glob("names/*.json"):
+            with contextlib.suppress(OSError, msgspec.DecodeError):  # it must not hide the others
+                names.append(msgspec.json.decode(path.read_bytes(), type=_Name).name)
+        return sorted(name for name in names if is_imported(parse_image(name)))
+
+    def remove(self, reference: ImageName, image: Image) -> None:
+        """Drops the name, and the image with its last name. Disks keep what they rest on."""
+        self._name_file(reference).unlink()
+        if all(other.digest != image.digest for _, other in self._names()):
+            discard_dir(self.folder(image.digest))
+
+    def _download(self, url: Url, progress: Progress, cancellation: Cancellation) -> Image:
+        with draft_dir(self._root) as draft:
+            digest = download_url(url, draft / DISK, self.options, progress, cancellation)
+            if not self.folder(digest).exists():
+                convert(draft / DISK, progress, cancellation)
+                self._publish(draft, digest, "")
+        return self._name(url, digest)
 
     def _publish(self, draft: Path, digest: str, command_line: str) -> None:
         if len(command_line) > _MAX_COMMAND_LINE or not command_line.strip().isprintable():
@@ -177,12 +210,12 @@ class ImageCache:
     def _load(self, digest: str) -> Image:
         return msgspec.json.decode((self.folder(digest) / _FACTS).read_bytes(), type=Image)
 
-    def _name(self, reference: Reference, digest: str) -> Image:
+    def _name(self, reference: ImageName, digest: str) -> Image:
         make_dir(self._root / "names")
         write_file(self._name_file(reference), msgspec.json.encode(_Name(str(reference), digest)))
         return self._load(digest)
 
-    def _name_file(self, reference: Reference) -> Path:
+    def _name_file(self, reference: ImageName) -> Path:
         return self._root / "names" / f"{hashlib.sha256(str(reference).encode()).hexdigest()}.json"
 
     def _names(self) -> list[tuple[Path, _Name]]:

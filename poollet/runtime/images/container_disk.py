@@ -1,32 +1,16 @@
-"""Takes the disk from a containerDisk's layers, in bounded memory whatever they hold."""
+"""Takes the disk from a containerDisk's layers."""
 
-import bz2
-import gzip
-import io
-import lzma
-import tarfile
-import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
-from typing import Protocol
+from pathlib import Path
 
+from poollet.runtime.images.archives import DAMAGE, files_in
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.formats import BadImage
 from poollet.runtime.images.registry import CHUNK
-from poollet.runtime.images.saving import MAX_FILE, save
+from poollet.runtime.images.saving import save
 
-_MAX_ENTRIES = 10_000
-_MAX_HEADER = 1 << 20
-_MAX_GLOBAL_HEADERS = 8
-_MAX_XZ_MEMORY = 20 << 20  # enough for xz's levels up to 7
-_BLOCK = 64 << 10
 _WHITEOUT = ".wh."  # before a name: a later layer has deleted that file
 _OPAQUE = ".wh..wh..opq"  # a later layer has replaced the whole folder
-_DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, ValueError, RecursionError)
-
-
-class _Readable(Protocol):
-    def read(self, size: int, /) -> bytes: ...
 
 
 def extract_disk(layers: Iterable[Iterator[bytes]], path: Path, cancellation: Cancellation) -> None:
@@ -36,7 +20,10 @@ def extract_disk(layers: Iterable[Iterator[bytes]], path: Path, cancellation: Ca
     for chunks in layers:
         in_this_layer = set[str]()
         try:
-            for name, size, content in _files_in_disk_folder(chunks, cancellation):
+            for place, size, content in files_in(chunks, cancellation):
+                if str(place.parent) != "/disk":
+                    continue
+                name = place.name[:255]
                 in_this_layer.add(name.removeprefix(_WHITEOUT) if name != _OPAQUE else name)
                 if name.startswith(".") or name in hidden:
                     continue
@@ -44,7 +31,7 @@ def extract_disk(layers: Iterable[Iterator[bytes]], path: Path, cancellation: Ca
                     raise BadImage(f"its /disk holds {disk!r} and {name!r}: keep only the disk")
                 save(iter(lambda: content.read(CHUNK), b""), path, size)  # noqa: B023
                 disk = name
-        except _DAMAGE as error:
+        except DAMAGE as error:
             raise BadImage(f"a layer is no tar or tar.gz archive ({error})") from None
         for _ in chunks:  # the digest is checked at the end
             pass
@@ -53,95 +40,3 @@ def extract_disk(layers: Iterable[Iterator[bytes]], path: Path, cancellation: Ca
             break
     if not disk:
         raise BadImage("it is neither an IronCore image nor a containerDisk with a file in /disk")
-
-
-def _files_in_disk_folder(
-    chunks: Iterator[bytes], cancellation: Cancellation
-) -> Iterator[tuple[str, int, _Readable]]:
-    layer = _Layer(chunks, cancellation)
-    with tarfile.open(fileobj=layer, mode="r|", bufsize=_BLOCK) as archive:  # type: ignore[call-overload]
-        for _ in range(_MAX_ENTRIES):
-            # tarfile reads a header into memory, whatever size it claims, and keeps it.
-            entry = archive.next()
-            if not entry:
-                return
-            archive.members.clear()
-            if len(archive.pax_headers) > _MAX_GLOBAL_HEADERS:
-                raise BadImage("a layer has too many global headers")
-            if entry.size > MAX_FILE or archive.offset - entry.offset > MAX_FILE:
-                raise BadImage("a layer has a file of over 1 TiB")
-            layer.limit = archive.offset + _MAX_HEADER
-            name = PurePosixPath("/", entry.name)
-            if entry.isreg() and str(name.parent) == "/disk":
-                yield name.name[:255], entry.size, archive.extractfile(entry)
-    raise BadImage("a layer has over 10,000 entries")
-
-
-class _Layer:
-    """Its unpacked bytes, up to `limit`."""
-
-    def __init__(self, chunks: Iterator[bytes], cancellation: Cancellation) -> None:
-        self._unpacked = _unpacked(io.BufferedReader(_Stream(chunks), _BLOCK))
-        self._cancellation = cancellation
-        self._position = 0
-        self.limit = _MAX_HEADER
-
-    def read(self, size: int) -> bytes:
-        self._cancellation.check()
-        if self._position > self.limit:
-            raise BadImage("a layer has a header of over 1 MiB")
-        try:
-            data = self._unpacked.read(size)
-        except OSError as error:
-            if type(error) not in (OSError, gzip.BadGzipFile):
-                raise  # it is the download's
-            raise ValueError(str(error)) from None
-        self._position += len(data)
-        return data
-
-
-def _unpacked(packed: io.BufferedReader) -> _Readable:
-    """By its content, as media types are often wrong. tarfile's own unpacking has no bound."""
-    head = packed.peek(6)
-    if head.startswith(b"\x1f\x8b"):
-        return gzip.GzipFile(fileobj=packed)
-    if head.startswith(b"BZh"):
-        return bz2.BZ2File(packed)
-    if head.startswith(b"\xfd7zXZ"):
-        return _Xz(packed)
-    if head.startswith(b"\x28\xb5\x2f\xfd"):
-        raise BadImage("a layer is packed by zstd: push it with gzip")
-    return packed
-
-
-class _Xz:
-    """Unlike `lzma.open`, it refuses a stream that asks for much memory."""
-
-    def __init__(self, packed: _Readable) -> None:
-        self._packed = packed
-        self._decompressor = lzma.LZMADecompressor(memlimit=_MAX_XZ_MEMORY)
-
-    def read(self, size: int) -> bytes:
-        while not self._decompressor.eof:
-            more = b""
-            if self._decompressor.needs_input and not (more := self._packed.read(_BLOCK)):
-                break
-            if data := self._decompressor.decompress(more, size):
-                return data
-        return b""
-
-
-class _Stream(io.RawIOBase):
-    def __init__(self, chunks: Iterator[bytes]) -> None:
-        self._chunks = chunks
-        self._rest = memoryview(b"")
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: memoryview) -> int:  # type: ignore[override]
-        self._rest = self._rest or memoryview(next(self._chunks, b""))
-        size = min(len(buffer), len(self._rest))
-        buffer[:size] = self._rest[:size]
-        self._rest = self._rest[size:]
-        return size

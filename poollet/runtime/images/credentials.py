@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from iri.images import DOCKER_HUB
 from poollet.base.errors import Transient
-from poollet.runtime.model.image_reference import DOCKER_HUB
 
 _HUBS_KEY = "https://index.docker.io/v1/"
 _TOKEN_USER = "<token>"  # how a credential helper marks an identity token

@@ -1,16 +1,15 @@
 """Fills a folder with an image's disk, kernel and initramfs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import msgspec
 
 from poollet.runtime.images.container_disk import extract_disk
+from poollet.runtime.images.conversion import convert
 from poollet.runtime.images.formats import inspect
 from poollet.runtime.images.registry import Descriptor, Manifest, Repository, decode
-from poollet.runtime.images.saving import save
-
-Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all
+from poollet.runtime.images.saving import Progress, save
 
 DISK = "disk"
 KERNEL = "kernel"
@@ -48,9 +47,12 @@ def download(repository: Repository, manifest: Manifest, into: Path, progress: P
     if not any(layer.media_type.startswith(_IRONCORE) for layer in manifest.layers):
         layers = (chunks(DISK, layer) for layer in reversed(manifest.layers))
         extract_disk(layers, into / DISK, repository.cancellation)
+        convert(into / DISK, progress, repository.cancellation)
         return ""
-    if fetch(DISK) and inspect(into / DISK).partitioned:
-        return ""
+    if fetch(DISK):
+        convert(into / DISK, progress, repository.cancellation)
+        if inspect(into / DISK).partitioned:
+            return ""
     if not fetch(KERNEL):
         return ""
     fetch(INITRAMFS)

@@ -13,20 +13,27 @@ Format = Literal["raw", "qcow2"]
 _QCOW2_MAGIC = b"QFI\xfb"
 _QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
 _EXTERNAL_DATA_FILE = 1 << 2
+# Those that `conversion` opens, by the names that their programs know them under.
+_WRAPPINGS = {
+    rb"\x1f\x8b\x08": "gzip",
+    rb"\xfd7zXZ\x00": "xz",
+    rb"\x28\xb5\x2f\xfd|[\x50-\x5f]\x2a\x4d\x18": "zstd",
+    rb".{257}ustar": "tar",
+    rb"KDMV": "vmdk",
+    rb"vhdxfile": "vhdx",
+    rb"conectix": "vpc",
+    rb".{64}\x7f\x10\xda\xbe": "vdi",
+}
 # As a raw disk, these would boot to nothing, with no word of why.
 _OTHER_FORMATS = {
-    rb"\x1f\x8b\x08": "a gzip file",
-    rb"\xfd7zXZ\x00": "an xz file",
-    rb"\x28\xb5\x2f\xfd": "a zstd file",
     rb"BZh[1-9]": "a bzip2 file",
     rb"\x04\x22\x4d\x18": "an lz4 file",
     rb"PK\x03\x04": "a zip file",
     rb"7z\xbc\xaf\x27\x1c": "a 7z file",
-    rb".{257}ustar": "an OVA or another tar file",
-    rb"KDMV|COWD|# Disk DescriptorFile": "a VMDK file",
-    rb"vhdxfile": "a VHDX file",
-    rb"conectix": "a VHD file",
-    rb".{64}\x7f\x10\xda\xbe": "a VDI file",
+    rb"COWD": "a VMDK of an ESX snapshot",
+    rb"(?i)[\s\xef\xbb\xbf]*(# Disk DescriptorFile|version=[123]\r?\n)": (
+        "a VMDK descriptor, which refers to other files"
+    ),
     rb"QED\x00": "a QED file",
     rb"WithoutFreeSpace|WithouFreSpacExt": "a Parallels file",
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or an XML file",
@@ -54,9 +61,19 @@ def qcow2_size(path: Path) -> int:
         return int(_QCOW2_HEADER.unpack(disk.read(_QCOW2_HEADER.size))[5])
 
 
+def wrapping_of(head: bytes) -> str:
+    """What must be taken off a file before it is a raw or qcow2 disk, if anything."""
+    for start, wrapping in _WRAPPINGS.items():
+        if re.match(start, head, re.DOTALL):
+            return wrapping
+    return ""
+
+
 def shape_of(head: bytes, file_size: int) -> Shape:
     if not head:
         raise BadImage("its disk is empty")
+    if wrapping_of(head):
+        raise BadImage("its disk is packed too many times")
     for start, what in _OTHER_FORMATS.items():
         if re.match(start, head, re.DOTALL):
             raise BadImage(f"its disk is {what}: unpack or convert it to raw or qcow2")

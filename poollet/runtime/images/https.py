@@ -2,6 +2,7 @@
 
 import functools
 import ssl
+from collections.abc import Callable
 from typing import Any
 
 import requests
@@ -15,8 +16,9 @@ _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    def __init__(self, cancellation: Cancellation) -> None:
+    def __init__(self, cancellation: Cancellation, check_peer: Callable[[str], None]) -> None:
         super().__init__()
+        self._check_peer = check_peer
         self._cancellation = cancellation
 
     @functools.cached_property
@@ -33,11 +35,14 @@ class _Adapter(requests.adapters.HTTPAdapter):
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
         cancellation = self._cancellation
+        check_peer = self._check_peer
 
         class Cancellable(type(pool).ConnectionCls):  # type: ignore[misc]
             def connect(self) -> None:
                 super().connect()
                 cancellation.cover(self.sock)
+                if not self.proxy:  # a name may have another address than a moment ago
+                    check_peer(self.sock.getpeername()[0])
 
         pool.ConnectionCls = Cancellable
         return pool
@@ -47,9 +52,12 @@ class _Adapter(requests.adapters.HTTPAdapter):
             super().cert_verify(conn, url, verify, cert)  # type: ignore[no-untyped-call]
 
 
-def new_session(cancellation: Cancellation) -> requests.Session:
+def new_session(
+    cancellation: Cancellation, check_peer: Callable[[str], None] = lambda _: None
+) -> requests.Session:
+    """`check_peer` is given each connection's address, before anything is asked there."""
     session = requests.Session()
-    adapter = _Adapter(cancellation)
+    adapter = _Adapter(cancellation, check_peer)
     session.mount("https://", adapter)
     session.mount("http://", adapter)
     return session
@@ -67,5 +75,6 @@ def tls_failure(error: BaseException, registry: str) -> str:
         return said
     reason = cause.reason if isinstance(cause, ssl.SSLError) else ""
     if reason in _NO_TLS:
-        return f"{registry} does not speak TLS; for plain HTTP, give --insecure-registry {registry}"
+        way_out = f"for a registry on plain HTTP, give --insecure-registry {registry}"
+        return f"{registry} does not speak TLS; {way_out}"
     return f"TLS with {registry} failed: {reason or 'the connection was cut'}"

@@ -10,12 +10,12 @@ import msgspec
 import requests
 import tenacity
 
+from iri.images import DIGEST, Reference
 from poollet.base.errors import Lasting, Transient
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.credentials import Login, config_path, login_for
 from poollet.runtime.images.formats import BadImage
 from poollet.runtime.images.https import new_session, tls_failure
-from poollet.runtime.model.image_reference import DIGEST, Reference
 
 T = TypeVar("T")
 
@@ -167,7 +167,7 @@ def decode(body: bytes, kind: type[T]) -> T:
         raise BadImage(f"the registry's answer is malformed: {error}") from None
 
 
-def explain(error: requests.RequestException, registry: str) -> str:
+def explain(error: Exception, registry: str) -> str:
     """In words that stay the same from try to try, and hold no URL, which could be signed."""
     if isinstance(error, requests.exceptions.SSLError):
         return tls_failure(error, registry)

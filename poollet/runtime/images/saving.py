@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
@@ -14,25 +14,32 @@ MOST_PULLS = 16
 RESERVE = 256 << 20
 _IN_FLIGHT = MOST_PULLS * CHUNK  # what other pulls may write between our look and our write
 _ZEROS = bytes(CHUNK)
+_TOO_LARGE = "it holds a file of over 1 TiB"
+
+
+Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all or 0
 
 
 def save(chunks: Iterable[bytes], path: Path, size: int) -> None:
-    """Writes in constant memory, and leaves holes for zeros."""
-
-    def require_room_for(more: int) -> None:
-        if shutil.disk_usage(path.parent).free < more + RESERVE + _IN_FLIGHT:
-            raise Transient(f"the host has too little free space for its {size >> 20} MiB")
-
+    """Writes in constant memory, and leaves holes for zeros. A size that is not known is 0."""
     if size > MAX_FILE:
-        raise BadImage("it holds a file of over 1 TiB")
-    require_room_for(size)
+        raise BadImage(_TOO_LARGE)
+    require_room(path.parent, for_bytes=size)
     with path.open("wb") as file:
         for number, chunk in enumerate(chunks, 1):
             if _ZEROS.startswith(chunk):
                 file.seek(len(chunk), os.SEEK_CUR)
             else:
-                require_room_for(size - file.tell())  # other pulls and guests write too
+                # Other pulls and guests write too.
+                require_room(path.parent, for_bytes=max(0, size - file.tell()))
                 file.write(chunk)
+            if file.tell() > MAX_FILE:
+                raise BadImage(_TOO_LARGE)
             if number % 32 == 0:  # the disk works meanwhile, and the host's cache is spared
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         file.truncate()
+
+
+def require_room(folder: Path, for_bytes: int) -> None:
+    if shutil.disk_usage(folder).free < for_bytes + RESERVE + _IN_FLIGHT:
+        raise Transient("the host has too little free space for it")

@@ -10,7 +10,9 @@ from msgspec import Struct
 from iri.identity import Message, remote_disk
 from iri.v1alpha1 import machine_pb2 as iri
 
-Kind = Literal["volume", "nic"]
+Kind = Literal["volume", "nic", "cdrom"]  # a CD-ROM is never stored: it follows from the profile
+CDROM_ALIAS = "ua-cdrom-"
+_NOUNS = {"volume": "volume", "nic": "NIC", "cdrom": "CD-ROM"}
 
 
 class Device(Struct, frozen=True):
@@ -19,13 +21,12 @@ class Device(Struct, frozen=True):
     kind: Kind
     name: str
     message: bytes  # as it was sent, since clients compare what they get back
-    port: int  # its PCIe root port
+    port: int  # its PCIe root port; for a CD-ROM, its SATA port
     leaving: bool = False
     plugin: str = ""  # the network plug-in that made a NIC
 
     def __repr__(self) -> str:
-        noun = "volume" if self.kind == "volume" else "NIC"
-        return f'{noun} "{self.name}"'
+        return f'{_NOUNS[self.kind]} "{self.name}"'
 
     @property
     def volume(self) -> iri.Volume:
@@ -37,7 +38,7 @@ class Device(Struct, frozen=True):
 
     @property
     def sent(self) -> Message:
-        return self.volume if self.kind == "volume" else self.nic
+        return self.nic if self.kind == "nic" else self.volume
 
     @property
     def short_name(self) -> str:
@@ -51,6 +52,8 @@ class Device(Struct, frozen=True):
     def alias(self) -> str:
         if self.kind == "nic":
             return f"ua-networkinterface-{self.short_name}"
+        if self.kind == "cdrom":
+            return CDROM_ALIAS + self.short_name
         return "ua-volume-" + base64.urlsafe_b64encode(self.name.encode()).decode().rstrip("=")
 
     @property

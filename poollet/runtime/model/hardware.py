@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
+from poollet.runtime.model.profile import Platform
+
 
 class Firmware(Struct, frozen=True):
     """UEFI firmware, as the paths of its two flash images on the host."""
@@ -14,7 +16,7 @@ class Firmware(Struct, frozen=True):
 
 
 class Hardware(Struct, frozen=True):
-    """What the VM is built of. It is settled once, and then stays for the VM's whole life."""
+    """What the VM is built of. It changes only by `NextHardware`, while the VM is off."""
 
     cpus: int
     memory: int
@@ -25,6 +27,19 @@ class Hardware(Struct, frozen=True):
     foreign_ports: tuple[int, ...] = ()  # root ports that libvirt-provider filled otherwise
     gpu_functions: tuple[str, ...] = ()  # the other PCI functions of its GPUs, such as their sound
     firmware: Firmware | None = None  # recorded once it is known, so that no upgrade changes it
+    platform: Platform = Platform()
+
+    @property
+    def has_guest_agent(self) -> bool:
+        return self.guest_agent or self.platform.guest_agent
+
+
+class NextHardware(Struct, frozen=True):
+    """The part of the hardware that can change, as the VM is to have it from its next start on."""
+
+    cpus: int
+    memory: int
+    platform: Platform
 
 
 class EfiVar(Struct, frozen=True):

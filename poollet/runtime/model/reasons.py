@@ -74,6 +74,15 @@ class VmReason(StrEnum):
     """What a detached device had on the host could not be removed.
 
     Mend the cause in the message. It is tried again by itself."""
+    MEDIUM_FAILED = "MediumFailed"
+    """The disc in a CD-ROM drive could not be changed or ejected.
+    It is tried again by itself. A restart ends it."""
+    RESTART_FAILED = "RestartFailed"
+    """The guest has stopped for a restart, but that could not be written to the host's database.
+    Make room in the state directory. It is tried again by itself."""
+    HARDWARE_FAILED = "HardwareFailed"
+    """New hardware could not be written to the host's database.
+    Make room in the state directory. It is tried again by itself."""
     FIRMWARE_FAILED = "FirmwareFailed"
     """The host has no UEFI firmware that fits the guest.
 

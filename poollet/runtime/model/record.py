@@ -9,13 +9,14 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from iri.identity import Message
-from iri.keys import MACHINE_NAME
+from iri.keys import MACHINE_NAME, PLUGIN
 from iri.service import NoRoom
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
-from poollet.runtime.model.hardware import EfiVar, Hardware
+from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
+from poollet.runtime.model.profile import Probe, differences
 
 ROOT_PORTS = 30
 SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
@@ -41,6 +42,11 @@ class Record(Struct, frozen=True, kw_only=True):
     ownership: Ownership = Unconfirmed()
     seed_format: int = 1  # see `seed`; a guest keeps the one that it was made with
     holds_room: bool = True  # not while its first start waits for something that has failed
+    next_hardware: NextHardware | None = None
+    media: dict[str, str] = {}  # by CD-ROM drive, the image in it
+    probe: Probe | None = None
+    restart_requested_at: int = 0  # of the latest request, in Unix microseconds
+    must_stop: bool = False  # for that restart; it ends once the guest is seen to be off
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
@@ -52,6 +58,56 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def leaving(self) -> list[Device]:
         return [device for device in self.devices if device.leaving]
+
+    @property
+    def cdroms(self) -> list[Device]:
+        """Its drives, each with the image that is to be in it."""
+        drives = []
+        for port, name in enumerate(self.hardware.platform.cdroms):
+            disc = iri.Volume(name=name, local_disk={"image": {"image": self.media.get(name, "")}})
+            drives.append(Device("cdrom", name, serialized(disc), port))
+        return drives
+
+    @property
+    def wanted_hardware(self) -> NextHardware:
+        now = self.hardware
+        return self.next_hardware or NextHardware(now.cpus, now.memory, now.platform)
+
+    @property
+    def room(self) -> Hardware:
+        """What it keeps from other VMs: enough for its present size, and for its next."""
+        if not self.holds_room:
+            return replace(self.hardware, cpus=0, memory=0)
+        if not self.next_hardware:
+            return self.hardware
+        cpus = max(self.hardware.cpus, self.next_hardware.cpus)
+        memory = max(self.hardware.memory, self.next_hardware.memory)
+        return replace(self.hardware, cpus=cpus, memory=memory)
+
+    @property
+    def pending_changes(self) -> list[str]:
+        now = self.hardware
+        wanted = self.wanted_hardware
+        changes = []
+        if wanted.cpus != now.cpus:
+            changes.append("CPUs")
+        if wanted.memory != now.memory:
+            changes.append("memory")
+        return changes + differences(now.platform, wanted.platform)
+
+    def wanting(self, wanted: NextHardware) -> Self:
+        """The record of a VM that is to have this from its next start on."""
+        unchanged = replace(self, next_hardware=None)
+        if wanted == unchanged.wanted_hardware:
+            return unchanged
+        return replace(self, next_hardware=wanted)
+
+    def with_next_hardware_applied(self) -> Self:
+        wanted = self.wanted_hardware
+        hardware = replace(
+            self.hardware, cpus=wanted.cpus, memory=wanted.memory, platform=wanted.platform
+        )
+        return replace(self, hardware=hardware, next_hardware=None)
 
     @property
     def guest_name(self) -> str:
@@ -111,10 +167,14 @@ class Record(Struct, frozen=True, kw_only=True):
         derived = b"\x02" + hashlib.sha256(f"{self.id}/{nic.name}".encode()).digest()[:5]
         return self.macs.get(nic.name) or derived.hex(":")
 
-    def with_devices(self, messages: Iterable[Message], plugin: str = "") -> Self:
+    def with_devices(self, messages: Iterable[Message], default_plugin: str = "") -> Self:
         """The record with these devices added. NICs get their ports first, then the volumes."""
         new = [Device(kind_of(each), each.name, serialized(each), port=0) for each in messages]
-        nics = [replace(device, plugin=plugin) for device in new if device.kind == "nic"]
+        nics = [
+            replace(device, plugin=device.nic.attributes.get(PLUGIN) or default_plugin)
+            for device in new
+            if device.kind == "nic"
+        ]
         volumes = [device for device in new if device.kind == "volume"]
         record = self
         for device in nics + sorted(volumes, key=lambda volume: volume.rank):

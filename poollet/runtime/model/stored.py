@@ -54,6 +54,7 @@ def without_secrets(record: Record) -> Record:
         unconfirmed_plugs=(),
         ownership=Unconfirmed(),
         holds_room=True,
+        must_stop=False,
     )
 
 
@@ -78,10 +79,8 @@ def _with_unknown_fields(new: Document, old: Document) -> Document:
     """We write every field that we know, so any other in `old` is a later release's."""
     merged = old | new
 
-    hardware = old["hardware"] | new["hardware"]
-    if hardware["firmware"] and old["hardware"].get("firmware"):
-        hardware["firmware"] = old["hardware"]["firmware"] | hardware["firmware"]
-    merged["hardware"] = hardware
+    for name in ("hardware", "next_hardware", "probe"):
+        merged[name] = _part_with_unknown_fields(new[name], old.get(name))
 
     if old.get("ownership", {}).get("state") == new["ownership"]["state"]:
         merged["ownership"] = old["ownership"] | new["ownership"]
@@ -89,6 +88,12 @@ def _with_unknown_fields(new: Document, old: Document) -> Document:
     for name, identity in (("devices", ("kind", "name", "port")), ("efi_vars", ("name", "uuid"))):
         merged[name] = _items_with_unknown_fields(new[name], old.get(name, []), identity)
     return merged
+
+
+def _part_with_unknown_fields(new: object, old: object) -> object:
+    if not (isinstance(new, dict) and isinstance(old, dict)):
+        return new
+    return old | {name: _part_with_unknown_fields(new[name], old.get(name)) for name in new}
 
 
 def _items_with_unknown_fields(

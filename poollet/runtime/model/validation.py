@@ -6,12 +6,14 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 
 from iri.identity import Message, is_same_device
+from iri.images import parse_image
 from iri.keys import MACHINE_UID
 from iri.service import Invalid, Refused
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.hardware import EfiVar
-from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.model.profile import MAX_CDROMS, Platform
 from poollet.runtime.model.record import Record
 
 MAX_IGNITION = 2 << 20
@@ -54,6 +56,52 @@ def check_machine(machine: iri.Machine, efi_vars: Sequence[EfiVar]) -> None:
             uuid.UUID(variable.uuid)
         except ValueError:
             raise Invalid(f"UEFI variable {variable.name}: its uuid is malformed") from None
+
+
+def check_profile(profile: extension.Profile, *, has_efi_vars: bool) -> None:
+    require(profile.firmware in ("", "UEFI", "BIOS"), f"{quoted(profile.firmware)} is no firmware")
+    if profile.firmware == "BIOS":
+        require(not profile.secure_boot, "Secure Boot needs UEFI, and the profile asks for BIOS")
+        require(not has_efi_vars, "efiVars need UEFI, and the profile asks for BIOS")
+    drives = [cdrom.name for cdrom in profile.cdroms]
+    require(len(drives) <= MAX_CDROMS, f"a machine has at most {MAX_CDROMS} CD-ROMs")
+    require(len(profile.boot_order) <= 64, "a boot order has at most 64 entries")
+    for names in (drives, profile.boot_order):
+        require(len(set(names)) == len(names), "the profile lists a device twice")
+        for name in names:
+            require(_NAME.fullmatch(name), f"{quoted(name)} can't name a device")
+    for cdrom in profile.cdroms:
+        if cdrom.image:
+            parse_image(cdrom.image)
+    if profile.HasField("probe"):
+        _check_probe(profile.probe)
+
+
+def check_platform_change(record: Record, new: Platform) -> None:
+    """Refuses a change that would lose what the guest has stored in its firmware or TPM."""
+    old = record.hardware.platform
+    require(
+        new.tpm or not old.tpm, "its TPM can't be removed, which would lose what is sealed in it"
+    )
+    has_variables = record.hardware.firmware is not None
+    require(
+        new.secure_boot == old.secure_boot or not has_variables,
+        "Secure Boot can't be switched, as that needs other UEFI variables: make a new Machine",
+    )
+
+
+def _check_probe(probe: extension.Probe) -> None:
+    kinds = ("guestAgent", "tcp", "http", "serial")
+    require(probe.kind in kinds, f"{quoted(probe.kind)} is no kind of probe")
+    require(
+        probe.period_seconds and probe.failure_threshold, "a probe needs a period and a threshold"
+    )
+    if probe.kind in ("tcp", "http"):
+        require(0 < probe.port < 65536, f"{probe.port} is no port")
+    if probe.kind == "http":
+        require(re.fullmatch(r"/[!-~]{0,1023}", probe.text), f"{quoted(probe.text)} is no path")
+    if probe.kind == "serial":
+        require(0 < len(probe.text) <= 256, "a serial probe needs a text of up to 256 characters")
 
 
 def check_metadata(entries: Mapping[str, str]) -> None:
@@ -114,7 +162,7 @@ def _check_volume(volume: iri.Volume) -> None:
         handle = volume.connection.handle
         require(_HANDLE.fullmatch(handle), f"{quoted(handle)} is no volume handle")
     elif volume.local_disk.image.image:
-        Reference.parse(volume.local_disk.image.image)
+        parse_image(volume.local_disk.image.image)
 
 
 def _check_addresses(addresses: Sequence[str]) -> None:

@@ -37,6 +37,7 @@ class Port(NamedTuple):
     gets_router: bool
     subnets: Sequence[Subnet]  # of its Network; they count only if it is the bridge's first
     number: int  # of its Network
+    nat: bool  # it too counts only if the NIC is the bridge's first
 
 
 class Bridge(HostNetwork):
@@ -78,7 +79,7 @@ class Bridge(HostNetwork):
             else:
                 await self._check_no_overlap(port.subnets)
                 await self._write_entry(port, entries, leases={})
-                await self._start(port.subnets)
+                await self._start(port.subnets, nat=port.nat)
             await in_thread(self._folder.set_number, port.number)
 
             self._gateway = gateway((running_with or port.subnets)[0])
@@ -129,9 +130,8 @@ class Bridge(HostNetwork):
         xml = await self._in_libvirt.running_xml()
         return bridge_xml.subnets_in(xml) if xml else []
 
-    async def _start(self, subnets: Sequence[Subnet]) -> None:
+    async def _start(self, subnets: Sequence[Subnet], *, nat: bool) -> None:
         mtu = await self._tunnels.mtu()
-        nat = self._options.bridge_nat
         xml = bridge_xml.network_xml(self.name, subnets, self._folder.path, mtu, nat=nat)
         await self._in_libvirt.create(xml)
 

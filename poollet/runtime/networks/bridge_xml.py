@@ -108,7 +108,10 @@ def binding_xml(tap: str, filter_name: str) -> str:
 
 
 def filter_xml(name: str, mac: str, addresses: Sequence[Address]) -> str:
-    """What the guest may send. Rules apply in order, and the last drops the rest."""
+    """What the guest may send. Rules apply in order, and the last drops the rest.
+
+    A NIC without addresses gets one from a LAN's own DHCP, so it is held only to its MAC.
+    """
     own = {"srcmacaddr": mac}
     rules: list[tuple[str, Element]] = [
         ("drop", tag("ip", protocol="udp", srcportstart=67)),  # posing as the DHCP server
@@ -126,6 +129,10 @@ def filter_xml(name: str, mac: str, addresses: Sequence[Address]) -> str:
             rules.append(("accept", tag("arp", **own, arpsrcmacaddr=mac, arpsrcipaddr=address)))
         else:
             rules.append(("accept", tag("ipv6", **own, srcipaddr=address)))
+    if not addresses:
+        rules.append(("accept", tag("arp", **own, arpsrcmacaddr=mac)))
+        rules.append(("accept", tag("ip", **own)))
+        rules.append(("accept", tag("ipv6", **own)))
     rules.append(("drop", tag("mac")))
     return text_of(
         tag(

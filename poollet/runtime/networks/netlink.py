@@ -4,13 +4,14 @@ import contextlib
 import ipaddress
 import os
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from poollet.base.errors import Transient
 from poollet.base.options import Subnet
 
 _FLOODED = "00:00:00:00:00:00"  # a tunnel sends broadcasts to each peer under this MAC
+_RESOLVE_NOW = 0x01  # NTF_USE
 _ROUTES_TO_NOWHERE = {6: "blackhole", 7: "unreachable", 8: "prohibit"}
 
 
@@ -61,6 +62,25 @@ def links() -> dict[str, Link]:
             )
             for link in kernel.get_links()
         }
+
+
+def is_bridge(name: str) -> bool:
+    with _kernel("list links") as kernel:
+        found = [link for link in kernel.get_links() if link.get("ifname") == name]
+        return any(link.get(("linkinfo", "kind")) == "bridge" for link in found)
+
+
+def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
+    """The MAC behind each address on the link, as far as the kernel knows.
+
+    It starts to resolve those that we `ask_for`, which sends nothing but ARP or its IPv6 twin.
+    """
+    index = socket.if_nametoindex(link)
+    with _kernel(f"find neighbours on {link}") as kernel:
+        for address in ask_for:
+            kernel.neigh("replace", ifindex=index, dst=address, state=0, flags=_RESOLVE_NOW)
+        entries = kernel.neigh("dump", ifindex=index)
+        return {each.get("dst"): each.get("lladdr") for each in entries if each.get("lladdr")}
 
 
 def add_tunnel(name: str, vxlan: Vxlan, bridge: Link) -> None:

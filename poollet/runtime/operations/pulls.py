@@ -6,12 +6,13 @@ import weakref
 
 import prometheus_client as prometheus
 
-from poollet.base.errors import Transient, Waiting, describe
+from iri.images import parse_image, shown
+from poollet.base.errors import Lasting, Transient, Waiting, describe
 from poollet.base.tasks import in_thread
 from poollet.runtime.images.cache import Image, ImageCache
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.saving import MOST_PULLS
-from poollet.runtime.model.image_reference import Reference
+from poollet.runtime.images.sources import require_allowed_source
 from poollet.runtime.operations.operation import Operation, Waiter, Work
 from poollet.runtime.operations.runner import Operations
 
@@ -38,21 +39,25 @@ class Pulls(Work):
 
     async def image(self, name: str, waiter: Waiter, tenant: str) -> Image:
         """The cached image. Otherwise this raises, and the VM is woken when there is news."""
-        reference = Reference.parse(name)
+        reference = parse_image(name)
+        try:
+            require_allowed_source(reference, self.cache.options)
+        except Lasting as refusal:
+            raise Lasting(f"image {shown(name)}: {refusal}") from None
         if image := await in_thread(self.cache.find, reference):
             return image
         pull = await self._operations.join(self.KIND, str(reference), waiter, tenant)
         if pull.problem:
-            raise Transient(f"image {name}: {pull.problem}")
-        raise Waiting(f"pulling image {name}")
+            raise Transient(f"image {shown(name)}: {pull.problem}")
+        raise Waiting(f"pulling image {shown(name)}")
 
     async def leave(self, name: str, waiter: Waiter) -> None:
-        await self._operations.leave(self.KIND, str(Reference.parse(name)), waiter)
+        await self._operations.leave(self.KIND, str(parse_image(name)), waiter)
 
     async def is_done(self, operation: Operation) -> bool:
         """`poollet image import` or `pull` may bring the image too, and tell nobody."""
         try:
-            return bool(await in_thread(self.cache.find, Reference.parse(operation.subject)))
+            return bool(await in_thread(self.cache.find, parse_image(operation.subject)))
         except (OSError, ValueError):
             return False
 
@@ -88,7 +93,7 @@ class Pulls(Work):
                 if time.monotonic() - started > DEADLINE:
                     cancellation.cancel("it takes over 6 hours")
 
-        reference = Reference.parse(operation.subject)
+        reference = parse_image(operation.subject)
         pace = asyncio.create_task(check_pace())
         try:
             await in_thread(self.cache.pull, reference, note_progress, cancellation)

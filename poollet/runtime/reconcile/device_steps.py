@@ -45,9 +45,10 @@ class DeviceSteps:
         return True
 
     async def plug(self, vm: Situation, device: Device) -> None:
+        _require_hot_plug(vm, device)
         await self._drivers.of(device).before_hot_plug(vm.record, device)
         xml = device_xml(vm.record, device, vm.progress.plugs[device])
-        if xml.tag == "interface" and vm.seen.is_denied_vhost:
+        if xml.find("model[@type='virtio']") is not None and vm.seen.is_denied_vhost:
             xml.append(tag("driver", name="qemu"))  # until the next power-on
         await self._clear_remains_in_qemu(vm, device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
@@ -61,6 +62,13 @@ class DeviceSteps:
             raise
         await self._note_plug(vm, device, unconfirmed=False)
 
+    async def change_medium(self, vm: Situation, cdrom: Device) -> None:
+        xml = device_xml(vm.record, cdrom, vm.progress.plugs[cdrom])
+        await vm.guest.change_medium(text_of(xml))
+
+    async def let_go_of_disc(self, vm: Situation, cdrom: Device) -> None:
+        await self._drivers.cdroms.release(vm.record, cdrom)
+
     async def grow(self, vm: Situation, device: Device) -> None:
         if vm.seen.active:
             await self._grow_in_guest(vm, device)
@@ -69,6 +77,7 @@ class DeviceSteps:
         vm.progress.grown.add(device)
 
     async def unplug(self, vm: Situation, device: Device, times_asked: int) -> None:
+        _require_hot_plug(vm, device)
         only_in_qemu = device.alias in vm.seen.only_in_qemu
         await vm.guest.ask_to_unplug(device.alias, only_in_qemu=only_in_qemu)
         if times_asked > 2:
@@ -105,3 +114,8 @@ class DeviceSteps:
     async def _clear_remains_in_qemu(self, vm: Situation, device: Device) -> None:
         if vm.seen.active and device.alias in vm.record.unconfirmed_plugs:
             await vm.guest.clear_remains(device.alias)
+
+
+def _require_hot_plug(vm: Situation, device: Device) -> None:
+    if device.kind == "volume" and vm.record.hardware.platform.sata:
+        raise Waiting("a SATA disk comes and goes only at a restart")

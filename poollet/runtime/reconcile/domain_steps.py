@@ -2,12 +2,14 @@
 
 from msgspec.structs import replace
 
+from poollet.base.errors import Lasting
 from poollet.base.files import remove_dir
 from poollet.base.tasks import in_thread
 from poollet.runtime.devices.volumes.disk_folder import delete_adopted_disks
 from poollet.runtime.domain.observed import State
 from poollet.runtime.domain.seed import has_seed
 from poollet.runtime.host.firmware import find_firmware
+from poollet.runtime.host.serial_mark import mark_start
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile import first_boot
@@ -27,9 +29,23 @@ class DomainSteps:
         self._feed = feed
         self._devices = devices
 
+    async def note_stop(self, vm: Situation) -> None:
+        await self._store.update(vm.record.id, lambda now: replace(now, must_stop=False))
+
+    async def apply_hardware(self, vm: Situation) -> None:
+        await self._store.update(vm.record.id, Record.with_next_hardware_applied)
+        self._inventory.room_was_freed()
+        changes = ", ".join(vm.record.pending_changes)
+        self._feed.event(vm.record, "HardwareChanged", f"its hardware was changed: {changes}")
+
     async def keep_firmware(self, vm: Situation) -> None:
+        hardware = vm.record.hardware
         firmware = vm.seen.firmware or await in_thread(
-            find_firmware, vm.host.architecture, vm.record.hardware.machine_type, vm.files.nvram
+            find_firmware,
+            vm.host.architecture,
+            hardware.machine_type,
+            vm.files.nvram,
+            hardware.platform.secure_boot,
         )
 
         def with_firmware(record: Record) -> Record:
@@ -39,6 +55,8 @@ class DomainSteps:
 
     async def define(self, vm: Situation) -> None:
         assert vm.definition
+        if vm.definition.flaw:
+            raise Lasting(vm.definition.flaw)
         if not vm.record.holds_room:
             await self._inventory.give_room_to(vm.record.id)
         # First, as a record that is rebuilt from the domain gets its secrets from these files.
@@ -52,6 +70,7 @@ class DomainSteps:
         await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_plugs=()))
         if has_seed(vm.record):
             await in_thread(first_boot.write_seed, vm.record, _prepared_nics(vm), vm.files)
+        await in_thread(_mark_serial_log, vm)
         vm.progress.swept.clear()
         try:
             await vm.guest.start()
@@ -80,12 +99,21 @@ class DomainSteps:
         self._feed.event(vm.record, "PowerCut", message, warning=True)
 
     async def purge(self, vm: Situation) -> None:
+        for cdrom in vm.record.cdroms:
+            await self._devices.let_go_of_disc(vm, cdrom)
         await in_thread(_remove_files, vm)
         await self._store.commit(vm.record.id, lambda: None)
 
 
 def _prepared_nics(vm: Situation) -> list[Device]:
     return [nic for nic in vm.record.nics if nic in vm.progress.plugs]
+
+
+def _mark_serial_log(vm: Situation) -> None:
+    if vm.record.probe and vm.record.probe.kind == "serial":
+        mark_start(vm.files.serial_mark, vm.files.serial_log(selinux=vm.host.selinux))
+    elif vm.files.serial_mark.exists():
+        vm.files.serial_mark.unlink()
 
 
 def _remove_files(vm: Situation) -> None:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from poollet.runtime.domain.observed import Observed, defined_disk
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.model.device import Device
+from poollet.runtime.model.device import CDROM_ALIAS, Device
 from poollet.runtime.model.plug import Plug
 
 
@@ -22,7 +22,7 @@ def foreign_disks(
 ) -> list[ForeignDisk]:
     if seen.state_dir != str(files.state_dir):
         return []  # we have not defined it yet, or all its files were moved
-    by_alias = {device.alias: device for device in plugs}
+    by_alias = {device.alias: device for device in plugs if device.kind == "volume"}
     found = []
     for alias, target, source in seen.disks:
         if device := by_alias.get(alias):
@@ -35,7 +35,7 @@ def foreign_disks(
                     f"{commit} --active --pivot"
                 )
                 found.append(ForeignDisk(device, message))
-        elif not alias.startswith("ua-volume-") and source != str(files.seed):
+        elif not alias.startswith(("ua-volume-", CDROM_ALIAS)) and source != str(files.seed):
             message = (
                 f"the disk {target} was added outside of poollet. The VM keeps that definition "
                 f"until you remove it: virsh detach-disk {files.machine_id} {target} --persistent"

@@ -39,12 +39,12 @@ def note_incidents(
     if seen.active:
         progress.running_since = progress.running_since or now
         return
-    should_run = record.power_on and may_start and not record.deleted_at
+    should_run = record.power_on and may_start and not (record.deleted_at or record.must_stop)
     was_asked_to_stop = Step(Action.SHUT_DOWN) in progress.attempts
     if progress.running_since and should_run and not was_asked_to_stop:
         _delay_restart(progress, now, ran_for=now - progress.running_since)
         yield Incident("Stopped", _STOPPED)
-    if not record.power_on:
+    if record.must_stop or not record.power_on:
         progress.short_runs = 0
     progress.running_since = None
 

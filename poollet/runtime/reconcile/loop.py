@@ -10,6 +10,7 @@ from iri import keys
 from poollet.base.work_queue import WorkQueue
 from poollet.runtime.domain.definition import DefinitionCache
 from poollet.runtime.domain.observed import Observed
+from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.ownership import Hold
@@ -47,6 +48,7 @@ class VmLoop:
         feed: Feed,
         gate: StartGate,
         runner: StepRunner,
+        guests: GuestWatch,
     ) -> None:
         self._options = options
         self._store = store
@@ -55,9 +57,10 @@ class VmLoop:
         self._feed = feed
         self._gate = gate
         self._runner = runner
+        self._guests = guests
         self._progress: defaultdict[str, Progress] = defaultdict(Progress)
         self.statuses = StatusBoard(feed)
-        self.queue = WorkQueue("vm", self._reconcile, _WORKERS, self._tenant_of)
+        self.queue = WorkQueue("vm", self._reconcile, _WORKERS, store.tenant_of)
 
     def wake(self, machine_id: str) -> None:
         """What the VM waited for may be there: try at once."""
@@ -78,6 +81,7 @@ class VmLoop:
         while True:
             vm = await self._assess(machine_id, seen, definitions)
             step = self._next_step(vm, besides=held_up)
+            self._guests.saw(vm.record, vm.seen)
             self.statuses.publish(vm, step)
             if not step:
                 return _time_to_next_look(vm)
@@ -135,13 +139,10 @@ class VmLoop:
 
     def _forget(self, record: Record) -> None:
         del self._progress[record.id]
+        self._guests.forget(record.id)
         log.info("the VM and its files are gone")
         self.statuses.remove(record)
         self._inventory.room_was_freed()
-
-    def _tenant_of(self, machine_id: str) -> str:
-        record = self._store.records.get(machine_id)
-        return record.labels.get(keys.MACHINE_NAMESPACE, "") if record else ""
 
 
 def _time_to_next_look(vm: Situation) -> float:

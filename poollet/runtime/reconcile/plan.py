@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from poollet.runtime.domain.definition import Definition
-from poollet.runtime.domain.observed import Observed, State
+from poollet.runtime.domain.observed import Observed, State, defined_disk
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile.progress import Progress
@@ -23,7 +23,7 @@ def plan(
 
     A guest that was first asked to shut down before `patient_since` has had its time.
     """
-    should_stop = bool(record.deleted_at) or not record.power_on
+    should_stop = bool(record.deleted_at) or not record.power_on or record.must_stop
     if seen.active and should_stop:
         asked = progress.attempts.get(Step(Action.SHUT_DOWN))
         if asked and asked.since <= patient_since:
@@ -35,11 +35,19 @@ def plan(
         yield from _for_deleted(record, seen)
         return
 
+    if record.must_stop and not seen.active:
+        yield Step(Action.NOTE_STOP)
+        return
+    if _may_apply_hardware(record, seen, progress):
+        yield Step(Action.APPLY_HARDWARE)
+        return
     for device in record.leaving:
         yield from _for_leaving(device, seen, progress)
     for device in record.wanted:
         if not record.is_blocked(device):
             yield from _for_wanted(device, seen, progress)
+    for cdrom in record.cdroms:
+        yield from _for_cdrom(cdrom, seen, progress)
     yield from _for_domain(record, seen, progress, definition, may_start=may_start)
 
 
@@ -52,7 +60,25 @@ def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
     if seen.state is not State.ABSENT:
         in_domain = seen.configured | seen.live
         needed = [device for device in needed if device.alias in in_domain]
-    return all(device in progress.plugs for device in needed)
+    return all(device in progress.plugs for device in [*needed, *record.cdroms])
+
+
+def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> bool:
+    """Only if the domain can be defined anew, or the record would differ from it."""
+    if not record.next_hardware or seen.active or progress.foreign_disks:
+        return False
+    # Only a disk's plug tells whether someone has changed the disk.
+    in_domain = [each for each in record.devices if each.alias in seen.configured]
+    return all(each in progress.plugs for each in in_domain if each.is_local_disk)
+
+
+def _for_cdrom(cdrom: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
+    if cdrom not in progress.plugs:
+        yield Step(Action.PREPARE, cdrom)
+        return
+    disc = defined_disk(progress.plugs[cdrom].xml).source
+    if any(drive.alias == cdrom.alias and drive.source != disc for drive in seen.live_disks):
+        yield Step(Action.CHANGE_MEDIUM, cdrom)
 
 
 def _for_deleted(record: Record, seen: Observed) -> Iterator[Step]:

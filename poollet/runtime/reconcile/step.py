@@ -17,6 +17,9 @@ class Action(Enum):
     UNPLUG = VmReason.DETACH_FAILED
     DROP = VmReason.DROP_FAILED  # take a device out of a definition that must not be renewed
     RELEASE = VmReason.RELEASE_FAILED  # undo PREPARE, and take the device out of the record
+    CHANGE_MEDIUM = VmReason.MEDIUM_FAILED
+    NOTE_STOP = VmReason.RESTART_FAILED  # the guest has stopped for a restart, and may start again
+    APPLY_HARDWARE = VmReason.HARDWARE_FAILED  # make the next hardware the present one
     KEEP_FIRMWARE = VmReason.FIRMWARE_FAILED  # write the firmware's path into the record
     DEFINE = VmReason.DEFINE_FAILED
     START = VmReason.START_FAILED
@@ -33,7 +36,9 @@ class Action(Enum):
 
     @property
     def changes_the_domain(self) -> bool:
-        return self not in (Action.PREPARE, Action.SWEEP, Action.RELEASE, Action.KEEP_FIRMWARE)
+        on_the_host = (Action.PREPARE, Action.SWEEP, Action.RELEASE)
+        in_the_record = (Action.NOTE_STOP, Action.APPLY_HARDWARE, Action.KEEP_FIRMWARE)
+        return self not in (*on_the_host, *in_the_record)
 
     @property
     def is_for_the_next_start(self) -> bool:

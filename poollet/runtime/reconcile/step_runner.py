@@ -62,6 +62,12 @@ class StepRunner:
                 await vm.guest.drop_from_definition(device.alias)
             case Action.RELEASE, Device() as device:
                 await self._devices.release(vm, device)
+            case Action.CHANGE_MEDIUM, Device() as device:
+                await self._devices.change_medium(vm, device)
+            case Action.NOTE_STOP, _:
+                await self._domain.note_stop(vm)
+            case Action.APPLY_HARDWARE, _:
+                await self._domain.apply_hardware(vm)
             case Action.KEEP_FIRMWARE, _:
                 await self._domain.keep_firmware(vm)
             case Action.DEFINE, _:

@@ -34,6 +34,7 @@ _HOLDS = {
         VmReason.UNCONFIRMED, "waits for the API to confirm that its volumes are its own"
     ),
 }
+_CONDITION_OF = {"volume": keys.VOLUMES_READY, "nic": keys.NICS_READY, "cdrom": keys.READY}
 _ONLY_IN_QEMU = (
     "the guest has it, but libvirtd died while plugging it in: "
     "it is not measured, and does not grow, before the next power-on"
@@ -67,8 +68,7 @@ def trouble_of(step: Step, attempt: Attempt) -> Trouble:
     reason = step.action.value if attempt.failed else VmReason.WAITING
     if not step.device:
         return Trouble(reason, attempt.problem)
-    condition = keys.VOLUMES_READY if step.device.kind == "volume" else keys.NICS_READY
-    return Trouble(reason, f"{step.device}: {attempt.problem}", condition)
+    return Trouble(reason, f"{step.device}: {attempt.problem}", _CONDITION_OF[step.device.kind])
 
 
 def _state(record: Record, seen: Observed) -> iri.MachineState:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from iri.hardware import resources_of
+from iri.hardware import GPU, resources_of
 from iri.keys import MACHINE_UID
 from iri.service import Invalid, NoRoom, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
@@ -16,8 +16,9 @@ from poollet.base.work_queue import WorkQueue
 from poollet.runtime.domain.reading import usage
 from poollet.runtime.host.survey import Host
 from poollet.runtime.hypervisor import Hypervisor
-from poollet.runtime.model.capacity import Ledger, Resources
+from poollet.runtime.model.capacity import LEAST_MEMORY, Ledger, Resources
 from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.profile import platform_in
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted
 from poollet.runtime.options import RuntimeOptions
@@ -91,10 +92,8 @@ class Inventory:
 
     def admit(self, class_name: str, asked: extension.Hardware) -> Hardware:
         """The hardware of a new VM: what is asked for, and for the rest its class's."""
-        if class_name not in self._classes:
-            raise Invalid(f"the runtime has no class {quoted(class_name)}")
         given = {name: amount for name, amount in resources_of(asked).items() if amount}
-        resources = {**self._classes[class_name], **given}
+        resources = {**self._resources_of(class_name), **given}
         free = self._free()
         if not free.fits(resources):
             raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
@@ -103,7 +102,22 @@ class Inventory:
             machine_type=self.host().machine_type,
             hugepages=self._options.enable_hugepages,
             guest_agent=self._options.guest_agent_type == "Qemu",
+            platform=platform_in(asked.profile),
         )
+
+    def resized(self, record: Record, class_name: str) -> Record:
+        """The record of that VM in another class, with the room for it."""
+        resources = self._resources_of(class_name)
+        if resources.get(GPU, 0) != len(record.hardware.gpus):
+            raise Invalid("the number of its GPUs can't change")
+        free = self._free(besides=record.id)
+        size = free.allot(resources)
+        held = record.room
+        is_no_larger = 0 < size.cpus <= held.cpus and LEAST_MEMORY <= size.memory <= held.memory
+        if not is_no_larger and not free.fits(resources):
+            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
+        wanted = replace(record.wanted_hardware, cpus=size.cpus, memory=size.memory)
+        return replace(record, class_name=class_name).wanting(wanted)
 
     async def take_room_from(self, machine_id: str) -> None:
         """Frees the CPUs and memory of a VM that may never start. Its GPUs stay its own."""
@@ -129,11 +143,13 @@ class Inventory:
             self._wake(self._waiting_for_room.pop())
         self._feed.capacity_changed()
 
-    def _free(self) -> Ledger:
-        ours = [
-            record.hardware if record.holds_room else replace(record.hardware, cpus=0, memory=0)
-            for record in self._store.records.values()
-        ]
+    def _resources_of(self, class_name: str) -> Resources:
+        if class_name not in self._classes:
+            raise Invalid(f"the runtime has no class {quoted(class_name)}")
+        return self._classes[class_name]
+
+    def _free(self, besides: str = "") -> Ledger:
+        ours = [record.room for record in self._store.records.values() if record.id != besides]
         return self.host().ledger.without([*self._foreign, *ours])
 
     async def _count_foreign(self, _: str) -> None:

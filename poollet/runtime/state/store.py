@@ -8,6 +8,7 @@ from pathlib import Path
 
 import msgspec
 
+from iri.keys import MACHINE_NAMESPACE
 from iri.service import NotFound, RuntimeFailure
 from poollet.base.errors import Fatal
 from poollet.base.files import write_file
@@ -54,6 +55,10 @@ class Store:
         if machine_id not in self.records:
             raise NotFound(f"there is no machine {machine_id[:80]!r}")
         return self.records[machine_id]
+
+    def tenant_of(self, machine_id: str) -> str:
+        record = self.records.get(machine_id)
+        return record.labels.get(MACHINE_NAMESPACE, "") if record else ""
 
     def has(self, label: str, value: str) -> bool:
         return (label, value) in self._by_label

@@ -9,7 +9,7 @@ from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient, Waiting
 from poollet.runtime.devices.driver import Driver
-from poollet.runtime.domain.definition import host_device
+from poollet.runtime.domain.built_in import host_device
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.ids import derived_uuid

@@ -3,17 +3,17 @@
 import hashlib
 
 from iri.identity import Message, network_number, network_uid
+from iri.keys import NAT
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.tasks import in_thread
-from poollet.runtime.devices.driver import Driver
+from poollet.runtime.devices.nics.filtered import FilteredNics
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
-from poollet.runtime.model.validation import require
+from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.networks.bridge import Bridge, Port
-from poollet.runtime.networks.bridge_xml import filter_xml
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.stray_chains import clear_stray_chains
 from poollet.runtime.networks.subnets import addresses_of, check_addresses, subnets_of
@@ -21,7 +21,7 @@ from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 
 
-class BridgedNics(Driver):
+class BridgedNics(FilteredNics):
     def __init__(
         self,
         options: RuntimeOptions,
@@ -29,8 +29,7 @@ class BridgedNics(Driver):
         networks: HostNetworks,
         tunnels: Tunnels,
     ) -> None:
-        self._options = options
-        self._hypervisor = hypervisor
+        super().__init__(options, hypervisor)
         self._networks = networks
         self._tunnels = tunnels
 
@@ -38,11 +37,16 @@ class BridgedNics(Driver):
         assert isinstance(message, iri.NetworkInterface)
         require(network_uid(message) or message.network_id, "it names no Network")
         check_addresses(message, self._options.bridge_allowed_subnets)
+        self._wants_nat(message)
 
     def check_update(self, old: Message, new: Message) -> None:
         assert isinstance(old, iri.NetworkInterface)
         assert isinstance(new, iri.NetworkInterface)
         require(bridge_name(old) == bridge_name(new), "its Network was made anew: detach it first")
+        require(
+            self._wants_nat(old) == self._wants_nat(new),
+            f"its Network's {NAT} has changed: detach all NICs of that Network on this host first",
+        )
 
     async def prepare(self, record: Record, device: Device) -> Plug:
         bridge = self._bridge(device)
@@ -54,30 +58,17 @@ class BridgedNics(Driver):
             gets_router=_gets_router(record, device),
             subnets=subnets_of(device.nic),
             number=network_number(device.nic),
+            nat=self._wants_nat(device.nic),
         )
         await bridge.join(port)
         await self._set_routers(record, besides=device)
 
-        own_filter = _filter_name(record, device)
-        rules = filter_xml(own_filter, port.mac, port.addresses)
-        await self._hypervisor.define_filter(own_filter, rules)
-        xml = tag(
-            "interface",
-            tag("source", network=bridge.name),
-            tag("filterref", filter=own_filter),
-            type="network",
-        )
+        own_filter = await self.define_filter(record, device)
+        xml = tag("interface", tag("source", network=bridge.name), own_filter, type="network")
         return Plug(xml, handle=f"bridge://{bridge.name}/{port.mac}")
 
-    async def has_remains(self, record: Record, device: Device) -> bool:
-        """A libvirtd that died may leave the rules on a tap's name, for the next guest with it."""
-        return await self._hypervisor.is_filter_bound(_filter_name(record, device))
-
-    async def sweep(self, record: Record, device: Device) -> None:
-        await self._hypervisor.unbind_filter(_filter_name(record, device))
-
     async def release(self, record: Record, device: Device) -> None:
-        await self._hypervisor.remove_filter(_filter_name(record, device))
+        await super().release(record, device)
         await self._bridge(device).leave(_port_name(record, device))
         if not record.deleted_at:
             await self._set_routers(record, besides=device)
@@ -85,6 +76,15 @@ class BridgedNics(Driver):
     async def libvirt_returned(self) -> None:
         if await in_thread(self._options.networks_dir.exists):
             await clear_stray_chains(self._hypervisor)
+
+    def _wants_nat(self, nic: iri.NetworkInterface) -> bool:
+        if NAT not in nic.attributes:
+            return self._options.bridge_nat
+        asked = nic.attributes[NAT]
+        require(asked in ("true", "false"), f'{NAT} is "true" or "false", not {quoted(asked)}')
+        may_ask = self._options.bridge_nat or self._options.bridge_nat_on_request
+        require(asked == "false" or may_ask, "its Network asks for NAT, which this host forbids")
+        return asked == "true"
 
     def _bridge(self, device: Device) -> Bridge:
         name = bridge_name(device.nic)
@@ -101,10 +101,6 @@ class BridgedNics(Driver):
 def bridge_name(nic: iri.NetworkInterface) -> str:
     """The same on every host, and within the 15 characters of an interface's name."""
     return "plt" + hashlib.sha256((network_uid(nic) or nic.network_id).encode()).hexdigest()[:12]
-
-
-def _filter_name(record: Record, device: Device) -> str:
-    return f"poollet-{record.id}-{device.short_name}"
 
 
 def _port_name(record: Record, device: Device) -> str:

@@ -6,6 +6,7 @@ import hashlib
 import time
 from collections.abc import Mapping
 
+from iri.images import shown
 from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
@@ -101,7 +102,7 @@ class LocalDisks(Driver):
         least = image.size if image else 0
         size = _size_asked_for(device) or _whole_sectors(least) or DEFAULT_SIZE
         if size < least:
-            raise Transient(f"its size of {size} bytes is below the {least} of image {name}")
+            raise Transient(f"its size of {size} bytes is below the {least} of image {shown(name)}")
         await in_thread(folder.create, size, image, self._pulls.cache)
 
 

@@ -1,0 +1,87 @@
+"""The calls that give a VM its Machine's class and profile, and that restart it."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from iri import keys
+from iri.service import NotFound, RuntimeService, Unsupported
+from iri.v1alpha1 import extension_pb2 as extension
+from iri.v1alpha1 import machine_pb2 as iri
+from poollet.agent.machine import restarts
+from poollet.agent.machine.calls import Call, ProfileCall, ResizeCall, RestartCall
+from poollet.agent.machine.creation import ClassNotReady, find_class
+from poollet.agent.machine.problems import Problem
+from poollet.agent.machine.resolve import Desired, Unknown
+from poollet.api.compute import GUEST_ADDRESSES, RESTART, RESTARTED, Machine, MachineClass
+from poollet.api.meta import Key
+from poollet.api.reasons import MachineReason
+from poollet.base.errors import Stale
+
+
+class HardwarePlan(NamedTuple):
+    calls: list[Call]
+    problems: list[Problem]
+
+
+async def details_of(runtime: RuntimeService, vm: iri.Machine) -> extension.Details | None:
+    """None from a runtime that has none to tell."""
+    try:
+        return await runtime.get_details(vm.metadata.id)
+    except Unsupported:
+        return None
+    except NotFound:
+        raise Stale("the VM is gone") from None
+
+
+async def plan_hardware(
+    runtime: RuntimeService,
+    machine: Machine,
+    desired: Desired,
+    vm: iri.Machine,
+    details: extension.Details | None,
+    classes: Mapping[Key, MachineClass],
+    *,
+    offer: bool = True,
+) -> HardwarePlan:
+    """These calls go before all others, so that a power-on has the new hardware."""
+    calls: list[Call] = []
+    problems = []
+    if machine.spec.machine_class_ref.name != vm.spec.class_name:
+        try:
+            wanted = await find_class(runtime, machine, classes, offer=offer)
+            if wanted.name != vm.spec.class_name:  # the runtime may call a class otherwise
+                calls.append(ResizeCall(wanted.name))
+        except ClassNotReady as refusal:
+            message = f"{machine.name} keeps its size: {refusal}"
+            problems.append(Problem(keys.HARDWARE_APPLIED, MachineReason.CLASS_NOT_READY, message))
+
+    known = details or extension.Details()
+    if not isinstance(desired.profile, Unknown) and desired.profile != known.profile:
+        calls.append(ProfileCall(desired.profile))
+
+    if request := restarts.open_request(machine):
+        requested_at = restarts.requested_at(request)
+        if requested_at is None:
+            message = (
+                f"{machine.name} is not restarted: {RESTART} must be a time "
+                "like 2030-01-31T12:00:00Z"
+            )
+            problems.append(Problem(keys.READY, MachineReason.REFUSED, message))
+        elif requested_at > known.restart_requested_at:
+            calls.append(RestartCall(requested_at))
+    return HardwarePlan(calls, problems)
+
+
+def notes_for(machine: Machine, details: extension.Details) -> dict[str, str | None]:
+    """The Machine's annotations that must change, to tell what its status has no field for."""
+    notes: dict[str, str | None] = {}
+    request = restarts.open_request(machine)
+    requested_at = restarts.requested_at(request)
+    was_sent = requested_at is not None and requested_at <= details.restart_requested_at
+    if was_sent and not details.is_restarting:
+        notes[RESTARTED] = request
+    addresses = ",".join(details.guest_addresses)
+    noted = machine.metadata.annotations.get(GUEST_ADDRESSES, "")
+    if details.knows_guest_addresses and addresses != noted:
+        notes[GUEST_ADDRESSES] = addresses or None
+    return notes

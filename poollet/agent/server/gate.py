@@ -1,0 +1,58 @@
+"""Who may use which Machine on this pool's server."""
+
+from dataclasses import dataclass
+
+from aiohttp import web
+
+from iri.keys import MACHINE_UID
+from iri.service import NotFound, RuntimeService
+from poollet.api.compute import Machine, MachinePool
+from poollet.api.meta import Key
+from poollet.kube.client import Kube
+from poollet.options import ServerOptions
+from poollet.serving.auth import Guard
+
+
+@dataclass
+class Gate:
+    kube: Kube
+    runtime: RuntimeService
+    pool_name: str
+    options: ServerOptions
+
+    async def admit(self, request: web.Request, door: str) -> tuple[Key, str]:
+        """Gives the Machine that is asked for, and the caller's name.
+
+        The caller needs the right to that subresource of the Machine, or to the whole pool.
+        """
+        key = Key(request.match_info["namespace"], request.match_info["name"])
+        if self.options.insecure_disable_auth:
+            return key, "anyone"
+        common = {
+            "verb": "create" if request.method == "POST" else "get",
+            "group": Machine.group(),
+            "version": "v1alpha1",
+        }
+        one_machine = common | key._asdict() | {"resource": Machine.PLURAL, "subresource": door}
+        whole_pool = common | {
+            "resource": MachinePool.PLURAL,
+            "subresource": "proxy",
+            "name": self.pool_name,
+        }
+        guard = Guard(self.kube, anonymous=self.options.anonymous)
+        user = await guard.admit(request, "resourceAttributes", one_machine, whole_pool)
+        return key, user.name
+
+    async def machine(self, key: Key) -> Machine:
+        machine = await self.kube.get(Machine, key)
+        if not machine or machine.pool != self.pool_name:
+            raise NotFound
+        return machine
+
+    async def vm_of(self, key: Key) -> str:
+        machine = await self.machine(key)
+        # By UID: an orphan of the same name may be another tenant's.
+        vms = await self.runtime.list_machines(labels={MACHINE_UID: machine.uid})
+        if not vms:
+            raise NotFound
+        return vms[0].metadata.id

@@ -1,0 +1,71 @@
+"""Serves a Machine's boot log and its explanation, for those who are not on its host."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Awaitable, Callable, Iterator
+
+import msgspec
+from aiohttp import web
+
+from iri.service import NotFound, RuntimeFailure, RuntimeService
+from poollet.agent.server.gate import Gate
+from poollet.api.compute import MACHINE_PATH, Machine
+from poollet.api.explanation import Explanation
+from poollet.api.meta import Key
+from poollet.base.errors import Transient
+from poollet.serving.auth import refusal
+
+Explain = Callable[[Machine], Awaitable[Explanation]]
+_MOST_READERS = 16  # of one Machine's log
+
+
+class Insight:
+    def __init__(self, gate: Gate, runtime: RuntimeService, explain: Explain) -> None:
+        self._gate = gate
+        self._runtime = runtime
+        self._explain = explain
+        self._readers: Counter[Key] = Counter()
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(MACHINE_PATH + "log", self._log, allow_head=False),
+            web.get(MACHINE_PATH + "explain", self._explanation, allow_head=False),
+        ]
+
+    async def _explanation(self, request: web.Request) -> web.Response:
+        key, _ = await self._gate.admit(request, "explain")
+        with _as_http(key):
+            explanation = await self._explain(await self._gate.machine(key))
+        return web.Response(body=msgspec.json.encode(explanation), content_type="application/json")
+
+    async def _log(self, request: web.Request) -> web.StreamResponse:
+        key, _ = await self._gate.admit(request, "log")
+        with _as_http(key):
+            vm_id = await self._gate.vm_of(key)
+            chunks = self._runtime.read_log(vm_id, follow=request.query.get("follow") == "true")
+        if self._readers[key] >= _MOST_READERS:
+            raise refusal(web.HTTPTooManyRequests, f"{_MOST_READERS} others are reading that log")
+        self._readers += Counter([key])
+        response = web.StreamResponse()
+        try:
+            async for chunk in chunks:
+                await response.prepare(request)
+                await response.write(chunk)
+        except RuntimeFailure as error:
+            if not response.prepared:
+                raise refusal(web.HTTPServiceUnavailable, str(error)) from None
+            if request.transport:
+                request.transport.abort()  # so that the reader does not take it for the end
+        finally:
+            self._readers -= Counter([key])
+        return response
+
+
+@contextlib.contextmanager
+def _as_http(key: Key) -> Iterator[None]:
+    try:
+        yield
+    except NotFound:
+        raise refusal(web.HTTPNotFound, f"this pool has no Machine {key} with a VM") from None
+    except Transient as error:
+        raise refusal(web.HTTPServiceUnavailable, str(error)) from None

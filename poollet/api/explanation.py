@@ -1,0 +1,51 @@
+"""What `poollet explain` shows."""
+
+from msgspec import Struct
+
+from poollet.api.compute import Machine
+
+
+class DeviceRow(Struct):
+    kind: str
+    name: str
+    desired: str
+    existing: str
+    state: str
+
+
+class OperationRow(Struct, rename="camel"):
+    id: str
+    kind: str
+    subject: str
+    bytes_done: int
+    bytes_total: int
+
+
+class Explanation(Struct, rename="camel"):
+    machine: str
+    state: str
+    vm: str = ""
+    waits_for: list[str] = []
+    devices: list[DeviceRow] = []
+    next_calls: list[str] = []
+    pool: str = ""
+    operations: list[OperationRow] = []
+
+
+def as_reported(machine: Machine) -> Explanation:
+    """By what the Machine's own host or the scheduler has said in its status."""
+    status = machine.status
+    said = [each.message for each in status.conditions if each.message]
+    if not (said or status.observed_generation):
+        reader = f"the agent of pool {machine.pool}" if machine.pool else "a scheduler"
+        said = [f"{reader} has not seen it yet: does one run?"]
+    rows = [DeviceRow("volume", each.name, "", "", each.state) for each in status.volumes]
+    rows += [DeviceRow("NIC", each.name, "", "", each.state) for each in status.network_interfaces]
+    return Explanation(
+        str(machine.key),
+        status.state,
+        vm=status.machine_id.rpartition("/")[2],
+        waits_for=list(dict.fromkeys(said)),
+        devices=rows,
+        pool=machine.pool,
+    )

@@ -1,0 +1,10 @@
+"""Hints for a mistyped word."""
+
+from collections.abc import Iterable
+
+
+def nearest(word: str, known: Iterable[str]) -> str:
+    import difflib
+
+    matches = difflib.get_close_matches(word[:100], list(known), n=1, cutoff=0.5)
+    return f"; did you mean {matches[0]}?" if matches else ""

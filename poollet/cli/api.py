@@ -1,0 +1,101 @@
+"""What the commands share that work through the API."""
+
+import os
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+from poollet.base.errors import Fatal, Transient
+from poollet.base.options import Duration, StateOptions
+from poollet.cli.settings import Settings
+from poollet.cli.values import ValueType
+from poollet.options import LogOptions, UserOptions
+
+if TYPE_CHECKING:
+    from poollet.client.session import Session
+
+T = TypeVar("T")
+API_OPTIONS = (UserOptions, StateOptions)
+
+
+def _complete_name(context: typer.Context, incomplete: str) -> list[str]:
+    from poollet.api.compute import Machine
+    from poollet.api.meta import metadata_of
+    from poollet.kube.client import Scope
+
+    async def names(session: "Session") -> list[str]:
+        machines, _ = await session.kube.list(metadata_of(Machine), Scope(session.namespace))
+        return [each.name for each in machines if each.name.startswith(incomplete)]
+
+    try:
+        settings = Settings(context.params, context.params.get("config"))
+        return with_session(settings, context.params.get("namespace") or "", names)
+    except (Fatal, Transient, OSError):
+        return []
+
+
+_NAME_HELP = "A Machine, as NAME or NAMESPACE/NAME."
+Name = Annotated[str, typer.Argument(help=_NAME_HELP, autocompletion=_complete_name)]
+Names = Annotated[list[str], typer.Argument(help=_NAME_HELP, autocompletion=_complete_name)]
+Namespace = Annotated[
+    str, typer.Option("--namespace", "-n", help="Else that of the kubeconfig's context.")
+]
+NoWait = Annotated[bool, typer.Option("--no-wait", help="Return at once.")]
+Timeout = Annotated[
+    str, typer.Option(metavar="DURATION", help="How long to wait, a download aside.")
+]
+
+
+def seconds(duration: str, flag: str = "--timeout") -> float:
+    try:
+        return float(ValueType(Duration).parse(duration))
+    except ValueError as error:
+        raise Fatal(f"{flag}: {error}") from None
+
+
+def users_kubeconfig(settings: Settings) -> str:
+    """As kubectl finds it. A config file's is the host's own identity, and does not count."""
+    if named := settings.outside_the_file(UserOptions).get("kubeconfig"):
+        return str(named)
+    usual = os.path.expanduser("~/.kube/config")
+    return os.environ.get("KUBECONFIG") or (usual if os.path.exists(usual) else "")
+
+
+def find_kubeconfig(settings: Settings) -> str:
+    """Empty for a pod's own credentials."""
+    if found := users_kubeconfig(settings):
+        return found
+    own = settings.get(StateOptions).state_dir / "kubeconfig"
+    if os.access(own, os.R_OK):
+        return str(own)
+    if in_config_file := settings.get(UserOptions).kubeconfig:
+        return str(in_config_file)
+    if os.path.exists(own):
+        raise Fatal(f"this host's {own} can't be read: try sudo, or give --kubeconfig")
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise Fatal(
+            "there is no kubeconfig, and no standalone poollet has run here: give --kubeconfig"
+        )
+    return ""
+
+
+def with_session(
+    settings: Settings, namespace: str, work: Callable[["Session"], Awaitable[T]]
+) -> T:
+    import asyncio
+
+    from poollet.client.news import News
+    from poollet.client.session import open_session
+    from poollet.logs import configure_logs
+
+    async def connected() -> T:
+        async with open_session(find_kubeconfig(settings), namespace, news) as session:
+            return await work(session)
+
+    configure_logs(LogOptions(log_level="error"))
+    news = News()
+    try:
+        return asyncio.run(connected())
+    finally:
+        news.clear()

@@ -1,0 +1,236 @@
+"""The commands that list Machines and change them, through the API."""
+
+import datetime
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from poollet.base.errors import Fatal, Transient
+from poollet.cli.api import (
+    API_OPTIONS,
+    Name,
+    Names,
+    Namespace,
+    NoWait,
+    Timeout,
+    seconds,
+    with_session,
+)
+from poollet.cli.launch import ClassName, require_one_size
+from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table
+from poollet.cli.settings import Settings, takes
+
+if TYPE_CHECKING:
+    from poollet.api.compute import Machine
+    from poollet.client.listing import Row
+    from poollet.client.session import Session
+
+app = typer.Typer()
+_COLUMNS = ("NAMESPACE", "NAME", "STATE", "READY", "ADDRESSES", "POOL", "CLASS", "AGE", "NOTE")
+Change = Callable[["Session", "Machine", float | None], Awaitable[None]]
+
+
+@app.command("list")
+@takes(*API_OPTIONS)
+def list_machines(
+    settings: Settings,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="Else the context's, or all that you may see.")
+    ] = "",
+    everywhere: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Whatever the context says.")
+    ] = False,
+    output: Output = Format.table,
+) -> None:
+    """List the Machines of the whole cluster."""
+    import contextlib
+
+    from poollet.client.listing import rows_in
+    from poollet.kube.errors import Denied
+
+    async def work(session: "Session") -> list["Row"]:
+        if everywhere:
+            return await rows_in(session, "")
+        if not namespace and session.namespace == "default":
+            with contextlib.suppress(Denied):
+                return await rows_in(session, "")
+        return await rows_in(session, session.namespace)
+
+    if namespace and everywhere:
+        raise Fatal("give either --namespace or --all-namespaces")
+    rows = with_session(settings, namespace, work)
+    if output is Format.json:
+        return print_json(rows)
+    return print_table(_COLUMNS, map(_cells, rows))
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def start(
+    settings: Settings,
+    names: Names,
+    namespace: Namespace = "",
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Power Machines on."""
+    from poollet.client import power
+
+    _change_all(settings, namespace, names, power.start, "running", _patience(timeout, no_wait))
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def stop(
+    settings: Settings,
+    names: Names,
+    namespace: Namespace = "",
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Shut Machines down. They keep their disks, addresses and room."""
+    from poollet.client import power
+
+    _change_all(settings, namespace, names, power.stop, "stopped", _patience(timeout, no_wait))
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def restart(
+    settings: Settings,
+    names: Names,
+    namespace: Namespace = "",
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Shut Machines down and start them again, with any new hardware."""
+    from poollet.client import power
+
+    _change_all(settings, namespace, names, power.restart, "restarted", _patience(timeout, no_wait))
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def delete(
+    settings: Settings,
+    names: Names,
+    namespace: Namespace = "",
+    yes: Yes = False,
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Delete Machines, with their local disks."""
+    from poollet.client import power
+
+    def ask(machines: list["Machine"]) -> None:
+        listed = ", ".join(str(machine.key) for machine in machines)
+        confirm(f"Delete {listed}, with all data on local disks?", yes=yes)
+
+    patience = _patience(timeout, no_wait)
+    _change_all(settings, namespace, names, power.delete, "deleted", patience, ask)
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def resize(
+    settings: Settings,
+    name: Name,
+    class_name: ClassName = "",
+    cpus: Annotated[str, typer.Option(metavar="N", help="Else as it is.")] = "",
+    memory: Annotated[str, typer.Option(metavar="SIZE", help="Else as it is.")] = "",
+    disk: Annotated[
+        list[str] | None, typer.Option(metavar="VOLUME=SIZE", help="It grows at once.")
+    ] = None,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Apply new CPUs and memory now.")
+    ] = False,
+    namespace: Namespace = "",
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Change a Machine's CPUs and memory from its next start on, or grow its disks."""
+    from poollet.client import power
+    from poollet.client import resize as resizing
+
+    require_one_size(class_name, cpus, memory)
+    if not (class_name or cpus or memory or disk):
+        raise Fatal("give --class, --cpus, --memory or --disk")
+    patience = _patience(timeout, no_wait)
+
+    async def work(session: "Session") -> None:
+        machine = await session.machine(name)
+        sizes = resizing.disk_sizes(machine, disk or [])
+        if class_name or cpus or memory:
+            new = await resizing.wanted_class(session, machine, class_name, cpus, memory)
+            # Only the host's answer tells whether a restart would bring anything.
+            needed = seconds(timeout) if restart else patience
+            machine = await resizing.change_class(session, machine, new, needed)
+        for index, size in sizes.items():
+            machine = await resizing.grow_disk(session, machine, index, size, patience)
+        is_pending = resizing.needs_restart(machine)
+        if is_pending and restart:
+            await power.restart(session, machine, patience)
+        session.news.clear()
+        if no_wait:
+            print(f"{name} is being resized")
+        elif is_pending and not restart:
+            print(f"{name} gets its new size at its next start: poollet restart {name}")
+        else:
+            print(f"{name} is resized")
+
+    with_session(settings, namespace, work)
+
+
+def _patience(timeout: str, no_wait: bool) -> float | None:
+    return None if no_wait else seconds(timeout)
+
+
+def _change_all(
+    settings: Settings,
+    namespace: str,
+    names: list[str],
+    change: Change,
+    result: str,
+    patience: float | None,
+    ask: Callable[[list["Machine"]], None] = lambda _: None,
+) -> None:
+    """Nothing changes unless all of them exist. One that fails holds up no other."""
+    import asyncio
+
+    async def find(session: "Session") -> list["Machine"]:
+        return [await session.machine(name) for name in dict.fromkeys(names)]
+
+    async def change_one(session: "Session", machine: "Machine") -> str:
+        try:
+            await change(session, machine, patience)
+        except (Fatal, Transient) as error:
+            return str(error)
+        session.news.clear()
+        print(f"{machine.name} {'is' if patience else 'will be'} {result}")
+        return ""
+
+    async def work(session: "Session") -> list[str]:
+        return await asyncio.gather(*(change_one(session, machine) for machine in machines))
+
+    machines = with_session(settings, namespace, find)
+    ask(machines)
+    if failures := list(filter(None, with_session(settings, namespace, work))):
+        raise Fatal("; ".join(failures))
+
+
+def _cells(row: "Row") -> list[str]:
+    told = [f"{each}(guest)" for each in row.guest_addresses if each not in row.addresses]
+    ready = {True: "yes", False: "no", None: ""}[row.ready]
+    addresses = ",".join([*row.addresses, *told])
+    place = [row.pool, row.class_name, _age(row.created)]
+    return [row.namespace, row.name, row.state, ready, addresses, *place, row.note]
+
+
+def _age(created: str) -> str:
+    age = datetime.datetime.now(datetime.UTC) - datetime.datetime.fromisoformat(created)
+    passed = max(0, int(age.total_seconds()))
+    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
+        if passed >= 2 * length:
+            return f"{passed // length}{unit}"
+    return f"{passed}s"

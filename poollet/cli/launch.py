@@ -1,0 +1,155 @@
+"""poollet launch"""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from poollet.base.errors import Fatal
+from poollet.cli.api import API_OPTIONS, Namespace, NoWait, Timeout, seconds, with_session
+from poollet.cli.settings import Settings, takes
+
+if TYPE_CHECKING:
+    from poollet.api.compute import Machine
+    from poollet.client.first_boot import FirstBoot
+    from poollet.client.session import Session
+
+app = typer.Typer()
+ClassName = Annotated[str, typer.Option("--class", metavar="NAME", help="A MachineClass.")]
+
+
+class Goal(StrEnum):
+    running = "running"
+    ready = "ready"
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def launch(
+    settings: Settings,
+    image: Annotated[
+        str,
+        typer.Argument(help="A disk's or an ISO's URL, REGISTRY/NAME:TAG, or an imported name."),
+    ],
+    name: Annotated[str, typer.Argument(help="The Machine's. Else one is made up.")] = "",
+    class_name: ClassName = "",
+    cpus: Annotated[str, typer.Option(metavar="N", help="Else 1.")] = "",
+    memory: Annotated[str, typer.Option(metavar="SIZE", help="Else 1Gi.")] = "",
+    disk: Annotated[str, typer.Option(metavar="SIZE", help="Else the image's own.")] = "",
+    volume_class: Annotated[
+        str, typer.Option(metavar="NAME", help="Makes the disk a Volume of that class.")
+    ] = "",
+    network: Annotated[
+        str, typer.Option(metavar="NAME", help="Else `default`, which is made if it is missing.")
+    ] = "",
+    subnet: Annotated[
+        str, typer.Option(metavar="CIDR", help="For that new Network. Else a /24 in 10.128.0.0/9.")
+    ] = "",
+    pool: Annotated[str, typer.Option(metavar="NAME", help="Else the scheduler chooses.")] = "",
+    profile: Annotated[str, typer.Option(metavar="NAME", help="A MachineProfile.")] = "",
+    ssh_key: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Public keys. Else those in ~/.ssh.")
+    ] = None,
+    user_data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="For cloud-init or Ignition.")
+    ] = None,
+    wait: Annotated[
+        Goal | None,
+        typer.Option(
+            help="Else ready, if the profile has a probe. Without a profile, ready is SSH."
+        ),
+    ] = None,
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only print the manifests.")] = False,
+    namespace: Namespace = "",
+) -> None:
+    """Make a Machine and all that it needs, and wait for it."""
+    from poollet.client import launch as launching
+    from poollet.client.launch_plan import Wish, plan_launch
+    from poollet.client.waiting import is_ready, wait_until
+
+    require_one_size(class_name, cpus, memory)
+    if wait and no_wait:
+        raise Fatal("give either --wait or --no-wait")
+    patience = seconds(timeout)
+
+    async def work(session: "Session") -> None:
+        wish = Wish(
+            image=image,
+            name=name,
+            class_name=class_name,
+            cpus=cpus,
+            memory=memory,
+            disk=disk,
+            volume_class=volume_class,
+            network=network,
+            subnet=subnet,
+            pool=pool,
+            profile=profile,
+            needs_probe=wait is Goal.ready,
+            first_boot=await _first_boot(session, ssh_key, user_data, dry_run=dry_run),
+        )
+        plan = await plan_launch(session, wish)
+        if dry_run:
+            print(launching.as_yaml(plan), end="")
+            return
+        machine = await launching.launch(session, plan, wait=not no_wait, timeout=patience)
+        if not no_wait and wait is not Goal.running:
+            machine = await wait_until(session, machine, is_ready, patience)
+        await _tell_the_way_in(session, machine, ssh_key, has_screen=wish.is_installer)
+
+    with_session(settings, namespace, work)
+
+
+def require_one_size(class_name: str, cpus: str, memory: str) -> None:
+    if class_name and (cpus or memory):
+        raise Fatal("give either --class, or --cpus and --memory")
+    if cpus and not (cpus.isascii() and cpus.isdigit()):
+        raise Fatal(f"--cpus {cpus[:40]!r} is no whole number")
+
+
+async def _first_boot(
+    session: "Session", key_file: Path | None, user_data: Path | None, *, dry_run: bool
+) -> "FirstBoot":
+    from poollet.base.files import read_limited
+    from poollet.client import first_boot, ssh
+
+    given = read_limited(user_data, first_boot.LARGEST) if user_data else b""
+    keys = ssh.public_keys_in(key_file) if key_file else ssh.own_public_keys()
+    if not (keys or user_data):
+        if dry_run:
+            session.news.say("you have no SSH key, so these manifests give no login")
+        else:
+            session.news.say(f"you had no SSH key, so {await ssh.make_key()} was made")
+            keys = ssh.own_public_keys()
+    return first_boot.first_boot(keys, given, str(user_data or ""))
+
+
+async def _tell_the_way_in(
+    session: "Session", machine: "Machine", key_file: Path | None, *, has_screen: bool
+) -> None:
+    import shlex
+
+    from poollet.client.listing import row_of
+    from poollet.client.ssh import SSH_USER
+
+    row = await row_of(session, machine)
+    session.news.clear()
+    is_usual_namespace = row.namespace == session.kube.transport.credentials.namespace
+    name = machine.name if is_usual_namespace else str(machine.key)
+    if row.state != "Running":
+        print(f"{name} is made. `poollet list` shows how it goes.")
+        return
+    where = f" at {', '.join(row.addresses)}" if row.addresses else ""
+    print(f"{name} is {'ready' if row.ready else 'running'}{where}, in pool {row.pool}.")
+    if has_screen:
+        print(f"See it with: poollet screen {name}")
+    elif SSH_USER in machine.metadata.annotations:
+        command = ["poollet", "ssh", name]
+        if key_file and key_file.suffix == ".pub":
+            command[2:2] = ["-i", str(key_file.with_suffix(""))]
+        print(f"Log in with: {shlex.join(command)}")
+    else:
+        print(f"See it with: poollet console {name}")

@@ -1,0 +1,64 @@
+"""poollet tenant"""
+
+import re
+from typing import Annotated
+
+import typer
+
+from poollet.base.errors import Fatal
+from poollet.cli.api import API_OPTIONS, seconds, with_session
+from poollet.cli.settings import Settings, takes
+
+app = typer.Typer(help="Users who have a namespace of their own.", no_args_is_help=True)
+
+
+@app.command("create")
+@takes(*API_OPTIONS)
+def create_tenant(
+    settings: Settings,
+    name: Annotated[str, typer.Argument(help="Also the name of the namespace.")],
+    cpus: Annotated[str, typer.Option(metavar="N", help="For all its Machines together.")] = "",
+    memory: Annotated[str, typer.Option(metavar="SIZE", help="The same.")] = "",
+    disk: Annotated[str, typer.Option(metavar="SIZE", help="For its disks and Volumes.")] = "",
+    machines: Annotated[str, typer.Option(metavar="N", help="How many it may have.")] = "",
+    valid_for: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the kubeconfig is good for.")
+    ] = "365d",
+    server: Annotated[
+        str, typer.Option(metavar="URL", help="Where the tenant reaches the API.")
+    ] = "",
+) -> None:
+    """Print a tenant's kubeconfig. Run again, it changes the quota and prints another."""
+    import yaml
+
+    from poollet.api.quotas import CPU, MEMORY, STORAGE
+    from poollet.client import tenants
+
+    limits = {
+        CPU: _count("--cpus", cpus),
+        MEMORY: _size("--memory", memory),
+        STORAGE: _size("--disk", disk),
+        tenants.MACHINES: _count("--machines", machines),
+    }
+    given = {resource: amount for resource, amount in limits.items() if amount}
+    lifetime = seconds(valid_for, "--valid-for")
+    if lifetime < 600:
+        raise Fatal("--valid-for must be 10m or more")
+    config = with_session(
+        settings, "", lambda session: tenants.create_tenant(session, name, given, lifetime, server)
+    )
+    print(yaml.safe_dump(config), end="")
+
+
+def _count(flag: str, text: str) -> str:
+    if not re.fullmatch("[0-9]{0,9}", text):
+        raise Fatal(f"{flag} {text[:40]!r} is no whole number")
+    return text
+
+
+def _size(flag: str, text: str) -> str:
+    from poollet.client.classes import size_in
+
+    if text not in ("", "0"):
+        size_in(flag, text)
+    return text

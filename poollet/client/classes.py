@@ -1,0 +1,70 @@
+"""Finds the MachineClass for a size, or words a new one."""
+
+import contextlib
+from collections.abc import Mapping
+
+from poollet.api.capabilities import flaw_of_capabilities
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.meta import Key, ObjectMeta
+from poollet.api.quantity import whole
+from poollet.base.errors import Fatal
+from poollet.base.spelling import nearest
+from poollet.client.session import Session
+from poollet.kube.errors import Denied
+
+
+async def class_named(session: Session, name: str) -> MachineClass:
+    if found := await session.kube.get(MachineClass, Key("", name)):
+        return found
+    classes, _ = await session.kube.list(MachineClass)
+    raise Fatal(f"there is no MachineClass {name}{nearest(name, (c.name for c in classes))}")
+
+
+async def class_with(session: Session, capabilities: Mapping[str, str | int]) -> MachineClass:
+    """One that is new has no UID."""
+    if flaw := flaw_of_capabilities(capabilities):
+        raise Fatal(f"that size can't be used: {flaw}")
+    wanted = _amounts(capabilities)
+    classes, _ = await session.kube.list(MachineClass)
+    usable = (each for each in classes if not (each.flaw or each.deleting))
+    if found := next((each for each in usable if _amounts(each.capabilities) == wanted), None):
+        return found
+    memory = _spelled(wanted["memory"])
+    name = f"{wanted['cpu']}cpu-{memory.lower()}"
+    if len(wanted) > 2:
+        raise Fatal(
+            "no MachineClass has that size and the same devices: make one, and give --class"
+        )
+    if any(each.name == name for each in classes):
+        raise Fatal(f"MachineClass {name} has another size than its name says: give --class")
+    spelled: dict[str, str | int] = {"cpu": str(wanted["cpu"]), "memory": memory}
+    return MachineClass(metadata=ObjectMeta(name=name), capabilities=spelled)
+
+
+async def remove_if_unused(session: Session, machine_class: MachineClass) -> None:
+    """Takes back a class that we made in vain. A tenant may not, and leaves a standard one."""
+    with contextlib.suppress(Denied):
+        machines, _ = await session.kube.list(Machine)
+        if all(each.spec.machine_class_ref.name != machine_class.name for each in machines):
+            await session.kube.delete(machine_class)
+
+
+def size_in(flag: str, text: str) -> int:
+    try:
+        size = whole(text)
+    except ValueError as error:
+        raise Fatal(f"{flag}: {error}") from None
+    if size < 1 << 20:
+        raise Fatal(f"{flag}: {text} is {size} bytes; write a size like 20Gi")
+    return size
+
+
+def _amounts(capabilities: Mapping[str, str | int]) -> dict[str, int]:
+    return {name: whole(amount) for name, amount in capabilities.items()}
+
+
+def _spelled(size: int) -> str:
+    for unit, factor in (("Gi", 1 << 30), ("Mi", 1 << 20)):
+        if size % factor == 0:
+            return f"{size // factor}{unit}"
+    return str(size)

@@ -1,0 +1,132 @@
+"""Reaches what a Machine's host serves for it: console, screen, ports, log and explanation."""
+
+import contextlib
+import json
+import ssl
+from collections.abc import AsyncIterator
+from typing import Any, NamedTuple
+
+import aiohttp
+import msgspec
+
+from iri.streams import OUTCOME, PROTOCOLS, STDIN, STDOUT
+from poollet.api.compute import MACHINE_PATH, SERVING_CERTIFICATE, Machine, MachinePool
+from poollet.api.explanation import Explanation, as_reported
+from poollet.api.meta import Key
+from poollet.base.errors import Fatal, Transient, describe
+from poollet.base.options import Endpoint
+from poollet.client.session import Session
+from poollet.credentials.connect import load_credentials
+from poollet.kube.client import path_of
+
+_PATIENCE = aiohttp.ClientTimeout(connect=10)
+
+
+class Door(NamedTuple):
+    url: str
+    how: dict[str, Any]  # the arguments for aiohttp that say who we are, and whom we trust
+
+
+class GuestAway(Transient):
+    """The host let us through, but can't reach the guest, or no longer."""
+
+
+async def door_of(session: Session, machine: Machine, name: str) -> Door:
+    """Only a console can go through the API server, and only under IronCore."""
+    credentials = session.kube.transport.credentials
+    if name == "exec" and await session.is_under_ironcore():
+        proof = await credentials.login.proof()
+        how = {
+            "ssl": proof.tls,
+            "headers": credentials.headers(proof),
+            "server_hostname": credentials.server_name,
+            "proxy": credentials.proxy,
+        }
+        return Door(credentials.server + path_of(Machine, machine.key, name), how)
+    if credentials.impersonation:
+        raise Fatal("a pool's console can't be opened as another user: remove `as`")
+    pool = await session.kube.get(MachinePool, Key("", machine.pool))
+    if not pool or not pool.status.addresses:
+        raise Fatal(f"{machine} is not in a pool that has an address")
+    # Credentials of its own, so that trust in the pool does not extend to the API.
+    proof = await (await load_credentials(session.kubeconfig)).login.proof()
+    if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
+        proof.tls.load_verify_locations(cadata=certificate)
+        proof.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    # An IP first, as a host's own name often means nothing elsewhere.
+    best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
+    where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
+    url = f"https://{where}{MACHINE_PATH.format(**machine.key._asdict())}{name}"
+    return Door(url, {"ssl": proof.tls, "headers": credentials.headers(proof)})
+
+
+async def explanation_behind(door: Door) -> Explanation:
+    async with _http() as http, http.get(door.url, **door.how) as response:
+        return msgspec.json.decode(await response.read(), type=Explanation)
+
+
+async def explanation_of(session: Session, machine: Machine) -> Explanation:
+    """From its host if that answers, else by its status."""
+    reported = as_reported(machine)
+    if machine.pool:
+        try:
+            return await explanation_behind(await door_of(session, machine, "explain"))
+        except (Fatal, Transient) as error:
+            reported.waits_for.append(f"(this is only its last status, as {error})")
+    return reported
+
+
+async def log_of(session: Session, machine: Machine, *, follow: bool) -> AsyncIterator[bytes]:
+    door = await door_of(session, machine, "log")
+    query = {"follow": str(follow).lower()}
+    async with _http() as http, http.get(door.url, params=query, **door.how) as response:
+        async for chunk in response.content.iter_any():
+            yield chunk
+
+
+class Stream:
+    """Bytes to and from a guest."""
+
+    def __init__(self, socket: aiohttp.ClientWebSocketResponse[Any]) -> None:
+        self._socket = socket
+
+    async def read(self) -> bytes | None:
+        """None at its end. The first is empty, and tells that the guest was reached."""
+        async for message in self._socket:
+            if message.type is not aiohttp.WSMsgType.BINARY:
+                continue
+            if message.data.startswith(STDOUT):
+                return bytes(message.data[1:])
+            if message.data.startswith(OUTCOME + b"{"):
+                if error := json.loads(message.data[1:]).get("message"):
+                    raise GuestAway(error)
+                return None
+        raise Fatal("the connection was cut")
+
+    async def write(self, data: bytes) -> None:
+        await self._socket.send_bytes(STDIN + data)
+
+
+@contextlib.asynccontextmanager
+async def opened(door: Door) -> AsyncIterator[Stream]:
+    async with (
+        _http() as http,
+        http.ws_connect(door.url, protocols=PROTOCOLS[:1], heartbeat=30, **door.how) as socket,
+    ):
+        yield Stream(socket)
+
+
+@contextlib.asynccontextmanager
+async def _http() -> AsyncIterator[aiohttp.ClientSession]:
+    async def refuse(response: aiohttp.ClientResponse) -> None:
+        if not response.ok:
+            said = await response.text()
+            with contextlib.suppress(ValueError, KeyError, TypeError):
+                said = json.loads(said)["message"]
+            raise Fatal(said or f"its host answers with HTTP {response.status}")
+
+    try:
+        async with aiohttp.ClientSession(raise_for_status=refuse, timeout=_PATIENCE) as http:
+            yield http
+    except (aiohttp.ClientError, ConnectionResetError) as failure:
+        raise Fatal(f"its host can't be reached: {describe(failure)}") from None

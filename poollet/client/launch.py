@@ -1,0 +1,99 @@
+"""Makes a plan's objects, waits for the Machine, and takes all back if that fails."""
+
+import asyncio
+import contextlib
+
+import yaml
+from msgspec.structs import replace
+
+from poollet.api.compute import Machine, MachineClass, NicEntry
+from poollet.api.core import Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import Object
+from poollet.api.networking import Network
+from poollet.api.profiles import PROFILE, MachineProfile
+from poollet.base.errors import Fatal, Transient
+from poollet.client.classes import remove_if_unused
+from poollet.client.launch_plan import Plan
+from poollet.client.session import Session
+from poollet.client.waiting import is_running, wait_until, wait_until_gone
+from poollet.kube.client import Scope, manifest
+from poollet.kube.errors import Conflict
+
+_TIME_TO_TAKE_BACK = 60.0  # seconds
+
+
+async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) -> Machine:
+    """Gives the Machine, which runs if it was waited for."""
+    made: list[Object] = []
+    try:
+        for each in plan.shared:
+            with contextlib.suppress(Conflict):  # another launch was quicker
+                made.append(await session.kube.create(each))
+        own = []
+        for each in plan.own:
+            own.append(await session.kube.create(each))
+            made.append(own[-1])
+        machine = await session.kube.create(plan.machine)
+        made.append(machine)
+        owner = replace(machine.as_controller(), block_owner_deletion=False)
+        for each in own:
+            await session.kube.patch(each, {"metadata": {"ownerReferences": [owner]}})
+        return await wait_until(session, machine, is_running, timeout) if wait else machine
+    except (Fatal, Transient, asyncio.CancelledError):
+        await _take_back(session, made)
+        raise
+
+
+async def _take_back(session: Session, made: list[Object]) -> None:
+    try:
+        for each in reversed(made):
+            await _remove(session, each)
+    except (Fatal, Transient) as error:
+        names = ", ".join(map(str, made))
+        session.news.say(f"these may be left, as removing them failed ({error}): {names}")
+
+
+async def _remove(session: Session, subject: Object) -> None:
+    if isinstance(subject, MachineClass):
+        await remove_if_unused(session, subject)
+    elif isinstance(subject, Machine):
+        await session.kube.delete(subject)
+        await wait_until_gone(session, subject, _TIME_TO_TAKE_BACK)
+    elif not await _is_used(session, subject):
+        await session.kube.delete(subject)
+
+
+async def _is_used(session: Session, subject: Object) -> bool:
+    """Another launch may have found it meanwhile."""
+    machines, _ = await session.kube.list(Machine, Scope(subject.key.namespace))
+    if isinstance(subject, MachineProfile):
+        return any(each.metadata.annotations.get(PROFILE) == subject.name for each in machines)
+    if isinstance(subject, Network | Prefix):
+        entries = (entry for each in machines for entry in each.spec.network_interfaces)
+        return any(_is_on(entry, subject.name) for entry in entries)
+    return False
+
+
+def _is_on(entry: NicEntry, network: str) -> bool:
+    template = entry.ephemeral.network_interface_template if entry.ephemeral else None
+    return template is not None and template.spec.network_ref.name == network
+
+
+def as_yaml(plan: Plan) -> str:
+    """For `kubectl apply -f -`. First-boot data stays readable, so that it can be edited."""
+
+    class Dumper(yaml.SafeDumper):
+        def represent_str(self, data: str) -> yaml.ScalarNode:
+            style = "|" if "\n" in data else None
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+    Dumper.add_representer(str, Dumper.represent_str)
+    documents = []
+    for subject in plan.objects:
+        document = manifest(subject)
+        if isinstance(subject, Secret):
+            del document["data"]
+            document["stringData"] = {key: data.decode() for key, data in subject.data.items()}
+        documents.append(document)
+    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False)

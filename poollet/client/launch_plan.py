@@ -1,0 +1,183 @@
+"""From what `launch` is asked for to the objects that it must make. It changes nothing."""
+
+import contextlib
+import os
+import re
+import secrets
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from iri.images import parse_image, shown
+from poollet.api import compute, profiles, storage
+from poollet.api.compute import Machine, MachineClass, MachinePool, VolumeEntry
+from poollet.api.core import ResourceQuota, Secret
+from poollet.api.meta import Key, Object, Ref
+from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
+from poollet.api.quotas import STORAGE
+from poollet.base.errors import Fatal
+from poollet.base.tasks import in_thread
+from poollet.client import networks
+from poollet.client.classes import class_named, class_with, size_in
+from poollet.client.first_boot import FirstBoot
+from poollet.client.session import Session
+from poollet.client.ssh import SSH_USER
+from poollet.kube.client import Scope, named
+from poollet.kube.errors import Denied
+
+_USUAL_SIZE = {"cpu": "1", "memory": "1Gi"}
+_USUAL_DISK = "10Gi"  # where the image's own size will not do
+_SSH_PROFILE = "ssh"
+_DATA_KEY = "user-data"
+_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Wish:
+    image: str
+    name: str
+    class_name: str
+    cpus: str
+    memory: str
+    disk: str
+    volume_class: str
+    network: str
+    subnet: str
+    pool: str
+    profile: str
+    needs_probe: bool
+    first_boot: FirstBoot
+
+    @property
+    def is_installer(self) -> bool:
+        return re.search(r"\.iso(\.(gz|xz|zst))?$", shown(self.image), re.IGNORECASE) is not None
+
+
+class Plan(NamedTuple):
+    shared: list[Object]  # later Machines use them too
+    own: list[Object]  # they go with the Machine
+    machine: Machine
+
+    @property
+    def objects(self) -> list[Object]:
+        return [*self.shared, *self.own, self.machine]
+
+
+async def plan_launch(session: Session, wish: Wish) -> Plan:
+    key = session.key(wish.name or _name_from(wish.image))
+    await _check(session, wish, key)
+    machine_class = await _class_for(session, wish)
+    shared: list[Object] = [] if machine_class.uid else [machine_class]
+    if wish.network in ("", networks.DEFAULT):
+        shared += await networks.default_network(session, key.namespace, wish.subnet)
+    network = Key(key.namespace, wish.network or networks.DEFAULT)
+    nic = await networks.nic_on(session, network, coming=shared)
+
+    # Those of a namesake that was just deleted may still be there.
+    own_key = Key(key.namespace, f"{key.name}-{_random_letters()}")
+    own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: wish.first_boot.data})]
+    annotations = {SSH_USER: wish.first_boot.user} if wish.first_boot.user else {}
+    if wish.is_installer:
+        own.append(_installers_profile(own_key, wish))
+        annotations[PROFILE] = own_key.name
+    elif wish.profile or wish.needs_probe:
+        profile = await _profile_for(session, wish, key.namespace)
+        if not profile.uid:
+            shared.append(profile)
+        annotations[PROFILE] = profile.name
+
+    spec = compute.MachineSpec(
+        machine_class_ref=Ref(name=machine_class.name),
+        machine_pool_ref=Ref(name=wish.pool) if wish.pool else None,
+        ignition_ref=compute.SecretKey(name=own_key.name, key=_DATA_KEY),
+        network_interfaces=[nic],
+        volumes=[await _root_disk(session, wish, key.namespace)],
+    )
+    return Plan(shared, own, Machine(metadata=named(key, annotations=annotations), spec=spec))
+
+
+async def _check(session: Session, wish: Wish, key: Key) -> None:
+    if not _NAME.fullmatch(key.name):
+        raise Fatal(f"{key.name[:80]!r} can't name a Machine: use up to 63 of a-z, 0-9 and -")
+    if await in_thread(os.path.isfile, wish.image) and re.search(r"[./]", wish.image):
+        raise Fatal(
+            f"{wish.image} is a file, which hosts can't see: give its URL, "
+            f"or on the host run `poollet image import NAME {wish.image}`"
+        )
+    parse_image(wish.image)
+    if wish.subnet and wish.network not in ("", networks.DEFAULT):
+        raise Fatal("--subnet is only for the default Network")
+    if wish.is_installer and wish.profile:
+        raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
+    if await session.kube.get(Machine, key):
+        raise Fatal(f"Machine {key} exists already")
+    if wish.pool and not await session.kube.get(MachinePool, Key("", wish.pool)):
+        raise Fatal(f"there is no MachinePool {wish.pool}")
+
+
+async def _class_for(session: Session, wish: Wish) -> MachineClass:
+    if wish.class_name:
+        return await class_named(session, wish.class_name)
+    size = {"cpu": wish.cpus or _USUAL_SIZE["cpu"], "memory": wish.memory or _USUAL_SIZE["memory"]}
+    return await class_with(session, size)
+
+
+async def _profile_for(session: Session, wish: Wish, namespace: str) -> MachineProfile:
+    """One that is new has no UID."""
+    key = Key(namespace, wish.profile or _SSH_PROFILE)
+    profile = await session.kube.get(MachineProfile, key)
+    if not profile and wish.profile:
+        raise Fatal(f"there is no MachineProfile {key}")
+    if not profile:
+        return MachineProfile(metadata=named(key), spec=ProfileSpec(readiness_probe=_ssh_probe()))
+    if wish.needs_probe and not profile.spec.readiness_probe:
+        raise Fatal(f"--wait ready needs a readinessProbe in {profile}")
+    return profile
+
+
+def _ssh_probe() -> profiles.Probe:
+    return profiles.Probe(tcp=profiles.TcpProbe(port=22))
+
+
+def _installers_profile(key: Key, wish: Wish) -> MachineProfile:
+    spec = ProfileSpec(
+        screen=True,
+        cdroms=[profiles.CdRom(name="installer", image=wish.image)],
+        readiness_probe=_ssh_probe() if wish.needs_probe else None,
+    )
+    return MachineProfile(metadata=named(key), spec=spec)
+
+
+async def _root_disk(session: Session, wish: Wish, namespace: str) -> VolumeEntry:
+    size = wish.disk
+    if size:
+        size_in("--disk", size)
+    elif wish.is_installer or wish.volume_class or await _counts_disks(session, namespace):
+        size = _USUAL_DISK
+    image = "" if wish.is_installer else wish.image
+    if not wish.volume_class:
+        disk = compute.LocalDisk(image=image, size_limit=size or None)
+        return VolumeEntry(name="root", local_disk=disk)
+    spec = storage.VolumeSpec(
+        volume_class_ref=Ref(name=wish.volume_class),
+        resources={"storage": size},
+        data_source=storage.DataSource(os_image=storage.OSImage(image=image) if image else None),
+    )
+    volume = compute.EphemeralVolume(volume_template=storage.VolumeTemplate(spec=spec))
+    return VolumeEntry(name="root", ephemeral=volume)
+
+
+async def _counts_disks(session: Session, namespace: str) -> bool:
+    with contextlib.suppress(Denied):
+        quotas, _ = await session.kube.list(ResourceQuota, Scope(namespace))
+        return any(STORAGE in quota.spec.hard for quota in quotas)
+    return False
+
+
+def _name_from(image: str) -> str:
+    last_part = shown(image).rstrip("/").rpartition("/")[2].lower()
+    word = re.match("[a-z0-9]{1,20}", last_part)
+    return f"{word[0] if word else 'vm'}-{_random_letters()}"
+
+
+def _random_letters() -> str:
+    return secrets.token_hex(3)

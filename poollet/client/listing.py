@@ -1,0 +1,88 @@
+"""A row for each Machine."""
+
+import asyncio
+import contextlib
+import ipaddress
+from collections.abc import Mapping
+
+import msgspec
+from msgspec import Struct
+
+from iri.keys import GUEST_READY, HARDWARE_APPLIED, NICS_READY, READY, VOLUMES_READY
+from poollet.api import conditions
+from poollet.api.compute import GUEST_ADDRESSES, Machine
+from poollet.api.meta import Key
+from poollet.api.networking import NetworkInterface
+from poollet.api.reasons import MachineReason
+from poollet.client.session import Session
+from poollet.kube.client import Scope
+
+
+class Row(Struct, rename="camel"):
+    namespace: str
+    name: str
+    state: str
+    ready: bool | None  # None for a guest without a probe
+    addresses: list[str]
+    guest_addresses: list[str]  # as the guest tells them
+    pool: str
+    class_name: str = msgspec.field(name="class")
+    created: str
+    note: str
+
+
+async def rows_in(session: Session, namespace: str) -> list[Row]:
+    """Without a namespace, those of the whole cluster."""
+    (machines, _), (nics, _) = await asyncio.gather(
+        session.kube.list(Machine, Scope(namespace)),
+        session.kube.list(NetworkInterface, Scope(namespace)),
+    )
+    by_key = {nic.key: nic for nic in nics}
+    return [_row(machine, by_key) for machine in sorted(machines, key=lambda each: each.key)]
+
+
+async def row_of(session: Session, machine: Machine) -> Row:
+    nics = [await session.kube.get(NetworkInterface, key) for key in _nic_keys(machine)]
+    return _row(machine, {nic.key: nic for nic in nics if nic})
+
+
+def _row(machine: Machine, nics: Mapping[Key, NetworkInterface]) -> Row:
+    status = machine.status
+    probed = conditions.find(status.conditions, GUEST_READY)
+    addresses = []
+    for nic in filter(None, map(nics.get, _nic_keys(machine))):
+        addresses += nic.status.ips or [each.value for each in nic.spec.ips or () if each.value]
+    return Row(
+        namespace=machine.key.namespace,
+        name=machine.name,
+        state="Terminating" if machine.deleting else status.state or "Pending",
+        ready=probed.status == "True" and status.state == "Running" if probed else None,
+        addresses=addresses,
+        guest_addresses=_addresses_in(machine.metadata.annotations.get(GUEST_ADDRESSES, "")),
+        pool=machine.pool,
+        class_name=machine.spec.machine_class_ref.name,
+        created=machine.metadata.creation_timestamp or "",
+        note=_note(machine),
+    )
+
+
+def _nic_keys(machine: Machine) -> list[Key]:
+    entries = machine.spec.network_interfaces
+    return [machine.neighbour(machine.object_name(entry)) for entry in entries]
+
+
+def _addresses_in(text: str) -> list[str]:
+    """Whoever may edit the Machine can write anything there."""
+    addresses = []
+    for part in text.split(",")[:16]:
+        with contextlib.suppress(ValueError):
+            addresses.append(str(ipaddress.ip_address(part.partition("%")[0])))
+    return addresses
+
+
+def _note(machine: Machine) -> str:
+    """The reasons of what is amiss."""
+    kinds = (READY, HARDWARE_APPLIED, VOLUMES_READY, NICS_READY)
+    amiss = [each for each in machine.status.conditions if each.type in kinds and each.message]
+    plain = (MachineReason.PENDING, MachineReason.TERMINATING)
+    return ",".join(dict.fromkeys(each.reason for each in amiss if each.reason not in plain))

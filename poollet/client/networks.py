@@ -1,0 +1,87 @@
+"""A namespace's default Network, and a Machine's NIC on a Network."""
+
+import contextlib
+import hashlib
+import ipaddress
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from iri import keys
+from poollet.api import ipam, networking
+from poollet.api.compute import EphemeralNic, NicEntry
+from poollet.api.ipam import Prefix
+from poollet.api.meta import Key, Object, Ref
+from poollet.api.networking import Network
+from poollet.base.errors import Fatal
+from poollet.base.spelling import nearest
+from poollet.client.session import Session
+from poollet.kube.client import Scope, named
+from poollet.kube.errors import Denied
+
+DEFAULT = "default"
+_SUBNETS = ipaddress.ip_network("10.128.0.0/9")
+_COUNT = _SUBNETS.num_addresses // 256
+
+
+async def default_network(session: Session, namespace: str, subnet: str = "") -> list[Object]:
+    """Those of its objects that are missing. Its Prefix has its name."""
+    key = Key(namespace, DEFAULT)
+    if await session.kube.get(Network, key):
+        if subnet:
+            raise Fatal(f"--subnet is for a new Network, and {key} exists")
+        return []
+    settings = {keys.PLUGIN: "bridge", keys.NAT: "true"}
+    network = Network(metadata=named(key, annotations=settings))
+    if await session.kube.get(Prefix, key):
+        return [network]
+    subnet = _checked(subnet) if subnet else await _free_subnet(session, namespace)
+    spec = ipam.PrefixSpec(ip_family="IPv4", prefix=subnet)
+    return [Prefix(metadata=named(key), spec=spec), network]
+
+
+async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> NicEntry:
+    """It gets an address from the Prefix with the Network's name, if there is one."""
+
+    async def find(kind: type[Object]) -> Object | None:
+        new = (each for each in coming if isinstance(each, kind))
+        return next(new, None) or await session.kube.get(kind, network)
+
+    if not await find(Network):
+        others, _ = await session.kube.list(Network, Scope(network.namespace))
+        hint = nearest(network.name, (each.name for each in others))
+        raise Fatal(f"there is no Network {network}{hint}")
+    ref = Ref(name=network.name)
+    spec = networking.NetworkInterfaceSpec(network_ref=ref)
+    prefix = await find(Prefix)
+    if isinstance(prefix, Prefix):
+        family = "IPv6" if ":" in (prefix.spec.prefix or "") else prefix.spec.ip_family or "IPv4"
+        length = 128 if family == "IPv6" else 32
+        cut = ipam.PrefixSpec(ip_family=family, prefix_length=length, parent_ref=ref)
+        source = networking.EphemeralPrefix(prefix_template=ipam.PrefixTemplate(spec=cut))
+        spec = replace(spec, ip_families=[family], ips=[networking.AddressSource(ephemeral=source)])
+    template = networking.NetworkInterfaceTemplate(spec=spec)
+    return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
+
+
+async def _free_subnet(session: Session, namespace: str) -> str:
+    """Networks on one host must not overlap. Who can't see the others goes by chance."""
+    taken = []
+    with contextlib.suppress(Denied):
+        prefixes, _ = await session.kube.list(Prefix)
+        for each in prefixes:
+            with contextlib.suppress(ValueError):
+                taken.append(ipaddress.IPv4Network(each.spec.prefix, strict=False))
+    first = int.from_bytes(hashlib.sha256(namespace.encode()).digest())
+    for number in range(first, first + _COUNT):
+        subnet = ipaddress.IPv4Network((_SUBNETS[number % _COUNT * 256], 24))
+        if not any(subnet.overlaps(other) for other in taken):
+            return str(subnet)
+    raise Fatal(f"Prefixes cover all of {_SUBNETS}: give --subnet")
+
+
+def _checked(subnet: str) -> str:
+    try:
+        return str(ipaddress.IPv4Network(subnet))
+    except ValueError:
+        raise Fatal(f"--subnet {subnet[:60]!r} is no subnet like 192.168.77.0/24") from None

@@ -1,0 +1,60 @@
+"""Starts, stops, restarts and deletes a Machine. A `timeout` of None waits for nothing."""
+
+import contextlib
+import datetime
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.compute import RESTART, RESTARTED, Machine
+from poollet.api.meta import timestamp
+from poollet.api.reasons import MachineReason
+from poollet.client.session import Session
+from poollet.client.waiting import Blocked, is_current, is_running, wait_until, wait_until_gone
+
+
+async def start(session: Session, machine: Machine, timeout: float | None) -> None:
+    machine = await session.edit(machine, {"spec": {"power": "On"}})
+    if timeout:
+        await wait_until(session, machine, is_running, timeout)
+
+
+async def stop(session: Session, machine: Machine, timeout: float | None) -> None:
+    def is_off(now: Machine) -> bool:
+        has_no_vm = not now.pool or (is_current(now) and not now.status.machine_id)
+        return has_no_vm or (is_current(now) and now.status.state == "Shutdown")
+
+    machine = await session.edit(machine, {"spec": {"power": "Off"}})
+    if timeout:
+        await wait_until(session, machine, is_off, timeout)
+
+
+async def restart(session: Session, machine: Machine, timeout: float | None) -> None:
+    """A Machine that is off is started."""
+    request = _later_than(machine.metadata.annotations.get(RESTART, ""))
+
+    def has_restarted(now: Machine) -> bool:
+        ready = conditions.find(now.status.conditions, READY)
+        if ready and ready.reason == MachineReason.RESTART_UNSUPPORTED:
+            raise Blocked(ready.message)
+        annotations = now.metadata.annotations
+        # Someone else's later request does as well as ours.
+        return annotations.get(RESTARTED) == annotations.get(RESTART) and is_running(now)
+
+    patch = {"metadata": {"annotations": {RESTART: request}}, "spec": {"power": "On"}}
+    machine = await session.edit(machine, patch)
+    if timeout:
+        await wait_until(session, machine, has_restarted, timeout)
+
+
+async def delete(session: Session, machine: Machine, timeout: float | None) -> None:
+    await session.kube.delete(machine)
+    if timeout:
+        await wait_until_gone(session, machine, timeout)
+
+
+def _later_than(earlier: str) -> str:
+    """Now, unless the clock of whoever asked last was ahead of ours."""
+    now = datetime.datetime.now(datetime.UTC)
+    with contextlib.suppress(ValueError, TypeError, OverflowError):
+        now = max(now, datetime.datetime.fromisoformat(earlier) + datetime.timedelta(seconds=1))
+    return timestamp(now, "microseconds")

@@ -1,0 +1,143 @@
+"""Gives a Machine another class, or larger disks. What its host refuses is undone."""
+
+import contextlib
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from iri.keys import HARDWARE_APPLIED, VOLUMES_READY
+from poollet.api import conditions
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.meta import Key
+from poollet.api.quantity import whole
+from poollet.api.reasons import MachineReason
+from poollet.api.storage import Volume
+from poollet.base.errors import Fatal, Transient
+from poollet.client.classes import class_named, class_with, remove_if_unused, size_in
+from poollet.client.session import Session
+from poollet.client.waiting import is_current, wait_until
+from poollet.kube.errors import Conflict, Denied
+
+_REFUSALS = (MachineReason.NO_ROOM, MachineReason.CLASS_NOT_READY, MachineReason.RESIZE_REFUSED)
+_TIME_FOR_A_NEW_CLASS = 5.0  # seconds
+
+
+async def wanted_class(
+    session: Session, machine: Machine, name: str, cpus: str, memory: str
+) -> MachineClass:
+    """A size that is not given stays as it is."""
+    if await session.is_under_ironcore():
+        raise Fatal("under IronCore a Machine's class can't change: make a new Machine")
+    if name:
+        return await class_named(session, name)
+    size: dict[str, str | int] = {}
+    present = await session.kube.get(MachineClass, Key("", machine.spec.machine_class_ref.name))
+    if present:
+        size |= present.capabilities
+    if cpus:
+        size["cpu"] = cpus
+    if memory:
+        size["memory"] = memory
+    return await class_with(session, size)
+
+
+async def change_class(
+    session: Session, machine: Machine, new: MachineClass, timeout: float | None
+) -> Machine:
+    made = None
+    if not new.uid:
+        with contextlib.suppress(Conflict):
+            made = await session.kube.create(new)
+    try:
+        changed = await session.edit(machine, _in_class(new.name))
+        if not (timeout and machine.status.machine_id):
+            return changed
+        changed = await _answer_of_host(session, changed, timeout)
+        if refusal := _refusal_in(changed):
+            undone = await session.edit(changed, _in_class(machine.spec.machine_class_ref.name))
+            await wait_until(session, undone, is_current, timeout)
+            raise Fatal(f"{refusal}. It stays as it was")
+        return changed
+    except (Fatal, Transient):
+        if made:
+            await remove_if_unused(session, made)
+        raise
+
+
+def needs_restart(machine: Machine) -> bool:
+    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
+    return applied is not None and applied.reason == MachineReason.RESTART_REQUIRED
+
+
+def disk_sizes(machine: Machine, asked: Sequence[str]) -> dict[int, str]:
+    """From VOLUME=SIZE, by each volume's place in the Machine."""
+    names = [entry.name for entry in machine.spec.volumes]
+    sizes = {}
+    for text in asked:
+        name, _, size = text.rpartition("=")
+        if not name and len(names) == 1:
+            name = names[0]
+        if name not in names:
+            raise Fatal(f"--disk takes VOLUME=SIZE, and {machine.name} has: {', '.join(names)}")
+        entry = machine.spec.volumes[names.index(name)]
+        disk = entry.local_disk or entry.empty_disk
+        present = whole(disk.size_limit or 0) if disk else 0
+        if size_in("--disk", size) < present:
+            raise Fatal(f'volume "{name}" is larger than {size}, and a disk can\'t shrink')
+        sizes[names.index(name)] = size
+    return sizes
+
+
+async def grow_disk(
+    session: Session, machine: Machine, index: int, size: str, timeout: float | None
+) -> Machine:
+    entry = machine.spec.volumes[index]
+    disk = entry.local_disk or entry.empty_disk
+    if not disk:
+        await _grow_volume(session, machine.neighbour(machine.object_name(entry)), size)
+        return machine
+    path = "localDisk/sizeLimit" if entry.local_disk else "emptyDisk/sizeLimit"
+    changed = await session.edit_entry(machine, index, path, size)
+    if not (timeout and machine.status.machine_id):
+        return changed
+    changed = await wait_until(session, changed, is_current, timeout)
+    before = conditions.find(machine.status.conditions, VOLUMES_READY)
+    after = conditions.find(changed.status.conditions, VOLUMES_READY)
+    if after and after.status == "False" and not (before and before.message == after.message):
+        with contextlib.suppress(Denied):  # a quota lets no sizeLimit go down
+            await session.edit_entry(changed, index, path, str(disk.size_limit or ""))
+        raise Fatal(f"{machine.name}: {after.message}")
+    return changed
+
+
+async def _grow_volume(session: Session, key: Key, size: str) -> None:
+    volume = await session.kube.get(Volume, key)
+    if not volume:
+        raise Fatal(f"there is no Volume {key}")
+    if whole(size) < whole(volume.spec.resources.get("storage", 0)):
+        raise Fatal(f"{volume} is larger than {size}, and a disk can't shrink")
+    await session.kube.patch(volume, {"spec": {"resources": {"storage": size}}})
+    session.news.say(
+        f"{volume} asks for {size}. The guest sees that once its provider has grown it"
+    )
+
+
+def _in_class(name: str) -> dict[str, Any]:
+    return {"spec": {"machineClassRef": {"name": name}}}
+
+
+async def _answer_of_host(session: Session, machine: Machine, timeout: float) -> Machine:
+    """A class that is new may reach the host a moment after the Machine's change."""
+    patient_until = time.monotonic() + _TIME_FOR_A_NEW_CLASS
+
+    def has_answer(now: Machine) -> bool:
+        applied = conditions.find(now.status.conditions, HARDWARE_APPLIED)
+        lacks_class = applied is not None and applied.reason == MachineReason.CLASS_NOT_READY
+        return is_current(now) and (not lacks_class or time.monotonic() > patient_until)
+
+    return await wait_until(session, machine, has_answer, timeout)
+
+
+def _refusal_in(machine: Machine) -> str:
+    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
+    return applied.message if applied and applied.reason in _REFUSALS else ""

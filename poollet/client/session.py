@@ -1,0 +1,72 @@
+"""A user's connection to the API, in one namespace."""
+
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from poollet.api.compute import Machine
+from poollet.api.meta import Key, metadata_of
+from poollet.base.errors import Fatal
+from poollet.base.spelling import nearest
+from poollet.client.news import News
+from poollet.credentials.connect import connect
+from poollet.kube.client import Kube, Scope, path_of
+
+
+@dataclass(frozen=True)
+class Session:
+    kube: Kube
+    namespace: str
+    kubeconfig: str  # as $KUBECONFIG would have it; empty in a pod
+    news: News
+
+    def key(self, name: str) -> Key:
+        """From NAME, or NAMESPACE/NAME."""
+        given = Key.parse(name)
+        return Key(given.namespace or self.namespace, given.name)
+
+    async def machine(self, name: str) -> Machine:
+        key = self.key(name)
+        if machine := await self.kube.get(Machine, key):
+            return machine
+        others, _ = await self.kube.list(metadata_of(Machine), Scope(key.namespace))
+        hint = nearest(key.name, (each.name for each in others))
+        raise Fatal(f"the API has no Machine {key}{hint}")
+
+    async def edit(self, machine: Machine, patch: dict[str, Any]) -> Machine:
+        """A merge patch. It does not mind other changes, but spares a successor of that name."""
+        body = patch | {"metadata": patch.get("metadata", {}) | {"uid": machine.uid}}
+        return await self._patch(machine, body, "merge-patch")
+
+    async def edit_entry(self, machine: Machine, index: int, path: str, value: str) -> Machine:
+        """Sets one field of a volume, and leaves the rest of the list as the API has it."""
+        entry = f"/spec/volumes/{index}"
+        steps = [
+            {"op": "test", "path": "/metadata/uid", "value": machine.uid},
+            {"op": "test", "path": f"{entry}/name", "value": machine.spec.volumes[index].name},
+            {"op": "add", "path": f"{entry}/{path}", "value": value or None},
+        ]
+        return await self._patch(machine, steps, "json-patch")
+
+    async def is_under_ironcore(self) -> bool:
+        """Only IronCore's own API server serves consoles."""
+        served = await self.kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
+        resources = msgspec.json.decode(served)["resources"]
+        return any(each["name"] == "machines/exec" for each in resources)
+
+    async def _patch(self, machine: Machine, body: object, kind: str) -> Machine:
+        path = path_of(Machine, machine.key)
+        reply = await self.kube.transport.request(
+            "PATCH", path, body=body, content_type=f"application/{kind}+json"
+        )
+        return msgspec.json.decode(reply, type=Machine)
+
+
+@contextlib.asynccontextmanager
+async def open_session(kubeconfig: str, namespace: str, news: News) -> AsyncIterator[Session]:
+    """Without a namespace, it is that of the kubeconfig's context."""
+    async with connect(kubeconfig) as kube:
+        yield Session(kube, namespace or kube.transport.credentials.namespace, kubeconfig, news)

@@ -1,0 +1,114 @@
+"""Makes a tenant: a namespace, its rights, its quota and a kubeconfig."""
+
+import asyncio
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from poollet.api.compute import Machine
+from poollet.api.core import ConfigMap, Namespace, QuotaSpec, ResourceQuota
+from poollet.api.meta import Key, ObjectMeta
+from poollet.api.quotas import LIMITED, USED, IronCoreQuota
+from poollet.base.errors import Fatal
+from poollet.base.tasks import in_thread
+from poollet.client import networks
+from poollet.client.session import Session
+from poollet.credentials.current_context import current_context, read_sources
+from poollet.credentials.joining import CLUSTER_INFO, read_cluster_info
+from poollet.credentials.kubeconfig import kubeconfig
+from poollet.kube.client import Scope, named
+from poollet.kube.informer import watching
+from poollet.manifests.users import TENANT_ACCOUNT, tenant_rights, user_roles
+
+_LABEL = "poollet.dev/tenant"
+_MANAGER = "poollet-tenant"
+_QUOTA = "poollet"
+MACHINES = f"count/{Machine.PLURAL}.{Machine.group()}"
+_TIME_TO_HOLD = 60  # seconds
+
+
+async def create_tenant(
+    session: Session, name: str, limits: Mapping[str, str], lifetime: float, server: str
+) -> dict[str, Any]:
+    """Gives its kubeconfig. For a tenant that exists, it sets those limits and gives another."""
+    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+        raise Fatal(f"{name[:80]!r} can't name a tenant: use up to 63 of a-z, 0-9 and -")
+    cluster = await _cluster_entry(session, server)
+    kube = session.kube
+    existing = await kube.get(Namespace, Key("", name))
+    if existing and _LABEL not in existing.metadata.labels:
+        raise Fatal(
+            f"the namespace {name} exists, and is no tenant's: "
+            f"to hand over all that is in it, label it {_LABEL}=true"
+        )
+    wanted = Namespace(metadata=ObjectMeta(name=name, labels={_LABEL: "true"}))
+    namespace = await kube.apply(wanted, _MANAGER)
+    await kube.install(user_roles(), _MANAGER)
+    for each in await networks.default_network(session, name):
+        await kube.create(each)
+    if limits:
+        await _set_quota(session, name, limits)
+    # Last, so that the tenant can do nothing before the quota holds.
+    await kube.install(tenant_rights(namespace), _MANAGER)
+    config = kubeconfig(cluster, {"token": await _token(session, name, lifetime)})
+    config["contexts"][0]["context"]["namespace"] = name
+    return config
+
+
+async def _set_quota(session: Session, namespace: str, limits: Mapping[str, str]) -> None:
+    is_ironcore = await session.is_under_ironcore()
+    kind = IronCoreQuota if is_ironcore else ResourceQuota
+    key = Key(namespace, _QUOTA)
+    before = await session.kube.get(kind, key)
+    hard = {**(before.spec.hard if before else {}), **limits}
+    await session.kube.apply(kind(metadata=named(key), spec=QuotaSpec(hard=hard)), _MANAGER)
+
+    def holds(quota: ResourceQuota) -> bool:
+        told = quota.metadata.annotations.get(USED, "")
+        ours = [] if is_ironcore else [name for name in hard if name in LIMITED]
+        return hard.keys() <= quota.status.used.keys() and all(name in told for name in ours)
+
+    changed = asyncio.Event()
+    try:
+        async with (
+            asyncio.timeout(_TIME_TO_HOLD),
+            watching(session.kube, kind, lambda _: changed.set(), Scope.only(key)) as quotas,
+        ):
+            while not any(map(holds, quotas.objects.values())):
+                await changed.wait()
+                changed.clear()
+    except TimeoutError:
+        raise Fatal("nothing enforces the quota: does the cluster's controller run?") from None
+
+
+async def _token(session: Session, namespace: str, lifetime: float) -> str:
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{TENANT_ACCOUNT}/token"
+    request = {
+        "apiVersion": "authentication.k8s.io/v1",
+        "kind": "TokenRequest",
+        "spec": {"expirationSeconds": int(lifetime)},
+    }
+    reply = await session.kube.transport.request("POST", path, body=request)
+    status = msgspec.json.decode(reply)["status"]
+    session.news.say(
+        f"the kubeconfig of tenant {namespace} is good until {status['expirationTimestamp']}"
+    )
+    return str(status["token"])
+
+
+async def _cluster_entry(session: Session, server: str) -> dict[str, Any]:
+    """Ours, but with an address that other computers can reach, if the cluster has told one."""
+    if server and not server.startswith("https://"):
+        raise Fatal("--server must start with https://")
+    if not session.kubeconfig:
+        raise Fatal("give --kubeconfig, whose server and authority the tenant gets too")
+    sources = await in_thread(read_sources, session.kubeconfig)
+    entry: dict[str, Any] = msgspec.to_builtins(current_context(sources).cluster)
+    if not server and urlsplit(entry["server"]).hostname in ("127.0.0.1", "::1", "localhost"):
+        server, _ = read_cluster_info(await session.kube.get(ConfigMap, CLUSTER_INFO))
+    if server:
+        entry["server"] = server
+    return entry

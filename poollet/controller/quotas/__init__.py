@@ -1,0 +1,1 @@
+"""Holds a namespace's Machines and Volumes to the CPUs, memory and storage of its quotas."""

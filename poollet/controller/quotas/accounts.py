@@ -1,0 +1,130 @@
+"""Counts what each namespace uses, and decides each request against that.
+
+A request that was let through counts at once, though no watch has shown it yet. Nothing is awaited
+between the count and the decision, so a burst can't pass a limit.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.core import ResourceQuota
+from poollet.api.meta import Key, Need
+from poollet.api.quotas import CPU, MEMORY
+from poollet.api.storage import Volume
+from poollet.controller.cluster import Cluster
+from poollet.controller.quotas.usage import (
+    OverQuota,
+    Usage,
+    limits_of,
+    require_countable,
+    require_fit,
+    require_off_to_shrink,
+    usage_of,
+)
+from poollet.kube.informer import Change, Index
+
+Counted = Machine | Volume
+_PROMISE_LIFE = 30.0  # seconds; a later step of the API server may yet refuse the request
+
+
+class _Promise(NamedTuple):
+    usage: Usage
+    uid: str
+    generation: int
+    until: float
+
+
+class Accounts:
+    def __init__(self, cluster: Cluster, changed: Callable[[str], None]) -> None:
+        """`changed` is called with a namespace whose quotas or use may have changed."""
+        self._kube = cluster.kube
+        self._changed = changed
+        self._promises: defaultdict[str, dict[Need, _Promise]] = defaultdict(dict)
+        self._in_namespace: dict[type, Index[Any]] = {
+            kind: Index(lambda subject: [subject.metadata.namespace])
+            for kind in (Machine, Volume, ResourceQuota)
+        }
+        self._classes = cluster.watch(MachineClass)
+        self._quotas = cluster.watch(ResourceQuota, self._note)
+        cluster.watch(Machine, self._note)
+        cluster.watch(Volume, self._note)
+
+    def limited_namespaces(self) -> list[str]:
+        quotas = self._quotas.objects.values()
+        return sorted({each.metadata.namespace for each in quotas if limits_of([each])})
+
+    def quotas_in(self, namespace: str) -> list[ResourceQuota]:
+        return self._in_namespace[ResourceQuota][namespace]
+
+    def used_in(self, namespace: str) -> Usage:
+        return sum(self._stored_in(namespace).values(), Counter())
+
+    async def admit(self, new: Counted, old: Counted | None, *, is_dry_run: bool) -> None:
+        """Raises `OverQuota`, or counts the change."""
+        namespace = new.metadata.namespace
+        limits = limits_of(self.quotas_in(namespace))
+        wanted = usage_of(new, await self._class_of(new, limits))
+        had = self._usage(old) if old else Counter()
+        if isinstance(new, Machine) and not isinstance(old, Volume):
+            require_countable(new, old, limits)
+            if old:
+                require_off_to_shrink(old, had - wanted, limits)
+
+        taken = self._stored_in(namespace)
+        for need, promise in self._open_promises(namespace).items():
+            taken[need] = taken.get(need, Counter()) | promise.usage
+        own = Need(type(new), new.key)
+        counted = taken.get(own, Counter()) | had
+        taken[own] = counted
+        require_fit(limits, sum(taken.values(), Counter()), more=wanted - counted)
+        if not is_dry_run:
+            until = time.monotonic() + _PROMISE_LIFE
+            promised = wanted | counted
+            self._promises[namespace][own] = _Promise(
+                promised, new.uid, new.metadata.generation, until
+            )
+
+    async def _class_of(self, subject: Counted, limits: Mapping[str, int]) -> MachineClass | None:
+        if isinstance(subject, Volume) or not {CPU, MEMORY} & limits.keys():
+            return None
+        key = Key("", subject.spec.machine_class_ref.name)
+        found = self._classes.get(key) or await self._kube.get(MachineClass, key)
+        if not found:
+            raise OverQuota(f"MachineClass {key} does not exist, so the quota can't count it")
+        return found
+
+    def _usage(self, subject: Counted) -> Usage:
+        if isinstance(subject, Volume):
+            return usage_of(subject, None)
+        return usage_of(subject, self._classes.get(Key("", subject.spec.machine_class_ref.name)))
+
+    def _stored_in(self, namespace: str) -> dict[Need, Usage]:
+        return {
+            Need(kind, each.key): self._usage(each)
+            for kind in (Machine, Volume)
+            for each in self._in_namespace[kind][namespace]
+        }
+
+    def _open_promises(self, namespace: str) -> dict[Need, _Promise]:
+        now = time.monotonic()
+        promises = self._promises.pop(namespace, {})
+        still_open = {need: each for need, each in promises.items() if each.until > now}
+        if still_open:
+            self._promises[namespace] = still_open
+        return still_open
+
+    def _note(self, change: Change[Any]) -> None:
+        subject = change.subject
+        namespace = subject.metadata.namespace
+        self._in_namespace[type(subject)].update(change)
+        need = Need(type(subject), subject.key)
+        promise = self._promises.get(namespace, {}).get(need)
+        if promise and promise.uid == subject.uid:
+            is_stored = subject.metadata.generation >= promise.generation
+            if is_stored or change.what != "present":
+                del self._promises[namespace][need]
+        if isinstance(subject, ResourceQuota) or self.quotas_in(namespace):
+            self._changed(namespace)

@@ -1,0 +1,102 @@
+"""What an object takes of a quota, and whether a change to it fits. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.core import ResourceQuota
+from poollet.api.quantity import whole
+from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE
+from poollet.api.storage import Volume
+from poollet.base.sizes import quantity
+
+Usage = Counter[str]
+_DEFAULT_DISK = 500 << 20
+_NOUNS = {CPU: "CPUs", MEMORY: "memory", STORAGE: "disk"}
+
+
+class OverQuota(Exception):
+    """Its text goes to whoever asked for the change."""
+
+
+def limits_of(quotas: Iterable[ResourceQuota]) -> dict[str, int]:
+    """The tightest of each resource."""
+    limits: dict[str, int] = {}
+    for quota in quotas:
+        for name, amount in quota.spec.hard.items():
+            if resource := LIMITED.get(name):
+                limit = _amount(amount)
+                limits[resource] = min(limit, limits.get(resource, limit))
+    return limits
+
+
+def usage_of(subject: Machine | Volume, machine_class: MachineClass | None) -> Usage:
+    if isinstance(subject, Volume):
+        return Counter({STORAGE: _amount(subject.spec.resources.get("storage", 0))})
+    capabilities = machine_class.capabilities if machine_class else {}
+    return Counter(
+        {
+            CPU: _amount(capabilities.get("cpu", 0)),
+            MEMORY: _amount(capabilities.get("memory", 0)),
+            STORAGE: sum(size or 0 for size in _local_disks(subject).values()),
+        }
+    )
+
+
+def require_fit(limits: Mapping[str, int], used: Usage, more: Usage) -> None:
+    """What takes no more is always let through, even in a namespace that is over its quota."""
+    short = []
+    for resource, limit in limits.items():
+        left = max(0, limit - used[resource])
+        if more[resource] > left:
+            needed = f"{_NOUNS[resource]}: {spelled(resource, more[resource])} more needed"
+            short.append(f"{needed}, {spelled(resource, left)} of {spelled(resource, limit)} left")
+    if short:
+        raise OverQuota(f"the namespace's quota is too small for that ({'; '.join(short)})")
+
+
+def require_countable(new: Machine, old: Machine | None, limits: Mapping[str, int]) -> None:
+    """A disk must not be larger than it is counted."""
+    if STORAGE not in limits:
+        return
+    before = _local_disks(old) if old else {}
+    for name, size in _local_disks(new).items():
+        if name in before and size == before[name]:
+            continue
+        if size is None:
+            raise OverQuota(f'under a quota on disks, volume "{name}" needs a sizeLimit')
+        if size < (before.get(name) or 0):
+            raise OverQuota(f'volume "{name}" can\'t shrink')
+
+
+def require_off_to_shrink(old: Machine, freed: Usage, limits: Mapping[str, int]) -> None:
+    """A running guest keeps its size, which would then no longer be counted."""
+    if not any(freed[resource] for resource in (CPU, MEMORY) if resource in limits):
+        return
+    is_current = old.status.observed_generation == old.metadata.generation
+    is_off = old.spec.power == "Off" and old.status.state == "Shutdown" and is_current
+    if old.pool and not is_off:
+        raise OverQuota("under a quota, a Machine gets a smaller class only while it is stopped")
+
+
+def spelled(resource: str, amount: int) -> str:
+    return str(amount) if resource == CPU else quantity(amount)
+
+
+def _local_disks(machine: Machine) -> dict[str, int | None]:
+    """The size of each, by its name. That of an image is not known here."""
+    sizes: dict[str, int | None] = {}
+    for entry in machine.spec.volumes:
+        if disk := entry.local_disk or entry.empty_disk:
+            has_image = entry.local_disk is not None and bool(entry.local_disk.image)
+            default = None if has_image else _DEFAULT_DISK
+            sizes[entry.name] = _amount(disk.size_limit or 0) or default
+    return sizes
+
+
+def _amount(text: str | int) -> int:
+    """One that is too large to be read is more than any quota."""
+    try:
+        return whole(text)
+    except ValueError:
+        return 1 << 63

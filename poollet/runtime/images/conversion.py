@@ -1,0 +1,131 @@
+"""Turns a disk as people find it into a raw or qcow2 one. It blocks: use it from a thread."""
+
+import os
+import re
+import struct
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from poollet.runtime.images.archives import DAMAGE, Readable, files_in
+from poollet.runtime.images.cancellation import Cancellation
+from poollet.runtime.images.confinement import confined
+from poollet.runtime.images.formats import BadImage, wrapping_of
+from poollet.runtime.images.registry import CHUNK
+from poollet.runtime.images.saving import Progress, require_room, save
+
+_MOST_WRAPPINGS = 4  # such as a compressed OVA that holds a compressed VMDK
+_DISK_IN_ARCHIVE = re.compile(r"\.(vmdk|vhdx?|vdi|qcow2|raw|img)(\.gz)?$", re.IGNORECASE)
+_WRITTEN_BETWEEN_LOOKS = 64 << 20  # at most, by qemu-img
+_SECTOR = 512
+_VHD_FIXED = 2
+_VHD_DIFFERENCING = 4
+_VMDK_HEADER = struct.Struct("<12xQ8xQ")  # its capacity, and where its descriptor is
+_VMDK_DESCRIPTOR = 20 * _SECTOR
+_REFERS = "that refers to another file, which is refused: export it as one whole file"
+
+
+def convert(disk: Path, progress: Progress, cancellation: Cancellation) -> None:
+    """Replaces the file. One that is raw or qcow2 already, or of an unknown kind, stays."""
+    result = disk.with_name("converted")
+
+    def report() -> None:
+        cancellation.check()
+        written = result.stat().st_size if result.exists() else 0
+        progress("unpacking", written, 0)
+
+    for _ in range(_MOST_WRAPPINGS):
+        wrapping = wrapping_of(_read(disk, 0, _SECTOR))
+        if not wrapping:
+            _cut_footer_of_fixed_vhd(disk)
+            return
+        if wrapping in ("gzip", "xz", "zstd"):
+            _decompress(wrapping, disk, result, report)
+        elif wrapping == "tar":
+            _take_from_archive(disk, result, report, cancellation)
+        else:
+            _require_whole(wrapping, disk)
+            _to_raw(wrapping, disk, result, report)
+        result.replace(disk)
+
+
+def _decompress(program: str, packed: Path, result: Path, report: Callable[[], None]) -> None:
+    with packed.open("rb") as file, confined([program, "-dc"], stdin=file.fileno()) as child:
+        assert child.stdout
+        save(_chunks(child.stdout, report), result, size=0)
+
+
+def _take_from_archive(
+    archive: Path, result: Path, report: Callable[[], None], cancellation: Cancellation
+) -> None:
+    found = ""
+    with archive.open("rb") as file:
+        try:
+            for path, size, content in files_in(_chunks(file, report), cancellation):
+                name = path.name[:255]
+                if name.startswith(".") or not _DISK_IN_ARCHIVE.search(name):
+                    continue
+                if found:
+                    raise BadImage(f"it holds the disks {found!r} and {name!r}: import each alone")
+                save(_chunks(content, report), result, size)
+                found = name
+        except DAMAGE as error:
+            raise BadImage(f"it is a damaged archive ({error})") from None
+    if not found:
+        raise BadImage("it is an archive without a disk in it")
+
+
+def _require_whole(disk_format: str, disk: Path) -> None:
+    """It comes before qemu-img, which would open what a VMDK names, and misread such a VHD."""
+    head = _read(disk, 0, _SECTOR).ljust(_SECTOR, b"\0")
+    if disk_format == "vpc" and _vhd_type(head) == _VHD_DIFFERENCING:
+        raise BadImage(f"its disk is a VHD {_REFERS}")
+    if disk_format != "vmdk":
+        return
+    capacity, descriptor_at = _VMDK_HEADER.unpack_from(head)
+    descriptor = _read(disk, _SECTOR, _VMDK_DESCRIPTOR)
+    is_one_file = re.search(rb'createType\s*=\s*"(monolithicSparse|streamOptimized)"', descriptor)
+    has_parent = b"parentFileNameHint" in descriptor
+    if not capacity or descriptor_at != 1 or not is_one_file or has_parent:
+        raise BadImage(f"its disk is a VMDK {_REFERS}")
+
+
+def _to_raw(disk_format: str, disk: Path, result: Path, report: Callable[[], None]) -> None:
+    # qemu-img opens both anew, as another user. Their folder keeps all others out.
+    disk.chmod(0o444)
+    result.touch()
+    result.chmod(0o666)
+    with disk.open("rb") as source, result.open("r+b") as target:
+        handed = (source.fileno(), target.fileno())
+        paths = [f"/proc/self/fd/{descriptor}" for descriptor in handed]
+        command = ["qemu-img", "convert", "-f", disk_format, "-O", "raw", *paths]
+        with confined(command, pass_fds=handed) as child:
+            while child.poll() is None:
+                report()
+                require_room(result.parent, for_bytes=_WRITTEN_BETWEEN_LOOKS)
+                time.sleep(0.02)
+    result.chmod(0o600)
+
+
+def _cut_footer_of_fixed_vhd(disk: Path) -> None:
+    """Without that, it is a raw disk."""
+    size = disk.stat().st_size - _SECTOR
+    footer = _read(disk, max(0, size), _SECTOR)
+    if size > 0 and footer.startswith(b"conectix") and _vhd_type(footer) == _VHD_FIXED:
+        os.truncate(disk, size)
+
+
+def _vhd_type(footer: bytes) -> int:
+    return int.from_bytes(footer[60:64], "big")
+
+
+def _read(path: Path, offset: int, size: int) -> bytes:
+    with path.open("rb") as file:
+        file.seek(offset)
+        return file.read(size)
+
+
+def _chunks(file: Readable, report: Callable[[], None]) -> Iterator[bytes]:
+    while chunk := file.read(CHUNK):
+        report()
+        yield chunk

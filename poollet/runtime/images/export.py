@@ -1,0 +1,50 @@
+"""Writes a cached image to files of the operator's. It blocks."""
+
+import asyncio
+import shutil
+import tempfile
+from pathlib import Path
+
+from poollet.base.errors import Fatal
+from poollet.base.files import UNFINISHED
+from poollet.base.programs import output_of
+from poollet.runtime.images.cache import Image
+
+_FORMATS = {
+    ".qcow2": ["qcow2"],
+    ".raw": ["raw"],
+    ".img": ["raw"],
+    ".iso": ["raw"],
+    ".vmdk": ["vmdk", "-o", "subformat=streamOptimized"],
+    ".vhd": ["vpc", "-o", "force_size=on"],
+    ".vhdx": ["vhdx"],
+    ".vdi": ["vdi"],
+}
+_LONGEST = 6 * 3600
+
+
+def export(image: Image, folder: Path, file: Path) -> list[Path]:
+    """Gives the files. None is overwritten, and each appears whole."""
+    output_format = _FORMATS.get(file.suffix.lower())
+    if not output_format:
+        raise Fatal(f"{file} must end in one of {', '.join(_FORMATS)}")
+    if not file.parent.is_dir():
+        raise Fatal(f"there is no folder {file.parent}")
+    targets = {
+        part: file if part == image.disk_file else file.with_suffix(f".{part}")
+        for part in image.files
+    }
+    for target in targets.values():
+        if target.exists():
+            raise Fatal(f"{target} exists already")
+    with tempfile.TemporaryDirectory(dir=file.parent.absolute(), prefix=UNFINISHED) as drafts:
+        for part in targets:
+            if part == image.disk_file:
+                formats = ["-f", str(image.format), "-O", *output_format]
+                command = ["qemu-img", "convert", *formats, f"{folder}/{part}", f"{drafts}/{part}"]
+                asyncio.run(output_of(*command, deadline=_LONGEST))
+            else:
+                shutil.copyfile(folder / part, Path(drafts, part))
+        for part, target in targets.items():
+            Path(drafts, part).rename(target)
+    return list(targets.values())

@@ -1,0 +1,45 @@
+"""A web server for images."""
+
+import contextlib
+import http.server
+import shutil
+import threading
+
+
+class Web:
+    def __init__(self, folder, ip="127.0.0.1"):
+        folder.mkdir()
+        self.folder, self.redirects, self.asked = folder, {}, []
+        web = self
+
+        class Handler(http.server.SimpleHTTPRequestHandler):
+            def __init__(self, *arguments):
+                super().__init__(*arguments, directory=folder)
+
+            def do_GET(self):
+                web.asked.append(self.path)
+                if self.path not in web.redirects:
+                    return super().do_GET()
+                self.send_response(302)
+                self.send_header("Location", web.redirects[self.path])
+                return self.end_headers()
+
+            def log_message(self, *_):
+                pass
+
+        self.server = http.server.ThreadingHTTPServer((ip, 0), Handler)
+        self.port = self.server.server_address[1]
+
+    @contextlib.contextmanager
+    def started(self):
+        threading.Thread(target=self.server.serve_forever, daemon=True).start()
+        with self.server:
+            yield self
+            self.server.shutdown()
+
+    def url(self, name):
+        return f"http://127.0.0.1:{self.port}/{name}"
+
+    def serve(self, file, name=None):
+        shutil.copyfile(file, self.folder / (name or file.name))
+        return self.url(name or file.name)
