@@ -2,15 +2,22 @@
 
 import gzip
 import os
+import re
+import shlex
+import shutil
 
 import pytest
 import yaml
+from PIL import Image
 
-from tests.lab.base import eventually, scratch_folder
+from tests.lab.base import eventually, scratch_folder, sh
 from tests.lab.debian import CHECKOUT, DebianRoot
 from tests.lab.images import download_then_leave_the_network, uefi_disk
+from tests.lab.installer import bootable_iso
 from tests.lab.ssh import Shell, ssh_key
+from tests.lab.standalone import Standalone
 from tests.lab.tutorial import follow_tutorial
+from tests.lab.web import Web
 
 pytestmark = pytest.mark.timeout(1800)
 PACKAGES = (
@@ -25,6 +32,9 @@ PACKAGES = (
     "sudo",
     "e2fsprogs",
     "iproute2",
+    "tpm2-tools",
+    "cloud-guest-utils",
+    "fdisk",
 )
 
 
@@ -112,8 +122,101 @@ def test_the_example_gives_a_login_and_a_data_disk_and_the_guest_agent_shuts_it_
     assert "power was cut" not in host.log
 
 
-def test_the_tutorial_ends_in_a_login(folder, virt, debian):
+@pytest.fixture(scope="session")
+def cloud_image(debian):
     root, kernel, initramfs = debian
-    disk = uefi_disk(folder, kernel, initramfs, "root=/dev/vda2 rw console=ttyS0", root)
-    ssh = f'command ssh -F /dev/null -o UserKnownHostsFile={folder}/hosts "$@"'
-    assert "Hello from web" in follow_tutorial(folder, virt, disk, ssh)
+    with scratch_folder() as folder:
+        yield uefi_disk(folder, kernel, initramfs, "root=/dev/vda2 rw console=ttyS0", root)
+
+
+@pytest.fixture
+def site(folder, virt):
+    with Standalone(folder, virt, cpu_overcommit=2).started() as site:
+        yield site
+
+
+@pytest.fixture
+def web(folder):
+    with Web(folder / "web").started() as web:
+        yield web
+
+
+def test_the_tutorial_logs_in_resizes_and_finds_the_data_again(folder, virt, cloud_image):
+    ssh = f'exec {shutil.which("ssh")} -F /dev/null -o UserKnownHostsFile={folder}/hosts "$@"'
+    said = follow_tutorial(folder, virt, cloud_image, ssh)
+    assert said.count("Hello from web") == 2
+    assert re.search(r"Mem: +1\.9Gi", said)
+
+
+def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_cycle(
+    folder, virt, web, cloud_image
+):
+    sh("ip", "link", "add", "br0", "up", "type", "bridge")
+    sh("ip", "addr", "add", "192.168.50.2/24", "dev", "br0")
+    with Standalone(folder, virt, open_lan="br0:alice").started() as site:
+        alice, api = site.tenant("alice", "--cpus=2", "--disk=20Gi"), site.api.inside("alice")
+        lan = {"plugin": "lan", "bridge": "br0", "subnets": "192.168.50.0/24"}
+        lan |= {"gateway": "192.168.50.2", "dns": "192.168.50.2"}
+        api.put("Network", "office", {"annotations": {f"poollet.dev/{k}": lan[k] for k in lan}})
+        api.put("Prefix", "office", spec={"prefix": "192.168.50.64/28"})
+        api.put("MachineProfile", "vault", spec={"tpm": True, "readinessProbe": {"guestAgent": {}}})
+        (folder / "user-data").write_text("#cloud-config\nbootcmd: [touch /run/theirs]\n")
+        key, _ = ssh_key(folder)
+        said = alice(
+            "launch",
+            web.serve(cloud_image),
+            "vault",
+            "--profile=vault",
+            "--network=office",
+            f"--ssh-key={key}.pub",
+            f"--user-data={folder}/user-data",
+        )
+        assert "vault is ready at 192.168.50.66" in said
+
+        def run(script):
+            return alice("ssh", "-i", key, "vault", f"sudo sh -ec {shlex.quote(script)}").strip()
+
+        assert "default via 192.168.50.2" in run("ls /run/theirs; ip route")
+        run("ip address add 192.168.50.99/24 dev $(ls /sys/class/net | grep ^e)")
+        eventually(lambda: "192.168.50.66,192.168.50.99(guest)" in alice("list"))
+        primary = "tpm2_createprimary -Q -c primary"
+        run(f"{primary}; echo secret | tpm2_create -Q -C primary -i- -u public -r sealed")
+        alice("stop", "vault")
+        alice("start", "vault")
+        load = "tpm2_load -Q -C primary -u public -r sealed -c loaded"
+        assert run(f"{primary}; {load}; tpm2_unseal -c loaded") == "secret"
+    sh("ip", "link", "del", "br0")
+
+
+def test_an_iso_boots_by_uefi_fills_the_disk_and_is_ejected(site, web, folder):
+    disk = uefi_disk(folder)
+    sh("dd", f"if={disk}", f"of={folder}/fat", "bs=1M", "skip=1", "count=45")
+    iso = bootable_iso(
+        folder / "fat", folder / "setup.iso", efi=True, platform_id=0xEF, boot_load_size=0
+    )
+    user, api = site.operator, site.api
+    assert "poollet screen pc" in user("launch", web.serve(iso), "pc", "--disk=64Mi")
+    guest = site.guest("pc").await_boot()
+    user("screen", "pc", "--png", folder / "screen.png")
+    assert Image.open(folder / "screen.png").getbbox()  # it is not all black
+
+    gateway = guest.run("until ip route | grep -q via; do sleep 1; done; ip route").split()[2]
+    with Web(folder / "files", gateway).started() as files:
+        files.serve(disk)
+        guest.run(f"wget -qO /dev/vda http://{gateway}:{files.port}/{disk.name}; sync", timeout=300)
+    (profile,) = api.list("MachineProfile")
+    cdroms = [profile["spec"]["cdroms"][0] | {"ejected": True}]
+    api.patch("MachineProfile", profile["metadata"]["name"], spec={"cdroms": cdroms})
+    eventually(lambda: guest.xml.find("devices/disk/target[@dev='sdb']/../source[@file]") is None)
+    user("restart", "pc")
+    guest.await_boot(2)
+
+
+def test_secure_boot_starts_a_signed_loader(site, web, folder):
+    disk = uefi_disk(folder)
+    shim = CHECKOUT / ".tools/shim-signed/usr/lib/shim/shimx64.efi.signed"
+    sh("mcopy", "-o", "-i", f"{disk}@@1M", shim, "::EFI/BOOT/bootx64.efi")
+    site.api.put("MachineProfile", "secure", spec={"secureBoot": True})
+    site.operator("launch", web.serve(disk), "pc", "--profile=secure")
+    # Only the loader knows that name.
+    eventually(lambda: "grubx64.efi" in site.guest("pc").serial_log, timeout=300)

@@ -31,6 +31,12 @@ if [ -e /dev/kvm ]; then
     mount --bind dev/kvm /dev/kvm
 fi
 
+# swtpm keeps the authority for its TPMs' certificates there, as its own user.
+if [ -d /var/lib/swtpm-localca ]; then
+    mkdir -p lib/swtpm-localca
+    chown --reference=/var/lib/swtpm-localca lib/swtpm-localca
+fi
+
 mount --bind passwd /etc/passwd
 mount --bind group /etc/group
 mount --bind etc /etc/libvirt

@@ -118,3 +118,25 @@ def test_maintenance_loses_nothing_and_no_execute_evicts(make_host, api, virt):
     )
     api.await_gone("Machine", "other")
     assert virt.domain_ids() == [guest.id]
+
+
+def test_a_machine_with_an_imported_image_goes_only_to_a_pool_that_has_it(api):
+    def has(pool, images):
+        annotations = {"poollet.dev/imported-images": images}
+        api.patch("MachinePool", pool, metadata={"annotations": annotations})
+
+    for name, room in (("roomy", 20), ("stocked", 5)):
+        paper_pool(api, name, {"tiny": room})
+        has(name, "")
+    unbound(api, "disk", volumes=[{"name": "root", "localDisk": {"image": "os"}}])
+    api.await_condition("disk", '2 do not have the imported image "os:latest"')
+    has("stocked", "os:latest,setup:1")
+    assert pool_of(api, "disk") == "stocked"
+
+    named = {"annotations": {"poollet.dev/profile": "pc"}}
+    api.put("Machine", "cd", named, spec={"machineClassRef": {"name": "tiny"}})
+    api.await_condition("cd", "MachineProfile pc does not exist")
+    api.put("MachineProfile", "pc", spec={"cdroms": [{"name": "cd", "image": "setup:1"}]})
+    assert pool_of(api, "cd") == "stocked"
+    unbound(api, "url", volumes=[{"name": "root", "localDisk": {"image": "https://a.example/b"}}])
+    assert pool_of(api, "url") == "roomy"

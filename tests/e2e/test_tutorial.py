@@ -1,15 +1,20 @@
 """The tutorial with the tiny guest, which has no SSH server. `./dev guest-test` logs in."""
 
+import re
+
 from poollet.standalone.tiny_guest import GREETING
 from tests.lab.images import uefi_disk
 from tests.lab.tutorial import follow_tutorial
 
-# A guest that refuses the connection has booted, and has its address.
-KNOCK = """(: </dev/tcp/10.79.0.10/22) 2>&1 | grep -q refused && poollet logs web"""
+# In the place of a login, it waits until the guest has booted once more.
+AWAIT_BOOT = f"""
+echo >>logins
+until [ $(poollet logs web | grep -c '{GREETING}') -ge $(wc -l <logins) ]; do sleep 1; done
+"""
 
 
-def test_the_tutorials_commands_give_a_guest_with_its_address_and_remove_it(folder, virt):
-    said = follow_tutorial(folder, virt, uefi_disk(folder), ssh=KNOCK)
-    assert "machine.compute.ironcore.dev/web condition met" in said
-    assert GREETING in said
+def test_the_tutorials_commands_give_a_guest_resize_it_and_remove_it(folder, virt):
+    said = follow_tutorial(folder, virt, uefi_disk(folder), ssh=AWAIT_BOOT)
+    assert "Log in with: poollet ssh web" in said
+    assert re.search(r"web +Running .* 1cpu-2gi", said)
     assert virt.connection.listAllDomains() == []

@@ -3,10 +3,11 @@
 import contextlib
 import gzip
 import json
+import re
 from pathlib import Path
 from types import SimpleNamespace
 
-from iri.images import Reference
+from iri.images import parse_image
 from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import read_classes
@@ -16,10 +17,12 @@ from poollet.api.meta import ObjectMeta
 from poollet.base.errors import Fatal, Transient
 from poollet.base.options import Bytes, Duration, Endpoint, Subnet
 from poollet.cli.values import ValueType
+from poollet.client.first_boot import first_boot
 from poollet.controller.dns.values import from_text, plain_value, to_text
 from poollet.controller.fleets.templates import BadDocument, parse
 from poollet.runtime.console import spdy
 from poollet.runtime.devices.volumes.ceph import CephVolumes
+from poollet.runtime.guests.watch import usable_addresses
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.container_disk import extract_disk
 from poollet.runtime.images.formats import BadImage, shape_of
@@ -38,8 +41,22 @@ def spdy_frames(data, _):
 
 def image_name(data, _):
     with contextlib.suppress(Invalid):
-        reference = Reference.parse(data.decode("latin-1"))
-        assert Reference.parse(str(reference)) == reference
+        reference = parse_image(data.decode("latin-1"))
+        assert parse_image(str(reference)) == reference
+
+
+def image_url(data, folder):
+    image_name(data, folder)
+
+
+def user_data(data, _):
+    with contextlib.suppress(Fatal):
+        assert first_boot(["ssh-ed25519 AAAA"], data, "file").data
+
+
+def guest_addresses(data, _):
+    for address in usable_addresses(data.decode("latin-1").split()):
+        assert re.fullmatch("[0-9a-f:.]+", address)
 
 
 def disk_header(data, _):
@@ -127,6 +144,9 @@ TARGETS = {
     providers_record: json.dumps(RECORD).encode(),
     spdy_frames: SESSION,
     image_name: b"registry.example.com:5000/a/b-c:v1@sha256:" + b"0" * 64,
+    image_url: b"https://example.org:8443/a/b.qcow2?c=d#sha256=" + b"0" * 64,
+    user_data: b'{"ignition": {"version": "3"}, "passwd": {"users": [{"name": "core"}]}}',
+    guest_addresses: b"10.0.0.5 fe80::1%eth0 2001:db8::5",
     disk_header: b"QFI\xfb\0\0\0\3" + bytes(20) + b"\1" + bytes(80),
     layer: gzip.decompress(archive(("disk/" + "a" * 120, b"disk")))[:3072],
     classes_file: b"- &a {metadata: {name: a}, capabilities: {cpu: 1, memory: 1Gi}}\n- {<<: *a}\n",

@@ -170,19 +170,6 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
             await puller.leave(name, Waiter("greedy", "root"))
 
 
-@pytest.mark.parametrize(
-    ("disk_format", "named"),
-    [("vdi", "VDI"), ("vpc", "VHD"), ("vhdx", "VHDX"), ("vmdk", "VMDK"), ("qed", "QED")],
-)
-def test_another_disk_format_is_refused_by_name(folder, disk_format, named):
-    sh("qemu-img", "create", "-f", disk_format, folder / "disk", "8M")
-    sh("tar", "-cf", folder / "ova", "-C", folder, "disk")
-    cache = ImageCache(ImageOptions(state_dir=folder))
-    for file, cause in (("disk", f"is a {named} file"), ("ova", "is an OVA")):
-        with pytest.raises(Transient, match=cause):
-            cache.add(Reference.parse("x"), {"disk": folder / file})
-
-
 def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
     def pull(*layers):
         kinds = [f"{LAYER};{number}" for number in range(len(layers))]

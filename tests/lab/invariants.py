@@ -35,6 +35,10 @@ def aliases_of(spec):
     }
 
 
+def _restart_request(machine):
+    return machine["metadata"].get("annotations", {}).get("poollet.dev/restart")
+
+
 class Witness:
     """Hears each change of a Machine and each act on a guest, and holds them to 1, 2 and 3."""
 
@@ -47,6 +51,8 @@ class Witness:
     def machine_changed(self, before, after):
         uid, spec = after["metadata"]["uid"], after["spec"]
         if spec.get("power") == "Off" or "deletionTimestamp" in after["metadata"]:
+            self._asked.add((uid, "stop"))
+        if before and _restart_request(before) != _restart_request(after):
             self._asked.add((uid, "stop"))
         for alias, entry in aliases_of(before["spec"] if before else {}).items():
             now = aliases_of(spec).get(alias)

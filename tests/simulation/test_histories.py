@@ -28,6 +28,11 @@ def edit(world):
     }
     if not api.get("Machine", name):
         world.machine(name, **spec)
+    elif chance.random() < 0.25:
+        size = {"name": chance.choice(("tiny", "double"))}
+        api.patch("Machine", name, spec={"machineClassRef": size})
+        if chance.random() < 0.7:
+            world.ask_for_restart(name)
     elif chance.random() < 0.8:
         api.patch("Machine", name, spec={key: spec[key] for key in some(list(spec))})
     else:

@@ -99,6 +99,8 @@ class World:
             resource == "machines" and self.witness.machine_changed(*change)
         )
         self.api.create("MachineClass", "tiny", capabilities={"cpu": 1, "memory": 1 << 27})
+        self.api.create("MachineClass", "double", capabilities={"cpu": 2, "memory": 1 << 28})
+        self.restarts = 0
         self.api.create("Network", "net")
         self.api.create("Secret", "ceph", data=KEYS)
         for name in NICS:
@@ -153,6 +155,11 @@ class World:
     def machine(self, name, **spec):
         spec |= {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "pool"}}
         self.api.create("Machine", name, spec=spec, status={"state": "Pending"})
+
+    def ask_for_restart(self, name):
+        self.restarts += 1
+        request = f"2030-01-01T00:00:00.{self.restarts:06}Z"
+        self.api.patch("Machine", name, metadata={"annotations": {"poollet.dev/restart": request}})
 
     async def settle(self):
         """Ends all faults, lets time pass, and checks the invariants."""
@@ -280,7 +287,7 @@ class _Wire:
             reply = await method(*args, **kwargs)
             await asyncio.sleep(0.001)
             if world.runtime_replies_to_lose and name.startswith(
-                ("create", "attach", "de", "update")
+                ("create", "attach", "de", "update", "res")
             ):
                 world.runtime_replies_to_lose -= 1
                 raise RuntimeFailure("the reply was lost")

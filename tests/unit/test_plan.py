@@ -4,7 +4,8 @@ import pytest
 
 from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State
-from poollet.runtime.model.hardware import Firmware
+from poollet.runtime.model.hardware import Firmware, NextHardware
+from poollet.runtime.model.profile import Platform
 from poollet.runtime.reconcile.foreign_disks import ForeignDisk
 from poollet.runtime.reconcile.plan import can_define, plan
 from poollet.runtime.reconcile.progress import Attempt
@@ -13,6 +14,7 @@ from tests.unit.vms import BIGGER, DISK, NIC, aliases, leaving, off, prepared, r
 
 ABSENT = Observed()
 PATIENT_SINCE = 100
+LARGER = NextHardware(2, 1 << 28, Platform())
 SNAPSHOT = [ForeignDisk(DISK, "someone made a snapshot")]
 
 
@@ -36,6 +38,14 @@ RULES = {
         (record(DISK), running(DISK), prepared(DISK), ""),
     "firmware is recorded before any new definition":
         (record(), off(digest="old", firmware=Firmware("c", "v")), prepared(), "KEEP_FIRMWARE"),
+    "a restart shuts the guest down":
+        (record(must_stop=True), running(), prepared(), "SHUT_DOWN"),
+    "and notes the stop before it starts it":
+        (record(must_stop=True), off(), prepared(), "NOTE_STOP"),
+    "new hardware waits while the guest runs":
+        (record(next_hardware=LARGER), running(), prepared(), ""),
+    "and comes before the next start":
+        (record(next_hardware=LARGER), off(), prepared(), "APPLY_HARDWARE"),
     "a new device is hot-plugged":
         (record(DISK), running(), prepared(DISK), "PLUG disk"),
     "a NIC is swept before that":

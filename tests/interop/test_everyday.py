@@ -1,0 +1,25 @@
+"""The daily commands under IronCore's control plane."""
+
+from poollet.manifests.parts import manifests_of
+from poollet.standalone.tiny_guest import GREETING
+from tests.lab.standalone import User
+
+
+def test_launch_restart_and_quotas_work_and_resize_says_why_not(cluster, make_host, folder):
+    for part in ("own-crds", "rbac"):
+        for manifest in manifests_of(part, "poollet-system", "poollet"):
+            cluster.api.apply(manifest)
+    host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
+    operator = User(folder, cluster.kubeconfig.read_text())
+    tenant = User(folder, operator("tenant", "create", "carol", "--cpus=1"))
+    probe = {"readinessProbe": {"http": {}}}
+    cluster.api.inside("carol").put("MachineProfile", "web", spec=probe)
+    size = "--memory=256Mi", f"--pool={host.pool}"
+    assert "is ready at" in tenant("launch", host.registry.guest, "web", *size, "--profile=web")
+    assert GREETING in tenant("logs", "web")
+    assert "quota" in tenant.refused("launch", host.registry.guest, "more", *size)
+    assert "under IronCore a Machine's class can't change" in tenant.refused(
+        "resize", "web", "--memory=512Mi"
+    )
+    tenant("restart", "web")
+    tenant("delete", "web", "--yes")
