@@ -9,4 +9,5 @@ pool-name: host-1
 # cpu-overcommit: 4
 # network-interface-plugin-name: bridge
 # bridge-nat: true
+# open-lan: ["br0:default"]
 # metrics-bind-address: ":8443"

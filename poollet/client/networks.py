@@ -31,13 +31,21 @@ async def default_network(session: Session, namespace: str, subnet: str = "") ->
         if subnet:
             raise Fatal(f"--subnet is for a new Network, and {key} exists")
         return []
-    settings = {keys.PLUGIN: "bridge", keys.NAT: "true"}
-    network = Network(metadata=named(key, annotations=settings))
+    is_ironcore = await session.is_under_ironcore()
+    # IronCore's hosts have a plug-in for its own networks.
+    settings = {} if is_ironcore else {keys.PLUGIN: "bridge", keys.NAT: "true"}
     if await session.kube.get(Prefix, key):
-        return [network]
-    subnet = _checked(subnet) if subnet else await _free_subnet(session, namespace)
-    spec = ipam.PrefixSpec(ip_family="IPv4", prefix=subnet)
-    return [Prefix(metadata=named(key), spec=spec), network]
+        return [Network(metadata=named(key, annotations=settings))]
+    addresses = _checked(subnet) if subnet else await _free_subnet(session, namespace)
+    if is_ironcore:
+        # It would hand out the subnet's first address and the gateway's too.
+        settings[keys.SUBNETS] = str(addresses)
+        _, addresses = addresses.subnets()
+    spec = ipam.PrefixSpec(ip_family="IPv4", prefix=str(addresses))
+    return [
+        Prefix(metadata=named(key), spec=spec),
+        Network(metadata=named(key, annotations=settings)),
+    ]
 
 
 async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> NicEntry:
@@ -64,7 +72,7 @@ async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> Ni
     return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
 
 
-async def _free_subnet(session: Session, namespace: str) -> str:
+async def _free_subnet(session: Session, namespace: str) -> ipaddress.IPv4Network:
     """Networks on one host must not overlap. Who can't see the others goes by chance."""
     taken = []
     with contextlib.suppress(Denied):
@@ -76,12 +84,13 @@ async def _free_subnet(session: Session, namespace: str) -> str:
     for number in range(first, first + _COUNT):
         subnet = ipaddress.IPv4Network((_SUBNETS[number % _COUNT * 256], 24))
         if not any(subnet.overlaps(other) for other in taken):
-            return str(subnet)
+            return subnet
     raise Fatal(f"Prefixes cover all of {_SUBNETS}: give --subnet")
 
 
-def _checked(subnet: str) -> str:
-    try:
-        return str(ipaddress.IPv4Network(subnet))
-    except ValueError:
-        raise Fatal(f"--subnet {subnet[:60]!r} is no subnet like 192.168.77.0/24") from None
+def _checked(text: str) -> ipaddress.IPv4Network:
+    with contextlib.suppress(ValueError):
+        subnet = ipaddress.IPv4Network(text)
+        if subnet.prefixlen <= 29:
+            return subnet
+    raise Fatal(f"--subnet {text[:60]!r} is no subnet like 192.168.77.0/24")

@@ -107,7 +107,8 @@ def _give_up_if_blocked(machine: Machine, ready: Condition | None, lasting_for: 
     has_failed = ready.reason.endswith("Failed") or ready.reason == MachineReason.REFUSED
     is_certain = has_failed and is_current(machine)
     if lasting_for > (_PATIENCE_WITH_FAILURE if is_certain else _PATIENCE):
-        raise Blocked(f"{machine.name}: {ready.message} ({ready.reason})")
+        named = ready.message.startswith(f"{machine.name} ")
+        raise Blocked(ready.message if named else f"{machine.name}: {ready.message}")
 
 
 def _holds_back(ready: Condition) -> bool:

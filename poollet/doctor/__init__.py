@@ -47,7 +47,7 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
     findings += check_ports(runtime, ports)
     findings += check_firewall(
         _public_ports(ports, runtime, how),
-        bridges=runtime.network_plugin == "bridge",
+        bridges="bridge" in runtime.network_plugins,
         address=address,
     )
     if not how.standalone:

@@ -26,16 +26,22 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
     remedy = "`poollet image prune`, or move --state-dir: guests pause when the disk is full"
     yield judge("free space", left, left * (free < _LOW_SPACE), remedy, grave=free < _NO_SPACE)
     yield _libvirt_guests(root)
-    if options.network_plugin != "bridge":
+    missing = [name for name in ("prlimit", "gzip", "xz", "zstd") if not find_program(name)]
+    trouble = f"packed images need {', '.join(missing)}" if missing else ""
+    yield judge("image tools", "are there", trouble, "install xz-utils, zstd", grave=False)
+    if "bridge" not in options.network_plugins:
         yield Finding("ok", "forwarding", f"is not ours to check with {options.network_plugin}")
         return
     missing = [name for name in ("dnsmasq", "ebtables") if not find_program(name)]
-    trouble = missing and f"{', '.join(missing)} can't be found"
-    yield judge("bridge tools", "are there", trouble or "", "install dnsmasq-base, iptables")
+    trouble = f"{', '.join(missing)} can't be found" if missing else ""
+    is_default = options.network_plugin == "bridge"
+    yield judge(
+        "bridge tools", "are there", trouble, "install dnsmasq-base, iptables", grave=is_default
+    )
     forwards = (root / "proc/sys/net/ipv4/ip_forward").read_text().strip() == "1"
     yield judge(
         "forwarding",
-        "is on" if forwards else "is off, and not needed without --bridge-nat",
+        "is on" if forwards else "is off; libvirt turns it on for a Network with NAT",
         "is off; libvirt turns it on, but a reload of sysctl would cut guests off"
         * (options.bridge_nat and not forwards),
         "set net.ipv4.ip_forward=1 in /etc/sysctl.d",

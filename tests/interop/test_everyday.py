@@ -9,7 +9,9 @@ def test_launch_restart_and_quotas_work_and_resize_says_why_not(cluster, make_ho
     for part in ("own-crds", "rbac"):
         for manifest in manifests_of(part, "poollet-system", "poollet"):
             cluster.api.apply(manifest)
-    host = make_host(gc_vm_graceful_shutdown_timeout="0").start()
+    host = make_host(
+        gc_vm_graceful_shutdown_timeout="0", network_interface_plugin_name="bridge"
+    ).start()
     operator = User(folder, cluster.kubeconfig.read_text())
     tenant = User(folder, operator("tenant", "create", "carol", "--cpus=1"))
     probe = {"readinessProbe": {"http": {}}}
