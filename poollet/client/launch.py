@@ -47,11 +47,22 @@ async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) ->
 
 async def _take_back(session: Session, made: list[Object]) -> None:
     try:
+        if await _has_started(session, made):
+            session.news.say("its guest has started after all, so it stays")
+            return
         for each in reversed(made):
             await _remove(session, each)
     except (Fatal, Transient) as error:
         names = ", ".join(map(str, made))
         session.news.say(f"these may be left, as removing them failed ({error}): {names}")
+
+
+async def _has_started(session: Session, made: list[Object]) -> bool:
+    """Asks the API itself: we may have given up on old news, and someone may use the guest."""
+    if not (made and isinstance(made[-1], Machine)):
+        return False
+    now = await session.kube.get(Machine, made[-1].key)
+    return now is not None and now.status.state not in ("", "Pending", "Terminating")
 
 
 async def _remove(session: Session, subject: Object) -> None:

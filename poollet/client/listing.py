@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import msgspec
 from msgspec import Struct
@@ -11,6 +11,7 @@ from msgspec import Struct
 from iri.keys import GUEST_READY, HARDWARE_APPLIED, NICS_READY, READY, VOLUMES_READY
 from poollet.api import conditions
 from poollet.api.compute import GUEST_ADDRESSES, Machine
+from poollet.api.ipam import Prefix
 from poollet.api.meta import Key
 from poollet.api.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
@@ -37,27 +38,42 @@ async def rows_in(session: Session, namespace: str) -> list[Row]:
         session.kube.list(Machine, Scope(namespace)),
         session.kube.list(NetworkInterface, Scope(namespace)),
     )
-    by_key = {nic.key: nic for nic in nics}
-    return [_row(machine, by_key) for machine in sorted(machines, key=lambda each: each.key)]
+    addresses = await _addresses_of(session, namespace, nics)
+    return [_row(machine, addresses) for machine in sorted(machines, key=lambda each: each.key)]
 
 
 async def row_of(session: Session, machine: Machine) -> Row:
     nics = [await session.kube.get(NetworkInterface, key) for key in _nic_keys(machine)]
-    return _row(machine, {nic.key: nic for nic in nics if nic})
+    found = list(filter(None, nics))
+    return _row(machine, await _addresses_of(session, machine.key.namespace, found))
 
 
-def _row(machine: Machine, nics: Mapping[Key, NetworkInterface]) -> Row:
+async def _addresses_of(
+    session: Session, namespace: str, nics: Sequence[NetworkInterface]
+) -> dict[Key, list[str]]:
+    """Under IronCore, a NIC's status has them only if a network provider runs."""
+    ranges: dict[Key, str | None] = {}
+    if any(nic.spec.ips and not nic.status.ips for nic in nics):
+        prefixes, _ = await session.kube.list(Prefix, Scope(namespace))
+        ranges = {prefix.key: prefix.spec.prefix for prefix in prefixes}
+
+    def asked_for(nic: NetworkInterface) -> Iterator[str]:
+        for index, source in enumerate(nic.spec.ips or ()):
+            if address := source.value or ranges.get(nic.neighbour(nic.prefix_name(index))):
+                yield address.partition("/")[0]
+
+    return {nic.key: nic.status.ips or list(asked_for(nic)) for nic in nics}
+
+
+def _row(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
     status = machine.status
     probed = conditions.find(status.conditions, GUEST_READY)
-    addresses = []
-    for nic in filter(None, map(nics.get, _nic_keys(machine))):
-        addresses += nic.status.ips or [each.value for each in nic.spec.ips or () if each.value]
     return Row(
         namespace=machine.key.namespace,
         name=machine.name,
         state="Terminating" if machine.deleting else status.state or "Pending",
         ready=probed.status == "True" and status.state == "Running" if probed else None,
-        addresses=addresses,
+        addresses=[ip for key in _nic_keys(machine) for ip in addresses.get(key, ())],
         guest_addresses=_addresses_in(machine.metadata.annotations.get(GUEST_ADDRESSES, "")),
         pool=machine.pool,
         class_name=machine.spec.machine_class_ref.name,

@@ -3,11 +3,11 @@
 import pytest
 
 from poollet.api.core import WebhookConfiguration
-from poollet.api.quotas import QUOTA_WEBHOOK
+from poollet.api.quotas import FORMER_SIZES, QUOTA_WEBHOOK
 from poollet.api.storage import Volume
 from tests.lab.base import eventually
 from tests.lab.cluster import Refusal
-from tests.lab.controller import fleet
+from tests.lab.controller import fleet, paper_pool
 from tests.lab.host import empty_disk
 
 
@@ -57,3 +57,31 @@ def test_fleets_disks_and_volumes_count_and_a_restart_of_the_controller_forgets_
         WebhookConfiguration.KIND, QUOTA_WEBHOOK, WebhookConfiguration.API_VERSION
     )
     eventually(lambda: api.send("GET", registration) is None)
+
+
+def test_a_machine_that_shrinks_counts_with_its_old_size_until_it_has_restarted(api, controller):
+    def create_another():
+        try:
+            return api.put("Machine", "other", spec={"machineClassRef": {"name": "tiny"}})
+        except Refusal as refusal:
+            return str(refusal)
+
+    def report(applied):
+        said = [{"type": "HardwareApplied", "status": applied}]
+        api.patch("Machine", "web", status={"observedGeneration": 2, "conditions": said})
+
+    limit(api, cpu=2, storage="1Gi")
+    paper_pool(api, "host", {})
+    bound = {"machinePoolRef": {"name": "host"}}
+    api.put("Machine", "web", spec={"machineClassRef": {"name": "small"}, **bound})
+    api.patch("Machine", "web", spec={"machineClassRef": {"name": "tiny"}})
+    assert "0 of 2 left" in create_another()
+    report("False")
+    eventually(lambda: api.get("ResourceQuota", "limits")["metadata"]["annotations"][FORMER_SIZES])
+    controller.kill()
+    controller.start()
+    limit(api, cpu=2, storage="1Gi")
+    assert "0 of 2 left" in create_another()
+    report("True")
+    eventually(lambda: isinstance(create_another(), dict))
+    api.delete("ResourceQuota", "limits")

@@ -227,7 +227,6 @@ def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, 
         *launch, "--memory=768Mi"
     )
     assert "424Mi of 1Gi left" in alice.refused("resize", "web", "--disk=root=2Gi")
-    assert "only while it is stopped" in alice.refused("resize", "web", SMALL)
     assert "a tenant's class has" in alice.refused(*launch, "--memory=201Mi")
     assert len(site.api.inside("alice").list("Secret")) == 1
 

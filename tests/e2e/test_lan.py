@@ -67,15 +67,18 @@ def test_a_guest_gets_its_address_from_the_lan_if_the_operator_has_opened_that(
 
 
 def test_a_probe_reaches_no_one_but_its_own_guest(make_host, api, office):
+    others = {"router": "192.168.50.1", "host": "192.168.50.2", "pinned": "192.168.50.9"}
     host = make_host(open_lan="br0:*").start()
     network(api, "office", plugin="lan", bridge="br0", subnets="192.168.50.0/24")
     api.put("MachineProfile", "web", spec={"readinessProbe": {"http": {}}})
+    sh("ip", "neigh", "add", "192.168.50.9", "lladdr", "02:00:00:00:00:09", "dev", "br0")
     with socket.create_server(("192.168.50.2", 80)) as on_the_host:
-        for name, address in (("router", "192.168.50.1"), ("host", "192.168.50.2")):
+        for name, address in others.items():
             host.idler(name, nics=[api.nic(name, address, network="office")], metadata=PROBED)
             api.await_condition(name, "does not answer at any address", "GuestReady")
         assert select.select([on_the_host], [], [], 0)[0] == []
     assert "GET" not in office()
+    assert "PERMANENT" in sh("ip", "neigh", "show", "192.168.50.9")
 
 
 def test_a_networks_settings_work_or_are_refused(make_host, api):

@@ -4,24 +4,27 @@ A request that was let through counts at once, though no watch has shown it yet.
 between the count and the decision, so a burst can't pass a limit.
 """
 
+import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
+import msgspec
+
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
 from poollet.api.meta import Key, Need
-from poollet.api.quotas import CPU, MEMORY
+from poollet.api.quotas import CPU, FORMER_SIZES, MEMORY, STORAGE
 from poollet.api.storage import Volume
 from poollet.controller.cluster import Cluster
 from poollet.controller.quotas.usage import (
     OverQuota,
     Usage,
     limits_of,
+    may_keep_a_former_size,
     require_countable,
     require_fit,
-    require_off_to_shrink,
     usage_of,
 )
 from poollet.kube.informer import Change, Index
@@ -47,6 +50,7 @@ class Accounts:
             kind: Index(lambda subject: [subject.metadata.namespace])
             for kind in (Machine, Volume, ResourceQuota)
         }
+        self._former_sizes: dict[str, Usage] = {}  # by UID, of Machines that have yet to shrink
         self._classes = cluster.watch(MachineClass)
         self._quotas = cluster.watch(ResourceQuota, self._note)
         cluster.watch(Machine, self._note)
@@ -62,6 +66,10 @@ class Accounts:
     def used_in(self, namespace: str) -> Usage:
         return sum(self._stored_in(namespace).values(), Counter())
 
+    def former_sizes_in(self, namespace: str) -> dict[str, dict[str, int]]:
+        machines = self._in_namespace[Machine][namespace]
+        return {each.uid: dict(size) for each in machines if (size := self._former_size(each))}
+
     async def admit(self, new: Counted, old: Counted | None, *, is_dry_run: bool) -> None:
         """Raises `OverQuota`, or counts the change."""
         namespace = new.metadata.namespace
@@ -70,8 +78,6 @@ class Accounts:
         had = self._usage(old) if old else Counter()
         if isinstance(new, Machine) and not isinstance(old, Volume):
             require_countable(new, old, limits)
-            if old:
-                require_off_to_shrink(old, had - wanted, limits)
 
         taken = self._stored_in(namespace)
         for need, promise in self._open_promises(namespace).items():
@@ -101,9 +107,30 @@ class Accounts:
             return usage_of(subject, None)
         return usage_of(subject, self._classes.get(Key("", subject.spec.machine_class_ref.name)))
 
+    def _former_size(self, subject: Counted) -> Usage:
+        if isinstance(subject, Machine) and may_keep_a_former_size(subject):
+            return self._former_sizes.get(subject.uid, Counter())
+        return Counter()
+
+    def _note_size(self, change: Change[Machine]) -> None:
+        machine = change.subject
+        if change.what != "present" or not may_keep_a_former_size(machine):
+            self._former_sizes.pop(machine.uid, None)
+        elif change.before and self._usage(change.before) - self._usage(machine):
+            size = self._usage(change.before) | self._former_size(machine)
+            del size[STORAGE]  # a disk that is taken out of the Machine is freed at once
+            self._former_sizes[machine.uid] = size
+
+    def _recall_sizes(self, quota: ResourceQuota) -> None:
+        """Those that an earlier controller has written down."""
+        with contextlib.suppress(msgspec.DecodeError):
+            written = quota.metadata.annotations.get(FORMER_SIZES, "{}")
+            for uid, size in msgspec.json.decode(written, type=dict[str, dict[str, int]]).items():
+                self._former_sizes.setdefault(uid, Counter(size))
+
     def _stored_in(self, namespace: str) -> dict[Need, Usage]:
         return {
-            Need(kind, each.key): self._usage(each)
+            Need(kind, each.key): self._usage(each) | self._former_size(each)
             for kind in (Machine, Volume)
             for each in self._in_namespace[kind][namespace]
         }
@@ -120,6 +147,10 @@ class Accounts:
         subject = change.subject
         namespace = subject.metadata.namespace
         self._in_namespace[type(subject)].update(change)
+        if isinstance(subject, Machine):
+            self._note_size(change)
+        elif isinstance(subject, ResourceQuota) and not change.before:
+            self._recall_sizes(subject)
         need = Need(type(subject), subject.key)
         promise = self._promises.get(namespace, {}).get(need)
         if promise and promise.uid == subject.uid:

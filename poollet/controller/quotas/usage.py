@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from iri.keys import HARDWARE_APPLIED
+from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
 from poollet.api.quantity import whole
@@ -69,14 +71,13 @@ def require_countable(new: Machine, old: Machine | None, limits: Mapping[str, in
             raise OverQuota(f'volume "{name}" can\'t shrink')
 
 
-def require_off_to_shrink(old: Machine, freed: Usage, limits: Mapping[str, int]) -> None:
-    """A running guest keeps its size, which would then no longer be counted."""
-    if not any(freed[resource] for resource in (CPU, MEMORY) if resource in limits):
-        return
-    is_current = old.status.observed_generation == old.metadata.generation
-    is_off = old.spec.power == "Off" and old.status.state == "Shutdown" and is_current
-    if old.pool and not is_off:
-        raise OverQuota("under a quota, a Machine gets a smaller class only while it is stopped")
+def may_keep_a_former_size(machine: Machine) -> bool:
+    """A VM gets a smaller class only at its next start."""
+    is_current = machine.status.observed_generation >= machine.metadata.generation
+    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
+    return bool(machine.pool) and (
+        not is_current or (applied is not None and applied.status != "True")
+    )
 
 
 def spelled(resource: str, amount: int) -> str:

@@ -5,6 +5,7 @@ address and certificate, so it needs neither a Service nor a Secret.
 """
 
 import base64
+import json
 import secrets
 import socket
 from typing import Any
@@ -16,7 +17,7 @@ from aiohttp import web
 from poollet.api.compute import Machine
 from poollet.api.core import WebhookConfiguration
 from poollet.api.meta import Key, Object
-from poollet.api.quotas import QUOTA_WEBHOOK, USED
+from poollet.api.quotas import FORMER_SIZES, QUOTA_WEBHOOK, USED
 from poollet.api.storage import Volume
 from poollet.base.http import listening
 from poollet.base.options import Endpoint
@@ -89,10 +90,15 @@ class Quotas:
 
     async def _tell_use(self, namespace: str) -> None:
         used = self._accounts.used_in(namespace)
+        former = self._accounts.former_sizes_in(namespace)
         for quota in self._accounts.quotas_in(namespace):
-            text = ",".join(f"{name}={spelled(name, used[name])}" for name in limits_of([quota]))
-            if text != quota.metadata.annotations.get(USED, ""):
-                await self._kube.patch(quota, {"metadata": {"annotations": {USED: text or None}}})
+            limits = limits_of([quota])
+            notes = {
+                USED: ",".join(f"{name}={spelled(name, used[name])}" for name in limits) or None,
+                FORMER_SIZES: json.dumps(former, sort_keys=True) if former and limits else None,
+            }
+            if any(quota.metadata.annotations.get(key) != text for key, text in notes.items()):
+                await self._kube.patch(quota, {"metadata": {"annotations": notes}})
 
     async def _serve(self) -> dict[str, str]:
         """Gives how the API server is to reach us."""

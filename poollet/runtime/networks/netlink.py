@@ -12,6 +12,7 @@ from poollet.base.options import Subnet
 
 _FLOODED = "00:00:00:00:00:00"  # a tunnel sends broadcasts to each peer under this MAC
 _RESOLVE_NOW = 0x01  # NTF_USE
+_SET_BY_HAND = 0xC0  # NUD_PERMANENT, NUD_NOARP
 _ROUTES_TO_NOWHERE = {6: "blackhole", 7: "unreachable", 8: "prohibit"}
 
 
@@ -77,9 +78,10 @@ def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
     """
     index = socket.if_nametoindex(link)
     with _kernel(f"find neighbours on {link}") as kernel:
-        for address in ask_for:
+        entries = list(kernel.neigh("dump", ifindex=index))
+        by_hand = {each.get("dst") for each in entries if each["state"] & _SET_BY_HAND}
+        for address in set(ask_for) - by_hand:  # asking would make such an entry an ordinary one
             kernel.neigh("replace", ifindex=index, dst=address, state=0, flags=_RESOLVE_NOW)
-        entries = kernel.neigh("dump", ifindex=index)
         return {each.get("dst"): each.get("lladdr") for each in entries if each.get("lladdr")}
 
 
