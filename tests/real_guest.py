@@ -197,8 +197,9 @@ def test_an_iso_boots_by_uefi_fills_the_disk_and_is_ejected(site, web, folder):
     user, api = site.operator, site.api
     assert "poollet screen pc" in user("launch", web.serve(iso), "pc", "--disk=64Mi")
     guest = site.guest("pc").await_boot()
+    guest.run("printf '\\033[41m\\033[2J' >/dev/tty1")  # all red
     user("screen", "pc", "--png", folder / "screen.png")
-    assert Image.open(folder / "screen.png").getbbox()  # it is not all black
+    assert Image.open(folder / "screen.png").getpixel((300, 300)) == (170, 0, 0)
 
     gateway = guest.run("until ip route | grep -q via; do sleep 1; done; ip route").split()[2]
     with Web(folder / "files", gateway).started() as files:

@@ -71,9 +71,9 @@ _SECURE_BOOT_NEEDS_UEFI = rule(
 class ProfileSpec(Part):
     firmware: Annotated[str, one_of("UEFI", "BIOS")] = ""
     """Without it, a guest boots by UEFI, unless its disk can boot only by BIOS."""
-    secure_boot: Annotated[
-        bool, schema(changes="It can't change for a Machine that has booted by UEFI.")
-    ] = False
+    secure_boot: Annotated[bool, schema(changes="It can't change for a Machine that has a VM.")] = (
+        False
+    )
     """Lets only loaders start that are signed under the keys in the host's firmware."""
     tpm: Annotated[bool, schema(changes="It comes at the next start, and can't be removed.")] = (
         False

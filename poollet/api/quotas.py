@@ -8,7 +8,7 @@ STORAGE = "requests.storage"
 # By each name that a quota may give it, the resource that is meant.
 LIMITED = {CPU: CPU, "cpu": CPU, MEMORY: MEMORY, "memory": MEMORY, STORAGE: STORAGE}
 QUOTA_WEBHOOK = "poollet-quotas"
-# An annotation. By UID, what running Machines take that were given a smaller class.
+# An annotation, with what Machines may still take though their specs no longer say so.
 FORMER_SIZES = "poollet.dev/former-sizes"
 USED = "poollet.dev/used"  # an annotation, which the controller writes once the quota holds
 

@@ -69,9 +69,9 @@ class MachineReason(StrEnum):
     RESTART_REQUIRED = "RestartRequired"
     """The VM gets its new CPUs, memory or profile at its next start. The room is already its own.
     Run `poollet restart NAME`. A reboot inside the guest is not enough."""
-    RESTART_UNSUPPORTED = "RestartUnsupported"
-    """Another runtime than ours takes no request for a restart.
-    Stop and start the Machine, and remove the annotation `poollet.dev/restart`."""
+    RESTART_REFUSED = "RestartRefused"
+    """`poollet.dev/restart` is no time, or not the latest so far, or the runtime is not ours.
+    Run `poollet restart NAME` again, or remove the annotation."""
     RESIZE_REFUSED = "ResizeRefused"
     """The VM keeps its size, since its GPUs would change, or its runtime can't resize.
     Set `machineClassRef` back."""
@@ -114,6 +114,14 @@ class MachineReason(StrEnum):
     """The agent no longer follows the Machine. This is told by an event only.
 
     Restore the label, or remove the annotation, that the message names."""
+
+
+# In `HardwareApplied`, these say that the Machine's class was not accepted.
+KEEPS_ITS_SIZE = (
+    MachineReason.NO_ROOM,
+    MachineReason.CLASS_NOT_READY,
+    MachineReason.RESIZE_REFUSED,
+)
 
 
 class PoolReason(StrEnum):

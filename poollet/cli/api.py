@@ -1,6 +1,7 @@
 """What the commands share that work through the API."""
 
 import os
+import signal
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
@@ -90,6 +91,8 @@ def with_session(
     from poollet.logs import configure_logs
 
     async def connected() -> T:
+        if task := asyncio.current_task():  # so that it can clean up, as after Ctrl-C
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
         async with open_session(find_kubeconfig(settings), namespace, news) as session:
             return await work(session)
 
@@ -97,5 +100,7 @@ def with_session(
     news = News()
     try:
         return asyncio.run(connected())
+    except asyncio.CancelledError:
+        raise typer.Exit(128 + signal.SIGTERM) from None
     finally:
         news.clear()

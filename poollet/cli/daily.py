@@ -156,6 +156,8 @@ def resize(
     require_one_size(class_name, cpus, memory)
     if not (class_name or cpus or memory or disk):
         raise Fatal("give --class, --cpus, --memory or --disk")
+    if restart and not (class_name or cpus or memory):
+        raise Fatal("--restart is for new CPUs or memory: a disk grows without one")
     patience = _patience(timeout, no_wait)
 
     async def work(session: "Session") -> None:
@@ -166,9 +168,13 @@ def resize(
             # Only the host's answer tells whether a restart would bring anything.
             needed = seconds(timeout) if restart else patience
             machine = await resizing.change_class(session, machine, new, needed)
+            if sizes:
+                session.news.say(
+                    f"{name} is in class {new.name} now, whatever becomes of its disks"
+                )
         for index, size in sizes.items():
             machine = await resizing.grow_disk(session, machine, index, size, patience)
-        is_pending = resizing.needs_restart(machine)
+        is_pending = bool(class_name or cpus or memory) and resizing.may_need_restart(machine)
         if is_pending and restart:
             await power.restart(session, machine, patience)
         session.news.clear()

@@ -33,6 +33,9 @@ def launch(
         typer.Argument(help="A disk's or an ISO's URL, REGISTRY/NAME:TAG, or an imported name."),
     ],
     name: Annotated[str, typer.Argument(help="The Machine's. Else one is made up.")] = "",
+    iso: Annotated[
+        bool, typer.Option("--iso", help="Boot it as a CD-ROM, as for a name that ends in .iso.")
+    ] = False,
     class_name: ClassName = "",
     cpus: Annotated[str, typer.Option(metavar="N", help="Else 1.")] = "",
     memory: Annotated[str, typer.Option(metavar="SIZE", help="Else 1Gi.")] = "",
@@ -88,6 +91,7 @@ def launch(
             subnet=subnet,
             pool=pool,
             profile=profile,
+            is_iso=iso,
             needs_probe=wait is Goal.ready,
             first_boot=await _first_boot(session, ssh_key, user_data, dry_run=dry_run),
         )
@@ -95,6 +99,8 @@ def launch(
         if dry_run:
             print(launching.as_yaml(plan), end="")
             return
+        if volume_class:
+            session.news.say(f"its disk waits for a storage provider with the class {volume_class}")
         machine = await launching.launch(session, plan, wait=not no_wait, timeout=patience)
         if not no_wait and wait is not Goal.running:
             machine = await wait_until(session, machine, is_ready, patience)

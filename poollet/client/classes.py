@@ -30,6 +30,10 @@ async def class_with(session: Session, capabilities: Mapping[str, str | int]) ->
     if found := next((each for each in usable if _amounts(each.capabilities) == wanted), None):
         return found
     memory = _spelled(wanted["memory"])
+    if not memory:
+        raise Fatal(
+            f"--memory {capabilities['memory']} is no whole number of MiB: write 2Gi or 512Mi"
+        )
     name = f"{wanted['cpu']}cpu-{memory.lower()}"
     if len(wanted) > 2:
         raise Fatal(
@@ -67,4 +71,4 @@ def _spelled(size: int) -> str:
     for unit, factor in (("Gi", 1 << 30), ("Mi", 1 << 20)):
         if size % factor == 0:
             return f"{size // factor}{unit}"
-    return str(size)
+    return ""

@@ -52,6 +52,8 @@ async def _take_back(session: Session, made: list[Object]) -> None:
             return
         for each in reversed(made):
             await _remove(session, each)
+        if made:
+            session.news.say("what was made for it is removed again")
     except (Fatal, Transient) as error:
         names = ", ".join(map(str, made))
         session.news.say(f"these may be left, as removing them failed ({error}): {names}")

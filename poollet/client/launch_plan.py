@@ -45,11 +45,13 @@ class Wish:
     pool: str
     profile: str
     needs_probe: bool
+    is_iso: bool
     first_boot: FirstBoot
 
     @property
     def is_installer(self) -> bool:
-        return re.search(r"\.iso(\.(gz|xz|zst))?$", shown(self.image), re.IGNORECASE) is not None
+        named_so = re.search(r"\.iso(\.(gz|xz|zst))?$", shown(self.image), re.IGNORECASE)
+        return self.is_iso or named_so is not None
 
 
 class Plan(NamedTuple):

@@ -27,14 +27,16 @@ _COUNT = _SUBNETS.num_addresses // 256
 async def default_network(session: Session, namespace: str, subnet: str = "") -> list[Object]:
     """Those of its objects that are missing. Its Prefix has its name."""
     key = Key(namespace, DEFAULT)
-    if await session.kube.get(Network, key):
-        if subnet:
-            raise Fatal(f"--subnet is for a new Network, and {key} exists")
+    network = await session.kube.get(Network, key)
+    prefix = await session.kube.get(Prefix, key)
+    if subnet and (network or prefix):
+        raise Fatal(f"--subnet is for a new Network, and {network or prefix} exists")
+    if network:
         return []
     is_ironcore = await session.is_under_ironcore()
     # IronCore's hosts have a plug-in for its own networks.
     settings = {} if is_ironcore else {keys.PLUGIN: "bridge", keys.NAT: "true"}
-    if await session.kube.get(Prefix, key):
+    if prefix:
         return [Network(metadata=named(key, annotations=settings))]
     addresses = _checked(subnet) if subnet else await _free_subnet(session, namespace)
     if is_ironcore:
@@ -80,6 +82,7 @@ async def _free_subnet(session: Session, namespace: str) -> ipaddress.IPv4Networ
         for each in prefixes:
             with contextlib.suppress(ValueError):
                 taken.append(ipaddress.IPv4Network(each.spec.prefix, strict=False))
+    taken = [each for each in taken if each.prefixlen >= 16]  # a wider one is only cut from
     first = int.from_bytes(hashlib.sha256(namespace.encode()).digest())
     for number in range(first, first + _COUNT):
         subnet = ipaddress.IPv4Network((_SUBNETS[number % _COUNT * 256], 24))

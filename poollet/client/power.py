@@ -2,6 +2,8 @@
 
 import contextlib
 import datetime
+import time
+from collections.abc import Iterable
 
 from iri.keys import READY
 from poollet.api import conditions
@@ -10,6 +12,8 @@ from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.client.session import Session
 from poollet.client.waiting import Blocked, is_current, is_running, wait_until, wait_until_gone
+
+_TIME_TO_ANSWER = 10.0  # seconds
 
 
 async def start(session: Session, machine: Machine, timeout: float | None) -> None:
@@ -30,11 +34,15 @@ async def stop(session: Session, machine: Machine, timeout: float | None) -> Non
 
 async def restart(session: Session, machine: Machine, timeout: float | None) -> None:
     """A Machine that is off is started."""
-    request = _later_than(machine.metadata.annotations.get(RESTART, ""))
+    _require_discs(machine)
+    request = _later_than(machine.metadata.annotations.get(key, "") for key in (RESTART, RESTARTED))
+    answered_by = time.monotonic() + _TIME_TO_ANSWER
 
     def has_restarted(now: Machine) -> bool:
+        _require_discs(now)
         ready = conditions.find(now.status.conditions, READY)
-        if ready and ready.reason == MachineReason.RESTART_UNSUPPORTED:
+        is_refused = ready is not None and ready.reason == MachineReason.RESTART_REFUSED
+        if ready and is_refused and time.monotonic() > answered_by:  # and not an earlier request
             raise Blocked(ready.message)
         annotations = now.metadata.annotations
         # Someone else's later request does as well as ours.
@@ -52,9 +60,17 @@ async def delete(session: Session, machine: Machine, timeout: float | None) -> N
         await wait_until_gone(session, machine, timeout)
 
 
-def _later_than(earlier: str) -> str:
+def _require_discs(machine: Machine) -> None:
+    """Its host stops no guest for a restart while a CD-ROM's image can't be had."""
+    ready = conditions.find(machine.status.conditions, READY)
+    if ready and ready.status == "True" and ready.reason == "PrepareFailed":
+        raise Blocked(f"{machine.name} runs on, since it could not start again: {ready.message}")
+
+
+def _later_than(requests: Iterable[str]) -> str:
     """Now, unless the clock of whoever asked last was ahead of ours."""
     now = datetime.datetime.now(datetime.UTC)
-    with contextlib.suppress(ValueError, TypeError, OverflowError):
-        now = max(now, datetime.datetime.fromisoformat(earlier) + datetime.timedelta(seconds=1))
+    for earlier in requests:
+        with contextlib.suppress(ValueError, TypeError, OverflowError):
+            now = max(now, datetime.datetime.fromisoformat(earlier) + datetime.timedelta(seconds=1))
     return timestamp(now, "microseconds")

@@ -10,7 +10,7 @@ from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.api.quantity import whole
-from poollet.api.reasons import MachineReason
+from poollet.api.reasons import KEEPS_ITS_SIZE, MachineReason
 from poollet.api.storage import Volume
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import class_named, class_with, remove_if_unused, size_in
@@ -18,7 +18,6 @@ from poollet.client.session import Session
 from poollet.client.waiting import is_current, wait_until
 from poollet.kube.errors import Conflict, Denied
 
-_REFUSALS = (MachineReason.NO_ROOM, MachineReason.CLASS_NOT_READY, MachineReason.RESIZE_REFUSED)
 _TIME_FOR_A_NEW_CLASS = 5.0  # seconds
 
 
@@ -64,9 +63,10 @@ async def change_class(
         raise
 
 
-def needs_restart(machine: Machine) -> bool:
+def may_need_restart(machine: Machine) -> bool:
+    """Trouble with its profile can hide that a new size waits."""
     applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
-    return applied is not None and applied.reason == MachineReason.RESTART_REQUIRED
+    return applied is not None and applied.status != "True"
 
 
 def disk_sizes(machine: Machine, asked: Sequence[str]) -> dict[int, str]:
@@ -104,8 +104,10 @@ async def grow_disk(
     before = conditions.find(machine.status.conditions, VOLUMES_READY)
     after = conditions.find(changed.status.conditions, VOLUMES_READY)
     if after and after.status == "False" and not (before and before.message == after.message):
-        with contextlib.suppress(Denied):  # a quota lets no sizeLimit go down
+        try:
             await session.edit_entry(changed, index, path, str(disk.size_limit or ""))
+        except Denied:  # a quota lets no sizeLimit go down
+            raise Fatal(f"{machine.name}: {after.message}. It goes on asking for {size}") from None
         raise Fatal(f"{machine.name}: {after.message}")
     return changed
 
@@ -140,4 +142,4 @@ async def _answer_of_host(session: Session, machine: Machine, timeout: float) ->
 
 def _refusal_in(machine: Machine) -> str:
     applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
-    return applied.message if applied and applied.reason in _REFUSALS else ""
+    return applied.message if applied and applied.reason in KEEPS_ITS_SIZE else ""

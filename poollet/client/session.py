@@ -26,6 +26,8 @@ class Session:
     def key(self, name: str) -> Key:
         """From NAME, or NAMESPACE/NAME."""
         given = Key.parse(name)
+        if "/" in given.namespace:
+            raise Fatal(f"{name[:80]!r} is neither NAME nor NAMESPACE/NAME")
         return Key(given.namespace or self.namespace, given.name)
 
     async def machine(self, name: str) -> Machine:

@@ -282,8 +282,10 @@ class LibvirtRuntime(RuntimeService):
             return replace(record, media=media_in(profile), probe=probe_in(profile))
 
         await self._change(machine_id, with_profile)
-        for cdrom in set(before.cdroms) - set(self.store.get(machine_id).cdroms):
-            await self.drivers.cdroms.release(before, cdrom)
+        media = self.store.get(machine_id).media
+        for cdrom in before.all_cdroms:
+            if media.get(cdrom.name) != before.media.get(cdrom.name):
+                await self.drivers.cdroms.release(before, cdrom)
 
     async def restart(self, machine_id: str, requested_at: int) -> None:
         def restarting(record: Record) -> Record:

@@ -51,6 +51,10 @@ def test_fleets_disks_and_volumes_count_and_a_restart_of_the_controller_forgets_
         with pytest.raises(Refusal, match=cause):
             api.patch("Machine", name, spec={"volumes": [volume]})
 
+    api.patch("Machine", name, spec={"volumes": []})
+    with pytest.raises(Refusal, match="needs its old size of 100Mi"):
+        api.patch("Machine", name, spec={"volumes": [empty_disk("data", "1Mi")]})
+
     api.delete("MachineSet", "web")
     api.delete("ResourceQuota", "limits")
     registration = api.url(

@@ -211,7 +211,7 @@ def test_an_iso_installs_itself_on_the_screen_and_the_disk_boots_after_ejection(
 
 
 def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, folder):
-    alice = site.tenant("alice", "--cpus=2", "--memory=1Gi", "--disk=1Gi", "--machines=3")
+    alice = site.tenant("alice", "--cpus=64", "--memory=1Gi", "--disk=1Gi", "--machines=3")
     bob = site.tenant("bob")
     site.api.inside("alice").put("MachineProfile", "desk", spec={"screen": True})
     alice("launch", "tiny", "web", "--memory=384Mi", "--disk=600Mi", "--profile=desk")
@@ -227,6 +227,8 @@ def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, 
         *launch, "--memory=768Mi"
     )
     assert "424Mi of 1Gi left" in alice.refused("resize", "web", "--disk=root=2Gi")
+    assert "has only" in alice.refused("resize", "web", "--cpus=64")
+    assert alice.rows()["web"]["class"] == "1cpu-384mi"
     assert "a tenant's class has" in alice.refused(*launch, "--memory=201Mi")
     assert len(site.api.inside("alice").list("Secret")) == 1
 

@@ -29,13 +29,17 @@ def test_a_profile_applies_at_the_next_start_and_the_tpm_keeps_its_state(host, a
     for change, cause in (
         ({"tpm": False}, "TPM can't be removed"),
         ({"tpm": True, "cpuModel": "Pentium-9"}, "can't run the CPU model"),
+        ({"tpm": True, "secureBoot": True}, "Secure Boot can't be switched"),
         ({"tpm": True, "bootOrder": ["cd"]}, '"cd" in its bootOrder'),
     ):
         api.put("MachineProfile", "pc", spec=change)
         api.await_condition("pc", cause, "HardwareApplied")
+    drive = {"name": "cd", "image": "never-imported"}
+    api.put("MachineProfile", "pc", spec={"tpm": True, "cdroms": [drive]})
+    api.await_condition("pc", 'CD-ROM "cd": image never-imported')  # before any restart
     api.delete("MachineProfile", "pc")
     api.await_condition("pc", "does not exist", "HardwareApplied")
-    assert api.condition("pc")["reason"] == "Running"
+    assert api.condition("pc")["status"] == "True"
 
     api.put("MachineProfile", "pc", spec={"tpm": True, "nicModel": "e1000e", "cpuModel": "kvm64"})
     api.await_condition("pc", "next start: NIC model, CPU model", "HardwareApplied")

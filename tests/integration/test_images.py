@@ -122,8 +122,8 @@ def test_ten_machines_cause_one_download_and_prune_spares_what_they_rest_on(host
     assert cached() == {name: 10}
 
 
-def test_importing_a_packed_file_names_the_cause(folder):
-    (folder / "disk.gz").write_bytes(gzip.compress(b"disk"))
+def test_importing_a_file_of_another_kind_names_the_cause(folder):
+    (folder / "disk.gz").write_bytes(gzip.compress(b"PK\x03\x04"))
     ended = poollet("image", "import", "x", folder / "disk.gz", f"--state-dir={folder}")
     assert (ended.returncode, len(ended.stderr.splitlines())) == (1, 1)
-    assert "gzip file: unpack" in ended.stderr
+    assert "is a zip file: unpack" in ended.stderr

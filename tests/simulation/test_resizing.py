@@ -83,8 +83,10 @@ def test_an_old_or_malformed_request_restarts_nothing():
             annotations = {"poollet.dev/restart": request}
             world.api.patch("Machine", "a", metadata={"annotations": annotations})
             await asyncio.sleep(30)
+            assert conditions(world)["Ready"]["reason"] == "RestartRefused"
+            told = world.api.get("Machine", "a")["metadata"]["annotations"]
+            assert told["poollet.dev/restarted"] == "2030-01-01T00:00:00.000002Z"
         assert world.effects.count("start") == 2
-        assert "must be a time" in conditions(world)["Ready"]["message"]
 
     simulate(story)
 

@@ -15,6 +15,7 @@ from tests.unit.vms import BIGGER, DISK, NIC, aliases, leaving, off, prepared, r
 ABSENT = Observed()
 PATIENT_SINCE = 100
 LARGER = NextHardware(2, 1 << 28, Platform())
+WITH_DRIVE = NextHardware(1, 1 << 27, Platform(cdroms=("cd",)))
 SNAPSHOT = [ForeignDisk(DISK, "someone made a snapshot")]
 
 
@@ -42,6 +43,8 @@ RULES = {
         (record(must_stop=True), running(), prepared(), "SHUT_DOWN"),
     "and notes the stop before it starts it":
         (record(must_stop=True), off(), prepared(), "NOTE_STOP"),
+    "but not before a new drive has its disc":
+        (record(must_stop=True, next_hardware=WITH_DRIVE), running(), prepared(), "PREPARE cd"),
     "new hardware waits while the guest runs":
         (record(next_hardware=LARGER), running(), prepared(), ""),
     "and comes before the next start":

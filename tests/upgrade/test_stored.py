@@ -18,6 +18,7 @@ from tests.lab.virt import Guest
 from tests.upgrade.release import RELEASED_POOLLET, run
 
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
+NEW_KINDS = ["MachineProfile"]
 # All that a guest can tell of its hardware.
 HARDWARE = (
     "cd /sys; grep . bus/pci/devices/*/modalias block/vd*/serial block/vd*/size "
@@ -110,7 +111,7 @@ def assert_valid_under_todays_crds(api):
     for crd in crds():
         kind = crd["spec"]["names"]["kind"]
         stored = api.list(kind)
-        assert stored, f"the release made no {kind}"
+        assert stored or kind in NEW_KINDS, f"the release made no {kind}"
         for each in stored:
             strictly = {"dryRun": "All", "fieldValidation": "Strict"}
             api.send("POST", api.url(kind), each | {"metadata": {"name": "copy"}}, **strictly)

@@ -61,12 +61,10 @@ async def plan_hardware(
 
     if request := restarts.open_request(machine):
         requested_at = restarts.requested_at(request)
-        if requested_at is None:
-            message = (
-                f"{machine.name} is not restarted: {RESTART} must be a time "
-                "like 2030-01-31T12:00:00Z"
-            )
-            problems.append(Problem(keys.READY, MachineReason.REFUSED, message))
+        if requested_at is None or requested_at < known.restart_requested_at:
+            latest = restarts.as_request(known.restart_requested_at)
+            message = f"{machine.name} is not restarted: {RESTART} must be a time after {latest}"
+            problems.append(Problem(keys.READY, MachineReason.RESTART_REFUSED, message))
         elif requested_at > known.restart_requested_at:
             calls.append(RestartCall(requested_at))
     return HardwarePlan(calls, problems)
@@ -77,9 +75,12 @@ def notes_for(machine: Machine, details: extension.Details) -> dict[str, str | N
     notes: dict[str, str | None] = {}
     request = restarts.open_request(machine)
     requested_at = restarts.requested_at(request)
-    was_sent = requested_at is not None and requested_at <= details.restart_requested_at
-    if was_sent and not details.is_restarting:
+    served_at = details.restart_requested_at
+    told_at = restarts.requested_at(machine.metadata.annotations.get(RESTARTED, ""))
+    if requested_at == served_at and not details.is_restarting:
         notes[RESTARTED] = request
+    elif requested_at is not None and requested_at < served_at and told_at != served_at:
+        notes[RESTARTED] = restarts.as_request(served_at)  # so that the next one can be later
     addresses = ",".join(details.guest_addresses)
     noted = machine.metadata.annotations.get(GUEST_ADDRESSES, "")
     if details.knows_guest_addresses and addresses != noted:

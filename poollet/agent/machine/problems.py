@@ -101,8 +101,8 @@ def refused_call(machine: Machine, call: Call, refusal: Refused) -> Problem | No
         return Problem(keys.HARDWARE_APPLIED, reason, message, is_refusal=True)
     if isinstance(call, ProfileCall):
         return Problem(keys.HARDWARE_APPLIED, MachineReason.REFUSED, message, is_refusal=True)
-    if isinstance(call, RestartCall) and isinstance(refusal, Unsupported):
-        return Problem(keys.READY, MachineReason.RESTART_UNSUPPORTED, message, is_refusal=True)
+    if isinstance(call, RestartCall):
+        return Problem(keys.READY, MachineReason.RESTART_REFUSED, message, is_refusal=True)
     if isinstance(call, DeviceCall):
         return Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message, is_refusal=True)
     return Problem(keys.READY, MachineReason.REFUSED, message, is_refusal=True)

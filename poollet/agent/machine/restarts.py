@@ -6,6 +6,7 @@ It is a time, and only a later one counts. So a Machine from a backup restarts n
 import datetime
 
 from poollet.api.compute import RESTART, RESTARTED, Machine
+from poollet.api.meta import timestamp
 
 _EPOCH = datetime.datetime.fromtimestamp(0, datetime.UTC)
 
@@ -23,6 +24,10 @@ def requested_at(request: str) -> int | None:
         moment = datetime.datetime.fromisoformat(request)
     except ValueError:
         return None
-    if not moment.tzinfo:
+    if not moment.tzinfo or not 1970 < moment.year < 9000:
         return None
     return (moment - _EPOCH) // datetime.timedelta(microseconds=1)
+
+
+def as_request(microseconds: int) -> str:
+    return timestamp(_EPOCH + datetime.timedelta(microseconds=microseconds), "auto")

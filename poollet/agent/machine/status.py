@@ -23,7 +23,7 @@ from poollet.api.compute import (
 )
 from poollet.api.conditions import Condition, condition
 from poollet.api.meta import Ref
-from poollet.api.reasons import MachineReason
+from poollet.api.reasons import KEEPS_ITS_SIZE, MachineReason
 
 S = TypeVar("S", NicStatus, VolumeEntryStatus)
 Report = iri.VolumeStatus | iri.NetworkInterfaceStatus
@@ -112,11 +112,13 @@ def _hardware_applied(
 ) -> Condition | None:
     """A Machine has this condition from its first change of hardware on."""
     kind = keys.HARDWARE_APPLIED
-    if own := [each for each in problems if each.condition == kind]:
-        return condition(kind, False, own[0].reason, _joined(own))
+    own = [each for each in problems if each.condition == kind]
+    own.sort(key=lambda each: each.reason not in KEEPS_ITS_SIZE)  # `resize` goes by the reason
     if details and details.pending_changes:
         message = f"{machine.name} changes at its next start: {', '.join(details.pending_changes)}"
-        return condition(kind, False, MachineReason.RESTART_REQUIRED, message)
+        own.append(Problem(kind, MachineReason.RESTART_REQUIRED, message))
+    if own:
+        return condition(kind, False, own[0].reason, _joined(own))
     if conditions.find(machine.status.conditions, kind):
         return condition(kind, True, MachineReason.APPLIED)
     return None

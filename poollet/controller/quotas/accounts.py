@@ -4,13 +4,10 @@ A request that was let through counts at once, though no watch has shown it yet.
 between the count and the decision, so a burst can't pass a limit.
 """
 
-import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
-
-import msgspec
 
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
@@ -18,11 +15,12 @@ from poollet.api.meta import Key, Need
 from poollet.api.quotas import CPU, FORMER_SIZES, MEMORY, STORAGE
 from poollet.api.storage import Volume
 from poollet.controller.cluster import Cluster
+from poollet.controller.quotas import former
+from poollet.controller.quotas.former import Former
 from poollet.controller.quotas.usage import (
     OverQuota,
     Usage,
     limits_of,
-    may_keep_a_former_size,
     require_countable,
     require_fit,
     usage_of,
@@ -50,7 +48,7 @@ class Accounts:
             kind: Index(lambda subject: [subject.metadata.namespace])
             for kind in (Machine, Volume, ResourceQuota)
         }
-        self._former_sizes: dict[str, Usage] = {}  # by UID, of Machines that have yet to shrink
+        self._former: defaultdict[str, Former] = defaultdict(Former)  # by UID
         self._classes = cluster.watch(MachineClass)
         self._quotas = cluster.watch(ResourceQuota, self._note)
         cluster.watch(Machine, self._note)
@@ -66,9 +64,10 @@ class Accounts:
     def used_in(self, namespace: str) -> Usage:
         return sum(self._stored_in(namespace).values(), Counter())
 
-    def former_sizes_in(self, namespace: str) -> dict[str, dict[str, int]]:
-        machines = self._in_namespace[Machine][namespace]
-        return {each.uid: dict(size) for each in machines if (size := self._former_size(each))}
+    def former_sizes_in(self, namespace: str) -> str | None:
+        """As they are written down."""
+        uids = (each.uid for each in self._in_namespace[Machine][namespace])
+        return former.encode({uid: self._former[uid] for uid in uids if uid in self._former})
 
     async def admit(self, new: Counted, old: Counted | None, *, is_dry_run: bool) -> None:
         """Raises `OverQuota`, or counts the change."""
@@ -78,6 +77,8 @@ class Accounts:
         had = self._usage(old) if old else Counter()
         if isinstance(new, Machine) and not isinstance(old, Volume):
             require_countable(new, old, limits)
+            if old and STORAGE in limits:
+                self._former[new.uid].check_disks(old, new)
 
         taken = self._stored_in(namespace)
         for need, promise in self._open_promises(namespace).items():
@@ -87,6 +88,8 @@ class Accounts:
         taken[own] = counted
         require_fit(limits, sum(taken.values(), Counter()), more=wanted - counted)
         if not is_dry_run:
+            if isinstance(new, Machine) and isinstance(old, Machine):
+                self._former[new.uid].note_disks(old, new)
             until = time.monotonic() + _PROMISE_LIFE
             promised = wanted | counted
             self._promises[namespace][own] = _Promise(
@@ -108,25 +111,17 @@ class Accounts:
         return usage_of(subject, self._classes.get(Key("", subject.spec.machine_class_ref.name)))
 
     def _former_size(self, subject: Counted) -> Usage:
-        if isinstance(subject, Machine) and may_keep_a_former_size(subject):
-            return self._former_sizes.get(subject.uid, Counter())
+        if isinstance(subject, Machine) and subject.uid in self._former:
+            return self._former[subject.uid].size_of(subject)
         return Counter()
 
-    def _note_size(self, change: Change[Machine]) -> None:
+    def _note_class(self, change: Change[Machine]) -> None:
         machine = change.subject
-        if change.what != "present" or not may_keep_a_former_size(machine):
-            self._former_sizes.pop(machine.uid, None)
-        elif change.before and self._usage(change.before) - self._usage(machine):
-            size = self._usage(change.before) | self._former_size(machine)
-            del size[STORAGE]  # a disk that is taken out of the Machine is freed at once
-            self._former_sizes[machine.uid] = size
-
-    def _recall_sizes(self, quota: ResourceQuota) -> None:
-        """Those that an earlier controller has written down."""
-        with contextlib.suppress(msgspec.DecodeError):
-            written = quota.metadata.annotations.get(FORMER_SIZES, "{}")
-            for uid, size in msgspec.json.decode(written, type=dict[str, dict[str, int]]).items():
-                self._former_sizes.setdefault(uid, Counter(size))
+        if change.what != "present":
+            self._former.pop(machine.uid, None)
+        elif self.quotas_in(machine.metadata.namespace):
+            before = self._usage(change.before or machine)
+            self._former[machine.uid].note_class(machine, before, self._usage(machine))
 
     def _stored_in(self, namespace: str) -> dict[Need, Usage]:
         return {
@@ -148,9 +143,12 @@ class Accounts:
         namespace = subject.metadata.namespace
         self._in_namespace[type(subject)].update(change)
         if isinstance(subject, Machine):
-            self._note_size(change)
+            self._note_class(change)
         elif isinstance(subject, ResourceQuota) and not change.before:
-            self._recall_sizes(subject)
+            written = former.decode(subject.metadata.annotations.get(FORMER_SIZES, ""))
+            for uid, recalled in written.items():  # by an earlier controller
+                if self._former[uid] == Former():
+                    self._former[uid] = recalled
         need = Need(type(subject), subject.key)
         promise = self._promises.get(namespace, {}).get(need)
         if promise and promise.uid == subject.uid:

@@ -3,8 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
-from iri.keys import HARDWARE_APPLIED
-from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
 from poollet.api.quantity import whole
@@ -40,7 +38,7 @@ def usage_of(subject: Machine | Volume, machine_class: MachineClass | None) -> U
         {
             CPU: _amount(capabilities.get("cpu", 0)),
             MEMORY: _amount(capabilities.get("memory", 0)),
-            STORAGE: sum(size or 0 for size in _local_disks(subject).values()),
+            STORAGE: sum(size or 0 for size in local_disks(subject).values()),
         }
     )
 
@@ -61,8 +59,8 @@ def require_countable(new: Machine, old: Machine | None, limits: Mapping[str, in
     """A disk must not be larger than it is counted."""
     if STORAGE not in limits:
         return
-    before = _local_disks(old) if old else {}
-    for name, size in _local_disks(new).items():
+    before = local_disks(old) if old else {}
+    for name, size in local_disks(new).items():
         if name in before and size == before[name]:
             continue
         if size is None:
@@ -71,20 +69,11 @@ def require_countable(new: Machine, old: Machine | None, limits: Mapping[str, in
             raise OverQuota(f'volume "{name}" can\'t shrink')
 
 
-def may_keep_a_former_size(machine: Machine) -> bool:
-    """A VM gets a smaller class only at its next start."""
-    is_current = machine.status.observed_generation >= machine.metadata.generation
-    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
-    return bool(machine.pool) and (
-        not is_current or (applied is not None and applied.status != "True")
-    )
-
-
 def spelled(resource: str, amount: int) -> str:
     return str(amount) if resource == CPU else quantity(amount)
 
 
-def _local_disks(machine: Machine) -> dict[str, int | None]:
+def local_disks(machine: Machine) -> dict[str, int | None]:
     """The size of each, by its name. That of an image is not known here."""
     sizes: dict[str, int | None] = {}
     for entry in machine.spec.volumes:

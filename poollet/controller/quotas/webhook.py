@@ -5,7 +5,6 @@ address and certificate, so it needs neither a Service nor a Secret.
 """
 
 import base64
-import json
 import secrets
 import socket
 from typing import Any
@@ -95,7 +94,7 @@ class Quotas:
             limits = limits_of([quota])
             notes = {
                 USED: ",".join(f"{name}={spelled(name, used[name])}" for name in limits) or None,
-                FORMER_SIZES: json.dumps(former, sort_keys=True) if former and limits else None,
+                FORMER_SIZES: former if limits else None,
             }
             if any(quota.metadata.annotations.get(key) != text for key, text in notes.items()):
                 await self._kube.patch(quota, {"metadata": {"annotations": notes}})

@@ -121,7 +121,7 @@ def _objection(machine: Machine, pool: MachinePool) -> tuple[str, str] | None:
         if not machine.tolerates(taint):
             return "has", f"taint {taint.key}"
     if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
-        return "does", f'not offer "{name}"'
+        return "does", f'not offer "{name}" (it may be larger than the host)'
     return None
 
 

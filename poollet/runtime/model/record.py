@@ -16,7 +16,7 @@ from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
 from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
-from poollet.runtime.model.profile import Probe, differences
+from poollet.runtime.model.profile import Platform, Probe, differences
 
 ROOT_PORTS = 30
 SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
@@ -62,11 +62,16 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def cdroms(self) -> list[Device]:
         """Its drives, each with the image that is to be in it."""
-        drives = []
-        for port, name in enumerate(self.hardware.platform.cdroms):
-            disc = iri.Volume(name=name, local_disk={"image": {"image": self.media.get(name, "")}})
-            drives.append(Device("cdrom", name, serialized(disc), port))
-        return drives
+        return self._drives_of(self.hardware.platform)
+
+    @property
+    def next_cdroms(self) -> list[Device]:
+        """Those that it would start with."""
+        return self._drives_of(self.wanted_hardware.platform)
+
+    @property
+    def all_cdroms(self) -> list[Device]:
+        return list(dict.fromkeys([*self.cdroms, *self.next_cdroms]))
 
     @property
     def wanted_hardware(self) -> NextHardware:
@@ -187,6 +192,13 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def without(self, gone: Device) -> Self:
         return replace(self, devices=tuple(device for device in self.devices if device != gone))
+
+    def _drives_of(self, platform: Platform) -> list[Device]:
+        drives = []
+        for port, name in enumerate(platform.cdroms):
+            disc = iri.Volume(name=name, local_disk={"image": {"image": self.media.get(name, "")}})
+            drives.append(Device("cdrom", name, serialized(disc), port))
+        return drives
 
     def _with_device(self, new: Device) -> Self:
         for old in reversed(self.leaving):

@@ -83,10 +83,9 @@ def check_platform_change(record: Record, new: Platform) -> None:
     require(
         new.tpm or not old.tpm, "its TPM can't be removed, which would lose what is sealed in it"
     )
-    has_variables = record.hardware.firmware is not None
     require(
-        new.secure_boot == old.secure_boot or not has_variables,
-        "Secure Boot can't be switched, as that needs other UEFI variables: make a new Machine",
+        new.secure_boot == old.secure_boot,
+        "Secure Boot can't be switched once a VM is made: undo that edit",
     )
 
 

@@ -99,7 +99,7 @@ class DomainSteps:
         self._feed.event(vm.record, "PowerCut", message, warning=True)
 
     async def purge(self, vm: Situation) -> None:
-        for cdrom in vm.record.cdroms:
+        for cdrom in vm.record.all_cdroms:
             await self._devices.let_go_of_disc(vm, cdrom)
         await in_thread(_remove_files, vm)
         await self._store.commit(vm.record.id, lambda: None)

@@ -23,7 +23,9 @@ def plan(
 
     A guest that was first asked to shut down before `patient_since` has had its time.
     """
-    should_stop = bool(record.deleted_at) or not record.power_on or record.must_stop
+    could_start_again = all(cdrom in progress.plugs for cdrom in record.next_cdroms)
+    is_restarting = record.must_stop and could_start_again
+    should_stop = bool(record.deleted_at) or not record.power_on or is_restarting
     if seen.active and should_stop:
         asked = progress.attempts.get(Step(Action.SHUT_DOWN))
         if asked and asked.since <= patient_since:
@@ -46,8 +48,11 @@ def plan(
     for device in record.wanted:
         if not record.is_blocked(device):
             yield from _for_wanted(device, seen, progress)
-    for cdrom in record.cdroms:
-        yield from _for_cdrom(cdrom, seen, progress)
+    for cdrom in record.all_cdroms:
+        if cdrom not in progress.plugs:
+            yield Step(Action.PREPARE, cdrom)
+        elif cdrom in record.cdroms and _has_another_disc(cdrom, seen, progress):
+            yield Step(Action.CHANGE_MEDIUM, cdrom)
     yield from _for_domain(record, seen, progress, definition, may_start=may_start)
 
 
@@ -72,13 +77,9 @@ def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> b
     return all(each in progress.plugs for each in in_domain if each.is_local_disk)
 
 
-def _for_cdrom(cdrom: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
-    if cdrom not in progress.plugs:
-        yield Step(Action.PREPARE, cdrom)
-        return
+def _has_another_disc(cdrom: Device, seen: Observed, progress: Progress) -> bool:
     disc = defined_disk(progress.plugs[cdrom].xml).source
-    if any(drive.alias == cdrom.alias and drive.source != disc for drive in seen.live_disks):
-        yield Step(Action.CHANGE_MEDIUM, cdrom)
+    return any(drive.alias == cdrom.alias and drive.source != disc for drive in seen.live_disks)
 
 
 def _for_deleted(record: Record, seen: Observed) -> Iterator[Step]:

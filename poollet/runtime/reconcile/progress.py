@@ -48,7 +48,7 @@ class Progress:
     def follow(self, record: Record, seen: Observed) -> None:
         """Forgets what no longer holds for this record and domain."""
         plugs = {}
-        for device in [*record.devices, *record.cdroms]:
+        for device in [*record.devices, *record.all_cdroms]:
             before_it_left = replace(device, leaving=False)
             if plug := self.plugs.get(device) or self.plugs.get(before_it_left):
                 plugs[device] = plug
