@@ -15,7 +15,13 @@ hypothesis.settings.register_profile("ci", derandomize=True, deadline=None, data
 hypothesis.settings.load_profile("ci")
 
 WITHOUT_REAL_PARTS = ("unit", "simulation", "fuzz")
+SHORT_LAST = {"integration": 1, "simulation": 2, "fuzz": 3, "unit": 3}
 CLASSES = {"tiny": {"cpu": 1, "memory": "160Mi"}, "small": {"cpu": 2, "memory": "256Mi"}}
+
+
+def pytest_collection_modifyitems(items):
+    """The short tests come last, so that no worker is left alone with a long one."""
+    items.sort(key=lambda item: SHORT_LAST.get(item.path.parent.name, 0))
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -203,8 +203,7 @@ def test_an_iso_boots_by_uefi_fills_the_disk_and_is_ejected(site, web, folder):
 
     gateway = guest.run("until ip route | grep -q via; do sleep 1; done; ip route").split()[2]
     with Web(folder / "files", gateway).started() as files:
-        files.serve(disk)
-        guest.run(f"wget -qO /dev/vda http://{gateway}:{files.port}/{disk.name}; sync", timeout=300)
+        guest.run(f"wget -qO /dev/vda {files.serve(disk)}; sync", timeout=300)
     (profile,) = api.list("MachineProfile")
     cdroms = [profile["spec"]["cdroms"][0] | {"ejected": True}]
     api.patch("MachineProfile", profile["metadata"]["name"], spec={"cdroms": cdroms})

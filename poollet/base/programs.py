@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from poollet.base.errors import Transient
+
+# This poollet. Without -P, a folder of that name in the working directory would be run instead.
+POOLLET = (sys.executable, "-P", "-m", "poollet")
 
 
 async def output_of(

@@ -2,14 +2,13 @@
 
 import re
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from poollet.api.compute import Machine
 from poollet.base.errors import Fatal
 from poollet.base.files import PRIVATE, as_text, make_dir, read_limited
-from poollet.base.programs import output_of
+from poollet.base.programs import POOLLET, output_of
 from poollet.base.tasks import in_thread
 from poollet.client.session import Session
 
@@ -62,7 +61,7 @@ def ssh_command(
 ) -> list[str]:
     if machine.status.state != "Running":
         raise Fatal(f"{machine.name} is {machine.status.state}, and not Running")
-    proxy = [sys.executable, "-m", "poollet", "tunnel", str(machine.key), "22"]
+    proxy = [*POOLLET, "tunnel", str(machine.key), "22"]
     if session.kubeconfig:
         proxy.append(f"--kubeconfig={session.kubeconfig}")
     settings = {

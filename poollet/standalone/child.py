@@ -5,7 +5,6 @@ import contextlib
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 import structlog
 
 from poollet.base.errors import Fatal
+from poollet.base.programs import POOLLET
 from poollet.base.tasks import background, in_thread
 
 log = structlog.get_logger()
@@ -102,7 +102,7 @@ def own_command(log_file: Path, *arguments: str, grace: float = 0) -> Child:
     """Another poollet, which takes no option from our file or environment."""
     ours = "POOLLET_", "IRI_", "NOTIFY_SOCKET", "WATCHDOG_"
     environment = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    command = [sys.executable, "-m", "poollet", *arguments, f"--config={os.devnull}"]
+    command = [*POOLLET, *arguments, f"--config={os.devnull}"]
     return Child(command, log_file, environment, grace)
 
 

@@ -131,7 +131,7 @@ def test_a_standalone_clusters_roles_and_quotas_hold_for_our_kinds(cluster, api)
         manifest = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata}
         return api.apply(manifest | {"spec": {"hard": hard}})
 
-    assert "only counts are enforced" in is_refused(lambda: quota(**{"requests.cpu": "1"}))
+    assert "are enforced here" in is_refused(lambda: quota(**{"limits.cpu": "1"}))
     count = "count/machines.compute.ironcore.dev"
     eventually(lambda: quota(**{count: "1"})["status"]["used"][count] == "1")
     second = api.get("Machine", "one") | {"metadata": {"name": "two"}}

@@ -9,10 +9,13 @@ import yaml
 
 from poollet.standalone.tiny_guest import GREETING
 from tests.host.vm import CARD, INSIDE, OUTSIDE, booted
-from tests.lab.base import eventually
+from tests.lab.base import eventually, sh
 from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import Registry
+from tests.lab.installer import bios_installer
+from tests.lab.standalone import User
 from tests.lab.terminal import terminal
+from tests.lab.web import Web
 
 pytestmark = pytest.mark.timeout(3600)
 PATIENCE = 600  # guests here are emulated twice over
@@ -186,6 +189,42 @@ def test_a_reboot_shuts_the_guest_down_cleanly_and_brings_it_back(host):
         assert guest(f"head -n1 {data_disk(guest)}") == "unsynced"
         eventually(lambda: "10.1.0.5" in guest("ip addr"), PATIENCE, every=1)
     host.delete("web")
+
+
+def test_a_profile_and_a_converted_image_work_under_the_unit_and_apparmor(host, folder):
+    api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
+    (folder / "raw").write_bytes(b"converted\n".ljust(1 << 20, b"\0"))
+    sh("qemu-img", "convert", "-Ovmdk", folder / "raw", folder / "disk.vmdk")
+    sh("xz", folder / "disk.vmdk")
+    with Web(folder / "web", OUTSIDE).started() as web:
+        drive = {"name": "cd", "image": web.serve(bios_installer(folder))}
+        profile = {"tpm": True, "screen": True, "readinessProbe": {"http": {}}}
+        api.put("MachineProfile", "pc", spec=profile | {"cdroms": [drive]})
+        disks = {"root": host.registry.guest, "data": web.serve(folder / "disk.vmdk.xz")}
+        spec = {
+            "machineClassRef": {"name": "tiny"},
+            "machinePoolRef": {"name": "host-1"},
+            "volumes": [{"name": name, "localDisk": {"image": disks[name]}} for name in disks],
+            "networkInterfaces": [api.nic("pc", "10.1.0.6")],
+        }
+        api.put("Machine", "pc", {"annotations": {"poollet.dev/profile": "pc"}}, spec=spec)
+        host.await_greeting("pc")
+    eventually(lambda: api.condition("pc", "GuestReady")["status"] == "True", PATIENCE, every=1)
+    with host.console("pc") as guest:
+        assert guest(f"head -n1 {data_disk(guest)}") == "converted"
+        assert guest("cat /sys/class/tpm/tpm0/tpm_version_major") == "2"
+    user("screen", "pc", "--png", folder / "screen.png")
+    assert (folder / "screen.png").read_bytes().startswith(b"\x89PNG")
+
+    def has_disc():
+        return host.xml("pc").find("devices/disk[@device='cdrom']/source[@file]") is not None
+
+    for is_ejected in (True, False):
+        api.put(
+            "MachineProfile", "pc", spec=profile | {"cdroms": [drive | {"ejected": is_ejected}]}
+        )
+        eventually(lambda wanted=not is_ejected: has_disc() == wanted, PATIENCE, every=1)
+    host.delete("pc")
 
 
 def test_a_pci_card_is_passed_through_whole_and_given_back(host):

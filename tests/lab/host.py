@@ -44,6 +44,7 @@ class Daemon:
             *as_flags(self.flags),
             log=self.log_file,
             umask=self.umask,
+            cwd="/",  # as under systemd; in the checkout, its packages would hide a release's
             env=self.environment,
         )
         self.process = self._stack.enter_context(started)

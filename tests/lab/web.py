@@ -28,7 +28,7 @@ class Web:
                 pass
 
         self.server = http.server.ThreadingHTTPServer((ip, 0), Handler)
-        self.port = self.server.server_address[1]
+        self.ip, self.port = self.server.server_address
 
     @contextlib.contextmanager
     def started(self):
@@ -38,7 +38,7 @@ class Web:
             self.server.shutdown()
 
     def url(self, name):
-        return f"http://127.0.0.1:{self.port}/{name}"
+        return f"http://{self.ip}:{self.port}/{name}"
 
     def serve(self, file, name=None):
         shutil.copyfile(file, self.folder / (name or file.name))
