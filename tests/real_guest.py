@@ -153,8 +153,8 @@ def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_
 ):
     sh("ip", "link", "add", "br0", "up", "type", "bridge")
     sh("ip", "addr", "add", "192.168.50.2/24", "dev", "br0")
-    with Standalone(folder, virt, open_lan="br0:alice").started() as site:
-        alice, api = site.tenant("alice", "--cpus=2", "--disk=20Gi"), site.api.inside("alice")
+    with Standalone(folder, virt, open_lan="br0:shop").started() as site:
+        shop, api = site.tenant("shop", "--cpus=2", "--disk=20Gi"), site.api.inside("shop")
         lan = {"plugin": "lan", "bridge": "br0", "subnets": "192.168.50.0/24"}
         lan |= {"gateway": "192.168.50.2", "dns": "192.168.50.2"}
         api.put("Network", "office", {"annotations": {f"poollet.dev/{k}": lan[k] for k in lan}})
@@ -162,7 +162,7 @@ def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_
         api.put("MachineProfile", "vault", spec={"tpm": True, "readinessProbe": {"guestAgent": {}}})
         (folder / "user-data").write_text("#cloud-config\nbootcmd: [touch /run/theirs]\n")
         key, _ = ssh_key(folder)
-        said = alice(
+        said = shop(
             "launch",
             web.serve(cloud_image),
             "vault",
@@ -174,15 +174,15 @@ def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_
         assert "vault is ready at 192.168.50.66" in said
 
         def run(script):
-            return alice("ssh", "-i", key, "vault", f"sudo sh -ec {shlex.quote(script)}").strip()
+            return shop("ssh", "-i", key, "vault", f"sudo sh -ec {shlex.quote(script)}").strip()
 
         assert "default via 192.168.50.2" in run("ls /run/theirs; ip route")
         run("ip address add 192.168.50.99/24 dev $(ls /sys/class/net | grep ^e)")
-        eventually(lambda: "192.168.50.66,192.168.50.99(guest)" in alice("list"))
+        eventually(lambda: "192.168.50.66,192.168.50.99(guest)" in shop("list"))
         primary = "tpm2_createprimary -Q -c primary"
         run(f"{primary}; echo secret | tpm2_create -Q -C primary -i- -u public -r sealed")
-        alice("stop", "vault")
-        alice("start", "vault")
+        shop("stop", "vault")
+        shop("start", "vault")
         load = "tpm2_load -Q -C primary -u public -r sealed -c loaded"
         assert run(f"{primary}; {load}; tpm2_unseal -c loaded") == "secret"
     sh("ip", "link", "del", "br0")

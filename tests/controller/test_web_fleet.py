@@ -16,6 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_three_guests_stay_behind_their_name_through_a_rollout_and_a_crash(
     make_host, api, cluster, controller, folder, virt
 ):

@@ -211,41 +211,39 @@ def test_an_iso_installs_itself_on_the_screen_and_the_disk_boots_after_ejection(
 
 
 def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, folder):
-    alice = site.tenant("alice", "--cpus=64", "--memory=1Gi", "--disk=1Gi", "--machines=3")
-    bob = site.tenant("bob")
-    site.api.inside("alice").put("MachineProfile", "desk", spec={"screen": True})
-    alice("launch", "tiny", "web", "--memory=384Mi", "--disk=600Mi", "--profile=desk")
-    assert "ssh_authorized_keys" in http_get(alice, "web")
-    assert GREETING in alice("logs", "web")
-    assert "last status" not in alice("explain", "web")
-    alice("screen", "web", "--png", folder / "screen.png")
-    assert list(alice.rows()) == ["web"]
+    shop = site.tenant("shop", "--cpus=64", "--memory=1Gi", "--disk=1Gi", "--machines=3")
+    blog = site.tenant("blog")
+    site.api.inside("shop").put("MachineProfile", "desk", spec={"screen": True})
+    shop("launch", "tiny", "web", "--memory=384Mi", "--disk=600Mi", "--profile=desk")
+    assert "ssh_authorized_keys" in http_get(shop, "web")
+    assert GREETING in shop("logs", "web")
+    assert "last status" not in shop("explain", "web")
+    shop("screen", "web", "--png", folder / "screen.png")
+    assert list(shop.rows()) == ["web"]
     assert "web" in site.operator.rows()
 
     launch = "launch", "tiny", "more", "--disk=100Mi"
-    assert "memory: 768Mi more needed, 640Mi of 1Gi left" in alice.refused(
-        *launch, "--memory=768Mi"
-    )
-    assert "424Mi of 1Gi left" in alice.refused("resize", "web", "--disk=root=2Gi")
-    assert "has only" in alice.refused("resize", "web", "--cpus=64")
-    assert alice.rows()["web"]["class"] == "1cpu-384mi"
-    assert "a tenant's class has" in alice.refused(*launch, "--memory=201Mi")
-    assert len(site.api.inside("alice").list("Secret")) == 1
+    assert "memory: 768Mi more needed, 640Mi of 1Gi left" in shop.refused(*launch, "--memory=768Mi")
+    assert "424Mi of 1Gi left" in shop.refused("resize", "web", "--disk=root=2Gi")
+    assert "has only" in shop.refused("resize", "web", "--cpus=64")
+    assert shop.rows()["web"]["class"] == "1cpu-384mi"
+    assert "a tenant's class has" in shop.refused(*launch, "--memory=201Mi")
+    assert len(site.api.inside("shop").list("Secret")) == 1
 
-    assert bob.rows() == {}
+    assert blog.rows() == {}
     for command in (["logs"], ["console"], ["stop"], ["delete", "--yes"], ["ssh"], ["screen"]):
-        assert "forbidden" in bob.refused(*command, "alice/web")
-    assert "forbidden" in bob.refused("launch", "tiny", "alice/other")
-    assert "forbidden" in bob.refused("list", "-A")
-    assert "forbidden" in bob.refused("tenant", "create", "carol")
+        assert "forbidden" in blog.refused(*command, "shop/web")
+    assert "forbidden" in blog.refused("launch", "tiny", "shop/other")
+    assert "forbidden" in blog.refused("list", "-A")
+    assert "forbidden" in blog.refused("tenant", "create", "wiki")
     # The same at the host's own doors, which the commands did not get to.
-    token = yaml.safe_load((bob.home / ".kube/config").read_text())["users"][0]["user"]["token"]
-    machine = f"https://{site.flags['address']}{MACHINE_PATH.format(namespace='alice', name='web')}"
+    token = yaml.safe_load((blog.home / ".kube/config").read_text())["users"][0]["user"]["token"]
+    machine = f"https://{site.flags['address']}{MACHINE_PATH.format(namespace='shop', name='web')}"
     for door in DOORS:
         with https_session(site.state_dir) as session:
             reply = session.get(machine + door, headers={"Authorization": f"Bearer {token}"})
         assert reply.status_code == 403, door
-    alice("delete", "web", "--yes", "--no-wait")
+    shop("delete", "web", "--yes", "--no-wait")
 
 
 def test_quotas_hold_in_a_burst(site):

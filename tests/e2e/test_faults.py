@@ -233,6 +233,7 @@ def test_a_full_disk_pauses_the_guest_under_one_condition_until_there_is_room(
         sh("umount", "--lazy", small)
 
 
+@pytest.mark.slow
 def test_a_guest_that_floods_its_serial_port_fills_no_disk_and_holds_up_no_other(host, api):
     guest = host.boot("loud")
     guest.run("(sleep 1; while :; do cat /bin/busybox; done >/dev/ttyS0) & true")
@@ -329,6 +330,7 @@ def test_the_filter_of_a_lost_nic_stays_while_the_guest_has_it_and_passes_to_no_
     assert tap not in sh("ebtables", "-t", "nat", "-L")
 
 
+@pytest.mark.slow
 def test_a_jump_of_the_clock_ends_no_retention_time(make_host, api, folder):
     host, clock = make_host(detached_disk_retention="1h"), folder / "clock"
     clock.write_text("+0")

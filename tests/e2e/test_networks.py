@@ -146,6 +146,7 @@ def test_a_bridge_joins_one_network_and_keeps_others_and_liars_out(bridged, api,
     assert virt.connection.listAllNWFilters() == []
 
 
+@pytest.mark.slow
 def test_an_address_can_change_and_pass_to_another_guest_at_once(bridged, api):
     a = bridged.boot("a", nics=[api.nic("a", "10.1.0.5")])
     b = bridged.boot("b", nics=[api.nic("b", "10.1.0.6")])

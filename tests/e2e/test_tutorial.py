@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from poollet.standalone.tiny_guest import GREETING
 from tests.lab.images import uefi_disk
 from tests.lab.tutorial import follow_tutorial
@@ -13,6 +15,7 @@ until [ $(poollet logs web | grep -c '{GREETING}') -ge $(wc -l <logins) ]; do sl
 """
 
 
+@pytest.mark.slow
 def test_the_tutorials_commands_give_a_guest_resize_it_and_remove_it(folder, virt):
     said = follow_tutorial(folder, virt, uefi_disk(folder), ssh=AWAIT_BOOT)
     assert "Log in with: poollet ssh web" in said

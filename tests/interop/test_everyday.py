@@ -13,9 +13,9 @@ def test_launch_restart_and_quotas_work_and_resize_says_why_not(cluster, make_ho
         gc_vm_graceful_shutdown_timeout="0", network_interface_plugin_name="bridge"
     ).start()
     operator = User(folder, cluster.kubeconfig.read_text())
-    tenant = User(folder, operator("tenant", "create", "carol", "--cpus=1"))
+    tenant = User(folder, operator("tenant", "create", "wiki", "--cpus=1"))
     probe = {"readinessProbe": {"http": {}}}
-    cluster.api.inside("carol").put("MachineProfile", "web", spec=probe)
+    cluster.api.inside("wiki").put("MachineProfile", "web", spec=probe)
     size = "--memory=256Mi", f"--pool={host.pool}"
     assert "is ready at" in tenant("launch", host.registry.guest, "web", *size, "--profile=web")
     assert GREETING in tenant("logs", "web")

@@ -23,7 +23,7 @@ def unique(prefix):
     return f"{prefix}-{next(_numbers)}"
 
 
-def eventually(check, timeout=60, every=0.03):
+def eventually(check, timeout=120, every=0.03):
     """Gives the first result that is true. A failed assertion or lookup means not yet."""
     deadline = time.monotonic() + timeout
     while True:

@@ -12,7 +12,7 @@ from poollet.client.first_boot import first_boot
 from poollet.client.ssh import public_keys_in
 from poollet.runtime.guests.watch import usable_addresses
 
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb0 zoë@laptop"
+KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb0 büro@laptop"
 CONFIG = "#cloud-config\npackages: [nginx]\nbootcmd: [echo é]\n"
 SAVED = {
     "plain": lambda text: text.encode(),
