@@ -10,6 +10,7 @@ from tests.e2e.test_networks import await_address
 from tests.e2e.test_volumes import read, write
 from tests.lab.base import eventually, sh
 from tests.lab.host import empty_disk
+from tests.lab.virt import name_of
 
 
 def virsh(virt, *arguments):
@@ -92,7 +93,7 @@ def test_a_dhcp_server_that_dies_is_started_again_with_the_links_untouched(make_
     await_address(guest, "10.1.0.5")
     links = sh("ip", "-o", "link")
     for each in virt.processes():
-        if each.name() == "dnsmasq":
+        if name_of(each) == "dnsmasq":
             with contextlib.suppress(psutil.NoSuchProcess):
                 each.kill()
     host.await_log("its dnsmasq had died")

@@ -14,7 +14,8 @@ PROBED = {"annotations": {"poollet.dev/profile": "web"}}
 @pytest.fixture
 def office(folder):
     """A bridge, and on it a router that serves DHCP and HTTP. Gives what HTTP has logged."""
-    sh("ip", "link", "add", "br0", "up", "type", "bridge")
+    # With a MAC of its own. One that follows its ports drops all neighbours when it changes.
+    sh("ip", "link", "add", "br0", "up", "address", "02:00:00:00:00:01", "type", "bridge")
     sh("ip", "addr", "add", "192.168.50.2/24", "dev", "br0")
     try:
         with neighbour_host("uplink", None, "192.168.50.1/24") as there:

@@ -21,6 +21,13 @@ libvirt.registerErrorHandler(lambda *_: None, None)
 _UNASKED = re.compile(r"eth\d+ has address \S+\r\n")  # the DHCP client speaks at any time
 
 
+def name_of(process):
+    """Empty for one that has just ended."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.name()
+    return ""
+
+
 class Virt(PrivateLibvirt):
     def __init__(self, folder):
         # The tests have a network namespace of their own, which it shares.
@@ -55,11 +62,11 @@ class Virt(PrivateLibvirt):
         return psutil.Process(self.daemon.process.pid).children(recursive=True)
 
     def libvirtd(self):
-        return next(each for each in self.processes() if each.name() == "libvirtd")
+        return next(each for each in self.processes() if name_of(each) == "libvirtd")
 
     def log_daemon(self):
         """Unlike libvirtd, it is never killed, so it serves to enter libvirt's namespaces."""
-        return next(each for each in self.processes() if each.name() == "virtlogd")
+        return next(each for each in self.processes() if name_of(each) == "virtlogd")
 
     def clear(self):
         """A killed agent's last call may still be making or removing one of them."""
