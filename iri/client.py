@@ -230,6 +230,35 @@ class GrpcRuntime(RuntimeService):
         request = extension.ListImportedImagesRequest()
         return list((await self._call(self._extension.ListImportedImages, request)).names)
 
+    async def describe_migrations(self) -> extension.MigrationAbilities:
+        request = extension.DescribeMigrationsRequest()
+        reply: extension.MigrationAbilities = await self._call(
+            self._extension.DescribeMigrations, request
+        )
+        return reply
+
+    async def offer_machine(self, move: extension.MoveRef, *, cold: bool, dry_run: bool) -> None:
+        request = extension.OfferMachineRequest(move=move, cold=cold, dry_run=dry_run)
+        await self._call(self._extension.OfferMachine, request)
+
+    async def expect_machine(self, move: extension.MoveRef, certificate: str) -> None:
+        request = extension.ExpectMachineRequest(move=move, certificate=certificate)
+        await self._call(self._extension.ExpectMachine, request)
+
+    async def send_machine(self, move_id: str, host: str, port: int, certificate: str) -> None:
+        request = extension.SendMachineRequest(
+            move_id=move_id, host=host, port=port, certificate=certificate
+        )
+        await self._call(self._extension.SendMachine, request)
+
+    async def conclude_move(self, move_id: str, verdict: str) -> None:
+        request = extension.ConcludeMoveRequest(move_id=move_id, verdict=verdict)
+        await self._call(self._extension.ConcludeMove, request)
+
+    async def list_moves(self, move_id: str = "") -> list[extension.Move]:
+        request = extension.ListMovesRequest(id=move_id)
+        return list((await self._call(self._extension.ListMoves, request)).moves)
+
     async def _call(self, method: Any, request: object) -> Any:
         name = type(request).__name__.removesuffix("Request")
         with CALLS.labels(name).time(), self._translated(name):

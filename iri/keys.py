@@ -15,6 +15,8 @@ NETWORK_UID = PREFIX + "network-uid"
 
 OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Machine to adopt it
 
+# An annotation of a VM that takes the place of one on a fenced host: when that was decided.
+TAKES_OVER = "poollet.dev/takes-over"
 NETWORK_LABELS = "rawNetworkLabels"
 # Annotations of a Network, which reach the runtime as attributes of its NICs.
 SUBNETS = "poollet.dev/subnets"

@@ -1,7 +1,7 @@
 """Asking any runtime who may run a VM."""
 
 from iri import keys
-from iri.service import RuntimeService, Unsupported
+from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
 
@@ -27,3 +27,12 @@ async def is_orphan(runtime: RuntimeService, vm: iri.Machine) -> bool:
         return False
     ownership = await ownership_of(runtime, vm)
     return ownership.state == Ownership.ORPHANED
+
+
+async def is_moving(runtime: RuntimeService, vm: iri.Machine) -> bool:
+    """Whether a migration decides what becomes of the VM."""
+    try:
+        ownership = await ownership_of(runtime, vm)
+    except NotFound:
+        return True  # it has just left
+    return ownership.state == Ownership.MOVING

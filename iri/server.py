@@ -126,6 +126,12 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "GetDetails": lambda r: runtime.get_details(r.machine_id),
         "OpenStream": lambda r: runtime.open_stream(r.machine_id, r.port),
         "ListImportedImages": lambda _: runtime.list_imported_images(),
+        "DescribeMigrations": lambda _: runtime.describe_migrations(),
+        "OfferMachine": lambda r: runtime.offer_machine(r.move, cold=r.cold, dry_run=r.dry_run),
+        "ExpectMachine": lambda r: runtime.expect_machine(r.move, r.certificate),
+        "SendMachine": lambda r: runtime.send_machine(r.move_id, r.host, r.port, r.certificate),
+        "ConcludeMove": lambda r: runtime.conclude_move(r.move_id, r.verdict),
+        "ListMoves": lambda r: runtime.list_moves(r.id),
     }
 
 

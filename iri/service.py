@@ -9,6 +9,8 @@ from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Lasting, Transient
 
+_NO_MIGRATIONS = "the runtime can't migrate VMs"
+
 
 class RuntimeFailure(Transient):
     """A call failed. Unless it is one of the subclasses, it may yet have taken effect."""
@@ -160,3 +162,23 @@ class RuntimeService(ABC):
 
     async def list_imported_images(self) -> list[str]:
         raise Unsupported("the runtime does not tell its images")
+
+    async def describe_migrations(self) -> extension_pb2.MigrationAbilities:
+        raise Unsupported(_NO_MIGRATIONS)
+
+    async def offer_machine(
+        self, move: extension_pb2.MoveRef, *, cold: bool, dry_run: bool
+    ) -> None:
+        raise Unsupported(_NO_MIGRATIONS)
+
+    async def expect_machine(self, move: extension_pb2.MoveRef, certificate: str) -> None:
+        raise Unsupported(_NO_MIGRATIONS)
+
+    async def send_machine(self, move_id: str, host: str, port: int, certificate: str) -> None:
+        raise Unsupported(_NO_MIGRATIONS)
+
+    async def conclude_move(self, move_id: str, verdict: str) -> None:
+        raise Unsupported(_NO_MIGRATIONS)
+
+    async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
+        raise Unsupported(_NO_MIGRATIONS)

@@ -19,14 +19,16 @@ class WatchRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("machine", "event", "capacity")
+    __slots__ = ("machine", "event", "capacity", "move")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
+    MOVE_FIELD_NUMBER: _ClassVar[int]
     machine: _meta_pb2.ObjectMetadata
     event: _event_pb2.Event
     capacity: bool
-    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ...) -> None: ...
+    move: str
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ...) -> None: ...
 
 class OfferClassesRequest(_message.Message):
     __slots__ = ("classes",)
@@ -193,10 +195,12 @@ class Ownership(_message.Message):
         UNCONFIRMED: _ClassVar[Ownership.State]
         ORPHANED: _ClassVar[Ownership.State]
         REWOUND: _ClassVar[Ownership.State]
+        MOVING: _ClassVar[Ownership.State]
     CONFIRMED: Ownership.State
     UNCONFIRMED: Ownership.State
     ORPHANED: Ownership.State
     REWOUND: Ownership.State
+    MOVING: Ownership.State
     STATE_FIELD_NUMBER: _ClassVar[int]
     MACHINE_GENERATION_FIELD_NUMBER: _ClassVar[int]
     state: Ownership.State
@@ -313,7 +317,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -330,6 +334,7 @@ class Details(_message.Message):
     WHY_NOT_READY_FIELD_NUMBER: _ClassVar[int]
     GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    MOVE_STAGE_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -338,7 +343,8 @@ class Details(_message.Message):
     why_not_ready: str
     guest_addresses: _containers.RepeatedScalarFieldContainer[str]
     knows_guest_addresses: bool
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ...) -> None: ...
+    move_stage: str
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ...) -> None: ...
 
 class OpenStreamRequest(_message.Message):
     __slots__ = ("machine_id", "port")
@@ -357,3 +363,97 @@ class ListImportedImagesResponse(_message.Message):
     NAMES_FIELD_NUMBER: _ClassVar[int]
     names: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class DescribeMigrationsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class MigrationAbilities(_message.Message):
+    __slots__ = ("most_at_once", "cpu_models")
+    MOST_AT_ONCE_FIELD_NUMBER: _ClassVar[int]
+    CPU_MODELS_FIELD_NUMBER: _ClassVar[int]
+    most_at_once: int
+    cpu_models: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, most_at_once: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class MoveRef(_message.Message):
+    __slots__ = ("id", "name", "machine_id")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    machine_id: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_id: _Optional[str] = ...) -> None: ...
+
+class OfferMachineRequest(_message.Message):
+    __slots__ = ("move", "cold", "dry_run")
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    COLD_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    move: MoveRef
+    cold: bool
+    dry_run: bool
+    def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., cold: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+
+class ExpectMachineRequest(_message.Message):
+    __slots__ = ("move", "certificate")
+    MOVE_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    move: MoveRef
+    certificate: str
+    def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., certificate: _Optional[str] = ...) -> None: ...
+
+class SendMachineRequest(_message.Message):
+    __slots__ = ("move_id", "host", "port", "certificate")
+    MOVE_ID_FIELD_NUMBER: _ClassVar[int]
+    HOST_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    move_id: str
+    host: str
+    port: int
+    certificate: str
+    def __init__(self, move_id: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., certificate: _Optional[str] = ...) -> None: ...
+
+class ConcludeMoveRequest(_message.Message):
+    __slots__ = ("move_id", "verdict")
+    MOVE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERDICT_FIELD_NUMBER: _ClassVar[int]
+    move_id: str
+    verdict: str
+    def __init__(self, move_id: _Optional[str] = ..., verdict: _Optional[str] = ...) -> None: ...
+
+class ListMovesRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class ListMovesResponse(_message.Message):
+    __slots__ = ("moves",)
+    MOVES_FIELD_NUMBER: _ClassVar[int]
+    moves: _containers.RepeatedCompositeFieldContainer[Move]
+    def __init__(self, moves: _Optional[_Iterable[_Union[Move, _Mapping]]] = ...) -> None: ...
+
+class Move(_message.Message):
+    __slots__ = ("ref", "stage", "certificate", "port", "bytes_done", "bytes_total", "problem", "is_targets_fault", "has_succeeded")
+    REF_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    BYTES_DONE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    IS_TARGETS_FAULT_FIELD_NUMBER: _ClassVar[int]
+    HAS_SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
+    ref: MoveRef
+    stage: str
+    certificate: str
+    port: int
+    bytes_done: int
+    bytes_total: int
+    problem: str
+    is_targets_fault: bool
+    has_succeeded: bool
+    def __init__(self, ref: _Optional[_Union[MoveRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...

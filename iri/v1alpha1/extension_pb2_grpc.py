@@ -140,6 +140,36 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
                 _registered_method=True)
+        self.DescribeMigrations = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.FromString,
+                _registered_method=True)
+        self.OfferMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/OfferMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.ExpectMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ExpectMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.SendMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SendMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.ConcludeMove = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.ListMoves = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListMoves',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
+                _registered_method=True)
 
 
 class RuntimeExtensionServicer:
@@ -292,6 +322,48 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeMigrations(self, request, context):
+        """What the runtime can do in migrations.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OfferMachine(self, request, context):
+        """On the source: keeps the machine as it is, and makes the key with which it will be sent.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExpectMachine(self, request, context):
+        """On the target: listens for the holder of that key.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SendMachine(self, request, context):
+        """On the source: starts to send. The runtimes then talk to each other.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ConcludeMove(self, request, context):
+        """Tells a runtime what is known of a migration elsewhere. It is safe to repeat.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListMoves(self, request, context):
+        """The migrations that the runtime has a part in, or lately had.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -399,6 +471,36 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.ListImportedImages,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.SerializeToString,
+            ),
+            'DescribeMigrations': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeMigrations,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.SerializeToString,
+            ),
+            'OfferMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.OfferMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ExpectMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExpectMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'SendMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ConcludeMove': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConcludeMove,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ListMoves': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMoves,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -968,6 +1070,168 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
             iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeMigrations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
+            iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def OfferMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/OfferMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExpectMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ExpectMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SendMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SendMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ConcludeMove(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
+            iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListMoves(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListMoves',
+            iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
             options,
             channel_credentials,
             insecure,

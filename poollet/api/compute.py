@@ -7,7 +7,8 @@ from msgspec import field
 
 from iri import keys
 from poollet.api.capabilities import flaw_of_capabilities
-from poollet.api.conditions import Condition, TrackedCondition
+from poollet.api.conditions import Condition, TrackedCondition, condition, find
+from poollet.api.core import Lease
 from poollet.api.meta import (
     BY_NAME,
     FIXED,
@@ -35,6 +36,12 @@ RESTART = "poollet.dev/restart"
 RESTARTED = "poollet.dev/restarted"  # the agent copies the request here once it is served
 GUEST_ADDRESSES = "poollet.dev/guest-addresses"  # as the guest's agent tells them
 IMPORTED_IMAGES = "poollet.dev/imported-images"  # an annotation of the pool
+CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
+# An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
+FENCED = "poollet.dev/fenced"
+# A Machine's condition, by which the controller lets its pool change to the one in its message.
+MOVING = "Moving"
+_TO_POOL = "to pool "
 AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
 UNKNOWN = "Unknown"  # the state of a Machine that ran when its host fell silent
@@ -58,6 +65,15 @@ def pool_label(pool_name: str) -> str:
     if len(pool_name) <= 63:
         return pool_name
     return f"{pool_name[:46]}-{hashlib.sha256(pool_name.encode()).hexdigest()[:16]}"
+
+
+def fence_for(lease: Lease | None) -> str:
+    """The annotation that fences a pool with this Lease."""
+    return (lease.spec.renew_time if lease else None) or "never"
+
+
+def moving_to(pool_name: str, reason: MachineReason) -> Condition:
+    return condition(MOVING, True, reason, _TO_POOL + pool_name)
 
 
 def only_for_pool(pool_name: str) -> str:
@@ -177,7 +193,9 @@ class GuestConfig(Part):
     """The guest's host name. Without one, it is the Machine's name."""
 
 
-_SET_ONCE = schema(changes="Once set, it can change only while the Machine says `PoolNotFound`.")
+_SET_ONCE = schema(
+    changes="Once set, only a migration or a fence changes it, or you while it is `PoolNotFound`."
+)
 _ONE_NIC_SOURCE = rule(
     "has(self.networkInterfaceRef) != has(self.ephemeral)",
     "needs either networkInterfaceRef or ephemeral",
@@ -265,8 +283,13 @@ _KEEPS_POOL = rule(
     " || oldSelf.spec.machinePoolRef.name == ''"
     " || has(self.spec.machinePoolRef) && self.spec.machinePoolRef == oldSelf.spec.machinePoolRef"
     " || has(oldSelf.status.conditions) && oldSelf.status.conditions.exists("
-    f"each, has(each.reason) && each.reason == '{MachineReason.POOL_NOT_FOUND}')",
-    "machinePoolRef can be set only once, unless the Machine says that its pool does not exist",
+    f"each, has(each.reason) && each.reason == '{MachineReason.POOL_NOT_FOUND}')"
+    " || has(self.spec.machinePoolRef) && has(self.spec.machinePoolRef.name)"
+    " && has(oldSelf.status.conditions)"
+    f" && oldSelf.status.conditions.filter(each, each.type == '{MOVING}')[?0].?message.orValue('')"
+    f" == '{_TO_POOL}' + self.spec.machinePoolRef.name",
+    "machinePoolRef can be set only once, unless the Machine says that its pool does not exist: "
+    "`poollet migrate` moves it",
 )
 _SPEC_RULES = rule(
     _KEEPS_IMAGES, "a localDisk that has an image can't be removed, nor its image changed"
@@ -298,7 +321,19 @@ class Machine(Object, kw_only=True):
     def pool(self) -> str:
         return self.spec.machine_pool_ref.name if self.spec.machine_pool_ref else ""
 
+    @property
+    def next_pool(self) -> str:
+        """The pool to which the controller hands it over, until that one's agent has it."""
+        moving = find(self.status.conditions, MOVING)
+        return moving.message.removeprefix(_TO_POOL) if moving else ""
+
+    @property
+    def is_being_handed_away(self) -> bool:
+        return self.next_pool not in ("", self.pool)
+
     def tolerates(self, taint: Taint) -> bool:
+        if taint.key == CORDON:
+            return False
         return any(
             each.effect in ("", taint.effect)
             and each.key in ("", taint.key)

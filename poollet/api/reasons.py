@@ -42,7 +42,14 @@ class MachineReason(StrEnum):
     POOL_OFFLINE = "PoolOffline"
     """The agent of its pool is silent, so nobody knows how the VM is. It may well run.
 
-    Bring the agent back. Delete the MachinePool only if the host is off for good."""
+    Bring the agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    HOST_LOST = "HostLost"
+    """Its host was fenced, and it has a local disk there, or no other pool fits it.
+    Bring the host back, make room, or delete the Machine."""
+    MIGRATED = "Migrated"
+    """In `Moving`: a migration has taken the VM to that pool, and the Machine follows."""
+    FENCED = "Fenced"
+    """In `Moving`: its host was fenced, so it gets a new VM in that pool."""
     CLASS_NOT_READY = "MachineClassNotReady"
     """Its MachineClass is missing or malformed, or the host does not offer it.
 
@@ -137,6 +144,33 @@ class PoolReason(StrEnum):
     """The agent has not renewed its Lease. Guests may well run on.
 
     Start the agent, or let it reach the API."""
+
+
+class MigrationReason(StrEnum):
+    """A MachineMigration's `Ready` is True once the Machine has moved, or a dry run has passed."""
+
+    QUEUED = "Queued"
+    """It waits for its turn, since a host has `--max-migrations` under way."""
+    UNDER_WAY = "UnderWay"
+    """The hosts check, copy or clean up."""
+    HOST_SILENT = "HostSilent"
+    """One host is silent, so both keep their copy. The guest may stand still meanwhile.
+    Bring that host's agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    MOVED = "Moved"
+    """The Machine is on the target, and the source has nothing of it."""
+    WOULD_MOVE = "WouldMove"
+    """A dry run has passed all checks."""
+    NOT_MOVABLE = "NotMovable"
+    """The Machine can't move, or no pool fits it. Nothing was changed.
+    Mend the cause in the message, and migrate again."""
+    TARGET_REFUSED = "TargetRefused"
+    """The target can't be reached, or lacks room, the CPU, a Network or the like.
+    Mend the cause in the message, or choose another pool."""
+    CANCELLED = "Cancelled"
+    """It or its Machine was deleted in time, or a host fell silent."""
+    INTERRUPTED = "Interrupted"
+    """It has failed, and the VM stays where it was.
+    Mend the cause in the message, and migrate again."""
 
 
 class FleetReason(StrEnum):

@@ -1,5 +1,6 @@
 """TLS for the connections that we make."""
 
+import os
 import ssl
 
 
@@ -10,3 +11,11 @@ def client_context(authorities: str | None = None) -> ssl.SSLContext:
     # one without keyUsage. Signatures, names and dates are checked without it too.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     return context
+
+
+def present(context: ssl.SSLContext, certificate: bytes, key: bytes) -> None:
+    """Has the context show this certificate."""
+    # OpenSSL reads a key only from a file. This one is in memory.
+    with open(os.memfd_create("identity"), "wb", buffering=0) as file:
+        file.write(certificate + b"\n" + key)
+        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")

@@ -18,6 +18,7 @@ from poollet.cli import (
     launch,
     machines,
     manifests,
+    moving,
     orphans,
     tenants,
 )
@@ -35,6 +36,7 @@ app = typer.Typer(
 app.add_typer(launch.app)
 app.add_typer(daily.app)
 app.add_typer(guests.app)
+app.add_typer(moving.app)
 app.add_typer(tenants.app, name="tenant")
 app.add_typer(daemons.app)
 app.add_typer(machines.app)

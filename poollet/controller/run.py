@@ -16,9 +16,11 @@ from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
 from poollet.controller.fleets.deployments import machine_deployments
 from poollet.controller.fleets.sets import machine_sets
+from poollet.controller.migrations.controller import Migrations, refuse_all
 from poollet.controller.pools.abandoned_claims import AbandonedClaims
 from poollet.controller.pools.approver import Approver
 from poollet.controller.pools.eviction import Eviction
+from poollet.controller.pools.lost_machines import LostMachines
 from poollet.controller.pools.silence import Silence
 from poollet.controller.pools.unattended import UnattendedMachines
 from poollet.controller.quotas.webhook import Quotas
@@ -38,6 +40,8 @@ _IRONCORES_PART = (
     AbandonedClaims,
     Silence,
     UnattendedMachines,
+    LostMachines,
+    Migrations,
     Eviction,
     Approver,
 )
@@ -58,6 +62,8 @@ def assemble(kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None
         )
     for start in _OWN_PART if under_ironcore else (*_IRONCORES_PART, *_OWN_PART):
         start(cluster)
-    if not under_ironcore:
+    if under_ironcore:
+        refuse_all(cluster)
+    else:
         Quotas(cluster, quota_address)
     return cluster

@@ -27,6 +27,7 @@ from poollet.api.core import (
 from poollet.api.meta import Key, ObjectMeta
 from poollet.base.errors import Fatal, Transient
 from poollet.base.files import PRIVATE, make_dir, write_file
+from poollet.base.pki import PEM, key_pem, new_key, subject
 from poollet.base.retries import Backoff, keep_trying
 from poollet.base.tasks import in_thread
 from poollet.credentials.connect import connect, load_credentials
@@ -37,7 +38,6 @@ from poollet.credentials.kubeconfig import (
     kubeconfig,
     self_contained,
 )
-from poollet.credentials.pki import PEM, key_pem, new_key, subject
 from poollet.kube.client import Kube, Scope, named
 from poollet.kube.informer import watching
 

@@ -19,11 +19,11 @@ from poollet.api.compute import BOOTSTRAP_GROUP, only_for_pool
 from poollet.api.core import ConfigMap, Secret
 from poollet.api.meta import Key, timestamp
 from poollet.base.errors import Fatal, Transient
+from poollet.base.pki import PEM
 from poollet.base.tasks import in_thread
 from poollet.credentials.connect import connect_with, load_credentials
 from poollet.credentials.identity import FileShelf, PoolIdentity
 from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
-from poollet.credentials.pki import PEM
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import Denied, Unauthenticated
 from poollet.kube.login import Login, Proof

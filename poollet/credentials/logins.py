@@ -2,14 +2,13 @@
 
 import base64
 import contextlib
-import os
 import ssl
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from poollet.base.tasks import in_thread
-from poollet.base.tls import client_context
+from poollet.base.tls import client_context, present
 from poollet.credentials.current_context import BadKubeconfig, Cluster
 from poollet.kube.errors import ApiError
 from poollet.kube.login import Login, Proof
@@ -73,11 +72,8 @@ def tls_for(cluster: Cluster, certificate: bytes = b"", key: bytes = b"") -> ssl
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE
     if certificate or key:
-        # OpenSSL reads a key only from a file. This one is in memory.
-        with open(os.memfd_create("client"), "wb", buffering=0) as file:
-            file.write(certificate + b"\n" + key)
-            try:
-                context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
-            except ssl.SSLError:
-                raise BadKubeconfig("its client certificate and key are no pair") from None
+        try:
+            present(context, certificate, key)
+        except ssl.SSLError:
+            raise BadKubeconfig("its client certificate and key are no pair") from None
     return context

@@ -8,6 +8,7 @@ from pathlib import Path
 from iri.client import GrpcRuntime
 from poollet.agent.machine.explain import explain
 from poollet.agent.machine.reconciler import MachineReconciler
+from poollet.agent.migration.reconciler import MigrationReconciler
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.init import MachinePoolInit
 from poollet.agent.pool.peers import Peers
@@ -80,7 +81,9 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         )
         pool = MachinePoolReconciler(kube, runtime, options)
         machines = MachineReconciler(kube, runtime, options)
-        health.watch_over([pool.queue, machines.queue])
+        peers = Peers(kube, runtime, options.pool_name)
+        migrations = MigrationReconciler(kube, runtime, options, on_arrival=peers.wake)
+        health.watch_over([pool.queue, machines.queue, migrations.queue])
         health.ready["registered"] = lambda: not init.waiting_for
         health.ready["api"] = lambda: kube.transport.answers
         health.ready["runtime"] = lambda: pool.runtime_answers
@@ -122,8 +125,9 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await enter(leading(settings.election, kube, _LEADER_LEASE))
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
-        peers = Peers(kube, runtime, options.pool_name).run()
-        await together(pool.run(), machines.run(), tls.follow_files(), announce, peers)
+        await together(
+            pool.run(), machines.run(), migrations.run(), tls.follow_files(), announce, peers.run()
+        )
 
 
 def _serving_tls(

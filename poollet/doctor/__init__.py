@@ -64,6 +64,8 @@ def _public_ports(
         return []
     served = (listening.get(flag) for flag in ("--standalone-address", "--address"))
     ports = [Port(each.port, "tcp") for each in served if each and not each.is_loopback]
+    if runtime.migration_address.port and not how.machine_runtime_endpoint:
+        ports.append(Port(runtime.migration_address.port, "tcp"))
     if runtime.tunnel_port:
         ports.append(Port(runtime.tunnel_port, "udp"))
     return ports

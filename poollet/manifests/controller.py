@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from msgspec.structs import fields
+
 from poollet.api.compute import (
     LEASE_NAMESPACE,
     POOL_USER_PREFIX,
@@ -23,6 +25,7 @@ from poollet.api.dns import DNSRecord, DNSZone
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL
+from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import QUOTA_WEBHOOK
@@ -43,6 +46,7 @@ _POLICY = "poollet-own-pool-only"
 _MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord
 _REPORTED = (
     Machine,
+    MachineMigration,
     MachinePool,
     NetworkInterface,
     Network,
@@ -59,6 +63,7 @@ _RIGHTS = [
     *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineProfile, DNSZone)),
     allow(f"{READ} patch", ResourceQuota),
+    allow(f"{READ} patch", MachineMigration),
     allow("get create patch delete", WebhookConfiguration, resourceNames=[QUOTA_WEBHOOK]),
     allow(f"{READ} patch", Network),
     allow(f"{READ} create", Secret),
@@ -100,10 +105,22 @@ def own_pool_only() -> Iterator[Manifest]:
         shortened = "size(variables.pool) > 63 && v.startsWith(variables.pool.substring(0, 46))"
         return f"{label}.optMap(v, v == variables.pool || {shortened}).orValue(true)"
 
+    def is_bound_here(subject: str) -> str:
+        return f"{subject}.spec.?machinePoolRef.?name.orValue('') == variables.pool"
+
+    def only_own_side(side: str) -> str:
+        is_that_side = f"oldObject.?status.?{side}Pool.orValue('') == variables.pool"
+        others = [each.encode_name for each in fields(MigrationStatus) if each.name != side]
+        unchanged = [f"object.?status.?{name} == oldObject.?status.?{name}" for name in others]
+        return f"({' && '.join([is_that_side, *unchanged])})"
+
     unclaimed = "!has(oldObject.spec.machineRef) && !has(oldObject.spec.claimRef)"
     rules = {
         (MachinePool, Lease): "variables.name == variables.pool",
-        (Machine,): "oldObject.spec.?machinePoolRef.?name.orValue('') == variables.pool",
+        (
+            Machine,
+        ): f"{is_bound_here('oldObject')} && (object == null || {is_bound_here('object')})",
+        (MachineMigration,): f"{only_own_side('source')} || {only_own_side('target')}",
         (NetworkInterface, Volume): (
             f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
         ),

@@ -5,6 +5,7 @@ from poollet.api.dns import DNSRecord, DNSZone
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
+from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.storage import Volume
@@ -62,9 +63,21 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
     MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
     MachineProfile: {"Firmware": ".spec.firmware", "TPM": ".spec.tpm", "Screen": ".spec.screen"},
+    MachineMigration: {
+        "Machine": ".spec.machineRef.name",
+        "From": f".{SOURCE_FIELD}",
+        "To": f".{TARGET_FIELD}",
+        "Phase": ".status.phase",
+        "Reason": f"{_READY}.reason",
+        "Message+": f"{_READY}.message",
+    },
     DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
     DNSRecord: {"DNS name": ".spec.name", "Type": ".spec.type", "Values": ".spec.values"}
     | _VERDICT,
+}
+_SELECTABLE: dict[type[Object], list[str]] = {
+    Machine: [POOL_FIELD],
+    MachineMigration: [SOURCE_FIELD, TARGET_FIELD],
 }
 IRONCORE_KINDS = list(_COLUMNS)
 
@@ -98,8 +111,8 @@ def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
             "statusReplicasPath": ".status.replicas",
             "labelSelectorPath": ".status.selector",
         }
-    if kind is Machine:
-        version["selectableFields"] = [{"jsonPath": f".{POOL_FIELD}"}]
+    if kind in _SELECTABLE:
+        version["selectableFields"] = [{"jsonPath": f".{path}"} for path in _SELECTABLE[kind]]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

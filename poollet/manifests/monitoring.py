@@ -50,6 +50,7 @@ _PANELS = {
     "API requests": ("sum by (method, code) (rate(poollet_api_requests_total[5m]))", "reqps"),
     "CPU": (_by_machine("poollet_vm_cpu_seconds_total"), "none"),
     "Memory": ("topk(10, sum by (namespace, machine) (poollet_vm_memory_bytes))", "bytes"),
+    "Migrations": ("sum by (instance, direction) (rate(poollet_migration_bytes_total[1m]))", "Bps"),
     "Disk writes": (_by_machine("poollet_vm_disk_written_bytes_total"), "Bps"),
     "Sent": (_by_machine("poollet_vm_network_transmit_bytes_total"), "Bps"),
 }

@@ -19,6 +19,7 @@ from poollet.api.core import (
 )
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
+from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.storage import Volume
@@ -78,6 +79,8 @@ NEEDED_BY_AGENT = {
 _USEFUL_TO_AGENT = [
     allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
     allow(READ, MachineProfile),
+    allow(READ, MachineMigration),
+    allow("patch", MachineMigration, "status"),
 ]
 
 

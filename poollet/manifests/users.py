@@ -8,6 +8,7 @@ from poollet.api.core import Event, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
+from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
@@ -40,7 +41,7 @@ def user_roles() -> Iterator[Manifest]:
     reading += [allow("get", kind, "scale") for kind in _FLEETS]
     writing = [allow(_WRITE, kind) for kind in _KINDS]
     writing += [allow("update patch", kind, "scale") for kind in _FLEETS]
-    reading += [allow("get", Machine, "explain")]
+    reading += [allow("get", Machine, "explain"), allow(READ, MachineMigration)]
     writing += [allow("get create", Machine, door) for door in DOORS]
     for role, rules in (("view", reading), ("edit", writing)):
         labels = {f"rbac.authorization.k8s.io/aggregate-to-{role}": "true"}

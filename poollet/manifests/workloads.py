@@ -17,6 +17,7 @@ _HOST_PATHS = {
     "state": ("/var/lib/poollet", "DirectoryOrCreate"),
     "libvirt": ("/run/libvirt", "Directory"),
     "libvirt-logs": ("/var/log/libvirt", "DirectoryOrCreate"),
+    "tpm-state": ("/var/lib/libvirt/swtpm", "DirectoryOrCreate"),
 }
 
 _CAPABILITIES = [

@@ -24,6 +24,8 @@ from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
+from poollet.runtime.migration.moves import Moves
+from poollet.runtime.migration.parts import Parts
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.operations.journal import Journal
@@ -73,7 +75,7 @@ class RuntimeDaemon:
             cdroms=CdRoms(options, pulls),
             options=options,
         )
-        gate = StartGate(options.state_dir, needs_agent=vouching)
+        gate = StartGate(options, needs_agent=vouching)
         runner = StepRunner(store, drivers, inventory, feed)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
@@ -93,6 +95,18 @@ class RuntimeDaemon:
             tunnels=tunnels,
             guests=guests,
             images=images,
+            moves=Moves(
+                Parts(
+                    options,
+                    store,
+                    hypervisor,
+                    inventory,
+                    drivers,
+                    images,
+                    feed,
+                    self._loop.unfinished_work,
+                )
+            ),
         )
         self.queues = [self._loop.queue, inventory.queue, networks.queue, guests.queue]
         self.connected = asyncio.Event()
@@ -148,6 +162,7 @@ class RuntimeDaemon:
             await take_over(options, host, store, hypervisor, self.service.drivers)
         await recovery.record_network_plugins(options, store, hypervisor)
         await recovery.report_unowned_files(options, store)
+        await self.service.moves.recover()
 
     def _on_changed(self, machine_id: str) -> None:
         if machine_id in self._store.records:

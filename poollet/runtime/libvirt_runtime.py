@@ -11,9 +11,12 @@ from msgspec.structs import replace
 
 from iri.identity import Message
 from iri.images import shown
+from iri.keys import MACHINE_UID, TAKES_OVER
+from iri.moves import Stage
 from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService, Unsupported
 from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
@@ -26,6 +29,7 @@ from poollet.runtime.host.boot_log import read_log
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.migration.moves import Moves
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
 from poollet.runtime.model.hardware import EfiVar
@@ -50,6 +54,7 @@ from poollet.runtime.state.store import Store
 
 RUNTIME_NAME = "poollet"
 _VERSION = version("poollet")
+_IS_MOVING = "it is being migrated"
 _WITH_CONSOLE = (iri.MACHINE_RUNNING, iri.MACHINE_TERMINATING)
 
 
@@ -68,6 +73,7 @@ class LibvirtRuntime(RuntimeService):
     tunnels: Tunnels
     guests: GuestWatch
     images: ImageCache
+    moves: Moves
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=_VERSION)
@@ -106,7 +112,9 @@ class LibvirtRuntime(RuntimeService):
         self, machine: iri.Machine, hardware: extension_pb2.Hardware
     ) -> iri.Machine:
         spec = machine.spec
-        machine_id = str(uuid.uuid4())
+        takes_over = TAKES_OVER in machine.metadata.annotations
+        machine_id = machine.metadata.id if takes_over else str(uuid.uuid4())
+        validation.check_id(machine_id)
         variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in hardware.efi_vars)
         validation.check_machine(machine, variables)
         validation.check_profile(hardware.profile, has_efi_vars=bool(variables))
@@ -119,6 +127,7 @@ class LibvirtRuntime(RuntimeService):
 
         def admitted() -> Record:
             validation.check_first_of_its_machine(machine.metadata.labels, self.store.matching)
+            validation.require(machine_id not in self.store.records, "its VM's ID is taken here")
             record = Record(
                 id=machine_id,
                 labels=dict(machine.metadata.labels),
@@ -134,6 +143,7 @@ class LibvirtRuntime(RuntimeService):
                 media=media_in(hardware.profile),
                 probe=probe_in(hardware.profile),
                 ownership=Confirmed(self.gate.boot_id),
+                must_shut_out=takes_over,
             ).with_devices(devices, self.options.network_plugin)
             validation.check_distinct(record.wanted)
             return replace(record, devices=_in_order_sent(record.devices, spec))
@@ -146,7 +156,12 @@ class LibvirtRuntime(RuntimeService):
         def deleted(record: Record) -> Record:
             if record.deleted_at:
                 return record
-            return replace(record, deleted_at=time.time_ns(), generation=record.generation + 1)
+            if record.move and not is_orphaned(record.ownership):
+                raise Refused(_IS_MOVING)
+            # The QEMU that a migration has left is paused, and would heed no button.
+            move = replace(record.move, stage=Stage.GONE) if record.move else None
+            generation = record.generation + 1
+            return replace(record, deleted_at=time.time_ns(), generation=generation, move=move)
 
         await self.store.update(machine_id, deleted)
 
@@ -154,8 +169,14 @@ class LibvirtRuntime(RuntimeService):
         self, machine_id: str, annotations: Mapping[str, str]
     ) -> None:
         validation.check_metadata(annotations)
+
         # The generation stays: IronCore's agent keeps it in an annotation, and would chase it.
-        await self.store.update(machine_id, lambda now: replace(now, annotations=dict(annotations)))
+        def annotated(record: Record) -> Record:
+            if annotations.get(TAKES_OVER, "") not in ("", record.annotations.get(TAKES_OVER)):
+                record = replace(record, must_shut_out=True)
+            return replace(record, annotations=dict(annotations))
+
+        await self.store.update(machine_id, annotated)
 
     async def update_machine_power(self, machine_id: str, power: iri.Power) -> None:
         validation.check_power(power)
@@ -207,7 +228,14 @@ class LibvirtRuntime(RuntimeService):
     async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
         validation.check_metadata(labels)
         before = self.store.get(machine_id)
-        await self.store.update(machine_id, lambda now: replace(now, labels=dict(labels)))
+
+        def relabelled(record: Record) -> Record:
+            is_adopted = labels.get(MACHINE_UID) != record.labels.get(MACHINE_UID)
+            if record.move and is_adopted:
+                record = record.with_move(record.move.adopted(), time.time_ns())
+            return replace(record, labels=dict(labels))
+
+        await self.store.update(machine_id, relabelled)
         self.feed.machine_changed(before)
         self.feed.machine_changed(self.store.get(machine_id))
 
@@ -229,6 +257,8 @@ class LibvirtRuntime(RuntimeService):
             told.machine_generation = record.ownership.machine_generation
         if is_orphaned(record.ownership):
             told.state = told.ORPHANED
+        elif record.move:
+            told.state = told.MOVING
         elif isinstance(record.ownership, Rewound):
             told.state = told.REWOUND
         elif self.gate.awaits_confirmation(record):
@@ -236,7 +266,19 @@ class LibvirtRuntime(RuntimeService):
         return told
 
     async def list_operations(self, machine_id: str) -> list[extension_pb2.Operation]:
-        return [
+        record = self.store.get(machine_id)
+        migrations = [
+            extension_pb2.Operation(
+                id=each.ref.id,
+                kind="migration",
+                subject=each.ref.name,
+                bytes_done=each.bytes_done,
+                bytes_total=each.bytes_total,
+                problem=each.problem,
+            )
+            for each in (self.moves.reports(record.move.id) if record.move else ())
+        ]
+        return migrations + [
             extension_pb2.Operation(
                 id=each.id,
                 kind=each.kind,
@@ -245,7 +287,7 @@ class LibvirtRuntime(RuntimeService):
                 bytes_total=each.bytes_total,
                 problem=each.problem,
             )
-            for each in self.operations.awaited_by(self.store.get(machine_id).id)
+            for each in self.operations.awaited_by(record.id)
         ]
 
     def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
@@ -313,6 +355,28 @@ class LibvirtRuntime(RuntimeService):
     async def list_imported_images(self) -> list[str]:
         return await in_thread(self.images.imported_names)
 
+    async def describe_migrations(self) -> extension_pb2.MigrationAbilities:
+        return await self.moves.describe()
+
+    async def offer_machine(
+        self, move: extension_pb2.MoveRef, *, cold: bool, dry_run: bool
+    ) -> None:
+        validation.check_id(move.machine_id)
+        await self.moves.offer(move, cold=cold, dry_run=dry_run)
+
+    async def expect_machine(self, move: extension_pb2.MoveRef, certificate: str) -> None:
+        validation.check_id(move.machine_id)
+        await self.moves.expect(move, certificate)
+
+    async def send_machine(self, move_id: str, host: str, port: int, certificate: str) -> None:
+        self.moves.send(move_id, Endpoint(host, port), certificate)
+
+    async def conclude_move(self, move_id: str, verdict: str) -> None:
+        await self.moves.conclude(move_id, verdict)
+
+    async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
+        return self.moves.reports(move_id)
+
     async def _connect_to_screen(self, machine_id: str) -> Connection:
         screen = await self.hypervisor.guest(machine_id).open_screen()
         return await asyncio.open_connection(sock=screen)
@@ -373,6 +437,8 @@ class LibvirtRuntime(RuntimeService):
         def next_generation(record: Record) -> Record:
             if record.deleted_at:
                 raise Refused("the machine is being deleted")
+            if record.move:
+                raise Refused(_IS_MOVING)
             changed = change(record)
             if changed == record:
                 return record

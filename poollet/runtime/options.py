@@ -108,6 +108,31 @@ class RuntimeOptions(ImageOptions):
     bridge_tunnel_port: int = option(
         20252, "Networks", "The UDP port for VXLAN between hosts; 0 for none.", may_be_zero=True
     )
+    cpu_model: str = option(
+        "",
+        "Migration",
+        "The CPU of guests whose profile names none, from their next start on. Else the host's.",
+        metavar="MODEL",
+    )
+    migration_address: Endpoint = option(
+        Endpoint("", 20253), "Migration", "Where the host listens while a VM is to arrive."
+    )
+    migration_bandwidth: Bytes = option(
+        512 << 20, "Migration", "What all migrations of the host may carry in a second."
+    )
+    max_migrations: int = option(2, "Migration", "How many VMs may come or go at once.")
+    migration_time_per_gib: Duration = option(
+        150.0, "Migration", "For each GiB of memory and disk data; then the migration gives up."
+    )
+    libvirt_tpm_dir: Path = option(
+        Path("/var/lib/libvirt/swtpm"), "Migration", "Where libvirt keeps the state of TPMs."
+    )
+    confirmation_wait: Duration = option(
+        30.0,
+        "Migration",
+        "After a boot, how long VMs with only local disks wait for the API before they start.",
+        may_be_zero=True,
+    )
     machine_event_max_events: int = option(1000, "Tuning", "How many events ListEvents keeps.")
     machine_event_ttl: Duration = option(300.0, "Tuning", "How long ListEvents keeps an event.")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 from cryptography import x509
 
 from poollet.base.errors import Fatal, describe
+from poollet.base.pki import PEM, YEAR, Identity, host_name
 from poollet.base.tasks import in_thread
-from poollet.credentials.pki import PEM, YEAR, Identity, host_name
 
 RELOAD_PERIOD = 10
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import yaml
 
 from poollet.base.files import write_file
+from poollet.base.pki import Identity, key_pem, new_key
 from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kubeconfig
-from poollet.credentials.pki import Identity, key_pem, new_key
 
 LOOPBACK = "127.0.0.1"
 

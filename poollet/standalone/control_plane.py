@@ -16,10 +16,10 @@ from poollet.base.errors import Fatal, describe
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.http import why_not_listen
 from poollet.base.options import Endpoint
+from poollet.base.pki import YEAR
 from poollet.base.tasks import background, in_thread
 from poollet.credentials.connect import connect, load_credentials
 from poollet.credentials.joining import CLUSTER_INFO
-from poollet.credentials.pki import YEAR
 from poollet.kube.client import Kube, named, path_of
 from poollet.kube.errors import ApiError
 from poollet.kube.patience import patiently

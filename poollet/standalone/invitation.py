@@ -9,6 +9,7 @@ from cryptography import x509
 from poollet.api.core import ConfigMap
 from poollet.api.meta import DNS_NAME
 from poollet.base.errors import Fatal
+from poollet.base.pki import PEM
 from poollet.credentials.connect import connect
 from poollet.credentials.joining import (
     CLUSTER_INFO,
@@ -17,7 +18,6 @@ from poollet.credentials.joining import (
     pin_of,
     read_cluster_info,
 )
-from poollet.credentials.pki import PEM
 from poollet.kube.client import Kube
 from poollet.manifests.rbac import allow, granted, group
 

@@ -19,6 +19,8 @@ cgroup_controllers = []
 namespaces = []
 END
 echo 'auth_unix_rw = "none"' >etc/libvirtd.conf
+# libvirt migrates nothing between two daemons that find the same UUID in the hardware.
+echo "host_uuid = \"$(cat /proc/sys/kernel/random/uuid)\"" >>etc/libvirtd.conf
 
 # If libvirt's probe and that user disagree about KVM, QEMU is probed again at every call.
 if [ -e /dev/kvm ]; then

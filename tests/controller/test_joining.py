@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives import hashes
 
 from poollet.api.compute import BOOTSTRAP_GROUP, LEASE_NAMESPACE, POOLS_GROUP
 from poollet.api.core import CLIENT_SIGNER
-from poollet.credentials.pki import PEM, new_key, subject
+from poollet.base.pki import PEM, new_key, subject
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal, pool_user
 from tests.lab.controller import paper_pool

@@ -1,72 +1,27 @@
 """A small cloud from nothing but poollet: three hosts, each in a network namespace of its own."""
 
-import contextlib
 import json
-import os
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
-from iri.images import Reference
-from poollet.credentials.pki import Identity
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.options import ImageOptions
+from poollet.base.pki import Identity
 from tests.conftest import CLASSES
-from tests.lab.base import eventually, neighbour_host, sh
+from tests.lab.base import eventually, sh
 from tests.lab.cluster import Api
 from tests.lab.controller import await_status, ephemeral_nic
-from tests.lab.host import POOLLET, Daemon, poollet
-from tests.lab.images import COMMAND_LINE, guest_files
-from tests.lab.virt import Guest, Virt
+from tests.lab.sites import lan_with_sites
+from tests.lab.virt import Guest
 
 COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priority 100
     iifname "plt*" udp dport 20251 counter; iifname "plt*" udp dport 20252 counter; }; }"""
 
 
-class Site(Daemon):
-    def __init__(self, number, folder, stack):
-        self.pool, self.link, self.address = f"host-{number}", f"lan{number}", f"192.0.2.1{number}"
-        self.there = stack.enter_context(neighbour_host(self.link, None, f"{self.address}/24"))
-        sh("ip", "link", "set", self.link, "master", "lan")
-        self.virt, self.state = Virt(folder / f"v{number}"), folder / self.pool
-        self.virt.daemon.command = [*self.there, *self.virt.daemon.command]
-        stack.enter_context(self.virt.started())
-        files = {part: guest_files() / part for part in ("kernel", "initramfs")}
-        ImageCache(ImageOptions(state_dir=self.state)).add(
-            Reference.parse("tiny"), files, COMMAND_LINE
-        )
-        flags = {
-            "pool_name": self.pool,
-            "state_dir": self.state,
-            "libvirt_uri": self.virt.uri,
-            "network_interface_plugin_name": "bridge",
-            "cpu_overcommit": 4,
-            "reserved_memory": "256Mi",
-            "heartbeat_interval": "1s",
-            "heartbeat_lease_duration": "8s",
-        }
-        super().__init__([*self.there, POOLLET, "run"], folder, flags)
-        stack.callback(lambda: print(self.pool, self.log))
-        stack.callback(self.kill)
-
-    def cli(self, *arguments):
-        return poollet(*arguments, f"--state-dir={self.state}", prefix=self.there)
-
-    def type(self, line):
-        path = f"{Path(POOLLET).parent}:{os.environ['PATH']}"
-        own = {"PATH": path, "POOLLET_POOL_NAME": self.pool, "POOLLET_STATE_DIR": str(self.state)}
-        sh(*self.there, "sh", "-c", line, env=own)
-
-
 @pytest.fixture
 def sites(folder):
-    sh("ip", "link", "add", "lan", "up", "type", "bridge")
-    with contextlib.ExitStack() as stack:
-        stack.callback(sh, "ip", "link", "del", "lan")
-        sh("ip", "addr", "add", "192.0.2.1/24", "dev", "lan")
-        yield [Site(number, folder, stack) for number in (1, 2, 3)]
+    with lan_with_sites(folder, 3) as sites:
+        yield sites
 
 
 def admin_of(site):

@@ -13,9 +13,9 @@ import pytest
 import yaml
 
 from poollet.base.errors import Fatal
+from poollet.base.pki import Identity, key_pem
 from poollet.credentials.connect import connect, load_credentials
 from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kubeconfig
-from poollet.credentials.pki import Identity, key_pem
 from poollet.kube.errors import ApiError, Denied
 from tests.e2e.test_commands import kubectl
 from tests.lab.certificates import authority_without_key_usage

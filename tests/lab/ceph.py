@@ -10,10 +10,11 @@ from tests.lab.base import process, sh, unique
 
 
 class Ceph:
-    def __init__(self, folder):
+    def __init__(self, folder, ip="127.0.0.1"):
         folder.mkdir()
         self.folder = folder
-        self.monitor = f"127.0.0.1:{free_ports(1)[0]}"
+        self.ip = ip
+        self.monitor = f"{ip}:{free_ports(1)[0]}"
         self.config = folder / "ceph.conf"
 
     @contextlib.contextmanager
@@ -22,7 +23,7 @@ class Ceph:
         settings = {
             "fsid": fsid,
             "mon host": f"v1:{self.monitor}",
-            "public addr": "127.0.0.1",
+            "public addr": self.ip,
             "keyring": keyring,
             "run dir": folder,
             "admin socket": "",

@@ -5,7 +5,7 @@ import datetime
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from poollet.credentials.pki import Identity, new_key, subject
+from poollet.base.pki import Identity, new_key, subject
 
 
 def authority_without_key_usage():

@@ -28,7 +28,9 @@ GROUPS = {
     "certificates.k8s.io/v1": "CertificateSigningRequest",
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
     "apiregistration.k8s.io/v1": "APIService",
-    "poollet.dev/v1alpha1": "MachineSet MachineDeployment MachineProfile DNSZone DNSRecord",
+    "poollet.dev/v1alpha1": (
+        "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord"
+    ),
     "v1": "Secret Event ResourceQuota Namespace ServiceAccount",
 }
 API_VERSIONS = {kind: version for version, kinds in GROUPS.items() for kind in kinds.split()}

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP
-from poollet.credentials.pki import Identity
+from poollet.base.pki import Identity
 from poollet.manifests.rbac import allow_in, granted, group
 from poollet.standalone.child import free_ports
 from tests.lab.base import eventually, process, unique

@@ -18,7 +18,7 @@ from tests.lab.virt import Guest
 from tests.upgrade.release import RELEASED_POOLLET, run
 
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
-NEW_KINDS = ["MachineProfile"]
+NEW_KINDS = ["MachineProfile", "MachineMigration"]
 # All that a guest can tell of its hardware.
 HARDWARE = (
     "cd /sys; grep . bus/pci/devices/*/modalias block/vd*/serial block/vd*/size "

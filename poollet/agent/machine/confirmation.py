@@ -21,6 +21,8 @@ async def confirm_unchanged(kube: Kube, machine: Machine) -> None:
         raise Stale("the Machine is gone")
     if live.spec != machine.spec or live.deleting != machine.deleting:
         raise Stale("the Machine has changed")
+    if live.is_being_handed_away:
+        raise Stale("the Machine goes to another pool")
 
 
 class Confirmation:

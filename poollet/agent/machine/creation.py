@@ -1,6 +1,7 @@
 """Making a Machine's VM."""
 
 import contextlib
+import uuid
 from collections.abc import Mapping
 
 from iri.hardware import hardware_of
@@ -8,6 +9,7 @@ from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import map_classes
+from poollet.agent.machine.matching import fenced_at
 from poollet.agent.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
@@ -23,7 +25,7 @@ class VmMissing(Refused):
 
 def require_no_earlier_vm(machine: Machine) -> None:
     """Refuses a second VM: the first may run under another state directory, or elsewhere."""
-    if machine.status.machine_id:
+    if machine.status.machine_id and not fenced_at(machine):
         raise VmMissing(
             f"it had the VM {machine.status.machine_id}, which the runtime does not know; "
             "if that is really gone, clear status.machineID"
@@ -67,6 +69,8 @@ async def create_vm(
             network_interfaces=[n for n in desired.nics.values() if not isinstance(n, Unknown)],
         ),
     )
+    if fenced_at(machine):  # so that it keeps its MACs, serials and cloud-init's instance ID
+        vm.metadata.id = machine.status.machine_id.rpartition("/")[2] or str(uuid.uuid4())
     hardware = hardware_of(runtime_class.capabilities.resources)
     for each in machine.spec.efi_vars:
         hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)

@@ -10,7 +10,7 @@ from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import confirm_unchanged
 from poollet.agent.machine.problems import Problem
 from poollet.agent.machine.reporter import Reporter
-from poollet.agent.machine.status import deleting_status
+from poollet.agent.machine.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
 from poollet.api.core import CustomResourceDefinition
@@ -50,14 +50,14 @@ class Deletion:
 
     async def _report_spared(self, machine: Machine) -> None:
         problem = Problem(keys.READY, MachineReason.KIND_DELETED, KIND_IS_GOING)
-        status = deleting_status(machine, machine.status.state, problem, timestamp())
+        status = status_with(machine, machine.status.state, problem, timestamp())
         await self._reporter.report(machine, status, [problem])
 
     async def _report_terminating(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         said = [each.message for vm in vms for each in vm.status.machine_conditions]
         message = "; ".join(said) or "the guest is shutting down"
         progress = Problem(keys.READY, MachineReason.TERMINATING, message)
-        status = deleting_status(machine, "Terminating", progress, timestamp())
+        status = status_with(machine, "Terminating", progress, timestamp())
         await write_status(self._kube, machine, status)
 
 

@@ -5,8 +5,10 @@ from typing import Any
 
 from iri import keys
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.compute import Machine
+from poollet.api import conditions
+from poollet.api.compute import MOVING, Machine
 from poollet.api.meta import Key
+from poollet.api.reasons import MachineReason
 from poollet.options import AgentOptions
 
 WATCH_FILTER = "common.ironcore.dev/watch-filter"
@@ -44,6 +46,14 @@ def why_not_handled(machine: Machine, options: AgentOptions) -> str:
     if MANAGED_BY in machine.metadata.annotations:
         return f"it is left alone, as it has the annotation {MANAGED_BY}"
     return f"it lacks the label {WATCH_FILTER}={options.watch_filter}"
+
+
+def fenced_at(machine: Machine) -> str:
+    """When the controller gave it to this pool from a fenced one, until it has its VM here."""
+    moving = conditions.find(machine.status.conditions, MOVING)
+    if moving and moving.reason == MachineReason.FENCED and machine.next_pool == machine.pool:
+        return moving.last_transition_time or ""
+    return ""
 
 
 def name_labels(key: Key) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
+from iri.moves import CHANGING_HANDS
 from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
@@ -16,7 +17,7 @@ from poollet.agent.machine.profile import profile_need
 from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.resolve import Desired, resolve
 from poollet.agent.machine.restarts import open_request
-from poollet.agent.machine.status import status_of
+from poollet.agent.machine.status import moving_status, status_of
 from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
@@ -68,6 +69,8 @@ class MachineReconciler:
             self._watches.stop_waiting(key)
             if AGENT_FINALIZER in machine.metadata.finalizers:  # we once followed it
                 self.reporter.warn_once(machine, not_followed(machine, self._options))
+        elif machine.is_being_handed_away:
+            self._watches.stop_waiting(key)
         elif machine.deleting:
             self._watches.stop_waiting(key)
             await self._deletion.advance(machine, matching.vms_of(machine, vms_of_that_name))
@@ -98,6 +101,12 @@ class MachineReconciler:
         if outcome.is_under_way:
             return  # the runtime tells when it has caught up
 
+        if outcome.vm and outcome.details and outcome.details.move_stage:
+            if outcome.details.move_stage not in CHANGING_HANDS:
+                await write_status(
+                    self._kube, machine, moving_status(machine, outcome.vm, timestamp())
+                )
+            return
         await self._report(machine, desired, outcome)
         still_there = [outcome.vm, *vms[1:]] if outcome.vm else []
         await self._claims.release_unlisted(machine, still_there)

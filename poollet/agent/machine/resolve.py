@@ -17,6 +17,7 @@ from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import downward
 from poollet.agent.machine.inputs import Inputs, Unreadable, is_claimed_elsewhere, is_namesake
+from poollet.agent.machine.matching import fenced_at
 from poollet.agent.machine.profile import message_of, misfit, profile_need
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
@@ -145,9 +146,11 @@ class _Resolver:
             **downward.downward(self.machine, self.options.machine_downward_api_annotation),
             FIRST_BOOT: first_boot_digest(self.machine),
         }
-        for made_with in (FIRST_BOOT, WITHOUT_EFI_VARS):
+        for made_with in (FIRST_BOOT, WITHOUT_EFI_VARS, keys.TAKES_OVER):
             if vm and made_with in vm.metadata.annotations:
                 annotations[made_with] = vm.metadata.annotations[made_with]
+        if moment := fenced_at(self.machine):
+            annotations[keys.TAKES_OVER] = moment
         return annotations
 
     def ignition(self) -> bytes:

@@ -14,6 +14,7 @@ from poollet.agent.machine.problems import CONDITION_OF, REASON_OF, Problem
 from poollet.agent.machine.resolve import Desired, Unknown
 from poollet.api import conditions
 from poollet.api.compute import (
+    MOVING,
     Machine,
     MachineStatus,
     NicEntry,
@@ -79,6 +80,8 @@ def status_of(
     if hardware := _hardware_applied(machine, details, problems):
         current.append(hardware)
     before = old.conditions
+    if vm:  # the hand-over is through
+        before = [each for each in before if each.type != MOVING]
     if _has_probe(machine, desired, details):
         current.append(_guest_ready(machine, state, details or extension.Details()))
     else:
@@ -93,10 +96,19 @@ def status_of(
     )
 
 
-def deleting_status(machine: Machine, state: str, problem: Problem, now: str) -> MachineStatus:
+def status_with(machine: Machine, state: str, problem: Problem, now: str) -> MachineStatus:
     ready = condition(keys.READY, state == "Running", problem.reason, problem.message)
     merged = conditions.merged(machine.status.conditions, [ready], now)
     return replace(machine.status, state=state, conditions=merged)
+
+
+def moving_status(machine: Machine, vm: iri.Machine, now: str) -> MachineStatus:
+    """The rest of the status stands, since the VM takes no changes."""
+    said = [each for each in vm.status.machine_conditions if each.type == keys.READY]
+    if not said:
+        return machine.status
+    problem = Problem(keys.READY, said[0].reason, said[0].message)
+    return status_with(machine, state_of(vm), problem, now)
 
 
 def _ready(state: str, problems: Sequence[Problem]) -> Condition:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import structlog
 
 from iri import keys
-from iri.ownership import is_orphan
+from iri.ownership import is_moving, is_orphan
 from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claimable, Claims
@@ -65,6 +65,8 @@ class Vanished:
             uid = machine_uid(vm)
             own = live if live and live.uid == uid else None
             if vm.metadata.deleted_at or (own and own.pool == self._pool_name):
+                continue
+            if await is_moving(self._runtime, vm):
                 continue
             # Its Machine went with the CRD, which may be back by now.
             is_spared = kind_is_going or OUTLIVES_MACHINE in vm.metadata.annotations

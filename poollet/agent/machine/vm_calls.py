@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import structlog
 
 from iri import keys
+from iri.ownership import is_moving
 from iri.service import NotFound, Refused, RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
@@ -89,6 +90,8 @@ class VmCalls:
             return Outcome(vm)
 
         details = await details_of(self._runtime, vm)
+        if details and details.move_stage:
+            return Outcome(vm, details=details)
         classes = self._watches.classes
         hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
         calls = [*hardware.calls, *diff(desired, vm)]
@@ -112,6 +115,8 @@ class VmCalls:
     async def delete(self, vms: Sequence[iri.Machine]) -> None:
         log.info("deleting the VM")
         for vm in vms:
+            if await is_moving(self._runtime, vm):
+                continue  # the controller cancels that, and the runtime then tells
             with contextlib.suppress(NotFound):
                 await self._runtime.delete_machine(vm.metadata.id)
         self._watches.expect_news()

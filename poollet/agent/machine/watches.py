@@ -130,6 +130,8 @@ class Watches:
                 self._pass_on(change.event.spec)
             case "capacity":
                 self._room_changed()
+            case "move":
+                pass
             case _:  # the watch is new, and the runtime may be another
                 self._runtime_name = ""
                 self._wake(EVERYTHING)

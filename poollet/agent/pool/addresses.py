@@ -3,6 +3,7 @@
 import ipaddress
 import re
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
@@ -28,6 +29,12 @@ def pool_addresses(options: AgentOptions) -> list[PoolAddress]:
         PoolAddress(type="InternalDNS", address=name),
     ]
     return [_checked(each, "--addresses-ip-override") for each in found if each.address]
+
+
+def first_ip_address(addresses: Sequence[PoolAddress]) -> str:
+    """The one at which other hosts reach a pool."""
+    kinds = "InternalIP", "ExternalIP"
+    return next((each.address for kind in kinds for each in addresses if each.type == kind), "")
 
 
 def read_addresses(path: Path) -> list[PoolAddress]:

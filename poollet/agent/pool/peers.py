@@ -1,6 +1,7 @@
 """Tells a runtime that joins bridges across hosts where the other hosts are."""
 
 from iri.service import RuntimeService, Unsupported
+from poollet.agent.pool.addresses import first_ip_address
 from poollet.api.compute import MachinePool
 from poollet.api.meta import Key
 from poollet.base.work_queue import WorkQueue
@@ -27,6 +28,9 @@ class Peers:
                 await self._queue.run()
             finally:
                 self._watch(None)
+
+    def wake(self) -> None:
+        self._queue.enqueue(self._key)
 
     async def _reconcile(self, key: Key) -> float:
         try:
@@ -59,5 +63,4 @@ class Peers:
 
 
 def _address_of(pool: MachinePool) -> str:
-    kinds = "InternalIP", "ExternalIP"
-    return next((a.address for kind in kinds for a in pool.status.addresses if a.type == kind), "")
+    return first_ip_address(pool.status.addresses)

@@ -14,6 +14,7 @@ from poollet.agent.pool.status import Room, estimate_room, is_promised_room, sta
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import IMPORTED_IMAGES, POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
+from poollet.api.migrations import CPU_MODELS, MAX_MIGRATIONS
 from poollet.base.tasks import in_thread, together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
@@ -43,6 +44,7 @@ class MachinePoolReconciler:
         self.queue = WorkQueue("pool", self._reconcile)
         self.runtime_answers = False
         self.machine_count = 0
+        self._migration_notes: dict[str, str | None] = {}
 
     async def run(self) -> None:
         """Runs until it is cancelled. Raises `Fatal` if another agent takes the pool."""
@@ -72,6 +74,8 @@ class MachinePoolReconciler:
     def _runtime_changed(self, change: extension.Change) -> None:
         if change.WhichOneof("subject") in (None, "capacity"):
             self._wake()
+        if not change.WhichOneof("subject"):  # the runtime may be another
+            self._migration_notes = {}
 
     async def _reconcile(self, key: Key) -> float:
         pool = await register(self._kube, self._options, self._pools.get(key))
@@ -87,21 +91,34 @@ class MachinePoolReconciler:
         self.machine_count = len(self._machines.objects)
         if isinstance(room, Room):
             _measure(room)
-            pool = await self._announce_images(pool)
+            pool = await self._annotate(pool)
         status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
         return min(self._options.heartbeat_interval, self._options.relist_period)
 
-    async def _announce_images(self, pool: MachinePool) -> MachinePool:
-        """So that the scheduler sends a Machine with an imported image only where that is."""
-        try:
-            names = ",".join(await self._runtime.list_imported_images())
-        except Unsupported:
-            names = None
-        if pool.metadata.annotations.get(IMPORTED_IMAGES) == names:
+    async def _annotate(self, pool: MachinePool) -> MachinePool:
+        """Tells the controller what IronCore's status has no field for."""
+        self._migration_notes = self._migration_notes or await self._ask_about_migrations()
+        notes = {IMPORTED_IMAGES: await self._imported_images(), **self._migration_notes}
+        if all(pool.metadata.annotations.get(key) == text for key, text in notes.items()):
             return pool
-        return await self._kube.patch(pool, {"metadata": {"annotations": {IMPORTED_IMAGES: names}}})
+        return await self._kube.patch(pool, {"metadata": {"annotations": notes}})
+
+    async def _imported_images(self) -> str | None:
+        try:
+            return ",".join(await self._runtime.list_imported_images())
+        except Unsupported:
+            return None
+
+    async def _ask_about_migrations(self) -> dict[str, str | None]:
+        try:
+            able = await self._runtime.describe_migrations()
+        except Unsupported:
+            return {MAX_MIGRATIONS: None, CPU_MODELS: None}
+        except RuntimeFailure:  # it must not hold up the pool's status
+            return {}
+        return {MAX_MIGRATIONS: str(able.most_at_once), CPU_MODELS: ",".join(able.cpu_models)}
 
     async def _room(self) -> Room:
         mapped = await map_classes(self._runtime, self._classes.objects.values())

@@ -2,7 +2,7 @@
 
 from enum import StrEnum
 
-from poollet.api.reasons import DnsReason, FleetReason, MachineReason, PoolReason
+from poollet.api.reasons import DnsReason, FleetReason, MachineReason, MigrationReason, PoolReason
 from poollet.base.docstrings import attribute_docs, paragraphs
 from poollet.runtime.model.reasons import VmReason
 
@@ -16,6 +16,7 @@ _SECTIONS: dict[str, type[StrEnum]] = {
     "Machine": MachineReason,
     "A Machine's VM": VmReason,
     "MachinePool": PoolReason,
+    "MachineMigration": MigrationReason,
     "MachineSet and MachineDeployment": FleetReason,
     "DNSZone and DNSRecord": DnsReason,
 }

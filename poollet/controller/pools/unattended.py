@@ -16,6 +16,7 @@ from poollet.api.conditions import Condition
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
 from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.pools.fences import Fences
 from poollet.controller.pools.heartbeats import Heartbeats
 from poollet.controller.pools.silence import is_unknown
 from poollet.kube.informer import Change, Index
@@ -33,6 +34,7 @@ class UnattendedMachines:
         self._on_pool: Index[Machine] = Index(lambda machine: [machine.pool])
         self._wake = cluster.queue("unattended", self._reconcile, group_of=by_namespace).enqueue
         self._heartbeats = Heartbeats(cluster)
+        self._fences = Fences(cluster)
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
 
@@ -41,7 +43,8 @@ class UnattendedMachines:
         if not machine or not self._is_unattended(machine):
             return None
         if self._pools.get(Key("", machine.pool)):
-            await self._say_unknown(machine)
+            if not await self._fences.holds(machine.pool):
+                await self._say_unknown(machine)
             return None
         if AGENT_FINALIZER not in machine.metadata.finalizers and not machine.status.machine_id:
             await self._say_pool_not_found(machine)
@@ -60,7 +63,7 @@ class UnattendedMachines:
         if machine.deleting:
             message = (
                 f"its deletion waits for the silent agent of pool {machine.pool}. "
-                "If that host is off for good, delete the MachinePool"
+                f"If that host is off, say so by `poollet fence {machine.pool}`"
             )
         said = Condition(
             type=READY, status="Unknown", reason=MachineReason.POOL_OFFLINE, message=message

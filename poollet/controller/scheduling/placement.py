@@ -10,7 +10,15 @@ from fractions import Fraction
 from iri.images import is_imported, parse_image
 from iri.service import Invalid
 from poollet.api import conditions
-from poollet.api.compute import CLASS_PREFIX, IMPORTED_IMAGES, Machine, MachinePool
+from poollet.api.compute import (
+    CLASS_PREFIX,
+    CORDON,
+    IMPORTED_IMAGES,
+    Machine,
+    MachineClass,
+    MachinePool,
+)
+from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
 
 Resources = Mapping[str, int]
@@ -60,11 +68,10 @@ class NoPoolFits:
 
 
 def place(
-    machine: Machine, wanted: Resources, ledgers: Iterable[Ledger], discs: Sequence[str] = ()
+    machine: Machine, wanted: Resources, ledgers: Iterable[Ledger], images: Sequence[str] = ()
 ) -> Ledger | NoPoolFits:
-    """The fitting pool with most room. `discs` are the images in the Machine's CD-ROM drives."""
-    disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
-    imported = _imported([*disks, *discs])
+    """The fitting pool with most room. `images` are those that it must have or pull."""
+    imported = _imported(images)
     class_name = machine.spec.machine_class_ref.name
     fitting = []
     objections: Counter[tuple[str, str]] = Counter()  # such as ("has", "taint gpu")
@@ -80,6 +87,19 @@ def place(
     if not fitting:
         return NoPoolFits(_summary(objections))
     return max(fitting, key=lambda ledger: ledger.room(class_name, wanted))
+
+
+def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
+    disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
+    drives = profile.spec.cdroms if profile else []
+    return [*disks, *(cdrom.image for cdrom in drives if not cdrom.ejected)]
+
+
+def resources_of(machine_class: MachineClass | None) -> Resources:
+    with contextlib.suppress(ValueError):
+        if machine_class:
+            return {name: whole(amount) for name, amount in machine_class.capabilities.items()}
+    return {}
 
 
 def _imported(images: Iterable[str]) -> list[str]:
@@ -119,7 +139,7 @@ def _objection(machine: Machine, pool: MachinePool) -> tuple[str, str] | None:
         return "does", "not match its selector"
     for taint in pool.spec.taints:
         if not machine.tolerates(taint):
-            return "has", f"taint {taint.key}"
+            return ("is", "cordoned") if taint.key == CORDON else ("has", f"taint {taint.key}")
     if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
         return "does", f'not offer "{name}" (it may be larger than the host)'
     return None

@@ -1,6 +1,5 @@
 """Binds Machines to pools."""
 
-import contextlib
 import time
 
 import structlog
@@ -11,10 +10,16 @@ from poollet.api import conditions
 from poollet.api.compute import HOLD, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key, timestamp
 from poollet.api.profiles import PROFILE, MachineProfile
-from poollet.api.quantity import whole
 from poollet.api.reasons import MachineReason
 from poollet.controller.cluster import Cluster, by_namespace
-from poollet.controller.scheduling.placement import Ledger, NoPoolFits, Resources, place
+from poollet.controller.scheduling.placement import (
+    Ledger,
+    NoPoolFits,
+    Resources,
+    images_of,
+    place,
+    resources_of,
+)
 from poollet.kube.errors import Conflict, Denied, Rejected
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import write_status
@@ -60,14 +65,13 @@ class Scheduler:
 
     async def _place(self, machine: Machine) -> None:
         wanted = self._resources(machine)
-        discs = []
+        profile = None
         if name := machine.metadata.annotations.get(PROFILE):
             profile = self._profiles.get(machine.neighbour(name))
             if not profile:
                 await self._wait(machine, f"MachineProfile {name[:253]} does not exist")
                 return
-            discs = [cdrom.image for cdrom in profile.spec.cdroms if not cdrom.ejected]
-        placement = place(machine, wanted, self._ledgers.values(), discs)
+        placement = place(machine, wanted, self._ledgers.values(), images_of(machine, profile))
         if isinstance(placement, NoPoolFits):
             await self._wait(machine, placement.why)
         else:
@@ -119,10 +123,7 @@ class Scheduler:
             ledger.count(machine.uid, self._resources(machine))
 
     def _resources(self, machine: Machine) -> Resources:
-        if found := self._classes.get(Key("", machine.spec.machine_class_ref.name)):
-            with contextlib.suppress(ValueError):
-                return {name: whole(amount) for name, amount in found.capabilities.items()}
-        return {}
+        return resources_of(self._classes.get(Key("", machine.spec.machine_class_ref.name)))
 
     def _forget_choice(self, machine: Machine) -> None:
         if ledger := self._chosen.pop(machine.uid, None):

@@ -21,6 +21,8 @@ class Driver(ABC):
     touched through `in_thread`.
     """
 
+    why_not_migrate = ""  # for a device that is tied to its host
+
     def check(self, message: Message) -> None:  # noqa: B027
         """Raises `Invalid` for what can never work. It runs before the call is accepted."""
 
@@ -36,6 +38,15 @@ class Driver(ABC):
 
     async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027
         """Raises if plugging the device in now could stall the guest."""
+
+    async def check_reachable(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Raises if a VM that came to this host could not use the device."""
+
+    async def in_use(self, record: Record, device: Device) -> None:  # noqa: B027
+        """A guest on this host has just begun to use the device. It must not take long."""
+
+    async def shut_out_others(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Makes sure that no guest of a fenced host can ever use the device again."""
 
     async def has_remains(self, record: Record, device: Device) -> bool:
         """Whether the host still acts as if a guest had the device, though libvirt shows none."""

@@ -191,8 +191,8 @@ def _features(platform: Platform, host: Host) -> Iterator[Element]:
 
 
 def _cpu(platform: Platform, host: Host) -> Element | None:
-    if platform.cpu_model:
-        return tag("cpu", tag("model", platform.cpu_model, fallback="forbid"), mode="custom")
+    if model := platform.cpu_model or host.cpu_model:
+        return tag("cpu", tag("model", model, fallback="forbid"), mode="custom")
     if host.domain_type == "kvm":
         return tag("cpu", mode="host-passthrough")
     return tag("cpu", tag("model", "max")) if host.architecture == "aarch64" else None

@@ -18,6 +18,7 @@ class State(Enum):
     RUNNING = auto()
     PAUSED_BY_USER = auto()
     PAUSED_BY_IO_ERROR = auto()
+    PAUSED = auto()  # by libvirt, as for a migration, or on its way up or down
     ASLEEP = auto()  # suspended to RAM by the guest itself
 
 

@@ -14,10 +14,27 @@ def check_abilities(platform: Platform, architecture: str, domain_capabilities: 
         emulator = able.find("devices/tpm/enum[@name='backendModel'][value='emulator']")
         require(emulator is not None, "the host can't emulate a TPM: install swtpm and swtpm-tools")
     if platform.cpu_model:
-        models = able.findall("cpu/mode[@name='custom']/model")
-        usable = sorted(model.text or "" for model in models if model.get("usable") != "no")
+        usable = cpu_models(domain_capabilities)
         require(
             platform.cpu_model in usable,
             f"the host can't run the CPU model {quoted(platform.cpu_model)}, "
             f"only {', '.join(usable)}",
         )
+
+
+def cpu_models(domain_capabilities: str) -> list[str]:
+    """Those that a guest of this host can have."""
+    models = ElementTree.fromstring(domain_capabilities).findall("cpu/mode[@name='custom']/model")
+    return sorted(model.text or "" for model in models if model.get("usable") != "no")
+
+
+def own_cpu(domain_capabilities: str) -> list[str]:
+    """The model and features that a guest sees when it has the host's own CPU."""
+    parts = ElementTree.fromstring(domain_capabilities).findall("cpu/mode[@name='host-model']/*")
+    models = [part.text or "" for part in parts if part.tag == "model"]
+    features = [
+        ("no " if part.get("policy") == "disable" else "") + part.get("name", "")
+        for part in parts
+        if part.tag == "feature"
+    ]
+    return [*models, *sorted(features)]

@@ -50,6 +50,10 @@ def find_firmware(
     )
 
 
+def is_installed(firmware: Firmware) -> bool:
+    return Path(firmware.code).exists()
+
+
 def _installed(architecture: str, machine_type: str, secure_boot: bool) -> Iterator[Firmware]:
     for path in descriptors():
         # An empty file masks its namesake, and a damaged one must not hide the others.

@@ -24,6 +24,8 @@ class Host:
     why_no_kvm: str = ""
     libvirt_version: int = 0
     sees_firmware: bool = False  # whether we can choose it, or must leave that to libvirt
+    apparmor: bool = False
+    cpu_model: str = ""  # for guests that ask for none
 
     @property
     def is_x86(self) -> bool:
@@ -66,6 +68,8 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         why_no_kvm=why_no_kvm if "kvm" in preferred else "",
         libvirt_version=libvirt_version,
         sees_firmware=bool(descriptors()),
+        apparmor=capabilities.find("host/secmodel[model='apparmor']") is not None,
+        cpu_model=options.cpu_model,
     )
 
 

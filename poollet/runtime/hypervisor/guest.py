@@ -191,6 +191,26 @@ class Guest:
 
         return await self._hypervisor.call(work, f"statistics of {self._id}", deadline=0.4)
 
+    async def live_xml(self) -> str:
+        return str(await self._call(lambda subject: subject.XMLDesc()))
+
+    async def job_progress(self) -> tuple[int, int]:
+        """The bytes that a migration has done, and has to do in all."""
+        figures = await self._call(lambda subject: subject.jobStats())
+        total = figures.get("data_total", 0)
+        return total - figures.get("data_remaining", 0), total
+
+    async def abort_job(self) -> bool:
+        """Asks libvirt to end a migration. Gives False if it has none."""
+
+        def work(subject: libvirt.virDomain) -> bool:
+            if not subject.isActive() or subject.jobInfo()[0] == libvirt.VIR_DOMAIN_JOB_NONE:
+                return False
+            quietly(subject.abortJob)
+            return True
+
+        return await self._call(work)
+
     async def disk_size(self, target: str) -> int:
         return int((await self._call(lambda subject: subject.blockInfo(target)))[0])
 
@@ -219,4 +239,6 @@ def _state(state: int, reason: int) -> State:
         return State.PAUSED_BY_IO_ERROR
     if state == libvirt.VIR_DOMAIN_PAUSED and reason == libvirt.VIR_DOMAIN_PAUSED_USER:
         return State.PAUSED_BY_USER
+    if state != libvirt.VIR_DOMAIN_RUNNING:
+        return State.PAUSED
     return State.RUNNING

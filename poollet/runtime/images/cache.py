@@ -14,7 +14,14 @@ import requests
 
 from iri.images import ImageName, Url, is_imported, parse_image
 from poollet.base.errors import Lasting, Transient
-from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, write_file
+from poollet.base.files import (
+    discard_dir,
+    draft_dir,
+    draft_dir_in_thread,
+    make_dir,
+    publish_dir,
+    write_file,
+)
 from poollet.runtime.images.cancellation import Cancellation
 from poollet.runtime.images.conversion import convert
 from poollet.runtime.images.download import DISK, KERNEL, download
@@ -133,6 +140,27 @@ class ImageCache:
             self._publish(draft, digest, command_line)
         return self._name(reference, digest)
 
+    def has(self, image: Image) -> bool:
+        with contextlib.suppress(FileNotFoundError):
+            return self._load(image.digest) == image
+        return False
+
+    def draft(self) -> contextlib.AbstractAsyncContextManager[Path]:
+        """A folder for the files of an image from another host."""
+        return draft_dir_in_thread(self._root)
+
+    def keep(self, draft: Path, image: Image) -> None:
+        """Publishes a draft that has the image's files."""
+        for file in draft.iterdir():
+            # libvirt hands a file back to root when any one of the guests that share it stops.
+            file.chmod(0o444)
+        write_file(draft / _FACTS, msgspec.json.encode(image))
+        try:
+            publish_dir(draft, self.folder(image.digest))
+        except OSError:
+            if not self.folder(image.digest).exists():  # else another pull was quicker
+                raise
+
     def entries(self) -> list[Entry]:
         names = [name for _, name in self._names()]
         entries = []
@@ -197,15 +225,7 @@ class ImageCache:
         elif not (draft / KERNEL).exists():
             raise BadImage("it has neither a disk nor a kernel")
         image = msgspec.structs.replace(image, files=tuple(sorted(f.name for f in draft.iterdir())))
-        for file in draft.iterdir():
-            # libvirt hands a file back to root when any one of the guests that share it stops.
-            file.chmod(0o444)
-        write_file(draft / _FACTS, msgspec.json.encode(image))
-        try:
-            publish_dir(draft, self.folder(digest))
-        except OSError:
-            if not self.folder(digest).exists():  # else another pull was quicker
-                raise
+        self.keep(draft, image)
 
     def _load(self, digest: str) -> Image:
         return msgspec.json.decode((self.folder(digest) / _FACTS).read_bytes(), type=Image)

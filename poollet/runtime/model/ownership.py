@@ -41,6 +41,7 @@ class Hold(Enum):
     """Why a VM may not start, though its power is on."""
 
     ORPHANED = auto()
+    MOVING = auto()
     HALTED = auto()
     UNCONFIRMED = auto()
 

@@ -23,9 +23,12 @@ class VmReason(StrEnum):
 
     Boot the host, or run `poollet halt --undo`."""
     UNCONFIRMED = "Unconfirmed"
-    """The VM has a Ceph volume, which may have gone to another host while the VM was off.
+    """The VM's Ceph volume, or after a boot its Machine, may have gone to another host meanwhile.
 
     Let the agent reach the API. It then confirms the Machine's claims, and the VM starts."""
+    MIGRATING = "Migrating"
+    """The VM is being migrated, and takes no changes until that is over.
+    Wait, or delete its MachineMigration. That says [what it waits for](migration.md#faults)."""
     DISK_FULL = "DiskFull"
     """The guest is paused, since one of its disks can't be written.
 
@@ -107,6 +110,15 @@ class VmReason(StrEnum):
     """QEMU did not end when its power was cut. It probably waits for storage that hangs.
 
     Bring that storage back. It is tried again by itself."""
+    DISCARD_FAILED = "DiscardFailed"
+    """The paused QEMU that a migration left behind did not end.
+    Bring back the storage that it probably waits for. It is tried again by itself."""
+    DECISION_FAILED = "DecisionFailed"
+    """That an interrupted migration's guest runs here could not be written to the host's database.
+    Make room in the state directory. It is tried again by itself."""
+    MOVE_NOT_ENDED = "MoveNotEnded"
+    """A migration is over, but libvirt did not end its job, or did not let the guest go on.
+    Check libvirt with `poollet doctor`. It is tried again by itself."""
     UNDEFINE_FAILED = "UndefineFailed"
     """libvirt did not remove the domain of a deleted Machine.
 

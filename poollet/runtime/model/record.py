@@ -10,11 +10,13 @@ from msgspec.structs import replace
 
 from iri.identity import Message
 from iri.keys import MACHINE_NAME, PLUGIN
+from iri.moves import Stage
 from iri.service import NoRoom
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
 from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
+from poollet.runtime.model.move import Move
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
 
@@ -47,6 +49,11 @@ class Record(Struct, frozen=True, kw_only=True):
     probe: Probe | None = None
     restart_requested_at: int = 0  # of the latest request, in Unix microseconds
     must_stop: bool = False  # for that restart; it ends once the guest is seen to be off
+    move: Move | None = None
+    arrived_by: str = ""  # the ID of the move that brought it here
+    must_shut_out: bool = (
+        False  # the users of its remote volumes on a fenced host, before it starts
+    )
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
@@ -106,6 +113,19 @@ class Record(Struct, frozen=True, kw_only=True):
         if wanted == unchanged.wanted_hardware:
             return unchanged
         return replace(self, next_hardware=wanted)
+
+    def with_move(self, move: Move | None, now: int) -> Self:
+        """The record at that stage. `now` is in Unix nanoseconds."""
+        if move == self.move:
+            return self
+        record = replace(self, move=move, generation=self.generation + 1)
+        if move and move.is_worthless:
+            record = replace(record, deleted_at=self.deleted_at or now)
+        if move and move.stage in (Stage.ARRIVED, Stage.KEPT):
+            record = replace(record, arrived_by=move.id)
+        if move and move.has_stale_memory:
+            record = replace(record, must_shut_out=True)
+        return record
 
     def with_next_hardware_applied(self) -> Self:
         wanted = self.wanted_hardware

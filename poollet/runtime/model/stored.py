@@ -55,6 +55,8 @@ def without_secrets(record: Record) -> Record:
         ownership=Unconfirmed(),
         holds_room=True,
         must_stop=False,
+        move=record.move.as_carried() if record.move else None,
+        arrived_by="",
     )
 
 
@@ -79,7 +81,7 @@ def _with_unknown_fields(new: Document, old: Document) -> Document:
     """We write every field that we know, so any other in `old` is a later release's."""
     merged = old | new
 
-    for name in ("hardware", "next_hardware", "probe"):
+    for name in ("hardware", "next_hardware", "probe", "move"):
         merged[name] = _part_with_unknown_fields(new[name], old.get(name))
 
     if old.get("ownership", {}).get("state") == new["ownership"]["state"]:

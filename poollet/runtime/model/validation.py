@@ -27,6 +27,7 @@ _LABEL = r"[A-Za-z0-9]([-A-Za-z0-9]{0,61}[A-Za-z0-9])?"
 _HOSTNAME = re.compile(rf"(?=.{{1,253}}$){_LABEL}(\.{_LABEL})*")
 _NAME = re.compile(r"[A-Za-z0-9][-A-Za-z0-9_.]{0,252}")
 _DEVICE = re.compile(r"[a-z]d[a-z]{1,2}")
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _HANDLE = re.compile(r"[!-~]{1,255}")
 
 
@@ -101,6 +102,11 @@ def _check_probe(probe: extension.Probe) -> None:
         require(re.fullmatch(r"/[!-~]{0,1023}", probe.text), f"{quoted(probe.text)} is no path")
     if probe.kind == "serial":
         require(0 < len(probe.text) <= 256, "a serial probe needs a text of up to 256 characters")
+
+
+def check_id(machine_id: str) -> None:
+    """It names the VM's folder and its domain."""
+    require(_UUID.fullmatch(machine_id), f"{quoted(machine_id)} is no ID of a VM")
 
 
 def check_metadata(entries: Mapping[str, str]) -> None:

@@ -1,5 +1,6 @@
 """The libvirt network, the filter and the DHCP entry behind a NIC on a bridge."""
 
+import hashlib
 import ipaddress
 import re
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,7 @@ def network_xml(
             if nat
             else None,
             tag("bridge", name=name, stp="off", delay=0),
+            tag("mac", address=_gateway_mac(name)),
             tag("mtu", size=mtu) if mtu else None,
             *(
                 tag(
@@ -64,6 +66,11 @@ def network_xml(
             ipv6="yes",
         )
     )
+
+
+def _gateway_mac(bridge: str) -> str:
+    """The same on every host, so that a guest that has moved still finds its gateway."""
+    return (b"\x06" + hashlib.sha256(bridge.encode()).digest()[:5]).hex(":")
 
 
 def subnets_in(network: str) -> list[Subnet]:
@@ -117,6 +124,7 @@ def filter_xml(name: str, mac: str, addresses: Sequence[Address]) -> str:
         ("drop", tag("ip", protocol="udp", srcportstart=67)),  # posing as the DHCP server
         ("accept", tag("ip", **own, srcipaddr="0.0.0.0", protocol="udp", dstportstart=67)),
         ("accept", tag("arp", **own, arpsrcmacaddr=mac, arpsrcipaddr="0.0.0.0")),
+        ("accept", tag("rarp", **own)),  # by which QEMU announces a guest that has moved
         ("drop", tag("ipv6", protocol="udp", srcportstart=547)),
         ("drop", tag("ipv6", protocol="icmpv6", type=134)),  # posing as a router
         ("drop", tag("ipv6", protocol="icmpv6", type=137)),  # redirects

@@ -61,6 +61,17 @@ class DeviceSteps:
             await self.prepare_again(vm, [device])
             raise
         await self._note_plug(vm, device, unconfirmed=False)
+        await self._drivers.of(device).in_use(vm.record, device)
+
+    async def note_use(self, vm: Situation) -> None:
+        """Tells the drivers that the guest has begun to run on this host."""
+        for device in vm.record.wanted:
+            await self._drivers.of(device).in_use(vm.record, device)
+
+    async def shut_out_others(self, vm: Situation) -> None:
+        for device in vm.record.wanted:
+            await self._drivers.of(device).shut_out_others(vm.record, device)
+        await self._store.update(vm.record.id, lambda now: replace(now, must_shut_out=False))
 
     async def change_medium(self, vm: Situation, cdrom: Device) -> None:
         xml = device_xml(vm.record, cdrom, vm.progress.plugs[cdrom])

@@ -68,6 +68,8 @@ class DomainSteps:
 
     async def start(self, vm: Situation) -> None:
         await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_plugs=()))
+        if vm.record.must_shut_out:
+            await self._devices.shut_out_others(vm)
         if has_seed(vm.record):
             await in_thread(first_boot.write_seed, vm.record, _prepared_nics(vm), vm.files)
         await in_thread(_mark_serial_log, vm)
@@ -80,6 +82,7 @@ class DomainSteps:
                 # libvirt ties a definition to a firmware descriptor, which an upgrade may remove.
                 await self.define(vm)
             raise
+        await self._devices.note_use(vm)
         self._feed.event(vm.record, "Started", "the VM started")
 
     async def resume(self, vm: Situation) -> None:

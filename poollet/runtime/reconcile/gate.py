@@ -1,20 +1,25 @@
 """Decides whether a VM may start."""
 
-from pathlib import Path
+import time
 
 from poollet.base.tasks import in_thread
 from poollet.runtime.host.boot import boot_id, halt_mark
 from poollet.runtime.model.ownership import Hold, confirmed_in, is_orphaned
 from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
 
 
 class StartGate:
-    """With `needs_agent`, a VM with a remote volume starts only once an agent has confirmed it."""
+    """With `needs_agent`, a VM with a remote volume starts only once an agent has confirmed it.
 
-    def __init__(self, state_dir: Path, *, needs_agent: bool) -> None:
+    Any other waits a while for that after our own start, since the host may have been fenced.
+    """
+
+    def __init__(self, options: RuntimeOptions, *, needs_agent: bool) -> None:
         self.boot_id = boot_id()
-        self._halt_mark = halt_mark(state_dir, self.boot_id)
+        self._halt_mark = halt_mark(options.state_dir, self.boot_id)
         self._needs_agent = needs_agent
+        self._patient_until = time.monotonic() + options.confirmation_wait
 
     async def is_halted(self) -> bool:
         return await in_thread(self._halt_mark.exists)
@@ -22,6 +27,8 @@ class StartGate:
     def hold(self, record: Record, *, is_halted: bool) -> Hold | None:
         if is_orphaned(record.ownership):
             return Hold.ORPHANED
+        if record.move:
+            return Hold.MOVING
         if is_halted:
             return Hold.HALTED
         if self.awaits_confirmation(record):
@@ -31,4 +38,5 @@ class StartGate:
     def awaits_confirmation(self, record: Record) -> bool:
         has_remote_volume = any(device.is_remote for device in record.wanted)
         is_confirmed = confirmed_in(record.ownership) == self.boot_id
-        return self._needs_agent and record.power_on and has_remote_volume and not is_confirmed
+        must_ask = has_remote_volume or time.monotonic() < self._patient_until
+        return self._needs_agent and record.power_on and must_ask and not is_confirmed

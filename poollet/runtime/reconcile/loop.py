@@ -25,6 +25,7 @@ from poollet.runtime.reconcile.situation import Situation
 from poollet.runtime.reconcile.status_board import StatusBoard
 from poollet.runtime.reconcile.step import Step
 from poollet.runtime.reconcile.step_runner import StepRunner
+from poollet.runtime.reconcile.vm_status import trouble_of
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
@@ -32,8 +33,8 @@ from poollet.runtime.state.store import Store
 log = structlog.get_logger()
 
 _WORKERS = 32
-# In seconds. No event tells of the end of a halt, or of a disk that is put back.
-_LOOK_WHILE_HALTED = 2.0
+# In seconds. No event tells of the end of a halt or a wait, or of a disk that is put back.
+_LOOK_WHILE_HELD = 2.0
 _LOOK_WHILE_DISKS_DIFFER = 5.0
 _RESYNC = 300.0
 
@@ -68,6 +69,19 @@ class VmLoop:
             progress.end_rests()
         self.queue.enqueue(machine_id)
 
+    def unfinished_work(self, record: Record) -> str:
+        """What keeps the VM from being just as this record asks, if anything."""
+        progress = self._progress.get(record.id)
+        if not progress or progress.generation != record.generation:
+            return "libvirt does not answer"
+        said = [foreign.message for foreign in progress.foreign_disks]
+        for step, attempt in progress.attempts.items():
+            if attempt.problem:
+                said.append(trouble_of(step, attempt).message)
+        if progress.attempts and not said:
+            return "it is still being changed"
+        return "; ".join(said)
+
     async def _reconcile(self, machine_id: str) -> float | None:
         """Takes steps until none is due. Gives the seconds until it is to look again."""
         if machine_id not in self._store.records:
@@ -81,7 +95,8 @@ class VmLoop:
         while True:
             vm = await self._assess(machine_id, seen, definitions)
             step = self._next_step(vm, besides=held_up)
-            self._guests.saw(vm.record, vm.seen)
+            if not (vm.record.move and vm.record.move.is_arriving):  # or it would seem to boot
+                self._guests.saw(vm.record, vm.seen)
             self.statuses.publish(vm, step)
             if not step:
                 return _time_to_next_look(vm)
@@ -143,13 +158,15 @@ class VmLoop:
         log.info("the VM and its files are gone")
         self.statuses.remove(record)
         self._inventory.room_was_freed()
+        if record.move:
+            self._feed.move_changed(record.move.name)
 
 
 def _time_to_next_look(vm: Situation) -> float:
     now = time.monotonic()
     times = [attempt.not_before - now for attempt in vm.progress.attempts.values()]
-    if vm.hold is Hold.HALTED:
-        times.append(_LOOK_WHILE_HALTED)
+    if vm.hold in (Hold.HALTED, Hold.UNCONFIRMED):
+        times.append(_LOOK_WHILE_HELD)
     if vm.progress.last_io_error:
         times.append(RECOVERY)
     if vm.progress.foreign_disks:

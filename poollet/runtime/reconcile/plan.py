@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
+from iri.moves import Stage
 from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State, defined_disk
 from poollet.runtime.model.device import Device
+from poollet.runtime.model.move import Move
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile.progress import Progress
 from poollet.runtime.reconcile.step import Action, Step
@@ -23,14 +25,14 @@ def plan(
 
     A guest that was first asked to shut down before `patient_since` has had its time.
     """
+    if record.move and not _leaves_a_free_hand(record.move, seen):
+        yield from _for_moving(record.move, seen, progress, patient_since)
+        return
     could_start_again = all(cdrom in progress.plugs for cdrom in record.next_cdroms)
     is_restarting = record.must_stop and could_start_again
     should_stop = bool(record.deleted_at) or not record.power_on or is_restarting
     if seen.active and should_stop:
-        asked = progress.attempts.get(Step(Action.SHUT_DOWN))
-        if asked and asked.since <= patient_since:
-            yield Step(Action.CUT_POWER)
-        yield Step(Action.SHUT_DOWN)
+        yield from _for_stopping(progress, patient_since)
     if seen.state in (State.PAUSED_BY_IO_ERROR, State.ASLEEP):
         yield Step(Action.RESUME)
     if record.deleted_at:
@@ -66,6 +68,38 @@ def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
         in_domain = seen.configured | seen.live
         needed = [device for device in needed if device.alias in in_domain]
     return all(device in progress.plugs for device in [*needed, *record.cdroms])
+
+
+def _for_stopping(progress: Progress, patient_since: float) -> Iterator[Step]:
+    asked = progress.attempts.get(Step(Action.SHUT_DOWN))
+    if asked and asked.since <= patient_since:
+        yield Step(Action.CUT_POWER)
+    yield Step(Action.SHUT_DOWN)
+
+
+def _leaves_a_free_hand(move: Move, seen: Observed) -> bool:
+    """Whether the usual steps are taken: to finish what was begun, or to delete a copy."""
+    return move.stage is Stage.OFFERED or (move.is_worthless and not seen.active)
+
+
+def _for_moving(
+    move: Move, seen: Observed, progress: Progress, patient_since: float
+) -> Iterator[Step]:
+    if move.must_be_off and seen.active:
+        yield Step(Action.DISCARD_COPY)
+    elif move.is_ending:
+        yield Step(Action.END_MOVE)
+    elif move.stage is Stage.UNDECIDED and seen.state is State.RUNNING:
+        yield Step(Action.DECIDE_MOVE)
+    elif move.stage is Stage.COPYING and not move.is_live and seen.active:
+        yield from _for_stopping(progress, patient_since)
+    elif move.stage is Stage.ARRIVED and is_paused_for(move, seen):
+        yield Step(Action.RESUME)
+
+
+def is_paused_for(move: Move, seen: Observed) -> bool:
+    """libvirt calls a guest that has arrived paused by the user."""
+    return seen.state in (State.PAUSED, State.PAUSED_BY_USER) and not move.is_paused_by_user
 
 
 def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> bool:

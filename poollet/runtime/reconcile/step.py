@@ -26,6 +26,9 @@ class Action(Enum):
     RESUME = VmReason.RESUME_FAILED
     SHUT_DOWN = VmReason.SHUTDOWN_FAILED
     CUT_POWER = VmReason.POWER_OFF_FAILED
+    DISCARD_COPY = VmReason.DISCARD_FAILED  # end a QEMU whose guest runs on another host
+    DECIDE_MOVE = VmReason.DECISION_FAILED  # an interrupted migration's guest runs here
+    END_MOVE = VmReason.MOVE_NOT_ENDED  # let the guest go on, and take changes again
     UNDEFINE = VmReason.UNDEFINE_FAILED
     PURGE = VmReason.CLEANUP_FAILED  # delete the VM's files, and then its record
 

@@ -10,6 +10,7 @@ from poollet.runtime.domain.observed import State
 from poollet.runtime.model.device import Device
 from poollet.runtime.reconcile.device_steps import DeviceSteps
 from poollet.runtime.reconcile.domain_steps import DomainSteps
+from poollet.runtime.reconcile.move_steps import MoveSteps
 from poollet.runtime.reconcile.progress import Attempt
 from poollet.runtime.reconcile.situation import Situation
 from poollet.runtime.reconcile.step import Action, Step
@@ -27,6 +28,7 @@ class StepRunner:
         self._feed = feed
         self._devices = DeviceSteps(store, drivers)
         self._domain = DomainSteps(store, inventory, feed, self._devices)
+        self._moves = MoveSteps(store, feed)
 
     async def take(self, step: Step, vm: Situation) -> bool:
         """Gives False if the step failed, or must wait."""
@@ -80,6 +82,12 @@ class StepRunner:
                 await self._domain.shut_down(vm, times_asked=attempt.count)
             case Action.CUT_POWER, _:
                 await self._domain.cut_power(vm)
+            case Action.DISCARD_COPY, _:
+                await vm.guest.cut_power()
+            case Action.DECIDE_MOVE, _:
+                await self._moves.decide(vm)
+            case Action.END_MOVE, _:
+                await self._moves.end(vm)
             case Action.UNDEFINE, _:
                 await vm.guest.undefine()
             case Action.PURGE, _:

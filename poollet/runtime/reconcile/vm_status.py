@@ -4,10 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from iri import keys
+from iri.moves import Stage
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.sizes import quantity
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.device import Device
+from poollet.runtime.model.move import Move
 from poollet.runtime.model.ownership import Hold
 from poollet.runtime.model.reasons import VmReason
 from poollet.runtime.model.record import Record
@@ -31,7 +33,7 @@ _HOLDS = {
         VmReason.HALTED, "the host is halting: `poollet halt --undo` lets guests start"
     ),
     Hold.UNCONFIRMED: Trouble(
-        VmReason.UNCONFIRMED, "waits for the API to confirm that its volumes are its own"
+        VmReason.UNCONFIRMED, "waits for the API to confirm that it and its volumes are this host's"
     ),
 }
 _CONDITION_OF = {"volume": keys.VOLUMES_READY, "nic": keys.NICS_READY, "cdrom": keys.READY}
@@ -52,7 +54,11 @@ def status_of(
             _add_device(status, device, record, seen, progress)
 
     troubles = list(_troubles(record, seen, progress))
-    if hold is Hold.ORPHANED or (hold and status.state == iri.MACHINE_PENDING):
+    if hold is Hold.ORPHANED:
+        troubles.insert(0, _HOLDS[hold])
+    elif record.move:
+        troubles.insert(0, _trouble_of_move(record.move))
+    elif hold and status.state == iri.MACHINE_PENDING:
         troubles.insert(0, _HOLDS[hold])
     for condition in (keys.READY, keys.VOLUMES_READY, keys.NICS_READY):
         if own := [trouble for trouble in troubles if trouble.condition == condition]:
@@ -71,11 +77,23 @@ def trouble_of(step: Step, attempt: Attempt) -> Trouble:
     return Trouble(reason, f"{step.device}: {attempt.problem}", _CONDITION_OF[step.device.kind])
 
 
+def _trouble_of_move(move: Move) -> Trouble:
+    if move.stage is Stage.UNDECIDED:
+        said = "was interrupted: the guest stands still until the other host tells who has it"
+    elif move.stage is Stage.LEFT:
+        said = "has taken it to another host"
+    else:
+        said = "is under way"
+    return Trouble(VmReason.MIGRATING, f"migration {move.name} {said}")
+
+
 def _state(record: Record, seen: Observed) -> iri.MachineState:
     if record.deleted_at:
         return iri.MACHINE_TERMINATING
     if seen.active:
         return iri.MACHINE_RUNNING
+    if record.move and record.move.is_live and record.move.stage is Stage.SWITCHING:
+        return iri.MACHINE_RUNNING  # on the target, if not here
     if record.power_on:
         return iri.MACHINE_PENDING
     return iri.MACHINE_SUSPENDED  # not STOPPED, which IronCore's agent fails on
@@ -112,5 +130,5 @@ def _troubles(record: Record, seen: Observed, progress: Progress) -> Iterator[Tr
             yield Trouble(VmReason.CANNOT_SHRINK, f"{device}: {cause}", keys.VOLUMES_READY)
     for foreign in progress.foreign_disks:
         yield Trouble(VmReason.DISK_CHANGED, foreign.message)
-    if seen.state is State.PAUSED_BY_USER:
+    if seen.state is State.PAUSED_BY_USER and not record.move:
         yield Trouble(VmReason.PAUSED, "someone paused the guest: `virsh resume` it")

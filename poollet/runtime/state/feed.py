@@ -43,6 +43,9 @@ class Feed:
     def capacity_changed(self) -> None:
         self._send(Change(capacity=True))
 
+    def move_changed(self, name: str) -> None:
+        self._send(Change(move=name))
+
     def event(self, record: Record, reason: str, message: str, *, warning: bool = False) -> None:
         if warning:
             log.warning(message)

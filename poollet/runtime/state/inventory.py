@@ -94,16 +94,20 @@ class Inventory:
         """The hardware of a new VM: what is asked for, and for the rest its class's."""
         given = {name: amount for name, amount in resources_of(asked).items() if amount}
         resources = {**self._resources_of(class_name), **given}
-        free = self._free()
-        if not free.fits(resources):
-            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
         return replace(
-            free.allot(resources),
+            self.allot(resources, class_name),
             machine_type=self.host().machine_type,
             hugepages=self._options.enable_hugepages,
             guest_agent=self._options.guest_agent_type == "Qemu",
             platform=platform_in(asked.profile),
         )
+
+    def allot(self, resources: Resources, class_name: str) -> Hardware:
+        """The room is taken once a record with that hardware is stored."""
+        free = self._free()
+        if not free.fits(resources):
+            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
+        return free.allot(resources)
 
     def resized(self, record: Record, class_name: str) -> Record:
         """The record of that VM in another class, with the room for it."""

@@ -17,7 +17,10 @@ from poollet.runtime.model import stored
 from poollet.runtime.model.record import Record
 
 # The script at index N leads from schema N to the next.
-MIGRATIONS = ["CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)"]
+MIGRATIONS = [
+    "CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
+    "",  # records may have a move, and a release that overlooks it would start a second copy
+]
 
 
 class Store:

@@ -36,6 +36,8 @@ class ApinetClient(Protocol):
 
 
 class Apinet(Driver):
+    why_not_migrate = "ironcore-net has made it for this host"
+
     def __init__(self, node: str, client: ApinetClient | None, wake: Callable[[str], None]) -> None:
         self._node = node
         self._given_client = client

@@ -1,10 +1,12 @@
 """Puts a NIC on its Network's bridge, behind a filter that lets it send only as itself."""
 
+import contextlib
 import hashlib
 
 from iri.identity import Message, network_number, network_uid
 from iri.keys import NAT
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.devices.nics.filtered import FilteredNics
 from poollet.runtime.domain.markup import tag
@@ -13,6 +15,7 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
+from poollet.runtime.networks import netlink
 from poollet.runtime.networks.bridge import Bridge, Port
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.stray_chains import clear_stray_chains
@@ -72,6 +75,12 @@ class BridgedNics(FilteredNics):
         await self._bridge(device).leave(_port_name(record, device))
         if not record.deleted_at:
             await self._set_routers(record, besides=device)
+
+    async def in_use(self, record: Record, device: Device) -> None:
+        """Asking for a guest that has arrived tells it the MAC of an older bridge."""
+        if record.move:
+            with contextlib.suppress(OSError, Transient):  # its own ARP then finds out later
+                await in_thread(netlink.neighbours, bridge_name(device.nic), device.nic.ips)
 
     async def libvirt_returned(self) -> None:
         if await in_thread(self._options.networks_dir.exists):

@@ -1,18 +1,14 @@
 """Ceph RBD images, with cephx and with LUKS2 by librbd. Keys reach QEMU only as libvirt secrets."""
 
-import base64
-import binascii
-import contextlib
 import json
 import os
-import re
-from collections.abc import Iterator, Mapping
-from typing import NamedTuple, Self
+from collections.abc import Mapping
 
-from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient, Waiting
 from poollet.runtime.devices.driver import Growth
+from poollet.runtime.devices.volumes.ceph_access import Access, in_memory
+from poollet.runtime.devices.volumes.ceph_clients import CephClients
 from poollet.runtime.devices.volumes.qemu_img import qemu_img
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.domain.markup import tag, text_of
@@ -21,58 +17,12 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.ids import derived_uuid
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
-from poollet.runtime.model.validation import quoted, require
+from poollet.runtime.model.validation import require
 from poollet.runtime.options import RuntimeOptions
 
-_WORD = r"\w[-\w.]{0,127}"
-_IMAGE = re.compile(rf"{_WORD}/{_WORD}", re.ASCII)
-_USER = re.compile(_WORD, re.ASCII)
-_MONITOR = re.compile(r"(?:\[([0-9a-fA-F:.]+)\]|(\w[-\w.]*))(?::(\d{1,5}))?", re.ASCII)
-_DEFAULT_PORT = "6789"
-_MAX_MONITORS = 32
 _FIRST_TO_HOT_PLUG_ENCRYPTED = 9_005_000
 _CEPH_DEADLINE = 10
 _DECRYPTION_DEADLINE = 60  # LUKS makes trying a passphrase slow on purpose
-
-
-class _Access(NamedTuple):
-    image: str
-    monitors: list[tuple[str, str]]
-    user: str
-    key: bytes
-    passphrase: bytes | None
-
-    def __repr__(self) -> str:
-        return self.image
-
-    @classmethod
-    def of(cls, connection: iri.VolumeConnection) -> Self:
-        image = connection.attributes.get("image", "")
-        require(_IMAGE.fullmatch(image), f"its attribute image is {quoted(image)}, not POOL/NAME")
-        monitors = []
-        for text in connection.attributes.get("monitors", "").strip(", \n").split(","):
-            match = _MONITOR.fullmatch(text.strip())
-            if not match:
-                raise Invalid(f"its monitor {quoted(text)} is not HOST:PORT or [IPV6]:PORT")
-            monitors.append((match[1] or match[2], match[3] or _DEFAULT_PORT))
-        require(len(monitors) <= _MAX_MONITORS, f"it has over {_MAX_MONITORS} monitors")
-        # A Secret made from a file ends in a newline.
-        user = connection.secret_data.get("userID", b"").decode(errors="replace").strip()
-        require(not user or _USER.fullmatch(user), "the userID in its Secret is malformed")
-        try:
-            key = base64.b64decode(
-                connection.secret_data.get("userKey", b"").strip(), validate=True
-            )
-        except binascii.Error:
-            raise Invalid("the userKey in its Secret is not base64 text") from None
-        return cls(image, monitors, user, key, connection.encryption_data.get("encryptionKey"))
-
-    def lacks(self, connection: iri.VolumeConnection) -> str:
-        if connection.secret_data and not (self.user and self.key):
-            return "its Secret needs both userID and userKey"
-        if connection.encryption_data and not self.passphrase:
-            return "its encryption Secret has no encryptionKey"
-        return ""
 
 
 class CephVolumes(RemoteVolumes):
@@ -81,9 +31,10 @@ class CephVolumes(RemoteVolumes):
     def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
         self._cache = options.volume_cache_policy
         self._hypervisor = hypervisor
+        self._clients = CephClients()
 
     def check_connection(self, connection: iri.VolumeConnection) -> None:
-        lacking = _Access.of(connection).lacks(connection)
+        lacking = Access.of(connection).lacks(connection)
         require(not lacking, lacking)
 
     def location(self, attributes: Mapping[str, str]) -> Mapping[str, str]:
@@ -92,7 +43,7 @@ class CephVolumes(RemoteVolumes):
 
     async def prepare(self, record: Record, device: Device) -> Plug:
         connection = device.volume.connection
-        access = _Access.of(connection)
+        access = Access.of(connection)
         if access.lacks(connection):
             raise Waiting(
                 "its keys were lost with the database, and the agent has yet to send them"
@@ -114,16 +65,25 @@ class CephVolumes(RemoteVolumes):
         return Plug(xml, connection.handle, connection.effective_storage_bytes, bootable=True)
 
     async def before_hot_plug(self, record: Record, device: Device) -> None:
-        access = _Access.of(device.volume.connection)
+        access = Access.of(device.volume.connection)
         if access.passphrase and await self._hypervisor.version() < _FIRST_TO_HOT_PLUG_ENCRYPTED:
             raise Waiting("this libvirt can't hot-plug it encrypted: it comes at the next power-on")
         await _size_in_ceph(access)  # QEMU stands still while it waits for Ceph
+
+    async def check_reachable(self, record: Record, device: Device) -> None:
+        await _size_in_ceph(Access.of(device.volume.connection))
+
+    async def in_use(self, record: Record, device: Device) -> None:
+        self._clients.note_soon(Access.of(device.volume.connection))
+
+    async def shut_out_others(self, record: Record, device: Device) -> None:
+        await self._clients.blocklist(Access.of(device.volume.connection))
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         if not running:
             return Growth(0)
         # QEMU sets the image to the size that it is told, so a stale one would cut data off.
-        access = _Access.of(device.volume.connection)
+        access = Access.of(device.volume.connection)
         stored = await _size_in_ceph(access)
         if stored < device.volume.connection.effective_storage_bytes:
             raise Waiting("its image in Ceph is still smaller than the size that is asked for")
@@ -149,7 +109,7 @@ def _secret_ids(record: Record, device: Device) -> tuple[str, str]:
     return derived_uuid(name), derived_uuid(f"enc/{name}")
 
 
-async def _size_in_ceph(access: _Access, *, decrypted: bool = False) -> int:
+async def _size_in_ceph(access: Access, *, decrypted: bool = False) -> int:
     pool, image = access.image.split("/")
     servers = [{"host": host, "port": port} for host, port in access.monitors]
     rbd: dict[str, object] = {"driver": "rbd", "pool": pool, "image": image, "server": servers}
@@ -158,7 +118,7 @@ async def _size_in_ceph(access: _Access, *, decrypted: bool = False) -> int:
         rbd |= {"user": access.user, "key-secret": "key"}
     if decrypted:
         rbd["encrypt"] = {"format": "luks2", "key-secret": "passphrase"}
-    with _in_memory(access.key) as key, _in_memory(access.passphrase or b"") as passphrase:
+    with in_memory(access.key) as key, in_memory(access.passphrase or b"") as passphrase:
         try:
             info = await qemu_img(
                 "info",
@@ -172,11 +132,3 @@ async def _size_in_ceph(access: _Access, *, decrypted: bool = False) -> int:
         except Transient as error:
             raise Transient(f"Ceph image {access.image}: {error}") from None
     return int(json.loads(info)["virtual-size"])
-
-
-@contextlib.contextmanager
-def _in_memory(secret: bytes) -> Iterator[int]:
-    """A file descriptor with the secret as base64, so that it is never on disk, nor in argv."""
-    with open(os.memfd_create("secret"), "wb", buffering=0) as file:
-        file.write(base64.b64encode(secret))
-        yield file.fileno()

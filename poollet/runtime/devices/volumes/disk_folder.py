@@ -100,6 +100,10 @@ class DiskFolder:
         discard_dir(self.path)
 
 
+def all_folders(files: MachineFiles) -> list[DiskFolder]:
+    return [DiskFolder(path) for path in sorted(files.volumes.glob("[0-9a-f]*"))]
+
+
 def detached_folders(files: MachineFiles) -> list[DiskFolder]:
     return [DiskFolder(mark.parent) for mark in files.volumes.glob(f"[0-9a-f]*/{_DETACHED}")]
 

@@ -1,0 +1,206 @@
+"""A MachineMigration's path through the agent of its source, or of its target."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager
+
+from msgspec.structs import replace
+
+from iri.moves import Stage, Verdict
+from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.v1alpha1.extension_pb2 import Change, Move, MoveRef
+from poollet.agent.machine.matching import key_in, machine_uid
+from poollet.agent.migration.verdicts import side_of, verdict_for
+from poollet.agent.pool.addresses import first_ip_address, pool_addresses
+from poollet.agent.runtime_watch import follow_changes
+from poollet.api.compute import Machine
+from poollet.api.meta import Key
+from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration, Side
+from poollet.base.retries import keep_trying
+from poollet.base.tasks import together
+from poollet.base.work_queue import WorkQueue
+from poollet.kube.client import Kube, Scope
+from poollet.kube.errors import ApiError, Denied, NotServed
+from poollet.kube.informer import Informer, watching
+from poollet.kube.writes import write_status
+from poollet.options import AgentOptions
+
+_EVERYTHING = Key("", "")  # in the queue, it stands for a look at all that the runtime has
+_WITH_PROGRESS = (Stage.OFFERED, Stage.COPYING, Stage.SWITCHING)
+_LEFT_TO_AN_OPERATOR = (Stage.UNDECIDED, Stage.LEFT, Stage.ARRIVED)
+# In seconds.
+_PROGRESS_EVERY = 1.0
+_LOOK_AGAIN = 30.0
+
+
+class MigrationReconciler:
+    """`on_arrival` is called when a VM is on its way here, since it may bring a Network along."""
+
+    def __init__(
+        self,
+        kube: Kube,
+        runtime: RuntimeService,
+        options: AgentOptions,
+        on_arrival: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._kube = kube
+        self._runtime = runtime
+        self._pool_name = options.pool_name
+        addresses = pool_addresses(options)
+        self._host = first_ip_address(addresses) or addresses[0].address
+        self._on_arrival = on_arrival
+        self._has_reported_at: dict[Key, float] = {}
+        self.queue = WorkQueue("migration", self._reconcile, workers=4)
+
+    async def run(self) -> None:
+        """Runs until it is cancelled."""
+        await keep_trying(self._require_kind, ApiError, _rest_after)
+
+        def watch(field: str) -> AbstractAsyncContextManager[Informer[MachineMigration]]:
+            scope = Scope(fields=f"{field}={self._pool_name}")
+            wake = self.queue.enqueue
+            return watching(self._kube, MachineMigration, lambda c: wake(c.subject.key), scope)
+
+        async with watch(SOURCE_FIELD) as self._leaving, watch(TARGET_FIELD) as self._arriving:
+            await together(self.queue.run(), follow_changes(self._runtime, self._runtime_changed))
+
+    async def _require_kind(self) -> None:
+        """IronCore's role can't read it, and an older cluster lacks it. Neither is a fault."""
+        await self._kube.version_of(MachineMigration)
+
+    def _runtime_changed(self, change: Change) -> None:
+        if change.move:
+            self.queue.enqueue(Key.parse(change.move))
+        elif not change.WhichOneof("subject"):
+            self.queue.enqueue(_EVERYTHING)
+
+    async def _reconcile(self, key: Key) -> float | None:
+        try:
+            moves = await self._runtime.list_moves()
+        except Unsupported:
+            return None
+        if key == _EVERYTHING:
+            named = (Key.parse(move.ref.name) for move in moves)
+            for each in (*named, *self._leaving.objects, *self._arriving.objects):
+                self.queue.enqueue(each)
+            return None
+        migration = self._leaving.get(key) or self._arriving.get(key)
+        own = [move for move in moves if move.ref.name == str(key)]
+        for move in own:
+            if not migration or move.ref.id != migration.uid or migration.is_over:
+                await self._settle_stray(key, move)
+        if migration and not migration.is_over:
+            return await self._follow(migration)
+        return _LOOK_AGAIN if own else None
+
+    async def _follow(self, migration: MachineMigration) -> float:
+        is_target = migration.status.target_pool == self._pool_name
+        said = migration.status.target if is_target else migration.status.source
+        if verdict := verdict_for(migration, is_target=is_target):
+            await self._runtime.conclude_move(migration.uid, verdict)
+        else:
+            try:
+                await self._take_next_step(migration, is_target=is_target)
+            except Refused as refusal:
+                await self._report_refusal(migration, refusal, is_target=is_target)
+                return _LOOK_AGAIN
+        move = await self._move_of(migration, said, is_target=is_target)
+        if move and move.stage == Stage.ARRIVED and await self._has_machine_of(move):
+            move.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
+        if move:
+            await self._report(migration, side_of(said, move, self._host), is_target=is_target)
+        if move and move.stage == Stage.RECEIVING:
+            self._on_arrival()
+        return _PROGRESS_EVERY if move and move.stage in _WITH_PROGRESS else _LOOK_AGAIN
+
+    async def _take_next_step(self, migration: MachineMigration, *, is_target: bool) -> None:
+        spec = migration.spec
+        source = migration.status.source
+        target = migration.status.target
+        ref = _ref_of(migration)
+        if is_target:
+            if source.certificate and not target.stage:
+                await self._runtime.expect_machine(ref, source.certificate)
+        elif not source.stage:
+            try:
+                await self._runtime.offer_machine(ref, cold=spec.cold, dry_run=spec.dry_run)
+            except NotFound:
+                raise Refused("the runtime does not know its VM") from None
+        elif source.stage == Stage.OFFERED and target.certificate:
+            with contextlib.suppress(NotFound):  # it has restarted, which ends the migration
+                await self._runtime.send_machine(
+                    migration.uid, target.host, target.port, target.certificate
+                )
+
+    async def _move_of(
+        self, migration: MachineMigration, said: Side, *, is_target: bool
+    ) -> Move | None:
+        """None while this host has had no part in it."""
+        for move in await self._runtime.list_moves(migration.uid):
+            return move
+        if not said.stage:
+            return None
+        if is_target:
+            return Move(stage=Stage.ABSENT)
+        is_here = bool(await self._runtime.list_machines(migration.status.machine_id))
+        return Move(stage=Stage.STAYED if is_here else Stage.GONE)
+
+    async def _report_refusal(
+        self, migration: MachineMigration, refusal: Refused, *, is_target: bool
+    ) -> None:
+        stage = Stage.ABSENT if is_target else Stage.STAYED
+        side = Side(stage=stage, problem=str(refusal), is_targets_fault=is_target)
+        await self._report(migration, side, is_target=is_target)
+
+    async def _report(self, migration: MachineMigration, side: Side, *, is_target: bool) -> None:
+        said = migration.status.target if is_target else migration.status.source
+        is_only_progress = side == replace(
+            said, bytes_done=side.bytes_done, bytes_total=side.bytes_total
+        )
+        now = time.monotonic()
+        was_just_told = now - self._has_reported_at.get(migration.key, 0) < _PROGRESS_EVERY / 2
+        if side == said or (is_only_progress and was_just_told):  # each write wakes us again
+            return
+        status = migration.status
+        status = replace(status, target=side) if is_target else replace(status, source=side)
+        await write_status(self._kube, migration, status)
+        self._has_reported_at.pop(migration.key, None)
+        if side.stage in _WITH_PROGRESS:
+            self._has_reported_at[migration.key] = now
+
+    async def _settle_stray(self, key: Key, move: Move) -> None:
+        """For a move whose object is over or gone. Nothing is deleted without the other's word."""
+        migration = await self._kube.get(MachineMigration, key)
+        verdict = Verdict.CANCELLED
+        if migration and migration.uid == move.ref.id:
+            if not migration.is_over:
+                return  # our cache is behind
+            is_target = migration.status.target_pool == self._pool_name
+            verdict = verdict_for(migration, is_target=is_target) or verdict
+        is_ours = await self._has_machine_of(move)
+        if move.stage == Stage.ARRIVED:
+            verdict = Verdict.HANDED_OVER if is_ours else Verdict.CANCELLED
+        await self._runtime.conclude_move(move.ref.id, verdict)
+        for now in await self._runtime.list_moves(move.ref.id):
+            if now.stage in _LEFT_TO_AN_OPERATOR and not is_ours:
+                with contextlib.suppress(NotFound):
+                    await self._runtime.vouch(move.ref.machine_id, orphan=True)
+
+    async def _has_machine_of(self, move: Move) -> bool:
+        """Whether the API itself has the VM's Machine in this pool."""
+        for vm in await self._runtime.list_machines(move.ref.machine_id):
+            key = key_in(vm.metadata.labels)
+            machine = await self._kube.get(Machine, key) if key else None
+            if machine and machine.uid == machine_uid(vm):
+                return machine.pool == self._pool_name
+        return False
+
+
+def _ref_of(migration: MachineMigration) -> MoveRef:
+    machine_id = migration.status.machine_id
+    return MoveRef(id=migration.uid, name=str(migration.key), machine_id=machine_id)
+
+
+def _rest_after(error: ApiError) -> float:
+    return _LOOK_AGAIN if isinstance(error, Denied | NotServed) else 1

@@ -1,0 +1,151 @@
+"""The commands that move Machines between hosts, through the API."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from poollet.base.errors import Fatal
+from poollet.cli.api import API_OPTIONS, Name, Namespace, NoWait, Timeout, seconds, with_session
+from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table
+from poollet.cli.settings import Settings, takes
+
+if TYPE_CHECKING:
+    from poollet.api.migrations import MachineMigration
+    from poollet.client.session import Session
+
+app = typer.Typer()
+
+Pool = Annotated[str, typer.Argument(help="A MachinePool.")]
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def migrate(
+    settings: Settings,
+    name: Name,
+    to: Annotated[str, typer.Option(metavar="POOL", help="Else the scheduler chooses.")] = "",
+    cold: Annotated[
+        bool, typer.Option("--cold", help="Shut the guest down, and start it there.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only check that it could.")] = False,
+    namespace: Namespace = "",
+    no_wait: NoWait = False,
+) -> None:
+    """Move a Machine to another host, as it runs. Ctrl-C cancels, unless it has arrived."""
+    from poollet.client import migrate as moving
+    from poollet.client.pools import find_pool
+
+    if dry_run and no_wait:
+        raise Fatal("--dry-run has only its result to give, so it can't go with --no-wait")
+
+    async def work(session: "Session") -> str:
+        def tell(migration: "MachineMigration") -> None:
+            session.news.progress(machine.name, moving.news_of(migration))
+
+        await moving.require_own_control_plane(session)
+        machine = await session.machine(name)
+        if to:
+            await find_pool(session, to)
+        wish = moving.Wish(to, cold, dry_run)
+        if no_wait:
+            ordered = await moving.order(session, machine, wish)
+            return f"{machine.name} will be moved by MachineMigration {ordered.name}"
+        try:
+            pool = await moving.migrate(session, machine, wish, tell)
+        except moving.NotMoved as error:
+            raise Fatal(f"{machine.name} was not moved: {error}") from None
+        return f"{machine.name} {'could move' if dry_run else 'has moved'} to pool {pool}"
+
+    print(with_session(settings, namespace, work))
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def drain(
+    settings: Settings,
+    pool: Pool,
+    cold: Annotated[
+        bool, typer.Option("--cold", help="Restart elsewhere what can't move as it runs.")
+    ] = False,
+    stop: Annotated[bool, typer.Option("--stop", help="Power off what can't move.")] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to wait for a guest to stop.")
+    ] = "10m",
+) -> None:
+    """Close a pool to new Machines, and move its Machines to other hosts."""
+    from poollet.client.drain import Drain
+    from poollet.client.migrate import require_own_control_plane
+
+    patience = seconds(timeout)
+
+    async def work(session: "Session") -> Drain:
+        await require_own_control_plane(session)
+        draining = Drain(session, pool, may_go_cold=cold, may_stop=stop, stop_timeout=patience)
+        await draining.run()
+        return draining
+
+    result = with_session(settings, "", work)
+    if result.stopped:
+        print(f"stopped, and still in pool {pool}: {' '.join(map(str, sorted(result.stopped)))}")
+    if result.left:
+        names = ", ".join(map(str, sorted(result.left)))
+        raise Fatal(f"{result.moved} moved, and pool {pool} is cordoned, but still has {names}")
+    print(f"pool {pool} is drained: {result.moved} moved. `poollet uncordon {pool}` opens it again")
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def uncordon(settings: Settings, pool: Pool) -> None:
+    """Open a pool to Machines again, after a drain or a fence."""
+    from poollet.client import pools
+
+    with_session(settings, "", lambda session: pools.uncordon(session, pool))
+    print(f"pool {pool} takes Machines again")
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def fence(
+    settings: Settings,
+    pool: Pool,
+    yes: Yes = False,
+    no_wait: NoWait = False,
+    timeout: Timeout = "10m",
+) -> None:
+    """Say that a host is off, so that its Machines start elsewhere or can be deleted."""
+    from poollet.client import pools
+    from poollet.client.migrate import require_own_control_plane
+    from poollet.logs import printable
+
+    patience = seconds(timeout)
+
+    async def check(session: "Session") -> None:
+        await require_own_control_plane(session)
+        await pools.find_pool(session, pool)
+
+    async def work(session: "Session") -> list[str]:
+        before = await pools.machines_in(session, pool)
+        await pools.fence(session, pool, None if no_wait else patience)
+        return [] if no_wait else [await pools.fate_of(session, each) for each in before]
+
+    with_session(settings, "", check)
+    confirm(f"Is the host of pool {pool} really off? If not, guests may run twice.", yes=yes)
+    for fate in with_session(settings, "", work):
+        print(printable(fate))
+    print(f"pool {pool} {'will be fenced once its Lease has lapsed' if no_wait else 'is fenced'}")
+
+
+@app.command("cpu-models")
+@takes(*API_OPTIONS)
+def cpu_models(
+    settings: Settings,
+    pools: Annotated[list[str] | None, typer.Argument(help="MachinePools; else all.")] = None,
+    output: Output = Format.table,
+) -> None:
+    """List the CPU models that all hosts can run, for their --cpu-model or a profile."""
+    from poollet.client.pools import shared_cpu_models
+
+    models = with_session(settings, "", lambda session: shared_cpu_models(session, pools or []))
+    if output is Format.json:
+        return print_json(models)
+    return print_table(["MODEL"], ([model] for model in models))

@@ -1,0 +1,123 @@
+"""What an operator says of a pool: that it takes no Machines, or that its host is off."""
+
+import asyncio
+import time
+from collections.abc import Mapping, Sequence
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.compute import (
+    CORDON,
+    FENCED,
+    LEASE_NAMESPACE,
+    POOL_FIELD,
+    Machine,
+    MachinePool,
+    Taint,
+    fence_for,
+)
+from poollet.api.core import Lease
+from poollet.api.meta import Key, metadata_of
+from poollet.api.migrations import CPU_MODELS
+from poollet.api.reasons import MachineReason
+from poollet.base.errors import Fatal
+from poollet.base.retries import keep_trying
+from poollet.base.spelling import nearest
+from poollet.client.session import Session
+from poollet.kube.client import Scope
+from poollet.kube.errors import Conflict
+
+_LOOK_EVERY = 0.5  # seconds
+
+
+async def find_pool(session: Session, name: str) -> MachinePool:
+    if pool := await session.kube.get(MachinePool, Key("", name)):
+        return pool
+    others, _ = await session.kube.list(metadata_of(MachinePool))
+    raise Fatal(f"the API has no MachinePool {name[:253]}{nearest(name, (p.name for p in others))}")
+
+
+async def machines_in(session: Session, name: str) -> list[Machine]:
+    machines, _ = await session.kube.list(Machine, Scope(fields=f"{POOL_FIELD}={name}"))
+    return sorted(machines, key=lambda machine: machine.key)
+
+
+async def cordon(session: Session, name: str) -> None:
+    await _edit(session, name, is_cordoned=True, annotations={})
+
+
+async def uncordon(session: Session, name: str) -> None:
+    await _edit(session, name, is_cordoned=False, annotations={FENCED: None})
+
+
+async def fence(session: Session, name: str, timeout: float | None) -> None:
+    """The controller acts once the pool's Lease has lapsed. A renewal makes the fence void."""
+    lease_key = Key(LEASE_NAMESPACE, name)
+    mark = fence_for(await session.kube.get(Lease, lease_key))
+    was_cordoned = any(
+        taint.key == CORDON for taint in (await find_pool(session, name)).spec.taints
+    )
+    await _edit(session, name, is_cordoned=True, annotations={FENCED: mark})
+    if not timeout:
+        return
+    deadline = time.monotonic() + timeout
+    while news := await _left_to_do(session, name):
+        if fence_for(await session.kube.get(Lease, lease_key)) != mark:
+            await _edit(session, name, is_cordoned=was_cordoned, annotations={FENCED: None})
+            raise Fatal(f"pool {name} is not fenced, since its agent is alive: is the host off?")
+        if time.monotonic() > deadline:
+            raise Fatal(f"gave up on pool {name} after {timeout:g} s, and it stays fenced: {news}")
+        session.news.progress(name, news)
+        await asyncio.sleep(_LOOK_EVERY)
+
+
+async def fate_of(session: Session, machine: Machine) -> str:
+    """What a fence has done to it."""
+    now = await session.kube.get(Machine, machine.key)
+    if not now or now.uid != machine.uid or now.deleting:
+        return f"{machine.key} is deleted"
+    if now.pool != machine.pool:
+        return f"{machine.key} starts in pool {now.pool}"
+    ready = conditions.find(now.status.conditions, READY)
+    return f"{machine.key.namespace}/{ready.message}" if ready else f"{machine.key} is lost"
+
+
+async def shared_cpu_models(session: Session, names: Sequence[str]) -> list[str]:
+    """Of those pools, or else of all that tell theirs."""
+    if names:
+        pools = [await find_pool(session, name) for name in names]
+    else:
+        listed, _ = await session.kube.list(MachinePool)
+        pools = [pool for pool in listed if CPU_MODELS in pool.metadata.annotations]
+    told = [set(pool.metadata.annotations.get(CPU_MODELS, "").split(",")) for pool in pools]
+    shared = sorted(set.intersection(*told) - {""}) if told else []
+    if not shared:
+        raise Fatal("these pools have no CPU model in common: name some that are alike")
+    return shared
+
+
+async def _left_to_do(session: Session, name: str) -> str:
+    pool = await find_pool(session, name)
+    if pool.status.state != "Offline":
+        return "waiting for its Lease to lapse"
+    waiting = [machine for machine in await machines_in(session, name) if not _is_lost(machine)]
+    return f"{len(waiting)} Machines are yet to be dealt with" if waiting else ""
+
+
+def _is_lost(machine: Machine) -> bool:
+    ready = conditions.find(machine.status.conditions, READY)
+    return ready is not None and ready.reason == MachineReason.HOST_LOST
+
+
+async def _edit(
+    session: Session, name: str, *, is_cordoned: bool, annotations: Mapping[str, str | None]
+) -> None:
+    async def edit() -> None:
+        pool = await find_pool(session, name)
+        taints = [taint for taint in pool.spec.taints if taint.key != CORDON]
+        if is_cordoned:
+            taints.append(Taint(key=CORDON, effect="NoSchedule"))
+        patch = {"metadata": {"annotations": annotations}, "spec": {"taints": taints or None}}
+        await session.kube.patch(pool, patch)
+
+    await keep_trying(edit, Conflict, rest_after=lambda _: 0.05)

@@ -1,0 +1,1 @@
+"""MachineMigrations: `admission` starts one, the hosts do the work, and `progress` judges it."""

@@ -1,0 +1,108 @@
+"""What two runtimes say to each other, in the order in which they say it.
+
+Class and field names are the wire format, which hosts of different releases share.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from poollet.runtime.devices.volumes.disk_folder import Disk
+
+Channel = Literal["control", "memory", "disks"]
+
+
+class Message(Struct, frozen=True, tag=True):
+    pass
+
+
+class Hello(Message, frozen=True):
+    """Opens each connection. On all but the control channel, QEMU's own bytes follow."""
+
+    channel: Channel
+
+
+class OfferedDisk(Struct, frozen=True):
+    folder: str
+    facts: Disk
+    size: int
+
+
+class Running(Struct, frozen=True):
+    """What a guest that moves live depends on."""
+
+    domain_type: str
+    cpu_model: str  # empty if it has the host's own CPU
+    own_cpu: list[str]
+    is_paused_by_user: bool
+
+
+class Offer(Message, frozen=True):
+    record: bytes
+    architecture: str
+    folder: str  # where the source has the VM's files
+    disks: list[OfferedDisk]
+    bytes_used: int  # by all files but the images
+    running: Running | None
+    is_dry_run: bool
+
+
+class Accepted(Message, frozen=True):
+    missing_images: list[str]  # by digest. The files of each follow
+
+
+class FileStart(Message, frozen=True):
+    name: str
+    size: int
+
+
+class Chunk(Message, frozen=True):
+    """A part of the last file that was started. What no chunk covers is zeros."""
+
+    offset: int
+    data: bytes
+
+
+class FilesEnd(Message, frozen=True):
+    """Ends a batch: each image, then the VM's own files, then those of its TPM."""
+
+
+class Begin(Message, frozen=True):
+    xml: str
+    cookie: bytes
+    disks: list[str]
+
+
+class Prepared(Message, frozen=True):
+    cookie: bytes
+
+
+class Finish(Message, frozen=True):
+    """The source's last message. From here on, it no longer decides alone."""
+
+    cookie: bytes
+
+
+class Arrived(Message, frozen=True):
+    pass
+
+
+class Refusal(Message, frozen=True):
+    """From the target, in place of any answer. It has stored that the guest never runs there."""
+
+    cause: str
+
+
+AnyMessage = (
+    Hello
+    | Offer
+    | Accepted
+    | FileStart
+    | Chunk
+    | FilesEnd
+    | Begin
+    | Prepared
+    | Finish
+    | Arrived
+    | Refusal
+)

@@ -1,0 +1,168 @@
+"""Takes the calls about migrations, and keeps their sessions."""
+
+import asyncio
+import functools
+import time
+from typing import TYPE_CHECKING
+
+from iri.moves import Stage, Verdict
+from iri.service import Invalid, NotFound, Refused, RuntimeFailure
+from iri.v1alpha1 import extension_pb2 as extension
+from poollet.base.errors import Transient
+from poollet.base.files import remove_dir
+from poollet.base.options import Endpoint
+from poollet.base.tasks import in_thread
+from poollet.runtime.host.abilities import cpu_models
+from poollet.runtime.migration.parts import Parts
+from poollet.runtime.model.move import Move
+from poollet.runtime.model.ownership import is_orphaned
+from poollet.runtime.model.record import Record
+
+if TYPE_CHECKING:
+    from poollet.runtime.migration.pace import Pace
+    from poollet.runtime.migration.session import Session
+    from poollet.runtime.migration.transport import Listener
+
+_REMEMBERED = 100  # sessions that are over, so that the agent can ask how they went
+
+
+class Moves:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._sessions: dict[str, Session] = {}
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._starting = asyncio.Lock()
+
+    async def recover(self) -> None:
+        """At the start. No session has outlived the last process."""
+        for record in list(self._parts.store.records.values()):
+            if record.move:
+                await self._parts.change_move(record.id, record.move.id, Move.interrupted)
+        await in_thread(remove_dir, self._parts.options.state_dir / "moves")
+
+    async def describe(self) -> extension.MigrationAbilities:
+        return extension.MigrationAbilities(
+            most_at_once=self._parts.options.max_migrations,
+            cpu_models=cpu_models(await self._parts.abilities()),
+        )
+
+    async def offer(self, ref: extension.MoveRef, *, cold: bool, dry_run: bool) -> None:
+        from poollet.runtime.migration.sender import Sender
+
+        def offered(record: Record) -> Record:
+            if record.deleted_at:
+                raise Refused("its VM is being deleted")
+            if is_orphaned(record.ownership):
+                raise Refused("its VM is an orphan")
+            if record.move and record.move.stage in (Stage.ARRIVED, Stage.KEPT, Stage.STAYING):
+                raise RuntimeFailure("its last migration is still ending")
+            if record.move:
+                raise Refused(f"its VM is still held by migration {record.move.name}")
+            move = Move(id=ref.id, name=ref.name, is_arriving=False, stage=Stage.OFFERED)
+            return record.with_move(move, time.time_ns())
+
+        async def start() -> None:
+            async with self._starting:
+                if ref.id not in self._sessions:
+                    sender = Sender(self._parts, self._pace, ref, cold=cold, dry_run=dry_run)
+                    await self._parts.store.update(ref.machine_id, offered)
+                    self._run(sender)
+
+        self._parts.inventory.host()
+        await asyncio.shield(start())  # a caller that gives up must leave no move without a session
+
+    async def expect(self, ref: extension.MoveRef, certificate: str) -> None:
+        from poollet.runtime.migration.receiver import Receiver
+
+        self._parts.inventory.host()
+        async with self._starting:
+            if ref.id in self._sessions:
+                return
+            receiver = Receiver(self._parts, self._pace, ref, self._listener)
+            try:
+                await receiver.listen_for(certificate)
+            except Transient as error:
+                raise Refused(str(error)) from None
+            self._run(receiver)
+
+    def send(self, move_id: str, target: Endpoint, certificate: str) -> None:
+        from poollet.runtime.migration.sender import Sender
+
+        sender = self._sessions.get(move_id)
+        if not isinstance(sender, Sender):
+            raise NotFound("no VM is offered for that migration")
+        sender.send_to(target, certificate)
+
+    async def conclude(self, move_id: str, said: str) -> None:
+        if said not in list(Verdict):
+            raise Invalid("that is no verdict")
+        verdict = Verdict(said)
+        session = self._sessions.get(move_id)
+        if session and not session.is_over:
+            session.hear(verdict)
+        elif record := self._record_with(move_id):
+            await self._parts.change_move(record.id, move_id, lambda now: now.concluded(verdict))
+
+    def reports(self, move_id: str) -> list[extension.Move]:
+        self._parts.inventory.host()  # until libvirt was seen once, a lost database looks empty
+        if move_id:
+            return list(filter(None, [self._report(move_id)]))
+        stored = [each.move.id for each in self._parts.store.records.values() if each.move]
+        talking = [each.id for each in self._sessions.values() if not each.is_over]
+        return list(filter(None, map(self._report, dict.fromkeys([*stored, *talking]))))
+
+    def _report(self, move_id: str) -> extension.Move | None:
+        report = extension.Move()
+        session = self._sessions.get(move_id)
+        record = self._record_with(move_id)
+        if session:
+            report.CopyFrom(session.report)
+        if record and record.move and record.move.id == move_id:
+            report.ref.MergeFrom(
+                extension.MoveRef(id=move_id, name=record.move.name, machine_id=record.id)
+            )
+            report.stage = _told(record.move)
+        elif record:
+            report.stage = Stage.KEPT
+        elif not session:
+            return None
+        elif session.DIRECTION == "in":
+            report.stage = Stage.ABSENT if session.is_over else Stage.EXPECTED
+        elif not session.is_over:
+            report.stage = Stage.STAYING
+        else:
+            is_here = session.machine_id in self._parts.store.records
+            report.stage = Stage.STAYED if is_here else Stage.GONE
+        return report
+
+    def _record_with(self, move_id: str) -> Record | None:
+        for record in self._parts.store.records.values():
+            if record.arrived_by == move_id or (record.move and record.move.id == move_id):
+                return record
+        return None
+
+    def _run(self, session: "Session") -> None:
+        over = [each for each in self._sessions.values() if each.is_over]
+        for oldest in over[:-_REMEMBERED]:
+            del self._sessions[oldest.id]
+        self._sessions[session.id] = session
+        task = asyncio.create_task(session.run())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+
+    @functools.cached_property
+    def _pace(self) -> "Pace":
+        from poollet.runtime.migration.pace import Pace
+
+        return Pace(self._parts.options.migration_bandwidth)
+
+    @functools.cached_property
+    def _listener(self) -> "Listener":
+        from poollet.runtime.migration.transport import Listener
+
+        return Listener(self._parts.options.migration_address)
+
+
+def _told(move: Move) -> Stage:
+    """A copy counts as gone only once it is."""
+    return Stage.LEFT if move.stage is Stage.GONE else move.stage

@@ -1,0 +1,50 @@
+"""What a migration works with."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.images.cache import ImageCache
+from poollet.runtime.model.move import Move
+from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.state.feed import Feed
+from poollet.runtime.state.inventory import Inventory
+from poollet.runtime.state.store import Store
+
+
+@dataclass(frozen=True)
+class Parts:
+    options: RuntimeOptions
+    store: Store
+    hypervisor: Hypervisor
+    inventory: Inventory
+    drivers: Drivers
+    images: ImageCache
+    feed: Feed
+    unfinished_work: Callable[[Record], str]  # what the loop has yet to do for a VM, if anything
+
+    async def change_move(
+        self, machine_id: str, move_id: str, change: Callable[[Move], Move]
+    ) -> None:
+        """Does nothing if the VM is gone, or no longer has that move."""
+
+        def changed() -> Record | None:
+            record = self.store.records.get(machine_id)
+            if not (record and record.move and record.move.id == move_id):
+                return record
+            return record.with_move(change(record.move), time.time_ns())
+
+        await self.store.commit(machine_id, changed)
+        record = self.store.records.get(machine_id)
+        if record and record.move:
+            self.feed.move_changed(record.move.name)
+
+    async def abilities(self, machine_type: str = "") -> str:
+        """libvirt's domain capabilities."""
+        host = self.inventory.host()
+        return await self.hypervisor.domain_capabilities(
+            host.domain_type, machine_type or host.machine_type
+        )

@@ -1,0 +1,182 @@
+"""The target's part in a migration, from top to bottom."""
+
+import asyncio
+import contextlib
+import functools
+
+import structlog
+
+from iri.moves import Stage
+from iri.v1alpha1 import extension_pb2 as extension
+from poollet.base.errors import Transient
+from poollet.base.files import make_dir
+from poollet.base.tasks import in_thread
+from poollet.runtime.domain.arriving import arriving_xml
+from poollet.runtime.domain.definition import define
+from poollet.runtime.hypervisor import LibvirtFailure
+from poollet.runtime.hypervisor.migration import Phases, Sockets
+from poollet.runtime.images.cache import Image
+from poollet.runtime.migration import baggage, relay
+from poollet.runtime.migration.admission import admit
+from poollet.runtime.migration.file_transfer import receive_files
+from poollet.runtime.migration.link import Link, LinkLost
+from poollet.runtime.migration.messages import (
+    Accepted,
+    Arrived,
+    Begin,
+    Finish,
+    Hello,
+    Offer,
+    Prepared,
+    Refusal,
+)
+from poollet.runtime.migration.pace import Pace
+from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
+from poollet.runtime.migration.transport import Listener
+from poollet.runtime.model.device import Device
+from poollet.runtime.model.move import Move
+from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.record import Record
+
+log = structlog.get_logger()
+
+_TO_SAY_WHY = 15  # seconds
+
+
+class Receiver(Session):
+    DIRECTION = "in"
+
+    def __init__(
+        self, parts: Parts, pace: Pace, ref: extension.MoveRef, listener: Listener
+    ) -> None:
+        super().__init__(parts, pace, ref)
+        self._listener = listener
+        self._control: asyncio.Queue[Link] = asyncio.Queue()
+        self._link: Link | None = None
+        self._sockets: Sockets | None = None
+        self._carriers: set[asyncio.Task[None]] = set()
+        self._plugs: dict[Device, Plug] = {}
+
+    async def listen_for(self, certificate: str) -> None:
+        ours, port = await self._listener.expect(certificate, self._accept)
+        self.report.certificate = ours
+        self.report.port = port
+
+    async def work(self) -> None:
+        async with deadline(RENDEZVOUS, "the source did not connect"):
+            link = self._link = await self._control.get()
+            offer = await link.receive(Offer)
+        record = await admit(self.parts, self.report.ref, offer)
+        await self._prepare_connections(record)
+        images = await in_thread(baggage.missing_images, offer, self.parts.images)
+        await link.send(Accepted([image.digest for image in images]))
+        if not offer.is_dry_run:
+            for image in images:
+                await self._receive_image(link, image)
+            await self._receive_own_files(link, offer)
+            definition = await self._define(record)
+            if offer.running:
+                await self._receive_live(link, offer, definition)
+            else:
+                await self._receive_cold(link)
+        self.report.has_succeeded = True
+
+    def afterwards(self, move: Move) -> Move:
+        return move.interrupted()
+
+    async def wind_down(self) -> None:
+        self._listener.forget(self._accept)
+        for carrier in self._carriers:
+            carrier.cancel()
+        if not self._link:
+            return
+        record = self.parts.store.records.get(self.machine_id)
+        has_arrived = record is not None and record.arrived_by == self.id
+        with contextlib.closing(self._link), contextlib.suppress(LinkLost, TimeoutError):
+            async with asyncio.timeout(_TO_SAY_WHY):
+                if has_arrived:
+                    await self._link.send(Arrived())
+                elif self.report.problem:
+                    await self._link.send(Refusal(self.report.problem))
+
+    async def _accept(self, link: Link) -> None:
+        try:
+            channel = (await link.receive(Hello)).channel
+        except Transient:
+            link.close()
+            return
+        if channel == "control":
+            self._control.put_nowait(link)
+        elif self._sockets:
+            carrying = relay.give_to_qemu(link, self._sockets, channel, self.pace)
+            self._carriers.add(asyncio.create_task(carrying))
+        else:
+            link.close()
+
+    async def _prepare_connections(self, record: Record) -> None:
+        """Its NICs and remote volumes, whose trouble must show before anything is copied."""
+        for device in record.devices:
+            if not device.is_local_disk:
+                driver = self.parts.drivers.of(device)
+                try:
+                    self._plugs[device] = await driver.prepare(record, device)
+                    await driver.check_reachable(record, device)
+                except Transient as error:
+                    raise Transient(f"{device}: {error}") from None
+        self.parts.feed.move_changed(self.report.ref.name)  # the host may need tunnels now
+
+    async def _receive_image(self, link: Link, image: Image) -> None:
+        cache = self.parts.images
+        async with cache.draft() as draft:
+            await receive_files(link, functools.partial(baggage.inside, draft), self._carried)
+            await in_thread(cache.keep, draft, image)
+
+    async def _receive_own_files(self, link: Link, offer: Offer) -> None:
+        await in_thread(make_dir, self.files.folder)
+        await in_thread(baggage.make_blank_disks, offer, self.files, self.parts.images)
+        await receive_files(
+            link, lambda name: baggage.place_of(name, self.files, self.serial_log), self._carried
+        )
+
+    async def _define(self, record: Record) -> str:
+        """First, or libvirt would delete the TPM's state when the guest stops."""
+        devices = [*record.wanted, *record.cdroms]
+        for device in devices:
+            if device not in self._plugs:
+                self._plugs[device] = await self.parts.drivers.of(device).prepare(record, device)
+        plugs = {device: self._plugs[device] for device in devices}
+        definition = define(record, plugs, self.parts.inventory.host(), self.files)
+        await self.guest.define(definition.xml)
+        return definition.xml
+
+    async def _receive_cold(self, link: Link) -> None:
+        tpm_folder = self.parts.options.libvirt_tpm_dir / self.machine_id
+        await receive_files(link, functools.partial(baggage.inside, tpm_folder), self._carried)
+        await link.receive(Finish)
+        await self._arrive()
+
+    async def _receive_live(self, link: Link, offer: Offer, definition: str) -> None:
+        assert offer.running
+        begin = await link.receive(Begin)
+        xml = arriving_xml(begin.xml, offer.folder, definition, str(self.files.folder))
+        async with self.socket_places() as self._sockets:
+            phases = Phases(self.parts.hypervisor.uri, self.machine_id, self._sockets, begin.disks)
+            with contextlib.closing(phases):
+                await link.send(Prepared(await phases.prepare(xml, begin.cookie)))
+                await phases.finish((await link.receive(Finish)).cookie)
+                await self._arrive()
+                if not offer.running.is_paused_by_user:
+                    with contextlib.suppress(LibvirtFailure):  # the loop tries again
+                        await self.guest.resume()
+        record = self.parts.store.get(self.machine_id)
+        for device in record.wanted:
+            await self.parts.drivers.of(device).in_use(record, device)
+
+    async def _arrive(self) -> None:
+        """The point of no return."""
+        await self.enter(Stage.ARRIVED)
+        log.info("the VM has arrived")
+
+    async def _carried(self, count: int) -> None:
+        await self.pace.carry(count, self.DIRECTION, "files")
