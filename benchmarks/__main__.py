@@ -4,7 +4,17 @@ import contextlib
 import sys
 from pathlib import Path
 
-from benchmarks import control, daemon, images, machines, neighbours, results, scale, takeover
+from benchmarks import (
+    control,
+    daemon,
+    images,
+    machines,
+    migration,
+    neighbours,
+    results,
+    scale,
+    takeover,
+)
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
 from tests.lab.images import download_then_leave_the_network
@@ -15,6 +25,7 @@ ALL = {
         machines.life,
         machines.many,
         images.large_image,
+        migration.migration,
         scale.thousand,
         scale.strangers,
         scale.fleet,

@@ -69,6 +69,8 @@ class MigrationStatus(Part):
     """The pool that it goes to."""
     cancelled: str = ""
     """Why the hosts are to stop, if they still can."""
+    handed_over: bool = False
+    """Whether the Machine and its claims are the target's now."""
     source: Side = Side()
     """What the source's agent reports."""
     target: Side = Side()

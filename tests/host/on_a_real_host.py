@@ -8,8 +8,9 @@ import pytest
 import yaml
 
 from poollet.standalone.tiny_guest import GREETING
-from tests.host.vm import CARD, INSIDE, OUTSIDE, booted
+from tests.host.vm import CARD, OUTSIDE, address_of, booted, make_lan
 from tests.lab.base import eventually, sh
+from tests.lab.controller import Controller
 from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import Registry
 from tests.lab.installer import bios_installer
@@ -83,21 +84,18 @@ class RealHost:
         ]
 
 
-@pytest.fixture(scope="module")
-def host(debian_root, lab_folder, cluster):
-    (folder := lab_folder / "host").mkdir()
-    with (
-        booted(debian_root, folder) as shell,
-        Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry,
-    ):
-        registry.guest = registry.push_guest("guest")
+@contextlib.contextmanager
+def real_host(number, debian_root, lab_folder, cluster, registry):
+    pool = f"host-{number}"
+    (folder := lab_folder / pool).mkdir()
+    with booted(debian_root, folder, number) as shell:
         shell.attempt("systemctl is-system-running --wait")
-        kubeconfig = cluster.kubeconfig_by_way_of(OUTSIDE, "host-1")
+        kubeconfig = cluster.kubeconfig_by_way_of(OUTSIDE, pool)
         shell("cat >/etc/poollet/kubeconfig", kubeconfig.read_text())
         shell("cat >/etc/poollet/ca.crt", cluster.authority.certificate_pem.decode())
         host = RealHost(shell, cluster, registry)
         host.configure(
-            pool_name="host-1",
+            pool_name=pool,
             kubeconfig="/etc/poollet/kubeconfig",
             client_ca_file="/etc/poollet/ca.crt",
             insecure_registry=registry.address,
@@ -105,6 +103,15 @@ def host(debian_root, lab_folder, cluster):
             cpu_overcommit=2,
         )
         yield host
+
+
+@pytest.fixture(scope="module")
+def host(debian_root, lab_folder, cluster):
+    make_lan()
+    with Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry:
+        registry.guest = registry.push_guest("guest")
+        with real_host(1, debian_root, lab_folder, cluster, registry) as host:
+            yield host
 
 
 @pytest.fixture(autouse=True)
@@ -117,7 +124,7 @@ def test_doctor_finds_only_the_firewall_and_is_clean_after_its_remedy(host):
     host.shell("firewall-cmd --zone=trusted --add-interface=docker0")  # which hides nothing
     findings = host.doctor()
     assert list(findings) == ["firewall"]
-    assert findings["firewall"]["detail"] == "firewalld blocks 20250/tcp, 20252/udp"
+    assert findings["firewall"]["detail"] == "firewalld blocks 20250/tcp, 20253/tcp, 20252/udp"
     host.shell(findings["firewall"]["remedy"])
     assert host.doctor() == {}
 
@@ -130,7 +137,7 @@ def test_the_units_start_and_the_pool_is_ready(host):
         return host.api.get("MachinePool", "host-1")["status"]
 
     eventually(lambda: status()["state"] == "Ready", PATIENCE)
-    assert status()["addresses"][0] == {"type": "InternalIP", "address": INSIDE}
+    assert status()["addresses"][0] == {"type": "InternalIP", "address": address_of(1)}
 
 
 def test_a_machine_runs_under_kvm_with_the_hosts_cpu_and_confined_by_apparmor(host):
@@ -225,6 +232,53 @@ def test_a_profile_and_a_converted_image_work_under_the_unit_and_apparmor(host, 
         )
         eventually(lambda wanted=not is_ejected: has_disc() == wanted, PATIENCE, every=1)
     host.delete("pc")
+
+
+def test_a_guest_moves_live_to_another_kvm_host_and_cold_back(
+    host, debian_root, lab_folder, folder
+):
+    api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
+    with (
+        real_host(2, debian_root, lab_folder, host.cluster, host.registry) as other,
+        Controller(host.cluster).started(),
+    ):
+        other.shell(other.doctor()["firewall"]["remedy"])
+        other.shell("systemctl start poollet")
+        api.put("MachineProfile", "tpm", spec={"tpm": True})
+        spec = {
+            "machineClassRef": {"name": "tiny"},
+            "machinePoolRef": {"name": "host-1"},
+            "volumes": [
+                {"name": "root", "localDisk": {"image": host.registry.guest}},
+                empty_disk("data"),
+            ],
+            "networkInterfaces": [api.nic("mover", "10.1.0.7")],
+        }
+        api.put("Machine", "mover", {"annotations": {"poollet.dev/profile": "tpm"}}, spec=spec)
+        host.await_greeting("mover")
+        with host.console("mover") as guest:
+            guest(f"echo in-memory >/note; echo on-disk | dd of={data_disk(guest)} conv=fsync")
+        try:
+            user("migrate", "mover")
+            assert other.xml("mover").get("type") == "kvm"
+            assert "(enforce)" in other.shell(f"cat /proc/{other.qemu('mover')}/attr/current")
+            assert host.shell("virsh list --all --name; ls /var/lib/poollet/machines") == ""
+            with other.console("mover") as guest:
+                assert guest(f"cat /note; head -n1 {data_disk(guest)}").split() == [
+                    "in-memory",
+                    "on-disk",
+                ]
+                assert "1 packets received" in guest("ping -c1 10.1.0.1")
+
+            user("migrate", "mover", "--cold")
+            host.await_greeting("mover", 2)
+            assert other.denials() == []
+        finally:
+            print(
+                other.shell.attempt("journalctl -n60 -u poollet -u libvirtd").stdout,
+                other.denials(),
+            )
+        host.delete("mover")
 
 
 def test_a_pci_card_is_passed_through_whole_and_given_back(host):

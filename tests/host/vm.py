@@ -1,20 +1,19 @@
 """The VM that plays the host: two NUMA nodes, KVM, an IOMMU, and a PCI card to pass through."""
 
 import contextlib
+import uuid
 
 from tests.lab.base import eventually, process, sh
 from tests.lab.ssh import Shell, ssh_key
 
-OUTSIDE, INSIDE = "192.0.2.1", "192.0.2.2"
+OUTSIDE = "192.0.2.1"
 # The card's two functions, with their drivers.
 CARD = {"0000:01:00.0": "e1000e", "0000:01:00.1": "snd_hda_intel"}
-_MAC = "02:00:00:00:00:02"
-_NETWORK = f"[Match]\nMACAddress={_MAC}\n[Network]\nAddress={INSIDE}/24\n"
 # Emulated, a service such as firewalld may take longer to start than systemd's 90 s.
 _KERNEL_OPTIONS = "root=/dev/vda console=ttyS0 intel_iommu=on systemd.default_timeout_start_sec=900"
 # One CPU: with two, QEMU 7.2 crashes a kernel that patches its own code, as KVM makes it do.
-_HARDWARE = f"""
-    -nodefaults -display none -m 3G -smp 1
+_HARDWARE = """
+    -nodefaults -display none -m 3G -smp 1 -uuid {uuid}
     -accel tcg -machine q35,kernel-irqchip=split -cpu max,vendor=AuthenticAMD
     -object memory-backend-ram,id=m0,size=1536M -numa node,memdev=m0,cpus=0
     -object memory-backend-ram,id=m1,size=1536M -numa node,memdev=m1
@@ -22,33 +21,43 @@ _HARDWARE = f"""
     -device pcie-root-port,id=card,chassis=1
     -device e1000e,bus=card,addr=0.0,multifunction=on,romfile=
     -device ich9-intel-hda,bus=card,addr=0.1
-    -netdev tap,id=lan,ifname=lan,script=no,downscript=no
-    -device virtio-net-pci,netdev=lan,mac={_MAC},romfile=
+    -netdev tap,id=lan,ifname={tap},script=no,downscript=no
+    -device virtio-net-pci,netdev=lan,mac={mac},romfile=
     -device virtio-rng-pci
 """
 
 
+def address_of(number):
+    return f"192.0.2.{1 + number}"
+
+
+def make_lan():
+    sh("ip", "link", "add", "lan", "up", "type", "bridge")
+    sh("ip", "addr", "add", f"{OUTSIDE}/24", "dev", "lan")
+
+
 @contextlib.contextmanager
-def booted(root, folder):
-    """Gives a root shell in it. It has no route but to the tests."""
+def booted(root, folder, number):
+    """Gives a root shell in it. It has no route but to the tests and the other host."""
+    tap, mac, address = f"lan{number}", f"02:00:00:00:00:0{number}", address_of(number)
+    network = f"[Match]\nMACAddress={mac}\n[Network]\nAddress={address}/24\n"
     key, public_key = ssh_key(folder)
     root.write("root/.ssh/authorized_keys", public_key, 0o600)
-    root.write("etc/hostname", "host\n")
+    root.write("etc/hostname", f"host-{number}\n")
     root.write("etc/fstab", "/dev/vda / ext4 defaults 0 0\n")
-    root.write("etc/systemd/network/lan.network", _NETWORK)
+    root.write("etc/systemd/network/lan.network", network)
     root.run("systemctl enable systemd-networkd")
     kernel, initramfs = root.as_disk(folder / "disk", "20G")
-    sh("ip", "tuntap", "add", "lan", "mode", "tap")
-    sh("ip", "addr", "add", f"{OUTSIDE}/24", "dev", "lan")
-    sh("ip", "link", "set", "lan", "up")
+    sh("ip", "tuntap", "add", tap, "mode", "tap")
+    sh("ip", "link", "set", tap, "up", "master", "lan")
     command = [
-        *("qemu-system-x86_64", *_HARDWARE.split()),
+        *("qemu-system-x86_64", *_HARDWARE.format(tap=tap, mac=mac, uuid=uuid.uuid4()).split()),
         *("-serial", f"file:{folder}/serial.log", "-kernel", kernel, "-initrd", initramfs),
         *("-append", _KERNEL_OPTIONS),
         *("-drive", f"file={folder}/disk,format=raw,if=virtio,cache=unsafe"),
     ]
     with process(*command, log=folder / "qemu.log") as qemu:
-        shell = Shell(f"root@{INSIDE}", key)
+        shell = Shell(f"root@{address}", key)
         try:
             eventually(
                 lambda: qemu.poll() is not None or shell.attempt("true").returncode == 0,

@@ -24,6 +24,8 @@ _WRITER = (
     "[ $(dd if=$d skip=$n count=1 2>/dev/null | head -n1) = $n ] || touch /lost; done; "
     "echo $n >/count.new; mv /count.new /count; sleep {rest}; done) & true"
 )
+# Small, since a migration that is made to crawl does so over a disk's holes too.
+_ROOT_SIZES = {"tiny": {"sizeLimit": "1Mi"}}
 
 
 @contextlib.contextmanager
@@ -62,7 +64,11 @@ class Cloud:
         eventually(lambda: all(map(is_ready, self.sites)))
 
     def machine(self, name, site, volumes=(), image="tiny", metadata=None, **spec):
-        root = [{"name": "root", "localDisk": {"image": image}}] if image else []
+        root = (
+            [{"name": "root", "localDisk": {"image": image, **_ROOT_SIZES.get(image, {})}}]
+            if image
+            else []
+        )
         spec = {
             "machineClassRef": {"name": "tiny"},
             "machinePoolRef": {"name": site.pool},
@@ -75,7 +81,7 @@ class Cloud:
 
     def writer(self, name, site, volumes=(), rest=0.5, **more):
         """It writes to its disk odb, and to each of `volumes`."""
-        traveller = self.machine(name, site, [empty_disk("data"), *volumes], **more)
+        traveller = self.machine(name, site, [empty_disk("data", "4Mi"), *volumes], **more)
         return traveller.start_writing(1 + len(volumes), rest)
 
     def delete(self, *travellers):
@@ -89,6 +95,28 @@ class Cloud:
         spec |= {"machineRef": {"name": traveller.name}, "machinePoolRef": {"name": target.pool}}
         self.api.put("MachineMigration", name, spec=spec)
         return name
+
+    @contextlib.contextmanager
+    def copying(self, traveller, target):
+        """A migration that crawls. Gives its name, and a function that lets it go at full speed."""
+        source = traveller.guest
+
+        def set_speed(mebibytes):
+            with contextlib.suppress(libvirt.libvirtError):
+                source.domain.migrateSetMaxSpeed(mebibytes)
+
+        def is_copying_memory():
+            with contextlib.suppress(libvirt.libvirtError):
+                return source.domain.jobStats().get("memory_processed")
+            return False
+
+        set_speed(2)
+        name = self.order(traveller, target)
+        eventually(is_copying_memory, every=0.1)
+        try:
+            yield name, lambda: set_speed(1 << 20)
+        finally:
+            set_speed(1 << 20)
 
     def await_migration(self, name, holds):
         """Gives its status."""
@@ -141,10 +169,15 @@ class Traveller:
         return self
 
     def start_writing(self, count, rest):
-        guest = self.await_boot().guest
         self._disks = [f"od{letter}" for letter in "bcd"[:count]]
+        self._rest = rest
+        return self.await_boot().resume_writing()
+
+    def resume_writing(self):
+        """After a boot. It counts from 1 again."""
+        guest = self.guest
         disks = " ".join(map(guest.disk, self._disks))
-        guest.run(_WRITER.format(disks=disks, rest=rest))
+        guest.run(_WRITER.format(disks=disks, rest=self._rest))
         eventually(self.rounds)
         return self
 
@@ -168,6 +201,9 @@ class Traveller:
         for disk in map(guest.disk, self._disks):
             blocks = f"dd if={disk} skip=1 count={rounds} 2>/dev/null"
             assert guest.run(f"{blocks} | tr -d '\\0' | md5sum") == expected
+
+    def elsewhere(self):
+        return next(each for each in self.cloud.sites if each is not self.site)
 
     def assert_only_on(self, site):
         assert self.site is site

@@ -31,7 +31,7 @@ _LESS_WORK = (
 COMMAND_LINE = demo.COMMAND_LINE + _LESS_WORK * _X86
 
 
-def _halting_kernel():
+def halting_kernel():
     """A Multiboot header that names its own addresses, then `cli; hlt` in a loop."""
     magic, flags, start = 0x1BADB002, 1 << 16, 1 << 20
     header = struct.pack("<IIi5I", magic, flags, -magic - flags, start, start, 0, 0, start + 32)
@@ -129,7 +129,7 @@ class Registry:
         )
 
     def push_idler(self, name):
-        return self.push_guest(name, **({"kernel": _halting_kernel()} if _X86 else {}))
+        return self.push_guest(name, **({"kernel": halting_kernel()} if _X86 else {}))
 
     def push_index(self, name, layers_by_architecture):
         manifests = []

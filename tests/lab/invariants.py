@@ -80,6 +80,9 @@ class Witness:
     def detached(self, domain, alias):
         self._expect((machine_uid(domain), alias) in self._asked, f"{alias} was detached unasked")
 
+    def booted(self, domain):
+        """It matters only with several hosts."""
+
     def defined(self, domain, tree):
         sources = {each.get("file") for each in tree.findall("devices/disk/source")}
         self._expect(sources.issuperset(domain.overlays.values()), "a snapshot's writes were lost")

@@ -12,7 +12,7 @@ from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.options import ImageOptions
 from tests.lab.base import neighbour_host, sh, unique
 from tests.lab.host import POOLLET, Daemon, poollet
-from tests.lab.images import COMMAND_LINE, guest_files
+from tests.lab.images import COMMAND_LINE, guest_files, halting_kernel
 from tests.lab.virt import Virt
 
 OURS = "192.0.2.1"  # the tests' own address there
@@ -27,9 +27,9 @@ class Site(Daemon):
         self.virt.daemon.command = [*self.there, *self.virt.daemon.command]
         stack.enter_context(self.virt.started())
         files = {part: guest_files() / part for part in ("kernel", "initramfs")}
-        ImageCache(ImageOptions(state_dir=self.state)).add(
-            Reference.parse("tiny"), files, COMMAND_LINE
-        )
+        self.import_image("tiny", files, COMMAND_LINE)
+        (folder / "idler").write_bytes(halting_kernel())
+        self.import_image("idler", {"kernel": folder / "idler"})
         flags = {
             "pool_name": self.pool,
             "state_dir": self.state,
@@ -44,6 +44,11 @@ class Site(Daemon):
         super().__init__([*self.there, POOLLET, "run"], folder, flags)
         stack.callback(lambda: print(self.pool, self.log))
         stack.callback(self.kill)
+
+    def import_image(self, name, files, command_line=""):
+        ImageCache(ImageOptions(state_dir=self.state)).add(
+            Reference.parse(name), files, command_line
+        )
 
     def start(self, **flags):
         before = self.log.count("registered")

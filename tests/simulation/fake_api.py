@@ -12,7 +12,7 @@ from poollet.kube.errors import ApiError, error_for
 _PATH = re.compile(
     r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/[^/]+)?(?:/(\w+))?(?:/([^/]+))?(/status)?"
 )
-_CLUSTER_WIDE = ("machineclasses",)
+_CLUSTER_WIDE = ("machineclasses", "machinepools")
 
 
 def merged(old, patch):
@@ -66,10 +66,11 @@ class FakeApi:
     def get(self, kind, name):
         return self.objects.get((plural(kind), name))
 
-    def create(self, kind, name, **content):
-        metadata = {"name": name, "uid": f"uid-{len(self.history)}", "generation": 1}
+    def create(self, kind, name, metadata=None, **content):
+        given = metadata or {}
+        metadata = {"name": name, "uid": f"uid-{len(self.history)}", "generation": 1, **given}
         if plural(kind) not in _CLUSTER_WIDE:
-            metadata["namespace"] = "default"
+            metadata.setdefault("namespace", "default")
         self._store(plural(kind), name, {"metadata": metadata, **content})
 
     def patch(self, kind, name, **patch):

@@ -36,6 +36,9 @@ class FakeLibvirt:
     def die(self):
         self.away = True
         self.secrets.clear()
+        for domain in self.domains.values():
+            if domain.job:
+                domain.job.lose_libvirtd()
         connections, self.connections = self.connections, []
         for connection in connections:
             connection.on_close()
@@ -71,6 +74,9 @@ class Connection:
 
     def getCapabilities(self):
         return CAPABILITIES
+
+    def getDomainCapabilities(self, *_):
+        return "<domainCapabilities/>"
 
     def listAllDomains(self):
         return list(self.daemon.domains.values())
@@ -121,6 +127,9 @@ class Domain:
         self.daemon, self.config, self.live = daemon, None, None
         self.lost = []  # devices that the guest has, and the XML lacks
         self.is_asleep = False
+        self.paused_for = None  # libvirt's reason
+        self.job = None  # a migration
+        self._texts = {}
         self.overlays = {}  # by alias, the file of a snapshot that was made behind poollet's back
 
     def UUIDString(self):
@@ -130,13 +139,19 @@ class Domain:
         return self.live is not None
 
     def state(self):
+        if self.paused_for:
+            return libvirt.VIR_DOMAIN_PAUSED, self.paused_for
         if self.isActive() and self.is_asleep:
             return libvirt.VIR_DOMAIN_PMSUSPENDED, 0
         return (libvirt.VIR_DOMAIN_RUNNING if self.isActive() else libvirt.VIR_DOMAIN_SHUTOFF), 0
 
     def XMLDesc(self, flags=0):
         shown = self.config if flags or not self.isActive() else self.live
-        return ElementTree.tostring(shown, encoding="unicode")
+        # Writing XML is much of the simulation's time.
+        content = tuple((each.tag, each.text, len(each), *each.items()) for each in shown.iter())
+        if content not in self._texts:
+            self._texts[content] = ElementTree.tostring(shown, encoding="unicode")
+        return self._texts[content]
 
     def create(self):
         self.daemon.effect("start")
@@ -145,7 +160,30 @@ class Domain:
         for disk in self.config.findall("devices/disk"):
             self._open(disk)
         self.live, self.lost, self.is_asleep = copy.deepcopy(self.config), [], False
+        self.daemon.witness.booted(self)
         self.daemon.announce(self)
+
+    def resume(self):
+        self._running("resume")
+        if self.job:
+            raise Failure("it has a job")
+        self.run_on()
+
+    def run_on(self):
+        if self.paused_for:
+            self.paused_for = None
+            self.daemon.witness.resumed(self)
+            self.daemon.announce(self)
+
+    def jobInfo(self):
+        return [libvirt.VIR_DOMAIN_JOB_UNBOUNDED if self.job else libvirt.VIR_DOMAIN_JOB_NONE]
+
+    def jobStats(self):
+        return {}
+
+    def abortJob(self):
+        self.daemon.effect("abort")
+        self.job.is_aborted = True
 
     def fall_asleep(self):
         self.is_asleep = True
@@ -178,15 +216,18 @@ class Domain:
     def shutdownFlags(self, _how):
         live = self._running("shut down")
         self.daemon.witness.stopped(self)
-        self.daemon.later(lambda: self.live is live and self.end())
+        self.daemon.later(lambda: self.live is live and not self.paused_for and self.end())
 
     def destroy(self):
         self._running("destroy")
         self.daemon.witness.stopped(self)
         self.end()
 
+    def lose_qemu(self):
+        self.live, self.lost, self.paused_for, self.job = None, [], None, None
+
     def end(self):
-        self.live, self.lost = None, []
+        self.lose_qemu()
         self.daemon.announce(self)
 
     def undefineFlags(self, _flags):

@@ -1,4 +1,4 @@
-"""One host with its API and its libvirt. It hooks in at the seams: poollet has no test switches."""
+"""Hosts with their API and libvirt. It hooks in at the seams: poollet has no test switches."""
 
 import asyncio
 import contextlib
@@ -25,16 +25,13 @@ from poollet.runtime.state.store import Store
 from tests.lab.invariants import Witness, assert_converged
 from tests.simulation.fake_api import FakeApi
 from tests.simulation.fake_libvirt import Domain, FakeLibvirt
+from tests.simulation.processes import Crash, Process, current, note_owner
 
 VOLUMES, NICS = ("v1", "v2"), ("n1", "n2")
 KEYS = {"userID": "Z3Vlc3Q=", "userKey": "YzJWamNtVjA="}
 _FILE_CHANGES = ("os.mkdir", "os.rename", "os.remove", "os.rmdir", "os.link", "os.truncate")
 _FILE_USES = (*_FILE_CHANGES, "open", "os.scandir", "os.listdir")
 _current = []
-
-
-class Crash(BaseException):
-    pass
 
 
 class _Clock(selectors.DefaultSelector):
@@ -47,24 +44,27 @@ class _Clock(selectors.DefaultSelector):
         return []
 
 
-def simulate(story, seed=0):
+def simulate(story, seed=0, kind=None):
     """Runs `story(world)`, and gives the world."""
     clock = _Clock()
     loop = asyncio.SelectorEventLoop(clock)
     loop.time = lambda: clock.now
     loop.set_exception_handler(lambda *_: None)
+    loop.set_task_factory(note_owner)
     _hear_file_changes()
     random.seed(seed)
 
     async def main():
-        world = World(Path(folder), random.Random(seed))
+        world = (kind or World)(Path(folder), random.Random(seed))
         with world.at_the_seams(loop):
-            supervisor = asyncio.create_task(world.keep_poollet_running())
+            supervisors = [asyncio.create_task(each.keep_running()) for each in world.processes]
             try:
                 await story(world)
             finally:
-                supervisor.cancel()
-                await world.end_process()
+                for each in supervisors:
+                    each.cancel()
+                for each in world.processes:
+                    await each.end()
         return world
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, contextlib.closing(loop):
@@ -82,19 +82,54 @@ def _hear_file_changes():
     sys.addaudithook(hear)
 
 
+class Host:
+    def __init__(self, world, pool, folder):
+        self.world, self.pool, self.folder = world, pool, folder
+        self.boots = 0
+        self.libvirt = FakeLibvirt(world.effect, world.later, world.witness)
+        self.process = Process(self._poollet, world.bugs, self.ended)
+        self.process.host = self
+
+    def reboot(self):
+        self.process.dead.set()
+        self.boots += 1
+        self.libvirt.secrets.clear()
+        for domain in self.libvirt.domains.values():
+            domain.lose_qemu()
+
+    def orphans(self):
+        records = self.daemon.service.store.records
+        return [key for key, record in records.items() if is_orphaned(record.ownership)]
+
+    def ended(self):
+        self.libvirt.connections.clear()
+
+    async def run_agent(self, kube, runtime):
+        await MachineReconciler(kube, runtime, AgentOptions(pool_name=self.pool)).run()
+
+    async def _poollet(self):
+        with self.world.allowed_to_block():  # nothing is served yet
+            self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
+        async with self.daemon.running(None):
+            await self.run_agent(Kube(self.world.api), _Wire(self))
+
+
 class World:
+    """With one host."""
+
+    WITNESS = Witness
+
     def __init__(self, folder, chance):
         self.folder, self.chance = folder, chance
         self.effects, self.crash_at, self.bugs = [], None, []
         self.runtime_replies_to_lose = 0
-        self.boots = 0
-        self._dead = asyncio.Event()
-        self._ours = {asyncio.current_task()}
-        self._life = 0
+        self._story = asyncio.current_task()
         self._may_block = False
         self.api = FakeApi(self.effect)
-        self.witness = Witness(self.api)
-        self.libvirt = FakeLibvirt(self.effect, self._later, self.witness)
+        self.witness = self.WITNESS(self.api)
+        self.hosts = self.make_hosts()
+        self.processes = [host.process for host in self.hosts]
+        self.libvirt = self.hosts[0].libvirt
         self.api.on_change = lambda resource, *change: (
             resource == "machines" and self.witness.machine_changed(*change)
         )
@@ -113,21 +148,28 @@ class World:
                 "Volume", name, spec={}, status={"state": "Available", "access": access}
             )
 
+    def make_hosts(self):
+        return [Host(self, "pool", self.folder)]
+
+    @property
+    def daemon(self):
+        return self.hosts[0].daemon
+
     def effect(self, name):
         """Comes before each lasting change. So a crash after one is a crash before the next."""
         if len(self.effects) == self.crash_at:
             self.crash()
-        if self._dead.is_set():
+        if current.get() and current.get().dead.is_set():
             raise Crash
         self.effects.append(name)
 
     def check_may_block(self, event, path):
         """poollet may touch files only from a thread."""
-        if not self._may_block and asyncio.current_task() not in self._ours:
+        if not self._may_block and asyncio.current_task() is not self._story:
             self.bugs.append(f"{event} of {path} on the event loop")
 
     @contextlib.contextmanager
-    def _allowed_to_block(self):
+    def allowed_to_block(self):
         self._may_block = True
         try:
             yield
@@ -142,15 +184,13 @@ class World:
         _current.append(self)
 
     def crash(self):
+        """Of the process that is acting, else of the first host's."""
         self.crash_at = None
-        self._dead.set()
+        (current.get() or self.processes[0]).dead.set()
 
     def reboot(self):
-        self.crash()
-        self.boots += 1
-        self.libvirt.secrets.clear()
-        for domain in self.libvirt.domains.values():
-            domain.live = None
+        self.crash_at = None
+        self.hosts[0].reboot()
 
     def machine(self, name, **spec):
         spec |= {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "pool"}}
@@ -164,61 +204,38 @@ class World:
     async def settle(self):
         """Ends all faults, lets time pass, and checks the invariants."""
         api = self.api
-        api.away = api.watches_held = self.libvirt.away = False
-        self.libvirt.dies_in_next_plug = False
+        api.away = api.watches_held = False
+        for host in self.hosts:
+            host.libvirt.away = host.libvirt.dies_in_next_plug = False
         api.replies_to_lose = api.lists_behind_by = self.runtime_replies_to_lose = 0
         api.wake_watches()
         # Short of the resync, which would hide a missed wake-up.
         await asyncio.sleep(120)
         assert self.witness.broken + self.bugs == []
-        orphans = [key for key in self.libvirt.domains if self.is_orphan(key)]
-        assert_converged(api, self.libvirt.open(), self.folder, orphans)
+        for host in self.hosts:
+            pool = host.pool if len(self.hosts) > 1 else None
+            orphans = [key for key in host.orphans() if key in host.libvirt.domains]
+            assert_converged(api, host.libvirt.open(), host.folder, orphans, pool)
         self.witness.all_is_settled()
 
     def is_orphan(self, machine_id):
-        record = self.daemon.service.store.records.get(machine_id)
-        return record is not None and is_orphaned(record.ownership)
+        return machine_id in self.hosts[0].orphans()
 
-    async def keep_poollet_running(self):
-        self._ours.add(asyncio.current_task())
-        while True:
-            process = asyncio.create_task(self._poollet())
-            await self._dead.wait()
-            await self.end_process()
-            del process
-            self._dead.clear()
-
-    async def end_process(self):
-        self._dead.set()
-        self._life += 1
-        while tasks := asyncio.all_tasks() - self._ours:
-            for task in tasks:
-                task.cancel()
-            await asyncio.sleep(0)
-        self.libvirt.connections.clear()
-
-    async def _poollet(self):
-        try:
-            with self._allowed_to_block():  # nothing is served yet
-                self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
-            agent = MachineReconciler(Kube(self.api), _Wire(self), AgentOptions(pool_name="pool"))
-            async with self.daemon.running(None):
-                await agent.run()
-        except Exception as error:
-            if not self._dead.is_set():
-                self.bugs.append(repr(error))
-
-    def _later(self, work):
+    def later(self, work):
         asyncio.get_running_loop().call_later(self.chance.choice((0.01, 0.3, 3)), work)
+
+    def more_seams(self):
+        return {}
 
     @contextlib.contextmanager
     def at_the_seams(self, loop):
         def thread(target, daemon):
-            life, delay = self._life, self.chance.uniform(0, 0.01)
+            process = current.get() or self.processes[0]
+            life, delay = process.life, self.chance.uniform(0, 0.01)
 
             def run():
-                if life == self._life:
-                    with self._allowed_to_block():
+                if life == process.life:
+                    with self.allowed_to_block():
                         target()
 
             return types.SimpleNamespace(start=lambda: loop.call_later(delay, run))
@@ -229,7 +246,7 @@ class World:
 
         async def qemu_img(command, *arguments, **_):
             if command == "resize":
-                with self._allowed_to_block():
+                with self.allowed_to_block():
                     os.truncate(arguments[-2], int(arguments[-1]))
             return b'{"virtual-size": 0}'
 
@@ -244,16 +261,25 @@ class World:
                 self.check_may_block("os.stat", path)
             return real(path, **options)
 
+        def acting_host():
+            return (current.get() or self.processes[0]).host
+
+        async def ceph_program(_program, access, *arguments):
+            if arguments[:2] == ("osd", "blocklist"):
+                self.effect("blocklist")
+                self.witness.blocklisted(acting_host().libvirt, access.image)
+            return b'{"watchers": [{"address": "a client"}]}'
+
         seams = {
             "os.stat": stat,
             "time.monotonic": loop.time,
-            "libvirt.open": self.libvirt.open,
+            "libvirt.open": lambda _uri: acting_host().libvirt.open(),
             "libvirt_qemu.qemuMonitorCommand": Domain.monitor,
             "poollet.base.tasks.threading": types.SimpleNamespace(Thread=thread),
             "poollet.runtime.state.store.Store._write": commit,
             "poollet.runtime.daemon.serving": lambda *_: contextlib.nullcontext(),
             "poollet.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
-            "poollet.runtime.reconcile.gate.boot_id": lambda: f"boot-{self.boots}",
+            "poollet.runtime.reconcile.gate.boot_id": lambda: f"boot-{acting_host().boots}",
             "poollet.runtime.host.survey.descriptors": lambda: ["ovmf.json"],
             # The stand-in ignores their controllers, which would be most of each XML to write.
             "poollet.runtime.domain.built_in.ROOT_PORTS": 0,
@@ -262,6 +288,9 @@ class World:
             ),
             "poollet.runtime.devices.volumes.ceph.qemu_img": qemu_img,
             "poollet.runtime.devices.volumes.local.qemu_img": qemu_img,
+            "poollet.runtime.devices.volumes.ceph_clients._run": ceph_program,
+            "poollet.runtime.devices.volumes.ceph_clients.CephClients.note_soon": lambda *_: None,
+            **self.more_seams(),
         }
         with contextlib.ExitStack() as stack:
             for name, stand_in in seams.items():
@@ -276,18 +305,18 @@ class World:
 class _Wire:
     """The runtime's socket, which takes a moment, and may lose a reply."""
 
-    def __init__(self, world):
-        self._world = world
+    def __init__(self, host):
+        self._host = host
 
     def __getattr__(self, name):
-        world, method = self._world, getattr(self._world.daemon.service, name)
+        world, method = self._host.world, getattr(self._host.daemon.service, name)
 
         async def call(*args, **kwargs):
             await asyncio.sleep(0.001)
             reply = await method(*args, **kwargs)
             await asyncio.sleep(0.001)
             if world.runtime_replies_to_lose and name.startswith(
-                ("create", "attach", "de", "update", "res")
+                ("create", "attach", "de", "update", "res", "offer", "expect", "send", "conclude")
             ):
                 world.runtime_replies_to_lose -= 1
                 raise RuntimeFailure("the reply was lost")

@@ -106,7 +106,8 @@ class MigrationReconciler:
                 await self._report_refusal(migration, refusal, is_target=is_target)
                 return _LOOK_AGAIN
         move = await self._move_of(migration, said, is_target=is_target)
-        if move and move.stage == Stage.ARRIVED and await self._has_machine_of(move):
+        is_to_be_kept = move and move.stage == Stage.ARRIVED and migration.status.handed_over
+        if move and is_to_be_kept and await self._has_machine_of(move):
             move.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
         if move:
             await self._report(migration, side_of(said, move, self._host), is_target=is_target)

@@ -104,17 +104,19 @@ class Migrations:
             if status.target.stage not in ("", Stage.ABSENT):
                 status = replace(status, target=replace(status.target, stage=Stage.LOST))
         elif machine and is_on_the_source and _is_to_be_handed_over(status):
-            await self._hand_over(migration, machine)
+            machine = await self._hand_over(migration, machine)
+        if machine and machine.pool == status.target_pool:
+            status = replace(status, handed_over=True)
         await self._report(migration, status, machine, hosts)
         return _LOOK_AGAIN if hosts.silent else None
 
-    async def _hand_over(self, migration: MachineMigration, machine: Machine) -> None:
+    async def _hand_over(self, migration: MachineMigration, machine: Machine) -> Machine:
         live = await self._kube.get(MachineMigration, migration.key)
         if not live or live.uid != migration.uid or not _is_to_be_handed_over(live.status):
             raise Stale("the migration has changed")
         target = migration.status.target_pool
         machine = await handover.announce(self._kube, machine, target, MachineReason.MIGRATED)
-        await handover.complete(self._kube, machine)
+        return await handover.complete(self._kube, machine)
 
     async def _report(
         self,

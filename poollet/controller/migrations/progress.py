@@ -6,6 +6,7 @@ from iri.moves import Stage
 from poollet.api.migrations import MachineMigration
 from poollet.api.reasons import MigrationReason
 
+_WHILE_COPYING = (Stage.COPYING, Stage.SWITCHING, Stage.UNDECIDED)
 _BACK_ON_THE_SOURCE = (Stage.STAYED, Stage.GONE)
 _NOTHING_ON_THE_TARGET = ("", Stage.ABSENT, Stage.LOST)
 
@@ -38,8 +39,8 @@ def standing_of(migration: MachineMigration, hosts: Hosts, *, has_machine: bool)
     )
     if has_source_ended and has_target_ended:
         return _without_a_move(migration)
-    is_copying = status.source.stage not in ("", Stage.OFFERED) or status.source.bytes_done
-    phase = "Copying" if is_copying else "Preparing"
+    is_copying = status.source.stage in _WHILE_COPYING or status.source.bytes_done > 0
+    phase = "Copying" if is_copying or status.phase == "Copying" else "Preparing"
     return _waiting(phase, hosts) or Standing(phase, MigrationReason.UNDER_WAY, _route(migration))
 
 

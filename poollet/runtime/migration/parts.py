@@ -37,10 +37,11 @@ class Parts:
                 return record
             return record.with_move(change(record.move), time.time_ns())
 
+        before = self.store.records.get(machine_id)
         await self.store.commit(machine_id, changed)
-        record = self.store.records.get(machine_id)
-        if record and record.move:
-            self.feed.move_changed(record.move.name)
+        after = self.store.records.get(machine_id)
+        if after and after.move and after != before:
+            self.feed.move_changed(after.move.name)
 
     async def abilities(self, machine_type: str = "") -> str:
         """libvirt's domain capabilities."""

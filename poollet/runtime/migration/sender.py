@@ -183,6 +183,7 @@ class Sender(Session):
     async def _hand_over(self, link: Link, cookie: bytes) -> None:
         self._target_may_have_it = True
         await link.send(Finish(cookie))
+        log.info("all is copied, and the target is told to take over")
         try:
             await link.receive(Arrived)
         except RefusedByTarget:

@@ -63,6 +63,8 @@ def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
 
     A new domain waits for all of them. Later, one that it never had holds nothing up.
     """
+    if record.move and record.move.stage is not Stage.OFFERED:
+        return False  # no step would use the definition
     needed = [device for device in record.wanted if not record.is_blocked(device)]
     if seen.state is not State.ABSENT:
         in_domain = seen.configured | seen.live

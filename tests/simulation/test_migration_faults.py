@@ -1,0 +1,128 @@
+"""Each fault before every effect of a migration, and of a fence."""
+
+import asyncio
+
+import pytest
+
+from tests.lab.host import empty_disk
+from tests.simulation.two_hosts import TwoHosts
+from tests.simulation.world import simulate
+
+REMOTE = {"name": "remote", "volumeRef": {"name": "v1"}}
+NIC = {"name": "eth0", "networkInterfaceRef": {"name": "n1"}}
+
+
+def api_goes_away(world):
+    world.api.away = True
+    world.api.wake_watches()
+
+
+FAULTS = {
+    "crash": None,
+    "source boots": lambda world: world.hosts[0].reboot(),
+    "target boots": lambda world: world.hosts[1].reboot(),
+    "source's libvirtd": lambda world: world.hosts[0].libvirt.die(),
+    "target's libvirtd": lambda world: world.hosts[1].libvirt.die(),
+    "link": lambda world: world.network.cut(),
+    "API": api_goes_away,
+    "cancel": lambda world: world.api.delete("MachineMigration", world.ordered),
+}
+
+
+def at_every_effect(story_with):
+    effects = simulate(story_with(None), kind=TwoHosts).effects
+    for number, effect in enumerate(effects):
+        if not effect.startswith("os."):  # the files of a move are deleted with it
+            try:
+                simulate(story_with(number), number, TwoHosts)
+            except AssertionError as error:
+                error.add_note(f"before effect {number}: {effect}")
+                raise
+    return effects
+
+
+def migration(fault, **spec):
+    def story_with(fault_at):
+        async def story(world):
+            world.machine("a", volumes=[empty_disk("data", 4096), REMOTE], networkInterfaces=[NIC])
+            await asyncio.sleep(5)
+            world.effects.clear()
+            world.crash_at, world.fault = fault_at, fault and (lambda: fault(world))
+            world.ordered = world.migrate("a", **spec)
+            await asyncio.sleep(20)
+            world.crash_at = None
+            await world.settle()
+            if world.host_of("a") is world.hosts[0]:
+                assert fault_at is not None
+                retry = world.migrate("a", **spec)
+                await world.settle()
+                assert world.phase(retry) == "Succeeded"
+            source, target = world.hosts
+            assert (source.libvirt.domains, source.daemon.service.store.records) == ({}, {})
+            assert (len(target.libvirt.domains), target.orphans()) == (1, [])
+
+        return story
+
+    return story_with
+
+
+def test_a_crash_before_any_effect_of_a_live_migration_is_survived():
+    effects = at_every_effect(migration(None))
+    assert {"begin", "prepare", "perform", "finish", "resume", "confirm", "send"} <= set(effects)
+
+
+def test_a_crash_before_any_effect_of_a_cold_migration_is_survived():
+    effects = at_every_effect(migration(None, cold=True))
+    assert {"shut down", "start"} <= set(effects)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cold", [False, True])
+@pytest.mark.parametrize("fault", list(FAULTS)[1:])
+def test_any_other_fault_before_any_effect_is_survived(fault, cold):
+    assert at_every_effect(migration(FAULTS[fault], cold=cold))
+
+
+@pytest.mark.parametrize("does_it_return", [False, True])
+def test_a_fence_survives_a_crash_or_the_hosts_return_before_any_effect(does_it_return):
+    def story_with(fault_at):
+        async def story(world):
+            doomed, other = world.hosts
+            world.machine("a", volumes=[REMOTE], networkInterfaces=[NIC])
+            await asyncio.sleep(5)
+            (vm_id,) = doomed.libvirt.domains
+            world.power_off(doomed)
+            await asyncio.sleep(100)
+            assert not other.libvirt.domains
+            world.effects.clear()
+            world.crash_at = fault_at
+            world.fault = (lambda: world.power_on(doomed)) if does_it_return else None
+            world.witness.fenced_users["pool/v1"] = doomed.libvirt
+            world.fence(doomed)
+            await asyncio.sleep(200)
+            world.crash_at = None
+            await world.settle()
+            if not does_it_return:
+                assert other.libvirt.domains[vm_id].isActive()
+                assert doomed.orphans() == [vm_id]
+
+        return story
+
+    assert "blocklist" in at_every_effect(story_with)
+
+
+@pytest.mark.parametrize("cold", [False, True])
+def test_no_step_of_a_migration_waits_for_a_second_look(cold):
+    async def story(world):
+        world.machine("a", volumes=[REMOTE], networkInterfaces=[NIC])
+        await asyncio.sleep(2)
+        for _ in range(4):
+            ordered = world.migrate("a", cold=cold)
+            await asyncio.sleep(5)
+            machine = world.api.get("Machine", "a")
+            assert world.phase(ordered) == "Succeeded"
+            assert machine["status"]["observedGeneration"] == machine["metadata"]["generation"]
+            assert machine["status"]["conditions"][0]["reason"] == "Running"
+
+    for seed in range(5):
+        simulate(story, seed, TwoHosts)
