@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import libvirt
 import requests
 
-from benchmarks.lab import ROUNDS
+from benchmarks.lab import ROUNDS, watched
 from benchmarks.results import FLOOR, OURS, Row
 from poollet.base.pki import Identity, key_pem
 from tests.lab.base import eventually, sh
@@ -28,6 +28,7 @@ _ECHO_REQUEST = bytes.fromhex("0800f7ff00000000")
 
 def migration(lab):
     total = Row("a live migration, the whole command")
+    by_object = Row("the same, from a MachineMigration to its success")
     gap = Row("the longest gap in a ping every 10 ms")
     crossed = Row(f"disk data that cross, with {CHANGED_MIB} MiB changed", "MiB")
     flags = {"open_lan": "br0:*", "metrics_bind_address": ":9090", "metrics_secure": "false"}
@@ -41,14 +42,22 @@ def migration(lab):
 
     for _ in range(ROUNDS):
         command = theirs.next_command()
-        with _pinged(gap, FLOOR), total.timing(FLOOR):
+        with _pinged(gap, FLOOR), total.timing(FLOOR), by_object.timing(FLOOR):
             sh(*command)
+        target = ours.elsewhere()
+        with (
+            watched(cloud.api, "MachineMigration") as until,
+            _pinged(gap, OURS),
+            by_object.timing(),
+        ):
+            cloud.order(ours, target)
+            until(lambda each: each.get("status", {}).get("phase") == "Succeeded")
         source = ours.site
         before = _disk_mebibytes_sent(source)
         with _pinged(gap, OURS), total.timing(OURS):
             cloud.operator("migrate", "ours")
         crossed.add(_disk_mebibytes_sent(source) - before)
-    return total, gap, crossed
+    return total, by_object, gap, crossed
 
 
 def _make_guests_lan(sites):

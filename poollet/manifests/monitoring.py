@@ -26,6 +26,11 @@ _ALERTS = {
         "`poollet machines` on the host says why.",
     ),
     "PoolletOrphans": ("poollet_orphans > 0", "15m", "Adopt or delete them: `poollet orphan`."),
+    "PoolletMigrationUndecided": (
+        'poollet_migrating_vms{stage="Undecided"} > 0',
+        "1m",
+        "A guest stands still. Its MachineMigration says which host it waits for.",
+    ),
     "PoolletDiskFills": (
         "poollet_state_free_bytes < 5 * 2^30",
         "5m",

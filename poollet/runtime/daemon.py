@@ -8,8 +8,9 @@ from pathlib import Path
 import structlog
 
 from iri.server import serving
+from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.base.errors import describe
+from poollet.base.errors import Fatal, describe
 from poollet.base.files import PRIVATE, make_dir
 from poollet.base.tasks import background, in_thread
 from poollet.runtime import recovery
@@ -20,12 +21,14 @@ from poollet.runtime.devices.nics.apinet import ApinetClient
 from poollet.runtime.devices.registry import nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
 from poollet.runtime.guests.watch import GuestWatch
+from poollet.runtime.host.abilities import check_abilities
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
 from poollet.runtime.migration.moves import Moves
 from poollet.runtime.migration.parts import Parts
+from poollet.runtime.model.profile import Platform
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.operations.journal import Journal
@@ -144,6 +147,8 @@ class RuntimeDaemon:
     async def _on_connected(self) -> None:
         described = await self._hypervisor.describe_host()
         host = await in_thread(survey, described, self._options)
+        if host.cpu_model:
+            await self._check_cpu_model(host)
         if not self.connected.is_set():
             await self._complete_records(host)
         for driver in self.service.drivers.all:
@@ -152,6 +157,14 @@ class RuntimeDaemon:
         for machine_id in self._store.records:
             self._wake(machine_id)
         self.connected.set()
+
+    async def _check_cpu_model(self, host: Host) -> None:
+        """Otherwise no guest that stops would start again."""
+        able = await self._hypervisor.domain_capabilities(host.domain_type, host.machine_type)
+        try:
+            check_abilities(Platform(cpu_model=host.cpu_model), host.architecture, able)
+        except Invalid as error:
+            raise Fatal(f"--cpu-model: {error}") from None
 
     async def _complete_records(self, host: Host) -> None:
         options = self._options

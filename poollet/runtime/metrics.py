@@ -42,7 +42,10 @@ async def measure(runtime: LibvirtRuntime) -> list[Metric]:
     usage = await in_thread(shutil.disk_usage, runtime.options.state_dir)
     free = GaugeMetricFamily("poollet_state_free_bytes", "Free space for disks and images.")
     free.add_metric([], usage.free)
-    return [up, orphans, vms, free, *_usage(await _statistics(runtime, running))]
+    moves = GaugeMetricFamily("poollet_migrating_vms", "VMs that come or go.", labels=["stage"])
+    for stage, count in Counter(record.move.stage for record in records if record.move).items():
+        moves.add_metric([stage], count)
+    return [up, orphans, vms, free, moves, *_usage(await _statistics(runtime, running))]
 
 
 async def _statistics(

@@ -33,6 +33,8 @@ _ON_THE_SOURCE = (
 )
 # A guest's writes wait for the target's, or a busy disk would never catch up.
 _WITH_DISKS = libvirt.VIR_MIGRATE_NON_SHARED_INC | libvirt.VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES
+# In ms, for which QEMU may pause the guest to copy the rest. Half its default, as we add a commit.
+_LAST_COPY = 150
 _TEXT_OUT = ctypes.POINTER(c_void_p)
 _PARAMETERS = (c_void_p, c_int)
 _COOKIE_IN = (c_char_p, c_int)
@@ -77,6 +79,7 @@ class Phases:
 
         def work(connection: libvirt.virConnect) -> tuple[str, bytes]:
             subject = connection.lookupByUUIDString(self._id)
+            subject.migrateSetMaxDowntime(_LAST_COPY)
             cookie = _Cookie()
             with _typed(self._parameters) as parameters:
                 xml = _phase("Begin")(subject.c_pointer(), *parameters, *cookie.out, self._source)
