@@ -1,9 +1,13 @@
 """Each fault before every effect of a migration, and of a fence."""
 
 import asyncio
+import json
+from unittest import mock
 
+import libvirt
 import pytest
 
+from poollet.base.errors import Waiting
 from tests.lab.host import empty_disk
 from tests.simulation.two_hosts import TwoHosts
 from tests.simulation.world import simulate
@@ -126,3 +130,37 @@ def test_no_step_of_a_migration_waits_for_a_second_look(cold):
 
     for seed in range(5):
         simulate(story, seed, TwoHosts)
+
+
+def test_a_vm_that_has_no_domain_yet_stays_and_takes_changes_again():
+    async def story(world):
+        with mock.patch("poollet.runtime.devices.volumes.local._plug", side_effect=Waiting("slow")):
+            world.machine("a", volumes=[empty_disk("data", 4096)])
+            await asyncio.sleep(2)
+            ordered = world.migrate("a")
+            await asyncio.sleep(30)
+        assert 'volume \\"data\\": slow' in json.dumps(world.api.get("MachineMigration", ordered))
+        assert world.phase(ordered) == "Failed"
+        await world.settle()
+
+    simulate(story, kind=TwoHosts)
+
+
+def test_deleting_a_dead_targets_pool_ends_an_undecided_migration():
+    async def story(world):
+        source, target = world.hosts
+        world.machine("a", volumes=[REMOTE])
+        await asyncio.sleep(2)
+        world.fault, world.crash_after_perform = lambda: world.power_off(target), 1
+        ordered = world.migrate("a")
+        await asyncio.sleep(300)
+        (domain,) = source.libvirt.domains.values()
+        assert domain.paused_for
+        source.excuse_restarts()
+        world.api.delete("MachinePool", target.pool)
+        await asyncio.sleep(100)
+        assert (world.phase(ordered), domain.state()[0]) == ("Failed", libvirt.VIR_DOMAIN_RUNNING)
+        assert "blocklist" in world.effects
+        assert world.witness.broken == []
+
+    simulate(story, kind=TwoHosts)

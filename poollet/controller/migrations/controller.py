@@ -149,7 +149,7 @@ class Migrations:
             pool = self._pools.get(Key("", name))
             if not pool or is_unknown(pool):
                 hosts.silent.add(name)
-                if await self._fences.holds(name):
+                if await self._fences.holds(name) or await self._fences.is_removed(name):
                     hosts.fenced.add(name)
         return hosts
 

@@ -28,7 +28,7 @@ class MoveSteps:
     async def end(self, vm: Situation) -> None:
         assert vm.record.move
         # A job that went on could still pause the guest.
-        if await vm.guest.abort_job():
+        if vm.seen.active and await vm.guest.abort_job():
             raise Waiting("libvirt is ending the migration")
         if is_paused_for(vm.record.move, await vm.guest.observe()):
             await vm.guest.resume()
