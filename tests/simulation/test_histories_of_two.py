@@ -76,7 +76,7 @@ async def history(world):
         world.machine(name, **DEVICES[name])
     await asyncio.sleep(2)
     world.fault = lambda: fault(world)
-    for _ in range(2):
+    for _ in range(chance.choice((1, 1, 1, 2, 3))):
         # At an effect, since a migration's critical steps take next to no time.
         if chance.random() < 0.5:
             world.crash_at = len(world.effects) + chance.randrange(60)

@@ -1,5 +1,6 @@
 """Two hosts and the controller, and a witness of where each guest runs and what it has written."""
 
+import functools
 from collections import Counter
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from poollet.controller.cluster import Cluster
 from poollet.controller.migrations.controller import Migrations
 from poollet.controller.pools.lost_machines import LostMachines
 from poollet.kube.client import Kube
+from poollet.runtime.domain.observed import observed
 from tests.lab.invariants import Witness, machine_uid
 from tests.simulation.fake_migration import Network
 from tests.simulation.processes import Process
@@ -125,7 +127,14 @@ class TwoHosts(World):
         return [MovingHost(self, pool, self.folder / pool) for pool in ("pool", "other")]
 
     def more_seams(self):
-        return self.network.seams()
+        # These only save time.
+        quicker = {
+            "poollet.base.work_queue._SLOW_ONES": 2,
+            "poollet.runtime.reconcile.loop._WORKERS": 4,
+            "poollet.runtime.guests.watch._WORKERS": 1,
+            "poollet.runtime.hypervisor.guest.observed": functools.cache(observed),
+        }
+        return self.network.seams() | quicker
 
     def effect(self, name):
         if name == "perform" and self.crash_after_perform:
