@@ -43,6 +43,7 @@ BY_NAME = schema(x_list_type="map", x_list_map_keys=["name"], maxItems=64)
 DNS_NAME = re.compile(
     r"(?=.{1,253}$)[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*"
 )
+DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 _WORD = "[a-zA-Z0-9]([-_.a-zA-Z0-9]{0,61}[a-zA-Z0-9])?"
 _LABEL_KEY = re.compile(f"({DNS_NAME.pattern}/)?{_WORD}")
 _LABEL_VALUE = re.compile(f"({_WORD})?")

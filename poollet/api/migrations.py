@@ -7,7 +7,7 @@ from msgspec import field
 from iri.moves import Stage
 from poollet.api.conditions import Condition
 from poollet.api.fleets import API_VERSION
-from poollet.api.meta import IMMUTABLE, Key, Name, Object, Part, Ref, Time, one_of, schema
+from poollet.api.meta import FIXED, Key, Name, Object, Part, Ref, Time, one_of, schema
 
 # Annotations of a pool whose runtime can migrate.
 MAX_MIGRATIONS = "poollet.dev/max-migrations"
@@ -22,12 +22,27 @@ class MigrationSpec(Part):
     """The Machine that is to move, in the same namespace."""
     machine_pool_ref: Ref | None = None
     """The pool to move it to. Without one, the scheduler chooses."""
+    from_pool: Name = ""
+    """If it is given, a Machine that is in another pool when its turn comes does not move."""
     avoided_pools: Annotated[list[Name], schema(maxItems=1000)] = []
     """Pools that the scheduler is not to choose."""
     cold: bool = False
     """Shuts the guest down, and starts it on the target. One that is off always moves cold."""
     dry_run: bool = False
     """Makes all checks on both hosts, and moves nothing."""
+
+
+_SPEC_RULES = schema(
+    x_validations=[
+        {"rule": "self == oldSelf", "message": "can't be changed"},
+        {"rule": "self.machineRef.?name.orValue('') != ''", "message": "machineRef needs a name"},
+        {
+            "rule": "!has(self.machinePoolRef) || self.machinePoolRef.?name.orValue('') != ''",
+            "message": "machinePoolRef needs a name: leave it out for the scheduler to choose",
+        },
+    ],
+    **FIXED.extra_json_schema,
+)
 
 
 class Side(Part):
@@ -85,7 +100,7 @@ class MachineMigration(Object, kw_only=True):
     API_VERSION = API_VERSION
     PLURAL = "machinemigrations"
 
-    spec: Annotated[MigrationSpec, IMMUTABLE]
+    spec: Annotated[MigrationSpec, _SPEC_RULES]
     """What is to move, and how."""
     status: MigrationStatus = MigrationStatus()
     """How it goes."""

@@ -69,7 +69,10 @@ def drain(
     ] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Power off what can't move.")] = False,
     timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long to wait for a guest to stop.")
+        str,
+        typer.Option(
+            metavar="DURATION", help="How long to wait for guests that stop, or that others move."
+        ),
     ] = "10m",
 ) -> None:
     """Close a pool to new Machines, and move its Machines to other hosts."""
@@ -80,7 +83,7 @@ def drain(
 
     async def work(session: "Session") -> Drain:
         await require_own_control_plane(session)
-        draining = Drain(session, pool, may_go_cold=cold, may_stop=stop, stop_timeout=patience)
+        draining = Drain(session, pool, may_go_cold=cold, may_stop=stop, timeout=patience)
         await draining.run()
         return draining
 
@@ -132,7 +135,10 @@ def fence(
     confirm(f"Is the host of pool {pool} really off? If not, guests may run twice.", yes=yes)
     for fate in with_session(settings, "", work):
         print(printable(fate))
-    print(f"pool {pool} {'will be fenced once its Lease has lapsed' if no_wait else 'is fenced'}")
+    if no_wait:
+        print(f"pool {pool} is cordoned, and is fenced unless its agent renews its Lease again")
+    else:
+        print(f"pool {pool} is fenced")
 
 
 @app.command("cpu-models")

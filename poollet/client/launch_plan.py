@@ -11,7 +11,7 @@ from iri.images import parse_image, shown
 from poollet.api import compute, profiles, storage
 from poollet.api.compute import Machine, MachineClass, MachinePool, VolumeEntry
 from poollet.api.core import ResourceQuota, Secret
-from poollet.api.meta import Key, Object, Ref
+from poollet.api.meta import DNS_LABEL, Key, Object, Ref
 from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
 from poollet.api.quotas import STORAGE
 from poollet.base.errors import Fatal
@@ -28,7 +28,6 @@ _USUAL_SIZE = {"cpu": "1", "memory": "1Gi"}
 _USUAL_DISK = "10Gi"  # where the image's own size will not do
 _SSH_PROFILE = "ssh"
 _DATA_KEY = "user-data"
-_NAME = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -98,7 +97,7 @@ async def plan_launch(session: Session, wish: Wish) -> Plan:
 
 
 async def _check(session: Session, wish: Wish, key: Key) -> None:
-    if not _NAME.fullmatch(key.name):
+    if not DNS_LABEL.fullmatch(key.name):
         raise Fatal(f"{key.name[:80]!r} can't name a Machine: use up to 63 of a-z, 0-9 and -")
     if await in_thread(os.path.isfile, wish.image) and re.search(r"[./]", wish.image):
         raise Fatal(

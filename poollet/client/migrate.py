@@ -1,6 +1,7 @@
 """Moves a Machine by a MachineMigration, and follows that."""
 
 import asyncio
+import dataclasses
 import secrets
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -14,7 +15,7 @@ from poollet.api.meta import ObjectMeta, Ref
 from poollet.api.migrations import NOT_UNDER_IRONCORE, MachineMigration, MigrationSpec
 from poollet.api.reasons import MigrationReason
 from poollet.base.errors import Fatal
-from poollet.base.sizes import quantity
+from poollet.client.news import Silence
 from poollet.client.session import Session
 from poollet.client.waiting import is_current, wait_until
 from poollet.kube.client import Scope
@@ -35,6 +36,7 @@ class Wish(NamedTuple):
     pool: str = ""
     cold: bool = False
     dry_run: bool = False
+    from_pool: str = ""
 
 
 async def require_own_control_plane(session: Session) -> None:
@@ -48,6 +50,7 @@ async def order(
     spec = MigrationSpec(
         machine_ref=Ref(name=machine.name),
         machine_pool_ref=Ref(name=wish.pool) if wish.pool else None,
+        from_pool=wish.from_pool,
         avoided_pools=list(avoided),
         cold=wish.cold,
         dry_run=wish.dry_run,
@@ -77,6 +80,7 @@ async def migrate(session: Session, machine: Machine, wish: Wish, listener: List
         refusals[migration.status.target_pool] = ready.message
     if not wish.dry_run:
         target = migration.status.target_pool
+        session = dataclasses.replace(session, news=Silence())  # the Machine's status lags behind
         await wait_until(
             session, machine, lambda now: _is_settled_in(now, target), _FOR_THE_NEW_AGENT
         )
@@ -89,9 +93,10 @@ def news_of(migration: MachineMigration) -> str:
     if ready and ready.reason != MigrationReason.UNDER_WAY:
         return ready.message
     if status.phase == "Copying":
-        tenths = int(share_done(migration) * 10)
-        size = quantity(status.source.bytes_total >> 20 << 20)
-        return f"copying to pool {status.target_pool}: {tenths * 10}% of {size}"
+        percent = int(share_done(migration) * 10) * 10
+        if migration.spec.cold and not percent:
+            return f"stopping the guest, and copying to pool {status.target_pool}"
+        return f"copying to pool {status.target_pool}: {percent}%"
     if status.phase == "Preparing":
         return f"asking pool {status.target_pool}"
     return ready.message if ready else "waiting for the controller"

@@ -34,3 +34,8 @@ class News:
         if self._is_line_open:
             print(_ERASE_LINE, end="", file=sys.stderr, flush=True)
         self._is_line_open = False
+
+
+class Silence(News):
+    def progress(self, subject: str, state: str) -> None:
+        pass

@@ -47,7 +47,12 @@ async def cordon(session: Session, name: str) -> None:
 
 
 async def uncordon(session: Session, name: str) -> None:
-    await _edit(session, name, is_cordoned=False, annotations={FENCED: None})
+    """A fence holds for as long as the host is off."""
+    mark = (await find_pool(session, name)).metadata.annotations.get(FENCED)
+    is_still_off = mark == fence_for(await session.kube.get(Lease, Key(LEASE_NAMESPACE, name)))
+    await _edit(
+        session, name, is_cordoned=False, annotations={} if is_still_off else {FENCED: None}
+    )
 
 
 async def fence(session: Session, name: str, timeout: float | None) -> None:

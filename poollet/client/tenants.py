@@ -1,7 +1,6 @@
 """Makes a tenant: a namespace, its rights, its quota and a kubeconfig."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,7 +9,7 @@ import msgspec
 
 from poollet.api.compute import Machine
 from poollet.api.core import ConfigMap, Namespace, QuotaSpec, ResourceQuota
-from poollet.api.meta import Key, ObjectMeta
+from poollet.api.meta import DNS_LABEL, Key, ObjectMeta
 from poollet.api.quotas import LIMITED, USED, IronCoreQuota
 from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
@@ -34,7 +33,7 @@ async def create_tenant(
     session: Session, name: str, limits: Mapping[str, str], lifetime: float, server: str
 ) -> dict[str, Any]:
     """Gives its kubeconfig. For a tenant that exists, it sets those limits and gives another."""
-    if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", name):
+    if not DNS_LABEL.fullmatch(name):
         raise Fatal(f"{name[:80]!r} can't name a tenant: use up to 63 of a-z, 0-9 and -")
     cluster = await _cluster_entry(session, server)
     kube = session.kube

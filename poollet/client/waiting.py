@@ -119,7 +119,7 @@ def _news_of(machine: Machine, ready: Condition | None) -> str:
     probed = conditions.find(machine.status.conditions, GUEST_READY)
     if machine.status.state == "Running" and probed and probed.status != "True":
         return f"running, but {probed.message}"
-    if ready and ready.message and ready.reason in _ON_ITS_WAY:
+    if ready and ready.message and (ready.reason in _ON_ITS_WAY or ready.status == "Unknown"):
         return ready.message
     return machine.status.state.lower() or "pending"
 

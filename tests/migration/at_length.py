@@ -102,6 +102,33 @@ def test_uefi_variables_come_along_live_and_cold(cloud, folder):
     cloud.delete(pc)
 
 
+def test_a_drain_minds_what_others_move_and_delete_and_goes_cold_when_it_must(cloud):
+    api, (drained, second, _) = cloud.api, cloud.sites
+    drained.restart(gc_vm_graceful_shutdown_timeout="10s", migration_time_per_gib="3s")
+    second.restart(gc_vm_graceful_shutdown_timeout="10s")
+    plain = {"image": "idler", "networkInterfaces": []}
+    places = {"leaving": drained, "dying": drained, "busy": drained, "coming": second}
+    leaving, _, busy, coming = (cloud.machine(n, site, **plain) for n, site in places.items())
+    for name in places:
+        api.await_state(name, "Running")
+    busy.guest.domain.migrateSetMaxSpeed(1)
+    api.delete("Machine", "dying")
+    for name in (cloud.order(leaving, second, cold=True), cloud.order(coming, drained, cold=True)):
+        cloud.await_migration(name, lambda status: status["phase"] == "Copying")
+
+    done = cloud.operator.attempt("drain", drained.pool, "--cold")
+    assert (done.returncode, drained.virt.domain_ids()) == (0, []), done.stderr
+    assert "busy will be restarted to move" in done.stderr
+    assert "leaving" not in done.stderr
+    assert leaving.site is second
+    cloud.operator("uncordon", drained.pool)
+    drained.restart(migration_time_per_gib=None)
+    for each in (leaving, busy, coming):
+        api.delete("Machine", each.name)
+        each.site.restart(gc_vm_graceful_shutdown_timeout=0)
+    cloud.delete(leaving, busy, coming)
+
+
 def test_a_drain_empties_a_host_of_10_guests(cloud):
     source = cloud.sites[0]
     guests = side_by_side(lambda n: cloud.writer(f"g{n}", source, rest=3), range(10), threads=2)

@@ -164,3 +164,18 @@ def test_deleting_a_dead_targets_pool_ends_an_undecided_migration():
         assert world.witness.broken == []
 
     simulate(story, kind=TwoHosts)
+
+
+def test_a_fence_starts_nothing_elsewhere_that_its_host_would_start_by_itself():
+    async def story(world):
+        doomed, other = world.hosts
+        world.machine("a")
+        await asyncio.sleep(2)
+        world.power_off(doomed)
+        world.api.patch("Machine", "a", spec={"volumes": [REMOTE]})  # which the host never gets
+        world.fence(doomed)
+        await asyncio.sleep(200)
+        assert world.api.get("Machine", "a")["status"]["conditions"][0]["reason"] == "HostLost"
+        assert not other.libvirt.domains
+
+    simulate(story, kind=TwoHosts)

@@ -58,6 +58,8 @@ def _why_never(migration: MachineMigration, machine: Machine, view: View) -> str
     source = view.pools.get(Key("", machine.pool))
     if machine.deleting:
         return f"{machine.name} is being deleted"
+    if migration.spec.from_pool not in ("", machine.pool):
+        return f"{machine.name} is not in pool {migration.spec.from_pool}"
     if not machine.status.machine_id:
         return f"{machine.name} has no VM yet"
     if not source or not conditions.is_true(source.status.conditions, "Ready"):
@@ -67,6 +69,8 @@ def _why_never(migration: MachineMigration, machine: Machine, view: View) -> str
     if wanted := migration.spec.machine_pool_ref:
         if wanted.name == machine.pool:
             return f"{machine.name} is in pool {machine.pool} already"
+        if wanted.name in migration.spec.avoided_pools:
+            return f"pool {wanted.name} is both asked for and avoided"
         if Key("", wanted.name) not in view.pools:
             hint = nearest(wanted.name, (key.name for key in view.pools))
             return f"there is no MachinePool {wanted.name}{hint}"

@@ -150,7 +150,13 @@ def _is_being_taken(machine: Machine) -> bool:
 
 
 def _why_tied_to_its_host(machine: Machine) -> str:
+    """Only a VM that has a remote volume never starts without the API's word."""
+    way_out = "bring the host back, or delete the Machine"
     for entry in machine.spec.volumes:
         if entry.local_disk or entry.empty_disk:
-            return f'its disk "{entry.name}" is there: bring the host back, or delete the Machine'
+            return f'its disk "{entry.name}" is there: {way_out}'
+    has_remote = any(each.ref.name and each.state == "Attached" for each in machine.status.volumes)
+    is_new = not machine.status.machine_id and bool(machine.spec.volumes)
+    if not (has_remote or is_new):
+        return f"that host would start it again by itself, as it has no Volume: {way_out}"
     return ""

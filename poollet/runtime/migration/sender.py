@@ -38,6 +38,7 @@ from poollet.runtime.model.record import Record
 
 log = structlog.get_logger()
 
+_HOLES_ARE_QUICKER = 256  # times
 # In seconds.
 _TO_COME_TO_REST = 20
 _FOR_AN_ANSWER = 300  # the target may have to start a QEMU, or to sync large files
@@ -121,14 +122,13 @@ class Sender(Session):
         for batch in images:
             size += await in_thread(baggage.bytes_used, batch)
         self.report.bytes_total = size
-        options = self.parts.options
-        seconds = options.migration_time_per_gib * max(1, size / 2**30)
-        if seen.active and not offer.running:
-            seconds += options.gc_vm_graceful_shutdown_timeout
+        seconds = self._time_for(offer, size, has_to_stop=seen.active and not offer.running)
         too_slow = (
-            f"it was not through within {seconds:.0f} s, as when the guest writes faster than the "
-            "link carries: raise --migration-bandwidth or --migration-time-per-gib, or go --cold"
+            f"it was not through within {seconds:.0f} s: "
+            "raise --migration-bandwidth or --migration-time-per-gib"
         )
+        if offer.running:
+            too_slow += ". A guest that writes faster than the link carries can go --cold"
         async with deadline(seconds, too_slow):
             for batch in images:
                 await send_files(link, batch, self._carried)
@@ -137,6 +137,13 @@ class Sender(Session):
                 await self._send_live(link, record, seen)
             else:
                 await self._send_cold(link)
+
+    def _time_for(self, offer: Offer, size: int, *, has_to_stop: bool) -> float:
+        options = self.parts.options
+        # QEMU also passes over what a disk does not use.
+        holes = sum(disk.size for disk in offer.disks) // _HOLES_ARE_QUICKER if offer.running else 0
+        seconds = options.migration_time_per_gib * max(1, (size + holes) / 2**30)
+        return seconds + (options.gc_vm_graceful_shutdown_timeout if has_to_stop else 0)
 
     async def _start_copying(self, offer: Offer) -> None:
         def copying(move: Move) -> Move:
