@@ -5,6 +5,7 @@ import json
 import socket
 import ssl
 
+import libvirt
 import pytest
 
 from poollet.api.compute import POOLS_GROUP
@@ -99,6 +100,8 @@ def test_only_a_user_orders_a_migration_and_each_host_writes_only_its_own_side(c
             with pytest.raises(Refusal, match="is not of pool"):
                 as_source.patch("MachineMigration", name, status=forged)
         assert is_turned_away(target.address, folder)
+        can_miss_writes = source.virt.connection.getVersion() < 9_000_000
+        assert (web.state_on(source) == libvirt.VIR_DOMAIN_PAUSED) == can_miss_writes
         explained = json.loads(source.cli("explain", "web", "-ojson").stdout)
         assert [each["kind"] for each in explained["operations"]] == ["migration"]
         assert cloud.api.await_condition("web", name)["reason"] == "Migrating"

@@ -16,6 +16,7 @@ from ctypes import byref, c_char_p, c_int, c_uint, c_void_p
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import quote
+from xml.etree import ElementTree
 
 import libvirt
 
@@ -35,6 +36,7 @@ _ON_THE_SOURCE = (
 _WITH_DISKS = libvirt.VIR_MIGRATE_NON_SHARED_INC | libvirt.VIR_MIGRATE_NON_SHARED_SYNCHRONOUS_WRITES
 # In ms, for which QEMU may pause the guest to copy the rest. Half its default, as we add a commit.
 _LAST_COPY = 150
+_FIRST_EMULATOR_TO_NOTE_ALL_WRITES = 9_000_000
 _TEXT_OUT = ctypes.POINTER(c_void_p)
 _PARAMETERS = (c_void_p, c_int)
 _COOKIE_IN = (c_char_p, c_int)
@@ -80,6 +82,8 @@ class Phases:
         def work(connection: libvirt.virConnect) -> tuple[str, bytes]:
             subject = connection.lookupByUUIDString(self._id)
             subject.migrateSetMaxDowntime(_LAST_COPY)
+            if _can_miss_writes(connection, subject):
+                self._flags &= ~libvirt.VIR_MIGRATE_LIVE  # it pauses before its memory is copied
             cookie = _Cookie()
             with _typed(self._parameters) as parameters:
                 xml = _phase("Begin")(subject.c_pointer(), *parameters, *cookie.out, self._source)
@@ -181,6 +185,12 @@ class Phases:
                     raise
 
         return await in_thread(run)
+
+
+def _can_miss_writes(connection: libvirt.virConnect, subject: libvirt.virDomain) -> bool:
+    """Without KVM, QEMU before 9.0 can overlook a write to memory that it has copied already."""
+    is_emulated = ElementTree.fromstring(subject.XMLDesc()).get("type") == "qemu"
+    return is_emulated and connection.getVersion() < _FIRST_EMULATOR_TO_NOTE_ALL_WRITES
 
 
 class _Cookie:
