@@ -84,6 +84,17 @@ async def in_thread(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
     return await asyncio.wrap_future(start_thread(lambda: work(*args, **kwargs)))
 
 
+async def to_its_end(job: Coroutine[Any, Any, T]) -> T:
+    """A cancellation waits for the job. Its thread would go on, and outlast any clean-up."""
+    task = asyncio.create_task(job)
+    try:
+        return await asyncio.shield(task)
+    finally:
+        while not task.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+
+
 async def first_of(*jobs: Job) -> None:
     """Runs the jobs until one ends."""
     ended = asyncio.Event()

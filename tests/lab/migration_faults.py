@@ -112,8 +112,9 @@ def survive(cloud, web, phase, part):
         cloud.await_ready()
         owner = target if status["phase"] == "Succeeded" else source
         web.assert_only_on(owner)
-        has_lost_its_qemu = part == f"{'target' if owner is target else 'source'} QEMU"
-        if has_lost_its_qemu:
+        # Until the copy begins, only the source has a QEMU. Without it, the guest moves cold.
+        side = "target" if owner is target and phase != "preparing" else "source"
+        if part == f"{side} QEMU":
             web.await_boot(boots + 1).assert_disks_have(written)
             web.resume_writing()
         web.assert_unharmed()

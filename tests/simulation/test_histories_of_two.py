@@ -33,7 +33,9 @@ def act(world):
         case 2 if chance.random() < 0.3:
             api.delete("Machine", name)
         case 3 if migrations := api.list("MachineMigration"):
-            api.delete("MachineMigration", migrations[-1]["metadata"]["name"])
+            # A fenced source needs it when it returns, or it waits for the operator.
+            if migrations[-1].get("status", {}).get("phase") != "Failed":
+                api.delete("MachineMigration", migrations[-1]["metadata"]["name"])
         case _:
             world.migrate(name, cold=chance.random() < 0.25, dryRun=chance.random() < 0.1)
 

@@ -179,3 +179,21 @@ def test_a_fence_starts_nothing_elsewhere_that_its_host_would_start_by_itself():
         assert not other.libvirt.domains
 
     simulate(story, kind=TwoHosts)
+
+
+def test_a_machine_whose_target_is_fenced_as_it_arrives_returns_to_its_source():
+    async def story(world):
+        source, target = world.hosts
+        world.machine("a", volumes=[REMOTE])
+        await asyncio.sleep(2)
+        world.migrate("a")
+        while world.host_of("a") is source:
+            await asyncio.sleep(0.001)
+        world.power_off(target)
+        world.fence(target)
+        await asyncio.sleep(100)
+        assert world.host_of("a") is source
+        assert [each.isActive() for each in source.libvirt.domains.values()] == [True]
+        await world.settle()
+
+    simulate(story, kind=TwoHosts)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from iri.moves import Stage, Verdict
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1.extension_pb2 import Change, Move, MoveRef
-from poollet.agent.machine.matching import key_in, machine_uid
+from poollet.agent.machine.matching import fenced_at, key_in, machine_uid
 from poollet.agent.migration.verdicts import side_of, verdict_for
 from poollet.agent.pool.addresses import first_ip_address, pool_addresses
 from poollet.agent.runtime_watch import follow_changes
@@ -107,7 +107,7 @@ class MigrationReconciler:
                 return _LOOK_AGAIN
         move = await self._move_of(migration, said, is_target=is_target)
         is_to_be_kept = move and move.stage == Stage.ARRIVED and migration.status.handed_over
-        if move and is_to_be_kept and await self._has_machine_of(move):
+        if move and is_to_be_kept and await self._own_machine_of(move):
             move.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
         if move:
             await self._report(migration, side_of(said, move, self._host), is_target=is_target)
@@ -179,23 +179,25 @@ class MigrationReconciler:
                 return  # our cache is behind
             is_target = migration.status.target_pool == self._pool_name
             verdict = verdict_for(migration, is_target=is_target) or verdict
-        is_ours = await self._has_machine_of(move)
+        machine = await self._own_machine_of(move)
         if move.stage == Stage.ARRIVED:
-            verdict = Verdict.HANDED_OVER if is_ours else Verdict.CANCELLED
+            verdict = Verdict.HANDED_OVER if machine else Verdict.CANCELLED
+        elif machine and fenced_at(machine):  # it was the target's, and is given back to us
+            verdict = Verdict.TARGET_LOST
         await self._runtime.conclude_move(move.ref.id, verdict)
         for now in await self._runtime.list_moves(move.ref.id):
-            if now.stage in _LEFT_TO_AN_OPERATOR and not is_ours:
+            if now.stage in _LEFT_TO_AN_OPERATOR and not machine:
                 with contextlib.suppress(NotFound):
                     await self._runtime.vouch(move.ref.machine_id, orphan=True)
 
-    async def _has_machine_of(self, move: Move) -> bool:
-        """Whether the API itself has the VM's Machine in this pool."""
+    async def _own_machine_of(self, move: Move) -> Machine | None:
+        """The VM's Machine, if the API itself has it in this pool."""
         for vm in await self._runtime.list_machines(move.ref.machine_id):
             key = key_in(vm.metadata.labels)
             machine = await self._kube.get(Machine, key) if key else None
-            if machine and machine.uid == machine_uid(vm):
-                return machine.pool == self._pool_name
-        return False
+            if machine and machine.uid == machine_uid(vm) and machine.pool == self._pool_name:
+                return machine
+        return None
 
 
 def _ref_of(migration: MachineMigration) -> MoveRef:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
-from poollet.base.files import UNFINISHED
+from poollet.base.files import UNFINISHED, make_dir
 from poollet.base.sizes import quantity
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
 from poollet.runtime.host.layout import MachineFiles
@@ -74,6 +74,7 @@ def require_room(offer: Offer, files: MachineFiles) -> None:
 
 
 def make_blank_disks(offer: Offer, files: MachineFiles, cache: ImageCache) -> None:
+    make_dir(files.folder)
     for disk in offer.disks:
         DiskFolder(inside(files.volumes, disk.folder)).create(disk.size, disk.facts.image, cache)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from poollet.base.files import make_dir, sync
-from poollet.base.tasks import in_thread
+from poollet.base.tasks import in_thread, to_its_end
 from poollet.runtime.migration.baggage import Batch
 from poollet.runtime.migration.link import Link
 from poollet.runtime.migration.messages import Chunk, FilesEnd, FileStart, Message
@@ -36,7 +36,7 @@ async def receive_files(link: Link, place_of: Callable[[str], Path], carried: Ca
     message = await link.receive(Message)
     while isinstance(message, FileStart):
         path = place_of(message.name)
-        with await in_thread(_open_to_write, path, message.size) as file:
+        with await to_its_end(in_thread(_open_to_write, path, message.size)) as file:
             while isinstance(message := await link.receive(Message), Chunk):
                 await in_thread(_write, file, message)
                 await carried(len(message.data))

@@ -9,8 +9,7 @@ import structlog
 from iri.moves import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
-from poollet.base.files import make_dir
-from poollet.base.tasks import in_thread
+from poollet.base.tasks import in_thread, to_its_end
 from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
 from poollet.runtime.hypervisor import LibvirtFailure
@@ -133,8 +132,7 @@ class Receiver(Session):
             await in_thread(cache.keep, draft, image)
 
     async def _receive_own_files(self, link: Link, offer: Offer) -> None:
-        await in_thread(make_dir, self.files.folder)
-        await in_thread(baggage.make_blank_disks, offer, self.files, self.parts.images)
+        await to_its_end(in_thread(baggage.make_blank_disks, offer, self.files, self.parts.images))
         await receive_files(
             link, lambda name: baggage.place_of(name, self.files, self.serial_log), self._carried
         )
@@ -147,7 +145,7 @@ class Receiver(Session):
                 self._plugs[device] = await self.parts.drivers.of(device).prepare(record, device)
         plugs = {device: self._plugs[device] for device in devices}
         definition = define(record, plugs, self.parts.inventory.host(), self.files)
-        await self.guest.define(definition.xml)
+        await to_its_end(self.guest.define(definition.xml))
         return definition.xml
 
     async def _receive_cold(self, link: Link) -> None:
