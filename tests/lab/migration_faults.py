@@ -119,6 +119,7 @@ def survive(cloud, web, phase, part):
             web.resume_writing()
         web.assert_unharmed()
         if owner is source:
+            web.guest.domain.migrateSetMaxSpeed(1 << 20)  # a fault can keep `copying` from that
             assert cloud.outcome(cloud.order(web, target))["phase"] == "Succeeded"
             web.assert_only_on(target)
             web.assert_unharmed()
