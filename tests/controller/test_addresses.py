@@ -1,7 +1,6 @@
 import requests
 
-from poollet.standalone.child import free_ports
-from tests.lab.base import eventually
+from tests.lab.base import eventually, free_ports
 from tests.lab.controller import Controller, await_status
 
 

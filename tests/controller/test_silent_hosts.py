@@ -31,7 +31,7 @@ def test_a_dead_hosts_fleet_is_unknown_and_its_machines_can_be_deleted(make_host
 
     host.kill()
     api.delete("MachineDeployment", "web")
-    api.await_condition(name, "If that host is off for good, delete the MachinePool")
+    api.await_condition(name, "If that host is off, say so by `poollet fence")
     api.delete("MachinePool", host.pool)
     api.await_gone("Machine", name)
     eventually(lambda: "machineRef" not in api.get("NetworkInterface", "eth0")["spec"])

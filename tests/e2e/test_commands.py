@@ -12,10 +12,9 @@ import pytest
 import requests
 import yaml
 
-from poollet.standalone.child import free_ports
 from poollet.standalone.programs import find_programs
 from poollet.standalone.tiny_guest import GREETING
-from tests.lab.base import call, eventually, sh
+from tests.lab.base import call, eventually, free_ports, sh
 from tests.lab.host import POOLLET, Daemon, poollet
 
 

@@ -9,9 +9,8 @@ import yaml
 from PIL import Image
 
 from poollet.api.compute import DOORS, MACHINE_PATH
-from poollet.standalone.child import free_ports
 from poollet.standalone.tiny_guest import GREETING
-from tests.lab.base import eventually, process, scratch_folder, sh, side_by_side
+from tests.lab.base import eventually, free_ports, process, scratch_folder, sh, side_by_side
 from tests.lab.cluster import Refusal
 from tests.lab.controller import await_reason, ephemeral_nic, fleet
 from tests.lab.host import POOLLET, https_session

@@ -6,6 +6,7 @@ import shutil
 import signal
 import socket
 import subprocess
+from pathlib import Path
 
 import libvirt
 import requests
@@ -83,7 +84,11 @@ def test_metrics_cover_the_agent_and_each_vm_even_beside_a_stuck_one(make_host, 
     )
     assert "poollet_time_to_running_seconds_count 2.0" in text
     asked_for = re.findall(r"poollet_\w+", str(manifests_of("monitoring", "n", "i")))
-    assert set(asked_for) <= {sample.name for sample in samples}
+    # Those of a feature have no sample until it is used.
+    source = "".join(each.read_text() for each in Path(__file__).parents[2].glob("poollet/**/*.py"))
+    declared = re.findall(r'(?:Family|Gauge|Counter)\(\s*"(poollet_\w+)"', source)
+    unsampled = set(asked_for) - {sample.name for sample in samples}
+    assert {name.removesuffix("_total") for name in unsampled} <= set(declared)
 
 
 def test_secure_metrics_are_for_those_whom_kubernetes_allows(make_host, api, cluster):
@@ -235,8 +240,9 @@ def test_doctor_names_the_ports_that_a_firewall_drops_and_the_rules_that_open_th
     rules = "table inet wall {{ " + chain + "; }}"
     sh("nft", rules.format("iif lo accept;"))
     try:
+        ports = "20250/tcp, 20253/tcp, 20252/udp"
         finding = doctor(host)[1]["firewall"]
-        assert finding["detail"] == "drops by default, and no rule accepts 20250/tcp, 20252/udp"
+        assert finding["detail"] == "drops by default, and no rule accepts " + ports
         sh("nft", rules.format(finding["remedy"].partition(": ")[2] + ";"))
         assert doctor(host)[1]["firewall"]["verdict"] == "ok"
     finally:

@@ -92,7 +92,7 @@ def test_the_generated_pages_are_fresh(name):
     ("field", "said"),
     [
         ("machine.spec.power", 'Default: "On". It can change.'),
-        ("networkinterface.spec.networkRef", "Required. It can't change."),
+        ("machinemigration.spec.machineRef", "Required. It can't change."),
         ("machinedeployment.spec.template.spec.machineClassRef", "that are made afterwards."),
         ("volume.status.access.driver", "such as `ceph`. Required. It is reported."),
     ],

@@ -17,6 +17,7 @@ from pathlib import Path
 
 _CLONE_NEWNET = 0x40000000
 _numbers = itertools.count(1)
+_ports = itertools.count(21000)
 
 
 def unique(prefix):
@@ -64,6 +65,11 @@ def process(*command, log, **options):
     finally:
         started.kill()
         started.wait()
+
+
+def free_ports(count):
+    """Below those that the kernel hands out, or one could be taken before it is used."""
+    return list(itertools.islice((port for port in _ports if not listens(port)), count))
 
 
 def listens(port):

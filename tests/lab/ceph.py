@@ -5,8 +5,7 @@ import json
 import uuid
 from pathlib import Path
 
-from poollet.standalone.child import free_ports
-from tests.lab.base import process, sh, unique
+from tests.lab.base import free_ports, process, sh, unique
 
 
 class Ceph:

@@ -13,10 +13,9 @@ from poollet.api.compute import POOLS_GROUP
 from poollet.base.options import Endpoint
 from poollet.manifests.controller import controller
 from poollet.options import BackupOptions
-from poollet.standalone.child import free_ports
 from poollet.standalone.control_plane import ControlPlane
 from poollet.standalone.programs import find_programs, restore_program
-from tests.lab.base import call, entered, eventually, sh, unique
+from tests.lab.base import call, entered, eventually, free_ports, sh, unique
 
 GROUPS = {
     "compute.ironcore.dev/v1alpha1": "Machine MachineClass MachinePool",

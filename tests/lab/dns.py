@@ -11,8 +11,7 @@ import time
 import uuid
 from urllib.parse import parse_qs, urlsplit
 
-from poollet.standalone.child import free_ports
-from tests.lab.base import eventually, listens, process, sh
+from tests.lab.base import eventually, free_ports, listens, process, sh
 
 ZONE = "example.test"
 

@@ -12,8 +12,7 @@ import requests
 
 from iri.client import GrpcRuntime
 from iri.server import is_served
-from poollet.standalone.child import free_ports
-from tests.lab.base import Blocking, entered, eventually, process, unique
+from tests.lab.base import Blocking, entered, eventually, free_ports, process, unique
 from tests.lab.virt import Guest
 
 POOLLET = str(Path(sys.executable).with_name("poollet"))

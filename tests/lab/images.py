@@ -14,9 +14,8 @@ from pathlib import Path
 import requests
 
 from poollet.standalone import tiny_guest as demo
-from poollet.standalone.child import free_ports
 from poollet.standalone.programs import find_programs
-from tests.lab.base import eventually, leave_the_network, listens, process, sh
+from tests.lab.base import eventually, free_ports, leave_the_network, listens, process, sh
 
 IRONCORE = "application/vnd.ironcore.image."
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"

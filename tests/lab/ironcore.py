@@ -8,8 +8,7 @@ from pathlib import Path
 from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP
 from poollet.base.pki import Identity
 from poollet.manifests.rbac import allow_in, granted, group
-from poollet.standalone.child import free_ports
-from tests.lab.base import eventually, process, unique
+from tests.lab.base import eventually, free_ports, process, unique
 from tests.lab.cluster import Cluster, Refusal
 from tests.lab.host import Daemon, as_flags
 

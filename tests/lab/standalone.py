@@ -9,8 +9,7 @@ import subprocess
 
 import yaml
 
-from poollet.standalone.child import free_ports
-from tests.lab.base import unique
+from tests.lab.base import free_ports, unique
 from tests.lab.cluster import Api
 from tests.lab.host import POOLLET, Daemon, poollet
 from tests.lab.images import COMMAND_LINE, guest_files

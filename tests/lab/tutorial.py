@@ -5,9 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
-from poollet.standalone.child import free_ports
 from poollet.standalone.programs import cache_dir
-from tests.lab.base import sh
+from tests.lab.base import free_ports, sh
 from tests.lab.debian import CHECKOUT
 from tests.lab.host import POOLLET
 from tests.lab.web import Web

@@ -8,8 +8,7 @@ import pytest
 import yaml
 
 from poollet.manifests.crds import crds
-from poollet.standalone.child import free_ports
-from tests.lab.base import eventually
+from tests.lab.base import eventually, free_ports
 from tests.lab.cluster import Api
 from tests.lab.controller import ephemeral_nic, fleet
 from tests.lab.host import POOLLET, empty_disk
