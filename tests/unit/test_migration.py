@@ -7,7 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from iri.moves import Stage, Verdict
+from poollet.api.meta import Ref
+from poollet.api.migrations import MachineMigration, MigrationSpec, MigrationStatus, Side
 from poollet.base.errors import Transient
+from poollet.controller.migrations.progress import Hosts, standing_of
 from poollet.runtime.host.abilities import own_cpu
 from poollet.runtime.migration import baggage
 from poollet.runtime.migration.admission import _decoded, check_cpu
@@ -85,3 +88,12 @@ def test_a_domain_alone_never_tells_who_has_the_guest(stage, is_arriving):
     move = Move(id="1", name="default/a", is_arriving=is_arriving, stage=stage)
     rebuilt = stored.without_secrets(record(move=move)).move
     assert rebuilt.interrupted().concluded(Verdict.CANCELLED).stage is Stage.UNDECIDED
+
+
+def test_a_dry_run_has_passed_on_the_targets_word_even_if_the_source_did_not_hear_it():
+    sides = {"source": Side(stage=Stage.STAYED), "target": Side(stage=Stage.ABSENT, succeeded=True)}
+    migration = MachineMigration(
+        spec=MigrationSpec(machine_ref=Ref(name="web"), dry_run=True),
+        status=MigrationStatus(source_pool="a", target_pool="b", **sides),
+    )
+    assert standing_of(migration, Hosts(set(), set()), has_machine=True).reason == "WouldMove"

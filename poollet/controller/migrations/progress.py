@@ -78,7 +78,8 @@ def _without_a_move(migration: MachineMigration) -> Standing:
     status = migration.status
     source = status.source
     target = status.target
-    if migration.spec.dry_run and source.succeeded:
+    # The target's end can be reported before the source has read its answer.
+    if migration.spec.dry_run and (source.succeeded or target.succeeded):
         message = f"it could move {_route(migration)}"
         return Standing("Succeeded", MigrationReason.WOULD_MOVE, message)
     if target.stage == Stage.LOST:
