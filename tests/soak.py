@@ -9,8 +9,8 @@ import psutil
 import pytest
 
 from iri.images import Reference
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.options import ImageOptions
+from poollet.images.cache import ImageCache
+from poollet.images.options import ImageOptions
 from tests.lab.base import eventually, neighbour_host, sh
 from tests.lab.host import empty_disk
 from tests.lab.images import COMMAND_LINE, guest_files

@@ -11,10 +11,10 @@ from poollet.base.errors import Fatal, Transient
 from poollet.base.spelling import nearest
 from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table, size
 from poollet.cli.settings import Settings, takes
-from poollet.runtime.options import ImageOptions
+from poollet.images.options import ImageOptions
 
 if TYPE_CHECKING:
-    from poollet.runtime.images.cache import Image, ImageCache
+    from poollet.images.cache import Image, ImageCache
 
 app = typer.Typer(help="The host's image cache.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="As a Machine's localDisk.image names it.")]
@@ -59,7 +59,7 @@ def import_image(
 ) -> None:
     """Add an image from files: a disk, a kernel with its initramfs, or both."""
     from iri.images import Reference
-    from poollet.runtime.images.download import DISK, INITRAMFS, KERNEL
+    from poollet.images.download import DISK, INITRAMFS, KERNEL
 
     if not kernel and (initramfs or command_line or not disk):
         raise Fatal("give a disk file, or --kernel with its --initramfs and --command-line")
@@ -112,7 +112,7 @@ def export_image(
     file: Annotated[Path, typer.Argument(help="Its ending gives the format, such as .qcow2.")],
 ) -> None:
     """Write an image's disk to a new file. A kernel and an initramfs go beside it."""
-    from poollet.runtime.images.export import export
+    from poollet.images.export import export
 
     cache = _cache(settings)
     image = _cached(cache, name)
@@ -133,7 +133,7 @@ def _cached(cache: "ImageCache", name: str) -> "Image":
 
 
 def _cache(settings: Settings) -> "ImageCache":
-    from poollet.runtime.images.cache import ImageCache
+    from poollet.images.cache import ImageCache
 
     return ImageCache(settings.get(ImageOptions))
 

@@ -13,6 +13,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Fatal, describe
 from poollet.base.files import PRIVATE, make_dir
 from poollet.base.tasks import background, in_thread
+from poollet.images.cache import ImageCache
 from poollet.runtime import recovery
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.cdroms import CdRoms
@@ -24,7 +25,6 @@ from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.abilities import check_abilities
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
-from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
 from poollet.runtime.migration.moves import Moves
 from poollet.runtime.migration.parts import Parts

@@ -18,6 +18,7 @@ from iri.v1alpha1 import event_pb2, extension_pb2
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
+from poollet.images.cache import ImageCache
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.seed import SEED_FORMAT
@@ -28,7 +29,6 @@ from poollet.runtime.host.abilities import check_abilities
 from poollet.runtime.host.boot_log import read_log
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import Hypervisor
-from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.migration.moves import Moves
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized

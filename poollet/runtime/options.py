@@ -8,31 +8,11 @@ from typing import Literal
 from urllib.parse import quote, urlsplit
 
 from poollet.base.errors import Fatal
-from poollet.base.options import Bytes, Duration, Endpoint, StateOptions, Subnet, option
+from poollet.base.options import Bytes, Duration, Endpoint, Subnet, option
+from poollet.images.options import ImageOptions
 
 NetworkPlugin = Literal["isolated", "providernet", "apinet", "bridge"]
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
-
-
-@dataclass(frozen=True, kw_only=True)
-class ImageOptions(StateOptions):
-    insecure_registry: tuple[str, ...] = option(
-        (), "Disks", "A registry that is reached by plain HTTP.", metavar="HOST:PORT"
-    )
-    image_sources: tuple[str, ...] = option(
-        (),
-        "Disks",
-        "The only hosts that images may come from, such as *.example.org. Without it, any.",
-        metavar="HOST",
-    )
-    image_local_addresses: tuple[Subnet, ...] = option(
-        (), "Disks", "Loopback or link-local addresses that an image's URL may lead to."
-    )
-
-    def __post_init__(self) -> None:
-        for source in self.image_sources:
-            if not re.fullmatch(r"(\*\.)?[-\w.]+|[0-9a-fA-F:]+", source):
-                raise Fatal(f"--image-sources {source[:80]!r}: give only a host, like example.org")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -24,13 +24,13 @@ from poollet.base.errors import Fatal
 from poollet.base.files import PASSABLE
 from poollet.base.tasks import forever, in_thread
 from poollet.credentials.connect import connect
+from poollet.images.cache import ImageCache
+from poollet.images.download import INITRAMFS, KERNEL
+from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import ApiError
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.images.download import INITRAMFS, KERNEL
 from poollet.runtime.networks.netlink import host_routes
 from poollet.runtime.networks.subnets import overlap
-from poollet.runtime.options import ImageOptions
 from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.private_libvirt import PrivateLibvirt
 from poollet.standalone.programs import find_programs

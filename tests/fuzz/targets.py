@@ -20,12 +20,12 @@ from poollet.cli.values import ValueType
 from poollet.client.first_boot import first_boot
 from poollet.controller.dns.values import from_text, plain_value, to_text
 from poollet.controller.fleets.templates import BadDocument, parse
+from poollet.images.cancellation import Cancellation
+from poollet.images.container_disk import extract_disk
+from poollet.images.formats import BadImage, shape_of
 from poollet.runtime.console import spdy
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.guests.watch import usable_addresses
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.container_disk import extract_disk
-from poollet.runtime.images.formats import BadImage, shape_of
 from poollet.runtime.model.validation import check_device
 from poollet.runtime.networks.subnets import check_addresses
 from poollet.runtime.options import RuntimeOptions

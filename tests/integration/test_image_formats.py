@@ -10,11 +10,11 @@ import pytest
 
 from iri.images import Reference, Url, parse_image
 from poollet.base.errors import Lasting
-from poollet.runtime.images import confinement
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.sources import require_allowed_address
-from poollet.runtime.options import ImageOptions
+from poollet.images import confinement
+from poollet.images.cache import ImageCache
+from poollet.images.formats import BadImage
+from poollet.images.options import ImageOptions
+from poollet.images.sources import require_allowed_address
 from tests.lab.base import sh
 from tests.lab.host import poollet
 from tests.lab.web import Web

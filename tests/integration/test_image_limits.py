@@ -14,13 +14,13 @@ import pytest
 
 from iri.images import Reference
 from poollet.base.errors import Transient, Waiting
-from poollet.runtime.images import saving
-from poollet.runtime.images.cache import ImageCache
+from poollet.images import saving
+from poollet.images.cache import ImageCache
+from poollet.images.options import ImageOptions
 from poollet.runtime.operations import pulls
 from poollet.runtime.operations.journal import Journal
 from poollet.runtime.operations.operation import Waiter
 from poollet.runtime.operations.runner import Operations
-from poollet.runtime.options import ImageOptions
 from tests.integration.test_images import LAYER, archive
 from tests.lab.base import eventually, sh, side_by_side, unique
 from tests.lab.drip import dripping_registry
@@ -28,9 +28,9 @@ from tests.lab.drip import dripping_registry
 # Prints how many MiB the pull added to the process's peak, and how it ended.
 MEASURED_PULL = """
 import pathlib, re, sys
-from poollet.runtime.images.cache import ImageCache
+from poollet.images.cache import ImageCache
 from iri.images import Reference
-from poollet.runtime.options import ImageOptions
+from poollet.images.options import ImageOptions
 
 def peak():
     return int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) >> 10

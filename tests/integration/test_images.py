@@ -9,8 +9,8 @@ import pytest
 
 from iri.images import Reference
 from poollet.base.errors import Transient
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.options import ImageOptions
+from poollet.images.cache import ImageCache
+from poollet.images.options import ImageOptions
 from tests.lab.base import sh, unique
 from tests.lab.host import poollet
 

@@ -14,8 +14,8 @@ import requests
 
 from iri.images import Reference
 from poollet.base.errors import Transient
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.options import ImageOptions
+from poollet.images.cache import ImageCache
+from poollet.images.options import ImageOptions
 from tests.lab.certificates import authority_without_key_usage
 from tests.lab.images import Registry
 

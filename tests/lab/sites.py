@@ -8,8 +8,8 @@ from pathlib import Path
 import libvirt
 
 from iri.images import Reference
-from poollet.runtime.images.cache import ImageCache
-from poollet.runtime.options import ImageOptions
+from poollet.images.cache import ImageCache
+from poollet.images.options import ImageOptions
 from tests.lab.base import neighbour_host, sh, unique
 from tests.lab.host import POOLLET, Daemon, poollet
 from tests.lab.images import COMMAND_LINE, guest_files, halting_kernel

@@ -48,7 +48,7 @@ class MovingWitness(Witness):
         self._expect(domain.memory == self._latest[machine_uid(domain)], "old memory was resumed")
         self._check_and_run(domain)
 
-    def blocklisted(self, _by, image):
+    def blocklisted(self, image):
         self.fenced_users.pop(image, None)
 
     def ran(self, domain):

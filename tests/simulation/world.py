@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 import random
 import selectors
@@ -224,6 +225,14 @@ class World:
     def later(self, work):
         asyncio.get_running_loop().call_later(self.chance.choice((0.01, 0.3, 3)), work)
 
+    def ceph_answers(self, command):
+        if command[0] == "status":
+            return json.dumps({"watchers": [{"address": command[-1]}]})  # named after its image
+        if command[:2] == ("osd", "blocklist"):
+            self.effect("blocklist")
+            self.witness.blocklisted(command[-2])
+        return "{}"
+
     def more_seams(self):
         return {}
 
@@ -264,11 +273,8 @@ class World:
         def acting_host():
             return (current.get() or self.processes[0]).host
 
-        async def ceph_program(_program, access, *arguments):
-            if arguments[:2] == ("osd", "blocklist"):
-                self.effect("blocklist")
-                self.witness.blocklisted(acting_host().libvirt, access.image)
-            return b'{"watchers": [{"address": "a client"}]}'
+        async def ceph_program(*command, **_):
+            return self.ceph_answers(command[command.index("--keyfile") + 2 :])
 
         seams = {
             "os.stat": stat,
@@ -286,9 +292,9 @@ class World:
             "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
                 "/code.fd", "/variables.fd"
             ),
-            "poollet.runtime.devices.volumes.ceph.qemu_img": qemu_img,
+            "poollet.ceph.image.qemu_img": qemu_img,
             "poollet.runtime.devices.volumes.local.qemu_img": qemu_img,
-            "poollet.runtime.devices.volumes.ceph_clients._run": ceph_program,
+            "poollet.ceph.client.output_of": ceph_program,
             "poollet.runtime.devices.volumes.ceph_clients.CephClients.note_soon": lambda *_: None,
             **self.more_seams(),
         }

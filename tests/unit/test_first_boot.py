@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
+from poollet.images.partitions import boots_only_by_bios
 from poollet.runtime.domain.seed import SEED_FORMAT, has_seed
-from poollet.runtime.images.partitions import boots_only_by_bios
 from poollet.runtime.model.hardware import Hardware
 from poollet.runtime.model.record import Record
 

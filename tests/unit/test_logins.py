@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from poollet.runtime.images.credentials import Login, login_for
+from poollet.images.credentials import Login, login_for
 
 GOOD, STALE = {"username": "good", "password": "p"}, {"username": "stale"}
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from poollet.base.errors import Transient
 from poollet.base.files import UNFINISHED, make_dir
 from poollet.base.sizes import quantity
+from poollet.images.cache import Image, ImageCache
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.images.cache import Image, ImageCache
 from poollet.runtime.migration.messages import Offer, OfferedDisk
 
 _SERIAL_LOG = "serial.log"

@@ -4,9 +4,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from poollet.images.cache import ImageCache
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.hypervisor import Hypervisor
-from poollet.runtime.images.cache import ImageCache
 from poollet.runtime.model.move import Move
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions

@@ -10,11 +10,11 @@ from iri.moves import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread, to_its_end
+from poollet.images.cache import Image
 from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases, Sockets
-from poollet.runtime.images.cache import Image
 from poollet.runtime.migration import baggage, relay
 from poollet.runtime.migration.admission import admit
 from poollet.runtime.migration.file_transfer import receive_files

@@ -9,10 +9,10 @@ import prometheus_client as prometheus
 from iri.images import parse_image, shown
 from poollet.base.errors import Lasting, Transient, Waiting, describe
 from poollet.base.tasks import in_thread
-from poollet.runtime.images.cache import Image, ImageCache
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.saving import MOST_PULLS
-from poollet.runtime.images.sources import require_allowed_source
+from poollet.images.cache import Image, ImageCache
+from poollet.images.cancellation import Cancellation
+from poollet.images.saving import MOST_PULLS
+from poollet.images.sources import require_allowed_source
 from poollet.runtime.operations.operation import Operation, Waiter, Work
 from poollet.runtime.operations.runner import Operations
 

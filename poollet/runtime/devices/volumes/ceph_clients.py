@@ -6,21 +6,17 @@ client in the image's own metadata.
 
 import asyncio
 import json
-import os
 import shutil
 
 import structlog
 
 from poollet.base.errors import Transient, describe
-from poollet.base.options import Endpoint
-from poollet.base.programs import output_of
 from poollet.base.tasks import in_thread
-from poollet.runtime.devices.volumes.ceph_access import Access, in_memory
+from poollet.ceph.image import RbdImage
 
 log = structlog.get_logger()
 
 _NOTE = "poollet.clients"
-_DEADLINE = 30
 _A_YEAR = 365 * 86400
 
 
@@ -29,46 +25,39 @@ class CephClients:
         self._noting: set[asyncio.Task[None]] = set()
         self._turn = asyncio.Lock()
 
-    def note_soon(self, access: Access) -> None:
+    def note_soon(self, image: RbdImage) -> None:
         """In the background, since no guest should wait for it."""
-        task = asyncio.create_task(self._note(access))
+        task = asyncio.create_task(self._note(image))
         self._noting.add(task)
         task.add_done_callback(self._noting.discard)
 
-    async def blocklist(self, access: Access) -> None:
+    async def blocklist(self, image: RbdImage) -> None:
         """All clients that have the image open, or were last noted to."""
         try:
-            listed = await _run("rbd", access, "image-meta", "list", "--format=json", access.image)
+            listed = await image.rbd("image-meta", "list", "--format=json", image.name)
             noted = json.loads(listed or "{}").get(_NOTE, "").split()
-            for client in sorted({*noted, *await _watchers(access)}):
-                await _run("ceph", access, "osd", "blocklist", "add", "--", client, str(_A_YEAR))
+            for client in sorted({*noted, *await _watchers(image)}):
+                await image.client.run(
+                    "ceph", "osd", "blocklist", "add", "--", client, str(_A_YEAR)
+                )
                 log.info("blocklisted a client of the fenced host", client=client)
         except Transient as error:
             raise Transient(
-                f"the fenced host's clients of Ceph image {access.image} can't be blocklisted, "
+                f"the fenced host's clients of {image} can't be blocklisted, "
                 f"which takes ceph-common and a key with the profile rbd: {error}"
             ) from None
 
-    async def _note(self, access: Access) -> None:
+    async def _note(self, image: RbdImage) -> None:
         if not await in_thread(shutil.which, "rbd"):
             return
         try:
             async with self._turn:
-                clients = " ".join(await _watchers(access))
-                await _run("rbd", access, "image-meta", "set", access.image, _NOTE, clients)
+                clients = " ".join(await _watchers(image))
+                await image.rbd("image-meta", "set", image.name, _NOTE, clients)
         except Transient as error:
             log.warning("its Ceph client can't be noted for a fence", cause=describe(error))
 
 
-async def _watchers(access: Access) -> list[str]:
-    status = json.loads(await _run("rbd", access, "status", "--format=json", access.image))
+async def _watchers(image: RbdImage) -> list[str]:
+    status = json.loads(await image.rbd("status", "--format=json", image.name))
     return [each["address"] for each in status["watchers"]]
-
-
-async def _run(program: str, access: Access, *arguments: str) -> bytes:
-    monitors = ",".join(str(Endpoint(host, int(port))) for host, port in access.monitors)
-    options = ["--conf", os.devnull, "--keyring", os.devnull, "-m", monitors]
-    with in_memory(access.key) as key:
-        if access.user:
-            options += ["--id", access.user, "--keyfile", f"/proc/self/fd/{key}"]
-        return await output_of(program, *options, *arguments, pass_fds=[key], deadline=_DEADLINE)

@@ -13,11 +13,11 @@ import msgspec
 from poollet.base.errors import Transient
 from poollet.base.files import discard_dir, draft_dir, publish_dir, write_file
 from poollet.base.sizes import quantity
-from poollet.runtime.devices.volumes.qemu_img import qemu_img_blocking
+from poollet.images.cache import Image, ImageCache
+from poollet.images.formats import Format, qcow2_size
+from poollet.images.partitions import HEAD, boots_only_by_bios
+from poollet.images.qemu_img import qemu_img_blocking
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.images.cache import Image, ImageCache
-from poollet.runtime.images.formats import Format, qcow2_size
-from poollet.runtime.images.partitions import HEAD, boots_only_by_bios
 from poollet.runtime.model.device import Device
 
 _DETACHED = "detached"  # an empty file, in the folder of a disk that the VM no longer lists

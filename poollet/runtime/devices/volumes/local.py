@@ -10,12 +10,12 @@ from iri.images import shown
 from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
+from poollet.images.download import INITRAMFS, KERNEL
+from poollet.images.qemu_img import qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, detached_folders
-from poollet.runtime.devices.volumes.qemu_img import qemu_img
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.images.download import INITRAMFS, KERNEL
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.plug import Kernel, Plug
 from poollet.runtime.model.record import Record

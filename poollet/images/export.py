@@ -8,7 +8,7 @@ from pathlib import Path
 from poollet.base.errors import Fatal
 from poollet.base.files import UNFINISHED
 from poollet.base.programs import output_of
-from poollet.runtime.images.cache import Image
+from poollet.images.cache import Image
 
 _FORMATS = {
     ".qcow2": ["qcow2"],

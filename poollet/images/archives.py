@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import PurePosixPath
 from typing import Protocol
 
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.saving import MAX_FILE
+from poollet.images.cancellation import Cancellation
+from poollet.images.formats import BadImage
+from poollet.images.saving import MAX_FILE
 
 _MAX_ENTRIES = 10_000
 _MAX_HEADER = 1 << 20

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.registry import CHUNK
+from poollet.images.formats import BadImage
+from poollet.images.registry import CHUNK
 
 MAX_FILE = 1 << 40
 MOST_PULLS = 16

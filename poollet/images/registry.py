@@ -12,10 +12,10 @@ import tenacity
 
 from iri.images import DIGEST, Reference
 from poollet.base.errors import Lasting, Transient
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.credentials import Login, config_path, login_for
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.https import new_session, tls_failure
+from poollet.images.cancellation import Cancellation
+from poollet.images.credentials import Login, config_path, login_for
+from poollet.images.formats import BadImage
+from poollet.images.https import new_session, tls_failure
 
 T = TypeVar("T")
 

@@ -22,15 +22,15 @@ from poollet.base.files import (
     publish_dir,
     write_file,
 )
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.conversion import convert
-from poollet.runtime.images.download import DISK, KERNEL, download
-from poollet.runtime.images.formats import BadImage, Format, inspect
-from poollet.runtime.images.registry import CHUNK, Repository, explain
-from poollet.runtime.images.saving import Progress, save
-from poollet.runtime.images.sources import require_allowed_source
-from poollet.runtime.images.web import download_url
-from poollet.runtime.options import ImageOptions
+from poollet.images.cancellation import Cancellation
+from poollet.images.conversion import convert
+from poollet.images.download import DISK, KERNEL, download
+from poollet.images.formats import BadImage, Format, inspect
+from poollet.images.options import ImageOptions
+from poollet.images.registry import CHUNK, Repository, explain
+from poollet.images.saving import Progress, save
+from poollet.images.sources import require_allowed_source
+from poollet.images.web import download_url
 
 _FACTS = "image.json"
 _MAX_COMMAND_LINE = 4096

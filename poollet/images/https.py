@@ -9,7 +9,7 @@ import requests
 import requests.adapters
 
 from poollet.base.tls import client_context
-from poollet.runtime.images.cancellation import Cancellation
+from poollet.images.cancellation import Cancellation
 
 _UNKNOWN_AUTHORITY = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends nowhere
 _NO_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from poollet.runtime.images.archives import DAMAGE, files_in
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.registry import CHUNK
-from poollet.runtime.images.saving import save
+from poollet.images.archives import DAMAGE, files_in
+from poollet.images.cancellation import Cancellation
+from poollet.images.formats import BadImage
+from poollet.images.registry import CHUNK
+from poollet.images.saving import save
 
 _WHITEOUT = ".wh."  # before a name: a later layer has deleted that file
 _OPAQUE = ".wh..wh..opq"  # a later layer has replaced the whole folder

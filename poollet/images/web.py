@@ -13,13 +13,13 @@ import urllib3
 
 from iri.images import Url
 from poollet.base.errors import Lasting, Transient
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.https import new_session
-from poollet.runtime.images.registry import CHUNK, explain
-from poollet.runtime.images.saving import Progress, save
-from poollet.runtime.images.sources import require_allowed_address, require_allowed_host
-from poollet.runtime.options import ImageOptions
+from poollet.images.cancellation import Cancellation
+from poollet.images.formats import BadImage
+from poollet.images.https import new_session
+from poollet.images.options import ImageOptions
+from poollet.images.registry import CHUNK, explain
+from poollet.images.saving import Progress, save
+from poollet.images.sources import require_allowed_address, require_allowed_host
 
 _MOST_REDIRECTS = 10
 _TIMEOUT = (10, 60)

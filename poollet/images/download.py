@@ -5,11 +5,11 @@ from pathlib import Path
 
 import msgspec
 
-from poollet.runtime.images.container_disk import extract_disk
-from poollet.runtime.images.conversion import convert
-from poollet.runtime.images.formats import inspect
-from poollet.runtime.images.registry import Descriptor, Manifest, Repository, decode
-from poollet.runtime.images.saving import Progress, save
+from poollet.images.container_disk import extract_disk
+from poollet.images.conversion import convert
+from poollet.images.formats import inspect
+from poollet.images.registry import Descriptor, Manifest, Repository, decode
+from poollet.images.saving import Progress, save
 
 DISK = "disk"
 KERNEL = "kernel"

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from iri.images import ImageName, Url, is_imported
 from poollet.base.errors import Lasting
-from poollet.runtime.options import ImageOptions
+from poollet.images.options import ImageOptions
 
 
 def require_allowed_host(host: str, options: ImageOptions) -> None:

@@ -1,11 +1,14 @@
 """Runs qemu-img."""
 
 import asyncio
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from poollet.base.errors import Transient
 from poollet.base.programs import output_of
+
+LONGEST_COPY = 24 * 3600.0  # seconds
 
 
 async def qemu_img(
@@ -20,3 +23,17 @@ async def qemu_img(
 def qemu_img_blocking(*arguments: str | Path) -> bytes:
     """The same, for code that runs in a thread."""
     return asyncio.run(qemu_img(*arguments))
+
+
+def format_of(layer: Path) -> str:
+    """Our own files end in their format, so that none is ever probed."""
+    return layer.suffix.removeprefix(".")
+
+
+def spelled_out(chain: Sequence[Path]) -> str:
+    """A disk's name for qemu-img, from its layers with the top first. No header adds a file."""
+    below = None
+    for layer in reversed(chain):
+        node = {"driver": format_of(layer), "file": {"driver": "file", "filename": str(layer)}}
+        below = node | {"backing": below} if format_of(layer) == "qcow2" else node
+    return "json:" + json.dumps(below)

@@ -7,12 +7,12 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from poollet.runtime.images.archives import DAMAGE, Readable, files_in
-from poollet.runtime.images.cancellation import Cancellation
-from poollet.runtime.images.confinement import confined
-from poollet.runtime.images.formats import BadImage, wrapping_of
-from poollet.runtime.images.registry import CHUNK
-from poollet.runtime.images.saving import Progress, require_room, save
+from poollet.images.archives import DAMAGE, Readable, files_in
+from poollet.images.cancellation import Cancellation
+from poollet.images.confinement import confined
+from poollet.images.formats import BadImage, wrapping_of
+from poollet.images.registry import CHUNK
+from poollet.images.saving import Progress, require_room, save
 
 _MOST_WRAPPINGS = 4  # such as a compressed OVA that holds a compressed VMDK
 _DISK_IN_ARCHIVE = re.compile(r"\.(vmdk|vhdx?|vdi|qcow2|raw|img)(\.gz)?$", re.IGNORECASE)

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from poollet.base.errors import Lasting
-from poollet.runtime.images.partitions import has_partitions
+from poollet.images.partitions import has_partitions
 
 Format = Literal["raw", "qcow2"]
 

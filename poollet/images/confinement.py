@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from typing import IO
 
 from poollet.base.errors import Lasting, Transient
-from poollet.runtime.images.formats import BadImage
-from poollet.runtime.images.saving import MAX_FILE
+from poollet.images.formats import BadImage
+from poollet.images.saving import MAX_FILE
 
 _NOBODY = 65534
 _LIMITS = ("--data=1073741824", "--cpu=7200", f"--fsize={MAX_FILE}", "--core=0")

@@ -1,0 +1,1 @@
+"""Ceph, by its own programs. The runtime attaches its images, and the controller makes them."""

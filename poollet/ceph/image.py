@@ -1,0 +1,110 @@
+"""One RBD image. Each change is safe to repeat."""
+
+import base64
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from poollet.base.errors import Transient
+from poollet.ceph.client import Client, in_memory
+from poollet.images.qemu_img import LONGEST_COPY, qemu_img
+
+_DEADLINE = 10  # seconds
+_DECRYPTION_DEADLINE = 60  # LUKS makes trying a passphrase slow on purpose
+
+
+def snapshot_name(snapshot_id: str) -> str:
+    """Of a MachineSnapshot's part in an image."""
+    return f"poollet-{snapshot_id}"
+
+
+class RbdImage(NamedTuple):
+    client: Client
+    name: str  # POOL/NAME
+    passphrase: bytes | None = None
+
+    def __repr__(self) -> str:
+        return f"Ceph image {self.name}"
+
+    @property
+    def as_stored(self) -> "RbdImage":
+        """An encrypted image with its LUKS header, and not as a guest sees it."""
+        return self._replace(passphrase=None)
+
+    async def size(self) -> int:
+        deadline = _DECRYPTION_DEADLINE if self.passphrase else _DEADLINE
+        info = await self._qemu_img(["info", "--output=json"], deadline=deadline)
+        return int(json.loads(info)["virtual-size"])
+
+    async def fill_from(self, source: str) -> None:
+        """`source` names a disk as qemu-img takes it."""
+        await self._qemu_img(["convert", "-n", "-W", "-O", "raw", source], deadline=LONGEST_COPY)
+
+    async def copy_to(self, file: Path, output_format: Sequence[str], snapshot: str) -> None:
+        before = ["convert", "-O", *output_format]
+        await self._qemu_img(before, str(file), snapshot=snapshot, deadline=LONGEST_COPY)
+
+    async def snapshots(self) -> dict[str, int]:
+        """The image's size in each, by its name."""
+        listed = await self.rbd("snap", "list", "--format=json", self.name, deadline=_DEADLINE)
+        return {each["name"]: each["size"] for each in json.loads(listed)}
+
+    async def add_snapshot(self, name: str) -> None:
+        """It must be new. A guest may be paused for this, so it is one quick call."""
+        await self.rbd("snap", "create", f"{self.name}@{name}", deadline=_DEADLINE)
+
+    async def require_snapshot(self, name: str) -> None:
+        if name not in await self.snapshots():
+            await self.add_snapshot(name)
+
+    async def remove_snapshot(self, name: str) -> None:
+        """Ceph keeps it out of sight for as long as a clone rests on it."""
+        if name in await self.snapshots():
+            await self.rbd("snap", "remove", f"{self.name}@{name}")
+
+    async def roll_back(self, snapshot: str) -> None:
+        await self.rbd("snap", "rollback", f"{self.name}@{snapshot}", deadline=LONGEST_COPY)
+
+    async def grow(self, size: int) -> None:
+        if size > await self.as_stored.size():
+            await self.rbd("resize", f"--size={size}B", self.name)
+
+    async def rbd(self, *arguments: str, given: bytes = b"", deadline: float = 30) -> bytes:
+        try:
+            return await self.client.run("rbd", *arguments, given=given, deadline=deadline)
+        except Transient as error:
+            cause = str(error).rpartition("rbd: ")[2]  # less its progress, and librbd's log
+            raise Transient(f"{self}: {cause}") from None
+
+    async def _qemu_img(
+        self, before: Sequence[str], *after: str, snapshot: str = "", deadline: float
+    ) -> bytes:
+        """The image stands between the arguments `before` and `after`."""
+        pool, image = self.name.split("/")
+        servers = [{"host": host, "port": str(port)} for host, port in self.client.monitors]
+        rbd: dict[str, object] = {"driver": "rbd", "pool": pool, "image": image, "server": servers}
+        rbd["conf"] = os.devnull
+        if snapshot:
+            rbd["snapshot"] = snapshot
+        if self.client.user:
+            rbd |= {"user": self.client.user, "key-secret": "key"}
+        if self.passphrase:
+            rbd["encrypt"] = {"format": "luks2", "key-secret": "passphrase"}
+        with (
+            in_memory(base64.b64encode(self.client.key)) as key,
+            in_memory(base64.b64encode(self.passphrase or b"")) as passphrase,
+        ):
+            try:
+                return await qemu_img(
+                    *before,
+                    f"--object=secret,id=key,format=base64,file=/proc/self/fd/{key}",
+                    f"--object=secret,id=passphrase,format=base64,file=/proc/self/fd/{passphrase}",
+                    "json:" + json.dumps({"driver": "raw", "file": rbd}),
+                    *after,
+                    pass_fds=[key, passphrase],
+                    deadline=deadline,
+                )
+            except Transient as error:
+                raise Transient(f"{self}: {error}") from None
