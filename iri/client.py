@@ -25,6 +25,7 @@ CALLS = prometheus.Histogram("poollet_iri_call_duration_seconds", "IRI calls.", 
 FAILURES = prometheus.Counter("poollet_iri_call_failures", "Failed IRI calls.", ["method", "code"])
 
 _ERRORS = {kind.code: kind for kind in (NotFound, Refused, Invalid, NoRoom, Unsupported)}
+_WITH_A_TARGET = 300  # seconds for a call that asks a backup target
 _CHANNEL_OPTIONS = [
     # grpcio would send the socket's path, which strict servers refuse.
     ("grpc.default_authority", "localhost"),
@@ -259,10 +260,72 @@ class GrpcRuntime(RuntimeService):
         request = extension.ListMovesRequest(id=move_id)
         return list((await self._call(self._extension.ListMoves, request)).moves)
 
-    async def _call(self, method: Any, request: object) -> Any:
+    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        request = extension.TakeSnapshotRequest(
+            machine_id=machine_id, snapshot_id=snapshot_id, name=name
+        )
+        await self._call(self._extension.TakeSnapshot, request)
+
+    async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        request = extension.DeleteSnapshotRequest(
+            machine_id=machine_id, snapshot_id=snapshot_id, name=name
+        )
+        await self._call(self._extension.DeleteSnapshot, request)
+
+    async def list_snapshots(self, machine_id: str) -> list[extension.Snapshot]:
+        request = extension.ListSnapshotsRequest(machine_id=machine_id)
+        reply = await self._call(self._extension.ListSnapshots, request)
+        return list(reply.snapshots)
+
+    async def restore_machine(self, machine_id: str, restore: extension.Restore) -> None:
+        request = extension.RestoreMachineRequest(machine_id=machine_id, restore=restore)
+        await self._call(self._extension.RestoreMachine, request)
+
+    async def create_restored_machine(
+        self, machine: iri.Machine, hardware: extension.Hardware, restore: extension.Restore
+    ) -> iri.Machine:
+        request = extension.CreateRestoredMachineRequest(
+            machine=machine, hardware=hardware, restore=restore
+        )
+        reply: iri.CreateMachineResponse = await self._call(
+            self._extension.CreateRestoredMachine, request, _WITH_A_TARGET
+        )
+        return reply.machine
+
+    async def list_backups(
+        self, target: extension.Target, namespace: str
+    ) -> list[extension.Backup]:
+        request = extension.ListBackupsRequest(target=target, namespace=namespace)
+        reply = await self._call(self._extension.ListBackups, request, _WITH_A_TARGET)
+        return list(reply.backups)
+
+    async def describe_backup(
+        self, target: extension.Target, namespace: str, backup_id: str
+    ) -> bytes:
+        request = extension.DescribeBackupRequest(target=target, namespace=namespace, id=backup_id)
+        reply = await self._call(self._extension.DescribeBackup, request, _WITH_A_TARGET)
+        return bytes(reply.description)
+
+    async def delete_backup(self, target: extension.Target, namespace: str, backup_id: str) -> None:
+        request = extension.DeleteBackupRequest(target=target, namespace=namespace, id=backup_id)
+        await self._call(self._extension.DeleteBackup, request, _WITH_A_TARGET)
+
+    async def export_disk(self, request: extension.ExportDiskRequest) -> AsyncIterator[bytes]:
+        call = self._extension.ExportDisk(request)
+        try:
+            with self._translated("ExportDisk"):
+                async for chunk in call:
+                    yield chunk.data
+        finally:
+            call.cancel()
+
+    async def back_up(self, request: extension.BackUpRequest) -> None:
+        await self._call(self._extension.BackUp, request)
+
+    async def _call(self, method: Any, request: object, timeout: float = 0) -> Any:
         name = type(request).__name__.removesuffix("Request")
         with CALLS.labels(name).time(), self._translated(name):
-            return await method(request, timeout=self._timeout)
+            return await method(request, timeout=timeout or self._timeout)
 
     @contextlib.contextmanager
     def _translated(self, method: str) -> Iterator[None]:

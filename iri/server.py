@@ -132,6 +132,18 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "SendMachine": lambda r: runtime.send_machine(r.move_id, r.host, r.port, r.certificate),
         "ConcludeMove": lambda r: runtime.conclude_move(r.move_id, r.verdict),
         "ListMoves": lambda r: runtime.list_moves(r.id),
+        "TakeSnapshot": lambda r: runtime.take_snapshot(r.machine_id, r.snapshot_id, r.name),
+        "DeleteSnapshot": lambda r: runtime.delete_snapshot(r.machine_id, r.snapshot_id, r.name),
+        "ListSnapshots": lambda r: runtime.list_snapshots(r.machine_id),
+        "RestoreMachine": lambda r: runtime.restore_machine(r.machine_id, r.restore),
+        "CreateRestoredMachine": lambda r: runtime.create_restored_machine(
+            r.machine, r.hardware, r.restore
+        ),
+        "ListBackups": lambda r: runtime.list_backups(r.target, r.namespace),
+        "DescribeBackup": lambda r: runtime.describe_backup(r.target, r.namespace, r.id),
+        "DeleteBackup": lambda r: runtime.delete_backup(r.target, r.namespace, r.id),
+        "ExportDisk": runtime.export_disk,
+        "BackUp": runtime.back_up,
     }
 
 

@@ -10,6 +10,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Lasting, Transient
 
 _NO_MIGRATIONS = "the runtime can't migrate VMs"
+_NO_SNAPSHOTS = "the runtime knows no snapshots"
 
 
 class RuntimeFailure(Transient):
@@ -182,3 +183,41 @@ class RuntimeService(ABC):
 
     async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
         raise Unsupported(_NO_MIGRATIONS)
+
+    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def list_snapshots(self, machine_id: str) -> list[extension_pb2.Snapshot]:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def restore_machine(self, machine_id: str, restore: extension_pb2.Restore) -> None:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def create_restored_machine(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware, restore: extension_pb2.Restore
+    ) -> iri.Machine:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def list_backups(
+        self, target: extension_pb2.Target, namespace: str
+    ) -> list[extension_pb2.Backup]:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def describe_backup(
+        self, target: extension_pb2.Target, namespace: str, backup_id: str
+    ) -> bytes:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def delete_backup(
+        self, target: extension_pb2.Target, namespace: str, backup_id: str
+    ) -> None:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    def export_disk(self, request: extension_pb2.ExportDiskRequest) -> AsyncIterator[bytes]:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def back_up(self, request: extension_pb2.BackUpRequest) -> None:
+        raise Unsupported(_NO_SNAPSHOTS)

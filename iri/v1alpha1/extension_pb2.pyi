@@ -19,16 +19,18 @@ class WatchRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("machine", "event", "capacity", "move")
+    __slots__ = ("machine", "event", "capacity", "move", "snapshot")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     machine: _meta_pb2.ObjectMetadata
     event: _event_pb2.Event
     capacity: bool
     move: str
-    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ...) -> None: ...
+    snapshot: str
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ...) -> None: ...
 
 class OfferClassesRequest(_message.Message):
     __slots__ = ("classes",)
@@ -317,7 +319,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "restoring_for", "restore_lacks_keys", "restored_for", "restore_problem")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -335,6 +337,10 @@ class Details(_message.Message):
     GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     MOVE_STAGE_FIELD_NUMBER: _ClassVar[int]
+    RESTORING_FOR_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_LACKS_KEYS_FIELD_NUMBER: _ClassVar[int]
+    RESTORED_FOR_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -344,7 +350,11 @@ class Details(_message.Message):
     guest_addresses: _containers.RepeatedScalarFieldContainer[str]
     knows_guest_addresses: bool
     move_stage: str
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ...) -> None: ...
+    restoring_for: int
+    restore_lacks_keys: bool
+    restored_for: int
+    restore_problem: str
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., restoring_for: _Optional[int] = ..., restore_lacks_keys: _Optional[bool] = ..., restored_for: _Optional[int] = ..., restore_problem: _Optional[str] = ...) -> None: ...
 
 class OpenStreamRequest(_message.Message):
     __slots__ = ("machine_id", "port")
@@ -457,3 +467,205 @@ class Move(_message.Message):
     is_targets_fault: bool
     has_succeeded: bool
     def __init__(self, ref: _Optional[_Union[MoveRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...
+
+class TakeSnapshotRequest(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "name")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    snapshot_id: str
+    name: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class DeleteSnapshotRequest(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "name")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    snapshot_id: str
+    name: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+
+class ListSnapshotsRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class ListSnapshotsResponse(_message.Message):
+    __slots__ = ("snapshots",)
+    SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    snapshots: _containers.RepeatedCompositeFieldContainer[Snapshot]
+    def __init__(self, snapshots: _Optional[_Iterable[_Union[Snapshot, _Mapping]]] = ...) -> None: ...
+
+class Snapshot(_message.Message):
+    __slots__ = ("id", "name", "stage", "taken_at", "consistency", "message", "disk_sizes", "upload")
+    class DiskSizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
+    CONSISTENCY_FIELD_NUMBER: _ClassVar[int]
+    MESSAGE_FIELD_NUMBER: _ClassVar[int]
+    DISK_SIZES_FIELD_NUMBER: _ClassVar[int]
+    UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    stage: str
+    taken_at: int
+    consistency: str
+    message: str
+    disk_sizes: _containers.ScalarMap[str, int]
+    upload: Upload
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., stage: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., message: _Optional[str] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ...) -> None: ...
+
+class Upload(_message.Message):
+    __slots__ = ("is_done", "problem", "bytes_done", "bytes_total")
+    IS_DONE_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    BYTES_DONE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    is_done: bool
+    problem: str
+    bytes_done: int
+    bytes_total: int
+    def __init__(self, is_done: _Optional[bool] = ..., problem: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ...) -> None: ...
+
+class Target(_message.Message):
+    __slots__ = ("repository", "environment")
+    class EnvironmentEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    REPOSITORY_FIELD_NUMBER: _ClassVar[int]
+    ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    repository: str
+    environment: _containers.ScalarMap[str, bytes]
+    def __init__(self, repository: _Optional[str] = ..., environment: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
+class Restore(_message.Message):
+    __slots__ = ("requested_at", "snapshot_id", "target")
+    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    requested_at: int
+    snapshot_id: str
+    target: Target
+    def __init__(self, requested_at: _Optional[int] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ...) -> None: ...
+
+class RestoreMachineRequest(_message.Message):
+    __slots__ = ("machine_id", "restore")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    restore: Restore
+    def __init__(self, machine_id: _Optional[str] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
+
+class CreateRestoredMachineRequest(_message.Message):
+    __slots__ = ("machine", "hardware", "restore")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
+    machine: _machine_pb2.Machine
+    hardware: Hardware
+    restore: Restore
+    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
+
+class ExportDiskRequest(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "volume", "suffix")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    snapshot_id: str
+    volume: str
+    suffix: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
+
+class DiskChunk(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class BackUpRequest(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "target", "description", "series", "keep")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    SERIES_FIELD_NUMBER: _ClassVar[int]
+    KEEP_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    snapshot_id: str
+    target: Target
+    description: bytes
+    series: str
+    keep: int
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., description: _Optional[bytes] = ..., series: _Optional[str] = ..., keep: _Optional[int] = ...) -> None: ...
+
+class ListBackupsRequest(_message.Message):
+    __slots__ = ("target", "namespace")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    namespace: str
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ...) -> None: ...
+
+class ListBackupsResponse(_message.Message):
+    __slots__ = ("backups",)
+    BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    backups: _containers.RepeatedCompositeFieldContainer[Backup]
+    def __init__(self, backups: _Optional[_Iterable[_Union[Backup, _Mapping]]] = ...) -> None: ...
+
+class Backup(_message.Message):
+    __slots__ = ("id", "name", "machine_name", "taken_at", "consistency")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_NAME_FIELD_NUMBER: _ClassVar[int]
+    TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
+    CONSISTENCY_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    name: str
+    machine_name: str
+    taken_at: int
+    consistency: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_name: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ...) -> None: ...
+
+class DescribeBackupRequest(_message.Message):
+    __slots__ = ("target", "namespace", "id")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    namespace: str
+    id: str
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class DescribeBackupResponse(_message.Message):
+    __slots__ = ("description",)
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    description: bytes
+    def __init__(self, description: _Optional[bytes] = ...) -> None: ...
+
+class DeleteBackupRequest(_message.Message):
+    __slots__ = ("target", "namespace", "id")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    namespace: str
+    id: str
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...

@@ -170,6 +170,56 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
                 _registered_method=True)
+        self.TakeSnapshot = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/TakeSnapshot',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.DeleteSnapshot = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DeleteSnapshot',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.ListSnapshots = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListSnapshots',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.FromString,
+                _registered_method=True)
+        self.RestoreMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/RestoreMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.CreateRestoredMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/CreateRestoredMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+                _registered_method=True)
+        self.ExportDisk = channel.unary_stream(
+                '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.FromString,
+                _registered_method=True)
+        self.BackUp = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/BackUp',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.ListBackups = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListBackups',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.FromString,
+                _registered_method=True)
+        self.DescribeBackup = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DescribeBackup',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.FromString,
+                _registered_method=True)
+        self.DeleteBackup = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
 
 
 class RuntimeExtensionServicer:
@@ -364,6 +414,75 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def TakeSnapshot(self, request, context):
+        """Asks for a snapshot of all the machine's disks. It is taken once for each ID.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteSnapshot(self, request, context):
+        """It stays listed until it is gone.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListSnapshots(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RestoreMachine(self, request, context):
+        """Brings the machine back to a snapshot or a backup, unless a request as late came before.
+        Without a restore, it withdraws one that has not begun.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CreateRestoredMachine(self, request, context):
+        """CreateMachineWithHardware, for a machine whose disks come from a snapshot or a backup.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExportDisk(self, request, context):
+        """One disk of a snapshot, as the bytes of a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BackUp(self, request, context):
+        """Starts to copy a snapshot to a target. The runtime keeps neither the request nor its keys.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListBackups(self, request, context):
+        """A tenant's finished backups in a target.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeBackup(self, request, context):
+        """What BackUp was given as one's description.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteBackup(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -501,6 +620,56 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.ListMoves,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.SerializeToString,
+            ),
+            'TakeSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.TakeSnapshot,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'DeleteSnapshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteSnapshot,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ListSnapshots': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListSnapshots,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.SerializeToString,
+            ),
+            'RestoreMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.RestoreMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'CreateRestoredMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateRestoredMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
+            ),
+            'ExportDisk': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExportDisk,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.SerializeToString,
+            ),
+            'BackUp': grpc.unary_unary_rpc_method_handler(
+                    servicer.BackUp,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ListBackups': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListBackups,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.SerializeToString,
+            ),
+            'DescribeBackup': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeBackup,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.SerializeToString,
+            ),
+            'DeleteBackup': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteBackup,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1232,6 +1401,276 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/ListMoves',
             iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TakeSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/TakeSnapshot',
+            iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteSnapshot(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DeleteSnapshot',
+            iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListSnapshots(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListSnapshots',
+            iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RestoreMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/RestoreMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateRestoredMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/CreateRestoredMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExportDisk(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
+            iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BackUp(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/BackUp',
+            iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListBackups(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListBackups',
+            iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DescribeBackup',
+            iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteBackup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
+            iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

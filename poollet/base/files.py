@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
-from poollet.base.errors import Fatal
+from poollet.base.errors import Fatal, Transient
 from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
 
@@ -89,6 +89,22 @@ def publish_dir(draft: Path, final: Path) -> None:
     sync(final.parent)
 
 
+def files_under(folder: Path) -> dict[str, Path]:
+    """The finished ones, by their names from there."""
+    return {
+        str(path.relative_to(folder)): path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file() and UNFINISHED not in str(path.relative_to(folder))
+    }
+
+
+def inside(folder: Path, name: str) -> Path:
+    """For a name that comes from elsewhere."""
+    if Path(name).is_absolute() or ".." in Path(name).parts:
+        raise Transient(f"{name[:80]!r} lies outside its folder")
+    return folder / name
+
+
 def remove_dir(path: Path) -> None:
     with contextlib.suppress(FileNotFoundError):
         shutil.rmtree(path)
@@ -131,7 +147,7 @@ def read_limited(path: Path, limit: int) -> bytes:
     return data
 
 
-def as_text(data: bytes) -> str:
+def as_text(data: bytes | bytearray) -> str:
     """From UTF-8 or, as PowerShell saves a file, UTF-16."""
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return data.decode("utf-16" if is_wide else "utf-8-sig", errors="replace")

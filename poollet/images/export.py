@@ -10,7 +10,7 @@ from poollet.base.files import UNFINISHED
 from poollet.base.programs import output_of
 from poollet.images.cache import Image
 
-_FORMATS = {
+FORMATS = {
     ".qcow2": ["qcow2"],
     ".raw": ["raw"],
     ".img": ["raw"],
@@ -25,9 +25,9 @@ _LONGEST = 6 * 3600
 
 def export(image: Image, folder: Path, file: Path) -> list[Path]:
     """Gives the files. None is overwritten, and each appears whole."""
-    output_format = _FORMATS.get(file.suffix.lower())
+    output_format = FORMATS.get(file.suffix.lower())
     if not output_format:
-        raise Fatal(f"{file} must end in one of {', '.join(_FORMATS)}")
+        raise Fatal(f"{file} must end in one of {', '.join(FORMATS)}")
     if not file.parent.is_dir():
         raise Fatal(f"there is no folder {file.parent}")
     targets = {

@@ -1,11 +1,13 @@
 """Writes an image's file, without ever taking the last free space from running guests."""
 
+import asyncio
 import os
 import shutil
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
+from poollet.base.tasks import Job, first_of, in_thread
 from poollet.images.formats import BadImage
 from poollet.images.registry import CHUNK
 
@@ -13,6 +15,7 @@ MAX_FILE = 1 << 40
 MOST_PULLS = 16
 RESERVE = 256 << 20
 _IN_FLIGHT = MOST_PULLS * CHUNK  # what other pulls may write between our look and our write
+_LOOK_EVERY = 0.1  # seconds
 _ZEROS = bytes(CHUNK)
 _TOO_LARGE = "it holds a file of over 1 TiB"
 
@@ -20,9 +23,9 @@ _TOO_LARGE = "it holds a file of over 1 TiB"
 Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all or 0
 
 
-def save(chunks: Iterable[bytes], path: Path, size: int) -> None:
+def save(chunks: Iterable[bytes], path: Path, size: int, largest: int = MAX_FILE) -> None:
     """Writes in constant memory, and leaves holes for zeros. A size that is not known is 0."""
-    if size > MAX_FILE:
+    if size > largest:
         raise BadImage(_TOO_LARGE)
     require_room(path.parent, for_bytes=size)
     with path.open("wb") as file:
@@ -33,7 +36,7 @@ def save(chunks: Iterable[bytes], path: Path, size: int) -> None:
                 # Other pulls and guests write too.
                 require_room(path.parent, for_bytes=max(0, size - file.tell()))
                 file.write(chunk)
-            if file.tell() > MAX_FILE:
+            if file.tell() > largest:
                 raise BadImage(_TOO_LARGE)
             if number % 32 == 0:  # the disk works meanwhile, and the host's cache is spared
                 os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
@@ -43,3 +46,14 @@ def save(chunks: Iterable[bytes], path: Path, size: int) -> None:
 def require_room(folder: Path, for_bytes: int) -> None:
     if shutil.disk_usage(folder).free < for_bytes + RESERVE + _IN_FLIGHT:
         raise Transient("the host has too little free space for it")
+
+
+async def within_reserve(folder: Path, job: Job) -> None:
+    """Runs a program that writes there, and ends it before it has taken the guests' last space."""
+
+    async def watch() -> None:
+        while True:
+            await in_thread(require_room, folder, for_bytes=0)
+            await asyncio.sleep(_LOOK_EVERY)
+
+    await first_of(job, watch())

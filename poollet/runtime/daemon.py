@@ -38,6 +38,8 @@ from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate
 from poollet.runtime.reconcile.loop import VmLoop
 from poollet.runtime.reconcile.step_runner import StepRunner
+from poollet.runtime.snapshots.calls import SnapshotCalls
+from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
@@ -79,7 +81,8 @@ class RuntimeDaemon:
             options=options,
         )
         gate = StartGate(options, needs_agent=vouching)
-        runner = StepRunner(store, drivers, inventory, feed)
+        jobs = Jobs(self._wake)
+        runner = StepRunner(options, store, drivers, inventory, feed, jobs)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
         store.on_change = self._loop.queue.enqueue
@@ -98,6 +101,7 @@ class RuntimeDaemon:
             tunnels=tunnels,
             guests=guests,
             images=images,
+            snapshots=SnapshotCalls(options, store, feed, jobs),
             moves=Moves(
                 Parts(
                     options,
@@ -176,6 +180,7 @@ class RuntimeDaemon:
         await recovery.record_network_plugins(options, store, hypervisor)
         await recovery.report_unowned_files(options, store)
         await self.service.moves.recover()
+        await self.service.snapshots.recover()
 
     def _on_changed(self, machine_id: str) -> None:
         if machine_id in self._store.records:

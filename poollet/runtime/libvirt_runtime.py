@@ -3,9 +3,10 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -48,13 +49,13 @@ from poollet.runtime.operations.runner import Operations
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate
 from poollet.runtime.reconcile.status_board import StatusBoard
+from poollet.runtime.snapshots.calls import SnapshotCalls, restore_in
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
-from poollet.runtime.state.store import Store
+from poollet.runtime.state.store import IS_MOVING, Store
 
 RUNTIME_NAME = "poollet"
 _VERSION = version("poollet")
-_IS_MOVING = "it is being migrated"
 _WITH_CONSOLE = (iri.MACHINE_RUNNING, iri.MACHINE_TERMINATING)
 
 
@@ -74,6 +75,7 @@ class LibvirtRuntime(RuntimeService):
     guests: GuestWatch
     images: ImageCache
     moves: Moves
+    snapshots: SnapshotCalls
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=_VERSION)
@@ -111,9 +113,26 @@ class LibvirtRuntime(RuntimeService):
     async def create_machine_with_hardware(
         self, machine: iri.Machine, hardware: extension_pb2.Hardware
     ) -> iri.Machine:
-        spec = machine.spec
         takes_over = TAKES_OVER in machine.metadata.annotations
         machine_id = machine.metadata.id if takes_over else str(uuid.uuid4())
+        return await self._create(machine_id, machine, hardware, must_shut_out=takes_over)
+
+    async def create_restored_machine(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware, restore: extension_pb2.Restore
+    ) -> iri.Machine:
+        origin = replace(restore_in(restore), is_origin=True)
+        machine_id, macs = await self.snapshots.identity_for(machine.metadata.labels, restore)
+        created = await self._create(
+            machine_id, machine, hardware, restore=origin, has_layers=True, macs=macs
+        )
+        self.snapshots.keep_target(machine_id, restore)
+        return created
+
+    async def _create(
+        self, machine_id: str, machine: iri.Machine, hardware: extension_pb2.Hardware, **more: Any
+    ) -> iri.Machine:
+        """`more` are further fields of its record."""
+        spec = machine.spec
         validation.check_id(machine_id)
         variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in hardware.efi_vars)
         validation.check_machine(machine, variables)
@@ -143,7 +162,7 @@ class LibvirtRuntime(RuntimeService):
                 media=media_in(hardware.profile),
                 probe=probe_in(hardware.profile),
                 ownership=Confirmed(self.gate.boot_id),
-                must_shut_out=takes_over,
+                **more,
             ).with_devices(devices, self.options.network_plugin)
             validation.check_distinct(record.wanted)
             return replace(record, devices=_in_order_sent(record.devices, spec))
@@ -157,7 +176,7 @@ class LibvirtRuntime(RuntimeService):
             if record.deleted_at:
                 return record
             if record.move and not is_orphaned(record.ownership):
-                raise Refused(_IS_MOVING)
+                raise Refused(IS_MOVING)
             # The QEMU that a migration has left is paused, and would heed no button.
             move = replace(record.move, stage=Stage.GONE) if record.move else None
             generation = record.generation + 1
@@ -187,7 +206,7 @@ class LibvirtRuntime(RuntimeService):
             ownership = after_power_switch(record.ownership)
             return replace(record, power_on=not record.power_on, ownership=ownership)
 
-        await self._change(machine_id, switched)
+        await self.store.change(machine_id, switched)
 
     async def attach_volume(self, machine_id: str, volume: iri.Volume) -> None:
         await self._attach(machine_id, volume)
@@ -278,17 +297,21 @@ class LibvirtRuntime(RuntimeService):
             )
             for each in (self.moves.reports(record.move.id) if record.move else ())
         ]
-        return migrations + [
-            extension_pb2.Operation(
-                id=each.id,
-                kind=each.kind,
-                subject=shown(each.subject),
-                bytes_done=each.bytes_done,
-                bytes_total=each.bytes_total,
-                problem=each.problem,
-            )
-            for each in self.operations.awaited_by(record.id)
-        ]
+        return (
+            migrations
+            + self.snapshots.operations(record)
+            + [
+                extension_pb2.Operation(
+                    id=each.id,
+                    kind=each.kind,
+                    subject=shown(each.subject),
+                    bytes_done=each.bytes_done,
+                    bytes_total=each.bytes_total,
+                    problem=each.problem,
+                )
+                for each in self.operations.awaited_by(record.id)
+            ]
+        )
 
     def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
         files = MachineFiles(self.options.state_dir, self.store.get(machine_id).id)
@@ -308,7 +331,7 @@ class LibvirtRuntime(RuntimeService):
         return await self.drivers.local.sizes(self.store.get(machine_id))
 
     async def resize(self, machine_id: str, class_name: str) -> None:
-        await self._change(machine_id, lambda now: self.inventory.resized(now, class_name))
+        await self.store.change(machine_id, lambda now: self.inventory.resized(now, class_name))
         self.inventory.room_was_freed()  # or taken: the pool counts again either way
 
     async def set_profile(self, machine_id: str, profile: extension_pb2.Profile) -> None:
@@ -323,7 +346,7 @@ class LibvirtRuntime(RuntimeService):
             record = record.wanting(replace(record.wanted_hardware, platform=platform))
             return replace(record, media=media_in(profile), probe=probe_in(profile))
 
-        await self._change(machine_id, with_profile)
+        await self.store.change(machine_id, with_profile)
         media = self.store.get(machine_id).media
         for cdrom in before.all_cdroms:
             if media.get(cdrom.name) != before.media.get(cdrom.name):
@@ -335,10 +358,13 @@ class LibvirtRuntime(RuntimeService):
                 return record
             return replace(record, restart_requested_at=requested_at, must_stop=True)
 
-        await self._change(machine_id, restarting)
+        await self.store.change(machine_id, restarting)
 
     async def get_details(self, machine_id: str) -> extension_pb2.Details:
-        return details_of(self.store.get(machine_id), self.guests.state_of(machine_id))
+        record = self.store.get(machine_id)
+        details = details_of(record, self.guests.state_of(machine_id))
+        self.snapshots.add_details(record, details)
+        return details
 
     async def open_stream(self, machine_id: str, port: int) -> str:
         record = self.store.get(machine_id)
@@ -377,6 +403,43 @@ class LibvirtRuntime(RuntimeService):
     async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
         return self.moves.reports(move_id)
 
+    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        await self.snapshots.take(machine_id, snapshot_id, name)
+
+    async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+        await self.snapshots.delete(machine_id, snapshot_id, name)
+
+    async def list_snapshots(self, machine_id: str) -> list[extension_pb2.Snapshot]:
+        return self.snapshots.reports(machine_id)
+
+    async def restore_machine(self, machine_id: str, restore: extension_pb2.Restore) -> None:
+        await self.snapshots.restore(machine_id, restore)
+
+    def export_disk(self, request: extension_pb2.ExportDiskRequest) -> AsyncIterator[bytes]:
+        return self.snapshots.export(request)
+
+    async def back_up(self, request: extension_pb2.BackUpRequest) -> None:
+        self.snapshots.uploads.start(request)
+
+    async def list_backups(
+        self, target: extension_pb2.Target, namespace: str
+    ) -> list[extension_pb2.Backup]:
+        with self.snapshots.archive(target, namespace) as archive:
+            return await archive.backups()
+
+    async def describe_backup(
+        self, target: extension_pb2.Target, namespace: str, backup_id: str
+    ) -> bytes:
+        with self.snapshots.archive(target, namespace) as archive:
+            return bytes((await archive.manifest(backup_id)).description)
+
+    async def delete_backup(
+        self, target: extension_pb2.Target, namespace: str, backup_id: str
+    ) -> None:
+        with self.snapshots.archive(target, namespace) as archive:
+            await archive.delete(backup_id)
+        self.snapshots.uploads.prune_soon(archive)
+
     async def _connect_to_screen(self, machine_id: str) -> Connection:
         screen = await self.hypervisor.guest(machine_id).open_screen()
         return await asyncio.open_connection(sock=screen)
@@ -410,7 +473,7 @@ class LibvirtRuntime(RuntimeService):
             validation.check_distinct(record.wanted)
             return record
 
-        await self._change(machine_id, attached)
+        await self.store.change(machine_id, attached)
 
     async def _update(self, machine_id: str, message: Message) -> None:
         self._check(message, self.store.get(machine_id).find(kind_of(message), message.name))
@@ -421,7 +484,7 @@ class LibvirtRuntime(RuntimeService):
             self.drivers.of(old).check_update(old.sent, message)
             return record.replacing(old, replace(old, message=serialized(message)))
 
-        await self._change(machine_id, updated)
+        await self.store.change(machine_id, updated)
 
     async def _detach(self, machine_id: str, kind: Kind, name: str) -> None:
         def detached(record: Record) -> Record:
@@ -431,20 +494,7 @@ class LibvirtRuntime(RuntimeService):
             device = _existing(record, kind, name)
             return record.replacing(device, replace(device, leaving=True))
 
-        await self._change(machine_id, detached)
-
-    async def _change(self, machine_id: str, change: Callable[[Record], Record]) -> None:
-        def next_generation(record: Record) -> Record:
-            if record.deleted_at:
-                raise Refused("the machine is being deleted")
-            if record.move:
-                raise Refused(_IS_MOVING)
-            changed = change(record)
-            if changed == record:
-                return record
-            return replace(changed, generation=record.generation + 1)
-
-        await self.store.update(machine_id, next_generation)
+        await self.store.change(machine_id, detached)
 
 
 def _existing(record: Record, kind: Kind, name: str) -> Device:

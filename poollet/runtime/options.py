@@ -136,6 +136,11 @@ class RuntimeOptions(ImageOptions):
         return sorted({self.network_plugin, *others, "lan"})
 
     @property
+    def outgoing_dir(self) -> Path:
+        """For snapshots while they are uploaded or exported."""
+        return self.private_dir / "outgoing"
+
+    @property
     def networks_dir(self) -> Path:
         return self.state_dir / "networks"
 

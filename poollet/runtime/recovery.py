@@ -13,6 +13,7 @@ from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.snapshots import snapshot_folder
 from poollet.runtime.state.store import Store
 
 log = structlog.get_logger()
@@ -26,8 +27,9 @@ async def rebuild_lost_records(
         carried = carried_record(found.xml, str(options.state_dir))
         if not carried:
             continue
-        ignition = await in_thread(_ignition_in, MachineFiles(options.state_dir, found.id))
-        await store.put(replace(carried, power_on=found.active, ignition=ignition))
+        files = MachineFiles(options.state_dir, found.id)
+        record = await in_thread(_with_what_files_tell, carried, files)
+        await store.put(replace(record, power_on=found.active))
         name = keys.machine_name(carried.labels)
         log.warning("its record was lost, and is rebuilt from its domain", machine=name)
 
@@ -59,8 +61,13 @@ async def report_unowned_files(options: RuntimeOptions, store: Store) -> None:
         log.warning(f"{path} belongs to no machine: it is left for you to delete")
 
 
-def _ignition_in(files: MachineFiles) -> bytes:
-    return files.ignition.read_bytes() if files.ignition.exists() else b""
+def _with_what_files_tell(record: Record, files: MachineFiles) -> Record:
+    return replace(
+        record,
+        ignition=files.ignition.read_bytes() if files.ignition.exists() else b"",
+        snapshots=snapshot_folder.load_all(files),
+        has_layers=record.has_layers or any(files.volumes.glob("*/layer-*")),
+    )
 
 
 def _has_dhcp_entry(options: RuntimeOptions, machine_id: str, nic: Device) -> bool:

@@ -256,7 +256,9 @@ class World:
         async def qemu_img(command, *arguments, **_):
             if command == "resize":
                 with self.allowed_to_block():
-                    os.truncate(arguments[-2], int(arguments[-1]))
+                    os.truncate(
+                        json.loads(arguments[-2][5:])["file"]["filename"], int(arguments[-1])
+                    )
             return b'{"virtual-size": 0}'
 
         def log(_, method, entry):

@@ -24,6 +24,7 @@ def arriving_xml(sources: str, sources_folder: str, ours: str, our_folder: str) 
         alias = disk.findall("alias")[0].get("name")
         for namesake in domain.findall(f"devices/disk/alias[@name='{alias}']/.."):
             _take_child(namesake, disk, "source")
+            _take_child(namesake, disk, "backingStore")
     return text_of(domain)
 
 

@@ -26,6 +26,11 @@ class DefinedDisk(NamedTuple):
     alias: str
     target: str
     source: str
+    below: tuple[str, ...] = ()  # the files that it rests on
+
+    @property
+    def chain(self) -> tuple[str, ...]:
+        return self.source, *self.below
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,13 @@ class Observed:
 
     def has(self, device: Device) -> bool:
         return device.alias in (self.live if self.active else self.configured)
+
+    def live_chain(self, device: Device) -> tuple[str, ...]:
+        """A disk's files in the running guest, with the top first."""
+        return next((each.chain for each in self.live_disks if each.alias == device.alias), ())
+
+    def configured_chain(self, device: Device) -> tuple[str, ...]:
+        return next((each.chain for each in self.disks if each.alias == device.alias), ())
 
 
 def observed(
@@ -100,7 +112,8 @@ def defined_disk(disk: Element) -> DefinedDisk:
         return "" if found is None else "".join(found.get(name, "") for name in names)
 
     source = attribute("source", "file", "dev", "name")
-    return DefinedDisk(attribute("alias", "name"), attribute("target", "dev"), source)
+    below = tuple(each.get("file", "") for each in disk.iterfind(".//backingStore/source"))
+    return DefinedDisk(attribute("alias", "name"), attribute("target", "dev"), source, below)
 
 
 def _aliases(domain: Element) -> frozenset[str]:

@@ -4,6 +4,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
+from poollet.base.files import files_under
+
 # Under SELinux, virtlogd may write nowhere else.
 _LIBVIRT_LOGS = Path("/var/log/libvirt/qemu")
 _ID_LENGTH = 36
@@ -42,6 +44,15 @@ class MachineFiles:
     def nvram(self) -> Path:
         return self.folder / "nvram.fd"
 
+    @property
+    def snapshots(self) -> Path:
+        return self.folder / "snapshots"
+
+    @property
+    def restoring(self) -> Path:
+        """What a restore has fetched."""
+        return self.folder / "restoring"
+
     def hide_state_dir(self, text: str) -> str:
         """For conditions and events, which tenants read."""
         return text.replace(f"{self.state_dir}/", "STATE_DIR/")
@@ -50,6 +61,11 @@ class MachineFiles:
         if selinux:
             return _LIBVIRT_LOGS / f"{self.machine_id}-serial.log"
         return self.folder / "serial.log"
+
+
+def tpm_files(tpm_dir: Path, machine_id: str) -> dict[str, Path]:
+    found = files_under(tpm_dir / machine_id)
+    return {name: path for name, path in found.items() if path.name != ".lock"}
 
 
 def unowned_files(state_dir: Path, machine_ids: Collection[str]) -> list[Path]:

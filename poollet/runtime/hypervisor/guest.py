@@ -18,6 +18,7 @@ from poollet.runtime.hypervisor.errors import (
     Missing,
     quietly,
 )
+from poollet.runtime.hypervisor.live_disks import LiveDisks
 from poollet.runtime.hypervisor.serial_port import SerialPort
 
 T = TypeVar("T")
@@ -43,6 +44,7 @@ class Guest:
     def __init__(self, hypervisor: Connections, machine_id: str) -> None:
         self._hypervisor = hypervisor
         self._id = machine_id
+        self.disks = LiveDisks(hypervisor, machine_id)
 
     async def _call(self, work: Callable[[libvirt.virDomain], T], deadline: float = 30) -> T:
         return await self._hypervisor.call(

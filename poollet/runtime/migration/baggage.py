@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
-from poollet.base.files import UNFINISHED, make_dir
+from poollet.base.files import files_under, inside, make_dir
 from poollet.base.sizes import quantity
 from poollet.images.cache import Image, ImageCache
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
@@ -39,17 +39,12 @@ def own_files(files: MachineFiles, serial_log: Path, besides: Collection[Path] =
             images |= {folder.path / name for name in image.files}
     batch = {
         name: path
-        for name, path in _files_under(files.folder).items()
+        for name, path in files_under(files.folder).items()
         if path not in images and path.resolve() not in besides
     }
     if serial_log.exists():
         batch[_SERIAL_LOG] = serial_log
     return batch
-
-
-def tpm_files(tpm_dir: Path, machine_id: str) -> Batch:
-    found = _files_under(tpm_dir / machine_id)
-    return {name: path for name, path in found.items() if path.name != ".lock"}
 
 
 def bytes_used(batch: Batch) -> int:
@@ -79,19 +74,14 @@ def make_blank_disks(offer: Offer, files: MachineFiles, cache: ImageCache) -> No
         DiskFolder(inside(files.volumes, disk.folder)).create(disk.size, disk.facts.image, cache)
 
 
+def make_blank_tops(offer: Offer, files: MachineFiles) -> None:
+    """Once its other layers are here, for a disk whose top is not the one that it began with."""
+    for disk in offer.disks:
+        folder = DiskFolder(inside(files.volumes, disk.folder))
+        layers = folder.layers()
+        if not (folder.path / layers.top).exists():
+            folder.create_layer(layers.top, layers.parents[layers.top], disk.size)
+
+
 def place_of(name: str, files: MachineFiles, serial_log: Path) -> Path:
     return serial_log if name == _SERIAL_LOG else inside(files.folder, name)
-
-
-def inside(folder: Path, name: str) -> Path:
-    if Path(name).is_absolute() or ".." in Path(name).parts:
-        raise Transient("the source names a file outside the VM's folder")
-    return folder / name
-
-
-def _files_under(folder: Path) -> Batch:
-    return {
-        str(path.relative_to(folder)): path
-        for path in sorted(folder.rglob("*"))
-        if path.is_file() and UNFINISHED not in str(path.relative_to(folder))
-    }

@@ -7,7 +7,7 @@ from poollet.base.tasks import in_thread
 from poollet.runtime.domain.markup import OUR_METADATA
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.host.abilities import own_cpu
-from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.host.layout import MachineFiles, tpm_files
 from poollet.runtime.migration import baggage
 from poollet.runtime.migration.messages import Offer, Running
 from poollet.runtime.migration.parts import Parts
@@ -28,7 +28,7 @@ async def offer_of(
     if record.hardware.platform.tpm and not is_live:
         tpm_dir = parts.options.libvirt_tpm_dir
         has_run = await in_thread(serial_log.exists)
-        if has_run and not await in_thread(baggage.tpm_files, tpm_dir, record.id):
+        if has_run and not await in_thread(tpm_files, tpm_dir, record.id):
             raise Transient(
                 f"its TPM's state is not in {tpm_dir}: check --libvirt-tpm-dir, or move it running"
             )

@@ -9,6 +9,7 @@ import structlog
 from iri.moves import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
+from poollet.base.files import inside
 from poollet.base.tasks import in_thread, to_its_end
 from poollet.images.cache import Image
 from poollet.runtime.domain.arriving import arriving_xml
@@ -128,7 +129,7 @@ class Receiver(Session):
     async def _receive_image(self, link: Link, image: Image) -> None:
         cache = self.parts.images
         async with cache.draft() as draft:
-            await receive_files(link, functools.partial(baggage.inside, draft), self._carried)
+            await receive_files(link, functools.partial(inside, draft), self._carried)
             await in_thread(cache.keep, draft, image)
 
     async def _receive_own_files(self, link: Link, offer: Offer) -> None:
@@ -136,6 +137,7 @@ class Receiver(Session):
         await receive_files(
             link, lambda name: baggage.place_of(name, self.files, self.serial_log), self._carried
         )
+        await to_its_end(in_thread(baggage.make_blank_tops, offer, self.files))
 
     async def _define(self, record: Record) -> str:
         """First, or libvirt would delete the TPM's state when the guest stops."""
@@ -150,7 +152,7 @@ class Receiver(Session):
 
     async def _receive_cold(self, link: Link) -> None:
         tpm_folder = self.parts.options.libvirt_tpm_dir / self.machine_id
-        await receive_files(link, functools.partial(baggage.inside, tpm_folder), self._carried)
+        await receive_files(link, functools.partial(inside, tpm_folder), self._carried)
         await link.receive(Finish)
         await self._arrive()
 

@@ -14,6 +14,7 @@ from poollet.base.errors import Transient
 from poollet.base.options import Endpoint
 from poollet.base.tasks import background, in_thread
 from poollet.runtime.domain.observed import Observed
+from poollet.runtime.host.layout import tpm_files
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases
 from poollet.runtime.migration import baggage, relay, transport
@@ -159,7 +160,7 @@ class Sender(Session):
             await asyncio.sleep(_PROGRESS_EVERY)
         await self._send_own_files(link, besides=())
         tpm_dir = self.parts.options.libvirt_tpm_dir
-        tpm = await in_thread(baggage.tpm_files, tpm_dir, self.machine_id)
+        tpm = await in_thread(tpm_files, tpm_dir, self.machine_id)
         await send_files(link, tpm, self._carried)
         await self.enter(Stage.SWITCHING)
         await self._hand_over(link, cookie=b"")

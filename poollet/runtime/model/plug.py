@@ -25,3 +25,5 @@ class Plug:
     kernel: Kernel | None = None
     needs_bios: bool = False
     present_size: int = 0  # of a local disk, before it grows to `size`
+    own_files: frozenset[str] = frozenset()  # all layers of a local disk, also past ones
+    merging: str = ""  # the one of them that is being copied into its parent

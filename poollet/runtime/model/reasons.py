@@ -119,6 +119,33 @@ class VmReason(StrEnum):
     MOVE_NOT_ENDED = "MoveNotEnded"
     """A migration is over, but libvirt did not end its job, or did not let the guest go on.
     Check libvirt with `poollet doctor`. It is tried again by itself."""
+    THAW_FAILED = "ThawFailed"
+    """The guest was frozen or paused for a snapshot, and could not be made to go on.
+    It is tried again by itself. If its guest agent hangs, restart the Machine."""
+    LAYER_FAILED = "LayerFailed"
+    """libvirt did not move a disk to its new layer, or died while it did. No data is at risk.
+    It is tried again by itself. Until it works or the guest restarts, no snapshot can be taken."""
+    SNAPSHOT_FAILED = "SnapshotFailed"
+    """How a snapshot went could not be written to the host's database.
+    Make room in the state directory. It is tried again by itself."""
+    SNAPSHOT_NOT_REMOVED = "SnapshotNotRemoved"
+    """A snapshot that was deleted, or that failed, could not be removed.
+    Mend the cause in the message, such as the way to Ceph. It is tried again by itself."""
+    MERGE_FAILED = "MergeFailed"
+    """The space of a deleted snapshot could not be given back.
+    Make room in the state directory, which the merge needs first. It is tried again by itself."""
+    MERGE_NOT_NOTED = "MergeNotNoted"
+    """That two layers of a disk were merged could not be written down.
+    Make room in the state directory. It is tried again by itself."""
+    FETCH_FAILED = "FetchFailed"
+    """The snapshot or backup that a new Machine is to start from can't be had.
+    Mend the cause in the message, or delete the Machine. It is tried again by itself."""
+    STOP_FOR_RESTORE_FAILED = "StopForRestoreFailed"
+    """QEMU did not end for a restore. It probably waits for storage that hangs.
+    Bring that storage back. It is tried again by itself."""
+    RESTORE_FAILED = "RestoreFailed"
+    """A restore has begun, and can't be finished. The guest stays off until it is.
+    Mend the cause in the message. It is tried again by itself."""
     UNDEFINE_FAILED = "UndefineFailed"
     """libvirt did not remove the domain of a deleted Machine.
 

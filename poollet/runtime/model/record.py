@@ -19,6 +19,7 @@ from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
 from poollet.runtime.model.move import Move
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
+from poollet.runtime.model.snapshot import Restore, Restored, Snapshot
 
 ROOT_PORTS = 30
 SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
@@ -51,9 +52,15 @@ class Record(Struct, frozen=True, kw_only=True):
     must_stop: bool = False  # for that restart; it ends once the guest is seen to be off
     move: Move | None = None
     arrived_by: str = ""  # the ID of the move that brought it here
-    must_shut_out: bool = (
-        False  # the users of its remote volumes on a fenced host, before it starts
-    )
+    # The users of its remote volumes on a fenced host, before it starts.
+    must_shut_out: bool = False
+    snapshots: dict[str, Snapshot] = {}  # by ID
+    has_layers: bool = False  # a snapshot or a restore may have given a local disk more files
+    restore: Restore | None = None
+    restored: Restored = Restored()
+    # Set before we freeze or pause the guest, so that a crash does not leave it so.
+    must_thaw: bool = False
+    must_resume: bool = False
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
@@ -126,6 +133,18 @@ class Record(Struct, frozen=True, kw_only=True):
         if move and move.has_stale_memory:
             record = replace(record, must_shut_out=True)
         return record
+
+    def with_snapshot(self, snapshot: Snapshot) -> Self:
+        return replace(self, snapshots=self.snapshots | {snapshot.id: snapshot})
+
+    def without_snapshot(self, snapshot_id: str) -> Self:
+        others = {each.id: each for each in self.snapshots.values() if each.id != snapshot_id}
+        return replace(self, snapshots=others)
+
+    def with_restore_ended(self, problem: str = "") -> Self:
+        assert self.restore
+        restored = Restored(self.restore.requested_at, problem)
+        return replace(self, restore=None, restored=restored, generation=self.generation + 1)
 
     def with_next_hardware_applied(self) -> Self:
         wanted = self.wanted_hardware

@@ -57,6 +57,9 @@ def without_secrets(record: Record) -> Record:
         must_stop=False,
         move=record.move.as_carried() if record.move else None,
         arrived_by="",
+        snapshots={},  # each has a file of its own
+        must_thaw=False,
+        must_resume=False,
     )
 
 
@@ -81,8 +84,12 @@ def _with_unknown_fields(new: Document, old: Document) -> Document:
     """We write every field that we know, so any other in `old` is a later release's."""
     merged = old | new
 
-    for name in ("hardware", "next_hardware", "probe", "move"):
+    for name in ("hardware", "next_hardware", "probe", "move", "restore", "restored"):
         merged[name] = _part_with_unknown_fields(new[name], old.get(name))
+    merged["snapshots"] = {
+        key: _part_with_unknown_fields(snapshot, old.get("snapshots", {}).get(key))
+        for key, snapshot in new["snapshots"].items()
+    }
 
     if old.get("ownership", {}).get("state") == new["ownership"]["state"]:
         merged["ownership"] = old["ownership"] | new["ownership"]

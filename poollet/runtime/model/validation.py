@@ -104,9 +104,14 @@ def _check_probe(probe: extension.Probe) -> None:
         require(0 < len(probe.text) <= 256, "a serial probe needs a text of up to 256 characters")
 
 
-def check_id(machine_id: str) -> None:
-    """It names the VM's folder and its domain."""
-    require(_UUID.fullmatch(machine_id), f"{quoted(machine_id)} is no ID of a VM")
+def check_id(given: str, of: str = "a VM") -> None:
+    """It names a folder."""
+    require(_UUID.fullmatch(given), f"{quoted(given)} is no ID of {of}")
+
+
+def check_snapshot(snapshot_id: str, name: str) -> None:
+    check_id(snapshot_id, "a snapshot")
+    require(re.fullmatch(r"[-./a-z0-9]{1,320}", name), f"{quoted(name)} can't name a snapshot")
 
 
 def check_metadata(entries: Mapping[str, str]) -> None:

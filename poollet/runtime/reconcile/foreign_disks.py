@@ -27,7 +27,7 @@ def foreign_disks(
     for alias, target, source in seen.disks:
         if device := by_alias.get(alias):
             ours = defined_disk(plugs[device].xml).source
-            if source != ours:
+            if source != ours and source not in plugs[device].own_files:
                 commit = f"virsh blockcommit {files.machine_id} {target} --base {ours}"
                 message = (
                     f"{device} was changed to {source} outside of poollet. The VM keeps that "

@@ -39,4 +39,5 @@ class StartGate:
         has_remote_volume = any(device.is_remote for device in record.wanted)
         is_confirmed = confirmed_in(record.ownership) == self.boot_id
         must_ask = has_remote_volume or time.monotonic() < self._patient_until
-        return self._needs_agent and record.power_on and must_ask and not is_confirmed
+        would_write = record.power_on or record.restore is not None
+        return self._needs_agent and would_write and must_ask and not is_confirmed

@@ -39,7 +39,8 @@ def note_incidents(
     if seen.active:
         progress.running_since = progress.running_since or now
         return
-    should_run = record.power_on and may_start and not (record.deleted_at or record.must_stop)
+    is_to_be_off = record.deleted_at or record.must_stop or record.restore
+    should_run = record.power_on and may_start and not is_to_be_off
     was_asked_to_stop = Step(Action.SHUT_DOWN) in progress.attempts
     if progress.running_since and should_run and not was_asked_to_stop:
         _delay_restart(progress, now, ran_for=now - progress.running_since)

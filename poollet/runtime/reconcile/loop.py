@@ -91,6 +91,7 @@ class VmLoop:
         definitions = DefinitionCache()
         held_up: set[Step] = set()  # each has one turn, or slow failures would take all turns
 
+        self._progress[machine_id].is_tidy = False  # a clone or an upload may have let go of layers
         seen = await self._observe(machine_id)
         while True:
             vm = await self._assess(machine_id, seen, definitions)

@@ -8,7 +8,14 @@ from poollet.runtime.domain.observed import Observed, State, defined_disk
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.move import Move
 from poollet.runtime.model.record import Record
+from poollet.runtime.model.snapshot import Restore
 from poollet.runtime.reconcile.progress import Progress
+from poollet.runtime.reconcile.snapshot_plan import (
+    finished_merges,
+    for_snapshots,
+    has_outdated_layers,
+    may_tidy,
+)
 from poollet.runtime.reconcile.step import Action, Step
 
 
@@ -28,6 +35,30 @@ def plan(
     if record.move and not _leaves_a_free_hand(record.move, seen):
         yield from _for_moving(record.move, seen, progress, patient_since)
         return
+    if record.must_thaw or record.must_resume:
+        yield Step(Action.LET_GO)
+    if not record.deleted_at and (merged := finished_merges(record, seen, progress)):
+        yield Step(Action.NOTE_MERGE, merged[0])
+        return
+    restore = None if record.deleted_at else record.restore
+    if restore and (restore.has_begun or restore.is_origin):
+        yield from _for_restoring(restore, seen, progress, patient_since, may_write=may_start)
+        return
+    steps = list(_usual_steps(record, seen, progress, definition, may_start, patient_since))
+    yield from steps
+    are_disks_at_rest = not any(step.action.excludes_merges for step in steps)
+    if are_disks_at_rest and not record.deleted_at and may_tidy(record, seen, progress):
+        yield Step(Action.TIDY)
+
+
+def _usual_steps(
+    record: Record,
+    seen: Observed,
+    progress: Progress,
+    definition: Definition | None,
+    may_start: bool,
+    patient_since: float,
+) -> Iterator[Step]:
     could_start_again = all(cdrom in progress.plugs for cdrom in record.next_cdroms)
     is_restarting = record.must_stop and could_start_again
     should_stop = bool(record.deleted_at) or not record.power_on or is_restarting
@@ -55,6 +86,7 @@ def plan(
             yield Step(Action.PREPARE, cdrom)
         elif cdrom in record.cdroms and _has_another_disc(cdrom, seen, progress):
             yield Step(Action.CHANGE_MEDIUM, cdrom)
+    yield from for_snapshots(record, seen, progress)
     yield from _for_domain(record, seen, progress, definition, may_start=may_start)
 
 
@@ -77,6 +109,21 @@ def _for_stopping(progress: Progress, patient_since: float) -> Iterator[Step]:
     if asked and asked.since <= patient_since:
         yield Step(Action.CUT_POWER)
     yield Step(Action.SHUT_DOWN)
+
+
+def _for_restoring(
+    restore: Restore, seen: Observed, progress: Progress, patient_since: float, *, may_write: bool
+) -> Iterator[Step]:
+    if not restore.has_begun:
+        yield Step(Action.STAGE)
+    elif not may_write:
+        return  # its volumes may be another host's by now
+    elif not seen.active:
+        yield Step(Action.ROLL_BACK)
+    elif restore.replaces_all_disks:  # nothing that the guest could still write would last
+        yield Step(Action.STOP_FOR_RESTORE)
+    else:
+        yield from _for_stopping(progress, patient_since)
 
 
 def _leaves_a_free_hand(move: Move, seen: Observed) -> bool:
@@ -179,7 +226,8 @@ def _for_domain(
         return
     if not definition:
         return
-    if definition.digest != seen.digest and not progress.foreign_disks:
+    has_old_layers = has_outdated_layers(record, seen, progress)
+    if (definition.digest != seen.digest or has_old_layers) and not progress.foreign_disks:
         yield Step(Action.DEFINE)
         return
     # A definition that could not be renewed may still hold what is no longer the VM's.
@@ -187,7 +235,9 @@ def _for_domain(
         device.alias in seen.configured and not _was_changed_by_hand(device, progress)
         for device in record.leaving
     )
-    if record.power_on and not seen.active and may_start and not has_leftovers:
+    if has_leftovers or has_old_layers:
+        return
+    if record.power_on and not seen.active and may_start and not record.restore:
         yield Step(Action.START)
 
 

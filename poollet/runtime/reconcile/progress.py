@@ -41,6 +41,7 @@ class Progress:
     attempts: dict[Step, Attempt] = field(default_factory=dict)  # the most urgent first
     foreign_disks: list[ForeignDisk] = field(default_factory=list)
     generation: int = 0  # of the record that the attempts were made for
+    is_tidy: bool = False  # no layer of its disks is to be deleted or merged
     running_since: float | None = None
     short_runs: int = 0  # how often in a row the guest stopped soon after its start
     last_io_error: float | None = None  # when the guest was last seen paused by one
@@ -57,7 +58,15 @@ class Progress:
         self.swept &= {device for device in record.wanted if device.alias not in seen.live}
         if self.generation != record.generation:
             self.generation = record.generation
+            self.is_tidy = False
             self.end_rests()
+
+    def forget_layers(self) -> None:
+        """Comes before any change to them, so that no step goes by a plug from before it."""
+        self.plugs = {
+            device: plug for device, plug in self.plugs.items() if not device.is_local_disk
+        }
+        self.is_tidy = False
 
     def schedule(self, steps: Iterable[Step], now: float) -> None:
         """Takes a new plan. A step that was in the last one keeps its tries."""

@@ -29,6 +29,15 @@ class Action(Enum):
     DISCARD_COPY = VmReason.DISCARD_FAILED  # end a QEMU whose guest runs on another host
     DECIDE_MOVE = VmReason.DECISION_FAILED  # an interrupted migration's guest runs here
     END_MOVE = VmReason.MOVE_NOT_ENDED  # let the guest go on, and take changes again
+    LET_GO = VmReason.THAW_FAILED  # thaw and resume a guest that we have held still
+    FOLLOW_TOP = VmReason.LAYER_FAILED  # move a running disk to the top layer that is recorded
+    NOTE_MERGE = VmReason.MERGE_NOT_NOTED  # record a merge that libvirt has finished
+    TAKE_SNAPSHOT = VmReason.SNAPSHOT_FAILED
+    CLEAR_SNAPSHOTS = VmReason.SNAPSHOT_NOT_REMOVED
+    TIDY = VmReason.MERGE_FAILED  # delete and merge the layers that nothing needs apart
+    STAGE = VmReason.FETCH_FAILED  # bring what a restore needs to hand
+    STOP_FOR_RESTORE = VmReason.STOP_FOR_RESTORE_FAILED
+    ROLL_BACK = VmReason.RESTORE_FAILED
     UNDEFINE = VmReason.UNDEFINE_FAILED
     PURGE = VmReason.CLEANUP_FAILED  # delete the VM's files, and then its record
 
@@ -42,6 +51,12 @@ class Action(Enum):
         on_the_host = (Action.PREPARE, Action.SWEEP, Action.RELEASE)
         in_the_record = (Action.NOTE_STOP, Action.APPLY_HARDWARE, Action.KEEP_FIRMWARE)
         return self not in (*on_the_host, *in_the_record)
+
+    @property
+    def excludes_merges(self) -> bool:
+        on_a_disk = (Action.GROW, Action.UNPLUG, Action.DROP, Action.RELEASE)
+        on_all_disks = (Action.START, Action.TAKE_SNAPSHOT, Action.STAGE, Action.ROLL_BACK)
+        return self in (*on_a_disk, *on_all_disks)
 
     @property
     def is_for_the_next_start(self) -> bool:

@@ -1,13 +1,16 @@
 """Takes one step of a plan, and notes how it went."""
 
+import functools
 import time
+from typing import TYPE_CHECKING
 
 import structlog
 
-from poollet.base.errors import Transient, Waiting, describe
+from poollet.base.errors import Stale, Transient, Waiting, describe
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.observed import State
 from poollet.runtime.model.device import Device
+from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.device_steps import DeviceSteps
 from poollet.runtime.reconcile.domain_steps import DomainSteps
 from poollet.runtime.reconcile.move_steps import MoveSteps
@@ -15,15 +18,30 @@ from poollet.runtime.reconcile.progress import Attempt
 from poollet.runtime.reconcile.situation import Situation
 from poollet.runtime.reconcile.step import Action, Step
 from poollet.runtime.reconcile.vm_status import trouble_of
+from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+
+if TYPE_CHECKING:
+    from poollet.runtime.reconcile.layer_steps import LayerSteps
 
 log = structlog.get_logger()
 
 
 class StepRunner:
-    def __init__(self, store: Store, drivers: Drivers, inventory: Inventory, feed: Feed) -> None:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        drivers: Drivers,
+        inventory: Inventory,
+        feed: Feed,
+        jobs: Jobs,
+    ) -> None:
+        self._options = options
+        self._store = store
+        self._jobs = jobs
         self._inventory = inventory
         self._feed = feed
         self._devices = DeviceSteps(store, drivers)
@@ -35,7 +53,12 @@ class StepRunner:
         attempt = vm.progress.attempts[step]
         attempt.count += 1
         try:
+            if vm.record.has_layers:
+                await self._layers.make_way_for(step, vm)
             await self._carry_out(step, vm, attempt)
+        except Stale:  # it is planned anew
+            attempt.count -= 1
+            return True
         except Exception as error:
             self._note_problem(step, vm, attempt, error)
         else:
@@ -92,6 +115,14 @@ class StepRunner:
                 await vm.guest.undefine()
             case Action.PURGE, _:
                 await self._domain.purge(vm)
+            case _:
+                await self._layers.carry_out(step, vm)
+
+    @functools.cached_property
+    def _layers(self) -> "LayerSteps":
+        from poollet.runtime.reconcile.layer_steps import LayerSteps
+
+        return LayerSteps(self._options, self._store, self._feed, self._jobs)
 
     def _note_problem(self, step: Step, vm: Situation, attempt: Attempt, error: Exception) -> None:
         problem = vm.files.hide_state_dir(describe(error))

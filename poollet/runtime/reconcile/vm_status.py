@@ -58,7 +58,7 @@ def status_of(
         troubles.insert(0, _HOLDS[hold])
     elif record.move:
         troubles.insert(0, _trouble_of_move(record.move))
-    elif hold and status.state == iri.MACHINE_PENDING:
+    elif hold and (status.state == iri.MACHINE_PENDING or record.restore):
         troubles.insert(0, _HOLDS[hold])
     for condition in (keys.READY, keys.VOLUMES_READY, keys.NICS_READY):
         if own := [trouble for trouble in troubles if trouble.condition == condition]:

@@ -46,6 +46,9 @@ class Feed:
     def move_changed(self, name: str) -> None:
         self._send(Change(move=name))
 
+    def snapshot_changed(self, name: str) -> None:
+        self._send(Change(snapshot=name))
+
     def event(self, record: Record, reason: str, message: str, *, warning: bool = False) -> None:
         if warning:
             log.warning(message)

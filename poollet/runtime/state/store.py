@@ -7,19 +7,21 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from iri.keys import MACHINE_NAMESPACE
-from iri.service import NotFound, RuntimeFailure
+from iri.service import NotFound, Refused, RuntimeFailure
 from poollet.base.errors import Fatal
 from poollet.base.files import write_file
 from poollet.base.tasks import in_thread
 from poollet.runtime.model import stored
 from poollet.runtime.model.record import Record
 
+IS_MOVING = "it is being migrated"
 # The script at index N leads from schema N to the next.
 MIGRATIONS = [
     "CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
-    "",  # records may have a move, and a release that overlooks it would start a second copy
+    "",  # a release that overlooks a move or a disk's layers would start a guest on old data
 ]
 
 
@@ -83,6 +85,21 @@ class Store:
 
     async def update(self, machine_id: str, change: Callable[[Record], Record]) -> None:
         await self.commit(machine_id, lambda: change(self.get(machine_id)))
+
+    async def change(self, machine_id: str, change: Callable[[Record], Record]) -> None:
+        """For what a caller asks of the VM. It gives the next generation, if it changes anything."""
+
+        def next_generation(record: Record) -> Record:
+            if record.deleted_at:
+                raise Refused("the machine is being deleted")
+            if record.move:
+                raise Refused(IS_MOVING)
+            changed = change(record)
+            if changed == record:
+                return record
+            return replace(changed, generation=record.generation + 1)
+
+        await self.update(machine_id, next_generation)
 
     async def _commit(self, machine_id: str, decide: Callable[[], Record | None]) -> None:
         async with self._writing:

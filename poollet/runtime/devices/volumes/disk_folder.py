@@ -3,7 +3,10 @@
 import errno
 import hashlib
 import os
+import re
+import secrets
 import tempfile
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -11,17 +14,20 @@ from typing import Self
 import msgspec
 
 from poollet.base.errors import Transient
-from poollet.base.files import discard_dir, draft_dir, publish_dir, write_file
+from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, sync, write_file
 from poollet.base.sizes import quantity
 from poollet.images.cache import Image, ImageCache
 from poollet.images.formats import Format, qcow2_size
 from poollet.images.partitions import HEAD, boots_only_by_bios
-from poollet.images.qemu_img import qemu_img_blocking
+from poollet.images.qemu_img import format_of, qemu_img_blocking, spelled_out
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
+from poollet.runtime.model.layers import Layers
 
 _DETACHED = "detached"  # an empty file, in the folder of a disk that the VM no longer lists
 _FACTS = "disk.json"
+_LAYERS = "layers.json"  # from its first snapshot on
+_OWN_FILE = re.compile(r"(disk|layer-[0-9a-f]{12})\.(raw|qcow2)")
 
 
 class Disk(msgspec.Struct, frozen=True):
@@ -54,11 +60,68 @@ class DiskFolder:
         except msgspec.DecodeError:
             raise Transient(f"{facts} is damaged; the disk beside it is untouched") from None
 
-    def size(self) -> int:
+    def layers(self) -> Layers:
+        file = self.path / _LAYERS
+        if not file.exists() and not any(self.path.glob("layer-*")):
+            disk = self.load()
+            image_file = disk.image.disk_file if disk.image and disk.image.format else ""
+            return Layers(top=disk.file, parents={disk.file: image_file})
+        try:
+            return msgspec.json.decode(file.read_bytes(), type=Layers)
+        except (FileNotFoundError, msgspec.DecodeError):
+            raise Transient(f"{file} is damaged; the disk beside it is untouched") from None
+
+    def record(self, layers: Layers) -> None:
+        write_file(self.path / _LAYERS, msgspec.json.encode(layers))
+
+    def paths(self, layers: Iterable[str]) -> list[Path]:
+        """As QEMU opens them: an adopted disk lies elsewhere."""
+        return [(self.path / layer).resolve() for layer in layers]
+
+    def spelled_out(self, layer: str = "") -> str:
+        """For qemu-img: the disk as it is from that layer down, or from the top."""
+        return spelled_out(self.paths(self.layers().chain(layer)))
+
+    def own_files(self) -> list[str]:
+        """All layers, also those that nothing needs."""
+        return [each.name for each in self.path.iterdir() if _OWN_FILE.fullmatch(each.name)]
+
+    def size(self, layer: str = "") -> int:
         """As the guest sees it."""
+        file = self.path / (layer or self.layers().top)
+        return file.stat().st_size if format_of(file) == "raw" else qcow2_size(file)
+
+    def bytes_used(self, layer: str) -> int:
+        return (self.path / layer).stat().st_blocks * 512
+
+    def new_overlay(self, parent: str) -> str:
+        """Gives the name of an empty layer on that one. It is nothing until it is recorded."""
+        if not (self.path / _LAYERS).exists():
+            self.record(self.layers())
+        name = new_layer_name("qcow2")
+        self.create_layer(name, parent, self.size(parent))
+        return name
+
+    def create_layer(self, name: str, parent: str, size: int) -> None:
+        _create_layer(self.path / name, parent, size)
+        sync(self.path / name)
+
+    def remove_layer(self, name: str) -> None:
+        (self.path / name).resolve().unlink(missing_ok=True)
+        (self.path / name).unlink(missing_ok=True)
+
+    def link_into(self, other: "DiskFolder", layer: str) -> None:
+        """Makes a disk that ends in that layer. It shares the files, and copies no data."""
+        layers = self.layers().only(layer)
         disk = self.load()
-        file = self.path / disk.file
-        return file.stat().st_size if disk.format == "raw" else qcow2_size(file)
+        make_dir(other.path)
+        for name in {*layers.parents, *(disk.image.files if disk.image else ())}:
+            os.link((self.path / name).resolve(), other.path / name)
+        other.describe(disk)
+        other.record(layers)
+
+    def describe(self, disk: Disk) -> None:
+        write_file(self.path / _FACTS, msgspec.json.encode(disk))
 
     def create(self, size: int, image: Image | None, cache: ImageCache) -> None:
         """An empty disk, or a layer over the image. The folder appears whole, or not at all."""
@@ -67,11 +130,12 @@ class DiskFolder:
                 for name in image.files:
                     os.link(cache.folder(image.digest) / name, draft / name)
             if image and image.format:
-                disk = _create_layer(draft, size, image, image.format)
+                head = _head_of(draft / image.disk_file, image.format)
+                disk = Disk("qcow2", image, needs_bios=boots_only_by_bios(head))
+                _create_layer(draft / disk.file, image.disk_file, size)
             else:
                 disk = Disk("raw", image)
-                (draft / disk.file).touch(0o600)
-                _set_size(draft / disk.file, size)
+                _create_layer(draft / disk.file, "", size)
             (draft / _FACTS).write_bytes(msgspec.json.encode(disk))
             publish_dir(draft, self.path)
 
@@ -108,13 +172,18 @@ def detached_folders(files: MachineFiles) -> list[DiskFolder]:
     return [DiskFolder(mark.parent) for mark in files.volumes.glob(f"[0-9a-f]*/{_DETACHED}")]
 
 
-def _create_layer(folder: Path, size: int, image: Image, image_format: Format) -> Disk:
-    file = folder / Disk("qcow2").file
+def new_layer_name(disk_format: str) -> str:
+    return f"layer-{secrets.token_hex(6)}.{disk_format}"
+
+
+def _create_layer(file: Path, parent: str, size: int) -> None:
+    """Its header names the parent without a folder, so that the files can be moved together."""
     file.touch(0o600)
-    backing = "-u", "-b", image.disk_file, "-F", image_format
+    if format_of(file) == "raw":
+        _set_size(file, size)
+        return
+    backing = ("-u", "-b", parent, "-F", format_of(Path(parent))) if parent else ()
     qemu_img_blocking("create", "-q", "-f", "qcow2", *backing, file, str(size))
-    head = _head_of(folder / image.disk_file, image_format)
-    return Disk("qcow2", image, needs_bios=boots_only_by_bios(head))
 
 
 def _head_of(image: Path, disk_format: Format) -> bytes:

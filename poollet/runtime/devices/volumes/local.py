@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from xml.etree.ElementTree import Element
 
 from iri.images import shown
 from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.images.download import INITRAMFS, KERNEL
-from poollet.images.qemu_img import qemu_img
+from poollet.images.qemu_img import format_of, qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, detached_folders
 from poollet.runtime.domain.markup import tag
@@ -51,10 +53,9 @@ class LocalDisks(Driver):
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         folder = self._folder(record, device)
-        size = _size_asked_for(device)
+        size = size_asked_for(device)
         if not running and size > await in_thread(folder.size):
-            disk = await in_thread(folder.load)
-            await qemu_img("resize", "-q", "-f", disk.format, folder.path / disk.file, str(size))
+            await qemu_img("resize", "-q", await in_thread(folder.spelled_out), str(size))
         return Growth(size)
 
     async def release(self, record: Record, device: Device) -> None:
@@ -87,6 +88,9 @@ class LocalDisks(Driver):
         volumes = [device for device in record.devices if device.kind == "volume"]
         if any(self._folder(record, volume) == folder for volume in volumes):
             return False
+        disks = (disk for snapshot in record.snapshots.values() for disk in snapshot.disks)
+        if any(disk.folder == folder.path.name for disk in disks):
+            return False
         # The wall clock may jump, so it is not asked: a restart starts the time anew.
         since = self._detached_since.setdefault(folder, time.monotonic())
         return time.monotonic() - since >= self._options.detached_disk_retention
@@ -100,7 +104,7 @@ class LocalDisks(Driver):
             tenant = record.labels.get(MACHINE_NAMESPACE, "")
             image = await self._pulls.image(name, Waiter(record.id, device.name), tenant)
         least = image.size if image else 0
-        size = _size_asked_for(device) or _whole_sectors(least) or DEFAULT_SIZE
+        size = size_asked_for(device) or _whole_sectors(least) or DEFAULT_SIZE
         if size < least:
             raise Transient(f"its size of {size} bytes is below the {least} of image {shown(name)}")
         await in_thread(folder.create, size, image, self._pulls.cache)
@@ -115,17 +119,16 @@ def local_handle(machine_id: str, name: str) -> str:
 def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
     disk = folder.load()
     image = disk.image
+    layers = folder.layers()
+    top, *below = folder.paths(layers.chain())
     xml = tag(
         "disk",
-        tag("driver", name="qemu", type=disk.format, discard="unmap"),
-        tag("source", file=(folder.path / disk.file).resolve()),
+        tag("driver", name="qemu", type=format_of(top), discard="unmap"),
+        tag("source", file=top),
+        _backing_store(below) if format_of(top) == "qcow2" else None,
         type="file",
         device="disk",
     )
-    if image and image.format:
-        # Spelled out to its end, so that libvirt probes nothing.
-        base = tag("format", type=image.format), tag("source", file=folder.path / image.disk_file)
-        xml.append(tag("backingStore", *base, tag("backingStore"), type="file"))
     kernel = None
     if image and KERNEL in image.files:
         initramfs = folder.path / INITRAMFS if INITRAMFS in image.files else None
@@ -133,15 +136,26 @@ def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
     return Plug(
         xml,
         handle,
-        size=_size_asked_for(device),
+        size=size_asked_for(device),
         bootable=bool(device.volume.local_disk.image.image),
         kernel=kernel,
         needs_bios=disk.needs_bios,
-        present_size=folder.size(),
+        present_size=folder.size(layers.top),
+        own_files=frozenset(map(str, folder.paths(folder.own_files()))),
+        merging=str(*folder.paths([layers.merging])) if layers.merging else "",
     )
 
 
-def _size_asked_for(device: Device) -> int:
+def _backing_store(chain: Sequence[Path]) -> Element:
+    """Spelled out to its end, so that libvirt probes nothing."""
+    store = tag("backingStore")
+    for layer in reversed(chain):
+        file = tag("format", type=format_of(layer)), tag("source", file=layer)
+        store = tag("backingStore", *file, store, type="file")
+    return store
+
+
+def size_asked_for(device: Device) -> int:
     return _whole_sectors(device.volume.local_disk.size_bytes)
 
 

@@ -1,0 +1,52 @@
+"""A VM's snapshots and its restore, as its record keeps them. Field names are the stored format."""
+
+from msgspec import Struct
+
+from iri.snapshots import SnapshotStage
+from poollet.runtime.model.hardware import Firmware
+
+MOST_SNAPSHOTS = 48  # of one VM
+
+
+class SnapshotDisk(Struct, frozen=True, kw_only=True):
+    name: str
+    short_name: str  # as a file can have it
+    size: int = 0
+    folder: str = ""  # of a local disk
+    ceph_image: str = ""
+    is_encrypted: bool = False
+
+
+class Snapshot(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str
+    stage: SnapshotStage = SnapshotStage.WANTED
+    taken_at: int = 0  # Unix microseconds
+    consistency: str = ""
+    message: str = ""
+    disks: tuple[SnapshotDisk, ...] = ()  # those that may hold a part of it
+    firmware: Firmware | None = None  # that its UEFI variables are for
+
+    @property
+    def is_to_be_cleared(self) -> bool:
+        """A step that takes one leaves it Ready or Failed, so Taking tells of a crash."""
+        has_remains = self.stage is SnapshotStage.FAILED and bool(self.disks)
+        return has_remains or self.stage in (SnapshotStage.TAKING, SnapshotStage.UNWANTED)
+
+
+class Restore(Struct, frozen=True, kw_only=True):
+    """Until it has begun, the guest runs on, and a failure changes nothing."""
+
+    requested_at: int  # Unix microseconds
+    snapshot_id: str
+    is_from_backup: bool = False
+    is_origin: bool = False  # the VM has no other state, as a new clone has none
+    has_begun: bool = False  # all is at hand, and the VM does not start before it has ended
+    replaces_all_disks: bool = False
+
+
+class Restored(Struct, frozen=True):
+    """The last restore that has ended."""
+
+    requested_at: int = 0
+    problem: str = ""

@@ -1,0 +1,73 @@
+"""What a snapshot has besides its disks' layers. Every call blocks.
+
+Its folder appears once the snapshot is whole, and tells of it when the database is lost.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from poollet.base.files import (
+    discard_dir,
+    draft_dir,
+    files_under,
+    make_dir,
+    publish_dir,
+    write_file,
+)
+from poollet.runtime.host.layout import MachineFiles, tpm_files
+from poollet.runtime.model.snapshot import Snapshot
+
+log = structlog.get_logger()
+
+FACTS = "snapshot.json"
+_NVRAM = "nvram.fd"
+_TPM = "tpm"
+
+FirmwareState = Mapping[str, bytes]  # UEFI variables and TPM state, by their names in the folder
+
+
+def firmware_state(files: MachineFiles, tpm_dir: Path) -> FirmwareState:
+    found = {f"{_TPM}/{name}": path for name, path in tpm_files(tpm_dir, files.machine_id).items()}
+    if files.nvram.exists():
+        found[_NVRAM] = files.nvram
+    return {name: path.read_bytes() for name, path in found.items()}
+
+
+def put_firmware_state(folder: Path, files: MachineFiles, tpm_dir: Path, *, nvram: bool) -> None:
+    """From a snapshot's folder into a VM that is off."""
+    if nvram and (folder / _NVRAM).exists():
+        write_file(files.nvram, (folder / _NVRAM).read_bytes())
+    for name, path in files_under(folder / _TPM).items():
+        place = tpm_dir / files.machine_id / name
+        make_dir(place.parent)
+        write_file(place, path.read_bytes())
+
+
+def publish(files: MachineFiles, snapshot: Snapshot, state: FirmwareState) -> None:
+    with draft_dir(files.snapshots) as draft:
+        for name, data in {FACTS: msgspec.json.encode(snapshot), **state}.items():
+            make_dir((draft / name).parent)
+            write_file(draft / name, data)
+        publish_dir(draft, files.snapshots / snapshot.id)
+
+
+def load(folder: Path) -> Snapshot:
+    return msgspec.json.decode((folder / FACTS).read_bytes(), type=Snapshot)
+
+
+def load_all(files: MachineFiles) -> dict[str, Snapshot]:
+    found = {}
+    for folder in sorted(files.snapshots.glob("[!.]*")):
+        try:
+            found[folder.name] = load(folder)
+        except (OSError, msgspec.DecodeError):
+            log.warning(f"{folder} is damaged; its layers are kept")
+    return found
+
+
+def remove(files: MachineFiles, snapshot_id: str) -> None:
+    if (files.snapshots / snapshot_id).exists():
+        discard_dir(files.snapshots / snapshot_id)
