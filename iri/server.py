@@ -142,8 +142,8 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "ListBackups": lambda r: runtime.list_backups(r.target, r.namespace),
         "DescribeBackup": lambda r: runtime.describe_backup(r.target, r.namespace, r.id),
         "DeleteBackup": lambda r: runtime.delete_backup(r.target, r.namespace, r.id),
-        "ExportDisk": runtime.export_disk,
-        "BackUp": runtime.back_up,
+        "ExportDisk": lambda r: runtime.export_disk(r),
+        "BackUp": lambda r: runtime.back_up(r),
     }
 
 

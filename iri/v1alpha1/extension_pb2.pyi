@@ -631,18 +631,20 @@ class ListBackupsResponse(_message.Message):
     def __init__(self, backups: _Optional[_Iterable[_Union[Backup, _Mapping]]] = ...) -> None: ...
 
 class Backup(_message.Message):
-    __slots__ = ("id", "name", "machine_name", "taken_at", "consistency")
+    __slots__ = ("id", "name", "machine_name", "taken_at", "consistency", "machine_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     MACHINE_NAME_FIELD_NUMBER: _ClassVar[int]
     TAKEN_AT_FIELD_NUMBER: _ClassVar[int]
     CONSISTENCY_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     machine_name: str
     taken_at: int
     consistency: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_name: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ...) -> None: ...
+    machine_id: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_name: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., machine_id: _Optional[str] = ...) -> None: ...
 
 class DescribeBackupRequest(_message.Message):
     __slots__ = ("target", "namespace", "id")

@@ -11,6 +11,8 @@ from poollet.base.errors import Transient
 from poollet.ceph.client import Client, in_memory
 from poollet.images.qemu_img import LONGEST_COPY, qemu_img
 
+CLIENTS_NOTE = "poollet.clients"  # in an image's metadata: who last had it open
+
 _DEADLINE = 10  # seconds
 _DECRYPTION_DEADLINE = 60  # LUKS makes trying a passphrase slow on purpose
 
@@ -70,6 +72,33 @@ class RbdImage(NamedTuple):
     async def grow(self, size: int) -> None:
         if size > await self.as_stored.size():
             await self.rbd("resize", f"--size={size}B", self.name)
+
+    async def resize(self, size: int) -> None:
+        await self.rbd(
+            "resize", "--allow-shrink", f"--size={size}B", self.name, deadline=LONGEST_COPY
+        )
+
+    async def create(self, size: int) -> None:
+        await self.rbd("create", f"--size={size}B", self.name)
+
+    async def encrypt(self) -> None:
+        """For a new image. Its LUKS header takes some of its size."""
+        assert self.passphrase
+        command = "encryption", "format", self.name, "luks2", "/dev/stdin"
+        await self.rbd(*command, given=self.passphrase, deadline=_DECRYPTION_DEADLINE)
+
+    async def notes(self) -> dict[str, str]:
+        """Its metadata, which a clone inherits."""
+        listed = await self.rbd("image-meta", "list", "--format=json", self.name)
+        return dict(json.loads(listed or "{}"))
+
+    async def set_note(self, key: str, text: str) -> None:
+        await self.rbd("image-meta", "set", self.name, key, text)
+
+    async def watchers(self) -> list[str]:
+        """The addresses of the clients that have it open."""
+        status = json.loads(await self.rbd("status", "--format=json", self.name))
+        return [each["address"] for each in status["watchers"]]
 
     async def rbd(self, *arguments: str, given: bytes = b"", deadline: float = 30) -> bytes:
         try:

@@ -1,6 +1,7 @@
 """Writes a cached image to files of the operator's. It blocks."""
 
 import asyncio
+import os
 import shutil
 import tempfile
 from pathlib import Path
@@ -23,13 +24,21 @@ FORMATS = {
 _LONGEST = 6 * 3600
 
 
-def export(image: Image, folder: Path, file: Path) -> list[Path]:
-    """Gives the files. None is overwritten, and each appears whole."""
-    output_format = FORMATS.get(file.suffix.lower())
-    if not output_format:
+def require_new_file(file: Path) -> None:
+    if file.suffix.lower() not in FORMATS:
         raise Fatal(f"{file} must end in one of {', '.join(FORMATS)}")
     if not file.parent.is_dir():
         raise Fatal(f"there is no folder {file.parent}")
+    if not os.access(file.parent, os.W_OK):
+        raise Fatal(f"you may not write to {file.parent}")
+    if file.exists():
+        raise Fatal(f"{file} exists already")
+
+
+def export(image: Image, folder: Path, file: Path) -> list[Path]:
+    """Gives the files. None is overwritten, and each appears whole."""
+    require_new_file(file)
+    output_format = FORMATS[file.suffix.lower()]
     targets = {
         part: file if part == image.disk_file else file.with_suffix(f".{part}")
         for part in image.files

@@ -1,10 +1,13 @@
 """Where images may come from."""
 
+import platform
 import re
 from dataclasses import dataclass
 
 from poollet.base.errors import Fatal
 from poollet.base.options import StateOptions, Subnet, option
+
+ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,7 +1,6 @@
 """The part of the OCI distribution protocol that a pull needs. It blocks: use it from a thread."""
 
 import hashlib
-import platform
 from collections.abc import Collection, Iterator
 from typing import Annotated, TypeVar
 from urllib.parse import urljoin, urlsplit
@@ -16,13 +15,13 @@ from poollet.images.cancellation import Cancellation
 from poollet.images.credentials import Login, config_path, login_for
 from poollet.images.formats import BadImage
 from poollet.images.https import new_session, tls_failure
+from poollet.images.options import ARCHITECTURE
 
 T = TypeVar("T")
 
 MAX_DOCUMENT = 4 << 20
 CHUNK = 1 << 20
 _TIMEOUT = (10, 60)
-_ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), platform.machine())
 _ACCEPT = ", ".join(
     [
         "application/vnd.oci.image.manifest.v1+json",
@@ -198,8 +197,8 @@ def _whole(response: requests.Response) -> bytes:
 
 
 def _for_this_host(manifests: list[Descriptor]) -> Descriptor:
-    for architecture in (_ARCHITECTURE, ""):
+    for architecture in (ARCHITECTURE, ""):
         for manifest in manifests:
             if (manifest.platform or Platform()).architecture == architecture:
                 return manifest
-    raise BadImage(f"it has no variant for {_ARCHITECTURE}")
+    raise BadImage(f"it has no variant for {ARCHITECTURE}")

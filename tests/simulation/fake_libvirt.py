@@ -119,7 +119,8 @@ class Secret:
 
     def undefine(self):
         self.daemon.effect("undefine a secret")
-        del self.daemon.secrets[self.uuid]
+        if not self.daemon.secrets.pop(self.uuid, None):
+            raise Failure("no such secret", libvirt.VIR_ERR_NO_SECRET)
 
 
 class Domain:
@@ -183,6 +184,8 @@ class Domain:
 
     def abortJob(self):
         self.daemon.effect("abort")
+        if not self.job:
+            raise Failure("no job is active")
         self.job.is_aborted = True
 
     def fall_asleep(self):

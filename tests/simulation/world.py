@@ -171,11 +171,11 @@ class World:
 
     @contextlib.contextmanager
     def allowed_to_block(self):
-        self._may_block = True
+        before, self._may_block = self._may_block, True
         try:
             yield
         finally:
-            self._may_block = False
+            self._may_block = before
 
     @contextlib.contextmanager
     def as_the_operator(self):

@@ -54,6 +54,11 @@ class LiveDisks:
             flags |= libvirt.VIR_DOMAIN_BLOCK_COMMIT_ACTIVE
         await self._call(lambda subject: subject.blockCommit(target, parent, layer, 0, flags))
 
+    async def start_pull(self, target: str, base: str) -> None:
+        """The top takes over the data of all layers above `base`, or of all."""
+        flags = libvirt.VIR_DOMAIN_BLOCK_REBASE_RELATIVE if base else 0
+        await self._call(lambda subject: subject.blockRebase(target, base or None, 0, flags))
+
     async def merge_of(self, target: str) -> Merge:
         job = await self._call(lambda subject: subject.blockJobInfo(target, 0))
         if not job:

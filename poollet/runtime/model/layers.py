@@ -43,6 +43,13 @@ class Layers(Struct, frozen=True):
         ]
         return sorted(found, key=lambda layer: layer != self.merging)
 
+    def spare_below_top(self) -> list[str]:
+        """The layers right under the top that no snapshot needs, from the upper one down."""
+        in_snapshots = {layer for end in self.marks.values() for layer in self.chain(end)}
+        return [
+            each for each in self.chain()[1:] if each in self.parents and each not in in_snapshots
+        ]
+
     def children_of(self, layer: str) -> list[str]:
         return sorted(each for each in self.needed if self.parents[each] == layer)
 
@@ -66,8 +73,13 @@ class Layers(Struct, frozen=True):
         """A disk of its own that ends in that layer."""
         return Layers(layer, self.parents).without_unneeded()
 
+    def pulled(self, count: int) -> Self:
+        """Once the top holds all the data of so many layers under it, and rests on the next."""
+        below = [*self.chain()[1:], ""]
+        return self.with_top(self.top, below[count])
+
     def merged(self) -> "Layers":
-        """Once the parent of the layer that is `merging` holds all its data, and takes its place."""
+        """Once the parent of the `merging` layer holds all its data, and takes its place."""
 
         def successor(layer: str) -> str:
             return self.parents[layer] if layer == self.merging else layer

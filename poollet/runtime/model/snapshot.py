@@ -26,6 +26,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     message: str = ""
     disks: tuple[SnapshotDisk, ...] = ()  # those that may hold a part of it
     firmware: Firmware | None = None  # that its UEFI variables are for
+    has_tpm: bool = False
 
     @property
     def is_to_be_cleared(self) -> bool:

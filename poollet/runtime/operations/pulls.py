@@ -7,10 +7,10 @@ import weakref
 import prometheus_client as prometheus
 
 from iri.images import parse_image, shown
-from poollet.base.errors import Lasting, Transient, Waiting, describe
+from poollet.base.errors import Lasting, Transient, Waiting
 from poollet.base.tasks import in_thread
 from poollet.images.cache import Image, ImageCache
-from poollet.images.cancellation import Cancellation
+from poollet.images.paced import pull_at_pace
 from poollet.images.saving import MOST_PULLS
 from poollet.images.sources import require_allowed_source
 from poollet.runtime.operations.operation import Operation, Waiter, Work
@@ -23,8 +23,6 @@ PULLS = prometheus.Histogram(
     buckets=(1, 5, 15, 60, 300, 1800),
 )
 MOST_FOR_A_TENANT = 12
-PATIENCE = 60.0  # seconds for each MiB
-DEADLINE = 6 * 3600.0
 
 
 class Pulls(Work):
@@ -75,32 +73,8 @@ class Pulls(Work):
                 PULLS.labels(result).observe(time.monotonic() - started)
 
     async def _download(self, operation: Operation) -> None:
-        started = time.monotonic()
-        last_progress = started
-        cancellation = Cancellation()
-
         def note_progress(_: str, done: int, total: int) -> None:
-            nonlocal last_progress
-            last_progress = time.monotonic()
             operation.bytes_done = done
             operation.bytes_total = total
 
-        async def check_pace() -> None:
-            while True:
-                await asyncio.sleep(PATIENCE / 10)
-                if time.monotonic() - last_progress > PATIENCE:
-                    cancellation.cancel("it comes at less than 1 MiB a minute")
-                if time.monotonic() - started > DEADLINE:
-                    cancellation.cancel("it takes over 6 hours")
-
-        reference = parse_image(operation.subject)
-        pace = asyncio.create_task(check_pace())
-        try:
-            await in_thread(self.cache.pull, reference, note_progress, cancellation)
-        except OSError as error:  # such as a full disk, which may soon pass
-            raise Transient(describe(error)) from None
-        except asyncio.CancelledError:
-            cancellation.cancel("nothing waits for it any more")  # or its thread would go on
-            raise
-        finally:
-            pace.cancel()
+        await pull_at_pace(self.cache, parse_image(operation.subject), note_progress)

@@ -24,7 +24,7 @@ def foreign_disks(
         return []  # we have not defined it yet, or all its files were moved
     by_alias = {device.alias: device for device in plugs if device.kind == "volume"}
     found = []
-    for alias, target, source in seen.disks:
+    for alias, target, source, _ in seen.disks:
         if device := by_alias.get(alias):
             ours = defined_disk(plugs[device].xml).source
             if source != ours and source not in plugs[device].own_files:

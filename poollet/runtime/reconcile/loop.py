@@ -114,7 +114,12 @@ class VmLoop:
 
     async def _observe_after(self, step: Step, vm: Situation) -> Observed:
         unconfirmed = self._store.get(vm.record.id).unconfirmed_plugs
-        if step.action.changes_the_domain or unconfirmed != vm.record.unconfirmed_plugs:
+        may_have_ended_a_merge = vm.record.has_layers and step.action.excludes_merges
+        if (
+            step.action.changes_the_domain
+            or may_have_ended_a_merge
+            or unconfirmed != vm.record.unconfirmed_plugs
+        ):
             return await self._observe(vm.record.id)
         return vm.seen
 
@@ -159,6 +164,10 @@ class VmLoop:
         log.info("the VM and its files are gone")
         self.statuses.remove(record)
         self._inventory.room_was_freed()
+        if record.has_layers:  # it may have shared some with a clone
+            for other in self._store.records.values():
+                if other.has_layers:
+                    self.queue.enqueue(other.id)
         if record.move:
             self._feed.move_changed(record.move.name)
 

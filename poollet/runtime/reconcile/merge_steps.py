@@ -19,10 +19,12 @@ from poollet.base.tasks import in_thread
 from poollet.images.qemu_img import LONGEST_COPY, format_of, qemu_img, qemu_img_blocking
 from poollet.images.saving import RESERVE
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
-from poollet.runtime.domain.observed import DefinedDisk, State
+from poollet.runtime.domain.observed import DefinedDisk, State, defined_disk
 from poollet.runtime.hypervisor.live_disks import Merge
 from poollet.runtime.model.device import Device
+from poollet.runtime.reconcile import pull_steps
 from poollet.runtime.reconcile.situation import Situation
+from poollet.runtime.reconcile.snapshot_plan import has_merged, pulled_layers
 from poollet.runtime.reconcile.stillness import Stillness
 from poollet.runtime.snapshots import sharing
 from poollet.runtime.snapshots.jobs import Jobs
@@ -46,9 +48,13 @@ class MergeSteps:
         if vm.record.move:
             await self.stop(vm)
         else:
+            in_guest = {file for disk in vm.seen.live_disks for file in disk.chain}
+            unwritable = in_guest if vm.host.apparmor else set()
             for folder in folders:
-                if layer := await in_thread(sharing.begin_merge, folder):
+                if layer := await in_thread(sharing.begin_merge, folder, unwritable):
                     await self._advance(vm, folder, layer)
+                    return
+                if unwritable and await pull_steps.advance(vm, folder):
                     return
         vm.progress.is_tidy = True
 
@@ -56,9 +62,15 @@ class MergeSteps:
         """Afterwards no merge is under way. Raises `Stale` if that has changed any layer."""
         if self._is_merging_offline(vm):
             await self._jobs.cancel(vm.record.id)
+        if vm.host.apparmor:
+            await pull_steps.stop(vm)
         for folder in await in_thread(_merging_folders, vm):
             layers = await in_thread(folder.layers)
             (layer,) = await in_thread(folder.paths, [layers.merging])
+            chain = [str(each) for each in await in_thread(folder.paths, layers.chain())]
+            if has_merged(chain, str(layer), vm.seen):  # and its disk is not prepared yet
+                await self._note_merged(vm, folder)
+                raise Stale("the merge had ended")
             if disk := _disk_with(vm.seen.live_disks, layer):
                 await vm.guest.disks.abort_merge(disk.target)
                 if await vm.guest.disks.merge_of(disk.target) is not Merge.NONE:
@@ -70,7 +82,15 @@ class MergeSteps:
             raise Stale("a merge was stopped")
 
     async def note_merge(self, vm: Situation, device: Device) -> None:
-        await self._note_merged(vm, DiskFolder.of(vm.files, device))
+        folder = DiskFolder.of(vm.files, device)
+        plug = vm.progress.plugs[device]
+        recorded = defined_disk(plug.xml).chain
+        if has_merged(recorded, plug.merging, vm.seen):
+            await self._note_merged(vm, folder)
+        else:
+            vm.progress.forget_layers()
+            count = pulled_layers(recorded, vm.seen)
+            await in_thread(lambda: folder.record(folder.layers().pulled(count)))
 
     async def _advance(self, vm: Situation, folder: DiskFolder, layer: str) -> None:
         layers = await in_thread(folder.layers)

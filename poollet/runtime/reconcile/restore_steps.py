@@ -62,10 +62,12 @@ class RestoreSteps:
         ):
             raise Waiting("its disks are being restored")
         has_firmware = await self._has_firmware_of(vm, snapshot)
-        tpm_dir = self._options.libvirt_tpm_dir
-        await in_thread(
-            snapshot_folder.put_firmware_state, source, vm.files, tpm_dir, nvram=has_firmware
-        )
+        if has_firmware:
+            await in_thread(snapshot_folder.put_nvram, source, vm.files)
+        if snapshot.has_tpm:
+            await in_thread(
+                snapshot_folder.put_tpm, source, vm.files, self._options.libvirt_tpm_dir
+            )
 
         def restored(record: Record) -> Record:
             if has_firmware:

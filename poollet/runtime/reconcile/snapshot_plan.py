@@ -1,6 +1,6 @@
 """The steps that snapshots and restores call for. Pure."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from iri.snapshots import SnapshotStage
 from poollet.runtime.domain.observed import Observed, defined_disk
@@ -17,13 +17,25 @@ def finished_merges(record: Record, seen: Observed, progress: Progress) -> list[
     return [
         device
         for device, plug in _local_plugs(record, progress)
-        if has_merged(plug, seen.live_chain(device), seen.configured_chain(device))
+        if has_merged(defined_disk(plug.xml).chain, plug.merging, seen)
+        or pulled_layers(defined_disk(plug.xml).chain, seen)
     ]
 
 
-def has_merged(plug: Plug, *chains: tuple[str, ...]) -> bool:
-    afterwards = tuple(layer for layer in defined_disk(plug.xml).chain if layer != plug.merging)
-    return bool(plug.merging) and afterwards in chains
+def has_merged(recorded: Sequence[str], merging: str, seen: Observed) -> bool:
+    """Whether libvirt has that chain of files, but for the one that was being merged."""
+    afterwards = tuple(layer for layer in recorded if layer != merging)
+    in_domain = (disk.chain for disk in (*seen.live_disks, *seen.disks))
+    return merging in recorded and afterwards in in_domain
+
+
+def pulled_layers(recorded: Sequence[str], seen: Observed) -> int:
+    """How many layers right under that top the running guest's disk no longer rests on."""
+    for disk in seen.live_disks:
+        count = len(recorded) - len(disk.chain)
+        if disk.source == recorded[0] and count > 0 and disk.below == tuple(recorded[1 + count :]):
+            return count
+    return 0
 
 
 def lagging_disks(record: Record, seen: Observed, progress: Progress) -> list[Device]:

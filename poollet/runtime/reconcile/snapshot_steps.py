@@ -15,6 +15,7 @@ from poollet.ceph.image import RbdImage, snapshot_name
 from poollet.images.saving import RESERVE
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.observed import State, defined_disk
+from poollet.runtime.host.layout import tpm_files
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.layers import MOST_LAYERS
 from poollet.runtime.model.record import Record
@@ -45,7 +46,15 @@ class SnapshotSteps:
         try:
             volumes = _volumes_of(vm)
             disks = await asyncio.gather(*(_described(each, vm) for each in volumes))
-            snapshot = replace(snapshot, disks=tuple(disks), firmware=vm.record.hardware.firmware)
+            hardware = vm.record.hardware
+            snapshot = replace(
+                snapshot,
+                disks=tuple(disks),
+                firmware=hardware.firmware,
+                has_tpm=hardware.platform.tpm,
+            )
+            if snapshot.has_tpm:
+                await in_thread(self._require_tpm_state, vm)
             await in_thread(_require_room, vm, disks)
             await self._note(vm, replace(snapshot, stage=SnapshotStage.TAKING))
             snapshot = await self._capture(vm, snapshot, volumes)
@@ -73,7 +82,7 @@ class SnapshotSteps:
             raise failures[0]
 
     async def remove_from_ceph(self, vm: Situation, device: Device) -> None:
-        """For a deleted VM, whose Volume may outlive it. A Ceph that is away must not keep the VM."""
+        """For a deleted VM, whose Volume may outlive it. An absent Ceph must not keep the VM."""
         if not (device.is_remote and vm.record.snapshots):
             return
         try:
@@ -160,6 +169,14 @@ class SnapshotSteps:
         await self._store.update(vm.record.id, noted)
         if snapshot.stage is not SnapshotStage.TAKING:
             self._feed.snapshot_changed(snapshot.name)
+
+    def _require_tpm_state(self, vm: Situation) -> None:
+        """Without it, a restore would take the TPM for one that was never used."""
+        has_run = vm.files.serial_log(selinux=vm.host.selinux).exists()
+        if has_run and not tpm_files(self._tpm_dir, vm.record.id):
+            raise Lasting(
+                f"its TPM has no state in {self._tpm_dir}: start it, or check --libvirt-tpm-dir"
+            )
 
     def _warn_of_remains(self, vm: Situation, message: str) -> None:
         self._feed.event(vm.record, "SnapshotLeftInCeph", message, warning=True)

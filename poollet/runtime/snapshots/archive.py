@@ -5,6 +5,7 @@ names the others. So one without a manifest, or without a part, is unfinished.
 """
 
 import contextlib
+import datetime
 from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
@@ -17,6 +18,8 @@ from poollet.runtime.snapshots.restic import Restic, Stored
 
 FORMAT = 1
 MANIFEST = "backup.json"
+
+_LONGEST_UPLOAD = datetime.timedelta(days=7)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -45,6 +48,7 @@ class Archive:
                 id=each.value("id"),
                 name=each.value("name"),
                 machine_name=each.value("machine"),
+                machine_id=each.value("vm"),
                 taken_at=int(each.time.timestamp() * 1e6),
                 consistency=each.value("consistency"),
             )
@@ -58,19 +62,30 @@ class Archive:
         raise Refused("the target has no such backup")
 
     async def delete(self, backup_id: str) -> None:
-        if own := [each.id for each in await self.parts() if each.value("id") == backup_id]:
-            await self.restic.forget(own)
+        parts = await self.parts()
+        own = [each for each in parts if each.value("id") == backup_id]
+        await self._forget([*own, *_abandoned(parts)])
 
-    async def keep_newest(self, machine_name: str, series: str, count: int) -> bool:
-        """Drops that series' older backups, and unfinished ones. Gives whether there were any."""
-        own = [each for each in await self.parts() if each.value("machine") == machine_name]
+    async def tidy(self, machine_id: str, series: str = "", keep: int = 0) -> bool:
+        """Drops a VM's unfinished backups, and all but the newest `keep` of that series.
+
+        It goes by the VM, since a new Machine of the same name must not push the old one's out.
+        None of the VM's uploads may be under way. Gives whether anything was dropped.
+        """
+        parts = await self.parts()
+        own = [each for each in parts if each.value("vm") == machine_id]
         whole = finished(own)
-        outdated = [each for each in whole if each.value("series") == series][:-count]
+        outdated = (
+            [each for each in whole if each.value("series") == series][:-keep] if keep else []
+        )
         kept = [each for each in whole if each not in outdated]
-        unwanted = [each.id for each in own if not _is_part_of(each, kept)]
-        if unwanted:
-            await self.restic.forget(unwanted)
-        return bool(unwanted)
+        unwanted = [each for each in own if not _is_part_of(each, kept)]
+        return await self._forget([*unwanted, *_abandoned(parts)])
+
+    async def _forget(self, parts: Sequence[Stored]) -> bool:
+        if parts:
+            await self.restic.forget(sorted({each.id for each in parts}))
+        return bool(parts)
 
 
 def finished(parts: Sequence[Stored]) -> list[Stored]:
@@ -95,6 +110,15 @@ def as_refusal() -> Iterator[None]:
         raise
     except Transient as error:
         raise Refused(describe(error)) from None
+
+
+def _abandoned(parts: Sequence[Stored]) -> list[Stored]:
+    """Of uploads that a lost host never finished."""
+    long_ago = datetime.datetime.now(datetime.UTC) - _LONGEST_UPLOAD
+    with_manifest = {each.value("id") for each in parts if each.value("part") == "manifest"}
+    return [
+        each for each in parts if each.value("id") not in with_manifest and each.time < long_ago
+    ]
 
 
 def _is_part_of(part: Stored, manifests: Iterable[Stored]) -> bool:

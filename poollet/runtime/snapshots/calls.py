@@ -1,7 +1,6 @@
 """Takes the calls about snapshots and restores. Each is committed, and the loop does the work."""
 
 import contextlib
-import functools
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import TYPE_CHECKING
@@ -33,6 +32,7 @@ class SnapshotCalls:
         self._store = store
         self._feed = feed
         self._jobs = jobs
+        self._uploads: Uploads | None = None
 
     async def recover(self) -> None:
         """At the start. No upload or export has outlived the last process."""
@@ -71,7 +71,7 @@ class SnapshotCalls:
                 consistency=each.consistency,
                 message=each.message,
                 disk_sizes={disk.name: disk.size for disk in each.disks},
-                upload=self.uploads.report(each.id),
+                upload=self._uploads.report(each.id) if self._uploads else None,
             )
             for each in self._store.get(machine_id).snapshots.values()
         ]
@@ -141,11 +141,12 @@ class SnapshotCalls:
         with as_refusal():
             yield Archive(Restic(self._options, target), namespace)
 
-    @functools.cached_property
+    @property
     def uploads(self) -> "Uploads":
         from poollet.runtime.snapshots.uploads import Uploads
 
-        return Uploads(self._options, self._store, self._feed)
+        self._uploads = self._uploads or Uploads(self._options, self._store, self._feed, self._jobs)
+        return self._uploads
 
 
 def restore_in(asked: extension.Restore) -> Restore:

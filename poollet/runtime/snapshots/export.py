@@ -3,8 +3,12 @@
 from collections.abc import AsyncIterator
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from iri.service import Invalid, NoRoom
-from poollet.base.files import draft_dir_in_thread
+from poollet.base.errors import Waiting
+from poollet.base.files import draft_dir_in_thread, remove_dir
+from poollet.base.retries import keep_trying
 from poollet.base.tasks import in_thread, to_its_end
 from poollet.ceph.image import snapshot_name
 from poollet.images.export import FORMATS
@@ -54,6 +58,12 @@ async def _convert(
         await image.copy_to(file, output_format, snapshot_name(snapshot.id))
         return
     files = MachineFiles(options.state_dir, record.id)
-    await to_its_end(in_thread(sharing.share, files, snapshot, file.parent))
-    source = await in_thread(sharing.disk_in(file.parent, disk).spelled_out)
+    shared = file.with_name("shared")
+
+    def share() -> None:
+        remove_dir(shared)
+        sharing.share(files, replace(snapshot, disks=(disk,)), shared)
+
+    await keep_trying(lambda: to_its_end(in_thread(share)), Waiting, rest_after=lambda _: 0.5)
+    source = await in_thread(sharing.disk_in(shared, disk).spelled_out)
     await qemu_img("convert", "-O", *output_format, source, file, deadline=LONGEST_COPY)

@@ -27,7 +27,7 @@ class Jobs:
     """Nothing here is stored. After a crash, the record leads to the same step again."""
 
     def __init__(self, wake: Callable[[str], None]) -> None:
-        self._wake = wake
+        self.wake = wake
         self._running: dict[str, _Running] = {}
         self.targets: dict[str, extension.Target] = {}  # by VM, where its restore fetches from
 
@@ -40,7 +40,7 @@ class Jobs:
             self._running[machine_id] = _Running(name, task, tally)
             await asyncio.wait([task], timeout=_WAIT_IN_THE_STEP)
             if not task.done():
-                task.add_done_callback(lambda _: self._wake(machine_id))
+                task.add_done_callback(lambda _: self.wake(machine_id))
         if not self._running[machine_id].task.done():
             return False
         self._running.pop(machine_id).task.result()
@@ -48,7 +48,7 @@ class Jobs:
 
     def give_target(self, machine_id: str, target: extension.Target) -> None:
         self.targets[machine_id] = target
-        self._wake(machine_id)
+        self.wake(machine_id)
 
     def name_of(self, machine_id: str) -> str:
         return self._running[machine_id].name if machine_id in self._running else ""

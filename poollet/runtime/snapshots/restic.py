@@ -21,6 +21,7 @@ from poollet.runtime.options import RuntimeOptions
 
 _SETTING = re.compile(r"RESTIC_(PASSWORD|COMPRESSION|PACK_SIZE|REST_\w+)|(AWS|AZURE|B2|OS)_\w+")
 _OF_THE_HOST = re.compile(r"PATH|HOME|SSL_CERT_(FILE|DIR)|(?i:(https?|no)_proxy)")
+_NO_REPOSITORY = re.compile(r"unable to open config file.*(no such file|does not exist)")
 # In seconds.
 _FOR_AN_ANSWER = 60
 _WITHOUT_PROGRESS = 300
@@ -52,15 +53,13 @@ class Restic:
 
     async def stored(self, *tags: str) -> list[Stored]:
         """Those that have all the tags."""
+        await self._require_folder()
         listed = await self._run("snapshots", "--no-lock", "--json", f"--tag={','.join(tags)}")
         return msgspec.json.decode(listed, type=list[Stored] | None) or []
 
     async def make_repository(self) -> None:
-        """restic refuses if there is one. A missing folder may be a missing mount."""
-        if self._repository.startswith("/") and not await in_thread(
-            os.path.isdir, self._repository
-        ):
-            raise Transient(f"there is no folder {self._repository}")
+        """restic refuses if there is one."""
+        await self._require_folder()
         await self._run("init")
 
     async def save(
@@ -100,6 +99,12 @@ class Restic:
 
     async def prune(self) -> None:
         await self._run("prune", patience=_FOR_A_PRUNE)
+
+    async def _require_folder(self) -> None:
+        """One that is missing may be a missing mount, so it is never made."""
+        is_local = self._repository.startswith("/")
+        if is_local and not await in_thread(os.path.isdir, self._repository):
+            raise Transient(f"the host has no folder {self._repository}")
 
     async def _run(self, *arguments: str, **how: Any) -> bytes:
         try:
@@ -157,6 +162,10 @@ class Restic:
                 process.kill()
         if process.returncode:
             cause = as_text(said).rpartition("Fatal: ")[2] or f"status {process.returncode}"
+            if _NO_REPOSITORY.search(cause):
+                raise Transient(
+                    "the target has no repository: it has had no backup, or its address is wrong"
+                )
             raise Transient(f"restic: {cause}")
         return output
 

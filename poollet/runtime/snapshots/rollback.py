@@ -49,10 +49,13 @@ async def _replace_in_ceph(
     await image.require_snapshot(safety)
     if staged:
         writer = image.as_stored if disk.is_encrypted else image
+        # What lies beyond the backup's end was written since.
+        header = await image.as_stored.size() - await writer.size()
+        await image.resize(disk.size + header)
         await writer.fill_from(await in_thread(staged.spelled_out))
     else:
         await image.roll_back(snapshot_name(snapshot_id))
-        await image.grow((await image.snapshots())[safety])  # the rollback has shrunk it
+    await image.grow((await image.snapshots())[safety])  # both have shrunk it
 
 
 def _replace_local(folder: DiskFolder, staged: DiskFolder | None, snapshot_id: str) -> None:

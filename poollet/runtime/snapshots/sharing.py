@@ -6,6 +6,7 @@ the snapshot and its VM.
 
 import os
 import threading
+from collections.abc import Collection
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -36,16 +37,24 @@ def share(files: MachineFiles, snapshot: Snapshot, copy: Path) -> None:
             _share_disk(DiskFolder(files.volumes / disk.folder), snapshot, disk_in(copy, disk))
 
 
-def begin_merge(folder: DiskFolder) -> str:
-    """Records which layer is to be copied into its parent, and gives it. Empty for none."""
+def begin_merge(folder: DiskFolder, besides: Collection[str]) -> str:
+    """Records which layer is to be copied into its parent, and gives it. Empty for none.
+
+    `besides` are the files that must be left alone.
+    """
     with _links:
         layers = folder.layers()
         for layer in layers.mergeable:
-            if (folder.path / layers.parents[layer]).stat().st_nlink == 1:
+            is_left_alone = str(*folder.paths([layer])) in besides
+            if not (is_left_alone or is_shared(folder, layers.parents[layer])):
                 if layer != layers.merging:
                     folder.record(replace(layers, merging=layer))
                 return layer
     return ""
+
+
+def is_shared(folder: DiskFolder, layer: str) -> bool:
+    return (folder.path / layer).stat().st_nlink > 1
 
 
 def _share_disk(folder: DiskFolder, snapshot: Snapshot, copy: DiskFolder) -> None:

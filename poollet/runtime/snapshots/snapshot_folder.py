@@ -15,6 +15,7 @@ from poollet.base.files import (
     files_under,
     make_dir,
     publish_dir,
+    remove_dir,
     write_file,
 )
 from poollet.runtime.host.layout import MachineFiles, tpm_files
@@ -36,14 +37,23 @@ def firmware_state(files: MachineFiles, tpm_dir: Path) -> FirmwareState:
     return {name: path.read_bytes() for name, path in found.items()}
 
 
-def put_firmware_state(folder: Path, files: MachineFiles, tpm_dir: Path, *, nvram: bool) -> None:
-    """From a snapshot's folder into a VM that is off."""
-    if nvram and (folder / _NVRAM).exists():
+def put_nvram(folder: Path, files: MachineFiles) -> None:
+    """From a snapshot's folder into a VM that is off. One from before its first boot has none."""
+    if (folder / _NVRAM).exists():
         write_file(files.nvram, (folder / _NVRAM).read_bytes())
-    for name, path in files_under(folder / _TPM).items():
+    else:
+        files.nvram.unlink(missing_ok=True)
+
+
+def put_tpm(folder: Path, files: MachineFiles, tpm_dir: Path) -> None:
+    """The same for the TPM's state."""
+    kept = files_under(folder / _TPM)
+    for name, path in kept.items():
         place = tpm_dir / files.machine_id / name
         make_dir(place.parent)
         write_file(place, path.read_bytes())
+    if not kept:  # libvirt makes a new TPM only where there is no folder
+        remove_dir(tpm_dir / files.machine_id)
 
 
 def publish(files: MachineFiles, snapshot: Snapshot, state: FirmwareState) -> None:

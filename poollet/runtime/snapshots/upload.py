@@ -108,6 +108,7 @@ class Upload:
         tags = [
             *self._archive.tags,
             f"machine={self._machine_name}",
+            f"vm={self._record.id}",
             f"name={self._snapshot.name.rpartition('/')[2]}",
             f"id={self._snapshot.id}",
             f"part={part}",
@@ -124,10 +125,10 @@ class Upload:
 
 @contextlib.asynccontextmanager
 async def _exported(image: RbdImage, snapshot: str) -> AsyncIterator[int]:
-    """A pipe with the image's bytes. Its reader can't tell if they are cut short, so this raises."""
+    """A pipe with the image's bytes. Its reader can't tell if they are cut, so this raises."""
     source, sink = os.pipe()
-    with open(source, "rb"), image.client.command("rbd") as (words, key):
-        with open(sink, "wb"):
+    with os.fdopen(source, "rb"), image.client.command("rbd") as (words, key):
+        with os.fdopen(sink, "wb"):
             export = "export", "--no-progress", f"{image.name}@{snapshot}", "-"
             process = await asyncio.create_subprocess_exec(
                 *words, *export, stdout=sink, stderr=asyncio.subprocess.PIPE, pass_fds=[key]

@@ -1,13 +1,13 @@
 """Keeps each upload going until it is done, or its snapshot has left this host."""
 
 import asyncio
+import contextlib
 import time
 import weakref
 
 import prometheus_client as prometheus
 import structlog
 
-from iri.keys import MACHINE_NAME
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient, Waiting, describe
@@ -18,6 +18,7 @@ from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.snapshots.archive import Archive, finished
 from poollet.runtime.snapshots.calls import namespace_of, ready_snapshot
+from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.snapshots.restic import Restic
 from poollet.runtime.snapshots.upload import Upload
 from poollet.runtime.state.feed import Feed
@@ -36,7 +37,8 @@ _LOOK_EVERY = 1.0  # seconds
 
 
 class Uploads:
-    def __init__(self, options: RuntimeOptions, store: Store, feed: Feed) -> None:
+    def __init__(self, options: RuntimeOptions, store: Store, feed: Feed, jobs: Jobs) -> None:
+        self._jobs = jobs
         self._options = options
         self._store = store
         self._feed = feed
@@ -77,6 +79,7 @@ class Uploads:
         structlog.contextvars.bind_contextvars(snapshot=name)
         report = self._reports[request.snapshot_id]
         files = MachineFiles(self._options.state_dir, request.machine_id)
+        namespace = namespace_of(self._store.get(request.machine_id))
         backoff = Backoff(first=2, longest=60, longest_if_lasting=300)
 
         def rest_after(error: Exception) -> float:
@@ -93,10 +96,14 @@ class Uploads:
         finally:
             del self._requests[request.snapshot_id]
         self._feed.snapshot_changed(name)
+        self._jobs.wake(request.machine_id)  # its layers are no longer shared
+        if report.bytes_total and not report.is_done:
+            await self._drop_remains(
+                Archive(Restic(self._options, request.target), namespace), request.machine_id
+            )
 
     async def _attempt(self, request: extension.BackUpRequest, report: extension.Upload) -> None:
-        own_turn = self._turn_of_vm.setdefault(request.machine_id, asyncio.Lock())
-        async with own_turn, self._turns:
+        async with self._turn_of(request.machine_id), self._turns:
             archive = self._archive_for(request)
             record = self._store.get(request.machine_id)
             snapshot = ready_snapshot(record, request.snapshot_id)
@@ -115,10 +122,17 @@ class Uploads:
             report.is_done = True
             report.problem = ""
             self._feed.snapshot_changed(snapshot.name)
-            if request.keep:
-                machine_name = record.labels.get(MACHINE_NAME, record.id)
-                if await archive.keep_newest(machine_name, request.series, request.keep):
+            if await archive.tidy(record.id, request.series, request.keep):
+                self.prune_soon(archive)
+
+    async def _drop_remains(self, archive: Archive, machine_id: str) -> None:
+        with contextlib.suppress(Transient):  # a later backup catches up
+            async with self._turn_of(machine_id), self._turns:
+                if await archive.tidy(machine_id):
                     self.prune_soon(archive)
+
+    def _turn_of(self, machine_id: str) -> asyncio.Lock:
+        return self._turn_of_vm.setdefault(machine_id, asyncio.Lock())
 
     async def _finished_in(self, archive: Archive) -> set[str]:
         try:

@@ -87,7 +87,7 @@ class Store:
         await self.commit(machine_id, lambda: change(self.get(machine_id)))
 
     async def change(self, machine_id: str, change: Callable[[Record], Record]) -> None:
-        """For what a caller asks of the VM. It gives the next generation, if it changes anything."""
+        """For what a caller asks of the VM. A real change gives the next generation."""
 
         def next_generation(record: Record) -> Record:
             if record.deleted_at:

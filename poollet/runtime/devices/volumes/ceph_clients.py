@@ -5,18 +5,16 @@ client in the image's own metadata.
 """
 
 import asyncio
-import json
 import shutil
 
 import structlog
 
 from poollet.base.errors import Transient, describe
 from poollet.base.tasks import in_thread
-from poollet.ceph.image import RbdImage
+from poollet.ceph.image import CLIENTS_NOTE, RbdImage
 
 log = structlog.get_logger()
 
-_NOTE = "poollet.clients"
 _A_YEAR = 365 * 86400
 
 
@@ -34,9 +32,8 @@ class CephClients:
     async def blocklist(self, image: RbdImage) -> None:
         """All clients that have the image open, or were last noted to."""
         try:
-            listed = await image.rbd("image-meta", "list", "--format=json", image.name)
-            noted = json.loads(listed or "{}").get(_NOTE, "").split()
-            for client in sorted({*noted, *await _watchers(image)}):
+            noted = (await image.notes()).get(CLIENTS_NOTE, "").split()
+            for client in sorted({*noted, *await image.watchers()}):
                 await image.client.run(
                     "ceph", "osd", "blocklist", "add", "--", client, str(_A_YEAR)
                 )
@@ -52,12 +49,7 @@ class CephClients:
             return
         try:
             async with self._turn:
-                clients = " ".join(await _watchers(image))
-                await image.rbd("image-meta", "set", image.name, _NOTE, clients)
+                clients = " ".join(await image.watchers())
+                await image.set_note(CLIENTS_NOTE, clients)
         except Transient as error:
             log.warning("its Ceph client can't be noted for a fence", cause=describe(error))
-
-
-async def _watchers(image: RbdImage) -> list[str]:
-    status = json.loads(await image.rbd("status", "--format=json", image.name))
-    return [each["address"] for each in status["watchers"]]
