@@ -18,6 +18,7 @@ from poollet.api.meta import (
     Object,
     Part,
     Ref,
+    Taint,
     Time,
     Toleration,
     one_of,
@@ -52,7 +53,7 @@ POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
 SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
 # What a pool serves for each of its Machines. Each is also a subresource, for rights.
 MACHINE_PATH = "/apis/compute.ironcore.dev/namespaces/{namespace}/machines/{name}/"
-DOORS = ("exec", "screen", "portforward", "log", "explain")
+DOORS = ("exec", "screen", "portforward", "log", "explain", "export")
 DEFAULT_IGNITION_KEY = "ignition.yaml"
 CLASS_PREFIX = "class/machine."
 # In a bootstrap token.
@@ -296,15 +297,6 @@ _SPEC_RULES = rule(
 )
 
 
-class Taint(Part):
-    key: str
-    """The taint's name, which tolerations refer to."""
-    effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
-    """`NoSchedule` keeps new Machines away. `NoExecute` also deletes those that are there."""
-    value: str = ""
-    """A value that a toleration can ask for."""
-
-
 class Machine(Object, kw_only=True):
     """A virtual machine."""
 
@@ -334,12 +326,7 @@ class Machine(Object, kw_only=True):
     def tolerates(self, taint: Taint) -> bool:
         if taint.key == CORDON:
             return False
-        return any(
-            each.effect in ("", taint.effect)
-            and each.key in ("", taint.key)
-            and (each.operator == "Exists" or (each.key, each.value) == (taint.key, taint.value))
-            for each in self.spec.tolerations
-        )
+        return any(each.tolerates(taint) for each in self.spec.tolerations)
 
     def object_name(self, entry: NicEntry | VolumeEntry) -> str:
         """Of the NetworkInterface or Volume behind an entry. A local disk has none."""

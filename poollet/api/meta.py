@@ -174,6 +174,15 @@ class LabelSelector(Part):
         return ",".join([*equal, *map(str, self.match_expressions)])
 
 
+class Taint(Part):
+    key: str
+    """The taint's name, which tolerations refer to."""
+    effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
+    """`NoSchedule` keeps new Machines away. `NoExecute` also deletes those that are there."""
+    value: str = ""
+    """A value that a toleration can ask for."""
+
+
 class Toleration(Part):
     key: str = ""
     """The key of the taints that are tolerated. Empty, with `Exists`, for all keys."""
@@ -183,6 +192,11 @@ class Toleration(Part):
     """The value that the taint must have."""
     effect: Annotated[str, one_of("", "NoSchedule", "NoExecute")] = ""
     """The effect that is tolerated. Empty for both."""
+
+    def tolerates(self, taint: Taint) -> bool:
+        is_equal = (self.key, self.value) == (taint.key, taint.value)
+        is_meant = self.effect in ("", taint.effect) and self.key in ("", taint.key)
+        return is_meant and (self.operator == "Exists" or is_equal)
 
 
 class Object(Part):
@@ -220,6 +234,10 @@ class Object(Part):
     @property
     def deleting(self) -> bool:
         return bool(self.metadata.deletion_timestamp)
+
+    @property
+    def made_at(self) -> datetime.datetime:
+        return datetime.datetime.fromisoformat(self.metadata.creation_timestamp or "")
 
     @property
     def controller(self) -> OwnerReference | None:

@@ -28,3 +28,11 @@ def whole(quantity: str | int) -> int:
         hint = f"; did you mean {with_b[1]}{with_b[2].upper()}i?" if with_b else ""
         raise ValueError(f"{text!r} is no quantity like 2, 512Mi or 1.5Gi{hint}")
     return math.ceil(number)
+
+
+def exactly(size: int) -> str:
+    """In the largest unit that loses nothing."""
+    for unit, factor in (("Ti", 1 << 40), ("Gi", 1 << 30), ("Mi", 1 << 20)):
+        if size and size % factor == 0:
+            return f"{size // factor}{unit}"
+    return str(size)

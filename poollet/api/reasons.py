@@ -79,6 +79,9 @@ class MachineReason(StrEnum):
     RESTART_REFUSED = "RestartRefused"
     """`poollet.dev/restart` is no time, or not the latest so far, or the runtime is not ours.
     Run `poollet restart NAME` again, or remove the annotation."""
+    RESTORE_NOT_READY = "RestoreNotReady"
+    """The snapshot or the target in `poollet.dev/restore` can't be used, or that is malformed.
+    Mend the cause in the message, or remove the annotation."""
     RESIZE_REFUSED = "ResizeRefused"
     """The VM keeps its size, since its GPUs would change, or its runtime can't resize.
     Set `machineClassRef` back."""
@@ -171,6 +174,81 @@ class MigrationReason(StrEnum):
     INTERRUPTED = "Interrupted"
     """It has failed, and the VM stays where it was.
     Mend the cause in the message, and migrate again."""
+
+
+class SnapshotReason(StrEnum):
+    """A MachineSnapshot's `Ready` is True while it can be restored.
+
+    Its `BackedUp` is True once its target has all of it.
+    """
+
+    TAKEN = "Taken"
+    """Its host has it. The message says if the guest's agent could not freeze the guest."""
+    WAITING = "Waiting"
+    """Its Machine has no VM yet, or is being migrated, or its pool's agent is away."""
+    NOT_TAKEN = "NotTaken"
+    """It has failed, and holds nothing.
+    Mend the cause in the message, and take another."""
+    LOST = "Lost"
+    """Its Machine's host does not have it, as after a fence. A backup of it stays good.
+    Delete it."""
+    DELETING = "Deleting"
+    """It is being removed from its host."""
+    KIND_DELETED = "KindDeleted"
+    """The MachineSnapshot CRD is being deleted, which deletes no data.
+    Remove its finalizer. Its data then stays until its Machine is deleted."""
+    UPLOADING = "Uploading"
+    """It is being copied to its target, or waits for its turn."""
+    UPLOAD_FAILED = "UploadFailed"
+    """The target can't be used, or the copy was cut.
+    Mend the cause in the message. It is tried again by itself."""
+    UPLOADED = "Uploaded"
+    """The target has all of it."""
+
+
+class ScheduleReason(StrEnum):
+    """A SnapshotSchedule's `Ready` is True while it keeps up for all its Machines."""
+
+    ON_TIME = "OnTime"
+    """Nothing has failed, and nothing is overdue."""
+    INVALID = "Invalid"
+    """Its `cron`, `timeZone` or `selector` is malformed, so nothing is taken.
+    Correct what the message names."""
+    FAILED = "Failed"
+    """A Machine's last snapshot or backup has failed, or was refused by a quota.
+    Mend the cause in the message."""
+    OVERDUE = "Overdue"
+    """A Machine has nothing finished for a time that is over `overdueAfterSeconds` ago.
+    Look at its MachineSnapshots, and at its pool."""
+
+
+class VolumeReason(StrEnum):
+    """A VolumePool's `Ready` is True while Ceph answers, a Volume's while it is as it asks to be.
+
+    Only those that the controller serves have these reasons.
+    """
+
+    SERVED = "Served"
+    """It is there."""
+    BEING_MADE = "BeingMade"
+    """Its image is being pulled, copied or encrypted."""
+    NO_POOL = "NoPool"
+    """Its VolumeClass is missing, or no VolumePool that is Available fits it.
+    Create the class, or correct its selector and tolerations."""
+    NOT_MADE = "NotMade"
+    """Its size, its key or its source can't be used.
+    Mend the cause in the message. It is tried again by itself."""
+    NOT_CHANGED = "NotChanged"
+    """It keeps its size and its place: it can't shrink or move, or its class is `Static`.
+    Undo the edit, or give the class the `resizePolicy` `ExpandOnly`."""
+    CEPH_AWAY = "CephAway"
+    """Ceph does not answer or refuses, or the pool's Secret is wrong.
+    Mend the cause in the message. It is tried again by itself."""
+    IN_USE = "InUse"
+    """It is deleted once no Machine claims it, and no guest has its image open."""
+    KIND_DELETED = "KindDeleted"
+    """Its CRD is being deleted, which deletes no data.
+    Remove its finalizer. Its image then stays in Ceph."""
 
 
 class FleetReason(StrEnum):

@@ -6,17 +6,31 @@ from msgspec import field
 
 from poollet.api.conditions import TrackedCondition
 from poollet.api.meta import (
+    IMMUTABLE,
     POOL_LABEL,
+    READ_ONCE,
     Claim,
     Object,
     Part,
     Ref,
+    Taint,
     TemplateMeta,
     Time,
     Toleration,
     one_of,
 )
 from poollet.api.quantity import Quantity
+
+_API_VERSION = "storage.ironcore.dev/v1alpha1"
+
+CEPH_PROVIDER = "ceph://"  # starts the provider ID of each VolumePool that the controller serves
+VOLUME_CLASS_PREFIX = "class/volume."
+# Annotations of such a pool.
+VOLUME_CLASSES = "poollet.dev/volume-classes"  # the only ones that it serves, with commas
+TRASH_SECONDS = "poollet.dev/trash-seconds"  # how long a deleted image can be brought back
+# An annotation of a new Volume: VOLUME@UID, for that Volume's part of that MachineSnapshot.
+CLONE_OF = "poollet.dev/clone-of"
+BEING_MADE = "its image in Ceph is being made"
 
 
 class Encryption(Part):
@@ -40,11 +54,11 @@ class DataSource(Part):
 
 class VolumeSpec(Part):
     volume_class_ref: Ref | None = None
-    """The kind of storage. It is for the storage provider; poollet provisions none."""
+    """The VolumeClass. Without one, no provider makes the volume."""
     volume_pool_ref: Ref | None = None
-    """The pool that is to hold the volume. It is for the storage provider."""
+    """The VolumePool that is to hold the volume. Without one, the controller chooses."""
     volume_pool_selector: dict[str, str] = {}
-    """Labels that such a pool must have. It is for the storage provider."""
+    """Labels that a VolumePool must have to be chosen."""
     claim_ref: Claim | None = None
     """The Machine that has claimed the Volume. The agent writes it."""
     unclaimable: bool = False
@@ -52,11 +66,11 @@ class VolumeSpec(Part):
     resources: dict[str, Quantity] = {}
     """The size that is asked for, as `storage`. It counts if the status has none."""
     tolerations: list[Toleration] = []
-    """The taints of volume pools that it puts up with. They are for the storage provider."""
+    """The taints of VolumePools that it puts up with."""
     encryption: Encryption | None = None
     """Says that the volume is encrypted."""
-    data_source: DataSource = DataSource()
-    """What the volume is filled with at first. It is for the storage provider."""
+    data_source: Annotated[DataSource, READ_ONCE] = DataSource()
+    """What the volume is filled with at first."""
 
 
 class Access(Part):
@@ -88,17 +102,29 @@ class VolumeStatus(Part):
 class Volume(Object):
     """A remote disk, which one Machine at a time can claim."""
 
-    API_VERSION = "storage.ironcore.dev/v1alpha1"
+    API_VERSION = _API_VERSION
     PLURAL = "volumes"
 
     spec: VolumeSpec = VolumeSpec()
     """The storage that is asked for."""
     status: VolumeStatus = VolumeStatus()
-    """The storage that there is. A storage provider writes it, or the operator does."""
+    """The storage that there is. The controller, another provider or the operator writes it."""
 
     @property
     def claim(self) -> Claim | None:
         return self.spec.claim_ref
+
+    @property
+    def class_name(self) -> str:
+        return self.spec.volume_class_ref.name if self.spec.volume_class_ref else ""
+
+    @property
+    def pool(self) -> str:
+        return self.spec.volume_pool_ref.name if self.spec.volume_pool_ref else ""
+
+    @property
+    def is_served_by_controller(self) -> bool:
+        return self.status.volume_id.startswith(CEPH_PROVIDER)
 
     def claim_patch(self, pool: str | None, claim: Claim | None) -> dict[str, Any]:
         return {"metadata": {"labels": {POOL_LABEL: pool}}, "spec": {"claimRef": claim}}
@@ -109,3 +135,81 @@ class VolumeTemplate(Part):
     """The Volume's labels and annotations."""
     spec: VolumeSpec = VolumeSpec()
     """The Volume's spec."""
+
+
+class VolumeClass(Object):
+    """A kind of storage, with its limits."""
+
+    API_VERSION = _API_VERSION
+    PLURAL = "volumeclasses"
+    NAMESPACED = False
+
+    capabilities: dict[str, Quantity] = {}
+    """The most that each Volume gets in a second: `iops` requests, and `tps` bytes."""
+    resize_policy: Annotated[str, one_of("Static", "ExpandOnly")] = ""
+    """Only with `ExpandOnly` can its Volumes grow."""
+
+
+class VolumePoolSpec(Part):
+    provider_id: str = field(default="", name="providerID")
+    """With `ceph://NAMESPACE/SECRET`, the controller serves it from the Ceph in that Secret."""
+    taints: list[Taint] = []
+    """They keep away new Volumes that do not tolerate them."""
+
+
+class VolumePoolStatus(Part):
+    state: Annotated[str, one_of("Available", "Pending", "Unavailable")] = ""
+    """It gets new Volumes only while it is `Available`."""
+    conditions: list[TrackedCondition] = []
+    """`Ready`, which is True while Ceph answers."""
+    available_volume_classes: list[Ref] = []
+    """The VolumeClasses that it serves."""
+    capacity: dict[str, Quantity] = {}
+    """For each `class/volume.NAME`, the bytes that the empty pool holds."""
+    allocatable: dict[str, Quantity] = {}
+    """For each `class/volume.NAME`, the bytes that are free. A Volume takes only what it writes."""
+
+
+class VolumePool(Object):
+    """Storage that holds Volumes, such as a pool in Ceph."""
+
+    API_VERSION = _API_VERSION
+    PLURAL = "volumepools"
+    NAMESPACED = False
+
+    spec: VolumePoolSpec = VolumePoolSpec()
+    """Who provides the pool."""
+    status: VolumePoolStatus = VolumePoolStatus()
+    """What it has."""
+
+    @property
+    def is_served_by_controller(self) -> bool:
+        return self.spec.provider_id.startswith(CEPH_PROVIDER)
+
+
+class VolumeSnapshotSpec(Part):
+    volume_ref: Annotated[Ref, IMMUTABLE]
+    """The Volume, in the same namespace."""
+
+
+class VolumeSnapshotStatus(Part):
+    snapshot_id: str = field(default="", name="snapshotID")
+    """What the storage provider calls the snapshot."""
+    state: Annotated[str, one_of("Pending", "Ready", "Failed")] = ""
+    """Its events tell why it is not `Ready`."""
+    last_state_transition_time: Time | None = None
+    """When `state` last changed."""
+    size: Quantity | None = None
+    """The least size of a Volume that starts from it."""
+
+
+class VolumeSnapshot(Object, kw_only=True):
+    """One Volume at an instant, from which new Volumes can start. It outlives its Volume."""
+
+    API_VERSION = _API_VERSION
+    PLURAL = "volumesnapshots"
+
+    spec: VolumeSnapshotSpec
+    """What it is taken of."""
+    status: VolumeSnapshotStatus = VolumeSnapshotStatus()
+    """What it holds."""

@@ -29,7 +29,9 @@ from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import QUOTA_WEBHOOK
-from poollet.api.storage import Volume
+from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
+from poollet.api.storage import Volume, VolumeClass, VolumePool, VolumeSnapshot
+from poollet.kube.kinds import crd_name
 from poollet.manifests.build import Manifest, policy, resource
 from poollet.manifests.rbac import READ, REVIEWS, account, allow, allow_in, granted
 from poollet.manifests.workloads import (
@@ -43,7 +45,7 @@ from poollet.manifests.workloads import (
 CONTROLLER = "poollet-controller"
 _POLICY = "poollet-own-pool-only"
 
-_MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord
+_MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord, MachineSnapshot
 _REPORTED = (
     Machine,
     MachineMigration,
@@ -55,6 +57,11 @@ _REPORTED = (
     MachineDeployment,
     DNSZone,
     DNSRecord,
+    MachineSnapshot,
+    SnapshotSchedule,
+    Volume,
+    VolumePool,
+    VolumeSnapshot,
 )
 _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
@@ -62,6 +69,8 @@ _RIGHTS = [
     *(allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment)),
     *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineProfile, DNSZone)),
+    *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),
+    allow(f"{READ} patch", VolumeSnapshot),
     allow(f"{READ} patch", ResourceQuota),
     allow(f"{READ} patch", MachineMigration),
     allow("get create patch delete", WebhookConfiguration, resourceNames=[QUOTA_WEBHOOK]),
@@ -70,7 +79,11 @@ _RIGHTS = [
     *(allow("patch", kind, "status") for kind in _REPORTED),
     allow("patch", CertificateSigningRequest, "approval"),
     allow_in("certificates.k8s.io", "signers", "approve") | {"resourceNames": [CLIENT_SIGNER]},
-    allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+    allow(
+        "get",
+        CustomResourceDefinition,
+        resourceNames=[crd_name(kind) for kind in (Machine, Volume, VolumeSnapshot)],
+    ),
     allow("create", Event),
     *REVIEWS,
 ]
@@ -91,7 +104,13 @@ def controller(namespace: str, image: str) -> Iterator[Manifest]:
         "capabilities": {"drop": ["ALL"]},
     }
     main = container(image, "controller", *flags, "--log-format=json")
-    pod = {"serviceAccountName": CONTROLLER, "containers": [main | {"securityContext": confined}]}
+    # For the images that Volumes start from.
+    main["volumeMounts"] = [{"name": "state", "mountPath": "/var/lib/poollet"}]
+    pod = {
+        "serviceAccountName": CONTROLLER,
+        "containers": [main | {"securityContext": confined}],
+        "volumes": [{"name": "state", "emptyDir": {}}],
+    }
     yield workload("Deployment", CONTROLLER, namespace, pod, replicas=2)
     yield metrics_service(CONTROLLER, namespace)
     yield from own_pool_only()
@@ -111,9 +130,12 @@ def own_pool_only() -> Iterator[Manifest]:
     def only_own_side(side: str) -> str:
         is_that_side = f"oldObject.?status.?{side}Pool.orValue('') == variables.pool"
         others = [each.encode_name for each in fields(MigrationStatus) if each.name != side]
-        unchanged = [f"object.?status.?{name} == oldObject.?status.?{name}" for name in others]
-        return f"({' && '.join([is_that_side, *unchanged])})"
+        return f"({' && '.join([is_that_side, *map(is_kept, others)])})"
 
+    def is_kept(field: str) -> str:
+        return f"object.?status.?{field} == oldObject.?status.?{field}"
+
+    has_the_snapshot = "oldObject.?status.?pool.orValue('') == variables.pool"
     unclaimed = "!has(oldObject.spec.machineRef) && !has(oldObject.spec.claimRef)"
     rules = {
         (MachinePool, Lease): "variables.name == variables.pool",
@@ -121,6 +143,7 @@ def own_pool_only() -> Iterator[Manifest]:
             Machine,
         ): f"{is_bound_here('oldObject')} && (object == null || {is_bound_here('object')})",
         (MachineMigration,): f"{only_own_side('source')} || {only_own_side('target')}",
+        (MachineSnapshot,): f"{has_the_snapshot} && {is_kept('pool')} && {is_kept('machineUID')}",
         (NetworkInterface, Volume): (
             f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
         ),

@@ -8,7 +8,13 @@ from poollet.api.meta import Object
 from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
-from poollet.api.storage import Volume
+from poollet.api.snapshots import (
+    SNAPSHOT_POOL_FIELD,
+    BackupTarget,
+    MachineSnapshot,
+    SnapshotSchedule,
+)
+from poollet.api.storage import Volume, VolumeClass, VolumePool, VolumeSnapshot
 from poollet.manifests.build import Manifest
 from poollet.manifests.schemas import schema_of
 
@@ -41,6 +47,22 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
         "Size": ".spec.resources.storage",
         "Machine": ".spec.claimRef.name",
         "State": ".status.state",
+        "Message+": f"{_READY}.message",
+    },
+    VolumeClass: {
+        "IOPS": ".capabilities.iops",
+        "TPS": ".capabilities.tps",
+        "Resize": ".resizePolicy",
+    },
+    VolumePool: {
+        "Provider ID": ".spec.providerID",
+        "State": ".status.state",
+        "Message+": f"{_READY}.message",
+    },
+    VolumeSnapshot: {
+        "Volume": ".spec.volumeRef.name",
+        "Size": ".status.size",
+        "State": ".status.state",
     },
     Prefix: {
         "Prefix": ".spec.prefix",
@@ -71,6 +93,15 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
         "Reason": f"{_READY}.reason",
         "Message+": f"{_READY}.message",
     },
+    MachineSnapshot: {
+        "Machine": ".spec.machineRef.name",
+        "State": ".status.state",
+        "Consistency": ".status.consistency",
+        "Backup": '.status.conditions[?(@.type=="BackedUp")].reason',
+        "Message+": f"{_READY}.message",
+    },
+    SnapshotSchedule: {"Cron": ".spec.cron", "Last": ".status.lastScheduleTime"} | _VERDICT,
+    BackupTarget: {"Repository": ".spec.repository", "Namespaces": ".spec.namespaces"},
     DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
     DNSRecord: {"DNS name": ".spec.name", "Type": ".spec.type", "Values": ".spec.values"}
     | _VERDICT,
@@ -78,6 +109,7 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
 _SELECTABLE: dict[type[Object], list[str]] = {
     Machine: [POOL_FIELD],
     MachineMigration: [SOURCE_FIELD, TARGET_FIELD],
+    MachineSnapshot: [SNAPSHOT_POOL_FIELD],
 }
 IRONCORE_KINDS = list(_COLUMNS)
 

@@ -31,6 +31,16 @@ _ALERTS = {
         "1m",
         "A guest stands still. Its MachineMigration says which host it waits for.",
     ),
+    "PoolletBackupsFail": (
+        "poollet_failing_backups > 0",
+        "30m",
+        "`kubectl get machinesnapshots -A` shows which, and their condition BackedUp why.",
+    ),
+    "PoolletScheduleBehind": (
+        "poollet_schedule_behind > 0",
+        "15m",
+        "SnapshotSchedule {{ $labels.namespace }}/{{ $labels.schedule }} says why.",
+    ),
     "PoolletDiskFills": (
         "poollet_state_free_bytes < 5 * 2^30",
         "5m",

@@ -22,7 +22,9 @@ from poollet.api.meta import Object
 from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
+from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
+from poollet.kube.kinds import crd_name
 from poollet.manifests.build import Manifest, resource
 
 AGENT = "poollet-agent"
@@ -77,10 +79,17 @@ NEEDED_BY_AGENT = {
 }
 # IronCore's role lacks these, and the agent does without them there.
 _USEFUL_TO_AGENT = [
-    allow("get", CustomResourceDefinition, resourceNames=[f"machines.{Machine.group()}"]),
+    allow(
+        "get",
+        CustomResourceDefinition,
+        resourceNames=[crd_name(Machine), crd_name(MachineSnapshot)],
+    ),
     allow(READ, MachineProfile),
     allow(READ, MachineMigration),
     allow("patch", MachineMigration, "status"),
+    allow(READ, MachineSnapshot),
+    allow("patch", MachineSnapshot, "status"),
+    allow(READ, BackupTarget),
 ]
 
 

@@ -12,7 +12,8 @@ from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
-from poollet.api.storage import Volume
+from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
+from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot
 from poollet.manifests.build import Manifest, policy, resource
 from poollet.manifests.rbac import READ, account, allow
 
@@ -26,6 +27,9 @@ _KINDS = (
     MachineDeployment,
     MachineProfile,
     DNSRecord,
+    MachineSnapshot,
+    SnapshotSchedule,
+    VolumeSnapshot,
 )
 _FLEETS = (MachineSet, MachineDeployment)
 RBAC_VERSION = "rbac.authorization.k8s.io/v1"
@@ -49,7 +53,11 @@ def user_roles() -> Iterator[Manifest]:
     own = [allow(f"{READ} {_WRITE}", Secret), allow(READ, Event)]
     own += [allow(READ, kind) for kind in (ResourceQuota, IronCoreQuota)]
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_ROLE, rules=[*reading, *writing, *own])
-    shared = [allow(f"{READ} create", MachineClass), allow("get", MachinePool)]
+    shared = [
+        allow(f"{READ} create", MachineClass),
+        allow("get list", MachinePool),
+        allow(READ, VolumeClass),
+    ]
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_CLUSTER_ROLE, rules=shared)
     yield from _provider_id_is_the_operators()
     yield from _classes_of_tenants_are_standard()

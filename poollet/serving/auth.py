@@ -71,5 +71,7 @@ class Guard:
 
 
 def _in_words(wish: dict[str, str]) -> str:
+    if "namespace" in wish and "name" not in wish:
+        return f"{wish['verb']} {wish['resource']} in {wish['namespace']}"
     what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
     return f"{wish['verb']} {what}"

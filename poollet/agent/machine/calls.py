@@ -116,4 +116,17 @@ class RestartCall:
         await runtime.restart(machine_id, self.requested_at)
 
 
-Call = DeviceCall | PowerCall | MetadataCall | ResizeCall | ProfileCall | RestartCall
+@dataclass(frozen=True, repr=False)  # it has a target's keys
+class RestoreCall:
+    restore: extension.Restore
+    verb = "restore"
+    takes_away = True
+
+    def __str__(self) -> str:
+        return "restore its disks" if self.restore.requested_at else "withdraw its restore"
+
+    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
+        await runtime.restore_machine(machine_id, self.restore)
+
+
+Call = DeviceCall | PowerCall | MetadataCall | ResizeCall | ProfileCall | RestartCall | RestoreCall

@@ -75,6 +75,9 @@ async def create_vm(
     for each in machine.spec.efi_vars:
         hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
     assert not isinstance(desired.profile, Unknown)
+    if isinstance(desired.restore, extension.Restore) and not fenced_at(machine):
+        hardware.profile.CopyFrom(desired.profile)
+        return await runtime.create_restored_machine(vm, hardware, desired.restore)
     if desired.profile != extension.Profile():
         await _require_profiles(runtime)
         hardware.profile.CopyFrom(desired.profile)

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from iri import keys
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claims
@@ -13,11 +11,10 @@ from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
-from poollet.api.core import CustomResourceDefinition
-from poollet.api.meta import Key, timestamp
+from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
-from poollet.kube.errors import Denied
+from poollet.kube.kinds import is_kind_going
 from poollet.kube.writes import set_finalizer, write_status
 
 KIND_IS_GOING = (
@@ -41,7 +38,7 @@ class Deletion:
             return
         if not_yet_deleted := [vm for vm in vms if not vm.metadata.deleted_at]:
             await confirm_unchanged(self._kube, machine)
-            if await is_kind_going(self._kube):
+            if await is_kind_going(self._kube, Machine):
                 await self._calls.spare(not_yet_deleted)
                 await self._report_spared(machine)
                 return
@@ -59,29 +56,3 @@ class Deletion:
         progress = Problem(keys.READY, MachineReason.TERMINATING, message)
         status = status_with(machine, "Terminating", progress, timestamp())
         await write_status(self._kube, machine, status)
-
-
-class _Resource(msgspec.Struct):
-    name: str
-    verbs: list[str]
-
-
-class _Discovery(msgspec.Struct):
-    resources: list[_Resource]
-
-
-async def is_kind_going(kube: Kube) -> bool:
-    """Whether the Machine CRD is being deleted.
-
-    That deletes all Machines, and a slip like that must not end every guest.
-    """
-    try:
-        crd = await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
-        if crd:
-            return crd.deleting
-    except Denied:  # IronCore's role can't read CRDs
-        pass
-    # While a CRD is being deleted, discovery lists no way to create its objects.
-    body = await kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
-    resources = msgspec.json.decode(body, type=_Discovery).resources
-    return not any(each.name == Machine.PLURAL and "create" in each.verbs for each in resources)

@@ -18,6 +18,7 @@ from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.inputs import gather
 from poollet.agent.machine.problems import Problem, refused_creation, rewound, waits, without_effect
 from poollet.agent.machine.resolve import Desired, Unknown, resolve
+from poollet.agent.machine.restores import plan_restore
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.explanation import DeviceRow, Explanation, OperationRow, as_reported
 from poollet.api.meta import Key
@@ -86,8 +87,10 @@ async def _of_update(
     details = await details_of(runtime, vm)
     classes = await _classes(kube)
     hardware = await plan_hardware(runtime, machine, desired, vm, details, classes, offer=False)
-    calls = [*hardware.calls, *diff(desired, vm)]
-    problems = waits(machine, desired) + without_effect(machine, vm) + hardware.problems
+    calls = [*plan_restore(machine, desired, details).calls, *hardware.calls, *diff(desired, vm)]
+    problems = (
+        waits(machine, desired, has_vm=True) + without_effect(machine, vm) + hardware.problems
+    )
     if details:
         problems += _of_details(details)
     if from_a_backup := rewound(machine, vm, await ownership_of(runtime, vm), calls):

@@ -7,8 +7,10 @@ from poollet.agent.machine.profile import profile_need
 from poollet.api.compute import Machine, pool_label
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
-from poollet.api.meta import POOL_LABEL, Need, Object
+from poollet.api.meta import POOL_LABEL, Key, Need, Object
 from poollet.api.networking import Network, NetworkInterface
+from poollet.api.restores import open_restore, parse_request
+from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.base.tasks import several_at_once
 from poollet.kube.errors import Denied, NotServed
@@ -41,6 +43,8 @@ async def gather(
         needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
     if profile := profile_need(machine):
         needs.add(profile)
+    if source := restore_need(machine):
+        needs.add(source)
     while needs:
         await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
         needs = {more for need in needs for more in _further_needs(inputs[need])} - inputs.keys()
@@ -53,6 +57,15 @@ def device_needs(machine: Machine) -> Iterator[Need]:
     for volume in machine.spec.volumes:
         if name := machine.object_name(volume):
             yield Need(Volume, machine.neighbour(name))
+
+
+def restore_need(machine: Machine) -> Need | None:
+    request = parse_request(open_restore(machine))
+    if not request:
+        return None
+    if request.snapshot:
+        return Need(MachineSnapshot, machine.neighbour(request.snapshot))
+    return Need(BackupTarget, Key("", request.target))
 
 
 def is_namesake(subject: NetworkInterface | Volume, machine: Machine) -> bool:
@@ -75,6 +88,8 @@ def _further_needs(subject: object) -> Iterator[Need]:
         for index, source in enumerate(subject.spec.ips or ()):
             if source.ephemeral:
                 yield Need(Prefix, subject.neighbour(subject.prefix_name(index)))
+    elif isinstance(subject, BackupTarget):
+        yield Need(Secret, subject.secret_key)
     elif isinstance(subject, Volume):
         for holder in (subject.status.access, subject.spec.encryption):
             if holder and holder.secret_ref:

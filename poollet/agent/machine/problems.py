@@ -49,6 +49,9 @@ def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[P
         message = f"{machine.name} waits for its profile: {desired.profile.why}"
         kind = keys.HARDWARE_APPLIED if has_vm else keys.READY
         problems.append(Problem(kind, MachineReason.PROFILE_NOT_READY, message))
+    if isinstance(desired.restore, Unknown) and not has_vm:
+        message = f"{machine.name} waits for the state that it starts from: {desired.restore.why}"
+        problems.append(Problem(keys.READY, MachineReason.RESTORE_NOT_READY, message))
     for noun, devices in (("volume", desired.volumes), ("NIC", desired.nics)):
         for name, device in devices.items():
             if isinstance(device, Unknown):

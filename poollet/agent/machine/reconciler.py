@@ -136,7 +136,8 @@ class MachineReconciler:
         status = status_of(machine, desired, vm, runtime_name, problems, timestamp(), details)
         machine = await self.reporter.report(machine, status, problems)
         # After the status, so that whoever waits for a restart does not read one from before it.
-        if details and (notes := notes_for(machine, details)):
+        notes = {**outcome.notes, **(notes_for(machine, details) if details else {})}
+        if notes:
             await self._annotate(machine, notes)
 
     async def _annotate(self, machine: Machine, changes: Mapping[str, str | None]) -> Machine:

@@ -13,19 +13,24 @@ import msgspec
 
 from iri import keys
 from iri.identity import NUMBERED
+from iri.service import Refused
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine import downward
+from poollet.agent.machine import downward, restarts
 from poollet.agent.machine.inputs import Inputs, Unreadable, is_claimed_elsewhere, is_namesake
 from poollet.agent.machine.matching import fenced_at
 from poollet.agent.machine.profile import message_of, misfit, profile_need
+from poollet.agent.targets import target_message
+from poollet.api import conditions
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
-from poollet.api.meta import POOL_LABEL, Need, Object, Ref
+from poollet.api.meta import POOL_LABEL, Key, Need, Object, Ref
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
+from poollet.api.restores import MALFORMED, open_restore, parse_request
+from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.options import AgentOptions
 
@@ -62,10 +67,17 @@ class Desired:
     volumes: dict[str, iri.Volume | Unknown]
     nics: dict[str, iri.NetworkInterface | Unknown]
     profile: extension.Profile | Unknown = field(default_factory=extension.Profile)
+    restore: extension.Restore | Unknown | None = None
 
     @property
     def unknowns(self) -> list[Unknown]:
-        parts = [self.ignition, self.profile, *self.volumes.values(), *self.nics.values()]
+        parts = [
+            self.ignition,
+            self.profile,
+            self.restore,
+            *self.volumes.values(),
+            *self.nics.values(),
+        ]
         return [part for part in parts if isinstance(part, Unknown)]
 
     @property
@@ -94,6 +106,7 @@ def resolve(
         },
         nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
         profile=_or_unknown(resolver.profile),
+        restore=_or_unknown(resolver.restore),
     )
 
 
@@ -172,6 +185,24 @@ class _Resolver:
             raise _until(profile, why)
         return message_of(profile)
 
+    def restore(self) -> extension.Restore | None:
+        text = open_restore(self.machine)
+        if not text:
+            return None
+        request = parse_request(text)
+        requested_at = restarts.requested_at(request.at) if request else None
+        if not (request and requested_at):
+            raise Unknown(MALFORMED)
+        if request.target:
+            target = self._target(request.target)
+            return extension.Restore(
+                requested_at=requested_at, snapshot_id=request.backup, target=target
+            )
+        snapshot = self._get(MachineSnapshot, request.snapshot)
+        if not snapshot.is_ready:
+            raise _until(snapshot, "is not Ready")
+        return extension.Restore(requested_at=requested_at, snapshot_id=snapshot.uid)
+
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
         if entry.volume_ref or entry.ephemeral:
             connection = self._connection(self.claimed(Volume, entry))
@@ -246,7 +277,9 @@ class _Resolver:
         encryption = volume.spec.encryption
         options = self.options
         if volume.status.state != "Available":
-            raise _until(volume, f"is {volume.status.state or 'Pending'}, not Available")
+            state = f"is {volume.status.state or 'Pending'}, not Available"
+            ready = conditions.find(volume.status.conditions, keys.READY)
+            raise _until(volume, f"{state}: {ready.message}" if ready and ready.message else state)
         if not (access and access.driver and access.handle):
             raise _until(volume, "has no status.access with a driver and a handle")
         size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)
@@ -264,6 +297,14 @@ class _Resolver:
             encryption_data=self._secret(encryption.secret_ref) if encryption else None,
             effective_storage_bytes=_size(size),
         )
+
+    def _target(self, name: str) -> extension.Target:
+        target = self._find(BackupTarget, Key("", name))
+        secret = self._find(Secret, target.secret_key)
+        try:
+            return target_message(target, secret, self.machine.key.namespace)
+        except Refused as refusal:
+            raise Unknown(str(refusal), Need(BackupTarget, target.key)) from None
 
     def _secret(self, ref: Ref) -> dict[str, bytes]:
         # Without its key, an encrypted volume would pass for a plain one.
@@ -301,7 +342,10 @@ class _Resolver:
         return ",".join(subnets.get(ip) or f"{ip}/{24 if '.' in ip else 64}" for ip in ips)
 
     def _get(self, kind: type[Found], name: str) -> Found:
-        need = Need(kind, self.machine.neighbour(name))
+        return self._find(kind, self.machine.neighbour(name))
+
+    def _find(self, kind: type[Found], key: Key) -> Found:
+        need = Need(kind, key)
         found = self.inputs.get(need)
         if isinstance(found, Unreadable):
             raise Unknown(f"{need} can't be read: {found.why}", need)

@@ -10,7 +10,7 @@ from iri.ownership import is_moving, is_orphan
 from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claimable, Claims
-from poollet.agent.machine.deletion import KIND_IS_GOING, is_kind_going
+from poollet.agent.machine.deletion import KIND_IS_GOING
 from poollet.agent.machine.matching import key_in, machine_uid, name_labels
 from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE
 from poollet.api.compute import Machine
@@ -18,6 +18,7 @@ from poollet.api.meta import Key
 from poollet.kube.client import Kube
 from poollet.kube.errors import NotServed
 from poollet.kube.informer import Change
+from poollet.kube.kinds import is_kind_going
 
 log = structlog.get_logger()
 
@@ -57,7 +58,7 @@ class Vanished:
     ) -> None:
         try:
             live = await self._kube.get(Machine, key)
-            kind_is_going = await is_kind_going(self._kube)
+            kind_is_going = await is_kind_going(self._kube, Machine)
         except NotServed:
             live = None
             kind_is_going = True

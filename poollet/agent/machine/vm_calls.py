@@ -1,8 +1,8 @@
 """Makes the calls that create, change and delete a Machine's VM."""
 
 import contextlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import structlog
 
@@ -19,6 +19,7 @@ from poollet.agent.machine.diff import diff
 from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
 from poollet.agent.machine.resolve import Desired
+from poollet.agent.machine.restores import plan_restore
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
 from poollet.base.errors import Stale
@@ -39,6 +40,7 @@ class Outcome:
     refused_calls: Sequence[Problem] = ()
     details: extension.Details | None = None
     has_plain_runtime: bool = False  # one that was asked for details, and has none
+    notes: Mapping[str, str | None] = field(default_factory=dict)  # annotations for the Machine
 
     @property
     def is_under_way(self) -> bool:
@@ -94,7 +96,9 @@ class VmCalls:
             return Outcome(vm, details=details)
         classes = self._watches.classes
         hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
-        calls = [*hardware.calls, *diff(desired, vm)]
+        restore = plan_restore(machine, desired, details)
+        # The restore goes first, or a power-on would boot the state that is to be replaced.
+        calls = [*restore.calls, *hardware.calls, *diff(desired, vm)]
         ownership = await self._confirmation.ownership(machine, vm)
         if not even_if_rewound:
             rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
@@ -110,7 +114,13 @@ class VmCalls:
             vm = await self._reread(vm)
         if hardware.calls:
             details = await details_of(self._runtime, vm)
-        return Outcome(vm, refused_calls=refused, details=details, has_plain_runtime=not details)
+        return Outcome(
+            vm,
+            refused_calls=refused,
+            details=details,
+            has_plain_runtime=not details,
+            notes=restore.notes,
+        )
 
     async def delete(self, vms: Sequence[iri.Machine]) -> None:
         log.info("deleting the VM")

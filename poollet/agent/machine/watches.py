@@ -130,7 +130,7 @@ class Watches:
                 self._pass_on(change.event.spec)
             case "capacity":
                 self._room_changed()
-            case "move":
+            case "move" | "snapshot":
                 pass
             case _:  # the watch is new, and the runtime may be another
                 self._runtime_name = ""

@@ -17,12 +17,11 @@ from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
 from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration, Side
-from poollet.base.retries import keep_trying
 from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
-from poollet.kube.errors import ApiError, Denied, NotServed
 from poollet.kube.informer import Informer, watching
+from poollet.kube.kinds import until_readable
 from poollet.kube.writes import write_status
 from poollet.options import AgentOptions
 
@@ -55,7 +54,7 @@ class MigrationReconciler:
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
-        await keep_trying(self._require_kind, ApiError, _rest_after)
+        await until_readable(self._kube, MachineMigration)
 
         def watch(field: str) -> AbstractAsyncContextManager[Informer[MachineMigration]]:
             scope = Scope(fields=f"{field}={self._pool_name}")
@@ -64,10 +63,6 @@ class MigrationReconciler:
 
         async with watch(SOURCE_FIELD) as self._leaving, watch(TARGET_FIELD) as self._arriving:
             await together(self.queue.run(), follow_changes(self._runtime, self._runtime_changed))
-
-    async def _require_kind(self) -> None:
-        """IronCore's role can't read it, and an older cluster lacks it. Neither is a fault."""
-        await self._kube.version_of(MachineMigration)
 
     def _runtime_changed(self, change: Change) -> None:
         if change.move:
@@ -203,7 +198,3 @@ class MigrationReconciler:
 def _ref_of(migration: MachineMigration) -> MoveRef:
     machine_id = migration.status.machine_id
     return MoveRef(id=migration.uid, name=str(migration.key), machine_id=machine_id)
-
-
-def _rest_after(error: ApiError) -> float:
-    return _LOOK_AGAIN if isinstance(error, Denied | NotServed) else 1

@@ -7,7 +7,7 @@ from aiohttp import web
 from iri.keys import MACHINE_UID
 from iri.service import NotFound, RuntimeService
 from poollet.api.compute import Machine, MachinePool
-from poollet.api.meta import Key
+from poollet.api.meta import Key, Object
 from poollet.kube.client import Kube
 from poollet.options import ServerOptions
 from poollet.serving.auth import Guard
@@ -42,6 +42,20 @@ class Gate:
         guard = Guard(self.kube, anonymous=self.options.anonymous)
         user = await guard.admit(request, "resourceAttributes", one_machine, whole_pool)
         return key, user.name
+
+    async def admit_to_namespace(self, request: web.Request, verb: str, kind: type[Object]) -> str:
+        """Gives the namespace that is asked for. The caller needs that right in all of it."""
+        namespace = request.match_info["namespace"]
+        if not self.options.insecure_disable_auth:
+            wish = {
+                "verb": verb,
+                "group": kind.group(),
+                "resource": kind.PLURAL,
+                "namespace": namespace,
+            }
+            guard = Guard(self.kube, anonymous=self.options.anonymous)
+            await guard.admit(request, "resourceAttributes", wish)
+        return namespace
 
     async def machine(self, key: Key) -> Machine:
         machine = await self.kube.get(Machine, key)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 
 import msgspec
 from aiohttp import web
@@ -34,35 +34,40 @@ class Insight:
 
     async def _explanation(self, request: web.Request) -> web.Response:
         key, _ = await self._gate.admit(request, "explain")
-        with _as_http(key):
+        with as_http(key):
             explanation = await self._explain(await self._gate.machine(key))
         return web.Response(body=msgspec.json.encode(explanation), content_type="application/json")
 
     async def _log(self, request: web.Request) -> web.StreamResponse:
         key, _ = await self._gate.admit(request, "log")
-        with _as_http(key):
+        with as_http(key):
             vm_id = await self._gate.vm_of(key)
             chunks = self._runtime.read_log(vm_id, follow=request.query.get("follow") == "true")
         if self._readers[key] >= _MOST_READERS:
             raise refusal(web.HTTPTooManyRequests, f"{_MOST_READERS} others are reading that log")
         self._readers += Counter([key])
-        response = web.StreamResponse()
         try:
-            async for chunk in chunks:
-                await response.prepare(request)
-                await response.write(chunk)
-        except RuntimeFailure as error:
-            if not response.prepared:
-                raise refusal(web.HTTPServiceUnavailable, str(error)) from None
-            if request.transport:
-                request.transport.abort()  # so that the reader does not take it for the end
+            return await streamed(request, chunks)
         finally:
             self._readers -= Counter([key])
-        return response
+
+
+async def streamed(request: web.Request, chunks: AsyncIterator[bytes]) -> web.StreamResponse:
+    response = web.StreamResponse()
+    try:
+        async for chunk in chunks:
+            await response.prepare(request)
+            await response.write(chunk)
+    except RuntimeFailure as error:
+        if not response.prepared:
+            raise refusal(web.HTTPServiceUnavailable, str(error)) from None
+        if request.transport:
+            request.transport.abort()  # so that the reader does not take it for the end
+    return response
 
 
 @contextlib.contextmanager
-def _as_http(key: Key) -> Iterator[None]:
+def as_http(key: Key) -> Iterator[None]:
     try:
         yield
     except NotFound:

@@ -1,0 +1,102 @@
+"""Serves what is stored of Machines: a snapshot's disks, and the backups in a target."""
+
+import contextlib
+from collections.abc import Iterator
+
+import msgspec
+import structlog
+from aiohttp import web
+
+from iri.service import Refused, RuntimeService
+from iri.v1alpha1 import extension_pb2 as extension
+from poollet.agent.machine.restarts import as_request
+from poollet.agent.server.gate import Gate
+from poollet.agent.server.insight import as_http, streamed
+from poollet.agent.targets import find_target
+from poollet.api.compute import MACHINE_PATH
+from poollet.api.core import Secret
+from poollet.api.snapshots import BACKUPS_PATH, Backup, MachineSnapshot
+from poollet.base.errors import Transient
+from poollet.serving.auth import refusal
+
+log = structlog.get_logger()
+
+_MOST_AT_ONCE = 4  # each runs restic
+
+
+class Stored:
+    def __init__(self, gate: Gate, runtime: RuntimeService) -> None:
+        self._gate = gate
+        self._runtime = runtime
+        self._under_way = 0
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.get(MACHINE_PATH + "export", self._export, allow_head=False),
+            web.get(BACKUPS_PATH, self._list, allow_head=False),
+            web.get(BACKUPS_PATH + "/{id}", self._describe, allow_head=False),
+            web.delete(BACKUPS_PATH + "/{id}", self._delete),
+        ]
+
+    async def _export(self, request: web.Request) -> web.StreamResponse:
+        key, user = await self._gate.admit(request, "export")
+        with as_http(key):
+            asked = extension.ExportDiskRequest(
+                machine_id=await self._gate.vm_of(key),
+                snapshot_id=request.query.get("snapshot", ""),
+                volume=request.query.get("volume", ""),
+                suffix=request.query.get("suffix", ""),
+            )
+            chunks = self._runtime.export_disk(asked)
+        log.info("a disk is exported", machine=str(key), user=user)
+        return await streamed(request, chunks)
+
+    async def _list(self, request: web.Request) -> web.Response:
+        namespace = await self._gate.admit_to_namespace(request, "list", MachineSnapshot)
+        with self._turn():
+            listed = await self._runtime.list_backups(await self._target(request), namespace)
+        backups = [
+            Backup(
+                id=each.id,
+                name=each.name,
+                machine=each.machine_name,
+                vm=each.machine_id,
+                taken_at=as_request(each.taken_at),
+                consistency=each.consistency,
+            )
+            for each in listed
+        ]
+        return web.Response(body=msgspec.json.encode(backups), content_type="application/json")
+
+    async def _describe(self, request: web.Request) -> web.Response:
+        """The description holds its Machine's Secrets."""
+        namespace = await self._gate.admit_to_namespace(request, "get", Secret)
+        with self._turn():
+            target = await self._target(request)
+            body = await self._runtime.describe_backup(target, namespace, request.match_info["id"])
+        return web.Response(body=body, content_type="application/json")
+
+    async def _delete(self, request: web.Request) -> web.Response:
+        namespace = await self._gate.admit_to_namespace(request, "delete", MachineSnapshot)
+        with self._turn():
+            target = await self._target(request)
+            await self._runtime.delete_backup(target, namespace, request.match_info["id"])
+        return web.Response()
+
+    async def _target(self, request: web.Request) -> extension.Target:
+        asked = request.match_info
+        return await find_target(self._gate.kube, asked["target"], asked["namespace"])
+
+    @contextlib.contextmanager
+    def _turn(self) -> Iterator[None]:
+        if self._under_way >= _MOST_AT_ONCE:
+            raise refusal(web.HTTPTooManyRequests, "too many others are asking for backups")
+        self._under_way += 1
+        try:
+            yield
+        except Refused as error:
+            raise refusal(web.HTTPConflict, str(error)) from None
+        except Transient as error:
+            raise refusal(web.HTTPServiceUnavailable, str(error)) from None
+        finally:
+            self._under_way -= 1

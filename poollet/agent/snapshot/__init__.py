@@ -1,0 +1,1 @@
+"""This host's MachineSnapshots: it passes news between the API and the runtime."""

@@ -1,0 +1,235 @@
+"""poollet.dev: snapshots of Machines, their schedules, and where their backups go."""
+
+from enum import StrEnum
+from typing import Annotated, Any, Self
+
+import msgspec
+from msgspec import field
+from msgspec.structs import replace
+
+from iri.keys import READY
+from iri.snapshots import Consistency
+from poollet.api import conditions
+from poollet.api.compute import Machine
+from poollet.api.conditions import Condition, TrackedCondition
+from poollet.api.dns import SecretRef
+from poollet.api.fleets import API_VERSION
+from poollet.api.meta import (
+    FIXED,
+    EntryName,
+    Key,
+    LabelSelector,
+    Name,
+    Object,
+    Part,
+    Ref,
+    Time,
+    one_of,
+    rule,
+    schema,
+    timestamp,
+)
+from poollet.api.reasons import SnapshotReason
+
+SNAPSHOT_POOL_FIELD = "status.pool"
+SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule that made it
+BACKED_UP = "BackedUp"  # a condition of a snapshot
+# What a pool serves for each target and namespace.
+BACKUPS_PATH = "/apis/poollet.dev/namespaces/{namespace}/backuptargets/{target}/backups"
+
+_Count = Annotated[int, schema(minimum=0, maximum=10_000)]
+
+
+class State(StrEnum):
+    PENDING = "Pending"
+    READY = "Ready"
+    FAILED = "Failed"
+    LOST = "Lost"
+    DELETING = "Deleting"
+    DELETED = "Deleted"
+
+
+class BackupWish(Part):
+    target_ref: Ref
+    """The BackupTarget that the snapshot is copied to."""
+    series: Name = ""
+    """A name for the Machine's backups among which `keep` counts."""
+    keep: _Count = 0
+    """Once this one is done, only that many backups of the series stay. With 0, all do."""
+
+
+class SnapshotSpec(Part):
+    machine_ref: Ref
+    """The Machine, in the same namespace."""
+    backup: BackupWish | None = None
+    """Also copies it off the host. That copy outlives the snapshot and its Machine."""
+
+
+_SPEC_RULES = schema(
+    x_validations=[
+        {"rule": "self == oldSelf", "message": "can't be changed"},
+        {"rule": "self.machineRef.?name.orValue('') != ''", "message": "machineRef needs a name"},
+    ],
+    **FIXED.extra_json_schema,
+)
+
+
+class SnapshotStatus(Part):
+    state: Annotated[str, one_of(*map(str, State))] = ""
+    """Only one that is `Ready` can be restored, cloned or exported."""
+    conditions: list[Condition] = []
+    """`Ready`, and with a backup also `BackedUp`."""
+    pool: str = ""
+    """The pool that has it. It moves with its Machine."""
+    machine_uid: str = field(default="", name="machineUID")
+    """The UID of the Machine."""
+    taken_at: Time | None = None
+    """The instant that it holds."""
+    consistency: Annotated[str, one_of(*map(str, Consistency))] = ""
+    """`Frozen`: the guest's agent had frozen its file systems. `Crash`: as after a power cut.
+    `Off`: the guest was not running.
+    """
+    disks: dict[str, int] = {}
+    """The size in bytes of each volume that it holds."""
+    machine: dict[str, Any] = {}
+    """The Machine's labels, annotations and spec at that time."""
+
+    def in_state(self, state: State, reason: SnapshotReason, message: str) -> Self:
+        ready = conditions.condition(READY, state is State.READY, reason, message)
+        merged = conditions.merged(self.conditions, [ready], timestamp())
+        return replace(self, state=state, conditions=merged)
+
+
+class MachineSnapshot(Object, kw_only=True):
+    """All disks of a Machine at one instant. It is deleted with its Machine."""
+
+    API_VERSION = API_VERSION
+    PLURAL = "machinesnapshots"
+
+    spec: Annotated[SnapshotSpec, _SPEC_RULES]
+    """What it is taken of."""
+    status: SnapshotStatus = SnapshotStatus()
+    """What it holds."""
+
+    @property
+    def machine_key(self) -> Key:
+        return self.neighbour(self.spec.machine_ref.name)
+
+    @property
+    def machine_then(self) -> Machine:
+        return msgspec.convert(self.status.machine, Machine)
+
+    @property
+    def is_ready(self) -> bool:
+        return self.status.state == State.READY and not self.deleting
+
+    @property
+    def is_pending(self) -> bool:
+        return self.status.state in ("", State.PENDING)
+
+    @property
+    def is_backed_up(self) -> bool:
+        return conditions.is_true(self.status.conditions, BACKED_UP)
+
+    @property
+    def backup_problem(self) -> str:
+        said = conditions.find(self.status.conditions, BACKED_UP)
+        return said.message if said and said.reason == SnapshotReason.UPLOAD_FAILED else ""
+
+    @property
+    def is_done(self) -> bool:
+        return self.is_ready and (self.is_backed_up or not self.spec.backup)
+
+
+class ScheduleSpec(Part):
+    selector: LabelSelector
+    """Selects Machines in the same namespace. `{}` selects all."""
+    cron: Annotated[str, schema(minLength=1, maxLength=200)]
+    """When, such as `0 3 * * *`. A time that was missed is made up for once."""
+    keep: Annotated[int, schema(minimum=1, maximum=40)]
+    """How many of each Machine's snapshots stay on its host."""
+    time_zone: Annotated[str, schema(default="UTC", maxLength=64)] = "UTC"
+    """The zone of `cron`, such as `Europe/Berlin`."""
+    target_ref: Ref | None = None
+    """A BackupTarget that each snapshot is copied to."""
+    keep_backups: _Count = 0
+    """How many of each Machine's backups stay in that target. With 0, all do."""
+    overdue_after_seconds: Annotated[int, schema(default=14400, minimum=1, maximum=1 << 30)] = 14400
+    """How long after its time a snapshot, with its backup, must be done."""
+
+
+_NEEDS_TARGET = rule(
+    "has(self.targetRef) || self.?keepBackups.orValue(0) == 0", "keepBackups needs a targetRef"
+)
+
+
+class ScheduleStatus(Part):
+    conditions: list[TrackedCondition] = []
+    """`Ready`, which is False while a snapshot or a backup has failed or is overdue."""
+    last_schedule_time: Time | None = None
+    """The last time for which snapshots were made."""
+
+
+class SnapshotSchedule(Object, kw_only=True):
+    """Takes snapshots and backups at set times, and deletes old ones. They outlive it."""
+
+    API_VERSION = API_VERSION
+    PLURAL = "snapshotschedules"
+
+    spec: Annotated[ScheduleSpec, _NEEDS_TARGET]
+    """Of what, when, and how many."""
+    status: ScheduleStatus = ScheduleStatus()
+    """Whether it keeps up."""
+
+
+_REPOSITORY_RULES = schema(
+    maxLength=1024,
+    x_validations=[
+        {
+            "rule": "self.matches('^(/|(s3|sftp|rest|azure|b2|swift):)')",
+            "message": "must start with /, s3:, sftp:, rest:, azure:, b2: or swift:",
+        },
+        {
+            "rule": "!self.matches('://[^/]*:[^/]*@')",
+            "message": "must hold no password: put that in the Secret",
+        },
+    ],
+)
+
+
+class TargetSpec(Part):
+    repository: Annotated[str, _REPOSITORY_RULES]
+    """As restic names it, such as `s3:https://s3.example.org/backups`, or a host's folder."""
+    secret_ref: SecretRef
+    """The Secret with `RESTIC_PASSWORD`, and keys such as `AWS_ACCESS_KEY_ID`."""
+    namespaces: list[Annotated[str, schema(maxLength=63)]]
+    """The namespaces that may use it. `*` stands for all. Each sees only its own backups."""
+
+
+class BackupTarget(Object, kw_only=True):
+    """A restic repository for backups. It is made by the first one."""
+
+    API_VERSION = API_VERSION
+    PLURAL = "backuptargets"
+    NAMESPACED = False
+
+    spec: TargetSpec
+    """Where it is, and who may use it."""
+
+    def allows(self, namespace: str) -> bool:
+        return bool({namespace, "*"} & set(self.spec.namespaces))
+
+    @property
+    def secret_key(self) -> Key:
+        return Key(self.spec.secret_ref.namespace, self.spec.secret_ref.name)
+
+
+class Backup(Part):
+    """A finished one, as a pool lists it."""
+
+    id: str
+    name: EntryName
+    machine: str
+    vm: str  # its ID, which a later Machine of the same name does not have
+    taken_at: str
+    consistency: str

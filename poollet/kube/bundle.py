@@ -1,0 +1,77 @@
+"""A snapshot's Machine with all that it refers to. Each backup stores one, so fields only come."""
+
+from collections.abc import Iterable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from poollet.api.compute import Machine, MachineClass
+from poollet.api.core import Secret
+from poollet.api.ipam import Prefix
+from poollet.api.meta import Key, Object, Part
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.profiles import PROFILE, MachineProfile
+from poollet.api.snapshots import MachineSnapshot
+from poollet.api.storage import Volume
+from poollet.kube.client import Kube
+
+T = TypeVar("T", bound=Object)
+
+
+class Bundle(Part):
+    """Objects stand under their names. One that was gone by then is missing."""
+
+    machine: Machine
+    disks: dict[str, int]
+    machine_class: MachineClass | None = None
+    profile: MachineProfile | None = None
+    secrets: dict[str, Secret] = {}  # first-boot data, and the keys of encrypted Volumes
+    volumes: dict[str, Volume] = {}
+    nics: dict[str, NetworkInterface] = {}
+    networks: dict[str, Network] = {}
+    prefixes: dict[str, Prefix] = {}  # those of the NICs' addresses, and their parents
+
+
+async def bundle_of(kube: Kube, snapshot: MachineSnapshot) -> Bundle:
+    machine = snapshot.machine_then
+    spec = machine.spec
+
+    async def fetch(kind: type[T], names: Iterable[str]) -> dict[str, T]:
+        found = [await kube.get(kind, machine.neighbour(name)) for name in set(names)]
+        return {each.name: _without_annotations_of_tools(each) for each in found if each}
+
+    volumes = await fetch(Volume, map(machine.object_name, spec.volumes))
+    nics = await fetch(NetworkInterface, map(machine.object_name, spec.network_interfaces))
+    secret_names = [
+        v.spec.encryption.secret_ref.name for v in volumes.values() if v.spec.encryption
+    ]
+    if spec.ignition_ref:
+        secret_names.append(spec.ignition_ref.name)
+    addresses = await fetch(
+        Prefix,
+        (nic.prefix_name(i) for nic in nics.values() for i in range(len(nic.spec.ips or ()))),
+    )
+    parents = await fetch(Prefix, (each.parent_name for each in addresses.values()))
+    profile_name = machine.metadata.annotations.get(PROFILE, "")
+    return Bundle(
+        machine=machine,
+        disks=snapshot.status.disks,
+        machine_class=await kube.get(MachineClass, Key("", spec.machine_class_ref.name)),
+        profile=await kube.get(MachineProfile, machine.neighbour(profile_name)),
+        secrets=await fetch(Secret, secret_names),
+        volumes=volumes,
+        nics=nics,
+        networks=await fetch(Network, (nic.spec.network_ref.name for nic in nics.values())),
+        prefixes=addresses | parents,
+    )
+
+
+def own_annotations(subject: Object) -> dict[str, str]:
+    """Less kubectl's copy of the whole object."""
+    annotations = subject.metadata.annotations
+    return {key: text for key, text in annotations.items() if not key.startswith("kubectl.")}
+
+
+def _without_annotations_of_tools(subject: T) -> T:
+    metadata = replace(subject.metadata, annotations=own_annotations(subject))
+    return replace(subject, metadata=metadata)
