@@ -25,11 +25,15 @@ from poollet.controller.pools.silence import Silence
 from poollet.controller.pools.unattended import UnattendedMachines
 from poollet.controller.quotas.webhook import Quotas
 from poollet.controller.scheduling.scheduler import Scheduler
+from poollet.controller.snapshots.binder import Binder
+from poollet.controller.snapshots.schedules import Schedules
+from poollet.controller.storage import serve_storage
+from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube
 
 log = structlog.get_logger()
 
-_OWN_PART = machine_sets, machine_deployments, Zones, Names
+_OWN_PART = machine_sets, machine_deployments, Zones, Names, Binder, Schedules
 _IRONCORES_PART = (
     Scheduler,
     ephemeral_devices,
@@ -53,12 +57,14 @@ async def is_ironcore(kube: Kube) -> bool:
     return not await kube.get(CustomResourceDefinition, Key("", f"machines.{Machine.group()}"))
 
 
-def assemble(kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None = None) -> Cluster:
+def assemble(
+    kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None, images: ImageOptions
+) -> Cluster:
     cluster = Cluster(kube)
     if under_ironcore:
         log.info(
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
-            "quotas, pool life and certificates are left to its controllers"
+            "quotas, volumes, pool life and certificates are left to its controllers"
         )
     for start in _OWN_PART if under_ironcore else (*_IRONCORES_PART, *_OWN_PART):
         start(cluster)
@@ -66,4 +72,5 @@ def assemble(kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None
         refuse_all(cluster)
     else:
         Quotas(cluster, quota_address)
+        serve_storage(cluster, images)
     return cluster

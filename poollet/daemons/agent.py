@@ -17,6 +17,8 @@ from poollet.agent.server.announce import announce_certificate
 from poollet.agent.server.console import ConsoleProxy
 from poollet.agent.server.gate import Gate
 from poollet.agent.server.insight import Insight
+from poollet.agent.server.stored import Stored
+from poollet.agent.snapshot.reconciler import SnapshotReconciler
 from poollet.api.compute import Machine
 from poollet.api.explanation import Explanation
 from poollet.base.files import PRIVATE, make_dir, sole_user
@@ -68,7 +70,9 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         if how.standalone:
             from poollet.standalone.control_plane import ControlPlane
 
-            control_plane = ControlPlane(settings.backups, how.standalone_address, hosts)
+            control_plane = ControlPlane(
+                settings.backups, how.standalone_address, hosts, images=settings.runtime
+            )
             identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
         kube, has_credentials = await enter(pool_access(identity, options))
         tls = _serving_tls(
@@ -83,7 +87,8 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         machines = MachineReconciler(kube, runtime, options)
         peers = Peers(kube, runtime, options.pool_name)
         migrations = MigrationReconciler(kube, runtime, options, on_arrival=peers.wake)
-        health.watch_over([pool.queue, machines.queue, migrations.queue])
+        snapshots = SnapshotReconciler(kube, runtime, options.pool_name)
+        health.watch_over([pool.queue, machines.queue, migrations.queue, snapshots.queue])
         health.ready["registered"] = lambda: not init.waiting_for
         health.ready["api"] = lambda: kube.transport.answers
         health.ready["runtime"] = lambda: pool.runtime_answers
@@ -118,6 +123,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         gate = Gate(kube, runtime, options.pool_name, settings.server)
         routes = ConsoleProxy(gate, runtime, settings.server).routes()
         routes += Insight(gate, runtime, explain_here).routes()
+        routes += Stored(gate, runtime).routes()
         await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))
@@ -126,7 +132,13 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
         await together(
-            pool.run(), machines.run(), migrations.run(), tls.follow_files(), announce, peers.run()
+            pool.run(),
+            machines.run(),
+            migrations.run(),
+            snapshots.run(),
+            tls.follow_files(),
+            announce,
+            peers.run(),
         )
 
 

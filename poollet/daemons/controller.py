@@ -8,13 +8,14 @@ from poollet.credentials.connect import connect
 from poollet.daemons.access import leading
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
+from poollet.images.options import ImageOptions
 from poollet.kube.patience import patiently
 from poollet.options import ControllerOptions
 from poollet.serving.health import Health
 from poollet.serving.tls import passing_tls
 
 
-async def run_controller(options: ControllerOptions) -> None:
+async def run_controller(options: ControllerOptions, images: ImageOptions) -> None:
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         health = Health()
@@ -27,7 +28,9 @@ async def run_controller(options: ControllerOptions) -> None:
         notify("READY=1")
         await enter(leading(options, kube, "poollet-controller"))
 
-        cluster = assemble(kube, under_ironcore=under_ironcore, quota_address=options.quota_address)
+        cluster = assemble(
+            kube, under_ironcore=under_ironcore, quota_address=options.quota_address, images=images
+        )
         state = "leading"
         health.watch_over(cluster.queues)
         health.ready["caches"] = lambda: cluster.synced

@@ -1,5 +1,6 @@
 """The NICs and Volumes that a Machine's templates ask for."""
 
+import functools
 from collections.abc import Iterator
 
 from msgspec.structs import replace
@@ -7,10 +8,12 @@ from msgspec.structs import replace
 from poollet.api.compute import Machine
 from poollet.api.meta import POOL_LABEL, Claim
 from poollet.api.networking import NetworkInterface
+from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
 from poollet.kube.client import Scope
+from poollet.kube.informer import Change, Index
 
 EPHEMERAL = "common.ironcore.dev/ephemeral-managed-by", "ephemeral-manager"
 Device = NetworkInterface | Volume
@@ -18,16 +21,39 @@ Device = NetworkInterface | Volume
 
 def ephemeral_devices(cluster: Cluster) -> None:
     kinds = dict.fromkeys((NetworkInterface, Volume), Scope())
-    Parents(cluster, "devices", Machine, kinds, _devices, mark=EPHEMERAL)
+    snapshots: Index[MachineSnapshot] = Index(lambda each: [each.status.machine_uid])
+    handler = functools.partial(_devices, snapshots)
+    machines = Parents(cluster, "devices", Machine, kinds, handler, mark=EPHEMERAL)
+
+    def snapshot_changed(change: Change[MachineSnapshot]) -> None:
+        snapshots.update(change)
+        if change.what != "present":
+            machines.wake(change.subject.machine_key)
+
+    cluster.watch(MachineSnapshot, snapshot_changed)
 
 
-async def _devices(machine: Machine, made: list[Device]) -> Outcome:
-    """A template is read once. A device outlives its entry until the guest has let go of it."""
+async def _devices(
+    snapshots: Index[MachineSnapshot], machine: Machine, made: list[Device]
+) -> Outcome:
+    """A template is read once.
+
+    A device outlives its entry until the guest has let go of it, and no snapshot has a part in it.
+    """
+    in_snapshots = {name for each in snapshots[machine.uid] for name in _volumes_in(each)}
     wanted = {(type(each), each.name): each for each in _from_templates(machine)}
     for each in made:
-        if (type(each), each.name) in wanted or _is_in_use(each, machine):
+        is_in_a_snapshot = isinstance(each, Volume) and each.name in in_snapshots
+        if (type(each), each.name) in wanted or is_in_a_snapshot or _is_in_use(each, machine):
             wanted[type(each), each.name] = each
     return Outcome(list(wanted.values()))
+
+
+def _volumes_in(snapshot: MachineSnapshot) -> list[str]:
+    if not (snapshot.status.machine and (snapshot.is_pending or snapshot.is_ready)):
+        return []
+    then = snapshot.machine_then
+    return [then.object_name(entry) for entry in then.spec.volumes]
 
 
 def _from_templates(machine: Machine) -> Iterator[Device]:

@@ -2,8 +2,8 @@
 
 import structlog
 
-from poollet.api.compute import Machine, MachinePool, Taint
-from poollet.api.meta import Key
+from poollet.api.compute import Machine, MachinePool
+from poollet.api.meta import Key, Taint
 from poollet.controller.cluster import Cluster
 from poollet.kube.informer import Change, Index
 

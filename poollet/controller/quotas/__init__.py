@@ -1,1 +1,1 @@
-"""Holds a namespace's Machines and Volumes to the CPUs, memory and storage of its quotas."""
+"""Holds a namespace's Machines, Volumes and snapshots to its quotas of CPUs, memory and disk."""

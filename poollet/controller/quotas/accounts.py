@@ -13,7 +13,8 @@ from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
 from poollet.api.meta import Key, Need
 from poollet.api.quotas import CPU, FORMER_SIZES, MEMORY, STORAGE
-from poollet.api.storage import Volume
+from poollet.api.snapshots import MachineSnapshot
+from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.controller.cluster import Cluster
 from poollet.controller.quotas import former
 from poollet.controller.quotas.former import Former
@@ -23,11 +24,13 @@ from poollet.controller.quotas.usage import (
     limits_of,
     require_countable,
     require_fit,
+    storage_of,
     usage_of,
 )
 from poollet.kube.informer import Change, Index
 
-Counted = Machine | Volume
+Counted = Machine | Volume | MachineSnapshot | VolumeSnapshot
+_KINDS = Machine, Volume, MachineSnapshot, VolumeSnapshot
 _PROMISE_LIFE = 30.0  # seconds; a later step of the API server may yet refuse the request
 
 
@@ -46,13 +49,15 @@ class Accounts:
         self._promises: defaultdict[str, dict[Need, _Promise]] = defaultdict(dict)
         self._in_namespace: dict[type, Index[Any]] = {
             kind: Index(lambda subject: [subject.metadata.namespace])
-            for kind in (Machine, Volume, ResourceQuota)
+            for kind in (*_KINDS, ResourceQuota)
         }
         self._former: defaultdict[str, Former] = defaultdict(Former)  # by UID
         self._classes = cluster.watch(MachineClass)
         self._quotas = cluster.watch(ResourceQuota, self._note)
-        cluster.watch(Machine, self._note)
-        cluster.watch(Volume, self._note)
+        self._machines = cluster.watch(Machine, self._note)
+        self._volumes = cluster.watch(Volume, self._note)
+        cluster.watch(MachineSnapshot, self._note)
+        cluster.watch(VolumeSnapshot, self._note)
 
     def limited_namespaces(self) -> list[str]:
         quotas = self._quotas.objects.values()
@@ -73,9 +78,12 @@ class Accounts:
         """Raises `OverQuota`, or counts the change."""
         namespace = new.metadata.namespace
         limits = limits_of(self.quotas_in(namespace))
-        wanted = usage_of(new, await self._class_of(new, limits))
+        if isinstance(new, Machine):
+            wanted = usage_of(new, await self._class_of(new, limits))
+        else:
+            wanted = self._usage(new)
         had = self._usage(old) if old else Counter()
-        if isinstance(new, Machine) and not isinstance(old, Volume):
+        if isinstance(new, Machine) and isinstance(old, Machine | None):
             require_countable(new, old, limits)
             if old and STORAGE in limits:
                 self._former[new.uid].check_disks(old, new)
@@ -96,8 +104,8 @@ class Accounts:
                 promised, new.uid, new.metadata.generation, until
             )
 
-    async def _class_of(self, subject: Counted, limits: Mapping[str, int]) -> MachineClass | None:
-        if isinstance(subject, Volume) or not {CPU, MEMORY} & limits.keys():
+    async def _class_of(self, subject: Machine, limits: Mapping[str, int]) -> MachineClass | None:
+        if not {CPU, MEMORY} & limits.keys():
             return None
         key = Key("", subject.spec.machine_class_ref.name)
         found = self._classes.get(key) or await self._kube.get(MachineClass, key)
@@ -106,9 +114,12 @@ class Accounts:
         return found
 
     def _usage(self, subject: Counted) -> Usage:
-        if isinstance(subject, Volume):
-            return usage_of(subject, None)
-        return usage_of(subject, self._classes.get(Key("", subject.spec.machine_class_ref.name)))
+        if isinstance(subject, Machine):
+            class_key = Key("", subject.spec.machine_class_ref.name)
+            return usage_of(subject, self._classes.get(class_key))
+        return Counter(
+            {STORAGE: storage_of(subject, self._machines.objects, self._volumes.objects)}
+        )
 
     def _former_size(self, subject: Counted) -> Usage:
         if isinstance(subject, Machine) and subject.uid in self._former:
@@ -126,7 +137,7 @@ class Accounts:
     def _stored_in(self, namespace: str) -> dict[Need, Usage]:
         return {
             Need(kind, each.key): self._usage(each) | self._former_size(each)
-            for kind in (Machine, Volume)
+            for kind in _KINDS
             for each in self._in_namespace[kind][namespace]
         }
 

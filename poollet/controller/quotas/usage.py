@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import ResourceQuota
+from poollet.api.meta import Key
 from poollet.api.quantity import whole
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE
-from poollet.api.storage import Volume
+from poollet.api.snapshots import MachineSnapshot
+from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.base.sizes import quantity
 
 Usage = Counter[str]
@@ -30,9 +32,31 @@ def limits_of(quotas: Iterable[ResourceQuota]) -> dict[str, int]:
     return limits
 
 
-def usage_of(subject: Machine | Volume, machine_class: MachineClass | None) -> Usage:
-    if isinstance(subject, Volume):
-        return Counter({STORAGE: _amount(subject.spec.resources.get("storage", 0))})
+def storage_of(
+    subject: Volume | MachineSnapshot | VolumeSnapshot | None,
+    machines: Mapping[Key, Machine],
+    volumes: Mapping[Key, Volume],
+) -> int:
+    """A snapshot counts as much as its disks, since the guest may overwrite them all."""
+
+    def of_volume(name: str) -> int:
+        assert subject
+        return storage_of(volumes.get(subject.neighbour(name)), machines, volumes)
+
+    match subject:
+        case Volume():
+            return _amount(subject.spec.resources.get("storage", 0))
+        case VolumeSnapshot() if subject.status.state != "Failed":
+            return _amount(subject.status.size or 0) or of_volume(subject.spec.volume_ref.name)
+        case MachineSnapshot() if not subject.is_pending:
+            return sum(subject.status.disks.values())
+        case MachineSnapshot() if machine := machines.get(subject.machine_key):
+            remote = sum(of_volume(machine.object_name(entry)) for entry in machine.spec.volumes)
+            return usage_of(machine, None)[STORAGE] + remote
+    return 0
+
+
+def usage_of(subject: Machine, machine_class: MachineClass | None) -> Usage:
     capabilities = machine_class.capabilities if machine_class else {}
     return Counter(
         {

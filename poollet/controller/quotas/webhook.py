@@ -17,7 +17,8 @@ from poollet.api.compute import Machine
 from poollet.api.core import WebhookConfiguration
 from poollet.api.meta import Key, Object
 from poollet.api.quotas import FORMER_SIZES, QUOTA_WEBHOOK, USED
-from poollet.api.storage import Volume
+from poollet.api.snapshots import MachineSnapshot
+from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.base.http import listening
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
@@ -31,11 +32,13 @@ from poollet.serving.tls import passing_tls
 _ALL_NAMESPACES = ""  # in the queue, it stands for the registration
 _REGISTER_AGAIN = 60.0  # seconds; someone may have deleted it
 _REGISTRATION = Key("", QUOTA_WEBHOOK)
-_COUNTED = {Machine.PLURAL: Machine, Volume.PLURAL: Volume}
 _CHANGES_USE: dict[type[Object], tuple[str, ...]] = {
     Machine: ("machineClassRef", "volumes"),
     Volume: ("resources",),
+    MachineSnapshot: (),
+    VolumeSnapshot: (),
 }
+_COUNTED = {kind.PLURAL: kind for kind in _CHANGES_USE}
 
 
 class _Resource(msgspec.Struct):

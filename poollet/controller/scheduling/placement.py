@@ -20,6 +20,7 @@ from poollet.api.compute import (
 )
 from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
+from poollet.api.restores import open_restore
 
 Resources = Mapping[str, int]
 
@@ -91,6 +92,8 @@ def place(
 
 def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
     disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
+    if open_restore(machine):  # it brings its own
+        disks = []
     drives = profile.spec.cdroms if profile else []
     return [*disks, *(cdrom.image for cdrom in drives if not cdrom.ejected)]
 

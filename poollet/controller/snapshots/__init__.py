@@ -1,0 +1,1 @@
+"""MachineSnapshots: `schedules` makes them, `binder` gives each to a pool, and that takes it."""

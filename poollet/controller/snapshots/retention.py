@@ -1,0 +1,44 @@
+"""What a schedule makes of one Machine's snapshots: which go, and whether it keeps up. Pure."""
+
+import datetime
+from collections.abc import Sequence
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.snapshots import MachineSnapshot
+
+
+def oldest_first(snapshots: Sequence[MachineSnapshot]) -> list[MachineSnapshot]:
+    return sorted(snapshots, key=lambda each: (each.made_at, each.name))
+
+
+def outdated(snapshots: Sequence[MachineSnapshot], keep: int) -> list[MachineSnapshot]:
+    """A failure never pushes a good one out, nor does a new one cut a slow backup short."""
+    ordered = oldest_first(snapshots)
+    ready = [each for each in ordered if each.is_ready]
+    done = [each for each in ready if each.is_done]
+    uploading = [each for each in ready if not (each.is_done or each.backup_problem)]
+    kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:]]
+    return [each for each in ordered if each not in kept and not each.is_pending]
+
+
+def failure_of(snapshots: Sequence[MachineSnapshot]) -> str:
+    """That of the newest one that has a result."""
+    for snapshot in reversed(oldest_first(snapshots)):
+        if snapshot.is_done:
+            break
+        if snapshot.backup_problem:
+            return f"the backup of {snapshot.name} fails: {snapshot.backup_problem}"
+        ready = conditions.find(snapshot.status.conditions, READY)
+        if ready and not (snapshot.is_pending or snapshot.is_ready):
+            return f"{snapshot.name} is {snapshot.status.state}: {ready.message}"
+    return ""
+
+
+def has_one_since(snapshots: Sequence[MachineSnapshot], moment: datetime.datetime) -> bool:
+    return any(_instant_of(each) >= moment for each in snapshots if each.is_done)
+
+
+def _instant_of(snapshot: MachineSnapshot) -> datetime.datetime:
+    """Its host's clock may be behind."""
+    return max(snapshot.made_at, datetime.datetime.fromisoformat(snapshot.status.taken_at or ""))

@@ -1,0 +1,57 @@
+"""The OS images that Volumes start from."""
+
+import asyncio
+import weakref
+
+from iri.images import ImageName, shown
+from poollet.base.errors import Transient
+from poollet.base.sizes import quantity
+from poollet.base.tasks import in_thread
+from poollet.ceph.image import RbdImage
+from poollet.ceph.pool import OURS, CephPool
+from poollet.controller.storage.place import BASE
+from poollet.controller.storage.sources import Unusable
+from poollet.images.cache import Image, ImageCache
+from poollet.images.options import ImageOptions
+from poollet.images.paced import pull_at_pace
+from poollet.images.qemu_img import spelled_out
+from poollet.images.sources import require_allowed_source
+
+
+class OsImages:
+    def __init__(self, options: ImageOptions) -> None:
+        self._cache = ImageCache(options)
+        self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
+
+    async def pulled(self, reference: ImageName, room: int) -> Image:
+        """Raises unless its disk fits into that many bytes."""
+        name = shown(str(reference))
+        try:
+            require_allowed_source(reference, self._cache.options)
+            async with self._turn_for(str(reference)):
+                image = await in_thread(self._cache.find, reference)
+                image = image or await pull_at_pace(self._cache, reference, lambda *_: None)
+        except (Transient, OSError) as error:
+            raise Unusable(f"image {name}: {error}") from None
+        if not image.format:
+            raise Unusable(f"image {name} has no disk")
+        if image.size > room:
+            raise Unusable(f"it is smaller than the {quantity(image.size)} of image {name}")
+        return image
+
+    async def in_ceph(self, ceph: CephPool, image: Image) -> RbdImage:
+        """One for each digest, which all its Volumes are clones of."""
+        name = f"{OURS}image-{image.digest.partition(':')[2]}"
+        async with self._turn_for(ceph.image(name).name):
+            if not await ceph.has(name):
+                async with ceph.drafting(name) as draft:
+                    await draft.create(image.size)
+                    await self.copy(image, draft)
+                    await draft.add_snapshot(BASE)
+        return ceph.image(name)
+
+    async def copy(self, image: Image, into: RbdImage) -> None:
+        await into.fill_from(spelled_out([self._cache.folder(image.digest) / image.disk_file]))
+
+    def _turn_for(self, name: str) -> asyncio.Lock:
+        return self._turns.setdefault(name, asyncio.Lock())
