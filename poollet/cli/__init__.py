@@ -9,6 +9,7 @@ import typer
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.cli import (
     backups,
+    copies,
     daemons,
     daily,
     guests,
@@ -20,6 +21,7 @@ from poollet.cli import (
     manifests,
     moving,
     orphans,
+    snapshots,
     tenants,
 )
 from poollet.cli.settings import with_go_switches
@@ -37,6 +39,8 @@ app.add_typer(launch.app)
 app.add_typer(daily.app)
 app.add_typer(guests.app)
 app.add_typer(moving.app)
+app.add_typer(snapshots.app, name="snapshot")
+app.add_typer(copies.app)
 app.add_typer(tenants.app, name="tenant")
 app.add_typer(daemons.app)
 app.add_typer(machines.app)

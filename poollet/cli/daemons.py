@@ -11,6 +11,7 @@ from poollet.cli.grouped_help import GroupedHelp
 from poollet.cli.idle_options import idle_in_run, idle_in_runtime
 from poollet.cli.settings import Settings, takes
 from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
+from poollet.images.options import ImageOptions
 from poollet.options import (
     AgentOptions,
     BackupOptions,
@@ -66,15 +67,15 @@ def runtime(settings: Settings) -> None:
 
 
 @app.command(cls=GroupedHelp)
-@takes(ControllerOptions, LogOptions)
+@takes(ControllerOptions, ImageOptions, LogOptions)
 def controller(settings: Settings) -> None:
-    """Run the cluster's controllers: scheduling, addresses, fleets and DNS."""
+    """Run the cluster's controllers: scheduling, addresses, fleets, volumes and DNS."""
     options = settings.get(ControllerOptions)
     _start_logs(settings)
     from poollet.daemons.controller import run_controller
     from poollet.daemons.process import run_until_stopped
 
-    run_until_stopped(run_controller(options))
+    run_until_stopped(run_controller(options, settings.get(ImageOptions)))
 
 
 @app.command()

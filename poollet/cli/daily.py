@@ -120,12 +120,12 @@ def delete(
     no_wait: NoWait = False,
     timeout: Timeout = "10m",
 ) -> None:
-    """Delete Machines, with their local disks."""
+    """Delete Machines, with their local disks and snapshots. Their backups stay."""
     from poollet.client import power
 
     def ask(machines: list["Machine"]) -> None:
         listed = ", ".join(str(machine.key) for machine in machines)
-        confirm(f"Delete {listed}, with all data on local disks?", yes=yes)
+        confirm(f"Delete {listed}, with all local disks and snapshots?", yes=yes)
 
     patience = _patience(timeout, no_wait)
     _change_all(settings, namespace, names, power.delete, "deleted", patience, ask)

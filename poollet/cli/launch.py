@@ -70,6 +70,7 @@ def launch(
 ) -> None:
     """Make a Machine and all that it needs, and wait for it."""
     from poollet.client import launch as launching
+    from poollet.client.classes import is_volume_class_known
     from poollet.client.launch_plan import Wish, plan_launch
     from poollet.client.waiting import is_ready, wait_until
 
@@ -99,12 +100,12 @@ def launch(
         if dry_run:
             print(launching.as_yaml(plan), end="")
             return
-        if volume_class:
+        if volume_class and not await is_volume_class_known(session, volume_class):
             session.news.say(f"its disk waits for a storage provider with the class {volume_class}")
         machine = await launching.launch(session, plan, wait=not no_wait, timeout=patience)
         if not no_wait and wait is not Goal.running:
             machine = await wait_until(session, machine, is_ready, patience)
-        await _tell_the_way_in(session, machine, ssh_key, has_screen=wish.is_installer)
+        await tell_the_way_in(session, machine, ssh_key, has_screen=wish.is_installer)
 
     with_session(settings, namespace, work)
 
@@ -133,7 +134,7 @@ async def _first_boot(
     return first_boot.first_boot(keys, given, str(user_data or ""))
 
 
-async def _tell_the_way_in(
+async def tell_the_way_in(
     session: "Session", machine: "Machine", key_file: Path | None, *, has_screen: bool
 ) -> None:
     import shlex

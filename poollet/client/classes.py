@@ -7,10 +7,11 @@ from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key, ObjectMeta
 from poollet.api.quantity import whole
+from poollet.api.storage import VolumeClass
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client.session import Session
-from poollet.kube.errors import Denied
+from poollet.kube.errors import Denied, NotServed
 
 
 async def class_named(session: Session, name: str) -> MachineClass:
@@ -51,6 +52,13 @@ async def remove_if_unused(session: Session, machine_class: MachineClass) -> Non
         machines, _ = await session.kube.list(Machine)
         if all(each.spec.machine_class_ref.name != machine_class.name for each in machines):
             await session.kube.delete(machine_class)
+
+
+async def is_volume_class_known(session: Session, name: str) -> bool:
+    """A storage provider may serve a class that has no object here."""
+    with contextlib.suppress(Denied, NotServed):
+        return bool(await session.kube.get(VolumeClass, Key("", name)))
+    return False
 
 
 def size_in(flag: str, text: str) -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import json
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from typing import Any, NamedTuple
 
 import aiohttp
@@ -43,11 +43,18 @@ async def door_of(session: Session, machine: Machine, name: str) -> Door:
             "proxy": credentials.proxy,
         }
         return Door(credentials.server + path_of(Machine, machine.key, name), how)
-    if credentials.impersonation:
-        raise Fatal("a pool's console can't be opened as another user: remove `as`")
     pool = await session.kube.get(MachinePool, Key("", machine.pool))
     if not pool or not pool.status.addresses:
         raise Fatal(f"{machine} is not in a pool that has an address")
+    return await door_in(session, pool, MACHINE_PATH.format(**machine.key._asdict()) + name)
+
+
+async def door_in(session: Session, pool: MachinePool, path: str) -> Door:
+    credentials = session.kube.transport.credentials
+    if credentials.impersonation:
+        raise Fatal("a pool's console can't be opened as another user: remove `as`")
+    if not pool.status.addresses:
+        raise Fatal(f"{pool} has no address")
     # Credentials of its own, so that trust in the pool does not extend to the API.
     proof = await (await load_credentials(session.kubeconfig)).login.proof()
     if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
@@ -56,13 +63,22 @@ async def door_of(session: Session, machine: Machine, name: str) -> Door:
     # An IP first, as a host's own name often means nothing elsewhere.
     best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
     where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
-    url = f"https://{where}{MACHINE_PATH.format(**machine.key._asdict())}{name}"
-    return Door(url, {"ssl": proof.tls, "headers": credentials.headers(proof)})
+    return Door(f"https://{where}{path}", {"ssl": proof.tls, "headers": credentials.headers(proof)})
+
+
+async def answer_behind(door: Door, method: str = "GET") -> bytes:
+    async with _http() as http, http.request(method, door.url, **door.how) as response:
+        return await response.read()
+
+
+async def chunks_behind(door: Door, query: Mapping[str, str]) -> AsyncIterator[bytes]:
+    async with _http() as http, http.get(door.url, params=query, **door.how) as response:
+        async for chunk in response.content.iter_any():
+            yield chunk
 
 
 async def explanation_behind(door: Door) -> Explanation:
-    async with _http() as http, http.get(door.url, **door.how) as response:
-        return msgspec.json.decode(await response.read(), type=Explanation)
+    return msgspec.json.decode(await answer_behind(door), type=Explanation)
 
 
 async def explanation_of(session: Session, machine: Machine) -> Explanation:
@@ -78,10 +94,8 @@ async def explanation_of(session: Session, machine: Machine) -> Explanation:
 
 async def log_of(session: Session, machine: Machine, *, follow: bool) -> AsyncIterator[bytes]:
     door = await door_of(session, machine, "log")
-    query = {"follow": str(follow).lower()}
-    async with _http() as http, http.get(door.url, params=query, **door.how) as response:
-        async for chunk in response.content.iter_any():
-            yield chunk
+    async for chunk in chunks_behind(door, {"follow": str(follow).lower()}):
+        yield chunk
 
 
 class Stream:

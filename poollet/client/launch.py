@@ -12,11 +12,13 @@ from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
+from poollet.api.restores import open_restore
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import remove_if_unused
 from poollet.client.launch_plan import Plan
+from poollet.client.restore import is_restored
 from poollet.client.session import Session
-from poollet.client.waiting import is_running, wait_until, wait_until_gone
+from poollet.client.waiting import wait_until, wait_until_gone
 from poollet.kube.client import Scope, manifest
 from poollet.kube.errors import Conflict
 
@@ -24,7 +26,7 @@ _TIME_TO_TAKE_BACK = 60.0  # seconds
 
 
 async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) -> Machine:
-    """Gives the Machine, which runs if it was waited for."""
+    """Gives the Machine. If it was waited for, it has its disks, and the power that it asks for."""
     made: list[Object] = []
     try:
         for each in plan.shared:
@@ -39,7 +41,7 @@ async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) ->
         owner = replace(machine.as_controller(), block_owner_deletion=False)
         for each in own:
             await session.kube.patch(each, {"metadata": {"ownerReferences": [owner]}})
-        return await wait_until(session, machine, is_running, timeout) if wait else machine
+        return await wait_until(session, machine, is_restored, timeout) if wait else machine
     except (Fatal, Transient, asyncio.CancelledError):
         await _take_back(session, made)
         raise
@@ -64,6 +66,8 @@ async def _has_started(session: Session, made: list[Object]) -> bool:
     if not (made and isinstance(made[-1], Machine)):
         return False
     now = await session.kube.get(Machine, made[-1].key)
+    if now and open_restore(now):
+        return False
     return now is not None and now.status.state not in ("", "Pending", "Terminating")
 
 

@@ -74,7 +74,7 @@ async def plan_launch(session: Session, wish: Wish) -> Plan:
     nic = await networks.nic_on(session, network, coming=shared)
 
     # Those of a namesake that was just deleted may still be there.
-    own_key = Key(key.namespace, f"{key.name}-{_random_letters()}")
+    own_key = Key(key.namespace, f"{key.name}-{random_letters()}")
     own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: wish.first_boot.data})]
     annotations = {SSH_USER: wish.first_boot.user} if wish.first_boot.user else {}
     if wish.is_installer:
@@ -96,9 +96,14 @@ async def plan_launch(session: Session, wish: Wish) -> Plan:
     return Plan(shared, own, Machine(metadata=named(key, annotations=annotations), spec=spec))
 
 
-async def _check(session: Session, wish: Wish, key: Key) -> None:
+async def require_free_name(session: Session, key: Key) -> None:
     if not DNS_LABEL.fullmatch(key.name):
         raise Fatal(f"{key.name[:80]!r} can't name a Machine: use up to 63 of a-z, 0-9 and -")
+    if await session.kube.get(Machine, key):
+        raise Fatal(f"Machine {key} exists already")
+
+
+async def _check(session: Session, wish: Wish, key: Key) -> None:
     if await in_thread(os.path.isfile, wish.image) and re.search(r"[./]", wish.image):
         raise Fatal(
             f"{wish.image} is a file, which hosts can't see: give its URL, "
@@ -109,8 +114,7 @@ async def _check(session: Session, wish: Wish, key: Key) -> None:
         raise Fatal("--subnet is only for the default Network")
     if wish.is_installer and wish.profile:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
-    if await session.kube.get(Machine, key):
-        raise Fatal(f"Machine {key} exists already")
+    await require_free_name(session, key)
     if wish.pool and not await session.kube.get(MachinePool, Key("", wish.pool)):
         raise Fatal(f"there is no MachinePool {wish.pool}")
 
@@ -177,8 +181,8 @@ async def _counts_disks(session: Session, namespace: str) -> bool:
 def _name_from(image: str) -> str:
     last_part = shown(image).rstrip("/").rpartition("/")[2].lower()
     word = re.match("[a-z0-9]{1,20}", last_part)
-    return f"{word[0] if word else 'vm'}-{_random_letters()}"
+    return f"{word[0] if word else 'vm'}-{random_letters()}"
 
 
-def _random_letters() -> str:
+def random_letters() -> str:
     return secrets.token_hex(3)

@@ -17,7 +17,7 @@ from poollet.api.reasons import MigrationReason
 from poollet.base.errors import Fatal
 from poollet.client.news import Silence
 from poollet.client.session import Session
-from poollet.client.waiting import is_current, wait_until
+from poollet.client.waiting import has_its_power, wait_until
 from poollet.kube.client import Scope
 from poollet.kube.informer import Change, watching
 
@@ -153,7 +153,4 @@ async def _until_over(
 def _is_settled_in(machine: Machine, pool: str) -> bool:
     if machine.pool != pool:
         return True  # someone has moved it on
-    has_its_power = machine.status.state == (
-        "Shutdown" if machine.spec.power == "Off" else "Running"
-    )
-    return is_current(machine) and has_its_power
+    return has_its_power(machine)

@@ -13,11 +13,10 @@ from poollet.api.compute import (
     POOL_FIELD,
     Machine,
     MachinePool,
-    Taint,
     fence_for,
 )
 from poollet.api.core import Lease
-from poollet.api.meta import Key, metadata_of
+from poollet.api.meta import Key, Taint, metadata_of
 from poollet.api.migrations import CPU_MODELS
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal

@@ -35,7 +35,7 @@ async def stop(session: Session, machine: Machine, timeout: float | None) -> Non
 async def restart(session: Session, machine: Machine, timeout: float | None) -> None:
     """A Machine that is off is started."""
     _require_discs(machine)
-    request = _later_than(machine.metadata.annotations.get(key, "") for key in (RESTART, RESTARTED))
+    request = later_than(machine.metadata.annotations.get(key, "") for key in (RESTART, RESTARTED))
     answered_by = time.monotonic() + _TIME_TO_ANSWER
 
     def has_restarted(now: Machine) -> bool:
@@ -67,7 +67,7 @@ def _require_discs(machine: Machine) -> None:
         raise Blocked(f"{machine.name} runs on, since it could not start again: {ready.message}")
 
 
-def _later_than(requests: Iterable[str]) -> str:
+def later_than(requests: Iterable[str]) -> str:
     """Now, unless the clock of whoever asked last was ahead of ours."""
     now = datetime.datetime.now(datetime.UTC)
     for earlier in requests:

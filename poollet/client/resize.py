@@ -11,7 +11,7 @@ from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.api.quantity import whole
 from poollet.api.reasons import KEEPS_ITS_SIZE, MachineReason
-from poollet.api.storage import Volume
+from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import class_named, class_with, remove_if_unused, size_in
 from poollet.client.session import Session
@@ -116,8 +116,16 @@ async def _grow_volume(session: Session, key: Key, size: str) -> None:
     volume = await session.kube.get(Volume, key)
     if not volume:
         raise Fatal(f"there is no Volume {key}")
-    if whole(size) < whole(volume.spec.resources.get("storage", 0)):
+    sizes = volume.status.resources if volume.is_served_by_controller else volume.spec.resources
+    present = whole(sizes.get("storage", 0))
+    if whole(size) < present:
         raise Fatal(f"{volume} is larger than {size}, and a disk can't shrink")
+    if volume.is_served_by_controller and whole(size) > present:
+        volume_class = await session.kube.get(VolumeClass, Key("", volume.class_name))
+        if not (volume_class and volume_class.resize_policy == "ExpandOnly"):
+            raise Fatal(
+                f"{volume} can't grow: its VolumeClass {volume.class_name} is not ExpandOnly"
+            )
     await session.kube.patch(volume, {"spec": {"resources": {"storage": size}}})
     session.news.say(
         f"{volume} asks for {size}. The guest sees that once its provider has grown it"

@@ -11,6 +11,8 @@ from poollet.api.compute import Machine
 from poollet.api.conditions import Condition
 from poollet.api.explanation import as_reported
 from poollet.api.reasons import MachineReason
+from poollet.api.restores import open_restore
+from poollet.api.storage import BEING_MADE
 from poollet.base.errors import Fatal, Transient
 from poollet.client.doors import Door, door_of, explanation_behind
 from poollet.client.session import Session
@@ -41,6 +43,11 @@ def is_current(machine: Machine) -> bool:
 
 def is_running(machine: Machine) -> bool:
     return is_current(machine) and machine.status.state == "Running"
+
+
+def has_its_power(machine: Machine) -> bool:
+    wanted = "Shutdown" if machine.spec.power == "Off" else "Running"
+    return is_current(machine) and machine.status.state == wanted
 
 
 def is_ready(machine: Machine) -> bool:
@@ -83,7 +90,11 @@ async def _follow(
                 since = time.monotonic()
             _give_up_if_blocked(now, ready, lasting_for=time.monotonic() - since)
             news = _news_of(now, ready)
-            if reason == _WAITING and now.status.state == "Pending":
+            is_fetching = now.status.state == "Pending" or open_restore(now)
+            if ready and _waits_for_a_volume(ready):
+                news = BEING_MADE
+                deadline = time.monotonic() + timeout  # the controller has its own limit for a pull
+            elif reason == _WAITING and is_fetching:
                 with contextlib.suppress(Fatal, Transient, TimeoutError):  # it is only progress
                     door = door or await door_of(session, now, "explain")
                     news = await _pull_behind(door) or news
@@ -101,7 +112,9 @@ def _give_up_if_blocked(machine: Machine, ready: Condition | None, lasting_for: 
         if lasting_for > _PATIENCE_WITH_SILENCE:
             raise Blocked(f"{machine.name} does not start: {as_reported(machine).waits_for[0]}")
         return
-    is_settled = machine.status.state in ("Running", "Shutdown")
+    if _waits_for_a_volume(ready):
+        return
+    is_settled = machine.status.state in ("Running", "Shutdown") and not _fails_to_restore(ready)
     if ready.reason in _ON_ITS_WAY or (is_settled and not _holds_back(ready)):
         return
     has_failed = ready.reason.endswith("Failed") or ready.reason == MachineReason.REFUSED
@@ -109,6 +122,15 @@ def _give_up_if_blocked(machine: Machine, ready: Condition | None, lasting_for: 
     if lasting_for > (_PATIENCE_WITH_FAILURE if is_certain else _PATIENCE):
         named = ready.message.startswith(f"{machine.name} ")
         raise Blocked(ready.message if named else f"{machine.name}: {ready.message}")
+
+
+def _waits_for_a_volume(ready: Condition) -> bool:
+    return ready.reason == MachineReason.VOLUME_NOT_READY and BEING_MADE in ready.message
+
+
+def _fails_to_restore(ready: Condition) -> bool:
+    """A Machine that is off says Shutdown meanwhile."""
+    return ready.reason in ("FetchFailed", "RestoreFailed")
 
 
 def _holds_back(ready: Condition) -> bool:

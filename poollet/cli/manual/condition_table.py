@@ -2,7 +2,16 @@
 
 from enum import StrEnum
 
-from poollet.api.reasons import DnsReason, FleetReason, MachineReason, MigrationReason, PoolReason
+from poollet.api.reasons import (
+    DnsReason,
+    FleetReason,
+    MachineReason,
+    MigrationReason,
+    PoolReason,
+    ScheduleReason,
+    SnapshotReason,
+    VolumeReason,
+)
 from poollet.base.docstrings import attribute_docs, paragraphs
 from poollet.runtime.model.reasons import VmReason
 
@@ -17,6 +26,9 @@ _SECTIONS: dict[str, type[StrEnum]] = {
     "A Machine's VM": VmReason,
     "MachinePool": PoolReason,
     "MachineMigration": MigrationReason,
+    "MachineSnapshot": SnapshotReason,
+    "SnapshotSchedule": ScheduleReason,
+    "VolumePool and Volume": VolumeReason,
     "MachineSet and MachineDeployment": FleetReason,
     "DNSZone and DNSRecord": DnsReason,
 }

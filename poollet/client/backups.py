@@ -1,0 +1,79 @@
+"""A namespace's backups in a target. A host asks the target, since only hosts have its keys."""
+
+from typing import Self
+from urllib.parse import quote
+
+import msgspec
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.compute import MachinePool
+from poollet.api.meta import DNS_NAME, Key
+from poollet.api.snapshots import BACKUPS_PATH, Backup
+from poollet.base.errors import Fatal
+from poollet.base.spelling import nearest
+from poollet.client.doors import Door, answer_behind, door_in
+from poollet.client.pools import find_pool
+from poollet.client.session import Session
+from poollet.client.snapshots import short_name
+from poollet.kube.bundle import Bundle
+
+
+class Backups:
+    def __init__(self, door: Door, target: str) -> None:
+        self._door = door
+        self.target = target
+
+    @classmethod
+    async def of(cls, session: Session, target: str, namespace: str, pool_name: str) -> Self:
+        """Without a pool's name, any that is Ready is asked."""
+        if not DNS_NAME.fullmatch(target):
+            raise Fatal(f"{target[:80]!r} can't name a BackupTarget")
+        pool = await (find_pool(session, pool_name) if pool_name else _ready_pool(session))
+        path = BACKUPS_PATH.format(namespace=quote(namespace, safe=""), target=target)
+        return cls(await door_in(session, pool, path), target)
+
+    async def all(self) -> list[Backup]:
+        """With the oldest first."""
+        return msgspec.json.decode(await answer_behind(self._door), type=list[Backup])
+
+    async def find(self, machine: Key, name: str) -> Backup:
+        """By its name or its ID. Without either, the Machine's newest."""
+        backups = await self.all()
+        own = [each for each in backups if each.machine == machine.name]
+        if not own:
+            hint = nearest(machine.name, (each.machine for each in backups))
+            raise Fatal(f"target {self.target} has no backup of {machine}{hint}")
+        if not name and len({each.vm for each in own}) > 1:
+            raise Fatal(
+                f"several Machines were named {machine.name}, so name a backup: "
+                f"`poollet snapshot list {machine} --from {self.target}` shows the VM of each"
+            )
+        if not name:
+            return own[-1]
+        wanted = short_name(name, machine.name)
+        found = [each for each in own if wanted in (each.id, short_name(each.name, machine.name))]
+        if len(found) > 1:
+            ids = ", ".join(f"{each.id} ({each.taken_at})" for each in found)
+            raise Fatal(f"several backups are named {name}, so give an ID: {ids}")
+        if not found:
+            hint = nearest(name, (short_name(each.name, machine.name) for each in own))
+            raise Fatal(f"target {self.target} has no backup {name[:253]} of {machine}{hint}")
+        return found[0]
+
+    async def bundle_of(self, backup: Backup) -> Bundle:
+        return msgspec.json.decode(await answer_behind(self._door_of(backup)), type=Bundle)
+
+    async def delete(self, backup: Backup) -> None:
+        await answer_behind(self._door_of(backup), "DELETE")
+
+    def _door_of(self, backup: Backup) -> Door:
+        return self._door._replace(url=f"{self._door.url}/{quote(backup.id, safe='')}")
+
+
+async def _ready_pool(session: Session) -> MachinePool:
+    pools, _ = await session.kube.list(MachinePool)
+    for pool in pools:
+        if conditions.is_true(pool.status.conditions, READY):
+            return pool
+    raise Fatal("no MachinePool is Ready, and only a host can ask a target")
