@@ -13,6 +13,7 @@ from benchmarks import (
     neighbours,
     results,
     scale,
+    snapshots,
     takeover,
 )
 from benchmarks.lab import Lab
@@ -26,6 +27,8 @@ ALL = {
         machines.many,
         images.large_image,
         migration.migration,
+        snapshots.snapshots,
+        snapshots.backups,
         scale.thousand,
         scale.strangers,
         scale.fleet,

@@ -14,6 +14,7 @@ _BASE = (
     "iproute2",
     "firewalld",
     "openssh-server",
+    "restic",
 )
 _WHEEL = "/root/wheel/poollet-*.whl"
 

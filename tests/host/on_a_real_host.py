@@ -14,6 +14,7 @@ from tests.lab.controller import Controller
 from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import Registry
 from tests.lab.installer import bios_installer
+from tests.lab.keepers import backup_target
 from tests.lab.standalone import User
 from tests.lab.terminal import terminal
 from tests.lab.web import Web
@@ -279,6 +280,50 @@ def test_a_guest_moves_live_to_another_kvm_host_and_cold_back(
                 other.denials(),
             )
         host.delete("mover")
+
+
+def test_snapshots_a_clone_and_a_backup_work_under_the_unit_and_apparmor(host, folder):
+    api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
+    host.shell("mkdir /var/lib/poollet/shelf")
+    backup_target(api, "shelf", "/var/lib/poollet/shelf")
+    host.machine("kept", host.registry.guest)
+
+    def write(text):
+        with host.console("kept") as guest:
+            guest(f"echo {text} | dd of=/dev/vda conv=fsync,sync")
+
+    def read(name):
+        with host.console(name) as guest:
+            return guest("echo 3 >/proc/sys/vm/drop_caches; head -n1 /dev/vda")
+
+    def layers():
+        return len(host.xml("kept").findall("devices/disk//source"))
+
+    with Controller(host.cluster).started():
+        for name, more in (("first", []), ("second", ["--to=shelf"]), ("third", [])):
+            write(name)
+            user("snapshot", "create", "kept", name, *more)
+        write("latest")
+        for name in ("second", "third"):
+            user("snapshot", "delete", "kept", name, "--yes")
+        eventually(lambda: layers() == 3, PATIENCE, every=2)
+        assert read("kept") == "latest"
+
+        user("clone", "kept", "twin", "--snapshot=first")
+        host.await_greeting("twin")
+        assert read("twin") == "first"
+        host.delete("twin")
+        write("still its own")
+
+        user("snapshot", "restore", "kept", "--from=shelf", "--yes")
+        host.await_greeting("kept", 2)
+        assert read("kept") == "second"
+        user("snapshot", "create", "kept", "last")
+        for name in ("first", "last"):
+            user("snapshot", "delete", "kept", name, "--yes")
+        eventually(lambda: layers() == 1, PATIENCE, every=2)
+        assert read("kept") == "second"
+        host.delete("kept")
 
 
 def test_a_pci_card_is_passed_through_whole_and_given_back(host):

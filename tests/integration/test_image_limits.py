@@ -162,7 +162,7 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
         assert (await outcome(registry.guest, "modest")).files
         assert len(drip.connections) == pulls.MOST_FOR_A_TENANT
 
-        monkeypatch.setattr(pulls, "PATIENCE", 0.5)
+        monkeypatch.setattr("poollet.images.paced.PATIENCE", 0.5)
         with pytest.raises(Transient, match="less than 1 MiB a minute"):
             await slow[0]
         for task, name in zip(slow, names, strict=True):

@@ -2,11 +2,14 @@
 
 from poollet.manifests.parts import manifests_of
 from poollet.standalone.tiny_guest import GREETING
+from tests.lab.controller import Controller
 from tests.lab.standalone import User
 
 
-def test_launch_restart_and_quotas_work_and_resize_says_why_not(cluster, make_host, folder):
-    for part in ("own-crds", "rbac"):
+def test_launch_restart_and_quotas_work_and_resize_and_migrate_say_why_not(
+    cluster, make_host, folder
+):
+    for part in ("own-crds", "rbac", "controller"):
         for manifest in manifests_of(part, "poollet-system", "poollet"):
             cluster.api.apply(manifest)
     host = make_host(
@@ -23,5 +26,10 @@ def test_launch_restart_and_quotas_work_and_resize_says_why_not(cluster, make_ho
     assert "under IronCore a Machine's class can't change" in tenant.refused(
         "resize", "web", "--memory=512Mi"
     )
+    for command in (("migrate", "wiki/web"), ("drain", host.pool), ("fence", host.pool, "--yes")):
+        assert "a Machine's pool be set only once" in operator.refused(*command)
+    with Controller(cluster).started():
+        tenant("snapshot", "create", "web", "first")
+        assert "is restored" in tenant("snapshot", "restore", "web", "first", "--yes")
     tenant("restart", "web")
     tenant("delete", "web", "--yes")

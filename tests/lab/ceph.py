@@ -2,10 +2,15 @@
 
 import contextlib
 import json
+import re
+import shlex
+import socket
 import uuid
 from pathlib import Path
 
-from tests.lab.base import free_ports, process, sh, unique
+from tests.lab.base import eventually, free_ports, process, sh, unique
+
+_MANUAL = Path(__file__).parents[2] / "docs/volumes.md"
 
 
 class Ceph:
@@ -39,6 +44,9 @@ class Ceph:
             "osd crush chooseleaf type": 0,
             "ms bind msgr2": "false",
             "paxos propose interval": 0.05,
+            "osd pool default pg num": 1,
+            "osd pool default pgp num": 1,
+            "memstore device bytes": 4 << 30,
         }
         self.config.write_text("[global]\n" + "".join(f"{k} = {v}\n" for k, v in settings.items()))
         keyring.touch()
@@ -64,6 +72,36 @@ class Ceph:
             with process("ceph-osd", *config, "-i", 0, log=log):
                 self.run("ceph", "osd", "pool", "create", "pool", 1)
                 yield self
+
+    @contextlib.contextmanager
+    def serving_s3(self):
+        """Gives the URL, and the keys for restic."""
+        port = free_ports(1)[0]
+        keys = {"AWS_ACCESS_KEY_ID": b"backups", "AWS_SECRET_ACCESS_KEY": b"the secret key"}
+        user = "--uid=u", "--display-name=u", "--access-key=backups", "--secret-key=the secret key"
+        self.run("radosgw-admin", "user", "create", *user)
+        listening = f"--rgw-frontends=beast endpoint={self.ip}:{port}", "--rgw-thread-pool-size=8"
+        command = "radosgw", "-f", "-c", self.config, "-n", "client.admin", *listening
+
+        def listens():
+            with socket.socket() as probe:
+                return probe.connect_ex((self.ip, port)) == 0
+
+        with process(*command, log=self.folder / "s3.log") as self.gateway:
+            eventually(listens, every=0.2)
+            yield f"http://{self.ip}:{port}", keys
+
+    def offer(self, api, name="ceph", **annotations):
+        """Makes a VolumePool of it, with the rights that the manual gives the controller."""
+        (command,) = re.findall(
+            r"^ceph auth .*? >key$", _MANUAL.read_text(), re.DOTALL | re.MULTILINE
+        )
+        words = shlex.split(command.replace("\\\n", "").replace("pool=vms", "pool=pool"))
+        key = self.run(*words[:-1])
+        texts = {"monitors": self.monitor, "pool": "pool", "userID": "poollet", "userKey": key}
+        api.inside("poollet-system").secret(name, {k: text.encode() for k, text in texts.items()})
+        spec = {"providerID": f"ceph://poollet-system/{name}"}
+        api.put("VolumePool", name, {"annotations": annotations}, spec=spec)
 
     def run(self, program, *arguments):
         return sh(program, "-c", self.config, *arguments, timeout=120)

@@ -25,7 +25,7 @@ _WRITER = (
     "echo $n >/count.new; mv /count.new /count; sleep {rest}; done) & true"
 )
 # Small, since a migration that is made to crawl does so over a disk's holes too.
-_ROOT_SIZES = {"tiny": {"sizeLimit": "1Mi"}}
+_ROOT_SIZES = {"tiny": {"sizeLimit": "1Mi"}, "agent": {"sizeLimit": "4Mi"}}
 
 
 @contextlib.contextmanager
@@ -45,6 +45,7 @@ class Cloud:
         self.sites = stack.enter_context(lan_with_sites(folder, count))
         self.controller = stack.enter_context(Controller(cluster).started())
         self.operator = User(folder, cluster.kubeconfig.read_text())
+        flags["client_ca_file"] = cluster.folder / "ca.crt"
         for site in self.sites:
             site.launch(kubeconfig=cluster.kubeconfig_by_way_of(OURS, site.pool), **flags)
         self.api.put("Network", "net")
@@ -165,7 +166,12 @@ class Traveller:
     def await_boot(self, count=1):
         self.cloud.api.await_state(self.name, "Running")
         guest = self.guest.await_boot(count)
-        eventually(lambda: guest.serial_log.count("has address") >= count, every=0.2)
+
+        def has_address():
+            assert guest.serial_log.count("has address") >= count, guest.serial_log + self.site.log
+            return True
+
+        eventually(has_address, every=0.2)
         return self
 
     def start_writing(self, count, rest):

@@ -20,7 +20,7 @@ from tests.lab.base import call, entered, eventually, free_ports, sh, unique
 GROUPS = {
     "compute.ironcore.dev/v1alpha1": "Machine MachineClass MachinePool",
     "networking.ironcore.dev/v1alpha1": "NetworkInterface Network",
-    "storage.ironcore.dev/v1alpha1": "Volume",
+    "storage.ironcore.dev/v1alpha1": "Volume VolumeClass VolumePool VolumeSnapshot",
     "ipam.ironcore.dev/v1alpha1": "Prefix",
     "coordination.k8s.io/v1": "Lease",
     "apiextensions.k8s.io/v1": "CustomResourceDefinition",
@@ -28,7 +28,8 @@ GROUPS = {
     "rbac.authorization.k8s.io/v1": "ClusterRole ClusterRoleBinding Role RoleBinding",
     "apiregistration.k8s.io/v1": "APIService",
     "poollet.dev/v1alpha1": (
-        "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord"
+        "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
+        "MachineSnapshot SnapshotSchedule BackupTarget"
     ),
     "v1": "Secret Event ResourceQuota Namespace ServiceAccount",
 }
@@ -43,6 +44,9 @@ CLUSTER_WIDE = (
     "APIS",
     "Valid",
     "DNSZone",
+    "VolumeClass",
+    "VolumePool",
+    "BackupTarget",
 )
 _CUTTABLE = "127.0.0.2"
 

@@ -19,6 +19,7 @@ class Controller(Daemon):
         path = cluster.folder / unique("controller")
         path.write_text(yaml.safe_dump(kubeconfig(entry, {"token": token})))
         defaults = {"kubeconfig": path, "health_probe_bind_address": 0, "leader_elect": "false"}
+        defaults["state_dir"] = cluster.folder / "controller-state"
         super().__init__([POOLLET, "controller"], cluster.folder, defaults | flags)
         self.cluster = cluster
 

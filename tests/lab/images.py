@@ -40,17 +40,27 @@ def halting_kernel():
 @functools.cache
 def guest_files():
     """The demo's guest, with a DHCPv6 client and the means to read a seed and UEFI variables."""
-    dhclient = shutil.which("dhclient")
-    libraries = re.findall(r"(/\S+) \(", sh("ldd", dhclient))
-    files = {"bin/dhclient": Path(dhclient)} | {path[1:]: Path(path) for path in libraries}
-    return demo.tiny_guest(
-        print, more_modules=("isofs", "efivarfs", "virtio_scsi", "sr_mod"), more_files=files
-    )
+    modules = ("isofs", "efivarfs", "virtio_scsi", "sr_mod")
+    return demo.tiny_guest(print, more_modules=modules, more_files=_with_libraries("dhclient"))
+
+
+@functools.cache
+def agents_guest_files():
+    """The demo's guest, in which `qemu-ga` can be started."""
+    modules = ("virtio_console", "ext4")
+    return demo.tiny_guest(print, more_modules=modules, more_files=_with_libraries("qemu-ga"))
+
+
+def _with_libraries(name):
+    program = shutil.which(name)
+    libraries = re.findall(r"(/\S+) \(", sh("ldd", program))
+    return {f"bin/{name}": Path(program)} | {path[1:]: Path(path) for path in libraries}
 
 
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
     guest_files()
+    agents_guest_files()
     demo.tiny_guest(print)
     leave_the_network()
 

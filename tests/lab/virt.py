@@ -113,7 +113,8 @@ class Guest:
     @property
     def serial_log(self):
         path = Path(self.xml.find("devices/serial/log").get("file"))
-        return path.read_text(errors="replace") if path.exists() else ""
+        with_rotated = sorted(path.parent.glob(f"{path.name}*"), reverse=True)
+        return "".join(each.read_text(errors="replace") for each in with_rotated)
 
     def await_boot(self, count=1):
         eventually(lambda: self.serial_log.count(GREETING) >= count, timeout=120, every=0.1)

@@ -12,6 +12,7 @@ from poollet.kube.errors import ApiError, error_for
 _PATH = re.compile(
     r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/[^/]+)?(?:/(\w+))?(?:/([^/]+))?(/status)?"
 )
+_SERVED = ("machines", "machinesnapshots")
 _CLUSTER_WIDE = ("machineclasses", "machinepools")
 
 
@@ -114,20 +115,24 @@ class FakeApi:
         resource, name, _ = _PATH.fullmatch(path).groups()
         if method != "GET":
             self._effect(f"{method} {path}")
-        reply = json.dumps(self._answer(method, resource, name, query or {}, body)).encode()
+        # Only a cache is filled from the past. A hand-over lists its namespace's claims from etcd.
+        is_hand_over = "/namespaces/" in path and (query or {}).get("labelSelector")
+        behind_by = 0 if is_hand_over else self.lists_behind_by
+        answer = self._answer(method, resource, name, query or {}, body, behind_by)
+        reply = json.dumps(answer).encode()
         await asyncio.sleep(0.002)
         if method != "GET" and self.replies_to_lose:
             self.replies_to_lose -= 1
             raise ApiError("the reply was lost")
         return reply
 
-    def _answer(self, method, resource, name, query, body):
+    def _answer(self, method, resource, name, query, body, behind_by):
         if not resource:
-            return {"resources": [{"name": "machines", "verbs": ["create"]}]}
+            return {"resources": [{"name": name, "verbs": ["create"]} for name in _SERVED]}
         if resource == "events":
             return {}
         if not name:
-            version = max(0, len(self.history) - self.lists_behind_by)
+            version = max(0, len(self.history) - behind_by)
             then = {
                 (b or a)["metadata"]["name"]: a
                 for r, b, a in self.history[:version]

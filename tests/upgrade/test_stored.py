@@ -17,7 +17,16 @@ from tests.lab.virt import Guest
 from tests.upgrade.release import RELEASED_POOLLET, run
 
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
-NEW_KINDS = ["MachineProfile", "MachineMigration"]
+NEW_KINDS = [
+    "MachineProfile",
+    "MachineMigration",
+    "MachineSnapshot",
+    "SnapshotSchedule",
+    "BackupTarget",
+    "VolumeClass",
+    "VolumePool",
+    "VolumeSnapshot",
+]
 # All that a guest can tell of its hardware.
 HARDWARE = (
     "cd /sys; grep . bus/pci/devices/*/modalias block/vd*/serial block/vd*/size "
