@@ -114,6 +114,9 @@ class RunOptions(LocalOptions):
     standalone_address: Endpoint = option(
         Endpoint("127.0.0.1", 6443), "Kubernetes", "Where the embedded API server listens."
     )
+    standalone_metrics_address: Endpoint | None = option(
+        None, "Monitoring", "Where the embedded controller serves /metrics."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,8 +21,9 @@ from poollet.agent.server.stored import Stored
 from poollet.agent.snapshot.reconciler import SnapshotReconciler
 from poollet.api.compute import Machine
 from poollet.api.explanation import Explanation
+from poollet.base.errors import Fatal
 from poollet.base.files import PRIVATE, make_dir, sole_user
-from poollet.base.http import listening
+from poollet.base.http import listening, why_not_listen
 from poollet.base.tasks import together
 from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
@@ -71,7 +72,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             from poollet.standalone.control_plane import ControlPlane
 
             control_plane = ControlPlane(
-                settings.backups, how.standalone_address, hosts, images=settings.runtime
+                settings.backups, how.standalone_address, hosts, _controller_flags(settings)
             )
             identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
         kube, has_credentials = await enter(pool_access(identity, options))
@@ -140,6 +141,22 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             announce,
             peers.run(),
         )
+
+
+def _controller_flags(settings: HostSettings) -> list[str]:
+    """What the embedded controller takes from its host's options."""
+    images = settings.runtime
+    flags = [
+        *(f"--insecure-registry={each}" for each in images.insecure_registry),
+        *(f"--image-sources={each}" for each in images.image_sources),
+        *(f"--image-local-addresses={each}" for each in images.image_local_addresses),
+    ]
+    if address := settings.how.standalone_metrics_address:
+        if cause := why_not_listen(address):
+            raise Fatal(f"--standalone-metrics-address {address}: {cause}")
+        flags.append(f"--metrics-bind-address={address}")
+        flags.append(f"--metrics-secure={str(settings.monitoring.metrics_secure).lower()}")
+    return flags
 
 
 def _serving_tls(

@@ -32,6 +32,7 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         "--health-probe-bind-address": monitoring.health_probe_bind_address,
         "--metrics-bind-address": monitoring.metrics_bind_address,
         "--standalone-address": how.standalone_address if how.standalone else None,
+        "--standalone-metrics-address": how.standalone_metrics_address if how.standalone else None,
         "--streaming-address": None if how.machine_runtime_endpoint else runtime.streaming_address,
     }
     address = ""

@@ -20,7 +20,6 @@ from poollet.base.pki import YEAR
 from poollet.base.tasks import background, in_thread
 from poollet.credentials.connect import connect, load_credentials
 from poollet.credentials.joining import CLUSTER_INFO
-from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube, named, path_of
 from poollet.kube.errors import ApiError
 from poollet.kube.patience import patiently
@@ -54,7 +53,7 @@ class ControlPlane:
         options: BackupOptions,
         address: Endpoint,
         hosts: Sequence[str] = (),
-        images: ImageOptions | None = None,
+        controller_flags: Sequence[str] = (),
     ) -> None:
         """`hosts` are the host's addresses, for an API that listens on all of them."""
         make_dir(options.private_dir, PRIVATE)
@@ -63,7 +62,7 @@ class ControlPlane:
         self.kubeconfig = options.state_dir / "kubeconfig"
         self._options = options
         self._address = address
-        self._images = images or ImageOptions(state_dir=options.state_dir)
+        self._controller_flags = controller_flags
         everywhere = address.host in ("", "0.0.0.0", "::")
         self._hosts = [*hosts, *_own_addresses()] if everywhere else [address.host]
         self.server = f"https://{Endpoint(LOOPBACK, address.port) if everywhere else address}"
@@ -121,15 +120,12 @@ class ControlPlane:
 
     def controllers(self) -> list[Child]:
         """In a process of its own, so that a busy cluster never holds up this host's agent."""
-        images = self._images
         flags = (
             f"--kubeconfig={self.kubeconfig}",
             "--no-leader-elect",
             "--health-probe-bind-address=0",
-            f"--state-dir={images.state_dir}",
-            *(f"--insecure-registry={each}" for each in images.insecure_registry),
-            *(f"--image-sources={each}" for each in images.image_sources),
-            *(f"--image-local-addresses={each}" for each in images.image_local_addresses),
+            f"--state-dir={self._options.state_dir}",
+            *self._controller_flags,
         )
         return [own_command(self.folder / "controller.log", "controller", *flags)]
 

@@ -268,9 +268,11 @@ def test_a_machine_comes_back_from_s3_in_an_empty_cluster(cloud, ceph, folder, v
         cloud.delete(copy)
         site.kill()
 
+        flags = {"standalone_metrics_address": "127.0.0.2:9090", "metrics_secure": "false"}
         alone = stack.enter_context(
-            Standalone(folder, virt, network_interface_plugin_name="bridge").started()
+            Standalone(folder, virt, network_interface_plugin_name="bridge", **flags).started()
         )
+        alone.api.put("SnapshotSchedule", "never", spec={"selector": {}, "cron": "61 * * * *"})
         backup_target(alone.api, "s3", repository, keys)
         alone.operator("snapshot", "restore", "web", "--from=s3")
         guest = alone.guest("web").await_boot()
@@ -278,6 +280,7 @@ def test_a_machine_comes_back_from_s3_in_an_empty_cluster(cloud, ceph, folder, v
         eventually(lambda: (guest.id, guest.run(identity)) == before)
         alone.operator("snapshot", "delete", "web", "first", "--from=s3", "--yes")
         assert "first" not in alone.operator("snapshot", "list", "--from=s3")
+        assert metric("127.0.0.2", "poollet_schedule_behind") == 1
     assert not any(
         text.decode() in site.log + alone.log for text in (PASSWORD, keys["AWS_SECRET_ACCESS_KEY"])
     )
