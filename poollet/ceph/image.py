@@ -74,9 +74,10 @@ class RbdImage(NamedTuple):
             await self.rbd("resize", f"--size={size}B", self.name)
 
     async def resize(self, size: int) -> None:
-        await self.rbd(
-            "resize", "--allow-shrink", f"--size={size}B", self.name, deadline=LONGEST_COPY
-        )
+        info = json.loads(await self.rbd("info", "--format=json", self.name))
+        if size != info["size"]:  # rbd takes the present size for a mistake
+            command = "resize", "--allow-shrink", f"--size={size}B", self.name
+            await self.rbd(*command, deadline=LONGEST_COPY)
 
     async def create(self, size: int) -> None:
         await self.rbd("create", f"--size={size}B", self.name)

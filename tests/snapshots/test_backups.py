@@ -246,6 +246,7 @@ def test_a_machine_comes_back_from_s3_in_an_empty_cluster(cloud, ceph, folder, v
         web.snapshot("delete", "first", "--yes")
         second = web.write_on().take("second", "--to=s3")
         assert list(web.snapshots("--from=s3")) == ["first", "second"]
+        assert web.restore("second", "--from=s3") in second
         cloud.operator("resize", "web", "--disk=two=8Mi")
         tail = f"{web.guest.disk('odc')} bs=1M"
         eventually(
