@@ -107,13 +107,10 @@ class Restic:
             raise Transient(f"the host has no folder {self._repository}")
 
     async def _run(self, *arguments: str, **how: Any) -> bytes:
-        try:
+        with contextlib.suppress(Waiting):
             return await self._call(arguments, **how)
-        except Transient as error:
-            if "repository is already locked" not in str(error):
-                raise
         await self._call(["unlock"])  # which removes only the locks of programs that are gone
-        raise Waiting("the repository is locked by another backup or a clean-up")
+        return await self._call(arguments, **how)
 
     async def _call(
         self,
@@ -162,6 +159,8 @@ class Restic:
                 process.kill()
         if process.returncode:
             cause = as_text(said).rpartition("Fatal: ")[2] or f"status {process.returncode}"
+            if "repository is already locked" in cause:
+                raise Waiting("the repository is locked by another backup or a clean-up")
             if _NO_REPOSITORY.search(cause):
                 raise Transient(
                     "the target has no repository: it has had no backup, or its address is wrong"
