@@ -273,7 +273,8 @@ def test_a_machine_comes_back_from_s3_in_an_empty_cluster(cloud, ceph, folder, v
         alone = stack.enter_context(
             Standalone(folder, virt, network_interface_plugin_name="bridge", **flags).started()
         )
-        alone.api.put("SnapshotSchedule", "never", spec={"selector": {}, "cron": "61 * * * *"})
+        never = {"selector": {}, "cron": "61 * * * *", "keep": 1}
+        alone.api.put("SnapshotSchedule", "never", spec=never)
         backup_target(alone.api, "s3", repository, keys)
         alone.operator("snapshot", "restore", "web", "--from=s3")
         guest = alone.guest("web").await_boot()
