@@ -122,8 +122,9 @@ def fleet(lab):
     traffic = sum(int(line.split()[1]) for line in counters if "127.0.0.2" in line)
     for direction in ("-s", "-d"):
         sh("iptables", "-D", "INPUT", direction, "127.0.0.2")
+    watches = len(_watches_of(cluster, hosts[0].pool))
     rows = [
-        Row("a host's watches", "watches").add(len(_watches_of(cluster, hosts[0].pool))),
+        Row("a host's watches", "watches").add(watches),
         Row("its requests, new watches included", "a minute").add(verbs.total() / AGENTS),
         Row("its traffic, both ways, with TCP and TLS", "KiB a minute").add(
             traffic / 1024 / AGENTS
@@ -136,12 +137,13 @@ def fleet(lab):
 
     before = len(cluster.requests())
     cluster.restart_api_server()
+
+    def requests_since_the_restart(verb):
+        return sum(entry["verb"] == verb for entry in cluster.requests()[before:])
+
     back = Row(f"the API's return until all {AGENTS} agents watch again")
     with back.timing():
-        eventually(
-            lambda: sum(e["verb"] == "watch" for e in cluster.requests()[before:]) >= 5 * AGENTS,
-            every=0.2,
-        )
+        eventually(lambda: requests_since_the_restart("watch") >= watches * AGENTS, every=0.2)
     lists = [entry for entry in cluster.requests()[before:] if entry["verb"] == "list"]
     tenths = Counter(entry["requestReceivedTimestamp"][:21] for entry in lists)
     crowd = max(tenths.values()) / len(lists) * 100
