@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple, Self
 
 from iri.service import Invalid
+from poollet.base.errors import Transient
 from poollet.base.options import Endpoint
 from poollet.base.programs import output_of
 
@@ -54,6 +55,14 @@ class Client(NamedTuple):
             if self.user:
                 words += ["--id", self.user, "--keyfile", f"/proc/self/fd/{key}"]
             yield words, key
+
+    async def rbd(self, *arguments: str, about: str, given: bytes = b"", deadline: float) -> bytes:
+        """`about` starts the message of a failure."""
+        try:
+            return await self.run("rbd", *arguments, given=given, deadline=deadline)
+        except Transient as error:
+            cause = str(error).rpartition("rbd: ")[2]  # less its progress, and librbd's log
+            raise Transient(f"{about}: {cause}") from None
 
     async def run(
         self, program: str, *arguments: str, given: bytes = b"", deadline: float = 30

@@ -102,11 +102,7 @@ class RbdImage(NamedTuple):
         return [each["address"] for each in status["watchers"]]
 
     async def rbd(self, *arguments: str, given: bytes = b"", deadline: float = 30) -> bytes:
-        try:
-            return await self.client.run("rbd", *arguments, given=given, deadline=deadline)
-        except Transient as error:
-            cause = str(error).rpartition("rbd: ")[2]  # less its progress, and librbd's log
-            raise Transient(f"{self}: {cause}") from None
+        return await self.client.rbd(*arguments, about=str(self), given=given, deadline=deadline)
 
     async def _qemu_img(
         self, before: Sequence[str], *after: str, snapshot: str = "", deadline: float

@@ -123,9 +123,6 @@ class CephPool(NamedTuple):
         return lineage
 
     async def _rbd(self, *arguments: str, deadline: float = 30) -> bytes:
-        try:
-            return await self.client.run(
-                "rbd", f"--pool={self.name}", *arguments, deadline=deadline
-            )
-        except Transient as error:
-            raise Transient(f"Ceph pool {self.name}: {str(error).rpartition('rbd: ')[2]}") from None
+        return await self.client.rbd(
+            f"--pool={self.name}", *arguments, about=f"Ceph pool {self.name}", deadline=deadline
+        )
