@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 
-from iri.keys import NETWORK_LABELS, NETWORK_NAME, NETWORK_UID
+from iri.keys import NETWORK_LABELS, NETWORK_NAME, NETWORK_UID, PREFIX
 from iri.v1alpha1 import machine_pb2 as iri
 
 Message = iri.Volume | iri.NetworkInterface
@@ -37,6 +37,14 @@ def remote_disk(volume: iri.Volume) -> tuple[str, ...]:
 
 def network_uid(nic: iri.NetworkInterface) -> str:
     return _network_label(nic, NETWORK_UID)
+
+
+def nic_uid(nic: iri.NetworkInterface) -> str:
+    return raw_label(nic.attributes.get("rawNICLabels"), f"{PREFIX}nic-uid")
+
+
+def as_host_name(machine_name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]+", "-", machine_name)[:63].strip("-")
 
 
 def first_network_number(uid: str) -> int:

@@ -26,6 +26,7 @@ LAN_BRIDGE = "poollet.dev/bridge"
 LAN_GATEWAY = "poollet.dev/gateway"
 LAN_DNS = "poollet.dev/dns"
 NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_GATEWAY, LAN_DNS)
+OVN = "ovn"  # the plug-in that the controller has a part in
 
 READY = "Ready"
 VOLUMES_READY = "VolumesReady"

@@ -1,5 +1,6 @@
 """The agent's options."""
 
+import ipaddress
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -11,6 +12,7 @@ from poollet.base.options import Duration, Endpoint, StateOptions, option
 
 RUNTIME_SOCKET = Path("/var/run/iri-machineprovider.sock")
 
+_OVSDB_ADDRESS = re.compile(r"unix:/.+|(ssl|tcp):[-\w.:\[\]]+:\d+", re.ASCII)
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
 
 
@@ -114,6 +116,9 @@ class RunOptions(LocalOptions):
     standalone_address: Endpoint = option(
         Endpoint("127.0.0.1", 6443), "Kubernetes", "Where the embedded API server listens."
     )
+    standalone_ovn: bool = option(
+        False, "OVN", "Also run OVN's central daemons. Each host then sets its chassis up."
+    )
     standalone_metrics_address: Endpoint | None = option(
         None, "Monitoring", "Where the embedded controller serves /metrics."
     )
@@ -202,6 +207,71 @@ class ControllerOptions(ClientOptions, ElectionOptions, MonitoringOptions):
         "Kubernetes",
         "Where the API server asks us about quotas; else a free port on our route to it.",
     )
+
+
+@dataclass(frozen=True, kw_only=True)
+class OvnOptions:
+    """The controller's. A standalone host passes them on to its own."""
+
+    ovn_northbound: str = option(
+        "",
+        "OVN",
+        "The northbound database of an OVN that you run.",
+        metavar="unix:PATH|ssl:IP:PORT",
+    )
+    ovn_tls_dir: Path | None = option(
+        None, "OVN", "A folder with ca.crt, tls.crt and tls.key for that database."
+    )
+    ovn_southbound: str = option(
+        "",
+        "OVN",
+        "Has each host connect there by its pool's certificate. Else you set each chassis up.",
+        metavar="ssl:IP:PORT",
+    )
+    ovn_encryption: bool = option(False, "OVN", "Send OVN's tunnels through WireGuard.")
+    ovn_link_mtu: int = option(1500, "OVN", "The MTU of the links between hosts.")
+
+    def __post_init__(self) -> None:
+        for flag, given in {
+            "northbound": self.ovn_northbound,
+            "southbound": self.ovn_southbound,
+        }.items():
+            if given and not all(map(_OVSDB_ADDRESS.fullmatch, given.split(","))):
+                raise Fatal(f"--ovn-{flag} {given[:80]!r} is not like ssl:192.0.2.1:6641")
+        if "ssl:" in self.ovn_northbound and not self.ovn_tls_dir:
+            raise Fatal("--ovn-northbound with ssl: needs --ovn-tls-dir")
+        if self.guest_mtu < 1280 or self.ovn_link_mtu > 65000:
+            raise Fatal("--ovn-link-mtu must leave guests at least 1280, and be at most 65000")
+
+    def check_encryption(self) -> None:
+        if self.ovn_encryption and not self.ovn_southbound:
+            raise Fatal("--ovn-encryption needs --ovn-southbound: else use OVN's own IPsec")
+
+    @property
+    def guest_mtu(self) -> int:
+        """Geneve and WireGuard each take that much over IPv6."""
+        return self.ovn_link_mtu - 78 - (80 if self.ovn_encryption else 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChassisOptions:
+    ovn_uplink_bridge: str = option(
+        "",
+        "OVN",
+        "An Open vSwitch bridge of yours that leads outside. It makes the host a gateway.",
+        metavar="BRIDGE",
+    )
+    ovn_tunnel_address: str = option(
+        "", "OVN", "Where other hosts' tunnels reach this one; else its InternalIP.", metavar="IP"
+    )
+
+    def __post_init__(self) -> None:
+        if not re.fullmatch(r"[-\w.]{0,15}", self.ovn_uplink_bridge, re.ASCII):
+            raise Fatal(f"--ovn-uplink-bridge {self.ovn_uplink_bridge[:80]!r} can't name a bridge")
+        try:
+            ipaddress.ip_address(self.ovn_tunnel_address or "::")
+        except ValueError:
+            raise Fatal("--ovn-tunnel-address takes an IP address") from None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -14,6 +14,7 @@ from poollet.api.meta import (
     FIXED,
     READ_ONCE,
     EntryName,
+    Key,
     Name,
     Object,
     Part,
@@ -21,6 +22,7 @@ from poollet.api.meta import (
     Taint,
     Time,
     Toleration,
+    label_value,
     one_of,
     rule,
     schema,
@@ -47,6 +49,7 @@ AGENT_FINALIZER = keys.PREFIX + "machine"
 POOL_FIELD = "spec.machinePoolRef.name"
 UNKNOWN = "Unknown"  # the state of a Machine that ran when its host fell silent
 LEASE_NAMESPACE = "ironcore-machinepool-lease"
+OVN_SETTINGS = Key(LEASE_NAMESPACE, "poollet-ovn")  # a ConfigMap, if the cluster has OVN
 # In a host's client certificate.
 POOLS_GROUP = "compute.ironcore.dev:system:machinepools"
 POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
@@ -62,10 +65,7 @@ ONLY_FOR_POOL = "system:bootstrappers:poollet:only-for:"
 
 
 def pool_label(pool_name: str) -> str:
-    """A pool's name may be longer than a label's value."""
-    if len(pool_name) <= 63:
-        return pool_name
-    return f"{pool_name[:46]}-{hashlib.sha256(pool_name.encode()).hexdigest()[:16]}"
+    return label_value(pool_name)
 
 
 def fence_for(lease: Lease | None) -> str:
@@ -322,6 +322,12 @@ class Machine(Object, kw_only=True):
     @property
     def is_being_handed_away(self) -> bool:
         return self.next_pool not in ("", self.pool)
+
+    @property
+    def is_ready(self) -> bool:
+        """Running and, if it has a probe, `GuestReady`."""
+        probed = find(self.status.conditions, keys.GUEST_READY)
+        return self.status.state == "Running" and (not probed or probed.status == "True")
 
     def tolerates(self, taint: Taint) -> bool:
         if taint.key == CORDON:

@@ -17,6 +17,7 @@ from poollet.api.meta import (
 )
 
 API_VERSION = "poollet.dev/v1alpha1"
+FLEET_LABEL = "poollet.dev/fleet"  # to selectors, the NICs of a fleet's Machines have it
 Count = Annotated[int, schema(minimum=0, maximum=10_000)]
 Seconds = Annotated[int, schema(minimum=0, maximum=1 << 30)]
 Amount = Annotated[int | str, schema(minimum=0, maximum=10_000, pattern="^[0-9]{1,4}%$")]
@@ -145,3 +146,7 @@ class MachineDeployment(Object, kw_only=True):
     """How many Machines there are to be, of what template, and how a new one is rolled out."""
     status: DeploymentStatus = DeploymentStatus()
     """How far the rollout is."""
+
+
+Fleet = MachineDeployment | MachineSet
+FLEET_KINDS: tuple[type[Fleet], ...] = (MachineDeployment, MachineSet)

@@ -2,6 +2,7 @@
 
 import datetime
 import functools
+import hashlib
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, NamedTuple, dataclass_transform
@@ -278,6 +279,13 @@ class Need(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind.kind_name()} {self.key}"
+
+
+def label_value(name: str) -> str:
+    """An object's name may be longer than a label's value."""
+    if len(name) <= 63:
+        return name
+    return f"{name[:46]}-{hashlib.sha256(name.encode()).hexdigest()[:16]}"
 
 
 def timestamp(moment: datetime.datetime | None = None, precision: str = "seconds") -> str:

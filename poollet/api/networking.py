@@ -4,12 +4,15 @@ from typing import Annotated, Any
 
 from msgspec import field
 
+from iri.keys import OVN, PLUGIN
+from poollet.api.conditions import TrackedCondition
 from poollet.api.ipam import IPFamily, PrefixTemplate
 from poollet.api.meta import (
     IMMUTABLE,
     POOL_LABEL,
     READ_ONCE,
     Claim,
+    Key,
     Object,
     Part,
     Ref,
@@ -18,7 +21,8 @@ from poollet.api.meta import (
     one_of,
 )
 
-_API_VERSION = "networking.ironcore.dev/v1alpha1"
+API_VERSION = "networking.ironcore.dev/v1alpha1"
+OVN_FINALIZER = "poollet.dev/ovn"  # of a Network that may have rows in OVN
 State = Annotated[str, one_of("Pending", "Available", "Error")]
 
 
@@ -46,16 +50,16 @@ class Peering(Part):
     network_ref: PeerRef
     """The Network to peer with."""
     prefixes: list[PeeringPrefix] = []
-    """The ranges that the peering covers."""
+    """The ranges of this Network that the other reaches. Without any, all its subnets."""
 
 
 class PeeringStatus(Part):
     name: str
     """The peering's name in the spec."""
     state: str = ""
-    """`Error` on poollet's own networks, which can't be peered."""
+    """`Ready`, `Pending` until the other Network lists this one too, or `Error`."""
     prefixes: list[PeeringPrefix] = []
-    """The ranges that are peered."""
+    """The ranges of the other Network that this one reaches."""
 
 
 class NetworkSpec(Part):
@@ -65,7 +69,7 @@ class NetworkSpec(Part):
     The controller fills in a number. For `providernet`, give a libvirt network's name.
     """
     peerings: list[Peering] = []
-    """Other Networks to connect to. Only another provider than poollet serves them."""
+    """Other Networks to connect to, each of which must list this one. It needs OVN."""
     incoming_peerings: list[PeerRef] = []
     """The Networks that peer with this one. Only IronCore's controllers use them."""
 
@@ -75,18 +79,29 @@ class NetworkStatus(Part):
     """`Available` once the controller has seen it."""
     peerings: list[PeeringStatus] = []
     """The state of each peering."""
+    conditions: list[TrackedCondition] = []
+    """`Ready`, for a Network of the `ovn` plug-in."""
 
 
 class Network(Object):
     """A network whose NICs reach each other."""
 
-    API_VERSION = _API_VERSION
+    API_VERSION = API_VERSION
     PLURAL = "networks"
 
     spec: NetworkSpec = NetworkSpec()
     """How the Network is provided."""
     status: NetworkStatus = NetworkStatus()
     """Whether it is ready."""
+
+    @property
+    def asks_for_ovn(self) -> bool:
+        return self.metadata.annotations.get(PLUGIN) == OVN
+
+    @property
+    def is_on_ovn(self) -> bool:
+        """One that names another plug-in by now stays there until its last NIC has left."""
+        return self.asks_for_ovn or OVN_FINALIZER in self.metadata.finalizers
 
 
 class EphemeralPrefix(Part):
@@ -143,9 +158,9 @@ class NetworkInterfaceSpec(Part):
     ips: list[AddressSource] | None = None
     """The NIC's addresses. A change replugs it."""
     prefixes: list[AddressSource] = []
-    """Ranges that are routed to the NIC. Only another provider than poollet serves them."""
+    """Ranges that are routed to the NIC. It needs OVN."""
     virtual_ip: VirtualIPSource | None = field(default=None, name="virtualIP")
-    """A public address for the NIC. Only another provider than poollet serves it."""
+    """A public address for the NIC. It needs OVN."""
     attributes: dict[str, str] = {}
     """They are passed on to the runtime as they are."""
 
@@ -160,13 +175,15 @@ class NetworkInterfaceStatus(Part):
     prefixes: list[str] = []
     """The ranges that it has."""
     virtual_ip: str | None = field(default=None, name="virtualIP")
-    """Its public address, if a provider has given it one."""
+    """Its public address, once that leads to it."""
+    conditions: list[TrackedCondition] = []
+    """`Ready` is there, and False, while something that concerns the NIC has no effect."""
 
 
 class NetworkInterface(Object, kw_only=True):
     """A NIC on a Network, which one Machine at a time can claim."""
 
-    API_VERSION = _API_VERSION
+    API_VERSION = API_VERSION
     PLURAL = "networkinterfaces"
 
     spec: NetworkInterfaceSpec
@@ -181,6 +198,18 @@ class NetworkInterface(Object, kw_only=True):
     def claim_patch(self, pool: str | None, claim: Claim | None) -> dict[str, Any]:
         spec = {"machineRef": claim} if claim else {"machineRef": None, "providerID": None}
         return {"metadata": {"labels": {POOL_LABEL: pool}}, "spec": spec}
+
+    @property
+    def network_key(self) -> Key:
+        return self.neighbour(self.spec.network_ref.name)
+
+    @property
+    def virtual_ip_name(self) -> str:
+        """Of the VirtualIP that it asks for."""
+        source = self.spec.virtual_ip
+        if source and source.ref:
+            return source.ref.name
+        return self.name if source and source.ephemeral else ""
 
     def prefix_name(self, index: int) -> str:
         """Of the Prefix behind an ephemeral address."""

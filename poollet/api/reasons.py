@@ -251,6 +251,39 @@ class VolumeReason(StrEnum):
     Remove its finalizer. Its image then stays in Ceph."""
 
 
+class NetworkReason(StrEnum):
+    """`Ready` is True once OVN has the object. A Machine repeats what its NICs say."""
+
+    APPLIED = "Applied"
+    """It is in OVN's database, from which each host takes it."""
+    ALLOCATED = "Allocated"
+    """The VirtualIP has its address."""
+    NOT_SERVED = "NotServed"
+    """It has no effect, since its Network is missing or has a plug-in that can't honour it.
+
+    Use a Network of the `ovn` plug-in, on a cluster with OVN, or remove the object."""
+    INVALID = "Invalid"
+    """An address, a range or a selector can't be used. A policy then allows nothing.
+
+    Correct what the message names."""
+    NO_ADDRESS = "NoAddress"
+    """It waits for an address, or for a VirtualIP that another NIC has.
+
+    Free one, or have the operator add a public Prefix."""
+    NO_GATEWAY = "NoGateway"
+    """No host has an uplink, so its public address leads nowhere.
+
+    Give a host `--ovn-uplink-bridge`."""
+    DATABASE_AWAY = "DatabaseAway"
+    """The controller can't write to OVN's northbound database. What is there stays in force.
+
+    Start the database. It is tried again by itself."""
+    IN_USE = "InUse"
+    """The Network is to leave OVN, and guests still have NICs on it.
+
+    Detach those NICs."""
+
+
 class FleetReason(StrEnum):
     """`Ready` is True when all Machines of the present template are available.
 

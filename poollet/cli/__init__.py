@@ -12,6 +12,7 @@ from poollet.cli import (
     copies,
     daemons,
     daily,
+    expose,
     guests,
     host,
     images,
@@ -38,6 +39,7 @@ app = typer.Typer(
 app.add_typer(launch.app)
 app.add_typer(daily.app)
 app.add_typer(guests.app)
+app.add_typer(expose.app)
 app.add_typer(moving.app)
 app.add_typer(snapshots.app, name="snapshot")
 app.add_typer(copies.app)

@@ -8,18 +8,20 @@ from typing import Annotated, Any
 import typer
 
 from poollet.cli.grouped_help import GroupedHelp
-from poollet.cli.idle_options import idle_in_run, idle_in_runtime
+from poollet.cli.idle_options import idle_in_controller, idle_in_run, idle_in_runtime
 from poollet.cli.settings import Settings, takes
 from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.images.options import ImageOptions
 from poollet.options import (
     AgentOptions,
     BackupOptions,
+    ChassisOptions,
     ControllerOptions,
     ElectionOptions,
     IdentityOptions,
     LogOptions,
     MonitoringOptions,
+    OvnOptions,
     RunOptions,
     ServerOptions,
     SocketOptions,
@@ -37,6 +39,8 @@ _HOST_OPTIONS: tuple[type[Any], ...] = (
     MonitoringOptions,
     RuntimeOptions,
     BackupOptions,
+    OvnOptions,
+    ChassisOptions,
 )
 RUN_OPTIONS = (*_HOST_OPTIONS, LogOptions, UpstreamFlags)
 
@@ -67,15 +71,16 @@ def runtime(settings: Settings) -> None:
 
 
 @app.command(cls=GroupedHelp)
-@takes(ControllerOptions, ImageOptions, LogOptions)
+@takes(ControllerOptions, ImageOptions, OvnOptions, LogOptions)
 def controller(settings: Settings) -> None:
-    """Run the cluster's controllers: scheduling, addresses, fleets, volumes and DNS."""
+    """Run the cluster's controllers: scheduling, networks, fleets, volumes and DNS."""
     options = settings.get(ControllerOptions)
-    _start_logs(settings)
+    ovn = settings.get(OvnOptions)
+    _start_logs(settings, idle_in_controller(settings))
     from poollet.daemons.controller import run_controller
     from poollet.daemons.process import run_until_stopped
 
-    run_until_stopped(run_controller(options, settings.get(ImageOptions)))
+    run_until_stopped(run_controller(options, settings.get(ImageOptions), ovn))
 
 
 @app.command()

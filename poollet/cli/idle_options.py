@@ -13,6 +13,7 @@ from poollet.options import (
     ElectionOptions,
     IdentityOptions,
     MonitoringOptions,
+    OvnOptions,
     RunOptions,
     ServerOptions,
 )
@@ -23,9 +24,12 @@ def idle_in_run(settings: Settings) -> Iterator[str]:
     how = settings.get(RunOptions)
     if how.standalone:
         yield from _idle(settings, IdentityOptions, "", "with --standalone")
+        if not how.standalone_ovn:
+            yield from idle_in_controller(settings)
     else:
         yield from _idle(settings, BackupOptions, "", "without --standalone")
         yield from _idle(settings, RunOptions, "standalone-", "without --standalone")
+        yield from _idle(settings, OvnOptions, "", "without --standalone: it is the controller's")
     if how.machine_runtime_endpoint:
         yield from _idle(settings, RuntimeOptions, "", "with --machine-runtime-endpoint")
     else:
@@ -41,6 +45,11 @@ def idle_in_run(settings: Settings) -> Iterator[str]:
     if not settings.get(ElectionOptions).leader_elect:
         yield from _idle(settings, ElectionOptions, "leader-election-", "without --leader-elect")
     yield from _idle_for_metrics(settings)
+
+
+def idle_in_controller(settings: Settings) -> Iterator[str]:
+    if not settings.get(OvnOptions).ovn_northbound:
+        yield from _idle(settings, OvnOptions, "", "without --ovn-northbound or --standalone-ovn")
 
 
 def idle_in_runtime(settings: Settings) -> Iterator[str]:

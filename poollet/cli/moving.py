@@ -1,4 +1,4 @@
-"""The commands that move Machines between hosts, through the API."""
+"""The commands that move Machines between hosts, and that take a host out, through the API."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -139,6 +139,25 @@ def fence(
         print(f"pool {pool} is cordoned, and is fenced unless its agent renews its Lease again")
     else:
         print(f"pool {pool} is fenced")
+
+
+@app.command()
+@takes(*API_OPTIONS)
+def revoke(
+    settings: Settings,
+    pool: Pool,
+    yes: Yes = False,
+    no_wait: NoWait = False,
+    timeout: Timeout = "1m",
+) -> None:
+    """Shut a host out for good: its certificate opens nothing any more. Its guests run on."""
+    from poollet.client import revoke as revoking
+
+    patience = None if no_wait else seconds(timeout)
+    with_session(settings, "", lambda session: revoking.require_revocable(session, pool))
+    confirm(f"Shut pool {pool} out? Its Machines can then no longer be moved.", yes=yes)
+    with_session(settings, "", lambda session: revoking.revoke(session, pool, patience))
+    print(f"pool {pool} is revoked. Power its host off, and then run `poollet fence {pool}`")
 
 
 @app.command("cpu-models")

@@ -1,5 +1,7 @@
 """A namespace's backups in a target. A host asks the target, since only hosts have its keys."""
 
+import contextlib
+import secrets
 from typing import Self
 from urllib.parse import quote
 
@@ -8,7 +10,9 @@ import msgspec
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import MachinePool
+from poollet.api.core import Lease, LeaseSpec
 from poollet.api.meta import DNS_NAME, Key
+from poollet.api.rights import ASKS_TARGET
 from poollet.api.snapshots import BACKUPS_PATH, Backup
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
@@ -17,10 +21,14 @@ from poollet.client.pools import find_pool
 from poollet.client.session import Session
 from poollet.client.snapshots import short_name
 from poollet.kube.bundle import Bundle
+from poollet.kube.client import named
+from poollet.kube.errors import Denied
 
 
 class Backups:
-    def __init__(self, door: Door, target: str) -> None:
+    def __init__(self, session: Session, door: Door, target: str, request: Lease) -> None:
+        self._kube = session.kube
+        self._request = request
         self._door = door
         self.target = target
 
@@ -31,11 +39,17 @@ class Backups:
             raise Fatal(f"{target[:80]!r} can't name a BackupTarget")
         pool = await (find_pool(session, pool_name) if pool_name else _ready_pool(session))
         path = BACKUPS_PATH.format(namespace=quote(namespace, safe=""), target=target)
-        return cls(await door_in(session, pool, path), target)
+        metadata = named(
+            Key(namespace, f"backups-{secrets.token_hex(5)}"),
+            labels={ASKS_TARGET: "true"},
+            annotations={ASKS_TARGET: target},
+        )
+        request = Lease(metadata=metadata, spec=LeaseSpec(holder_identity=pool.name))
+        return cls(session, await door_in(session, pool, path), target, request)
 
     async def all(self) -> list[Backup]:
         """With the oldest first."""
-        return msgspec.json.decode(await answer_behind(self._door), type=list[Backup])
+        return msgspec.json.decode(await self._ask(self._door), type=list[Backup])
 
     async def find(self, machine: Key, name: str) -> Backup:
         """By its name or its ID. Without either, the Machine's newest."""
@@ -62,10 +76,17 @@ class Backups:
         return found[0]
 
     async def bundle_of(self, backup: Backup) -> Bundle:
-        return msgspec.json.decode(await answer_behind(self._door_of(backup)), type=Bundle)
+        return msgspec.json.decode(await self._ask(self._door_of(backup)), type=Bundle)
 
     async def delete(self, backup: Backup) -> None:
-        await answer_behind(self._door_of(backup), "DELETE")
+        await self._ask(self._door_of(backup), "DELETE")
+
+    async def _ask(self, door: Door, method: str = "GET") -> bytes:
+        """While the Lease is there, the controller lets that host read the target's Secret."""
+        async with contextlib.AsyncExitStack() as stack:
+            with contextlib.suppress(Denied):  # the host may have that right anyway
+                stack.push_async_callback(self._kube.delete, await self._kube.create(self._request))
+            return await answer_behind(door, method)
 
     def _door_of(self, backup: Backup) -> Door:
         return self._door._replace(url=f"{self._door.url}/{quote(backup.id, safe='')}")

@@ -37,7 +37,7 @@ class NicCopies:
             if present and not present.claim:
                 return entry
 
-        network = had.neighbour(had.spec.network_ref.name)
+        network = had.network_key
         await self._require_network(network)
         sources = had.spec.ips or []
         if not self._keeps_addresses and any(source.value for source in sources):

@@ -3,17 +3,19 @@
 import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from poollet.api.compute import Machine
-from poollet.api.meta import Key, metadata_of
+from poollet.api.meta import Key, Object, metadata_of
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client.news import News
 from poollet.credentials.connect import connect
 from poollet.kube.client import Kube, Scope, path_of
+
+T = TypeVar("T", bound=Object)
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,10 @@ class Session:
         hint = nearest(key.name, (each.name for each in others))
         raise Fatal(f"the API has no Machine {key}{hint}")
 
-    async def edit(self, machine: Machine, patch: dict[str, Any]) -> Machine:
+    async def edit(self, subject: T, patch: dict[str, Any]) -> T:
         """A merge patch. It does not mind other changes, but spares a successor of that name."""
-        body = patch | {"metadata": patch.get("metadata", {}) | {"uid": machine.uid}}
-        return await self._patch(machine, body, "merge-patch")
+        body = patch | {"metadata": patch.get("metadata", {}) | {"uid": subject.uid}}
+        return await self._patch(subject, body, "merge-patch")
 
     async def edit_entry(self, machine: Machine, index: int, path: str, value: str) -> Machine:
         """Sets one field of a volume, and leaves the rest of the list as the API has it."""
@@ -59,12 +61,12 @@ class Session:
         resources = msgspec.json.decode(served)["resources"]
         return any(each["name"] == "machines/exec" for each in resources)
 
-    async def _patch(self, machine: Machine, body: object, kind: str) -> Machine:
-        path = path_of(Machine, machine.key)
+    async def _patch(self, subject: T, body: object, kind: str) -> T:
+        path = path_of(type(subject), subject.key)
         reply = await self.kube.transport.request(
             "PATCH", path, body=body, content_type=f"application/{kind}+json"
         )
-        return msgspec.json.decode(reply, type=Machine)
+        return msgspec.json.decode(reply, type=type(subject))
 
 
 @contextlib.asynccontextmanager

@@ -51,8 +51,7 @@ def has_its_power(machine: Machine) -> bool:
 
 
 def is_ready(machine: Machine) -> bool:
-    probed = conditions.find(machine.status.conditions, GUEST_READY)
-    return is_running(machine) and (not probed or probed.status == "True")
+    return is_current(machine) and machine.is_ready
 
 
 async def wait_until(

@@ -5,10 +5,12 @@ import structlog
 from poollet.api.compute import Machine
 from poollet.api.core import CustomResourceDefinition
 from poollet.api.meta import Key
+from poollet.base.errors import Fatal
 from poollet.base.options import Endpoint
 from poollet.controller.addresses.networks import Networks
 from poollet.controller.addresses.nics import Nics
 from poollet.controller.addresses.prefixes import Addresses
+from poollet.controller.addresses.unserved import Unserved
 from poollet.controller.addresses.used import UsedAddresses
 from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import ephemeral_devices
@@ -16,6 +18,8 @@ from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
 from poollet.controller.fleets.deployments import machine_deployments
 from poollet.controller.fleets.sets import machine_sets
+from poollet.controller.hosts.roles import HostRoles
+from poollet.controller.hosts.secrets import SecretGrants
 from poollet.controller.migrations.controller import Migrations, refuse_all
 from poollet.controller.pools.abandoned_claims import AbandonedClaims
 from poollet.controller.pools.approver import Approver
@@ -30,6 +34,7 @@ from poollet.controller.snapshots.schedules import Schedules
 from poollet.controller.storage import serve_storage
 from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube
+from poollet.options import OvnOptions
 
 log = structlog.get_logger()
 
@@ -48,6 +53,8 @@ _IRONCORES_PART = (
     Migrations,
     Eviction,
     Approver,
+    HostRoles,
+    SecretGrants,
 )
 
 
@@ -58,19 +65,31 @@ async def is_ironcore(kube: Kube) -> bool:
 
 
 def assemble(
-    kube: Kube, *, under_ironcore: bool, quota_address: Endpoint | None, images: ImageOptions
+    kube: Kube,
+    *,
+    under_ironcore: bool,
+    quota_address: Endpoint | None,
+    images: ImageOptions,
+    ovn: OvnOptions | None = None,
 ) -> Cluster:
     cluster = Cluster(kube)
     if under_ironcore:
         log.info(
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
-            "quotas, volumes, pool life and certificates are left to its controllers"
+            "quotas, volumes, networks, pool life and certificates are left to its controllers"
         )
     for start in _OWN_PART if under_ironcore else (*_IRONCORES_PART, *_OWN_PART):
         start(cluster)
     if under_ironcore:
         refuse_all(cluster)
+        if ovn and ovn.ovn_northbound:
+            raise Fatal("--ovn-northbound can't be used: IronCore's own networking serves Networks")
     else:
         Quotas(cluster, quota_address)
         serve_storage(cluster, images)
+        Unserved(cluster, has_ovn=bool(ovn and ovn.ovn_northbound))
+        if ovn and ovn.ovn_northbound:
+            from poollet.controller.ovn import serve_ovn
+
+            serve_ovn(cluster, ovn)
     return cluster

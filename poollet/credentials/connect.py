@@ -25,7 +25,7 @@ from poollet.credentials.exec_plugin import ExecPlugin
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
 from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
 from poollet.kube.client import Kube
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, Pem, Proof
 from poollet.kube.transport import Credentials, Transport
 
 
@@ -77,6 +77,11 @@ def _read_credentials(source: str | Path | dict[str, Any] | None) -> Credentials
         proxy=proxy,
         impersonation=_impersonation(context.user),
         namespace=context.namespace or "default",
+        pem=Pem(
+            base64.b64decode(cluster.certificate_authority_data),
+            base64.b64decode(context.user.client_certificate_data),
+            base64.b64decode(context.user.client_key_data),
+        ),
     )
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from iri.client import GrpcRuntime
@@ -10,6 +10,7 @@ from poollet.agent.machine.explain import explain
 from poollet.agent.machine.reconciler import MachineReconciler
 from poollet.agent.migration.reconciler import MigrationReconciler
 from poollet.agent.pool.addresses import pool_addresses
+from poollet.agent.pool.cloud_networks import until_cluster_has_ovn
 from poollet.agent.pool.init import MachinePoolInit
 from poollet.agent.pool.peers import Peers
 from poollet.agent.pool.reconciler import MachinePoolReconciler
@@ -29,12 +30,15 @@ from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
+from poollet.kube.client import Kube
 from poollet.options import (
     AgentOptions,
     BackupOptions,
+    ChassisOptions,
     ElectionOptions,
     IdentityOptions,
     MonitoringOptions,
+    OvnOptions,
     RunOptions,
     ServerOptions,
 )
@@ -55,6 +59,8 @@ class HostSettings:
     monitoring: MonitoringOptions
     runtime: RuntimeOptions
     backups: BackupOptions
+    ovn: OvnOptions = field(default_factory=OvnOptions)
+    chassis: ChassisOptions = field(default_factory=ChassisOptions)
 
 
 async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
@@ -72,7 +78,11 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             from poollet.standalone.control_plane import ControlPlane
 
             control_plane = ControlPlane(
-                settings.backups, how.standalone_address, hosts, _controller_flags(settings)
+                settings.backups,
+                how.standalone_address,
+                hosts,
+                _controller_flags(settings),
+                with_ovn=how.standalone_ovn,
             )
             identity = IdentityOptions(kubeconfig=control_plane.kubeconfig)
         kube, has_credentials = await enter(pool_access(identity, options))
@@ -132,6 +142,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await enter(leading(settings.election, kube, _LEADER_LEASE))
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
+        southbound = control_plane.ovn.southbound if control_plane and control_plane.ovn else ""
         await together(
             pool.run(),
             machines.run(),
@@ -140,7 +151,15 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             tls.follow_files(),
             announce,
             peers.run(),
+            _be_a_chassis(kube, settings, southbound),
         )
+
+
+async def _be_a_chassis(kube: Kube, settings: HostSettings, own_southbound: str) -> None:
+    await until_cluster_has_ovn(kube)
+    from poollet.agent.chassis.reconciler import ChassisReconciler
+
+    await ChassisReconciler(kube, settings.agent, settings.chassis, own_southbound).run()
 
 
 def _controller_flags(settings: HostSettings) -> list[str]:
@@ -156,7 +175,24 @@ def _controller_flags(settings: HostSettings) -> list[str]:
             raise Fatal(f"--standalone-metrics-address {address}: {cause}")
         flags.append(f"--metrics-bind-address={address}")
         flags.append(f"--metrics-secure={str(settings.monitoring.metrics_secure).lower()}")
-    return flags
+    return flags + _ovn_flags(settings.ovn, is_embedded=settings.how.standalone_ovn)
+
+
+def _ovn_flags(ovn: OvnOptions, *, is_embedded: bool) -> list[str]:
+    own = {
+        "northbound": ovn.ovn_northbound,
+        "southbound": ovn.ovn_southbound,
+        "tls-dir": ovn.ovn_tls_dir,
+    }
+    flags = [f"--ovn-{name}={value}" for name, value in own.items() if value]
+    if is_embedded and flags:
+        raise Fatal(f"give either --standalone-ovn or {flags[0].partition('=')[0]}")
+    if not (is_embedded or ovn.ovn_northbound):
+        return []
+    if not is_embedded:
+        ovn.check_encryption()
+    encryption = str(ovn.ovn_encryption).lower()
+    return [*flags, f"--ovn-encryption={encryption}", f"--ovn-link-mtu={ovn.ovn_link_mtu}"]
 
 
 def _serving_tls(

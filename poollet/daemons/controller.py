@@ -10,12 +10,16 @@ from poollet.daemons.monitoring import monitored
 from poollet.daemons.systemd import notify
 from poollet.images.options import ImageOptions
 from poollet.kube.patience import patiently
-from poollet.options import ControllerOptions
+from poollet.options import ControllerOptions, OvnOptions
 from poollet.serving.health import Health
 from poollet.serving.tls import passing_tls
 
 
-async def run_controller(options: ControllerOptions, images: ImageOptions) -> None:
+async def run_controller(
+    options: ControllerOptions, images: ImageOptions, ovn: OvnOptions | None = None
+) -> None:
+    if ovn and ovn.ovn_northbound:
+        ovn.check_encryption()
     async with contextlib.AsyncExitStack() as stack:
         enter = stack.enter_async_context
         health = Health()
@@ -29,7 +33,11 @@ async def run_controller(options: ControllerOptions, images: ImageOptions) -> No
         await enter(leading(options, kube, "poollet-controller"))
 
         cluster = assemble(
-            kube, under_ironcore=under_ironcore, quota_address=options.quota_address, images=images
+            kube,
+            under_ironcore=under_ironcore,
+            quota_address=options.quota_address,
+            images=images,
+            ovn=ovn,
         )
         state = "leading"
         health.watch_over(cluster.queues)

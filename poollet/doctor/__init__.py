@@ -2,20 +2,24 @@
 
 import os
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from poollet.agent.pool.addresses import pool_addresses
+from poollet.api.chassis import Settings
 from poollet.base.errors import Fatal
 from poollet.base.options import Endpoint
-from poollet.doctor.cluster import check_cluster
+from poollet.doctor.cluster import check_cluster, published_ovn_settings
 from poollet.doctor.finding import Finding
 from poollet.doctor.firewall import Port, check_firewall
 from poollet.doctor.host import check_host, check_ports
 from poollet.doctor.virtualization import check_libvirt
 from poollet.options import (
     AgentOptions,
+    ChassisOptions,
     ClientOptions,
     MonitoringOptions,
+    OvnOptions,
     RunOptions,
     joined_kubeconfig,
 )
@@ -46,15 +50,36 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         findings += [each async for each in check_libvirt(runtime)]
         findings += check_host(runtime)
     findings += check_ports(runtime, ports)
-    findings += check_firewall(
-        _public_ports(ports, runtime, how),
-        bridges="bridge" in runtime.network_plugins,
-        address=address,
-    )
+    joined = joined_kubeconfig(how) if os.path.exists(joined_kubeconfig(how)) else None
+    kubeconfig = get(ClientOptions).kubeconfig or joined
+    public = _public_ports(ports, runtime, how)
+    if ovn := await _ovn_settings(how, get(OvnOptions), kubeconfig):
+        from poollet.doctor.ovn import check_ovn, ovn_ports
+
+        is_central = how.standalone and how.standalone_ovn
+        checks = check_ovn(ovn, get(ChassisOptions), is_central=is_central)
+        findings += [each async for each in checks]
+        if public:
+            public += ovn_ports(ovn, is_central=is_central)
+    elif get(ChassisOptions) != ChassisOptions():
+        trouble = "the --ovn- options have no effect, since the cluster has no OVN"
+        findings.append(Finding("warning", "options", trouble, "remove them"))
+    findings += check_firewall(public, bridges="bridge" in runtime.network_plugins, address=address)
     if not how.standalone:
-        joined = joined_kubeconfig(how) if os.path.exists(joined_kubeconfig(how)) else None
-        findings += [each async for each in check_cluster(get(ClientOptions).kubeconfig or joined)]
+        findings += [each async for each in check_cluster(kubeconfig)]
     return findings
+
+
+async def _ovn_settings(
+    how: RunOptions, ovn: OvnOptions, kubeconfig: Path | None
+) -> Settings | None:
+    """None unless the cluster has OVN."""
+    if not how.standalone:
+        return await published_ovn_settings(kubeconfig)
+    if not (how.standalone_ovn or ovn.ovn_northbound):
+        return None
+    southbound = "its own" if how.standalone_ovn else ovn.ovn_southbound
+    return Settings(southbound=southbound, is_encrypted=ovn.ovn_encryption)
 
 
 def _public_ports(

@@ -1,11 +1,15 @@
 """Checks of the API: access, kinds and rights."""
 
+import contextlib
 import itertools
 from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
 
+from poollet.api.chassis import Settings
+from poollet.api.compute import OVN_SETTINGS
+from poollet.api.core import ConfigMap
 from poollet.base.errors import Fatal, describe
 from poollet.credentials.connect import connect
 from poollet.doctor.finding import Finding, judge
@@ -40,6 +44,14 @@ async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
         yield Finding(
             "fault", "API", describe(error), "check --kubeconfig, and the way to its server"
         )
+
+
+async def published_ovn_settings(kubeconfig: Path | None) -> Settings | None:
+    with contextlib.suppress(Fatal, ApiError):  # `check_cluster` tells
+        async with connect(kubeconfig) as kube:
+            if published := await kube.get(ConfigMap, OVN_SETTINGS):
+                return Settings.read(published)
+    return None
 
 
 async def _missing_kinds(kube: Kube) -> str:

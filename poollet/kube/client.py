@@ -144,7 +144,7 @@ class Kube:
     async def install(self, manifests: Iterable[dict[str, Any]], manager: str) -> None:
         """Applies objects of any kind, in order."""
         for each in manifests:
-            plural = re.sub("ys$", "ies", f"{each['kind'].lower()}s")
+            plural = re.sub("cys$", "cies", f"{each['kind'].lower()}s")
             kind = type("Any", (Object,), {"API_VERSION": each["apiVersion"], "PLURAL": plural})
             await self.apply_manifest(kind, each, manager)
 

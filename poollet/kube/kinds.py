@@ -5,7 +5,7 @@ import msgspec
 from poollet.api.core import CustomResourceDefinition
 from poollet.api.meta import Key, Object
 from poollet.base.retries import keep_trying
-from poollet.kube.client import Kube
+from poollet.kube.client import Kube, Scope
 from poollet.kube.errors import ApiError, Denied, NotServed
 
 _ASK_AGAIN = 30.0  # seconds
@@ -24,13 +24,16 @@ def crd_name(kind: type[Object]) -> str:
     return f"{kind.PLURAL}.{kind.group()}"
 
 
-async def until_readable(kube: Kube, kind: type[Object]) -> None:
+async def until_readable(kube: Kube, kind: type[Object], scope: Scope | None = None) -> None:
     """IronCore's role can't read our kinds, and an older cluster lacks them. Neither is a fault."""
 
     def rest_after(error: ApiError) -> float:
         return _ASK_AGAIN if isinstance(error, Denied | NotServed) else 1
 
-    await keep_trying(lambda: kube.version_of(kind), ApiError, rest_after)
+    async def read() -> None:
+        await (kube.list(kind, scope) if scope else kube.version_of(kind))
+
+    await keep_trying(read, ApiError, rest_after)
 
 
 async def is_kind_going(kube: Kube, kind: type[Object]) -> bool:

@@ -11,6 +11,14 @@ class Proof(NamedTuple):
     authorization: str = ""
 
 
+class Pem(NamedTuple):
+    """For another program that is to show the same certificate."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+
 class Login:
     """A proof that never changes. Subclasses renew theirs."""
 

@@ -4,7 +4,7 @@ import contextlib
 import socket
 import sys
 from collections.abc import AsyncIterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import aiohttp
 import msgspec
@@ -12,7 +12,7 @@ import prometheus_client as prometheus
 
 from poollet.base.errors import describe
 from poollet.kube.errors import ApiError, Untrusted, error_for
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, Pem, Proof
 
 REQUESTS = prometheus.Counter("poollet_api_requests", "Requests to the API.", ["method", "code"])
 DURATION = prometheus.Histogram(
@@ -34,6 +34,7 @@ class Credentials:
     proxy: str | None = None
     impersonation: tuple[tuple[str, str], ...] = ()  # headers that ask to act as another user
     namespace: str = "default"
+    pem: Pem | None = field(default=None, repr=False)
 
     def headers(self, proof: Proof) -> list[tuple[str, str]]:
         if not proof.authorization:

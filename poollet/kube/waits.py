@@ -13,6 +13,7 @@ from poollet.api.meta import Key, Need, Object, metadata_of
 from poollet.base.retries import keep_trying
 from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
+from poollet.kube.errors import Denied
 from poollet.kube.informer import Change, subscribe, unsubscribe
 from poollet.kube.watch_failures import WatchFailures
 
@@ -144,6 +145,8 @@ class _KindWatch:
         def rest_after(error: Exception) -> float:
             self._is_watching = False
             self.missing.clear()
+            if isinstance(error, Denied):  # a host may read only some Secrets, so it asks again
+                self._changed(self._kind, None)
             return failures.rest_after(error, can_wait=True)
 
         await keep_trying(watch_from_now, Exception, rest_after)

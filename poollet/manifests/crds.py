@@ -6,6 +6,8 @@ from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
+from poollet.api.network_policies import NetworkPolicy
+from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.snapshots import (
@@ -19,6 +21,11 @@ from poollet.manifests.build import Manifest
 from poollet.manifests.schemas import schema_of
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
+_VERDICT = {
+    "Ready": f"{_READY}.status",
+    "Reason": f"{_READY}.reason",
+    "Message+": f"{_READY}.message",
+}
 # A name that ends in + shows only with -o wide.
 _COLUMNS: dict[type[Object], dict[str, str]] = {
     Machine: {
@@ -42,7 +49,15 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
         "IPs": ".status.ips",
         "State": ".status.state",
     },
-    Network: {"Provider ID": ".spec.providerID", "State": ".status.state"},
+    Network: {
+        "Provider ID": ".spec.providerID",
+        "State": ".status.state",
+        "Message+": f"{_READY}.message",
+    },
+    VirtualIP: {"IP": ".status.ip", "NIC": ".spec.targetRef.name"} | _VERDICT,
+    NATGateway: {"Network": ".spec.networkRef.name", "IPs": ".status.ips"} | _VERDICT,
+    LoadBalancer: {"Type": ".spec.type", "IPs": ".status.ips"} | _VERDICT,
+    NetworkPolicy: {"Network": ".spec.networkRef.name"} | _VERDICT,
     Volume: {
         "Size": ".spec.resources.storage",
         "Machine": ".spec.claimRef.name",
@@ -75,11 +90,6 @@ _FLEET = {
     "Desired": ".spec.replicas",
     "Current": ".status.replicas",
     "Available": ".status.availableReplicas",
-}
-_VERDICT = {
-    "Ready": f"{_READY}.status",
-    "Reason": f"{_READY}.reason",
-    "Message+": f"{_READY}.message",
 }
 _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},

@@ -3,9 +3,10 @@
 import json
 from collections.abc import Iterator
 
+from poollet.api.rights import AGENT
 from poollet.manifests.build import Manifest, resource
 from poollet.manifests.controller import CONTROLLER
-from poollet.manifests.rbac import AGENT, account, granted
+from poollet.manifests.rbac import account, granted
 from poollet.manifests.workloads import NAME_LABEL
 
 _OPERATOR = "monitoring.coreos.com/v1"

@@ -20,6 +20,8 @@ def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
         "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }
+    if part == "all":
+        parts["agent"] = [*rbac(namespace, has_controller=True), *agent(namespace, image)]
     # Without monitoring, which needs the Prometheus operator's CRDs.
     chosen = ("crds", "agent", "controller") if part == "all" else (part,)
     listed = [each for name in chosen for each in parts[name]]

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from poollet.api.compute import (
     BOOTSTRAP_GROUP,
     LEASE_NAMESPACE,
+    OVN_SETTINGS,
     POOLS_GROUP,
     Machine,
     MachineClass,
@@ -12,6 +13,7 @@ from poollet.api.compute import (
 )
 from poollet.api.core import (
     CertificateSigningRequest,
+    ConfigMap,
     CustomResourceDefinition,
     Event,
     Lease,
@@ -22,14 +24,12 @@ from poollet.api.meta import Object
 from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
+from poollet.api.rights import AGENT, HOST, RBAC
 from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.kube.kinds import crd_name
 from poollet.manifests.build import Manifest, resource
 
-AGENT = "poollet-agent"
-
-_RBAC = "rbac.authorization.k8s.io"
 READ = "get list watch"
 
 
@@ -46,11 +46,9 @@ def granted(
 ) -> Iterator[Manifest]:
     """A role, and its binding."""
     kind = "Role" if namespace else "ClusterRole"
-    role = {"apiGroup": _RBAC, "kind": kind, "name": name}
-    yield resource(f"{_RBAC}/v1", kind, name, namespace, rules=rules)
-    yield resource(
-        f"{_RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=subjects
-    )
+    role = {"apiGroup": RBAC, "kind": kind, "name": name}
+    yield resource(f"{RBAC}/v1", kind, name, namespace, rules=rules)
+    yield resource(f"{RBAC}/v1", f"{kind}Binding", name, namespace, roleRef=role, subjects=subjects)
 
 
 def account(name: str, namespace: str) -> Manifest:
@@ -58,7 +56,7 @@ def account(name: str, namespace: str) -> Manifest:
 
 
 def group(name: str) -> Manifest:
-    return {"apiGroup": _RBAC, "kind": "Group", "name": name}
+    return {"apiGroup": RBAC, "kind": "Group", "name": name}
 
 
 REVIEWS = [
@@ -71,7 +69,7 @@ NEEDED_BY_AGENT = {
         *(allow(f"{READ} patch", kind) for kind in (Machine, NetworkInterface, Volume)),
         allow(f"{READ} create patch", MachinePool),
         *(allow("patch", kind, "status") for kind in (Machine, MachinePool)),
-        *(allow(READ, kind) for kind in (MachineClass, Network, Prefix, Secret)),
+        *(allow(READ, kind) for kind in (MachineClass, Network, Prefix)),
         allow("create", Event),
         *REVIEWS,
     ],
@@ -91,6 +89,7 @@ _USEFUL_TO_AGENT = [
     allow("patch", MachineSnapshot, "status"),
     allow(READ, BackupTarget),
 ]
+_OF_A_HOST = [*NEEDED_BY_AGENT[""], *_USEFUL_TO_AGENT]
 
 
 def own_namespace(name: str) -> Manifest:
@@ -100,14 +99,29 @@ def own_namespace(name: str) -> Manifest:
     )
 
 
-def rbac(namespace: str) -> Iterator[Manifest]:
+def rbac(namespace: str, *, has_controller: bool = False) -> Iterator[Manifest]:
+    """Without a controller to grant them one by one, hosts read all Secrets."""
     yield own_namespace(namespace)
     yield resource("v1", "Namespace", LEASE_NAMESPACE)
     yield resource("v1", "ServiceAccount", AGENT, namespace)
-    agents = [account(AGENT, namespace), group(POOLS_GROUP)]
-    yield from granted(AGENT, NEEDED_BY_AGENT[""] + _USEFUL_TO_AGENT, agents)
-    yield from granted(AGENT, NEEDED_BY_AGENT[LEASE_NAMESPACE], agents, LEASE_NAMESPACE)
+    pods = [account(AGENT, namespace)]
+    agents = [*pods, group(POOLS_GROUP)]
+    yield from granted(
+        AGENT, [*_OF_A_HOST, allow(READ, Secret)], pods if has_controller else agents
+    )
+    settings = allow(READ, ConfigMap, resourceNames=[OVN_SETTINGS.name])
+    yield from granted(
+        AGENT, [*NEEDED_BY_AGENT[LEASE_NAMESPACE], settings], agents, LEASE_NAMESPACE
+    )
+    yield from host_roles()
     asking = [group(POOLS_GROUP), group(BOOTSTRAP_GROUP)]
     yield from granted(
         "poollet-certificates", [allow(f"{READ} create", CertificateSigningRequest)], asking
     )
+
+
+def host_roles() -> Iterator[Manifest]:
+    """The controller binds each host to the first, once the second has let it register."""
+    yield resource(f"{RBAC}/v1", "ClusterRole", HOST, rules=_OF_A_HOST)
+    registering = [allow("get create patch", MachinePool)]
+    yield from granted("poollet-registering", registering, [group(POOLS_GROUP)])

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
 from poollet.api.compute import DOORS, Machine, MachineClass, MachinePool
-from poollet.api.core import Event, Namespace, ResourceQuota, Secret
+from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
 from poollet.api.fleets import MachineDeployment, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.migrations import MachineMigration
+from poollet.api.network_policies import NetworkPolicy
+from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
+from poollet.api.rights import RBAC
 from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot
 from poollet.manifests.build import Manifest, policy, resource
@@ -21,6 +24,10 @@ _KINDS = (
     Machine,
     NetworkInterface,
     Network,
+    VirtualIP,
+    NATGateway,
+    LoadBalancer,
+    NetworkPolicy,
     Volume,
     Prefix,
     MachineSet,
@@ -32,7 +39,7 @@ _KINDS = (
     VolumeSnapshot,
 )
 _FLEETS = (MachineSet, MachineDeployment)
-RBAC_VERSION = "rbac.authorization.k8s.io/v1"
+RBAC_VERSION = f"{RBAC}/v1"
 TENANT_ACCOUNT = "poollet-tenant"  # in each tenant's namespace
 TENANT_ROLE = "poollet-tenant"
 TENANT_CLUSTER_ROLE = "poollet-tenant-shared"
@@ -50,7 +57,7 @@ def user_roles() -> Iterator[Manifest]:
     for role, rules in (("view", reading), ("edit", writing)):
         labels = {f"rbac.authorization.k8s.io/aggregate-to-{role}": "true"}
         yield resource(RBAC_VERSION, "ClusterRole", f"poollet-{role}", labels=labels, rules=rules)
-    own = [allow(f"{READ} {_WRITE}", Secret), allow(READ, Event)]
+    own = [allow(f"{READ} {_WRITE}", Secret), allow(READ, Event), allow("create delete", Lease)]
     own += [allow(READ, kind) for kind in (ResourceQuota, IronCoreQuota)]
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_ROLE, rules=[*reading, *writing, *own])
     shared = [
@@ -82,7 +89,7 @@ def tenant_rights(namespace: Namespace) -> Iterator[Manifest]:
 
 
 def _cluster_role(name: str) -> Manifest:
-    return {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": name}
+    return {"apiGroup": RBAC, "kind": "ClusterRole", "name": name}
 
 
 def _classes_of_tenants_are_standard() -> Iterator[Manifest]:

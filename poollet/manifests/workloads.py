@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import yaml
 
+from poollet.api.rights import AGENT
 from poollet.manifests.build import Manifest, resource
-from poollet.manifests.rbac import AGENT
 
 NAME_LABEL = "app.kubernetes.io/name"
 HYPERVISOR_LABEL = "poollet.dev/hypervisor"

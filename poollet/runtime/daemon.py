@@ -76,7 +76,15 @@ class RuntimeDaemon:
         drivers = Drivers(
             local=LocalDisks(options, pulls),
             remote=volume_drivers(options, hypervisor),
-            networks=nic_drivers(options, hypervisor, networks, tunnels, apinet, self._wake),
+            networks=nic_drivers(
+                options,
+                hypervisor,
+                networks,
+                tunnels,
+                apinet,
+                self._wake,
+                lambda: store.records.values(),
+            ),
             cdroms=CdRoms(options, pulls),
             options=options,
         )

@@ -129,11 +129,11 @@ class RuntimeOptions(ImageOptions):
 
     @property
     def network_plugins(self) -> list[str]:
-        """Those that a Network may name. `lan` is always there, since `open_lan` guards it."""
+        """Those that a Network may name. `open_lan` guards `lan`, and the controller `ovn`."""
         others = self.allowed_network_plugins
         if not others and self.network_plugin == "isolated":
             others = ("bridge",)  # it lets guests reach nothing that `isolated` does not
-        return sorted({self.network_plugin, *others, "lan"})
+        return sorted({self.network_plugin, *others, "lan", "ovn"})
 
     @property
     def outgoing_dir(self) -> Path:

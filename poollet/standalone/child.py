@@ -29,6 +29,7 @@ class Child:
     environment: Mapping[str, str] | None = None
     grace: float = 0  # between SIGTERM and SIGKILL
     process: asyncio.subprocess.Process | None = None
+    before_start: Callable[[], Awaitable[None]] | None = None
 
     @contextlib.asynccontextmanager
     async def running(
@@ -53,6 +54,8 @@ class Child:
             self.process.kill()
 
     async def _start(self) -> asyncio.subprocess.Process:
+        if self.before_start:
+            await self.before_start()
         with await in_thread(lambda: self.log_file.open("ab")) as output:
             self.process = await asyncio.create_subprocess_exec(
                 *("setpriv", "--pdeathsig", "TERM" if self.grace > 1 else "KILL"),

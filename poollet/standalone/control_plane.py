@@ -23,8 +23,8 @@ from poollet.credentials.joining import CLUSTER_INFO
 from poollet.kube.client import Kube, named, path_of
 from poollet.kube.errors import ApiError
 from poollet.kube.patience import patiently
-from poollet.manifests.controller import own_pool_only
 from poollet.manifests.crds import crds
+from poollet.manifests.host_policy import own_pool_only
 from poollet.manifests.rbac import rbac
 from poollet.manifests.users import enforced_quotas_only, user_roles
 from poollet.options import BackupOptions
@@ -54,6 +54,8 @@ class ControlPlane:
         address: Endpoint,
         hosts: Sequence[str] = (),
         controller_flags: Sequence[str] = (),
+        *,
+        with_ovn: bool = False,
     ) -> None:
         """`hosts` are the host's addresses, for an API that listens on all of them."""
         make_dir(options.private_dir, PRIVATE)
@@ -71,6 +73,14 @@ class ControlPlane:
             self.folder, self.kubeconfig, self.server, self._hosts, self.CERTIFICATE_LIFE
         )
         self.authority = self.certificates.authority
+        self.ovn = None
+        if with_ovn:
+            from poollet.standalone.ovn import Central
+
+            public = _ip_address(self._hosts[0])
+            listening = ("::" if ":" in public else "0.0.0.0") if everywhere else public
+            self.ovn = Central(options.private_dir / "ovn", self.folder, listening, public)
+            self._controller_flags = [*controller_flags, *self.ovn.controller_flags]
 
     @contextlib.asynccontextmanager
     async def running(self, *users: Kube) -> AsyncIterator[None]:
@@ -92,6 +102,8 @@ class ControlPlane:
             kube = await enter(connect(self.kubeconfig))
             await enter(self.etcd.running(self._etcd_listens, restart=True))
             await enter(self.api_server.running(lambda: _answers(kube, "/readyz"), restart=True))
+            if self.ovn:
+                await enter(self.ovn.running())
             await self.install(kube)
             await patiently(lambda: backups.finish_restore(self._options, kube), "restoring")
             # Only now: the garbage collector looks for new kinds just every 30 s.
@@ -105,10 +117,11 @@ class ControlPlane:
 
     async def install(self, kube: Kube) -> None:
         definitions = crds()
+        rights = rbac("poollet-system", has_controller=bool(self.controllers()))
         public = f"https://{Endpoint(self._hosts[0], self._address.port)}"
         await asyncio.gather(
             *(kube.install([each], _MANAGER) for each in definitions),
-            kube.install([*rbac("poollet-system"), *own_pool_only()], _MANAGER),
+            kube.install([*rights, *own_pool_only()], _MANAGER),
             kube.install([*user_roles(), *enforced_quotas_only()], _MANAGER),
             kube.apply(Namespace(metadata=named(Key("", CLUSTER_INFO.namespace))), _MANAGER),
         )
@@ -152,13 +165,12 @@ class ControlPlane:
         }
 
     def api_server_flags(self) -> dict[str, object]:
-        host = self._address.host or "0.0.0.0"
         return {
             "etcd-servers": self.etcd_url,
             "etcd-cafile": self.folder / "etcd-ca.crt",
             "etcd-certfile": self.folder / "etcd.pem",
             "etcd-keyfile": self.folder / "etcd.pem",
-            "bind-address": host if ":" in host else socket.gethostbyname(host),
+            "bind-address": _ip_address(self._address.host or "0.0.0.0"),
             "secure-port": self._address.port,
             "advertise-address": LOOPBACK,
             "endpoint-reconciler-type": "none",
@@ -218,6 +230,10 @@ class ControlPlane:
     async def _etcd_listens(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex((LOOPBACK, int(self.etcd_url.rpartition(":")[2]))) == 0
+
+
+def _ip_address(host: str) -> str:
+    return host if ":" in host else socket.gethostbyname(host)
 
 
 def _own_addresses() -> list[str]:

@@ -6,10 +6,8 @@ from collections import Counter
 
 import pytest
 
-from poollet.base.pki import Identity
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, sh
-from tests.lab.cluster import Api
 from tests.lab.controller import await_status, ephemeral_nic
 from tests.lab.sites import lan_with_sites
 from tests.lab.virt import Guest
@@ -22,14 +20,6 @@ COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priori
 def sites(folder):
     with lan_with_sites(folder, 3) as sites:
         yield sites
-
-
-def admin_of(site):
-    keys = site.state / "private/control-plane"
-    admin = Identity.load(keys / "ca.pem").issue("admin", "system:masters")
-    return Api(
-        f"https://{site.address}:6443", keys / "ca.crt", admin.save(site.state / "admin.pem")
-    )
 
 
 def create(api, name, network, **spec):
@@ -57,7 +47,7 @@ def booted(api, sites, name):
 def test_hosts_join_share_a_network_and_outlast_a_cut_and_a_restore(sites, folder):
     first, _, third = sites
     first.launch(standalone="true", standalone_address="0.0.0.0:6443").await_log("registered")
-    api = admin_of(first)
+    api = first.admin()
     api.put("MachineClass", "tiny", capabilities=CLASSES["tiny"])
     for site in sites[1:]:
         site.type(first.cli("token", "create").stdout)

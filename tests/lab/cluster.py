@@ -12,6 +12,7 @@ import yaml
 from poollet.api.compute import POOLS_GROUP
 from poollet.base.options import Endpoint
 from poollet.manifests.controller import controller
+from poollet.manifests.rbac import rbac
 from poollet.options import BackupOptions
 from poollet.standalone.control_plane import ControlPlane
 from poollet.standalone.programs import find_programs, restore_program
@@ -19,7 +20,9 @@ from tests.lab.base import call, entered, eventually, free_ports, sh, unique
 
 GROUPS = {
     "compute.ironcore.dev/v1alpha1": "Machine MachineClass MachinePool",
-    "networking.ironcore.dev/v1alpha1": "NetworkInterface Network",
+    "networking.ironcore.dev/v1alpha1": (
+        "NetworkInterface Network VirtualIP NATGateway LoadBalancer NetworkPolicy"
+    ),
     "storage.ironcore.dev/v1alpha1": "Volume VolumeClass VolumePool VolumeSnapshot",
     "ipam.ironcore.dev/v1alpha1": "Prefix",
     "coordination.k8s.io/v1": "Lease",
@@ -31,7 +34,7 @@ GROUPS = {
         "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
         "MachineSnapshot SnapshotSchedule BackupTarget"
     ),
-    "v1": "Secret Event ResourceQuota Namespace ServiceAccount",
+    "v1": "ConfigMap Secret Event ResourceQuota Namespace ServiceAccount",
 }
 API_VERSIONS = {kind: version for version, kinds in GROUPS.items() for kind in kinds.split()}
 CLUSTER_WIDE = (
@@ -148,6 +151,11 @@ class Cluster(ControlPlane):
         for manifest in controller("poollet-system", "poollet"):
             self.api.apply(manifest)
 
+    def widen_hosts_rights(self):
+        """A controller narrows them, and later tests have none."""
+        for manifest in rbac("poollet-system"):
+            self.api.apply(manifest)
+
     def client(self, name, group=""):
         certificate = self.authority.issue(name, group).save(self.folder / f"{unique('user')}.pem")
         return Api(self.server, self.folder / "ca.crt", certificate)
@@ -205,7 +213,9 @@ class Api:
 
     def url(self, kind, name="", version=None, namespace=None):
         version = version or API_VERSIONS[kind]
-        plural = (kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")).replace("ys", "ies")
+        plural = (kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")).replace(
+            "cys", "cies"
+        )
         scope = (
             "" if kind.startswith(CLUSTER_WIDE) else f"/namespaces/{namespace or self.namespace}"
         )

@@ -34,6 +34,7 @@ class Controller(Daemon):
             yield self.start()
         finally:
             self.kill()
+            self.cluster.widen_hosts_rights()
         assert "Traceback" not in self.log, self.log
 
     def writes(self):

@@ -8,9 +8,11 @@ from pathlib import Path
 import libvirt
 
 from iri.images import Reference
+from poollet.base.pki import Identity
 from poollet.images.cache import ImageCache
 from poollet.images.options import ImageOptions
 from tests.lab.base import neighbour_host, sh, unique
+from tests.lab.cluster import Api
 from tests.lab.host import POOLLET, Daemon, poollet
 from tests.lab.images import COMMAND_LINE, guest_files, halting_kernel
 from tests.lab.virt import Virt
@@ -78,6 +80,13 @@ class Site(Daemon):
         boot_id = self.state.parent / unique("boot")
         boot_id.write_text(boot_id.name)
         self.seeing(boot_id, "/proc/sys/kernel/random/boot_id")
+
+    def admin(self):
+        """Of its embedded control plane."""
+        keys = self.state / "private/control-plane"
+        admin = Identity.load(keys / "ca.pem").issue("admin", "system:masters")
+        server = f"https://{self.address}:6443"
+        return Api(server, keys / "ca.crt", admin.save(self.state / "admin.pem"))
 
     def vms(self):
         return {row["name"]: row for row in json.loads(self.cli("machines", "-ojson").stdout)}

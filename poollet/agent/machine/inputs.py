@@ -84,7 +84,7 @@ def is_claimed_elsewhere(subject: NetworkInterface | Volume, machine: Machine) -
 
 def _further_needs(subject: object) -> Iterator[Need]:
     if isinstance(subject, NetworkInterface):
-        yield Need(Network, subject.neighbour(subject.spec.network_ref.name))
+        yield Need(Network, subject.network_key)
         for index, source in enumerate(subject.spec.ips or ()):
             if source.ephemeral:
                 yield Need(Prefix, subject.neighbour(subject.prefix_name(index)))

@@ -60,6 +60,14 @@ def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[P
     return problems
 
 
+def nic_troubles(machine: Machine, desired: Desired) -> list[Problem]:
+    problems = []
+    for name, trouble in desired.nic_troubles.items():
+        message = f'{machine.name} has trouble with NIC "{name}": {trouble}'
+        problems.append(Problem(keys.NICS_READY, MachineReason.NIC_NOT_READY, message))
+    return problems
+
+
 def without_effect(machine: Machine, vm: iri.Machine) -> list[Problem]:
     """What its spec asks for, and its VM will never get."""
     problems = []

@@ -12,7 +12,13 @@ from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.deletion import Deletion
 from poollet.agent.machine.hardware import notes_for
 from poollet.agent.machine.inputs import gather
-from poollet.agent.machine.problems import not_followed, unread_settings, waits, without_effect
+from poollet.agent.machine.problems import (
+    nic_troubles,
+    not_followed,
+    unread_settings,
+    waits,
+    without_effect,
+)
 from poollet.agent.machine.profile import profile_need
 from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.resolve import Desired, resolve
@@ -126,6 +132,7 @@ class MachineReconciler:
         details = outcome.details
         awaited = waits(machine, desired, has_vm=bool(vm))
         problems = [*outcome.obstacles, *awaited, *outcome.refused_calls]
+        problems += nic_troubles(machine, desired)
         runtime_name = ""
         if vm:
             problems += without_effect(machine, vm)

@@ -68,6 +68,7 @@ class Desired:
     nics: dict[str, iri.NetworkInterface | Unknown]
     profile: extension.Profile | Unknown = field(default_factory=extension.Profile)
     restore: extension.Restore | Unknown | None = None
+    nic_troubles: dict[str, str] = field(default_factory=dict)  # as the controller has found them
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -107,6 +108,7 @@ def resolve(
         nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
         profile=_or_unknown(resolver.profile),
         restore=_or_unknown(resolver.restore),
+        nic_troubles=resolver.nic_troubles(),
     )
 
 
@@ -245,6 +247,16 @@ class _Resolver:
             attributes=attributes,
         )
 
+    def nic_troubles(self) -> dict[str, str]:
+        troubles = {}
+        for entry in self.machine.spec.network_interfaces:
+            with contextlib.suppress(Unknown):
+                nic = self.claimed(NetworkInterface, entry)
+                ready = conditions.find(nic.status.conditions, keys.READY)
+                if ready and ready.status == "False":
+                    troubles[entry.name] = ready.message
+        return troubles
+
     def claimed(self, kind: type[Claimable], entry: NicEntry | VolumeEntry) -> Claimable:
         subject = self._get(kind, self.machine.object_name(entry))
         if not subject.claim:
@@ -355,7 +367,14 @@ class _Resolver:
 
 
 def _refuse_what_nothing_serves(nic: NetworkInterface, network: Network) -> None:
-    """Only another provider of the Network can serve a virtual IP, or route prefixes."""
+    """Only OVN, or another provider of the Network, can serve a virtual IP or route prefixes."""
+    if network.asks_for_ovn:
+        ready = conditions.find(network.status.conditions, keys.READY)
+        if not ready:
+            raise _until(network, "is not served yet: only poollet's own controller serves OVN")
+        if ready.status != "True":
+            raise _until(network, f"is not Ready: {ready.message}")
+        return
     provider = network.spec.provider_id
     if provider and not provider.startswith(NUMBERED):
         return

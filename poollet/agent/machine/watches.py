@@ -11,7 +11,9 @@ from iri.v1alpha1.event_pb2 import EventSpec
 from poollet.agent.machine import matching
 from poollet.agent.machine.claims import Claims
 from poollet.agent.runtime_watch import Poller, follow_changes
+from poollet.agent.secrets import once_granted
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass
+from poollet.api.core import Secret
 from poollet.api.meta import Key, Need, Object
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
@@ -89,6 +91,8 @@ class Watches:
 
     async def get(self, need: Need) -> Object | None:
         """From a watch if one covers it, else from the API."""
+        if need.kind is Secret:
+            return await once_granted(lambda: self._waits.get(need))
         return self._claims.cached(need) or await self._waits.get(need)
 
     async def runtime_name(self) -> str:

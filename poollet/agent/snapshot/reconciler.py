@@ -23,6 +23,7 @@ from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.bundle import bundle_of
 from poollet.kube.client import Kube, Scope
+from poollet.kube.errors import Denied
 from poollet.kube.informer import Change, watching
 from poollet.kube.kinds import is_kind_going, until_readable
 from poollet.kube.writes import write_status
@@ -111,7 +112,7 @@ class SnapshotReconciler:
         if not told.HasField("upload") or upload.problem:  # the target may have new keys
             try:
                 await self._start_upload(vm_id, snapshot, wish)
-            except Refused as refusal:
+            except (Refused, Denied) as refusal:
                 upload = extension.Upload(problem=str(refusal))
         await write_status(self._kube, snapshot, with_upload(snapshot.status, upload))
         return _LOOK_AGAIN_AFTER_FAILURE if upload.problem else _LOOK_AGAIN

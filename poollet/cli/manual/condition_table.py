@@ -7,6 +7,7 @@ from poollet.api.reasons import (
     FleetReason,
     MachineReason,
     MigrationReason,
+    NetworkReason,
     PoolReason,
     ScheduleReason,
     SnapshotReason,
@@ -29,6 +30,7 @@ _SECTIONS: dict[str, type[StrEnum]] = {
     "MachineSnapshot": SnapshotReason,
     "SnapshotSchedule": ScheduleReason,
     "VolumePool and Volume": VolumeReason,
+    "Network, and the kinds that serve it": NetworkReason,
     "MachineSet and MachineDeployment": FleetReason,
     "DNSZone and DNSRecord": DnsReason,
 }

@@ -29,11 +29,11 @@ class Networks:
             patch = {"spec": {"providerID": f"{NUMBERED}{number}"}}
             network = await self._kube.patch(network, patch)
         status = replace(network.status, state="Available")
-        if network.spec.provider_id.startswith(NUMBERED):
+        if network.spec.provider_id.startswith(NUMBERED) and not network.is_on_ovn:
             refused = [PeeringStatus(name=p.name, state="Error") for p in network.spec.peerings]
             status = replace(status, peerings=refused)
             if refused and refused != network.status.peerings:
-                message = "its peerings have no effect: poollet's own networks can't be peered"
+                message = "its peerings have no effect: only Networks of the ovn plug-in can peer"
                 self._events.record(network, "PeeringUnsupported", message, warning=True)
         await write_status(self._kube, network, status)
 

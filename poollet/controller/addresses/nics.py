@@ -18,9 +18,7 @@ IN_USE = "poollet.dev/in-use"  # a finalizer, which used.py removes
 
 class Nics:
     def __init__(self, cluster: Cluster) -> None:
-        self._on_network: Index[NetworkInterface] = Index(
-            lambda nic: [nic.neighbour(nic.spec.network_ref.name)]
-        )
+        self._on_network: Index[NetworkInterface] = Index(lambda nic: [nic.network_key])
         self._nics = Parents(
             cluster, "nic", NetworkInterface, {Prefix: Scope()}, self._handle, mark=EPHEMERAL
         )
@@ -38,7 +36,7 @@ class Nics:
 
         ips = [known(each, nic.prefix_name(n)) for n, each in enumerate(nic.spec.ips or ())]
         ranges = [known(each, _range_name(nic, n)) for n, each in enumerate(nic.spec.prefixes)]
-        ready = self._networks.get(nic.neighbour(nic.spec.network_ref.name)) and all(ips + ranges)
+        ready = self._networks.get(nic.network_key) and all(ips + ranges)
         state = "Available" if ready else "Pending"
         old = nic.status
         status = replace(
@@ -63,17 +61,21 @@ def prefixes_for(nic: NetworkInterface) -> Iterator[Prefix]:
     """The Prefixes that its ephemeral addresses and ranges ask for."""
     families = dict(enumerate(nic.spec.ip_families or ()))
     for index, source in enumerate(nic.spec.ips or ()):
-        yield from _from_template(source, nic.prefix_name(index), families.get(index, ""))
+        yield from _held(source, nic.prefix_name(index), families.get(index, ""))
     for index, source in enumerate(nic.spec.prefixes):
-        yield from _from_template(source, _range_name(nic, index), family="")
+        yield from _held(source, _range_name(nic, index), family="")
 
 
-def _from_template(source: AddressSource, name: str, family: str) -> Iterator[Prefix]:
+def _held(source: AddressSource, name: str, family: str) -> Iterator[Prefix]:
+    for prefix in prefix_from(source, name, family):
+        yield replace(prefix, metadata=replace(prefix.metadata, finalizers=[IN_USE]))
+
+
+def prefix_from(source: AddressSource, name: str, family: str) -> Iterator[Prefix]:
     template = source.ephemeral.prefix_template if source.ephemeral else None
     if template:
         spec = replace(template.spec, ip_family=template.spec.ip_family or family)
-        metadata = replace(from_template(name, template.metadata), finalizers=[IN_USE])
-        yield Prefix(metadata=metadata, spec=spec)
+        yield Prefix(metadata=from_template(name, template.metadata), spec=spec)
 
 
 def _range_name(nic: NetworkInterface, index: int) -> str:

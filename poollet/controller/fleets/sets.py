@@ -55,7 +55,7 @@ async def _machines(
     now = time.time()
     alive = [machine for machine in owned if not machine.deleting]
     heard_of = [machine for machine in alive if not is_unheard_of(machine)]
-    since = {m.uid: _ready_since(m) for m in heard_of if _is_ready(m)}
+    since = {m.uid: _ready_since(m) for m in heard_of if m.is_ready}
     waits = {}  # by UID, the seconds until a ready Machine counts as available
     if spec.min_ready_seconds:
         for uid, then in since.items():
@@ -120,11 +120,6 @@ def _new_machine(fleet: MachineSet) -> Machine:
     if fleet.spec.bootstrap:
         spec = replace(spec, ignition_ref=SecretKey(name=secret_name(name)))
     return Machine(metadata=from_template(name, fleet.spec.template.metadata), spec=spec)
-
-
-def _is_ready(machine: Machine) -> bool:
-    probed = conditions.find(machine.status.conditions, GUEST_READY)
-    return machine.status.state == "Running" and (not probed or probed.status == "True")
 
 
 def _ready_since(machine: Machine) -> float:

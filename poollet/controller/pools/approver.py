@@ -20,6 +20,8 @@ from poollet.api.conditions import condition
 from poollet.api.core import CLIENT_SIGNER, CLIENT_USAGES, CertificateSigningRequest, CsrSpec
 from poollet.api.meta import DNS_NAME, Key
 from poollet.controller.cluster import Cluster
+from poollet.controller.hosts.revocations import Revocations
+from poollet.controller.hosts.roles import bind
 
 log = structlog.get_logger()
 
@@ -27,6 +29,7 @@ log = structlog.get_logger()
 class Approver:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
+        self._revocations = Revocations(cluster)
         # One at a time, or two tokens could both get a name that is still free.
         queue = cluster.queue("csr", self._reconcile, workers=1)
         self._requests = cluster.watch(
@@ -42,6 +45,8 @@ class Approver:
         pool = pool_asked_for(request.spec)
         objection = await self._objection(request.spec, pool)
         message = objection or f"{request.spec.username} may be pool {pool}"
+        if not objection:
+            await bind(self._kube, pool)
         verdict = condition("Denied" if objection else "Approved", True, "PoolIdentity", message)
         await self._kube.patch(request, {"status": {"conditions": [verdict]}}, "approval")
         log.info(message, verdict=verdict.type)
@@ -49,6 +54,8 @@ class Approver:
     async def _objection(self, spec: CsrSpec, pool: str) -> str:
         if not pool:
             return "it asks for more, or other, than a pool's identity"
+        if self._revocations.has(pool):
+            return f"pool {pool} is revoked: join under another name"
         if POOLS_GROUP in spec.groups:
             return "" if spec.username == POOL_USER_PREFIX + pool else "a pool renews only its own"
         if any(group.startswith(ONLY_FOR_POOL) for group in spec.groups):

@@ -42,6 +42,9 @@ class Driver(ABC):
     async def check_reachable(self, record: Record, device: Device) -> None:  # noqa: B027
         """Raises if a VM that came to this host could not use the device."""
 
+    async def before_arrival(self, record: Record, device: Device) -> None:  # noqa: B027
+        """A migration's QEMU has the device. Returns once it would work for the guest."""
+
     async def in_use(self, record: Record, device: Device) -> None:  # noqa: B027
         """A guest on this host has just begun to use the device. It must not take long."""
 

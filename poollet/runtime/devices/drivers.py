@@ -14,7 +14,7 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.options import RuntimeOptions
 
-_READ_BY = {NAT: "bridge", LAN_BRIDGE: "lan", LAN_GATEWAY: "lan", LAN_DNS: "lan"}
+_READ_BY = {NAT: ["bridge"], LAN_BRIDGE: ["lan"], LAN_GATEWAY: ["lan"], LAN_DNS: ["lan", "ovn"]}
 
 
 @dataclass(frozen=True)
@@ -73,6 +73,7 @@ class Drivers:
         """Refuses what the NIC's Network says, and this plug-in would ignore."""
         asked = nic.attributes.get(PLUGIN) or plugin
         require(asked == plugin, f"it keeps the plug-in {plugin} that made it: detach it first")
-        for setting, reader in _READ_BY.items():
-            is_ignored = setting in nic.attributes and plugin != reader
+        for setting, readers in _READ_BY.items():
+            is_ignored = setting in nic.attributes and plugin not in readers
+            reader = " or ".join(readers)
             require(not is_ignored, f"its Network has {setting}, which needs the plug-in {reader}")

@@ -1,7 +1,8 @@
 """All drivers, by the names that Volumes and options call them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from iri.keys import OVN
 from poollet.base.errors import Fatal
 from poollet.runtime.devices.driver import Driver
 from poollet.runtime.devices.nics.apinet import Apinet, ApinetClient
@@ -12,6 +13,7 @@ from poollet.runtime.devices.nics.providernet import ProviderNetworks
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.model.record import Record
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
@@ -29,14 +31,29 @@ def nic_drivers(
     tunnels: Tunnels,
     apinet: ApinetClient | None,
     wake: Callable[[str], None],
+    records: Callable[[], Iterable[Record]] = tuple,
 ) -> dict[str, Driver]:
     """By the name of the plug-in. All are there, since a NIC keeps the one that made it."""
     if "apinet" in options.network_plugins and not (apinet and options.apinet_node_name):
         raise Fatal("the apinet plug-in needs --apinet-node-name and a kubeconfig")
-    return {
+    always: dict[str, Driver] = {
         "isolated": Isolated(),
         "providernet": ProviderNetworks(hypervisor),
         "bridge": BridgedNics(options, hypervisor, networks, tunnels),
         "lan": LanNics(options, hypervisor),
         "apinet": Apinet(options.apinet_node_name, apinet, wake),
     }
+    return _WithOvnOnDemand(always, records)
+
+
+class _WithOvnOnDemand(dict[str, Driver]):
+    def __init__(self, others: dict[str, Driver], records: Callable[[], Iterable[Record]]) -> None:
+        super().__init__(others)
+        self._records = records
+
+    def __missing__(self, name: str) -> Driver:
+        if name != OVN:
+            raise KeyError(name)
+        from poollet.runtime.devices.nics.ovn import OvnNics
+
+        return self.setdefault(name, OvnNics(self._records))

@@ -1,7 +1,8 @@
 """Connects to a port of one guest, and never to anything else.
 
 A tenant chooses a NIC's addresses, and a guest may report any. So an address counts only if the
-host's own neighbour table has it behind the NIC's MAC, on the NIC's bridge.
+host's own neighbour table has it behind the NIC's MAC, on the NIC's bridge. For OVN, whose ports
+take only their own addresses, we put it there ourselves.
 """
 
 import asyncio
@@ -13,6 +14,8 @@ from typing import NamedTuple
 
 import psutil
 
+from iri.identity import network_uid
+from iri.keys import OVN
 from poollet.base.errors import Lasting, Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.domain.observed import Observed
@@ -28,6 +31,7 @@ NO_BRIDGE = "the host can't reach the guest, which has no NIC on a bridge or a L
 class _Place(NamedTuple):
     bridge: str
     address: str
+    source: str = ""
 
 
 async def connect_to_guest(
@@ -36,7 +40,7 @@ async def connect_to_guest(
     """`reported` are the addresses that the guest's agent has told."""
     if not seen.bridges:
         raise Lasting(NO_BRIDGE)
-    places = await in_thread(_places, record, seen, reported)
+    places = await _places_on_ovn(record, seen) or await in_thread(_places, record, seen, reported)
     if not places:
         await asyncio.sleep(_RESOLVING)
         places = await in_thread(_places, record, seen, reported)
@@ -51,12 +55,30 @@ async def connect_to_guest(
         raise Transient(f"the guest does not answer on port {port}") from None
 
 
+async def _places_on_ovn(record: Record, seen: Observed) -> list[_Place]:
+    bridges = dict(seen.bridges)
+    nics = [nic for nic in record.nics if nic.alias in bridges]
+    if not nics or nics[0].plugin != OVN:  # the guest answers by its first NIC's default route
+        return []
+    from poollet.runtime.networks import ovn_host_port
+
+    nic = nics[0]
+    addresses = [each for each in nic.nic.ips if "." in each]
+    if not addresses:
+        raise Lasting("the host reaches a guest on OVN only at an IPv4 address")
+    network = network_uid(nic.nic)
+    source = await ovn_host_port.open_way(
+        network, bridges[nic.alias], addresses[0], record.mac(nic)
+    )
+    return [_Place(ovn_host_port.link_name(network), addresses[0], source)]
+
+
 def _places(record: Record, seen: Observed, reported: Sequence[str]) -> list[_Place]:
     bridges = dict(seen.bridges)
     own = {each.address for listed in psutil.net_if_addrs().values() for each in listed}
     places = []
     for nic in record.nics:
-        if nic.alias not in bridges:
+        if nic.alias not in bridges or nic.plugin == OVN:
             continue
         bridge = bridges[nic.alias]
         try:
@@ -77,6 +99,8 @@ async def _connect(place: _Place, port: int) -> Connection:
         line.setblocking(False)
         line.setsockopt(socket.SOL_SOCKET, socket.SO_BINDTODEVICE, place.bridge.encode())
         line.setsockopt(socket.SOL_SOCKET, socket.SO_DONTROUTE, 1)  # never by way of a gateway
+        if place.source:
+            line.bind((place.source, 0))
         await asyncio.get_running_loop().sock_connect(line, (place.address, port))
         connection = await asyncio.open_connection(sock=line)
         undo.pop_all()

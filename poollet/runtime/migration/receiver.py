@@ -163,7 +163,9 @@ class Receiver(Session):
         async with self.socket_places() as self._sockets:
             phases = Phases(self.parts.hypervisor.uri, self.machine_id, self._sockets, begin.disks)
             with contextlib.closing(phases):
-                await link.send(Prepared(await phases.prepare(xml, begin.cookie)))
+                cookie = await phases.prepare(xml, begin.cookie)
+                await self._await_devices()
+                await link.send(Prepared(cookie))
                 await phases.finish((await link.receive(Finish)).cookie)
                 await self._arrive()
                 if not offer.running.is_paused_by_user:
@@ -172,6 +174,14 @@ class Receiver(Session):
         record = self.parts.store.get(self.machine_id)
         for device in record.wanted:
             await self.parts.drivers.of(device).in_use(record, device)
+
+    async def _await_devices(self) -> None:
+        record = self.parts.store.get(self.machine_id)
+        for device in record.wanted:
+            try:
+                await self.parts.drivers.of(device).before_arrival(record, device)
+            except Transient as error:
+                raise Transient(f"{device}: {error}") from None
 
     async def _arrive(self) -> None:
         """The point of no return."""

@@ -1,14 +1,13 @@
 """What was asked for: one VM, as the store keeps it. Field names are the stored format."""
 
 import hashlib
-import re
 from collections.abc import Iterable
 from typing import Self
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from iri.identity import Message
+from iri.identity import Message, as_host_name
 from iri.keys import MACHINE_NAME, PLUGIN
 from iri.moves import Stage
 from iri.service import NoRoom
@@ -156,9 +155,7 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def guest_name(self) -> str:
         """The host name that was asked for, else one made from the Machine's name."""
-        machine_name = self.labels.get(MACHINE_NAME, "")
-        as_host_name = re.sub(r"[^A-Za-z0-9]+", "-", machine_name)[:63].strip("-")
-        return self.hostname or as_host_name or self.id
+        return self.hostname or as_host_name(self.labels.get(MACHINE_NAME, "")) or self.id
 
     @property
     def metadata(self) -> meta_pb2.ObjectMetadata:

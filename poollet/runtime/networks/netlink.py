@@ -1,13 +1,11 @@
 """Asks the kernel about links and routes, and changes tunnels. Every call blocks."""
 
-import contextlib
 import ipaddress
-import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from poollet.base.errors import Transient
+from poollet.base.kernel import netlink
 from poollet.base.options import Subnet
 
 _FLOODED = "00:00:00:00:00:00"  # a tunnel sends broadcasts to each peer under this MAC
@@ -29,20 +27,9 @@ class Link(NamedTuple):
     vxlan: Vxlan | None
 
 
-@contextlib.contextmanager
-def _kernel(doing: str) -> Iterator[Any]:
-    import pyroute2  # large, and only the bridge plug-in needs it
-
-    try:
-        with pyroute2.IPRoute() as kernel:
-            yield kernel
-    except pyroute2.NetlinkError as error:
-        raise Transient(f"the kernel refuses to {doing}: {os.strerror(error.code)}") from None
-
-
 def host_routes() -> list[tuple[Subnet, str]]:
     """Each destination with its device, in all tables, default routes aside."""
-    with _kernel("list routes") as kernel:
+    with netlink("list routes") as kernel:
         names = {link["index"]: link.get("ifname") for link in kernel.get_links()}
         return [
             (
@@ -56,7 +43,7 @@ def host_routes() -> list[tuple[Subnet, str]]:
 
 
 def links() -> dict[str, Link]:
-    with _kernel("list links") as kernel:
+    with netlink("list links") as kernel:
         return {
             link.get("ifname"): Link(
                 link["index"], link.get("mtu"), link.get("master"), _vxlan(link)
@@ -66,7 +53,7 @@ def links() -> dict[str, Link]:
 
 
 def is_bridge(name: str) -> bool:
-    with _kernel("list links") as kernel:
+    with netlink("list links") as kernel:
         found = [link for link in kernel.get_links() if link.get("ifname") == name]
         return any(link.get(("linkinfo", "kind")) == "bridge" for link in found)
 
@@ -77,7 +64,7 @@ def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
     It starts to resolve those that we `ask_for`, which sends nothing but ARP or its IPv6 twin.
     """
     index = socket.if_nametoindex(link)
-    with _kernel(f"find neighbours on {link}") as kernel:
+    with netlink(f"find neighbours on {link}") as kernel:
         entries = list(kernel.neigh("dump", ifindex=index))
         by_hand = {each.get("dst") for each in entries if each["state"] & _SET_BY_HAND}
         for address in set(ask_for) - by_hand:  # asking would make such an entry an ordinary one
@@ -87,7 +74,7 @@ def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
 
 def add_tunnel(name: str, vxlan: Vxlan, bridge: Link) -> None:
     local = {"vxlan_local6" if ":" in vxlan.local else "vxlan_local": vxlan.local}
-    with _kernel(f"make the tunnel {name}") as kernel:
+    with netlink(f"make the tunnel {name}") as kernel:
         kernel.link(
             "add",
             ifname=name,
@@ -102,13 +89,13 @@ def add_tunnel(name: str, vxlan: Vxlan, bridge: Link) -> None:
 
 
 def delete_link(link: Link) -> None:
-    with _kernel("delete a tunnel") as kernel:
+    with netlink("delete a tunnel") as kernel:
         kernel.link("del", index=link.ifindex)
 
 
 def set_tunnel_peers(name: str, peers: set[str]) -> None:
     """Broadcasts go to all peers, and the kernel learns from the answers who is where."""
-    with _kernel(f"set the peers of {name}") as kernel:
+    with netlink(f"set the peers of {name}") as kernel:
         index = socket.if_nametoindex(name)
         entries = kernel.fdb("dump", ifindex=index, lladdr=_FLOODED)
         known = {entry.get("dst") for entry in entries}

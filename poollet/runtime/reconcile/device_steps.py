@@ -49,7 +49,9 @@ class DeviceSteps:
         await self._drivers.of(device).before_hot_plug(vm.record, device)
         xml = device_xml(vm.record, device, vm.progress.plugs[device])
         if xml.find("model[@type='virtio']") is not None and vm.seen.is_denied_vhost:
-            xml.append(tag("driver", name="qemu"))  # until the next power-on
+            if xml.find("driver") is None:
+                xml.append(tag("driver"))
+            xml.findall("driver")[0].set("name", "qemu")  # until the next power-on
         await self._clear_remains_in_qemu(vm, device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
         await self._note_plug(vm, device, unconfirmed=True)

@@ -1,0 +1,41 @@
+"""What a Network, or an object on one, is told of how it is served."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.meta import timestamp
+from poollet.api.network_policies import NetworkPolicy
+from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
+from poollet.api.networking import Network, NetworkInterface
+from poollet.api.reasons import NetworkReason
+from poollet.controller.cluster import Cluster
+from poollet.kube.writes import write_status
+
+Member = NetworkInterface | NetworkPolicy | LoadBalancer | NATGateway
+Subject = Network | Member | VirtualIP
+
+
+class Verdict(NamedTuple):
+    reason: NetworkReason = NetworkReason.APPLIED
+    message: str = ""
+    status: Mapping[str, Any] = {}  # further fields
+
+    @property
+    def is_fine(self) -> bool:
+        return self.reason in (NetworkReason.APPLIED, NetworkReason.ALLOCATED)
+
+
+async def write_verdict(cluster: Cluster, subject: Subject, verdict: Verdict) -> None:
+    before = subject.status.conditions
+    ready = conditions.tracked(subject, READY, verdict.is_fine, verdict.reason, verdict.message)
+    after = conditions.merged(before, [ready], timestamp())
+    if verdict.is_fine and isinstance(subject, NetworkInterface):
+        after = []  # or each NIC would cost more writes
+    status: Any = replace(subject.status, conditions=after, **verdict.status)
+    await write_status(cluster.kube, subject, status)
+    if not verdict.is_fine and ready.message not in (each.message for each in before):
+        cluster.events.record(subject, verdict.reason, verdict.message, warning=True)

@@ -1,0 +1,73 @@
+"""Binds each host to the role that reads no Secrets, and then takes the wide one from them all.
+
+A group's rights can't be taken from one member, so each host has a binding of its own.
+"""
+
+import structlog
+
+from poollet.api.compute import POOLS_GROUP, MachinePool
+from poollet.api.meta import Key, LabelSelector
+from poollet.api.rights import (
+    AGENT,
+    HOST,
+    HOST_LABEL,
+    RBAC,
+    ClusterRoleBinding,
+    grant_name,
+    pool_as_subject,
+    pool_of_grant,
+)
+from poollet.base.errors import Stale
+from poollet.controller.cluster import Cluster
+from poollet.controller.hosts.revocations import Revocations
+from poollet.kube.client import Kube, Scope, named
+
+log = structlog.get_logger()
+
+OURS = Scope(labels=str(LabelSelector(match_labels=HOST_LABEL)))
+_WIDE = Key("", AGENT)
+
+
+async def bind(kube: Kube, pool_name: str) -> None:
+    binding = ClusterRoleBinding(
+        metadata=named(Key("", grant_name(pool_name)), labels=HOST_LABEL),
+        role_ref={"apiGroup": RBAC, "kind": "ClusterRole", "name": HOST},
+        subjects=[pool_as_subject(pool_name)],
+    )
+    await kube.apply(binding, "poollet")
+
+
+class HostRoles:
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube = cluster.kube
+        wake = cluster.queue("host-role", self._reconcile).enqueue
+        narrow = cluster.queue("wide-role", self._narrow, workers=1).enqueue
+        self._revocations = Revocations(cluster, wake)
+        self._pools = cluster.watch(MachinePool, lambda change: wake(change.subject.name))
+        self._bindings = cluster.watch(
+            ClusterRoleBinding, lambda change: wake(pool_of_grant(change.subject.key)), OURS
+        )
+        self._wide = cluster.watch(ClusterRoleBinding, lambda _: narrow(_WIDE), Scope.only(_WIDE))
+
+    async def _reconcile(self, pool_name: str) -> None:
+        """A deleted pool's binding stays, since its agent may be alive."""
+        binding = self._bindings.get(Key("", grant_name(pool_name)))
+        if binding and self._revocations.has(pool_name):
+            await self._kube.delete(binding)
+            log.warning("the host is shut out")
+        elif self._lacks_binding(pool_name):
+            await bind(self._kube, pool_name)
+
+    async def _narrow(self, key: Key) -> None:
+        wide = self._wide.get(key)
+        others = [each for each in wide.subjects if each["name"] != POOLS_GROUP] if wide else []
+        if not wide or others == wide.subjects:
+            return
+        if any(self._lacks_binding(pool.name) for pool in self._pools.objects.values()):
+            raise Stale("a host has yet to get its own binding")
+        await self._kube.patch(wide, {"subjects": others})
+        log.info("each host now reads only the Secrets of its own Machines")
+
+    def _lacks_binding(self, pool_name: str) -> bool:
+        is_due = self._pools.get(Key("", pool_name)) and not self._revocations.has(pool_name)
+        return bool(is_due) and not self._bindings.get(Key("", grant_name(pool_name)))

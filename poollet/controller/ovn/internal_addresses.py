@@ -1,0 +1,24 @@
+"""The Prefixes that an internal LoadBalancer's ephemeral addresses ask for."""
+
+from poollet.api.ipam import Prefix
+from poollet.api.network_services import LoadBalancer
+from poollet.controller.addresses.nics import prefix_from
+from poollet.controller.apply import Outcome, Parents
+from poollet.controller.cluster import Cluster
+from poollet.controller.devices.ephemeral import EPHEMERAL
+from poollet.kube.client import Scope
+
+
+def internal_addresses(cluster: Cluster) -> None:
+    Parents(cluster, "balancer", LoadBalancer, {Prefix: Scope()}, _prefixes, mark=EPHEMERAL)
+
+
+async def _prefixes(balancer: LoadBalancer, made: list[Prefix]) -> Outcome:
+    families = dict(enumerate(balancer.spec.ip_families))
+    wanted = {
+        prefix.name: prefix
+        for index, source in enumerate(balancer.spec.ips)
+        for prefix in prefix_from(source, balancer.prefix_name(index), families.get(index, ""))
+    }
+    wanted |= {each.name: each for each in made if each.name in wanted}
+    return Outcome(list(wanted.values()))

@@ -1,0 +1,164 @@
+"""A Network's layout, and its own rows and verdict, from the objects that concern it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from iri.keys import LAN_BRIDGE, LAN_DNS, LAN_GATEWAY, NAT, SUBNETS
+from poollet.api.network_services import LoadBalancer, NATGateway
+from poollet.api.networking import Network, Peering, PeeringPrefix, PeeringStatus
+from poollet.api.reasons import NetworkReason
+from poollet.base.options import Subnet
+from poollet.controller.addresses.verdicts import Verdict
+from poollet.controller.ovn.hosts import Hosts
+from poollet.controller.ovn.public_addresses import PublicAddresses
+from poollet.controller.ovn.rows.layout import (
+    Flaw,
+    Layout,
+    Uplink,
+    address_in,
+    first_overlap,
+    range_in,
+    subnets_in,
+    version_of,
+    words_in,
+)
+from poollet.controller.ovn.rows.network import network_rows
+from poollet.controller.ovn.rows.outside import uplink_rows
+from poollet.controller.ovn.rows.peerings import peering_rows
+from poollet.controller.ovn.rows.row import Address, Row
+from poollet.controller.ovn.view import View, peer_key
+
+_NOT_FOR_OVN = {NAT: ": make a NATGateway", LAN_BRIDGE: "", LAN_GATEWAY: ""}
+
+
+class _NotMutual(Flaw):
+    pass
+
+
+@dataclass
+class NetworkPlanner:
+    view: View
+    hosts: Hosts
+    addresses: PublicAddresses
+    mtu: int
+
+    def layout_of(self, network: Network) -> Layout:
+        settings = network.metadata.annotations
+        for name, advice in _NOT_FOR_OVN.items():
+            if name in settings:
+                raise Flaw(f"the ovn plug-in does not read {name}{advice}")
+        subnets = self._subnets_of(network)
+        uplinks = [
+            uplink
+            for uplink in filter(None, (self.addresses.uplink(network, v) for v in (4, 6)))
+            if self.hosts.gateways_for(network)
+            and not first_overlap([uplink.interface.network], subnets)
+        ]
+        own_servers = [address_in(text) for text in words_in(settings.get(LAN_DNS, ""))]
+        gateways: list[NATGateway] = self.view.members[NATGateway][network.key]
+        return Layout(
+            uid=network.uid,
+            subnets=subnets,
+            name_servers=tuple(own_servers or (s for up in uplinks for s in up.name_servers)),
+            mtu=self.mtu,
+            uplinks=tuple(uplinks),
+            nat_versions=frozenset(version_of(each.spec.ip_family) for each in gateways),
+        )
+
+    def require_uplink(self, network: Network, layout: Layout, version: int) -> Uplink:
+        """Raises why the Network has none, and sees to it that its router gets an address."""
+        if uplink := layout.uplink(version):
+            return uplink
+        if all(subnet.version != version for subnet in layout.subnets):
+            raise Flaw(f"{network} has no IPv{version} subnet")
+        self.addresses.obtain(network, version)
+        if not self.hosts.gateways_for(network):
+            message = "no host has an uplink: the operator gives one by --ovn-uplink-bridge"
+            raise Flaw(message, NetworkReason.NO_GATEWAY)
+        raise Flaw(f"a subnet of {network} overlaps that of the public addresses")
+
+    def plan(self, network: Network, layout: Layout) -> tuple[list[Row], Verdict]:
+        rows = [
+            *network_rows(layout, self._balanced(network, layout)),
+            *uplink_rows(layout, self.hosts.gateways_for(network)),
+        ]
+        states = []
+        notes = []
+        taken = list(layout.subnets)
+        for peering in network.spec.peerings:
+            try:
+                other, theirs = self._other_side(network, peering, taken)
+                ours = self._exposed(network, peering)
+            except Flaw as flaw:
+                state = "Pending" if isinstance(flaw, _NotMutual) else "Error"
+                states.append(PeeringStatus(name=peering.name, state=state))
+                notes.append(f'peering "{peering.name}" has no effect: {flaw}')
+                continue
+            taken += theirs.values()
+            rows += peering_rows(layout, other.uid, list(ours.values()), list(theirs.values()))
+            ranges = [PeeringPrefix(name=name, prefix=str(each)) for name, each in theirs.items()]
+            states.append(PeeringStatus(name=peering.name, state="Ready", prefixes=ranges))
+        return rows, Verdict(message="; ".join(notes), status={"peerings": states})
+
+    def internal_addresses(self, balancer: LoadBalancer, layout: Layout) -> list[Address]:
+        addresses = []
+        for index, source in enumerate(balancer.spec.ips):
+            text = source.value
+            if not text:
+                prefix = self.view.prefixes.get(balancer.neighbour(balancer.prefix_name(index)))
+                if not (prefix and prefix.is_controlled_by(balancer)):
+                    raise Flaw("its address is not cut yet", NetworkReason.NO_ADDRESS)
+                if prefix.status.phase != "Allocated":
+                    raise Flaw(f"{prefix} is not Allocated", NetworkReason.NO_ADDRESS)
+                text = (prefix.spec.prefix or "").partition("/")[0]
+            address = address_in(text)
+            layout.subnet_of(address)
+            addresses.append(address)
+        return addresses
+
+    def _balanced(self, network: Network, layout: Layout) -> Iterator[Address]:
+        for balancer in self.view.members[LoadBalancer][network.key]:
+            with suppress(Flaw):  # its own verdict tells
+                yield from self.internal_addresses(balancer, layout)
+
+    def _subnets_of(self, network: Network) -> tuple[Subnet, ...]:
+        namesake = self.view.prefixes.get(network.key)
+        text = network.metadata.annotations.get(SUBNETS) or (namesake and namesake.spec.prefix)
+        if not (text and words_in(text)):
+            raise Flaw(f"it needs subnets: the annotation {SUBNETS}, or a Prefix of its name")
+        return subnets_in(text)
+
+    def _other_side(
+        self, network: Network, peering: Peering, taken: list[Subnet]
+    ) -> tuple[Network, dict[str, Subnet]]:
+        """Until the other agrees, nothing tells whether it exists: it may be another tenant's."""
+        key = peer_key(network, peering.network_ref)
+        other = self.view.networks.get(key)
+        if other and other.is_on_ovn and peering.network_ref.uid in ("", other.uid):
+            for answer in other.spec.peerings:
+                ref = answer.network_ref
+                if peer_key(other, ref) == network.key and ref.uid in ("", network.uid):
+                    try:
+                        theirs = self._exposed(other, answer)
+                    except Flaw as flaw:
+                        raise Flaw(f"{other} has a flaw: {flaw}") from None
+                    if clash := first_overlap(theirs.values(), taken):
+                        raise Flaw(f"a range of {other} overlaps {clash}")
+                    return other, theirs
+        raise _NotMutual(f"no Network {key} of the ovn plug-in lists this one")
+
+    def _exposed(self, network: Network, peering: Peering) -> dict[str, Subnet]:
+        """By their names."""
+        subnets = self._subnets_of(network)
+        ranges = {}
+        for each in peering.prefixes:
+            name = each.prefix_ref.name if each.prefix_ref else ""
+            prefix = self.view.prefixes.get(network.neighbour(name))
+            text = each.prefix or (prefix and prefix.spec.prefix)
+            if not text:
+                raise Flaw(f'its prefix "{each.name}" has no range')
+            found = ranges[each.name] = range_in(text)
+            if not any(found[0] in subnet and found[-1] in subnet for subnet in subnets):
+                raise Flaw(f"{found} is in none of its subnets")
+        return ranges or {f"subnet-{number}": each for number, each in enumerate(subnets)}

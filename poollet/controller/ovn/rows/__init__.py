@@ -1,0 +1,1 @@
+"""From objects to rows of OVN's northbound database. Pure."""

@@ -1,0 +1,164 @@
+"""The policies that keep each host to what is its own, and that shut one out."""
+
+from collections.abc import Iterator
+
+from msgspec.structs import fields
+
+from poollet.api.compute import (
+    AGENT_FINALIZER,
+    FENCED,
+    GUEST_ADDRESSES,
+    LEASE_NAMESPACE,
+    POOL_USER_PREFIX,
+    RESTARTED,
+    Machine,
+    MachinePool,
+)
+from poollet.api.core import Lease
+from poollet.api.meta import POOL_LABEL, Object
+from poollet.api.migrations import MachineMigration, MigrationStatus
+from poollet.api.networking import NetworkInterface
+from poollet.api.restores import RESTORE_PROBLEM, RESTORED
+from poollet.api.rights import REVOKED_LABEL, revocation_name
+from poollet.api.snapshots import MachineSnapshot
+from poollet.api.storage import Volume
+from poollet.manifests.build import Manifest, policy
+
+_POLICY = "poollet-own-pool-only"
+_NOTES_OF_AGENTS = [RESTARTED, GUEST_ADDRESSES, RESTORED, RESTORE_PROBLEM]
+
+
+def revocation(pool_name: str) -> Iterator[Manifest]:
+    everything = {name: ["*"] for name in ("apiGroups", "apiVersions", "operations")}
+    is_that_host = f"request.userInfo.username == '{POOL_USER_PREFIX}{pool_name}'"
+    refusal = {"expression": "false", "message": "this host is revoked", "reason": "Forbidden"}
+    for each in policy(
+        revocation_name(pool_name),
+        [everything | {"resources": ["*/*"]}],
+        [refusal],
+        matchConditions=[{"name": "host", "expression": is_that_host}],
+    ):
+        each["metadata"]["labels"] = REVOKED_LABEL
+        yield each
+
+
+def own_pool_only() -> Iterator[Manifest]:
+    """RBAC gives all hosts the same rights. This ties each to the pool in its certificate."""
+
+    def label_is_ours(subject: str) -> str:
+        label = f"{subject}.metadata.?labels[?'{POOL_LABEL}']"
+        shortened = "size(variables.pool) > 63 && v.startsWith(variables.pool.substring(0, 46))"
+        return f"{label}.optMap(v, v == variables.pool || {shortened}).orValue(true)"
+
+    def is_bound_here(subject: str) -> str:
+        return f"{subject}.spec.?machinePoolRef.?name.orValue('') == variables.pool"
+
+    def only_own_side(side: str) -> str:
+        is_that_side = f"oldObject.?status.?{side}Pool.orValue('') == variables.pool"
+        others = [each.encode_name for each in fields(MigrationStatus) if each.name != side]
+        return f"({' && '.join([is_that_side, *map(is_kept, others)])})"
+
+    def is_kept(field: str) -> str:
+        return f"object.?status.?{field} == oldObject.?status.?{field}"
+
+    has_the_snapshot = "oldObject.?status.?pool.orValue('') == variables.pool"
+    unclaimed = "!has(oldObject.spec.machineRef) && !has(oldObject.spec.claimRef)"
+    rules = {
+        (MachinePool, Lease): "variables.name == variables.pool",
+        (
+            Machine,
+        ): f"{is_bound_here('oldObject')} && (object == null || {is_bound_here('object')})",
+        (MachineMigration,): f"{only_own_side('source')} || {only_own_side('target')}",
+        (MachineSnapshot,): f"{has_the_snapshot} && {is_kept('pool')} && {is_kept('machineUID')}",
+        (NetworkInterface, Volume): (
+            f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
+        ),
+    }
+    user = "request.userInfo.username"
+    resource_ = "request.resource.resource"
+    conditions = {
+        "host": f"{user}.startsWith('{POOL_USER_PREFIX}')",
+        "no-election": f"{resource_} != 'leases' || request.namespace == '{LEASE_NAMESPACE}'",
+    }
+    variables = {
+        "pool": f"{user}.substring({len(POOL_USER_PREFIX)})",
+        "name": "string((object == null ? oldObject : object).metadata.name)",
+    }
+    matched = [
+        {
+            "apiGroups": [kind.group()],
+            "apiVersions": ["*"],
+            "operations": ["CREATE", "UPDATE", "DELETE"],
+            "resources": [kind.PLURAL, f"{kind.PLURAL}/status"],
+        }
+        for kinds in rules
+        for kind in kinds
+    ]
+    validations = [
+        {
+            "expression": f"!({resource_} in {[kind.PLURAL for kind in kinds]}) || {rule}",
+            "messageExpression": "variables.name + ' is not of pool ' + variables.pool",
+            "reason": "Forbidden",
+        }
+        for kinds, rule in rules.items()
+    ]
+    # Through an owner, a host could have the garbage collector or a set delete for it.
+    owners = "{}.metadata.?ownerReferences.orValue([])".format
+    same_owners = f"{owners('object')} == {owners('oldObject')}"
+    validations.append(
+        {
+            "expression": f"request.operation != 'UPDATE' || {same_owners}",
+            "message": "a host can't change owners",
+            "reason": "Forbidden",
+        }
+    )
+    validations += _only_what_agents_write()
+    yield from policy(
+        _POLICY,
+        matched,
+        validations,
+        matchConditions=[{"name": n, "expression": e} for n, e in conditions.items()],
+        variables=[{"name": n, "expression": e} for n, e in variables.items()],
+    )
+
+
+def _only_what_agents_write() -> Iterator[Manifest]:
+    """A host that could edit its own Machine could name any Secret of that namespace in it."""
+
+    def is_kept(path: str) -> str:
+        return f"object.{path} == oldObject.{path}"
+
+    def is_kept_but(path: str, may_change: str) -> str:
+        """For a map. `may_change` is a test of the key `k`."""
+        new, old = (f"{side}.{path}.orValue({{}})" for side in ("object", "oldObject"))
+        has_no_new = f"{new}.all(k, {may_change} || k in {old} && {old}[k] == {new}[k])"
+        return f"{has_no_new} && {old}.all(k, {may_change} || k in {new})"
+
+    others = f"metadata.?finalizers.orValue([]).filter(f, f != '{AGENT_FINALIZER}')"
+    is_ours = "(k.startsWith('poollet.dev/') || k.startsWith('common.ironcore.dev/'))"
+    claim = "oldObject.spec.?machineRef.or(oldObject.spec.?claimRef)"
+    keeps_claim = f"{is_kept('spec.?machineRef')} && {is_kept('spec.?claimRef')}"
+    has_a_pool = f"oldObject.metadata.?labels[?'{POOL_LABEL}'].hasValue()"
+    rules: dict[tuple[type[Object], ...], list[str]] = {
+        (Machine,): [
+            is_kept("spec"),
+            is_kept("metadata.?labels"),
+            is_kept(others),
+            is_kept_but("metadata.?annotations", f"!{is_ours} || k in {_NOTES_OF_AGENTS}"),
+        ],
+        (NetworkInterface, Volume): [
+            is_kept_but("?spec", "k in ['machineRef', 'claimRef', 'providerID']"),
+            is_kept_but("metadata.?labels", f"k == '{POOL_LABEL}'"),
+            is_kept("metadata.?annotations"),
+            is_kept("metadata.?finalizers"),
+            f"({has_a_pool} || !{claim}.hasValue() || {keeps_claim})",
+        ],
+        (MachinePool,): [is_kept("?spec.?taints"), is_kept(f"metadata.?annotations[?'{FENCED}']")],
+    }
+    for kinds, terms in rules.items():
+        is_meant = f"request.resource.resource in {[kind.PLURAL for kind in kinds]}"
+        yield {
+            "expression": f"request.operation != 'UPDATE' || !({is_meant}) || {' && '.join(terms)}",
+            "messageExpression": "'a host may not make this change to ' + variables.name",
+            "reason": "Forbidden",
+        }

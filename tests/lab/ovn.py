@@ -1,0 +1,172 @@
+"""OVN on the userspace datapath, with what an operator would have set up on each host."""
+
+import contextlib
+import json
+import os
+import shutil
+from pathlib import Path
+
+from poollet.agent.chassis import wireguard
+from tests.lab.base import eventually, neighbour_host, process, sh
+
+OUTSIDE = "203.0.113.1"  # the gateway of the public addresses
+OUTSIDE_V6 = "2001:db8:113::1"
+ON_OVN = {"poollet.dev/plugin": "ovn"}
+
+
+def _without_offloads(link, there=()):
+    sh(*there, "ethtool", "-K", link, "tx", "off", "rx", "off")
+
+
+def _unpacked(program, path):
+    return Path(shutil.which(program)).parents[2] / path
+
+
+@contextlib.contextmanager
+def outside():
+    """A second LAN, for tunnels and public addresses. Gives the prefix to run commands on it."""
+    sh("ip", "link", "add", "wan", "up", "type", "bridge")
+    try:
+        with neighbour_host("wan0", None, f"{OUTSIDE}/24") as there:
+            sh("ip", "link", "set", "wan0", "master", "wan")
+            sh(*there, "ip", "addr", "add", f"{OUTSIDE_V6}/64", "dev", "eth0", "nodad")
+            _without_offloads("eth0", there)
+            yield there
+    finally:
+        sh("ip", "link", "del", "wan")
+
+
+class Switch:
+    """Open vSwitch and ovn-controller, as the distribution's services would run them."""
+
+    def __init__(self, folder, there, stack):
+        self.folder, self.there, self._stack = folder, there, stack
+        folder.mkdir(parents=True, exist_ok=True)
+        places = ("OVS_RUNDIR", "OVN_RUNDIR", "OVS_SYSCONFDIR", "OVN_SYSCONFDIR", "OVS_LOGDIR")
+        self.places = dict.fromkeys(places, str(folder))
+        schema = _unpacked("ovs-vsctl", "usr/share/openvswitch/vswitch.ovsschema")
+        sh("ovsdb-tool", "create", folder / "conf.db", schema)
+        self._start("ovsdb-server", folder / "conf.db", f"--remote=punix:{folder}/db.sock")
+        userspace = "external_ids:ovn-bridge-datapath-type=netdev"
+        self.vsctl("--retry", "--no-wait", "init", "--", "set", "Open_vSwitch", ".", userspace)
+        self._start(_unpacked("ovs-vsctl", "usr/lib/openvswitch-switch/ovs-vswitchd"), "--pidfile")
+        self._start("ovn-controller", "--pidfile")
+
+    def _start(self, *command):
+        log = self.folder / f"{Path(command[0]).name}.log"
+        started = process(
+            *self.there, *command, "-vsyslog:off", log=log, env=os.environ | self.places
+        )
+        return self._stack.enter_context(started)
+
+    def run(self, *command):
+        return sh(*self.there, *command, env=os.environ | self.places)
+
+    def vsctl(self, *arguments):
+        return self.run("ovs-vsctl", "--timeout=60", *arguments)
+
+    def add_bridge(self, name, link):
+        userspace = "set", "Bridge", name, "datapath_type=netdev"
+        self.vsctl("add-br", name, "--", *userspace, "--", "add-port", name, link)
+        self.run("ip", "link", "set", name, "up")
+
+    @property
+    def warnings(self):
+        lines = (self.folder / "ovn-controller.log").read_text().splitlines()
+        return "\n".join(line for line in lines if "|INFO|" not in line)
+
+
+def add_switch(site, stack):
+    """Its libvirt finds the switch in the usual place."""
+    number = site.pool[-1]
+    switch = site.switch = Switch(site.virt.folder / "run/openvswitch", site.there, stack)
+    site.environment |= switch.places
+    site.tunnel_address = f"203.0.113.1{number}"
+    site.flags["ovn_tunnel_address"] = site.tunnel_address
+    holder = site.there[1].split("/")[2]
+    sh("ip", "link", "add", f"wan{number}", "up", "type", "veth", "peer", "eth1", "netns", holder)
+    sh("ip", "link", "set", f"wan{number}", "master", "wan")
+    _without_offloads(f"wan{number}")
+    switch.run("ip", "link", "set", "eth1", "up", "arp", "off")
+    switch.add_bridge("br-ex", "eth1")
+    switch.run("ip", "addr", "add", f"{site.tunnel_address}/24", "dev", "br-ex")
+
+
+def add_wireguard(site, stack):
+    """This kernel has no WireGuard, and the userspace datapath sends tunnels past its routes.
+
+    So a bridge of their own hands them to the kernel, and takes them back from wireguard-go.
+    """
+    switch, address = site.switch, wireguard.address_of(site.pool)
+    run = site.virt.folder / "run/wireguard"
+    run.mkdir()
+    private = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-c",
+        f'mount --bind {run.parent} /run && exec "$@"',
+        "sh",
+    ]
+    site.command = [*private, *site.command]
+    daemon = process(*site.there, *private, "wireguard-go", "-f", wireguard.LINK, log=run / "log")
+    stack.enter_context(daemon)
+    eventually(lambda: wireguard.LINK in switch.run("ip", "link"))
+    switch.run("ip", "link", "add", "kernel", "up", "type", "veth", "peer", "ovs")
+    switch.run("ip", "link", "set", "ovs", "up")
+    switch.add_bridge("br-wg", "ovs")
+    switch.run("ip", "addr", "add", f"{address}/128", "dev", "br-wg", "nodad")
+    switch.run("sysctl", "net.ipv6.conf.all.forwarding=1")
+    mac = {
+        link["ifname"]: link.get("address") for link in json.loads(switch.run("ip", "-j", "link"))
+    }
+    switch.run("ip", "neigh", "add", "fe80::2", "lladdr", mac["br-wg"], "dev", "kernel")
+    switch.run(
+        "nft",
+        f"table netdev lab {{ chain back {{ type filter hook ingress device {wireguard.LINK} "
+        "priority 0; udp dport 6081 fwd ip6 to fe80::2 device kernel; }; }",
+    )
+    switch.run("ovs-appctl", "ovs/route/add", "fd70:6f6f:6c65::/48", "br-wg", "fe80::1")
+    switch.run("ovs-appctl", "tnl/neigh/aging", "3600")
+    switch.run("ovs-appctl", "tnl/neigh/set", "br-wg", "fe80::1", mac["kernel"])
+
+
+def nbctl(northbound, *arguments):
+    return sh("ovn-nbctl", f"--db={northbound}", "--timeout=120", *arguments)
+
+
+def network(api, name, subnet, annotations=None, **spec):
+    api.put("Prefix", name, spec={"prefix": subnet})
+    return api.put("Network", name, {"annotations": ON_OVN | (annotations or {})}, spec=spec)
+
+
+def public_range(api, prefix="203.0.113.128/25", subnet="203.0.113.0/24", name="public"):
+    metadata = {
+        "labels": {"poollet.dev/public": "true"},
+        "annotations": {"poollet.dev/subnets": subnet},
+    }
+    api.inside("poollet-system").put("Prefix", name, metadata, spec={"prefix": prefix})
+
+
+def policy(api, name, selected, network="net", **spec):
+    spec |= {"networkRef": {"name": network}, "networkInterfaceSelector": {"matchLabels": selected}}
+    return api.put("NetworkPolicy", name, spec=spec)
+
+
+def paper_port(api, name, address, pool="paper", labels=None, network="net"):
+    """A Machine and its NIC, as an agent would have left them. Gives the port's name."""
+    entry = {"name": "eth0", "networkInterfaceRef": {"name": name}}
+    spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": pool}}
+    uid = api.put("Machine", name, spec=spec | {"networkInterfaces": [entry]})["metadata"]["uid"]
+    nic = {
+        "networkRef": {"name": network},
+        "ips": [{"value": address}],
+        "machineRef": {"name": name, "uid": uid},
+        "providerID": f"ovn://02:{bytes.fromhex(uid[-10:]).hex(':')}",
+    }
+    return api.put("NetworkInterface", name, {"labels": labels or {}}, spec=nic)["metadata"]["uid"]
+
+
+def paper_gateway(api, name="paper"):
+    chassis = {"name": name, "address": "192.0.2.9", "isGateway": True}
+    api.put("MachinePool", name, {"annotations": {"poollet.dev/chassis": json.dumps(chassis)}})
