@@ -24,7 +24,8 @@ class Lab:
     """One benchmark's. Each part starts when it is first used."""
 
     def __init__(self, folder, stack):
-        self.folder, self.enter = folder, stack.enter_context
+        self.folder, self.stack = folder, stack
+        self.enter = stack.enter_context
 
     @functools.cached_property
     def cluster(self):

@@ -47,8 +47,11 @@ def tiny_guest(
         )
         (result / "initramfs").write_bytes(archive)
         shutil.copyfile(kernel, result / "kernel")
-        if not folder.exists():
+        try:
             publish_dir(result, folder)
+        except OSError:
+            if not folder.exists():  # else another process has built it meanwhile
+                raise
     return folder
 
 

@@ -58,7 +58,8 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
     machine_on(api, "own", thief.pool)
     api.nic("free", "10.0.0.5")
     api.put("Volume", "free", spec={})
-    api.put("Volume", "promised", spec={"claimRef": {"name": "other", "uid": "1"}})
+    other = machine_on(api, "other", "elsewhere")["metadata"]["uid"]
+    api.put("Volume", "promised", spec={"claimRef": {"name": "other", "uid": other}})
     for kind, name, patch in (
         ("Machine", "own", {"spec": {"ignitionRef": {"name": "unused"}}}),
         ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/restore": "{}"}}}),

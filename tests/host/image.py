@@ -15,6 +15,9 @@ _BASE = (
     "firewalld",
     "openssh-server",
     "restic",
+    "openvswitch-switch",
+    "ovn-host",
+    "wireguard-tools",
 )
 _WHEEL = "/root/wheel/poollet-*.whl"
 

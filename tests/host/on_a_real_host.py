@@ -7,6 +7,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
+from poollet.api.compute import LEASE_NAMESPACE
 from poollet.standalone.tiny_guest import GREETING
 from tests.host.vm import CARD, OUTSIDE, address_of, booted, make_lan
 from tests.lab.base import eventually, sh
@@ -15,6 +16,7 @@ from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import Registry
 from tests.lab.installer import bios_installer
 from tests.lab.keepers import backup_target
+from tests.lab.ovn import capture, central, network, policy
 from tests.lab.standalone import User
 from tests.lab.terminal import terminal
 from tests.lab.web import Web
@@ -113,6 +115,17 @@ def host(debian_root, lab_folder, cluster):
         registry.guest = registry.push_guest("guest")
         with real_host(1, debian_root, lab_folder, cluster, registry) as host:
             yield host
+
+
+@pytest.fixture
+def other(host, debian_root, folder):
+    with real_host(2, debian_root, folder, host.cluster, host.registry) as other:
+        other.shell(other.doctor()["firewall"]["remedy"])
+        other.shell("systemctl start poollet")
+        yield other
+    host.api.delete("MachinePool", "host-2")
+    host.api.inside(LEASE_NAMESPACE).delete("Lease", "host-2")
+    sh("ip", "link", "del", "lan2")
 
 
 @pytest.fixture(autouse=True)
@@ -235,16 +248,9 @@ def test_a_profile_and_a_converted_image_work_under_the_unit_and_apparmor(host, 
     host.delete("pc")
 
 
-def test_a_guest_moves_live_to_another_kvm_host_and_cold_back(
-    host, debian_root, lab_folder, folder
-):
+def test_a_guest_moves_live_to_another_kvm_host_and_cold_back(host, other, folder):
     api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
-    with (
-        real_host(2, debian_root, lab_folder, host.cluster, host.registry) as other,
-        Controller(host.cluster).started(),
-    ):
-        other.shell(other.doctor()["firewall"]["remedy"])
-        other.shell("systemctl start poollet")
+    with Controller(host.cluster).started():
         api.put("MachineProfile", "tpm", spec={"tpm": True})
         spec = {
             "machineClassRef": {"name": "tiny"},
@@ -357,6 +363,65 @@ def test_a_guest_boots_on_hugepages(host):
     assert free_pages() == 100 - 160 // 2
     host.delete("huge")
     assert free_pages() == 100
+
+
+def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, folder):
+    api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
+    with central(folder, host.cluster.authority, OUTSIDE) as ovn:
+        flags = {"ovn_northbound": ovn.northbound, "ovn_southbound": f"ssl:{OUTSIDE}:6642"}
+        with Controller(host.cluster, ovn_encryption="true", **flags).started():
+            network(api, "cloud", "10.0.0.0/24")
+            api.put("MachineProfile", "probed", spec={"readinessProbe": {"http": {}}})
+            for number, each in enumerate((host, other), 1):
+                name = f"cloud-{number}"
+                each.shell(each.doctor()["firewall"]["remedy"])
+                api.secret(name, {"ignition.yaml": f"page of {name}".encode()})
+                nic = {"networkRef": {"name": "cloud"}, "ips": [{"value": f"10.0.0.1{number}"}]}
+                api.put("NetworkInterface", name, {"labels": {"app": name}}, spec=nic)
+                spec = {
+                    "machineClassRef": {"name": "tiny"},
+                    "machinePoolRef": {"name": f"host-{number}"},
+                    "volumes": [{"name": "root", "localDisk": {"image": host.registry.guest}}],
+                    "networkInterfaces": [{"name": "eth0", "networkInterfaceRef": {"name": name}}],
+                    "ignitionRef": {"name": name},
+                }
+                probed = {"annotations": {"poollet.dev/profile": "probed"}}
+                api.put("Machine", name, probed, spec=spec)
+            try:
+                for name, each in (("cloud-1", host), ("cloud-2", other)):
+                    eventually(
+                        lambda n=name: api.condition(n, "GuestReady")["status"] == "True",
+                        PATIENCE,
+                        every=2,
+                    )
+                    assert "system@ovs-system" in each.shell("ovs-dpctl show")
+                    assert each.doctor() == {}
+                check_the_cloud(host, user, folder)
+                assert other.denials() == []
+            finally:
+                for each in (host, other):
+                    show = "ovs-vsctl show; wg; tail -n30 /var/log/ovn/ovn-controller.log"
+                    print(each.shell.attempt(f"{show}; journalctl -n30 -u poollet").stdout)
+            for name in ("cloud-1", "cloud-2"):
+                host.delete(name)
+
+
+def check_the_cloud(host, user, folder):
+    with host.console("cloud-1") as guest:
+
+        def page():
+            return guest("timeout 20 wget -qO- http://10.0.0.12/ 2>/dev/null; echo")
+
+        with capture(folder, "lan2", "udp") as captured:
+            eventually(lambda: page() == "page of cloud-2", PATIENCE)
+            assert "1 packets received" in guest("ping -c1 -s 1314 10.0.0.12")
+            eventually(lambda: len(captured()) > 2600)
+            assert b"page of" not in captured()
+        policy(host.api, "closed", {"app": "cloud-2"}, "cloud", policyTypes=["Ingress"])
+        eventually(lambda: page() == "", PATIENCE)
+        host.api.delete("NetworkPolicy", "closed")
+        user("migrate", "cloud-2")
+        eventually(lambda: page() == "page of cloud-2", PATIENCE)
 
 
 def test_nothing_was_denied_and_nothing_failed(host):

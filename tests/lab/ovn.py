@@ -1,12 +1,15 @@
 """OVN on the userspace datapath, with what an operator would have set up on each host."""
 
+import asyncio
 import contextlib
 import json
 import os
 import shutil
+import threading
 from pathlib import Path
 
 from poollet.agent.chassis import wireguard
+from poollet.standalone.ovn import Central
 from tests.lab.base import eventually, neighbour_host, process, sh
 
 OUTSIDE = "203.0.113.1"  # the gateway of the public addresses
@@ -153,7 +156,7 @@ def policy(api, name, selected, network="net", **spec):
     return api.put("NetworkPolicy", name, spec=spec)
 
 
-def paper_port(api, name, address, pool="paper", labels=None, network="net"):
+def paper_port(api, name, address, pool="paper", labels=None, network="net", is_plugged=True):
     """A Machine and its NIC, as an agent would have left them. Gives the port's name."""
     entry = {"name": "eth0", "networkInterfaceRef": {"name": name}}
     spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": pool}}
@@ -162,11 +165,47 @@ def paper_port(api, name, address, pool="paper", labels=None, network="net"):
         "networkRef": {"name": network},
         "ips": [{"value": address}],
         "machineRef": {"name": name, "uid": uid},
-        "providerID": f"ovn://02:{bytes.fromhex(uid[-10:]).hex(':')}",
     }
+    if is_plugged:
+        nic["providerID"] = f"ovn://02:{bytes.fromhex(uid[-10:]).hex(':')}"
     return api.put("NetworkInterface", name, {"labels": labels or {}}, spec=nic)["metadata"]["uid"]
 
 
 def paper_gateway(api, name="paper"):
     chassis = {"name": name, "address": "192.0.2.9", "isGateway": True}
     api.put("MachinePool", name, {"annotations": {"poollet.dev/chassis": json.dumps(chassis)}})
+
+
+@contextlib.contextmanager
+def central(folder, authority, address):
+    """The daemons of `--standalone-ovn`, without a host around them."""
+    (keys := folder / "keys").mkdir(parents=True)
+    (keys / "ca.crt").write_bytes(authority.certificate_pem)
+    authority.issue("ovn", hosts=[address]).save(keys / "api.pem")
+    daemons = Central(folder / "ovn", keys, address, address)
+    is_up, is_over = threading.Event(), threading.Event()
+
+    async def run():
+        async with daemons.running():
+            is_up.set()
+            await asyncio.to_thread(is_over.wait)
+
+    thread = threading.Thread(target=lambda: asyncio.run(run()))
+    thread.start()
+    try:
+        eventually(is_up.is_set)
+        yield daemons
+    finally:
+        is_over.set()
+        thread.join()
+
+
+@contextlib.contextmanager
+def capture(folder, link, *what):
+    """Gives a function that has all bytes so far."""
+    path, log = folder / f"{link}.pcap", folder / f"{link}.log"
+    log.unlink(missing_ok=True)
+    command = "tcpdump", "-Z", "root", "--immediate-mode", "-U", "-i", link, "-w", path, *what
+    with process(*command, log=log):
+        eventually(lambda: "listening" in log.read_text())
+        yield path.read_bytes

@@ -9,7 +9,7 @@ import types
 import pytest
 
 from tests.conftest import CLASSES
-from tests.lab.base import eventually, process, scratch_folder, sh, side_by_side
+from tests.lab.base import eventually, scratch_folder, sh, side_by_side
 from tests.lab.cloud import Traveller
 from tests.lab.controller import await_reason, await_status, ephemeral_nic
 from tests.lab.host import poollet
@@ -17,6 +17,7 @@ from tests.lab.ovn import (
     OUTSIDE,
     add_switch,
     add_wireguard,
+    capture,
     nbctl,
     network,
     outside,
@@ -69,17 +70,6 @@ def page_by(there, address):
     )
     command = [*there, sys.executable, "-Sc", get, url_of(address)]
     return subprocess.run(command, capture_output=True, text=True).stdout.strip()
-
-
-@contextlib.contextmanager
-def capture(folder, link, *what):
-    """Gives a function that has all bytes so far."""
-    path, log = folder / f"{link}.pcap", folder / f"{link}.log"
-    log.unlink(missing_ok=True)
-    command = "tcpdump", "-Z", "root", "--immediate-mode", "-U", "-i", link, "-w", path, *what
-    with process(*command, log=log):
-        eventually(lambda: "listening" in log.read_text())
-        yield path.read_bytes
 
 
 @pytest.fixture(scope="module")

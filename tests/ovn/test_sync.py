@@ -123,6 +123,10 @@ def test_rows_that_are_changed_deleted_or_lost_come_back(api, nb, served):
 
     nb.stop()
     nb.file.unlink()
+    nb.start()
+    eventually(lambda: nb.rows_of(served) == rows)
+
+    nb.stop()
     policy(api, "late", {"app": "none"}, policyTypes=["Egress"])
     assert "does not answer" in await_reason(api, "NetworkPolicy", "late", "DatabaseAway")
     nb.start()

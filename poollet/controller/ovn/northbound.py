@@ -24,7 +24,6 @@ _OWNER = "poollet-owner"
 _PATIENCE = 60  # seconds
 # Not the columns that list a switch's ports and the like, so no change costs more in a large one.
 _COLUMNS = {
-    "NB_Global": "",
     "Logical_Switch": "name",
     "Logical_Switch_Port": (
         "name type addresses port_security options dhcpv4_options dhcpv6_options up"
@@ -86,7 +85,7 @@ class Northbound:
 
     @property
     def answers(self) -> bool:
-        return bool(self._connection and self.idl._session.is_connected())
+        return bool(self._connection and self.idl.is_current)
 
     @property
     def networks(self) -> list[str]:
@@ -136,7 +135,9 @@ class Northbound:
         schema = idlutils.get_schema_helper(self._address, "OVN_Northbound")
         for table, columns in _COLUMNS.items():
             schema.register_columns(table, [*columns.split(), "external_ids"])
-        cache = connection.OvsdbIdl(self._address, schema, probe_interval=_PATIENCE * 1000)
+        cache = _Cache(
+            self._address, schema, lambda: self._loop.call_soon_threadsafe(self._renewed)
+        )
         cache.notify = self._notify
         opened = connection.Connection(cache, _PATIENCE)
         opened.start()
@@ -145,9 +146,7 @@ class Northbound:
     def _notify(self, event: str, row: Any, _: object = None) -> None:
         table = row._table.name
         marks = row.external_ids
-        if table == "NB_Global" and event == idl.ROW_CREATE:  # as after each new connection
-            self._loop.call_soon_threadsafe(self._renewed)
-        elif _NETWORK in marks and _OWNER in marks:
+        if _NETWORK in marks and _OWNER in marks:
             network = marks[_NETWORK]
             owner = marks[_OWNER]
             is_gone = event == idl.ROW_DELETE
@@ -194,6 +193,27 @@ class Northbound:
             if row := table.rows.get(key.id):
                 found[key] = {name: _plain(getattr(row, name)) for name in table.columns}
         return found
+
+
+class _Cache(connection.OvsdbIdl):  # type: ignore[misc]
+    """After a new connection the library drops lost rows in silence, so this calls `renewed`."""
+
+    def __init__(self, address: str, schema: Any, renewed: Callable[[], object]) -> None:
+        super().__init__(address, schema, probe_interval=_PATIENCE * 1000)
+        self._renewed = renewed
+        self._loaded_by: int | None = None  # the number of that connection
+
+    @property
+    def is_current(self) -> bool:
+        return bool(self._session.is_connected() and self._loaded_by == self._session.get_seqno())
+
+    def run(self) -> Any:
+        has_changed = super().run()
+        is_loaded = self.state == self.IDL_S_MONITORING and self._session.is_connected()
+        if is_loaded and not self.is_current:
+            self._loaded_by = self._session.get_seqno()
+            self._renewed()
+        return has_changed
 
 
 class _Step(command.BaseCommand):  # type: ignore[misc]

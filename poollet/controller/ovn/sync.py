@@ -217,8 +217,8 @@ class Sync:
         self._virtual_ips.wake(key)
 
     def _row_changed(self, network_uid: str, owner: str) -> None:
-        if network_uid == _SHARED:
-            self._wake_shared(_SHARED)
+        if network_uid == _SHARED:  # each Network has a port on its switch
+            self._wake_all()
         elif network := self._view.by_uid.get(network_uid):
             self._touch(network.key, owner)
 
