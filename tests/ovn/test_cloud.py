@@ -9,7 +9,7 @@ import types
 import pytest
 
 from tests.conftest import CLASSES
-from tests.lab.base import eventually, scratch_folder, sh, side_by_side
+from tests.lab.base import eventually, scratch_folder, sh
 from tests.lab.cloud import Traveller
 from tests.lab.controller import await_reason, await_status, ephemeral_nic
 from tests.lab.host import poollet
@@ -341,7 +341,8 @@ def test_with_encryption_no_guest_bytes_show_between_hosts(cloud):
         site.kill()
         add_wireguard(site, cloud.stack)
     first.start(ovn_encryption="true")
-    side_by_side(lambda site: site.start(), cloud.sites[1:])
+    for site in cloud.sites[1:]:
+        site.start()
     for site in cloud.sites:
         eventually(lambda s=site: s.switch.vsctl("show").count('remote_ip="fd70:') == 2)
     assert not is_seen_on_the_wire()
