@@ -218,6 +218,14 @@ class GrpcRuntime(RuntimeService):
         request = extension.RestartRequest(machine_id=machine_id, requested_at=requested_at)
         await self._call(self._extension.Restart, request)
 
+    async def set_hook(self, machine_id: str, hook: extension.Hook) -> None:
+        request = extension.SetHookRequest(machine_id=machine_id, hook=hook)
+        await self._call(self._extension.SetHook, request)
+
+    async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
+        request = extension.DeleteLeavingDisksRequest(machine_id=machine_id, key=key)
+        await self._call(self._extension.DeleteLeavingDisks, request)
+
     async def get_details(self, machine_id: str) -> extension.Details:
         request = extension.GetDetailsRequest(machine_id=machine_id)
         reply: extension.Details = await self._call(self._extension.GetDetails, request)

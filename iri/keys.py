@@ -17,6 +17,9 @@ OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Mac
 
 # An annotation of a VM that takes the place of one on a fenced host: when that was decided.
 TAKES_OVER = "poollet.dev/takes-over"
+# Annotations of a new VM that follows another of its name.
+INHERITS_DISKS = "poollet.dev/inherits-disks"  # the key under which that one has left them
+SHUTS_OUT = "poollet.dev/shuts-out"  # that one was on a fenced host
 NETWORK_LABELS = "rawNetworkLabels"
 # Annotations of a Network, which reach the runtime as attributes of its NICs.
 SUBNETS = "poollet.dev/subnets"

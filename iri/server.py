@@ -123,6 +123,8 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "Resize": lambda r: runtime.resize(r.machine_id, r.class_name),
         "SetProfile": lambda r: runtime.set_profile(r.machine_id, r.profile),
         "Restart": lambda r: runtime.restart(r.machine_id, r.requested_at),
+        "SetHook": lambda r: runtime.set_hook(r.machine_id, r.hook),
+        "DeleteLeavingDisks": lambda r: runtime.delete_leaving_disks(r.machine_id, r.key),
         "GetDetails": lambda r: runtime.get_details(r.machine_id),
         "OpenStream": lambda r: runtime.open_stream(r.machine_id, r.port),
         "ListImportedImages": lambda _: runtime.list_imported_images(),

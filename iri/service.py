@@ -155,6 +155,12 @@ class RuntimeService(ABC):
     async def restart(self, machine_id: str, requested_at: int) -> None:
         raise Unsupported("the runtime takes no requests to restart")
 
+    async def set_hook(self, machine_id: str, hook: extension_pb2.Hook) -> None:
+        raise Unsupported("the runtime runs no commands in guests")
+
+    async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
+        raise Unsupported("the runtime keeps no disks for a machine's successor")
+
     async def get_details(self, machine_id: str) -> extension_pb2.Details:
         raise Unsupported("the runtime tells no details")
 

@@ -319,7 +319,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "restoring_for", "restore_lacks_keys", "restored_for", "restore_problem")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "restoring_for", "restore_lacks_keys", "restored_for", "restore_problem", "hook", "hook_has_passed", "hook_problem")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -341,6 +341,9 @@ class Details(_message.Message):
     RESTORE_LACKS_KEYS_FIELD_NUMBER: _ClassVar[int]
     RESTORED_FOR_FIELD_NUMBER: _ClassVar[int]
     RESTORE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    HOOK_FIELD_NUMBER: _ClassVar[int]
+    HOOK_HAS_PASSED_FIELD_NUMBER: _ClassVar[int]
+    HOOK_PROBLEM_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -354,7 +357,36 @@ class Details(_message.Message):
     restore_lacks_keys: bool
     restored_for: int
     restore_problem: str
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., restoring_for: _Optional[int] = ..., restore_lacks_keys: _Optional[bool] = ..., restored_for: _Optional[int] = ..., restore_problem: _Optional[str] = ...) -> None: ...
+    hook: Hook
+    hook_has_passed: bool
+    hook_problem: str
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., restoring_for: _Optional[int] = ..., restore_lacks_keys: _Optional[bool] = ..., restored_for: _Optional[int] = ..., restore_problem: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ...) -> None: ...
+
+class Hook(_message.Message):
+    __slots__ = ("id", "command", "timeout_seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_FIELD_NUMBER: _ClassVar[int]
+    TIMEOUT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    command: _containers.RepeatedScalarFieldContainer[str]
+    timeout_seconds: int
+    def __init__(self, id: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., timeout_seconds: _Optional[int] = ...) -> None: ...
+
+class SetHookRequest(_message.Message):
+    __slots__ = ("machine_id", "hook")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    HOOK_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    hook: Hook
+    def __init__(self, machine_id: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ...) -> None: ...
+
+class DeleteLeavingDisksRequest(_message.Message):
+    __slots__ = ("machine_id", "key")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    key: str
+    def __init__(self, machine_id: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
 
 class OpenStreamRequest(_message.Message):
     __slots__ = ("machine_id", "port")

@@ -140,6 +140,16 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
                 _registered_method=True)
+        self.SetHook = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetHook',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.DeleteLeavingDisks = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DeleteLeavingDisks',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
         self.DescribeMigrations = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
@@ -372,6 +382,22 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def SetHook(self, request, context):
+        """Has the guest's agent run a command until it succeeds. An empty hook withdraws it.
+        The runtime forgets it when it restarts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DeleteLeavingDisks(self, request, context):
+        """DeleteMachine, but its local disks without an image stay for the next machine of its name.
+        That one has the same key in the annotation poollet.dev/inherits-disks.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DescribeMigrations(self, request, context):
         """What the runtime can do in migrations.
         """
@@ -590,6 +616,16 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.ListImportedImages,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.SerializeToString,
+            ),
+            'SetHook': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetHook,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'DeleteLeavingDisks': grpc.unary_unary_rpc_method_handler(
+                    servicer.DeleteLeavingDisks,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
             'DescribeMigrations': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeMigrations,
@@ -1239,6 +1275,60 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
             iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetHook(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetHook',
+            iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DeleteLeavingDisks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DeleteLeavingDisks',
+            iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,

@@ -172,6 +172,11 @@ class VolumeEntry(Part):
     ephemeral: EphemeralVolume | None = None
     """A Volume that the controller makes for the Machine, and that goes with it."""
 
+    @property
+    def is_local_data(self) -> bool:
+        """Whether it is on the host, and not from an image."""
+        return bool(self.empty_disk or (self.local_disk and not self.local_disk.image))
+
 
 class SecretKey(Part):
     name: Name = ""

@@ -12,6 +12,9 @@ from poollet.api.networking import API_VERSION
 _Range = Annotated[str, schema(maxLength=43), rule("isCIDR(self)", "is no range like 10.0.0.0/24")]
 _AT_MOST_32 = schema(maxItems=32)
 
+# An annotation of a policy: it denies only what comes from outside its Network and its peerings.
+ONLY_OUTSIDE = "poollet.dev/only-outside"
+
 
 class PolicyPort(Part):
     protocol: Protocol = "TCP"

@@ -27,6 +27,14 @@ class MachineReason(StrEnum):
     """The Machine is being deleted, and its guest is shutting down.
 
     Nothing: its power is cut after `--gc-vm-graceful-shutdown-timeout`."""
+    LEAVING = "Leaving"
+    """It is to be removed, and waits for its fleet's hook, or for the controller.
+
+    Nothing, if the controller runs."""
+    HOOK_FAILED = "HookFailed"
+    """Its fleet's `beforeRemoval` has failed, or is late. The guest runs on meanwhile.
+
+    Mend the cause, or [skip the hook](fleets.md#leaving-in-good-order)."""
     TERMINATED = "Terminated"
     """Another runtime than ours reports that the VM has ended for good.
 
@@ -298,7 +306,11 @@ class FleetReason(StrEnum):
     COMPLETE = "Complete"
     """The rollout has ended."""
     ROLLING = "Rolling"
-    """Machines are being replaced."""
+    """Machines are being started, replaced or removed."""
+    HOOK_FAILED = "HookFailed"
+    """`beforeRemoval` has failed in a guest, which holds that Machine's removal.
+
+    Mend the cause, or [skip the hook](fleets.md#leaving-in-good-order)."""
     PAUSED = "Paused"
     """`paused` is set, so nothing rolls.
 
@@ -308,7 +320,7 @@ class FleetReason(StrEnum):
 
     Look at why the new Machines do not run, or go back to the old template."""
     INVALID = "Invalid"
-    """Its selector or bootstrap document can't be used, or its pool would evict each Machine.
+    """A part of its spec can't be used, or its pool would evict each Machine.
 
     Correct what the message names."""
     POOL_OFFLINE = "PoolOffline"

@@ -54,13 +54,25 @@ class Identity:
     @classmethod
     def load(cls, path: Path) -> Self:
         """From a file that holds both, so that a crash can't part them."""
-        key = serialization.load_pem_private_key(path.read_bytes(), None)
-        assert isinstance(key, ec.EllipticCurvePrivateKey)
-        return cls(x509.load_pem_x509_certificate(path.read_bytes()), key)
+        return cls.parse(path.read_bytes())
+
+    @classmethod
+    def parse(cls, pem: bytes) -> Self:
+        try:
+            key = serialization.load_pem_private_key(pem, None)
+        except TypeError:  # it has a password
+            key = None
+        if not isinstance(key, ec.EllipticCurvePrivateKey):
+            raise ValueError("it has no EC key")
+        return cls(x509.load_pem_x509_certificate(pem), key)
 
     def save(self, path: Path) -> Path:
-        write_file(path, self.certificate_pem + key_pem(self.key))
+        write_file(path, self.pem)
         return path
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate_pem + key_pem(self.key)
 
     @property
     def certificate_pem(self) -> bytes:

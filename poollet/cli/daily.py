@@ -117,18 +117,37 @@ def delete(
     names: Names,
     namespace: Namespace = "",
     yes: Yes = False,
+    skip_hook: Annotated[
+        bool, typer.Option("--skip-hook", help="Do not wait for a fleet's beforeRemoval.")
+    ] = False,
+    discard_disks: Annotated[
+        bool,
+        typer.Option("--discard-disks", help="A group's next member gets empty local disks."),
+    ] = False,
     no_wait: NoWait = False,
     timeout: Timeout = "10m",
 ) -> None:
     """Delete Machines, with their local disks and snapshots. Their backups stay."""
+    import functools
+
+    from poollet.api.leaving import DISCARD_DISKS, LEAVES_DISKS, SKIP_HOOK, is_lost, leave_of
     from poollet.client import power
+
+    def keeps_data(machine: "Machine") -> bool:
+        leave = leave_of(machine)
+        returns = not leave or leave.occasion != "delete"
+        return returns and LEAVES_DISKS in machine.metadata.annotations and not discard_disks
 
     def ask(machines: list["Machine"]) -> None:
         listed = ", ".join(str(machine.key) for machine in machines)
-        confirm(f"Delete {listed}, with all local disks and snapshots?", yes=yes)
+        if all(keeps_data(each) and not is_lost(each) for each in machines):
+            confirm(f"Replace {listed}? Data disks stay; other disks and snapshots go.", yes=yes)
+        else:
+            confirm(f"Delete {listed}, with all local disks and snapshots?", yes=yes)
 
-    patience = _patience(timeout, no_wait)
-    _change_all(settings, namespace, names, power.delete, "deleted", patience, ask)
+    asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks}
+    remove = functools.partial(power.delete, marks=[mark for mark in asked if asked[mark]])
+    _change_all(settings, namespace, names, remove, "deleted", _patience(timeout, no_wait), ask)
 
 
 @app.command()

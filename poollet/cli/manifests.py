@@ -33,6 +33,12 @@ def manifests(
     ],
     namespace: Annotated[str, typer.Option("--namespace", "-n")] = "poollet-system",
     image: Annotated[str, typer.Option(help="Built from the Dockerfile.")] = "poollet:latest",
+    narrow: Annotated[
+        bool,
+        typer.Option(
+            "--narrow", help="For rbac and agent: our controller grants hosts their rights."
+        ),
+    ] = False,
 ) -> None:
     """Print Kubernetes manifests, for `kubectl apply -f -`."""
     import yaml
@@ -45,4 +51,8 @@ def manifests(
 
     if not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         raise Fatal(f"--namespace {namespace!r}: use lower-case letters, digits and -")
-    yaml.dump_all(manifests_of(part, namespace, image), sys.stdout, Dumper, sort_keys=False)
+    if narrow and part not in (Part.rbac, Part.agent, Part.all):
+        raise Fatal(f"--narrow changes nothing in {part}")
+    yaml.dump_all(
+        manifests_of(part, namespace, image, narrow=narrow), sys.stdout, Dumper, sort_keys=False
+    )

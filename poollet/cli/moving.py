@@ -68,6 +68,10 @@ def drain(
         bool, typer.Option("--cold", help="Restart elsewhere what can't move as it runs.")
     ] = False,
     stop: Annotated[bool, typer.Option("--stop", help="Power off what can't move.")] = False,
+    ignore_fleets: Annotated[
+        bool,
+        typer.Option("--ignore-fleets", help="Stop their guests without asking, or any hook."),
+    ] = False,
     timeout: Annotated[
         str,
         typer.Option(
@@ -79,11 +83,20 @@ def drain(
     from poollet.client.drain import Drain
     from poollet.client.migrate import require_own_control_plane
 
+    if ignore_fleets and not (cold or stop):
+        raise Fatal("--ignore-fleets is for --cold or --stop: a live move asks no fleet")
     patience = seconds(timeout)
 
     async def work(session: "Session") -> Drain:
         await require_own_control_plane(session)
-        draining = Drain(session, pool, may_go_cold=cold, may_stop=stop, timeout=patience)
+        draining = Drain(
+            session,
+            pool,
+            may_go_cold=cold,
+            may_stop=stop,
+            timeout=patience,
+            asks_fleets=not ignore_fleets,
+        )
         await draining.run()
         return draining
 

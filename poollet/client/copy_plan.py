@@ -17,6 +17,8 @@ from poollet.api.compute import (
 )
 from poollet.api.core import Secret
 from poollet.api.dns import DNS_NAME_ANNOTATION
+from poollet.api.fleets import MEMBER
+from poollet.api.leaving import OF_A_FLEET
 from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
@@ -69,9 +71,8 @@ class CopyPlanner:
             network_interfaces=[await nics.copy(each) for each in then.spec.network_interfaces],
             volumes=[await self._volume(each) for each in volumes],
         )
-        annotations = {
-            k: text for k, text in then.metadata.annotations.items() if k not in _OF_ITS_PAST
-        }
+        dropped = {*_OF_ITS_PAST, *OF_A_FLEET, MEMBER}
+        annotations = {k: text for k, text in then.metadata.annotations.items() if k not in dropped}
         annotations[RESTORE] = str(self._request)
         if PROFILE in annotations:
             annotations[PROFILE] = await self._profile(annotations[PROFILE])

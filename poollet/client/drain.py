@@ -1,6 +1,7 @@
 """Empties a pool. Each Machine is checked first, so that what can't move is known at the start."""
 
 import asyncio
+import contextlib
 import time
 from dataclasses import dataclass, field
 
@@ -10,6 +11,7 @@ from poollet.api.migrations import TARGET_FIELD, MachineMigration
 from poollet.base.errors import Fatal, Transient
 from poollet.base.tasks import several_at_once
 from poollet.client import pools, power
+from poollet.client.leave import Leaves
 from poollet.client.migrate import NotMoved, Wish, is_held_up, migrate, news_of, share_done
 from poollet.client.session import Session
 from poollet.kube.client import Scope
@@ -26,10 +28,14 @@ class Drain:
     may_go_cold: bool
     may_stop: bool
     timeout: float
+    asks_fleets: bool = True
     moved: int = 0
     stopped: list[Key] = field(default_factory=list)
     left: list[Key] = field(default_factory=list)
     _shares: dict[Key, float] = field(default_factory=dict)  # how far each is that is to move
+
+    def __post_init__(self) -> None:
+        self._leaves = Leaves(self.session, self.pool, self.timeout)
 
     async def run(self) -> None:
         await pools.cordon(self.session, self.pool)
@@ -98,7 +104,8 @@ class Drain:
             _give_up_if_held_up(migration)
 
         try:
-            target = await migrate(self.session, machine, wish, hear)
+            async with self._leave_of(machine, stops=wish.cold, stays_off=False):
+                target = await migrate(self.session, machine, wish, hear)
         except (Fatal, Transient) as error:
             can_go_cold = isinstance(error, NotMoved) and not wish.cold
             if can_go_cold and self.may_go_cold and await self._is_here(machine):
@@ -115,11 +122,19 @@ class Drain:
 
     async def _stop(self, machine: Machine) -> None:
         try:
-            await power.stop(self.session, machine, self.timeout)
+            async with self._leave_of(machine, stops=True, stays_off=True):
+                await power.stop(self.session, machine, self.timeout)
         except (Fatal, Transient) as error:
             self.session.news.say(f"{machine.key} did not stop: {error}")
         else:
             self.stopped.append(machine.key)
+
+    def _leave_of(
+        self, machine: Machine, *, stops: bool, stays_off: bool
+    ) -> contextlib.AbstractAsyncContextManager[None]:
+        if stops and self.asks_fleets:
+            return self._leaves.taken_by(machine, stays_off=stays_off)
+        return contextlib.nullcontext()
 
     async def _is_here(self, machine: Machine) -> bool:
         """Someone else may have moved or deleted it meanwhile."""

@@ -12,18 +12,17 @@ from poollet.api.compute import Machine, MachineSpec
 from poollet.api.fleets import FLEET_KINDS, FLEET_LABEL, Fleet
 from poollet.api.meta import LabelSelector, Object, ObjectMeta, Ref, label_value
 from poollet.api.network_policies import (
+    ONLY_OUTSIDE,
     IngressRule,
     NetworkPolicy,
     NetworkPolicySpec,
-    ObjectSelector,
-    Peer,
     PolicyPort,
 )
 from poollet.api.network_services import BalancedPort, LoadBalancer, LoadBalancerSpec
 from poollet.api.networking import Network, NetworkInterface
 from poollet.base.errors import Fatal
 from poollet.client.session import Session
-from poollet.kube.client import Scope, named
+from poollet.kube.client import named
 
 _PORT = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp|sctp))?", re.IGNORECASE)
 _MANAGER = "poollet-expose"
@@ -85,32 +84,18 @@ async def _expose_machine(
         raise Fatal(f"NetworkInterface {key} does not exist yet")
     network = await _require_ovn(session, machine, nic.spec.network_ref.name)
     opened = [PolicyPort(protocol=p.protocol, port=p.port, end_port=p.end_port) for p in ports]
-    rules = [IngressRule(ports=opened)]
-    if not await _has_a_firewall(session, nic, besides=_owned_by(machine).name):
-        rules.append(
-            IngressRule(peers=[Peer(object_selector=ObjectSelector(kind=nic.kind_name()))])
-        )
     spec = NetworkPolicySpec(
         network_ref=Ref(name=network.name),
         network_interface_selector=LabelSelector(match_labels={_EXPOSED: nic.uid}),
-        ingress=rules,
+        ingress=[IngressRule(ports=opened)],
     )
-    policy = await _put(session, NetworkPolicy(metadata=_owned_by(machine), spec=spec), machine)
+    metadata = replace(_owned_by(machine), annotations={ONLY_OUTSIDE: "true"})
+    policy = await _put(session, NetworkPolicy(metadata=metadata, spec=spec), machine)
     await _once_in_force(session, policy)
     patch: dict[str, object] = {"metadata": {"labels": {_EXPOSED: nic.uid}}}
     if not nic.virtual_ip_name:
         patch["spec"] = {"virtualIP": {"ephemeral": {"virtualIPTemplate": {}}}}
     return await session.edit(nic, patch)
-
-
-async def _has_a_firewall(session: Session, nic: NetworkInterface, besides: str) -> bool:
-    policies, _ = await session.kube.list(NetworkPolicy, Scope(nic.key.namespace))
-    return any(
-        policy.spec.network_interface_selector.selects(nic.metadata.labels)
-        for policy in policies
-        if policy.name != besides and policy.network_key == nic.network_key
-        if policy.spec.ingress or "Ingress" in policy.spec.policy_types
-    )
 
 
 def _first_network(spec: MachineSpec, fleet: Fleet) -> str:

@@ -57,7 +57,8 @@ async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> Ni
         new = (each for each in coming if isinstance(each, kind))
         return next(new, None) or await session.kube.get(kind, network)
 
-    if not await find(Network):
+    found = await find(Network)
+    if not found:
         others, _ = await session.kube.list(Network, Scope(network.namespace))
         hint = nearest(network.name, (each.name for each in others))
         raise Fatal(f"there is no Network {network}{hint}")
@@ -70,6 +71,8 @@ async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> Ni
         cut = ipam.PrefixSpec(ip_family=family, prefix_length=length, parent_ref=ref)
         source = networking.EphemeralPrefix(prefix_template=ipam.PrefixTemplate(spec=cut))
         spec = replace(spec, ip_families=[family], ips=[networking.AddressSource(ephemeral=source)])
+    elif isinstance(found, Network) and found.asks_for_ovn:
+        raise Fatal(f"{found} is on OVN, so it needs a Prefix of its name to give addresses from")
     template = networking.NetworkInterfaceTemplate(spec=spec)
     return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
 

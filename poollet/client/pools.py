@@ -16,9 +16,9 @@ from poollet.api.compute import (
     fence_for,
 )
 from poollet.api.core import Lease
+from poollet.api.leaving import is_lost
 from poollet.api.meta import Key, Taint, metadata_of
 from poollet.api.migrations import CPU_MODELS
-from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal
 from poollet.base.retries import keep_trying
 from poollet.base.spelling import nearest
@@ -104,13 +104,8 @@ async def _left_to_do(session: Session, name: str) -> str:
     pool = await find_pool(session, name)
     if pool.status.state != "Offline":
         return "waiting for its Lease to lapse"
-    waiting = [machine for machine in await machines_in(session, name) if not _is_lost(machine)]
+    waiting = [machine for machine in await machines_in(session, name) if not is_lost(machine)]
     return f"{len(waiting)} Machines are yet to be dealt with" if waiting else ""
-
-
-def _is_lost(machine: Machine) -> bool:
-    ready = conditions.find(machine.status.conditions, READY)
-    return ready is not None and ready.reason == MachineReason.HOST_LOST
 
 
 async def _edit(

@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from iri.keys import READY
 from poollet.api import conditions
@@ -54,7 +54,12 @@ async def restart(session: Session, machine: Machine, timeout: float | None) -> 
         await wait_until(session, machine, has_restarted, timeout)
 
 
-async def delete(session: Session, machine: Machine, timeout: float | None) -> None:
+async def delete(
+    session: Session, machine: Machine, timeout: float | None, marks: Sequence[str] = ()
+) -> None:
+    """`marks` are annotations that tell its fleet how."""
+    if marks:
+        await session.edit(machine, {"metadata": {"annotations": dict.fromkeys(marks, "true")}})
     await session.kube.delete(machine)
     if timeout:
         await wait_until_gone(session, machine, timeout)

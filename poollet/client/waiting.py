@@ -20,8 +20,13 @@ from poollet.kube.client import Scope
 from poollet.kube.informer import watching
 
 _WAITING = "Waiting"  # the runtime's reason, as for a pull
-_ON_ITS_WAY = ("Running", "Shutdown", "Pending", "Terminating", "Migrating", _WAITING)
-_HOLDING_BACK = (MachineReason.REWOUND, MachineReason.DUPLICATE_VM, MachineReason.KIND_DELETED)
+_ON_ITS_WAY = ("Running", "Shutdown", "Pending", "Terminating", "Leaving", "Migrating", _WAITING)
+_HOLDING_BACK = (
+    MachineReason.HOOK_FAILED,
+    MachineReason.REWOUND,
+    MachineReason.DUPLICATE_VM,
+    MachineReason.KIND_DELETED,
+)
 # In seconds, how long an obstacle must last. A class or an address that is new takes a moment.
 _PATIENCE = 20.0
 _PATIENCE_WITH_FAILURE = 2.0

@@ -23,8 +23,9 @@ def by_namespace(key: Key) -> str:
 
 
 class Cluster:
-    def __init__(self, kube: Kube) -> None:
+    def __init__(self, kube: Kube, *, is_ironcore: bool = False) -> None:
         self.kube = kube
+        self.is_ironcore = is_ironcore
         self.events = Recorder(kube)
         self.queues: list[WorkQueue[Any]] = []
         self.synced = False

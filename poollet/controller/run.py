@@ -16,8 +16,11 @@ from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import ephemeral_devices
 from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
-from poollet.controller.fleets.deployments import machine_deployments
-from poollet.controller.fleets.sets import machine_sets
+from poollet.controller.fleets.bootstrap import Bootstraps
+from poollet.controller.fleets.deployments import Deployments
+from poollet.controller.fleets.groups import Groups
+from poollet.controller.fleets.removals import Removals
+from poollet.controller.fleets.sets import Sets
 from poollet.controller.hosts.roles import HostRoles
 from poollet.controller.hosts.secrets import SecretGrants
 from poollet.controller.migrations.controller import Migrations, refuse_all
@@ -38,7 +41,7 @@ from poollet.options import OvnOptions
 
 log = structlog.get_logger()
 
-_OWN_PART = machine_sets, machine_deployments, Zones, Names, Binder, Schedules
+_OWN_PART = Sets, Deployments, Groups, Bootstraps, Removals, Zones, Names, Binder, Schedules
 _IRONCORES_PART = (
     Scheduler,
     ephemeral_devices,
@@ -72,7 +75,7 @@ def assemble(
     images: ImageOptions,
     ovn: OvnOptions | None = None,
 ) -> Cluster:
-    cluster = Cluster(kube)
+    cluster = Cluster(kube, is_ironcore=under_ironcore)
     if under_ironcore:
         log.info(
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "

@@ -16,12 +16,13 @@ from poollet.api.core import (
     CustomResourceDefinition,
     Event,
     Lease,
+    Namespace,
     ResourceQuota,
     Secret,
     WebhookConfiguration,
 )
 from poollet.api.dns import DNSRecord, DNSZone
-from poollet.api.fleets import MachineDeployment, MachineSet
+from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.migrations import MachineMigration
 from poollet.api.network_policies import NetworkPolicy
@@ -55,6 +56,7 @@ from poollet.manifests.workloads import (
 CONTROLLER = "poollet-controller"
 
 _MADE = Machine, NetworkInterface, Volume, Prefix, MachineSet, DNSRecord, MachineSnapshot, VirtualIP
+_OTHER_OWNERS = MachineDeployment, MachineGroup, LoadBalancer
 _REPORTED = (
     Machine,
     MachineMigration,
@@ -64,6 +66,7 @@ _REPORTED = (
     Prefix,
     MachineSet,
     MachineDeployment,
+    MachineGroup,
     DNSZone,
     DNSRecord,
     MachineSnapshot,
@@ -78,6 +81,7 @@ _REPORTED = (
 )
 _GUARDED = (
     Machine,
+    MachineGroup,
     Volume,
     VolumeSnapshot,
     Network,
@@ -90,9 +94,10 @@ _GUARDED = (
 _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
     # To name them as owners.
-    *(allow("update", kind, "finalizers") for kind in (*_MADE, MachineDeployment, LoadBalancer)),
+    *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
     *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
-    *(allow(READ, kind) for kind in (MachineDeployment, MachineProfile, DNSZone)),
+    *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),
+    allow("get", Namespace),
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),
     allow(f"{READ} patch", VolumeSnapshot),
     allow(f"{READ} patch", ResourceQuota),

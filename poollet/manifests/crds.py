@@ -2,7 +2,7 @@
 
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.dns import DNSRecord, DNSZone
-from poollet.api.fleets import MachineDeployment, MachineSet
+from poollet.api.fleets import FLEET_KINDS, MachineDeployment, MachineGroup, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
 from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
@@ -94,6 +94,7 @@ _FLEET = {
 _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
     MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
+    MachineGroup: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
     MachineProfile: {"Firmware": ".spec.firmware", "TPM": ".spec.tpm", "Screen": ".spec.screen"},
     MachineMigration: {
         "Machine": ".spec.machineRef.name",
@@ -147,7 +148,7 @@ def crd(kind: type[Object], columns: dict[str, str]) -> Manifest:
     }
     if "status" in schema["properties"]:
         version["subresources"] = {"status": {}}
-    if kind in (MachineSet, MachineDeployment):
+    if kind in FLEET_KINDS:
         version["subresources"]["scale"] = {
             "specReplicasPath": ".spec.replicas",
             "statusReplicasPath": ".status.replicas",

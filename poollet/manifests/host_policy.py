@@ -15,17 +15,18 @@ from poollet.api.compute import (
     MachinePool,
 )
 from poollet.api.core import Lease
+from poollet.api.leaving import HOOK_PASSED
 from poollet.api.meta import POOL_LABEL, Object
 from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import NetworkInterface
-from poollet.api.restores import RESTORE_PROBLEM, RESTORED
+from poollet.api.restores import RESTORE, RESTORE_PROBLEM, RESTORED
 from poollet.api.rights import REVOKED_LABEL, revocation_name
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.manifests.build import Manifest, policy
 
 _POLICY = "poollet-own-pool-only"
-_NOTES_OF_AGENTS = [RESTARTED, GUEST_ADDRESSES, RESTORED, RESTORE_PROBLEM]
+_NOTES_OF_AGENTS = [RESTARTED, GUEST_ADDRESSES, RESTORED, RESTORE_PROBLEM, HOOK_PASSED]
 
 
 def revocation(pool_name: str) -> Iterator[Manifest]:
@@ -134,6 +135,10 @@ def _only_what_agents_write() -> Iterator[Manifest]:
         has_no_new = f"{new}.all(k, {may_change} || k in {old} && {old}[k] == {new}[k])"
         return f"{has_no_new} && {old}.all(k, {may_change} || k in {new})"
 
+    def annotation(key: str) -> str:
+        return f"metadata.?annotations[?'{key}']"
+
+    restored = annotation(RESTORED)
     others = f"metadata.?finalizers.orValue([]).filter(f, f != '{AGENT_FINALIZER}')"
     is_ours = "(k.startsWith('poollet.dev/') || k.startsWith('common.ironcore.dev/'))"
     claim = "oldObject.spec.?machineRef.or(oldObject.spec.?claimRef)"
@@ -145,6 +150,8 @@ def _only_what_agents_write() -> Iterator[Manifest]:
             is_kept("metadata.?labels"),
             is_kept(others),
             is_kept_but("metadata.?annotations", f"!{is_ours} || k in {_NOTES_OF_AGENTS}"),
+            # To open a restore again would give it that target's Secret.
+            f"({is_kept(restored)} || object.{restored} == object.{annotation(RESTORE)})",
         ],
         (NetworkInterface, Volume): [
             is_kept_but("?spec", "k in ['machineRef', 'claimRef', 'providerID']"),
@@ -153,7 +160,7 @@ def _only_what_agents_write() -> Iterator[Manifest]:
             is_kept("metadata.?finalizers"),
             f"({has_a_pool} || !{claim}.hasValue() || {keeps_claim})",
         ],
-        (MachinePool,): [is_kept("?spec.?taints"), is_kept(f"metadata.?annotations[?'{FENCED}']")],
+        (MachinePool,): [is_kept("?spec.?taints"), is_kept(annotation(FENCED))],
     }
     for kinds, terms in rules.items():
         is_meant = f"request.resource.resource in {[kind.PLURAL for kind in kinds]}"

@@ -9,19 +9,18 @@ from poollet.manifests.users import user_roles
 from poollet.manifests.workloads import agent
 
 
-def manifests_of(part: str, namespace: str, image: str) -> list[Manifest]:
+def manifests_of(part: str, namespace: str, image: str, *, narrow: bool = False) -> list[Manifest]:
+    rights = [*rbac(namespace, has_controller=narrow or part == "all")]
     parts = {
         "crds": crds(),
         # Not with the controller, whose removal would then delete every fleet's Machines.
         "own-crds": own_crds(),
-        "rbac": [*rbac(namespace)],
+        "rbac": rights,
         "roles": [*user_roles()],
-        "agent": [*rbac(namespace), *agent(namespace, image)],
+        "agent": [*rights, *agent(namespace, image)],
         "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }
-    if part == "all":
-        parts["agent"] = [*rbac(namespace, has_controller=True), *agent(namespace, image)]
     # Without monitoring, which needs the Prometheus operator's CRDs.
     chosen = ("crds", "agent", "controller") if part == "all" else (part,)
     listed = [each for name in chosen for each in parts[name]]

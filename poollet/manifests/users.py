@@ -6,7 +6,7 @@ from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
 from poollet.api.compute import DOORS, Machine, MachineClass, MachinePool
 from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
-from poollet.api.fleets import MachineDeployment, MachineSet
+from poollet.api.fleets import FLEET_KINDS
 from poollet.api.ipam import Prefix
 from poollet.api.migrations import MachineMigration
 from poollet.api.network_policies import NetworkPolicy
@@ -30,15 +30,13 @@ _KINDS = (
     NetworkPolicy,
     Volume,
     Prefix,
-    MachineSet,
-    MachineDeployment,
+    *FLEET_KINDS,
     MachineProfile,
     DNSRecord,
     MachineSnapshot,
     SnapshotSchedule,
     VolumeSnapshot,
 )
-_FLEETS = (MachineSet, MachineDeployment)
 RBAC_VERSION = f"{RBAC}/v1"
 TENANT_ACCOUNT = "poollet-tenant"  # in each tenant's namespace
 TENANT_ROLE = "poollet-tenant"
@@ -49,9 +47,9 @@ _WRITE = "create update patch delete deletecollection"
 def user_roles() -> Iterator[Manifest]:
     """They add our kinds to the roles view, edit and admin. No status can be written by them."""
     reading = [allow(READ, kind) for kind in _KINDS]
-    reading += [allow("get", kind, "scale") for kind in _FLEETS]
+    reading += [allow("get", kind, "scale") for kind in FLEET_KINDS]
     writing = [allow(_WRITE, kind) for kind in _KINDS]
-    writing += [allow("update patch", kind, "scale") for kind in _FLEETS]
+    writing += [allow("update patch", kind, "scale") for kind in FLEET_KINDS]
     reading += [allow("get", Machine, "explain"), allow(READ, MachineMigration)]
     writing += [allow("get create", Machine, door) for door in DOORS]
     for role, rules in (("view", reading), ("edit", writing)):

@@ -21,6 +21,7 @@ from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.nics.apinet import ApinetClient
 from poollet.runtime.devices.registry import nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
+from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.abilities import check_abilities
 from poollet.runtime.host.survey import Host, survey
@@ -108,6 +109,7 @@ class RuntimeDaemon:
             consoles=Consoles(options, hypervisor),
             tunnels=tunnels,
             guests=guests,
+            hooks=Hooks(store, hypervisor, feed),
             images=images,
             snapshots=SnapshotCalls(options, store, feed, jobs),
             moves=Moves(
@@ -143,6 +145,7 @@ class RuntimeDaemon:
                 self._inventory.queue.run(),
                 self._networks.queue.run(),
                 self.service.guests.queue.run(),
+                self.service.hooks.queue.run(),
                 self._expire_disks(),
             ),
         ):

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from iri.identity import Message
 from iri.images import shown
-from iri.keys import MACHINE_UID, TAKES_OVER
+from iri.keys import INHERITS_DISKS, MACHINE_UID, SHUTS_OUT, TAKES_OVER
 from iri.moves import Stage
 from iri.service import Invalid, NotFound, Refused, RuntimeFailure, RuntimeService, Unsupported
 from iri.v1alpha1 import event_pb2, extension_pb2
@@ -24,6 +24,7 @@ from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.seed import SEED_FORMAT
 from poollet.runtime.guests.details import details_of
+from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.reach import Connection
 from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.abilities import check_abilities
@@ -73,6 +74,7 @@ class LibvirtRuntime(RuntimeService):
     consoles: Consoles
     tunnels: Tunnels
     guests: GuestWatch
+    hooks: Hooks
     images: ImageCache
     moves: Moves
     snapshots: SnapshotCalls
@@ -115,7 +117,13 @@ class LibvirtRuntime(RuntimeService):
     ) -> iri.Machine:
         takes_over = TAKES_OVER in machine.metadata.annotations
         machine_id = machine.metadata.id if takes_over else str(uuid.uuid4())
-        return await self._create(machine_id, machine, hardware, must_shut_out=takes_over)
+        return await self._create(
+            machine_id,
+            machine,
+            hardware,
+            must_shut_out=takes_over or SHUTS_OUT in machine.metadata.annotations,
+            inherits=machine.metadata.annotations.get(INHERITS_DISKS, ""),
+        )
 
     async def create_restored_machine(
         self, machine: iri.Machine, hardware: extension_pb2.Hardware, restore: extension_pb2.Restore
@@ -172,6 +180,9 @@ class LibvirtRuntime(RuntimeService):
         return self._listed(self.store.get(machine_id))
 
     async def delete_machine(self, machine_id: str) -> None:
+        await self.delete_leaving_disks(machine_id, "")
+
+    async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
         def deleted(record: Record) -> Record:
             if record.deleted_at:
                 return record
@@ -179,8 +190,13 @@ class LibvirtRuntime(RuntimeService):
                 raise Refused(IS_MOVING)
             # The QEMU that a migration has left is paused, and would heed no button.
             move = replace(record.move, stage=Stage.GONE) if record.move else None
-            generation = record.generation + 1
-            return replace(record, deleted_at=time.time_ns(), generation=generation, move=move)
+            return replace(
+                record,
+                deleted_at=time.time_ns(),
+                generation=record.generation + 1,
+                move=move,
+                leaves_disks_to=key,
+            )
 
         await self.store.update(machine_id, deleted)
 
@@ -360,10 +376,14 @@ class LibvirtRuntime(RuntimeService):
 
         await self.store.change(machine_id, restarting)
 
+    async def set_hook(self, machine_id: str, hook: extension_pb2.Hook) -> None:
+        self.hooks.set(self.store.get(machine_id), hook)
+
     async def get_details(self, machine_id: str) -> extension_pb2.Details:
         record = self.store.get(machine_id)
         details = details_of(record, self.guests.state_of(machine_id))
         self.snapshots.add_details(record, details)
+        self.hooks.add_details(record, details)
         return details
 
     async def open_stream(self, machine_id: str, port: int) -> str:

@@ -33,6 +33,7 @@ def thief(cluster, api):
     paper_pool(api, pool, {}, taints=[{"key": "kept", "effect": "NoSchedule"}])
     host = cluster.client(pool_user(pool), POOLS_GROUP).inside(api.namespace)
     host.pool = pool
+    eventually(lambda: not may(lambda: host.list("Secret")))
     eventually(lambda: may(lambda: host.list("Machine")))
     return host
 
@@ -63,6 +64,7 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
     for kind, name, patch in (
         ("Machine", "own", {"spec": {"ignitionRef": {"name": "unused"}}}),
         ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/restore": "{}"}}}),
+        ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/restored": "{}"}}}),
         ("Machine", "own", {"metadata": {"labels": {"app": "db"}}}),
         ("NetworkInterface", "free", {"metadata": {"labels": {"app": "db"}}}),
         ("NetworkInterface", "free", {"spec": {"ips": [{"value": "10.0.0.6"}]}}),

@@ -32,7 +32,7 @@ GROUPS = {
     "apiregistration.k8s.io/v1": "APIService",
     "poollet.dev/v1alpha1": (
         "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
-        "MachineSnapshot SnapshotSchedule BackupTarget"
+        "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup"
     ),
     "v1": "ConfigMap Secret Event ResourceQuota Namespace ServiceAccount",
 }

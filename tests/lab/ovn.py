@@ -114,7 +114,6 @@ def add_wireguard(site, stack):
     site.command = [*private, *site.command]
     daemon = process(*site.there, *private, "wireguard-go", "-f", wireguard.LINK, log=run / "log")
     stack.enter_context(daemon)
-    stack.callback(lambda: print((run / "log").read_text()))
     eventually(lambda: wireguard.LINK in switch.run("ip", "link"))
     switch.run("ip", "link", "add", "kernel", "up", "type", "veth", "peer", "ovs")
     switch.run("ip", "link", "set", "ovs", "up")

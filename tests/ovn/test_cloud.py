@@ -8,6 +8,7 @@ import types
 
 import pytest
 
+from poollet.api.compute import OVN_SETTINGS
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, scratch_folder, sh
 from tests.lab.cloud import Traveller
@@ -215,6 +216,8 @@ def test_expose_opens_only_the_named_ports(cloud):
     assert user("expose", "stranger", "80").strip() == address
     eventually(lambda: page_by(cloud.outside, address) == "red-stranger")
     assert stranger.guest.reaches(OUTSIDE)
+    allowed = cloud.red.api.get("NetworkPolicy", "stranger-exposed")["spec"]["ingress"]
+    assert allowed == [{"ports": [{"port": 80, "protocol": "TCP"}]}]
     assert "is no port like 80" in user.refused("expose", "stranger", "http")
 
 
@@ -296,6 +299,8 @@ def test_a_balancer_serves_a_fleet_through_a_rollout_and_a_migration_and_network
 def test_a_migration_keeps_connections_the_public_address_and_the_policies(cloud):
     api, web, db = cloud.blue.api, cloud.web, cloud.db
     address = cloud.blue.user("expose", "db", "81").strip()
+    cloud.blue.user("expose", "web", "81")
+    assert page(db, "10.0.0.10") == "blue-web"
     db.guest.run("httpd -p 81 -h /www")
     db.connect_to(web)
     cloud.operator("migrate", "blue/db", "--to", "host-1")
@@ -337,11 +342,13 @@ def test_with_encryption_no_guest_bytes_show_between_hosts(cloud):
             return b"blue-db" in captured()
 
     assert is_seen_on_the_wire()
+    first.restart(ovn_encryption="true")
+    # Until then a host would delete the link, and only wireguard-go can make one here.
+    settings = cloud.api.inside(OVN_SETTINGS.namespace)
+    eventually(lambda: "isEncrypted" in str(settings.get("ConfigMap", OVN_SETTINGS.name)))
     for site in cloud.sites:
         site.kill()
         add_wireguard(site, cloud.stack)
-    first.start(ovn_encryption="true")
-    for site in cloud.sites[1:]:
         site.start()
     for site in cloud.sites:
         eventually(lambda s=site: s.switch.vsctl("show").count('remote_ip="fd70:') == 2)

@@ -219,6 +219,42 @@ def test_a_flaw_is_named_and_opens_nothing(api, nb, served):
     assert "needs subnets" in await_reason(api, "Network", "bare", "Invalid")
 
 
+def test_an_address_goes_to_no_other_while_a_network_with_a_flaw_keeps_it(api, nb, served):
+    address = api.get("VirtualIP", "web")["status"]["ip"]
+    prefix = f"{uid_of(api, 'VirtualIP', 'web')}-ipv4"
+    api.patch("Network", "net", metadata={"annotations": {"poollet.dev/subnets": "typo"}})
+    assert "takes no changes" in await_reason(api, "NetworkPolicy", "web", "NotServed")
+    api.patch("NetworkInterface", "web", spec={"virtualIP": None})
+    api.await_gone("VirtualIP", "web")
+    api.put("VirtualIP", "next", spec={})
+    assert eventually(lambda: api.get("VirtualIP", "next")["status"]["ip"]) != address
+    assert api.inside("poollet-system").get("Prefix", prefix)
+
+    mended = {"poollet.dev/subnets": None, "poollet.dev/dns": "dns.example"}
+    api.patch("Network", "net", metadata={"annotations": mended})
+    api.inside("poollet-system").await_gone("Prefix", prefix)
+    assert address not in nb("lr-nat-list", f"poollet-{served}")
+    eventually(
+        lambda: "name server has no effect" in await_reason(api, "Network", "net", "Applied")
+    )
+
+
+def test_a_policy_holds_on_a_nic_with_a_bad_range_and_names_one_that_it_misses(api, nb, served):
+    port = uid_of(api, "NetworkInterface", "web")
+    api.patch("NetworkInterface", "web", spec={"prefixes": [{"value": "fd01::/64"}]})
+    assert "needs an IPv6 address" in await_reason(api, "NetworkInterface", "web", "Invalid")
+    group = "poollet_" + uid_of(api, "NetworkPolicy", "web").replace("-", "_")
+    row = nb("get", "Logical_Switch_Port", port, "_uuid").strip()
+    assert row in nb("list", "Port_Group", group)
+    assert "10.0.0.10" in nb("lr-nat-list", f"poollet-{served}")
+
+    paper_port(api, "bridged", "10.0.0.11", labels={"app": "web"}, is_plugged=False)
+    api.patch("NetworkInterface", "bridged", spec={"providerID": "bridge://net"})
+    assert "NetworkInterface bridged" in await_reason(api, "NetworkPolicy", "web", "NotServed")
+    api.delete("NetworkInterface", "bridged")
+    await_reason(api, "NetworkPolicy", "web", "Applied")
+
+
 def test_a_network_with_the_public_subnet_gets_no_way_out(api):
     network(api, "net", "203.0.113.0/24")
     api.put("NATGateway", "out", spec={"networkRef": {"name": "net"}})
@@ -227,6 +263,10 @@ def test_a_network_with_the_public_subnet_gets_no_way_out(api):
     assert "no free public IPv6" in await_reason(api, "VirtualIP", "six", "NoAddress")
     public_range(api, "2001:db8::/112", "2001:db8::/64", "six")
     await_status(api, "VirtualIP", "six", "ip", "2001:db8::2")
+    gateway = {"annotations": {"poollet.dev/gateway": "2001:db8::3"}}
+    api.inside("poollet-system").patch("Prefix", "six", metadata=gateway)
+    api.put("VirtualIP", "next", spec={"ipFamily": "IPv6"})
+    await_status(api, "VirtualIP", "next", "ip", "2001:db8::4")
 
 
 @pytest.mark.parametrize(

@@ -8,10 +8,11 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from poollet.api.fleets import Bootstrap, DeploymentSpec, MachineDeployment
+from poollet.api.bootstrap import Bootstrap
+from poollet.api.fleets import DeploymentSpec, MachineDeployment
 from poollet.controller.fleets import bootstrap
 from poollet.controller.fleets.deployments import _set_for
-from poollet.controller.fleets.rollout import Tally, leeway, next_sizes
+from poollet.controller.fleets.rollout import Tally, next_sizes
 from poollet.controller.fleets.templates import BadDocument, expand, parse
 from tests.lab.controller import ephemeral_nic, fleet
 
@@ -25,8 +26,8 @@ def spec_of(replicas, surge, unavailable):
 
 
 def test_surge_rounds_up_and_unavailable_down():
-    assert leeway(spec_of(10, "25%", "25%")) == (3, 2)
-    assert leeway(spec_of(3, 0, "10%")) == (0, 1)  # or nothing could ever move
+    assert spec_of(10, "25%", "25%").leeway == (3, 2)
+    assert spec_of(3, 0, "10%").leeway == (0, 1)  # or nothing could ever move
 
 
 @given(st.integers(0, 9), amounts, amounts, st.randoms(use_true_random=False))
@@ -34,7 +35,7 @@ def test_a_rollout_keeps_within_its_bounds_however_late_the_sets_follow(
     replicas, surge, unavailable, chance
 ):
     spec = spec_of(replicas, surge, unavailable)
-    over, under = leeway(spec)
+    over, under = spec.leeway
     split = chance.randint(0, replicas)
     sets = [Tally(0, 0, 0), Tally(split, split, split), Tally(*[replicas - split] * 3)]
     for turn in range(200):

@@ -129,4 +129,26 @@ class RestoreCall:
         await runtime.restore_machine(machine_id, self.restore)
 
 
-Call = DeviceCall | PowerCall | MetadataCall | ResizeCall | ProfileCall | RestartCall | RestoreCall
+@dataclass(frozen=True)
+class HookCall:
+    hook: extension.Hook
+    verb = "run"
+    takes_away = False
+
+    def __str__(self) -> str:
+        return "run its hook" if self.hook.id else "end its hook"
+
+    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
+        await runtime.set_hook(machine_id, self.hook)
+
+
+Call = (
+    DeviceCall
+    | PowerCall
+    | MetadataCall
+    | ResizeCall
+    | ProfileCall
+    | RestartCall
+    | RestoreCall
+    | HookCall
+)

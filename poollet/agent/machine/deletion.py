@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from iri import keys
+from iri.service import Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import confirm_unchanged
@@ -11,6 +12,7 @@ from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
+from poollet.api.leaving import LEAVES_DISKS
 from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
@@ -40,13 +42,18 @@ class Deletion:
             await confirm_unchanged(self._kube, machine)
             if await is_kind_going(self._kube, Machine):
                 await self._calls.spare(not_yet_deleted)
-                await self._report_spared(machine)
+                await self._report_spared(machine, MachineReason.KIND_DELETED, KIND_IS_GOING)
                 return
-            await self._calls.delete(not_yet_deleted)
+            try:
+                await self._calls.delete(machine, not_yet_deleted)
+            except Unsupported as error:
+                why = f"{machine.name} stays, as {error}. Without {LEAVES_DISKS}, they go with it"
+                await self._report_spared(machine, MachineReason.REFUSED, why)
+                return
         await self._report_terminating(machine, vms)
 
-    async def _report_spared(self, machine: Machine) -> None:
-        problem = Problem(keys.READY, MachineReason.KIND_DELETED, KIND_IS_GOING)
+    async def _report_spared(self, machine: Machine, reason: MachineReason, why: str) -> None:
+        problem = Problem(keys.READY, reason, why)
         status = status_with(machine, machine.status.state, problem, timestamp())
         await self._reporter.report(machine, status, [problem])
 

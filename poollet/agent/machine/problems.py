@@ -37,6 +37,7 @@ class Problem(NamedTuple):
     reason: str
     message: str
     is_refusal: bool = False  # of the runtime's, which is known only from having tried
+    is_routine: bool = False  # it is worth no warning
 
 
 def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[Problem]:

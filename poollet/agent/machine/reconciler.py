@@ -28,6 +28,7 @@ from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
 from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
+from poollet.api.leaving import FLEET_FINALIZER
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
 from poollet.base.tasks import together
@@ -77,7 +78,7 @@ class MachineReconciler:
                 self.reporter.warn_once(machine, not_followed(machine, self._options))
         elif machine.is_being_handed_away:
             self._watches.stop_waiting(key)
-        elif machine.deleting:
+        elif machine.deleting and not _is_held_by_its_fleet(machine, vms_of_that_name):
             self._watches.stop_waiting(key)
             await self._deletion.advance(machine, matching.vms_of(machine, vms_of_that_name))
         else:
@@ -131,7 +132,7 @@ class MachineReconciler:
         vm = outcome.vm
         details = outcome.details
         awaited = waits(machine, desired, has_vm=bool(vm))
-        problems = [*outcome.obstacles, *awaited, *outcome.refused_calls]
+        problems = [*outcome.of_leaving, *outcome.obstacles, *awaited, *outcome.refused_calls]
         problems += nic_troubles(machine, desired)
         runtime_name = ""
         if vm:
@@ -149,3 +150,9 @@ class MachineReconciler:
 
     async def _annotate(self, machine: Machine, changes: Mapping[str, str | None]) -> Machine:
         return await self._kube.patch(machine, {"metadata": {"annotations": changes}})
+
+
+def _is_held_by_its_fleet(machine: Machine, vms_of_that_name: Sequence[iri.Machine]) -> bool:
+    """Its guest then runs on, for a hook, until the controller has decided on its disks."""
+    is_held = {FLEET_FINALIZER, AGENT_FINALIZER} <= set(machine.metadata.finalizers)
+    return is_held and bool(matching.vms_of(machine, vms_of_that_name))

@@ -55,7 +55,7 @@ class Reporter:
         if status.state == "Running" and machine.key in self._first_seen:
             TIME_TO_RUNNING.observe(time.monotonic() - self._first_seen.pop(machine.key))
         for problem in problems[:_MOST_TOLD]:
-            if not _is_told(problem, machine.status):
+            if not (problem.is_routine or _is_told(problem, machine.status)):
                 self._warn(machine, problem)
         return written
 

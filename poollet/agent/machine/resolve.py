@@ -164,6 +164,9 @@ class _Resolver:
         for made_with in (FIRST_BOOT, WITHOUT_EFI_VARS, keys.TAKES_OVER):
             if vm and made_with in vm.metadata.annotations:
                 annotations[made_with] = vm.metadata.annotations[made_with]
+        for told in (keys.INHERITS_DISKS, keys.SHUTS_OUT):
+            if told in self.machine.metadata.annotations:
+                annotations[told] = self.machine.metadata.annotations[told]
         if moment := fenced_at(self.machine):
             annotations[keys.TAKES_OVER] = moment
         return annotations

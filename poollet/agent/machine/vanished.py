@@ -1,18 +1,18 @@
 """What becomes of a VM, and of claims, whose Machine is not in the cache."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import structlog
 
 from iri import keys
 from iri.ownership import is_moving, is_orphan
-from iri.service import NotFound, RuntimeService, Unsupported
+from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claimable, Claims
 from poollet.agent.machine.deletion import KIND_IS_GOING
 from poollet.agent.machine.matching import key_in, machine_uid, name_labels
-from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE
+from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE, delete_vm
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
 from poollet.kube.client import Kube
@@ -31,12 +31,14 @@ class Vanished:
         self._kube = kube
         self._runtime = runtime
         self._claims = claims
-        self._seen_deleted: dict[Key, set[str]] = {}  # the UIDs of Machines
+        self._seen_deleted: dict[Key, dict[str, Machine]] = {}  # and then by UID
         self._reported: dict[Key, set[str]] = {}  # the IDs of orphans that were logged
 
     def saw(self, change: Change[Machine]) -> None:
         if change.what == "deleted":
-            self._seen_deleted.setdefault(change.subject.key, set()).add(change.subject.uid)
+            self._seen_deleted.setdefault(change.subject.key, {})[change.subject.uid] = (
+                change.subject
+            )
 
     async def settle(self, key: Key, cached: Machine | None, vms: Sequence[iri.Machine]) -> None:
         """Deals with the VMs and claims under this name that are not the cached Machine's."""
@@ -44,17 +46,23 @@ class Vanished:
         strays = [vm for vm in vms if machine_uid(vm) != current]
         claims = [c for c in self._claims.held_under(key) if c.claim and c.claim.uid != current]
         # The deletion of `cached` itself is newer than this view, and is left for the next.
-        seen_deleted = self._seen_deleted.get(key, set()) - {current}
+        seen_deleted = dict(self._seen_deleted.get(key, {}))
+        seen_deleted.pop(current, None)
         if strays or claims:
             await self._settle(key, strays, claims, seen_deleted)
         else:
             self._reported.pop(key, None)
-        left_for_later = self._seen_deleted.pop(key, set()) - seen_deleted
-        if left_for_later:
-            self._seen_deleted[key] = left_for_later
+        for uid in seen_deleted:
+            del self._seen_deleted[key][uid]
+        if not self._seen_deleted.get(key):
+            self._seen_deleted.pop(key, None)
 
     async def _settle(
-        self, key: Key, strays: list[iri.Machine], claims: list[Claimable], seen_deleted: set[str]
+        self,
+        key: Key,
+        strays: list[iri.Machine],
+        claims: list[Claimable],
+        seen_deleted: Mapping[str, Machine],
     ) -> None:
         try:
             live = await self._kube.get(Machine, key)
@@ -76,8 +84,7 @@ class Vanished:
                 await self._claims.secure(own, vm)
             elif uid in seen_deleted and not is_spared:
                 log.info("its Machine was deleted by force, so the VM goes too")
-                with contextlib.suppress(NotFound):
-                    await self._runtime.delete_machine(vm.metadata.id)
+                await delete_vm(self._runtime, seen_deleted[uid], vm)
             else:
                 await self._orphan(key, vm, KIND_IS_GOING if kind_is_going else "")
         followed = live.uid if live and live.pool == self._pool_name else None

@@ -17,11 +17,13 @@ from poollet.agent.machine.confirmation import Confirmation, confirm_unchanged
 from poollet.agent.machine.creation import create_vm, find_class, require_no_earlier_vm
 from poollet.agent.machine.diff import diff
 from poollet.agent.machine.hardware import details_of, plan_hardware
+from poollet.agent.machine.hooks import plan_hook
 from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
 from poollet.agent.machine.resolve import Desired
 from poollet.agent.machine.restores import plan_restore
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
+from poollet.api.leaving import LEAVES_DISKS
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
 
@@ -38,6 +40,7 @@ class Outcome:
     vm: iri.Machine | None
     obstacles: Sequence[Problem] = ()  # these kept all calls from being made
     refused_calls: Sequence[Problem] = ()
+    of_leaving: Sequence[Problem] = ()
     details: extension.Details | None = None
     has_plain_runtime: bool = False  # one that was asked for details, and has none
     notes: Mapping[str, str | None] = field(default_factory=dict)  # annotations for the Machine
@@ -97,8 +100,9 @@ class VmCalls:
         classes = self._watches.classes
         hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
         restore = plan_restore(machine, desired, details)
+        hook = plan_hook(machine, details)
         # The restore goes first, or a power-on would boot the state that is to be replaced.
-        calls = [*restore.calls, *hardware.calls, *diff(desired, vm)]
+        calls = [*restore.calls, *hardware.calls, *diff(desired, vm), *hook.calls]
         ownership = await self._confirmation.ownership(machine, vm)
         if not even_if_rewound:
             rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
@@ -119,16 +123,16 @@ class VmCalls:
             refused_calls=refused,
             details=details,
             has_plain_runtime=not details,
-            notes=restore.notes,
+            notes=restore.notes | hook.notes,
+            of_leaving=hook.problems,
         )
 
-    async def delete(self, vms: Sequence[iri.Machine]) -> None:
+    async def delete(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         log.info("deleting the VM")
         for vm in vms:
             if await is_moving(self._runtime, vm):
                 continue  # the controller cancels that, and the runtime then tells
-            with contextlib.suppress(NotFound):
-                await self._runtime.delete_machine(vm.metadata.id)
+            await delete_vm(self._runtime, machine, vm)
         self._watches.expect_news()
 
     async def spare(self, vms: Sequence[iri.Machine]) -> None:
@@ -162,3 +166,12 @@ class VmCalls:
         if not found:
             raise Stale("the VM is gone")
         return found[0]
+
+
+async def delete_vm(runtime: RuntimeService, machine: Machine, vm: iri.Machine) -> None:
+    """Raises `Unsupported` if the Machine's disks are to outlive it, and can't."""
+    with contextlib.suppress(NotFound):
+        if key := machine.metadata.annotations.get(LEAVES_DISKS):
+            await runtime.delete_leaving_disks(vm.metadata.id, key)
+        else:
+            await runtime.delete_machine(vm.metadata.id)

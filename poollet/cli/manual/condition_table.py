@@ -31,7 +31,7 @@ _SECTIONS: dict[str, type[StrEnum]] = {
     "SnapshotSchedule": ScheduleReason,
     "VolumePool and Volume": VolumeReason,
     "Network, and the kinds that serve it": NetworkReason,
-    "MachineSet and MachineDeployment": FleetReason,
+    "MachineSet, MachineDeployment and MachineGroup": FleetReason,
     "DNSZone and DNSRecord": DnsReason,
 }
 

@@ -3,9 +3,10 @@
 import bisect
 import functools
 import ipaddress
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from iri.keys import LAN_DNS, LAN_GATEWAY
 from poollet.api.ipam import Prefix
 from poollet.base.options import Subnet
 
@@ -23,11 +24,12 @@ def parsed(text: str | None) -> Subnet | None:
 class Space:
     """What is still free of one parent."""
 
-    def __init__(self, whole: Subnet) -> None:
+    def __init__(self, whole: Subnet, reserved: Iterable[Subnet] = ()) -> None:
         self.whole = whole
         self._free = [(int(whole[0]), int(whole[-1]))]  # in order, both ends included
         first, last = self._free[0]
         self._no_host = {first, first + 1, last}  # the second is the gateway
+        self._no_host.update(int(each[0]) for each in reserved)
 
     def take(self, wanted: Subnet) -> bool:
         first = int(wanted.network_address)
@@ -85,7 +87,7 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
         if parent.name not in spaces:
             whole = parsed(parent.spec.prefix)
             assert whole
-            spaces[parent.name] = Space(whole)
+            spaces[parent.name] = Space(whole, _servers_of(parent))
         return spaces[parent.name]
 
     def grant(parent: Prefix, child: Prefix, cut: Subnet) -> None:
@@ -121,6 +123,11 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
                 if candidates or child.status.phase != "Allocated":
                     result.refusals[child.uid] = _why_not(child, candidates, result)
     return result
+
+
+def _servers_of(parent: Prefix) -> Iterable[Subnet]:
+    named = " ".join(parent.metadata.annotations.get(key, "") for key in (LAN_GATEWAY, LAN_DNS))
+    return filter(None, map(parsed, named.replace(",", " ").split()))
 
 
 def _flaw(prefix: Prefix, exact: Subnet | None) -> str:

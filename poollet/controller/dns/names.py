@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from poollet.api.compute import UNKNOWN, Machine
 from poollet.api.dns import DNS_NAME_ANNOTATION, DNSRecord, RecordSpec
-from poollet.api.fleets import MachineDeployment, MachineSet
+from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.meta import Key, Object, ObjectMeta
 from poollet.api.networking import NetworkInterface
 from poollet.controller.apply import Outcome, Parents, owner_uid
@@ -24,6 +24,7 @@ class Names:
         self._of_deployments = Parents(
             cluster, "deployment-name", MachineDeployment, records, self._of_deployment
         )
+        self._of_groups = Parents(cluster, "group-name", MachineGroup, records, self._of_group)
         self._machines_of: Index[Machine] = Index(owner_uid)
         self._sets_of: Index[MachineSet] = Index(owner_uid)
         self._sets = cluster.watch(MachineSet, self._set_changed)
@@ -38,6 +39,9 @@ class Names:
             m for each in self._sets_of[deployment.uid] for m in self._machines_of[each.uid]
         )
         return self._records(deployment, machines, made)
+
+    async def _of_group(self, group: MachineGroup, made: list[DNSRecord]) -> Outcome:
+        return self._records(group, self._machines_of[group.uid], made)
 
     def _records(
         self, parent: Object, machines: Iterable[Machine], made: list[DNSRecord]
@@ -74,16 +78,22 @@ class Names:
         nic = change.subject
         if nic.claim and (machine := self._machines.get(nic.neighbour(nic.claim.name))):
             self._of_machines.wake(machine.key)
-            self._wake_deployment_of(self._sets.get(_owner_key(machine)))
+            self._wake_fleet_of(machine)
 
     def _machine_changed(self, change: Change[Machine]) -> None:
         self._machines_of.update(change)
         for machine in filter(None, (change.before, change.subject)):
-            self._wake_deployment_of(self._sets.get(_owner_key(machine)))
+            self._wake_fleet_of(machine)
 
     def _set_changed(self, change: Change[MachineSet]) -> None:
         self._sets_of.update(change)
         self._wake_deployment_of(change.subject)
+
+    def _wake_fleet_of(self, machine: Machine) -> None:
+        if machine.controller and machine.controller.kind == MachineGroup.kind_name():
+            self._of_groups.wake(_owner_key(machine))
+        else:
+            self._wake_deployment_of(self._sets.get(_owner_key(machine)))
 
     def _wake_deployment_of(self, fleet: MachineSet | None) -> None:
         if fleet and fleet.controller:

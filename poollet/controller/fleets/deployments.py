@@ -1,62 +1,102 @@
 """A MachineDeployment's MachineSets."""
 
 import datetime
-import hashlib
+from collections.abc import Sequence
 
-import msgspec
 from msgspec.structs import replace
 
+from poollet.api.compute import Machine
 from poollet.api.fleets import FleetSpec, MachineDeployment, MachineSet
+from poollet.api.leaving import ASKS_TO_STOP
 from poollet.api.meta import ObjectMeta
 from poollet.controller.apply import Outcome, Parents
 from poollet.controller.cluster import Cluster
+from poollet.controller.fleets.availability import is_serving
+from poollet.controller.fleets.flaws import flaw_of
+from poollet.controller.fleets.leaves import let_go
+from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
+from poollet.controller.fleets.owners import Owners
 from poollet.controller.fleets.progress import status_of
 from poollet.controller.fleets.rollout import Tally, next_sizes
-from poollet.controller.fleets.sets import flaw_of
 from poollet.kube.client import Scope
+from poollet.kube.informer import Change
 
-TEMPLATE_HASH = "poollet.dev/template-hash"
 REVISION = "poollet.dev/revision"
 
 
-def machine_deployments(cluster: Cluster) -> None:
-    kinds = {MachineSet: Scope()}
-    Parents(
-        cluster, "deployment", MachineDeployment, kinds, _sets, selector=lambda d: d.spec.selector
-    )
+class Deployments:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._owners = Owners(cluster)
+        self._deployments = Parents(
+            cluster,
+            "deployment",
+            MachineDeployment,
+            {MachineSet: Scope()},
+            self._sets,
+            selector=lambda deployment: deployment.spec.selector,
+        )
+        cluster.watch(Machine, self._machine_changed)
 
+    async def _sets(self, deployment: MachineDeployment, owned: list[MachineSet]) -> Outcome:
+        spec = deployment.spec
+        wanted = _set_for(deployment)
+        sets = sorted((each for each in owned if not each.deleting), key=_revision)
+        current = next((each for each in sets if each.name == wanted.name), wanted)
+        old = [each for each in sets if each is not current]
+        flaw = await flaw_of(spec, self._cluster)
+        if flaw or spec.paused:
+            # Nothing rolls, but it still scales, unless it stands between two templates.
+            active = [each for each in sets if each.spec.replicas] or sets[-1:]
+            children = [
+                _sized(each, deployment, spec.replicas if active == [each] else each.spec.replicas)
+                for each in sets
+            ]
+        else:
+            size, sizes = next_sizes(spec, self._tally(current), list(map(self._tally, old)))
+            empty = [each for each in old if _is_empty(each)]
+            forgotten = empty[: max(0, len(empty) - spec.revision_history_limit)]
+            children = [_as_newest(_sized(current, deployment, size), old)] + [
+                _sized(each, deployment, n)
+                for each, n in zip(old, sizes, strict=True)
+                if each not in forgotten
+            ]
+        if all(each in sets for each in children):  # a rollout's step goes first
+            await self._serve_drains(deployment, children)
+        status, deadline = status_of(
+            deployment, current, old, flaw, datetime.datetime.now(datetime.UTC)
+        )
+        return Outcome(children, status, again_in=deadline)
 
-async def _sets(deployment: MachineDeployment, owned: list[MachineSet]) -> Outcome:
-    spec = deployment.spec
-    wanted = _set_for(deployment)
-    sets = sorted((each for each in owned if not each.deleting), key=_revision)
-    current = next((each for each in sets if each.name == wanted.name), wanted)
-    old = [each for each in sets if each is not current]
-    flaw = await flaw_of(spec)
-    if flaw or spec.paused:
-        # Nothing rolls, but it still scales, unless it stands between two templates.
-        active = [each for each in sets if each.spec.replicas] or sets[-1:]
-        children = [_sized(s, deployment, spec.replicas) if active == [s] else s for s in sets]
-    else:
-        size, sizes = next_sizes(spec, _tally(current), list(map(_tally, old)))
-        empty = [each for each in old if _is_empty(each)]
-        forgotten = empty[: max(0, len(empty) - spec.revision_history_limit)]
-        children = [_as_newest(_sized(current, deployment, size), old)] + [
-            _sized(each, deployment, n)
-            for each, n in zip(old, sizes, strict=True)
-            if each not in forgotten
-        ]
-    status, deadline = status_of(
-        deployment, current, old, flaw, datetime.datetime.now(datetime.UTC)
-    )
-    return Outcome(children, status, again_in=deadline)
+    async def _serve_drains(
+        self, deployment: MachineDeployment, sets: Sequence[MachineSet]
+    ) -> None:
+        """Here, so that a rollout and a drain never count on the same Machine."""
+        spec = deployment.spec
+        machines = [machine for each in sets for machine in self._owners.machines_of(each)]
+        reliable = sum(self._tally(each).reliable for each in sets)
+        spare = reliable - (spec.replicas - spec.may_be_unavailable)
+        serving = {each.uid for each in machines if is_serving(each)}
+        for machine in let_go(machines, spec, serving, spare):
+            patch = {"metadata": {"annotations": machine.metadata.annotations}}
+            await self._cluster.kube.patch(machine, patch)
+
+    def _tally(self, fleet: MachineSet) -> Tally:
+        """A set's status lags behind a leave that was just given."""
+        serving = sum(map(is_serving, self._owners.machines_of(fleet)))
+        available = min(serving, fleet.status.available_replicas)
+        return Tally(fleet.spec.replicas, fleet.status.replicas, available)
+
+    def _machine_changed(self, change: Change[Machine]) -> None:
+        if ASKS_TO_STOP in change.subject.metadata.annotations:
+            owner = self._owners.owner_of(change.subject)
+            if owner and owner.controller:
+                self._deployments.wake(owner.neighbour(owner.controller.name))
 
 
 def _set_for(deployment: MachineDeployment) -> MachineSet:
-    """Its name must follow from the template alone in every release, or an upgrade would roll."""
     spec = deployment.spec
-    content = msgspec.json.encode([spec.template, spec.bootstrap], order="sorted")
-    own = {TEMPLATE_HASH: hashlib.sha256(content).hexdigest()[:10]}
+    own = {TEMPLATE_HASH: template_hash(spec)}
     labels = spec.template.metadata.labels | own
     return MachineSet(
         metadata=ObjectMeta(
@@ -74,8 +114,14 @@ def _set_for(deployment: MachineDeployment) -> MachineSet:
 
 
 def _sized(fleet: MachineSet, deployment: MachineDeployment, size: int) -> MachineSet:
-    patience = deployment.spec.min_ready_seconds
-    return replace(fleet, spec=replace(fleet.spec, replicas=size, min_ready_seconds=patience))
+    spec = replace(
+        fleet.spec,
+        replicas=size,
+        min_ready_seconds=deployment.spec.min_ready_seconds,
+        before_removal=deployment.spec.before_removal,
+        spread=deployment.spec.spread,
+    )
+    return replace(fleet, spec=spec)
 
 
 def _as_newest(fleet: MachineSet, others: list[MachineSet]) -> MachineSet:
@@ -89,9 +135,6 @@ def _revision(fleet: MachineSet) -> int:
     return int(text[:18]) if text.isdecimal() else 0
 
 
-def _tally(fleet: MachineSet) -> Tally:
-    return Tally(fleet.spec.replicas, fleet.status.replicas, fleet.status.available_replicas)
-
-
 def _is_empty(fleet: MachineSet) -> bool:
-    return not any(_tally(fleet)) and fleet.status.observed_generation == fleet.metadata.generation
+    is_current = fleet.status.observed_generation == fleet.metadata.generation
+    return is_current and not (fleet.spec.replicas or fleet.status.replicas)

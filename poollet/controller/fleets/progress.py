@@ -11,9 +11,9 @@ from poollet.api.conditions import TrackedCondition, tracked
 from poollet.api.fleets import DeploymentStatus, MachineDeployment, MachineSet
 from poollet.api.meta import timestamp
 from poollet.api.reasons import FleetReason
-from poollet.controller.fleets.rollout import leeway
 
 _PROGRESSING = "Progressing"
+_PASSED_ON = (FleetReason.POOL_OFFLINE, FleetReason.HOOK_FAILED)  # from its sets
 
 
 def status_of(
@@ -45,8 +45,10 @@ def status_of(
     ready = tracked(deployment, READY, reason is FleetReason.COMPLETE, reason, flaw or counted)
     for each in counts:
         theirs = conditions.find(each.conditions, READY)
-        if theirs and theirs.status == "Unknown" and not flaw:
-            ready = replace(ready, status="Unknown", reason=theirs.reason, message=theirs.message)
+        if theirs and theirs.reason in _PASSED_ON and not flaw:
+            ready = replace(
+                ready, status=theirs.status, reason=theirs.reason, message=theirs.message
+            )
     is_moving = reason in (FleetReason.COMPLETE, FleetReason.ROLLING)
     progressing = tracked(deployment, _PROGRESSING, is_moving, reason, flaw or counted)
 
@@ -70,8 +72,7 @@ def _reason(
 
 
 def _available(deployment: MachineDeployment, status: DeploymentStatus) -> TrackedCondition:
-    _, may_be_missing = leeway(deployment.spec)
-    least = max(0, deployment.spec.replicas - may_be_missing)
+    least = max(0, deployment.spec.replicas - deployment.spec.may_be_unavailable)
     has_enough = status.available_replicas >= least
     message = f"{status.available_replicas} Machines are available, and {least} must be"
     return tracked(deployment, "Available", has_enough, FleetReason.COUNTED, message)

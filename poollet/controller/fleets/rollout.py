@@ -1,8 +1,6 @@
 """How many Machines each set of a deployment is to have next. Pure."""
 
-import math
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
 from poollet.api.fleets import DeploymentSpec
@@ -20,24 +18,9 @@ class Tally(NamedTuple):
         return min(self.wanted, self.available)
 
 
-def leeway(spec: DeploymentSpec) -> tuple[int, int]:
-    """How many Machines there may be too many, and too few."""
-
-    def share(amount: int | str) -> Fraction:
-        if isinstance(amount, str):
-            return Fraction(int(amount.rstrip("%")) * spec.replicas, 100)
-        return Fraction(amount)
-
-    surge = math.ceil(share(spec.max_surge))
-    unavailable = math.floor(share(spec.max_unavailable))
-    if surge == unavailable == 0:
-        unavailable = 1  # or nothing could roll
-    return surge, unavailable
-
-
 def next_sizes(spec: DeploymentSpec, new: Tally, old: Sequence[Tally]) -> tuple[int, list[int]]:
     """`old` are the other sets, the oldest first."""
-    surge, unavailable = leeway(spec)
+    surge, unavailable = spec.leeway
     if surge and not new.reliable:
         unavailable = 0  # a template must have run once before it costs a running Machine
     least = max(0, spec.replicas - unavailable)

@@ -1,131 +1,119 @@
 """A MachineSet's Machines."""
 
-import datetime
-import functools
-import random
 import time
+from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from iri.keys import GUEST_READY, READY
+from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import UNKNOWN, Machine, MachinePool, SecretKey
-from poollet.api.fleets import FleetSpec, FleetStatus, MachineSet
+from poollet.api.compute import Machine, MachinePool, SecretKey
+from poollet.api.conditions import TrackedCondition
+from poollet.api.fleets import FleetStatus, MachineSet
+from poollet.api.leaving import FLEET_FINALIZER, hook_failure
 from poollet.api.meta import Key, Need, timestamp
 from poollet.api.reasons import FleetReason
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
-from poollet.controller.fleets.bootstrap import Bootstraps, flaw_in, secret_name
-from poollet.controller.pools.eviction import evicting
-from poollet.controller.pools.silence import is_unknown
-from poollet.kube.client import Kube, Scope
-from poollet.kube.informer import Change, Informer
-
-_LETTERS = "bcdfghjklmnpqrstvwxz2456789"  # they spell no words
-
-
-def machine_sets(cluster: Cluster) -> None:
-    def pool_changed(change: Change[MachinePool]) -> None:
-        was_unknown = change.before is not None and is_unknown(change.before)
-        if was_unknown != is_unknown(change.subject):
-            for key in sets.parents.objects:
-                sets.wake(key)
-
-    pools = cluster.watch(MachinePool, pool_changed)
-    sets = Parents(
-        cluster,
-        "set",
-        MachineSet,
-        {Machine: Scope()},
-        functools.partial(_machines, cluster.kube, pools),
-        selector=lambda s: s.spec.selector,
-    )
-    Bootstraps(cluster, sets.parents)
+from poollet.controller.fleets.availability import Availability
+from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
+from poollet.controller.fleets.leaves import let_go
+from poollet.controller.fleets.naming import random_letters, secret_name
+from poollet.controller.pools.silence import has_silence_changed
+from poollet.controller.scheduling.spreading import zone_of
+from poollet.kube.client import Scope
+from poollet.kube.informer import Change
 
 
-async def _machines(
-    kube: Kube, pools: Informer[MachinePool], fleet: MachineSet, owned: list[Machine]
-) -> Outcome:
-    def is_unheard_of(machine: Machine) -> bool:
-        """Under IronCore, only its pool tells."""
-        pool = pools.get(Key("", machine.pool))
-        return machine.status.state == UNKNOWN or (pool is not None and is_unknown(pool))
+class Sets:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._sets = Parents(
+            cluster,
+            "set",
+            MachineSet,
+            {Machine: Scope()},
+            self._machines,
+            selector=lambda fleet: fleet.spec.selector,
+        )
+        self._pools = cluster.watch(MachinePool, self._pool_changed)
 
-    spec = fleet.spec
-    now = time.time()
-    alive = [machine for machine in owned if not machine.deleting]
-    heard_of = [machine for machine in alive if not is_unheard_of(machine)]
-    since = {m.uid: _ready_since(m) for m in heard_of if m.is_ready}
-    waits = {}  # by UID, the seconds until a ready Machine counts as available
-    if spec.min_ready_seconds:
-        for uid, then in since.items():
-            # Times are cut to whole seconds, so it may have been up to one later.
-            available_at = then + 1 + spec.min_ready_seconds
-            if available_at > now:
-                waits[uid] = available_at - now
+    async def _machines(self, fleet: MachineSet, owned: list[Machine]) -> Outcome:
+        spec = fleet.spec
+        alive = [machine for machine in owned if not machine.deleting]
+        # They count until their hook has passed, so a rollout makes no more than its surge.
+        held = [m for m in owned if m.deleting and FLEET_FINALIZER in m.metadata.finalizers]
+        state = Availability(alive, self._pools.objects, spec.min_ready_seconds, time.time())
+        kept = self._worthiest_first(fleet, alive, state)[: spec.replicas]
+        if not fleet.controller:  # else its deployment decides
+            leaving = {each.uid: each for each in let_go(kept, spec, available=(), spare=0)}
+            kept = [leaving.get(each.uid, each) for each in kept]
+        new = [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
+        barred = await eviction_awaits(self._cluster.kube, new[0]) if new else ""
+        needs = [Need(MachinePool, Key("", new[0].pool))] if barred else []
+        flaw = await flaw_of(spec, self._cluster) or barred
+        if flaw:
+            new = []
+        ready = _ready(fleet, [*alive, *held], state, flaw)
+        status = FleetStatus(
+            replicas=len(alive) + len(held),
+            ready_replicas=len(state.ready),
+            available_replicas=len(state.available),
+            selector=str(spec.selector),
+            observed_generation=fleet.metadata.generation,
+            conditions=conditions.merged(fleet.status.conditions, [ready], timestamp()),
+        )
+        return Outcome([*kept, *new], status, again_in=state.changes_in, needs=needs)
 
-    def worth(machine: Machine) -> tuple[bool, bool, str]:
-        """Those that are ready come first, then those that are available, then the oldest."""
-        made = machine.metadata.creation_timestamp or ""
-        return machine.uid not in since, machine.uid in waits, made
+    def _worthiest_first(
+        self, fleet: MachineSet, machines: Sequence[Machine], state: Availability
+    ) -> list[Machine]:
+        """Those that are ready, then available, then alone in their zone, then the oldest."""
+        oldest_first = sorted(machines, key=lambda each: each.metadata.creation_timestamp or "")
+        crowds: Counter[str | None] = Counter()
+        elders: dict[str, int] = {}  # by UID, how many in its zone are older
+        if spread := fleet.spec.spread:
+            for machine in oldest_first:
+                zone = zone_of(self._pools.get(Key("", machine.pool)), spread)
+                elders[machine.uid] = crowds[zone]
+                crowds[zone] += 1
 
-    kept = sorted(alive, key=worth)[: spec.replicas]
-    new = [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
-    barred = await _eviction_awaits(kube, new[0]) if new else ""
-    needs = [Need(MachinePool, Key("", new[0].pool))] if barred else []
-    flaw = await flaw_of(spec) or barred
+        def worth(machine: Machine) -> tuple[bool, bool, int]:
+            uid = machine.uid
+            return uid not in state.ready, uid not in state.available, elders.get(uid, 0)
+
+        return sorted(oldest_first, key=worth)
+
+    def _pool_changed(self, change: Change[MachinePool]) -> None:
+        if has_silence_changed(change):
+            for key in self._sets.parents.objects:
+                self._sets.wake(key)
+
+
+def _ready(
+    fleet: MachineSet, machines: Sequence[Machine], state: Availability, flaw: str
+) -> TrackedCondition:
     if flaw:
-        new = []
-    available = len(since) - len(waits)
-    ready = conditions.tracked(
-        fleet,
-        READY,
-        not flaw and available == len(alive) == spec.replicas,
-        FleetReason.INVALID if flaw else FleetReason.COUNTED,
-        flaw or f"{available} of {spec.replicas} Machines are available",
-    )
-    unheard_of = len(alive) - len(heard_of)
-    if unheard_of and not flaw:
-        message = f"{ready.message}; nobody knows of {unheard_of}, whose host is silent"
-        ready = replace(ready, status="Unknown", reason=FleetReason.POOL_OFFLINE, message=message)
-    status = FleetStatus(
-        replicas=len(alive),
-        ready_replicas=len(since),
-        available_replicas=available,
-        selector=str(spec.selector),
-        observed_generation=fleet.metadata.generation,
-        conditions=conditions.merged(fleet.status.conditions, [ready], timestamp()),
-    )
-    return Outcome([*kept, *new], status, again_in=min(waits.values(), default=None), needs=needs)
-
-
-async def flaw_of(spec: FleetSpec) -> str:
-    if not spec.selector.is_well_formed:
-        return "its selector has an empty list, or a key or value that no label can have"
-    if not str(spec.selector) or not spec.selector.selects(spec.template.metadata.labels):
-        return "its selector does not match its template's labels"
-    return await flaw_in(spec.bootstrap) if spec.bootstrap else ""
-
-
-async def _eviction_awaits(kube: Kube, machine: Machine) -> str:
-    """A template may name a pool that would evict each Machine as fast as it is replaced."""
-    pool = await kube.get(MachinePool, Key("", machine.pool))
-    taint = evicting(pool, machine)
-    return f"pool {machine.pool} has the NoExecute taint {taint.key}" if taint else ""
+        return conditions.tracked(fleet, READY, False, FleetReason.INVALID, flaw)
+    if failure := next(filter(None, map(hook_failure, machines)), ""):
+        return conditions.tracked(fleet, READY, False, FleetReason.HOOK_FAILED, failure)
+    available = len(state.available)
+    is_complete = available == len(machines) == fleet.spec.replicas
+    message = f"{available} of {fleet.spec.replicas} Machines are available"
+    ready = conditions.tracked(fleet, READY, is_complete, FleetReason.COUNTED, message)
+    if not state.unheard_of:
+        return ready
+    message += f"; nobody knows of {len(state.unheard_of)}, whose host is silent"
+    return replace(ready, status="Unknown", reason=FleetReason.POOL_OFFLINE, message=message)
 
 
 def _new_machine(fleet: MachineSet) -> Machine:
-    name = f"{fleet.name[:56].rstrip('.-')}-{''.join(random.choices(_LETTERS, k=6))}"
+    name = f"{fleet.name[:56].rstrip('.-')}-{random_letters()}"
     spec = fleet.spec.template.spec
     if fleet.spec.bootstrap:
         spec = replace(spec, ignition_ref=SecretKey(name=secret_name(name)))
-    return Machine(metadata=from_template(name, fleet.spec.template.metadata), spec=spec)
-
-
-def _ready_since(machine: Machine) -> float:
-    said = machine.status.conditions
-    ready = conditions.find(said, GUEST_READY) or conditions.find(said, READY)
-    then = ready.last_transition_time if ready and ready.status == "True" else None
-    return datetime.datetime.fromisoformat(
-        then or machine.metadata.creation_timestamp or ""
-    ).timestamp()
+    metadata = from_template(name, fleet.spec.template.metadata)
+    if fleet.spec.before_removal:
+        metadata = replace(metadata, finalizers=[FLEET_FINALIZER])
+    return Machine(metadata=metadata, spec=spec)

@@ -1,6 +1,6 @@
 """Lets each host read, by their names, the Secrets that its own Machines use.
 
-Nothing here goes by a field that a host can write, or it could name any Secret itself.
+No name comes from a field that a host can write, or it could name any Secret itself.
 """
 
 import datetime

@@ -12,6 +12,7 @@ from poollet.api.reasons import MigrationReason
 from poollet.base.spelling import nearest
 from poollet.controller.scheduling.placement import NoPoolFits
 from poollet.controller.scheduling.relocation import most_migrations, relocate
+from poollet.controller.scheduling.spreading import Crowd
 
 
 class NotNow(NamedTuple):
@@ -27,6 +28,7 @@ class View(NamedTuple):
     pools: Mapping[Key, MachinePool]
     classes: Mapping[Key, MachineClass]
     under_way: Sequence[MachineMigration]
+    crowd: Crowd | None = None
 
 
 def target_for(migration: MachineMigration, machine: Machine, view: View) -> str | NotNow | Never:
@@ -45,10 +47,10 @@ def target_for(migration: MachineMigration, machine: Machine, view: View) -> str
         if other.machine_key in view.machines
     ]
     idle = [pool for pool in candidates if pool.name not in busy]
-    choice = relocate(machine, idle, view.classes, on_their_way)
+    choice = relocate(machine, idle, view.classes, on_their_way, crowd=view.crowd)
     if not isinstance(choice, NoPoolFits):
         return choice
-    once_others_are_over = relocate(machine, candidates, view.classes, ())
+    once_others_are_over = relocate(machine, candidates, view.classes, (), crowd=view.crowd)
     if isinstance(once_others_are_over, NoPoolFits):
         return Never(f"no pool can take {machine.name}: {once_others_are_over.why}")
     return NotNow(f"it waits for other migrations of pool {once_others_are_over}")

@@ -60,9 +60,10 @@ class Hosts:
 
     @property
     def addresses(self) -> list[Address]:
-        texts = [each.address for p in self._pools.objects.values() for each in p.status.addresses]
+        pools = (p for p in self._pools.objects.values() if not self._revocations.has(p.name))
+        texts = [each.address for pool in pools for each in pool.status.addresses]
         found = []
-        for text in (*texts, *(chassis.address for chassis in self._chassis.values())):
+        for text in (*texts, *(chassis.address for _, chassis in self._trusted())):
             with suppress(Flaw):  # a name
                 found.append(address_in(text))
         return found

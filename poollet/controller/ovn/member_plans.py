@@ -1,7 +1,7 @@
 """The rows and the verdict of each object on a Network."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from iri.identity import as_host_name
@@ -11,6 +11,7 @@ from poollet.api.network_policies import NetworkPolicy, ObjectSelector
 from poollet.api.network_services import LoadBalancer, NATGateway
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
+from poollet.base.options import Subnet
 from poollet.controller.addresses.verdicts import Member, Verdict
 from poollet.controller.ovn.network_plan import NetworkPlanner
 from poollet.controller.ovn.public_addresses import Underway
@@ -43,6 +44,20 @@ class MemberPlanner:
     network: Network
     layout: Layout
     ports: Ports = field(default_factory=Ports)
+    # By UID, the NICs that a guest has and that got no port, each with its labels.
+    _unserved: dict[str, tuple[str, dict[str, str]]] = field(default_factory=dict)
+
+    def note(self, uid: str, nic: NetworkInterface | None, plan: Plan) -> list[Mapping[str, str]]:
+        """Gives its old and new labels, if selectors must look at it again."""
+        changed = [port.labels for port in self.ports.put(uid, plan.port)]
+        before = self._unserved.pop(uid, None)
+        has_flaw = plan.verdict is not None and not plan.verdict.is_fine
+        if nic and nic.spec.provider_id and has_flaw and not plan.port:
+            self._unserved[uid] = nic.name, self._labels_of(nic)
+        after = self._unserved.get(uid)
+        if before != after:
+            changed += [each[1] for each in (before, after) if each]
+        return changed
 
     def plan(self, member: Member) -> Plan:
         if isinstance(member, NetworkInterface):
@@ -63,9 +78,11 @@ class MemberPlanner:
             return Plan([], _verdict_on(flaw, virtual_ip=None))
         if not port:
             return Plan([], Verdict(status={"virtual_ip": None}))
+        ranges, verdict = _routed_to(nic, port)
+        port = replace(port, ranges=ranges)
         rows = list(port_rows(self.layout, port))
         if not nic.virtual_ip_name:
-            return Plan(rows, Verdict(status={"virtual_ip": None}), port)
+            return Plan(rows, verdict._replace(status={"virtual_ip": None}), port)
         try:
             public = self._public_address_of(nic)
             own = port.address(public.version)
@@ -75,7 +92,7 @@ class MemberPlanner:
         except Flaw as flaw:
             return Plan(rows, _verdict_on(flaw, virtual_ip=None), port)
         rows += virtual_ip_rows(self.layout, nic.uid, public, own)
-        return Plan(rows, Verdict(status={"virtual_ip": str(public)}), port)
+        return Plan(rows, verdict._replace(status={"virtual_ip": str(public)}), port)
 
     def _port_of(self, nic: NetworkInterface) -> Port | None:
         """None while no VM has it."""
@@ -83,14 +100,13 @@ class MemberPlanner:
         if nic.status.state != "Available":
             return None
         addresses = tuple(map(address_in, nic.status.ips))
-        ranges = tuple(map(usable_range_in, nic.status.prefixes))
         if not addresses:
             raise Flaw("the ovn plug-in needs it to have an address")
         for address in addresses:
             self.layout.subnet_of(address)
-        for routed in ranges:
-            if all(address.version != routed.version for address in addresses):
-                raise Flaw(f"it needs an IPv{routed.version} address for {routed} to be routed to")
+        if nic.claim and nic.spec.provider_id and not is_in_use(nic):
+            message = "its guest has it from another plug-in: take it off the Machine, and back on"
+            raise Flaw(message, NetworkReason.NOT_SERVED)
         machine = view.machines.get(nic.neighbour(nic.claim.name)) if nic.claim else None
         if not (is_in_use(nic) and machine and nic.claim and nic.claim.uid == machine.uid):
             return None
@@ -104,14 +120,19 @@ class MemberPlanner:
         hostname = machine.spec.guest_config.hostname if machine.spec.guest_config else ""
         return Port(
             uid=nic.uid,
-            labels=nic.metadata.labels | view.fleet_label(machine),
+            labels=self._labels_of(nic),
             mac=mac_in(nic.spec.provider_id),
             addresses=addresses,
-            ranges=ranges,
+            ranges=(),
             host_name=hostname or as_host_name(machine.name),
             chassis=tuple(dict.fromkeys(map(self.planner.hosts.chassis_name, pools))),
             readiness=_readiness_of(machine),
         )
+
+    def _labels_of(self, nic: NetworkInterface) -> dict[str, str]:
+        view = self.planner.view
+        machine = view.machines.get(nic.neighbour(nic.claim.name)) if nic.claim else None
+        return nic.metadata.labels | (view.fleet_label(machine) if machine else {})
 
     def _public_address_of(self, nic: NetworkInterface) -> Address:
         key = nic.neighbour(nic.virtual_ip_name)
@@ -140,11 +161,18 @@ class MemberPlanner:
                     yield from map(address_in, balancer.status.ips)
 
         network = policy.network_key
-        denying = list(denying_rows(policy, self.ports))
+        denying = list(denying_rows(policy, self.ports, self.layout))
         try:
-            return Plan([*denying, *allowing_rows(policy, self.ports, addresses_of)], Verdict())
+            rows = [*denying, *allowing_rows(policy, self.ports, addresses_of)]
         except Flaw as flaw:
             return Plan(denying, Verdict(flaw.reason, f"it allows nothing, since {flaw}"))
+        selector = policy.spec.network_interface_selector
+        for name, labels in self._unserved.values():
+            if selector.selects(labels):
+                message = f"it is in force, but not on NetworkInterface {name}, which says why"
+                return Plan(rows, Verdict(NetworkReason.NOT_SERVED, message))
+        is_idle = not self.ports.select(selector)
+        return Plan(rows, Verdict(message="it selects no NIC that a VM has" if is_idle else ""))
 
     def _balancer(self, balancer: LoadBalancer) -> Plan:
         spec = balancer.spec
@@ -169,6 +197,22 @@ class MemberPlanner:
         version = version_of(gateway.spec.ip_family)
         uplink = self.planner.require_uplink(self.network, self.layout, version)
         return Plan([], Verdict(status={"ips": [str(uplink.interface.ip)]}))
+
+
+def _routed_to(nic: NetworkInterface, port: Port) -> tuple[tuple[Subnet, ...], Verdict]:
+    """A range with a flaw costs the NIC nothing else."""
+    ranges = []
+    verdict = Verdict()
+    for text in nic.status.prefixes:
+        try:
+            routed = usable_range_in(text)
+            if not port.address(routed.version):
+                raise Flaw(f"it needs an IPv{routed.version} address for {routed} to be routed to")
+        except Flaw as flaw:
+            verdict = Verdict(flaw.reason, str(flaw))
+        else:
+            ranges.append(routed)
+    return tuple(ranges), verdict
 
 
 def _verdict_on(flaw: Flaw, **status: object) -> Verdict | None:

@@ -12,12 +12,14 @@ from poollet.base.options import Subnet
 from poollet.controller.addresses.verdicts import Verdict
 from poollet.controller.ovn.hosts import Hosts
 from poollet.controller.ovn.public_addresses import PublicAddresses
+from poollet.controller.ovn.rows.firewall import inside_rows
 from poollet.controller.ovn.rows.layout import (
     Flaw,
     Layout,
     Uplink,
     address_in,
     first_overlap,
+    name_servers_in,
     range_in,
     subnets_in,
     version_of,
@@ -45,9 +47,10 @@ class NetworkPlanner:
 
     def layout_of(self, network: Network) -> Layout:
         settings = network.metadata.annotations
+        own_servers, notes = name_servers_in(settings.get(LAN_DNS, ""))
         for name, advice in _NOT_FOR_OVN.items():
             if name in settings:
-                raise Flaw(f"the ovn plug-in does not read {name}{advice}")
+                notes.append(f"the ovn plug-in does not read {name}{advice}")
         subnets = self._subnets_of(network)
         uplinks = [
             uplink
@@ -55,7 +58,6 @@ class NetworkPlanner:
             if self.hosts.gateways_for(network)
             and not first_overlap([uplink.interface.network], subnets)
         ]
-        own_servers = [address_in(text) for text in words_in(settings.get(LAN_DNS, ""))]
         gateways: list[NATGateway] = self.view.members[NATGateway][network.key]
         return Layout(
             uid=network.uid,
@@ -64,6 +66,7 @@ class NetworkPlanner:
             mtu=self.mtu,
             uplinks=tuple(uplinks),
             nat_versions=frozenset(version_of(each.spec.ip_family) for each in gateways),
+            notes=(*notes, *(note for uplink in uplinks for note in uplink.notes)),
         )
 
     def require_uplink(self, network: Network, layout: Layout, version: int) -> Uplink:
@@ -84,7 +87,7 @@ class NetworkPlanner:
             *uplink_rows(layout, self.hosts.gateways_for(network)),
         ]
         states = []
-        notes = []
+        notes = list(layout.notes)
         taken = list(layout.subnets)
         for peering in network.spec.peerings:
             try:
@@ -99,6 +102,7 @@ class NetworkPlanner:
             rows += peering_rows(layout, other.uid, list(ours.values()), list(theirs.values()))
             ranges = [PeeringPrefix(name=name, prefix=str(each)) for name, each in theirs.items()]
             states.append(PeeringStatus(name=peering.name, state="Ready", prefixes=ranges))
+        rows += inside_rows(network.uid, taken)
         return rows, Verdict(message="; ".join(notes), status={"peerings": states})
 
     def internal_addresses(self, balancer: LoadBalancer, layout: Layout) -> list[Address]:
@@ -114,6 +118,8 @@ class NetworkPlanner:
                 text = (prefix.spec.prefix or "").partition("/")[0]
             address = address_in(text)
             layout.subnet_of(address)
+            if nics := self.view.by_address[balancer.network_key, str(address)]:
+                raise Flaw(f"{nics[0]} has {address}")
             addresses.append(address)
         return addresses
 

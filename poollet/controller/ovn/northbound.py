@@ -21,6 +21,7 @@ from poollet.controller.ovn.rows.row import Row
 # The keys in a row's external_ids. Both hold UIDs.
 _NETWORK = "poollet-network"
 _OWNER = "poollet-owner"
+_HOLDERS = ("Logical_Switch", "Logical_Router")
 _PATIENCE = 60  # seconds
 # Not the columns that list a switch's ports and the like, so no change costs more in a large one.
 _COLUMNS = {
@@ -69,6 +70,7 @@ class Northbound:
         self._connection: Any = None
         self._connecting = asyncio.Lock()
         self._owners: defaultdict[str, set[str]] = defaultdict(set)  # by Network
+        self._unlinked: set[tuple[str, str]] = set()  # owners whose switch or router was deleted
         # These two belong to the connection's thread.
         self._rows: defaultdict[tuple[str, str], set[RowKey]] = defaultdict(set)
         self._spared: defaultdict[str, dict[str, set[uuid.UUID]]] = defaultdict(dict)
@@ -110,6 +112,7 @@ class Northbound:
 
     async def apply(self, wish: Wish) -> None:
         """In one transaction."""
+        relinked = {(wish.network, owner) for owner in wish.rows} & self._unlinked
         change = transaction.Transaction(self, self._connection, check_error=True, log_errors=False)
         change.add(_Step(self, lambda ongoing: self._add_operations(ongoing, wish)))
         try:
@@ -117,11 +120,28 @@ class Northbound:
         except (RuntimeError, OvsdbAppException) as error:
             cause = describe(error)[:300] if isinstance(error, RuntimeError) else "no answer"
             raise Transient(f"OVN's northbound database did not take a change: {cause}") from None
+        self._unlinked.difference_update(relinked)
         spared = self._spared[wish.network]
         emptied = {owner for owner, rows in wish.rows.items() if not rows and owner not in spared}
         self._owners[wish.network] -= emptied
         if not self._owners[wish.network]:
             del self._owners[wish.network]
+
+    async def has_public(self, address: str) -> bool:
+        """Whether a router of ours still answers for it."""
+
+        def look() -> bool:
+            with self._connection.lock:
+                tables = self.idl.tables
+                used = {row.external_ip for row in tables["NAT"].rows.values()}
+                for row in tables["Logical_Router_Port"].rows.values():
+                    used.update(each.partition("/")[0] for each in row.networks)
+                for row in tables["Load_Balancer"].rows.values():
+                    used.update(map(_without_port, row.vips))
+                return address in used
+
+        await self.connect()
+        return await in_thread(look)
 
     def close(self) -> None:
         if self._connection:
@@ -152,19 +172,22 @@ class Northbound:
             is_gone = event == idl.ROW_DELETE
             if not is_gone:
                 self._rows[network, owner].add(RowKey(table, row.uuid))
+            elif table in _HOLDERS:
+                self._unlinked.update(each for each in self._rows if each[0] == network)
             self._loop.call_soon_threadsafe(self._tell, network, owner, table, is_gone)
 
     def _tell(self, network: str, owner: str, table: str, is_gone: bool) -> None:
         if not is_gone:
             self._owners[network].add(owner)
         self._changed(network, owner)
-        if is_gone and table in ("Logical_Switch", "Logical_Router"):  # and its links with it
+        if is_gone and table in _HOLDERS:  # and its links with it
             for each in self.owners_in(network):
                 self._changed(network, each)
 
     def _add_operations(self, ongoing: Any, wish: Wish) -> None:
         wanted: dict[RowKey, Row] = {}
         present: dict[RowKey, Columns] = {}
+        unlinked: set[RowKey] = set()
         spared = self._spared[wish.network]
         for owner, rows in wish.rows.items():
             marks = {_NETWORK: wish.network, _OWNER: owner}
@@ -181,9 +204,11 @@ class Northbound:
             in_use = {key.id for key in found.keys() - own if found[key].get("up") == {True}}
             if in_use and owner not in wish.deleted:
                 spared[owner] = in_use
+            if (wish.network, owner) in self._unlinked:
+                unlinked.update(own)
             wanted |= own
             present |= found
-        for operation in operations(wanted, present, set().union(*spared.values())):
+        for operation in operations(wanted, present, set().union(*spared.values()), unlinked):
             ongoing.add_op(operation)
 
     def _find(self, keys: Iterable[RowKey]) -> dict[RowKey, Columns]:
@@ -231,3 +256,10 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return frozenset(each.uuid if isinstance(each, idl.Row) else each for each in value)
     return value
+
+
+def _without_port(endpoint: str) -> str:
+    """It is ADDRESS, IPV4:PORT or [IPV6]:PORT."""
+    if endpoint.startswith("["):
+        return endpoint[1:].partition("]")[0]
+    return endpoint.partition(":")[0] if "." in endpoint else endpoint

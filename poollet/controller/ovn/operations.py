@@ -27,9 +27,12 @@ class RowKey(NamedTuple):
 
 
 def operations(
-    wanted: Mapping[RowKey, Row], present: Mapping[RowKey, Columns], spared: Collection[uuid.UUID]
+    wanted: Mapping[RowKey, Row],
+    present: Mapping[RowKey, Columns],
+    spared: Collection[uuid.UUID],
+    unlinked: Collection[RowKey] = (),
 ) -> list[Operation]:
-    """The `spared` ports stay, and stay in their groups."""
+    """The `spared` ports stay, and stay in their groups. `unlinked` rows have lost a holder."""
     changes = []
     new = wanted.keys() - present.keys()
     additions: dict[Link, set[uuid.UUID]] = {}
@@ -39,7 +42,8 @@ def operations(
         elif differing := _differing(row, present[key], spared):
             changes.append({"op": "update", "where": _is(key.id), **_content(key, differing)})
         for link in row.links:
-            if key in new or RowKey(link.table, id_of(link.table, link.name)) in new:
+            is_holder_new = RowKey(link.table, id_of(link.table, link.name)) in new
+            if key in new or key in unlinked or is_holder_new:
                 additions.setdefault(link, set()).add(key.id)
     for link, ids in additions.items():
         changes += _additions(link, frozenset(ids))

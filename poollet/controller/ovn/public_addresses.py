@@ -1,7 +1,7 @@
 """Public addresses. Each is a Prefix of one address, cut from the operator's and kept beside it."""
 
 import ipaddress
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from iri.keys import LAN_DNS, LAN_GATEWAY, SUBNETS
 from poollet.api.ipam import Prefix, PrefixSpec
@@ -9,14 +9,15 @@ from poollet.api.meta import Key, LabelSelector, Object
 from poollet.api.network_services import PUBLIC_LABEL, PUBLIC_NAMESPACE, LoadBalancer, VirtualIP
 from poollet.api.networking import Network
 from poollet.api.reasons import NetworkReason
+from poollet.base.errors import Stale
 from poollet.controller.cluster import Cluster
 from poollet.controller.ovn.rows.layout import (
     Flaw,
     Uplink,
     address_in,
     gateway_of,
+    name_servers_in,
     range_in,
-    words_in,
 )
 from poollet.controller.ovn.rows.row import Address
 from poollet.kube.client import named
@@ -35,9 +36,15 @@ class Underway(Flaw):
 
 
 class PublicAddresses:
-    """`changed` hears of an owner's kind and key."""
+    """`changed` hears of an owner's kind and key. An address is freed once it is not `in_ovn`."""
 
-    def __init__(self, cluster: Cluster, changed: Callable[[type[Object], Key], None]) -> None:
+    def __init__(
+        self,
+        cluster: Cluster,
+        changed: Callable[[type[Object], Key], None],
+        in_ovn: Callable[[str], Awaitable[bool]],
+    ) -> None:
+        self._in_ovn = in_ovn
         self._kube = cluster.kube
         self._changed = changed
         self._asked_for: dict[Key, Prefix] = {}
@@ -74,12 +81,14 @@ class PublicAddresses:
         try:
             subnet = range_in(settings.get(SUBNETS, parent.spec.prefix or "").strip())
             gateway = address_in(settings.get(LAN_GATEWAY, str(gateway_of(subnet))).strip())
-            servers = tuple(map(address_in, words_in(settings.get(LAN_DNS, ""))))
             if own not in subnet or gateway not in subnet:
                 raise Flaw(f"{subnet} must hold both {own} and the gateway {gateway}")
         except Flaw as flaw:
             raise Flaw(f"the operator's {parent} has a flaw: {flaw}") from None
-        return Uplink(ipaddress.ip_interface(f"{own}/{subnet.prefixlen}"), gateway, servers)
+        interface = ipaddress.ip_interface(f"{own}/{subnet.prefixlen}")
+        servers, flaws = name_servers_in(settings.get(LAN_DNS, ""))
+        notes = tuple(f"in the operator's {parent}, {flaw}" for flaw in flaws)
+        return Uplink(interface, gateway, servers, notes)
 
     async def _reconcile(self, key: Key) -> None:
         prefix = self._prefixes.get(key)
@@ -91,8 +100,11 @@ class PublicAddresses:
             return
         kind, owners_key = owner
         is_held = _holds(await self._kube.get(kind, owners_key), prefix)
-        if not is_held and not await is_kind_going(self._kube, kind):
-            await self._kube.delete(prefix)
+        if is_held or await is_kind_going(self._kube, kind):
+            return
+        if await self._in_ovn((prefix.spec.prefix or "").partition("/")[0]):
+            raise Stale("its rows are yet to go")
+        await self._kube.delete(prefix)
 
     def _owner_changed(self, change: Change[Object]) -> None:
         for version in (4, 6):

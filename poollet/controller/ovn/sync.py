@@ -8,6 +8,7 @@ import structlog
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.meta import Key, Object
+from poollet.api.network_policies import NetworkPolicy
 from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Lasting, Stale, Transient
@@ -55,7 +56,7 @@ class Sync:
         cluster.resources.callback(self._northbound.close)
         self._view = View(cluster, self._touch, self._note_gone)
         self._hosts = Hosts(cluster, options, self._wake_all, self._start_over)
-        addresses = PublicAddresses(cluster, self._address_changed)
+        addresses = PublicAddresses(cluster, self._address_changed, self._northbound.has_public)
         self._virtual_ips = VirtualIps(cluster, addresses)
         self._planner = NetworkPlanner(self._view, self._hosts, addresses, options.guest_mtu)
         self._wake_shared(_SHARED)
@@ -120,10 +121,10 @@ class Sync:
         # Ports first, so that each comes in the same transaction as its place in the policies.
         for uid in touched - plans.keys():
             member = self._member(uid)
-            if not member or isinstance(member, NetworkInterface):
+            if member is None or isinstance(member, NetworkInterface):
                 plans[uid] = members.plan(member) if member else Plan([])
-                for port in members.ports.put(uid, plans[uid].port):
-                    touched.update(self._view.selecting(network.key, port.labels))
+                for labels in members.note(uid, member, plans[uid]):
+                    touched.update(self._view.selecting(network.key, labels))
         for member in filter(None, map(self._member, touched - plans.keys())):
             plans[member.uid] = members.plan(member)
         return plans
@@ -157,7 +158,8 @@ class Sync:
         self._planners.pop(network.key, None)
         self._tell(network, Verdict(flaw.reason, str(flaw)))
         message = f"{network} takes no changes: {flaw}"
-        for member in filter(None, map(self._member, touched)):
+        policies = self._view.members[NetworkPolicy][network.key]  # they no longer follow labels
+        for member in (*filter(None, map(self._member, touched)), *policies):
             self._tell(member, Verdict(NetworkReason.NOT_SERVED, message))
 
     async def _remove(self, network: Network) -> None:

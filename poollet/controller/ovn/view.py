@@ -14,6 +14,7 @@ from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface, PeerRef
 from poollet.controller.addresses.verdicts import Member
 from poollet.controller.cluster import Cluster
+from poollet.controller.fleets.owners import Owners
 from poollet.controller.ovn.public_addresses import is_public_range
 from poollet.controller.ovn.virtual_ips import virtual_ip_key
 from poollet.kube.informer import Change, Index, Informer
@@ -49,7 +50,7 @@ class View:
         self.machines = cluster.watch(Machine, self._machine_changed)
         self.virtual_ips = cluster.watch(VirtualIP, self._virtual_ip_changed)
         self.prefixes = cluster.watch(Prefix, self._prefix_changed)
-        self._sets = cluster.watch(MachineSet)
+        self._owners = Owners(cluster)
         cluster.watch(MachineMigration, self._migration_changed)
 
     def members_of(self, network: Key) -> list[Member]:
@@ -65,12 +66,11 @@ class View:
 
     def fleet_label(self, machine: Machine) -> dict[str, str]:
         """Selectors see it on the NICs of a fleet's Machines, whatever its template says."""
-        owner = machine.controller
-        if not (owner and owner.api_version == MachineSet.API_VERSION):
+        owner = self._owners.owner_of(machine)
+        if not owner:
             return {}
-        fleet = self._sets.get(machine.neighbour(owner.name))
-        outermost = fleet.controller if fleet and fleet.controller else owner
-        return {FLEET_LABEL: label_value(outermost.name)}
+        deployment = owner.controller if isinstance(owner, MachineSet) else None
+        return {FLEET_LABEL: label_value((deployment or owner).name)}
 
     def address_changed(self, kind: type[Object], key: Key) -> None:
         """For the owner of a public address."""

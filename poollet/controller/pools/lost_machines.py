@@ -16,16 +16,18 @@ from poollet.api.compute import (
     MachineClass,
     MachinePool,
 )
-from poollet.api.fleets import MachineSet
+from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.meta import Key, timestamp
 from poollet.api.migrations import MachineMigration
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Stale
 from poollet.controller.cluster import Cluster
+from poollet.controller.fleets.owners import Owners
 from poollet.controller.pools.fences import Fences
 from poollet.controller.pools.silence import is_unknown
 from poollet.controller.scheduling import handover
+from poollet.controller.scheduling.crowds import Crowds
 from poollet.controller.scheduling.placement import NoPoolFits, images_of
 from poollet.controller.scheduling.relocation import relocate
 from poollet.kube.informer import Change, Index
@@ -52,7 +54,8 @@ class LostMachines:
         self._wake = cluster.queue("lost", self._reconcile, workers=1).enqueue
         self._classes = cluster.watch(MachineClass)
         self._profiles = cluster.watch(MachineProfile)
-        self._sets = cluster.watch(MachineSet)
+        self._owners = Owners(cluster)
+        self._crowds = Crowds(cluster)
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
         cluster.watch(MachineMigration, self._migrating.update)
@@ -106,13 +109,15 @@ class LostMachines:
             self._classes.objects,
             [(each, each.pool) for _, each in self._given],
             images_of(machine, self._profiles.get(machine.neighbour(profile_name))),
+            self._crowds.around(machine, {}),
         )
 
     def _would_be_replaced(self, machine: Machine) -> bool:
         """By a fleet that can put the new one elsewhere. One with all its data in Ceph waits."""
-        owner = machine.controller
-        fleet = self._sets.get(machine.neighbour(owner.name)) if owner else None
-        if not (fleet and machine.is_controlled_by(fleet) and _why_tied_to_its_host(machine)):
+        fleet = self._owners.owner_of(machine)
+        if not (fleet and _why_tied_to_its_host(machine)):
+            return False
+        if LEAVES_DISKS in machine.metadata.annotations:  # only a user gives its data up
             return False
         pinned_to = fleet.spec.template.spec.machine_pool_ref
         return not pinned_to or pinned_to.name != machine.pool
@@ -121,6 +126,9 @@ class LostMachines:
         """Does for the agent what is left to do for a Machine that is being deleted."""
         if _is_being_taken(machine):
             machine = await handover.withdraw(self._kube, machine)
+        if FLEET_FINALIZER in machine.metadata.finalizers:  # so that its fleet waits for no hook
+            await self._say_lost(machine, "is being deleted")
+            return
         for claimed in await handover.claims_of(self._kube, machine, machine.pool):
             await self._kube.patch(claimed, claimed.claim_patch(None, None))
         await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)

@@ -54,3 +54,8 @@ class Silence:
 def is_unknown(pool: MachinePool) -> bool:
     ready = conditions.find(pool.status.conditions, "Ready")
     return ready is not None and ready.status == "Unknown"
+
+
+def has_silence_changed(change: Change[MachinePool]) -> bool:
+    was_unknown = change.before is not None and is_unknown(change.before)
+    return was_unknown != is_unknown(change.subject)

@@ -21,6 +21,7 @@ from poollet.api.compute import (
 from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
 from poollet.api.restores import open_restore
+from poollet.controller.scheduling.spreading import Crowd
 
 Resources = Mapping[str, int]
 
@@ -69,15 +70,22 @@ class NoPoolFits:
 
 
 def place(
-    machine: Machine, wanted: Resources, ledgers: Iterable[Ledger], images: Sequence[str] = ()
+    machine: Machine,
+    wanted: Resources,
+    ledgers: Iterable[Ledger],
+    images: Sequence[str] = (),
+    crowd: Crowd | None = None,
 ) -> Ledger | NoPoolFits:
-    """The fitting pool with most room. `images` are those that it must have or pull."""
+    """The fitting pool with the fewest of its fleet, and then with most room.
+
+    `images` are those that it must have or pull.
+    """
     imported = _imported(images)
     class_name = machine.spec.machine_class_ref.name
     fitting = []
     objections: Counter[tuple[str, str]] = Counter()  # such as ("has", "taint gpu")
     for ledger in ledgers:
-        if objection := _objection(machine, ledger.pool):
+        if objection := _objection(machine, ledger.pool, crowd):
             objections[objection] += 1
         elif missing := _missing(imported, ledger.pool):
             objections["does", f'not have the imported image "{missing[0]}"'] += 1
@@ -87,6 +95,9 @@ def place(
             fitting.append(ledger)
     if not fitting:
         return NoPoolFits(_summary(objections))
+    if crowd:
+        fewest = min(crowd.density(ledger.pool) for ledger in fitting)
+        fitting = [ledger for ledger in fitting if crowd.density(ledger.pool) == fewest]
     return max(fitting, key=lambda ledger: ledger.room(class_name, wanted))
 
 
@@ -135,7 +146,7 @@ def _summary(objections: Counter[tuple[str, str]]) -> str:
 _PLURAL = {"has": "have", "is": "are", "does": "do"}
 
 
-def _objection(machine: Machine, pool: MachinePool) -> tuple[str, str] | None:
+def _objection(machine: Machine, pool: MachinePool, crowd: Crowd | None) -> tuple[str, str] | None:
     if pool.deleting or not conditions.is_true(pool.status.conditions, "Ready"):
         return "is", "not Ready"
     if not machine.spec.machine_pool_selector.items() <= pool.metadata.labels.items():
@@ -145,7 +156,7 @@ def _objection(machine: Machine, pool: MachinePool) -> tuple[str, str] | None:
             return ("is", "cordoned") if taint.key == CORDON else ("has", f"taint {taint.key}")
     if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
         return "does", f'not offer "{name}" (it may be larger than the host)'
-    return None
+    return crowd.objection(pool) if crowd else None
 
 
 def _allocatable(pool: MachinePool, class_name: str) -> int:

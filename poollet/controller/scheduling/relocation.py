@@ -6,6 +6,7 @@ from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.meta import Key
 from poollet.api.migrations import MAX_MIGRATIONS
 from poollet.controller.scheduling.placement import Ledger, NoPoolFits, place, resources_of
+from poollet.controller.scheduling.spreading import Crowd
 
 
 def most_migrations(pool: MachinePool | None) -> int:
@@ -20,6 +21,7 @@ def relocate(
     classes: Mapping[Key, MachineClass],
     on_their_way: Iterable[tuple[Machine, str]],
     images: Sequence[str] = (),
+    crowd: Crowd | None = None,
 ) -> str | NoPoolFits:
     """`on_their_way` are other Machines, each with a pool whose status may not count it yet."""
 
@@ -33,5 +35,5 @@ def relocate(
     for other, pool_name in on_their_way:
         if pool_name in ledgers:
             ledgers[pool_name].count(other.uid, resources(other))
-    placement = place(machine, resources(machine), ledgers.values(), images)
+    placement = place(machine, resources(machine), ledgers.values(), images, crowd)
     return placement if isinstance(placement, NoPoolFits) else placement.pool.name

@@ -12,6 +12,7 @@ from poollet.api.meta import Key, timestamp
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.reasons import MachineReason
 from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.scheduling.crowds import Crowds
 from poollet.controller.scheduling.placement import (
     Ledger,
     NoPoolFits,
@@ -41,6 +42,7 @@ class Scheduler:
         self._unseen: Index[Machine] = Index(lambda m: [m.pool] if _is_unseen(m) else [])
         self._machine_queue = cluster.queue("scheduler", self._schedule, 16, by_namespace)
         self._pool_queue = cluster.queue("ledger", self._settle)
+        self._crowds = Crowds(cluster, self._wake_waiting)
         self._classes = cluster.watch(MachineClass, self._wake_waiting)
         self._profiles = cluster.watch(MachineProfile, self._wake_waiting)
         cluster.watch(MachinePool, self._pool_changed)
@@ -71,7 +73,10 @@ class Scheduler:
             if not profile:
                 await self._wait(machine, f"MachineProfile {name[:253]} does not exist")
                 return
-        placement = place(machine, wanted, self._ledgers.values(), images_of(machine, profile))
+        going_to = {uid: ledger.pool.name for uid, ledger in self._chosen.items()}
+        crowd = self._crowds.around(machine, going_to)
+        images = images_of(machine, profile)
+        placement = place(machine, wanted, self._ledgers.values(), images, crowd)
         if isinstance(placement, NoPoolFits):
             await self._wait(machine, placement.why)
         else:
@@ -143,6 +148,8 @@ class Scheduler:
         ledger = self._ledgers.get(change.subject.pool)
         if machine.pool or change.what != "present":
             self._forget_choice(machine)
+        if machine.controller and machine.deleting:  # its fleet may have waited for its place
+            self._wake_waiting()
         if not machine.pool:
             self._machine_queue.enqueue(machine.key)
         elif ledger and change.what == "present" and _is_unseen(machine):

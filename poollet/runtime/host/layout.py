@@ -63,6 +63,11 @@ class MachineFiles:
         return self.folder / "serial.log"
 
 
+def legacies_dir(state_dir: Path) -> Path:
+    """The disks that deleted VMs have left for their heirs."""
+    return state_dir / "legacies"
+
+
 def tpm_files(tpm_dir: Path, machine_id: str) -> dict[str, Path]:
     found = files_under(tpm_dir / machine_id)
     return {name: path for name, path in found.items() if path.name != ".lock"}
@@ -71,4 +76,5 @@ def tpm_files(tpm_dir: Path, machine_id: str) -> dict[str, Path]:
 def unowned_files(state_dir: Path, machine_ids: Collection[str]) -> list[Path]:
     """Machines' folders and DHCP entries, which are named after a machine's ID, without one."""
     found = [*state_dir.glob("machines/[!.]*"), *state_dir.glob("networks/*/[!.]*")]
+    found += legacies_dir(state_dir).glob("*")
     return sorted(path for path in found if path.name[:_ID_LENGTH] not in machine_ids)

@@ -11,6 +11,7 @@ from poollet.base.errors import describe
 from poollet.base.tasks import in_thread
 from poollet.runtime.domain.observed import DefinedDisk, Observed, State, observed
 from poollet.runtime.hypervisor import monitor
+from poollet.runtime.hypervisor.commands import Commands
 from poollet.runtime.hypervisor.connections import Connections
 from poollet.runtime.hypervisor.errors import (
     AlreadyUnplugging,
@@ -45,6 +46,7 @@ class Guest:
         self._hypervisor = hypervisor
         self._id = machine_id
         self.disks = LiveDisks(hypervisor, machine_id)
+        self.commands = Commands(hypervisor, machine_id)
 
     async def _call(self, work: Callable[[libvirt.virDomain], T], deadline: float = 30) -> T:
         return await self._hypervisor.call(

@@ -53,6 +53,10 @@ class VmReason(StrEnum):
     """What a device needs on the host could not be made: an image, a disk, a bridge or a key.
 
     Mend the cause in the message, such as the image's name. It is tried again by itself."""
+    INHERIT_FAILED = "InheritFailed"
+    """The local data disks of a group's replaced member are not on the host.
+
+    Put them back. Or start with empty ones, by `poollet delete NAME --discard-disks`."""
     SWEEP_FAILED = "SweepFailed"
     """A filter that a dead libvirtd left for a NIC could not be removed.
 

@@ -60,6 +60,9 @@ class Record(Struct, frozen=True, kw_only=True):
     # Set before we freeze or pause the guest, so that a crash does not leave it so.
     must_thaw: bool = False
     must_resume: bool = False
+    # Keys of local disks that pass between VMs of one name: see `legacies`.
+    inherits: str = ""  # until it has them
+    leaves_disks_to: str = ""
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data

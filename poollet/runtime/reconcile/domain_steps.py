@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from poollet.base.errors import Lasting
 from poollet.base.files import remove_dir
 from poollet.base.tasks import in_thread
+from poollet.runtime.devices.volumes import legacies
 from poollet.runtime.devices.volumes.disk_folder import delete_adopted_disks
 from poollet.runtime.domain.observed import State
 from poollet.runtime.domain.seed import has_seed
@@ -28,6 +29,19 @@ class DomainSteps:
         self._inventory = inventory
         self._feed = feed
         self._devices = devices
+
+    async def inherit(self, vm: Situation) -> None:
+        try:
+            await in_thread(legacies.inherit, vm.record, vm.files)
+        except Lasting:
+            if not vm.record.deleted_at:
+                raise
+            # It has nothing to leave, and an empty folder would hide that from the next.
+            await self._store.update(vm.record.id, lambda now: replace(now, leaves_disks_to=""))
+        has_layers = await in_thread(lambda: any(vm.files.volumes.glob("*/layer-*")))
+        await self._store.update(
+            vm.record.id, lambda now: replace(now, inherits="", has_layers=has_layers)
+        )
 
     async def note_stop(self, vm: Situation) -> None:
         await self._store.update(vm.record.id, lambda now: replace(now, must_stop=False))
@@ -104,6 +118,8 @@ class DomainSteps:
     async def purge(self, vm: Situation) -> None:
         for cdrom in vm.record.all_cdroms:
             await self._devices.let_go_of_disc(vm, cdrom)
+        if vm.record.leaves_disks_to:
+            await in_thread(legacies.leave, vm.record, vm.files)
         await in_thread(_remove_files, vm)
         await self._store.commit(vm.record.id, lambda: None)
 

@@ -35,6 +35,9 @@ def plan(
     if record.move and not _leaves_a_free_hand(record.move, seen):
         yield from _for_moving(record.move, seen, progress, patient_since)
         return
+    if record.inherits:
+        yield Step(Action.INHERIT)
+        return
     if record.must_thaw or record.must_resume:
         yield Step(Action.LET_GO)
     if not record.deleted_at and (merged := finished_merges(record, seen, progress)):

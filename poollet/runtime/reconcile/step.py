@@ -10,6 +10,7 @@ from poollet.runtime.model.reasons import VmReason
 class Action(Enum):
     """What a step does. The value is the reason that is reported when it fails."""
 
+    INHERIT = VmReason.INHERIT_FAILED  # take the disks that the last VM of its name has left
     PREPARE = VmReason.PREPARE_FAILED  # make what a device needs on the host
     SWEEP = VmReason.SWEEP_FAILED  # remove what a dead libvirtd has left of a device
     PLUG = VmReason.ATTACH_FAILED
@@ -48,7 +49,7 @@ class Action(Enum):
 
     @property
     def changes_the_domain(self) -> bool:
-        on_the_host = (Action.PREPARE, Action.SWEEP, Action.RELEASE)
+        on_the_host = (Action.INHERIT, Action.PREPARE, Action.SWEEP, Action.RELEASE)
         in_the_record = (Action.NOTE_STOP, Action.APPLY_HARDWARE, Action.KEEP_FIRMWARE)
         return self not in (*on_the_host, *in_the_record)
 

@@ -89,6 +89,8 @@ class StepRunner:
                 await self._devices.release(vm, device)
             case Action.CHANGE_MEDIUM, Device() as device:
                 await self._devices.change_medium(vm, device)
+            case Action.INHERIT, _:
+                await self._domain.inherit(vm)
             case Action.NOTE_STOP, _:
                 await self._domain.note_stop(vm)
             case Action.APPLY_HARDWARE, _:

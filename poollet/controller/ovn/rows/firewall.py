@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from poollet.api.network_policies import (
+    ONLY_OUTSIDE,
     EgressRule,
     IngressRule,
     IPBlock,
@@ -13,18 +14,23 @@ from poollet.api.network_policies import (
     PolicyPort,
 )
 from poollet.base.options import Subnet
-from poollet.controller.ovn.rows.layout import Flaw, range_in
+from poollet.controller.ovn.rows.layout import Flaw, Layout, range_in
+from poollet.controller.ovn.rows.network import inside_port
 from poollet.controller.ovn.rows.ports import Ports
 from poollet.controller.ovn.rows.row import (
     ALLOW,
+    ALLOW_INSIDE,
     DENY,
+    DENY_OUTSIDE,
     Address,
     Link,
     Row,
     acl,
     any_of,
     group_name,
+    named_row,
     port_group,
+    texts,
 )
 
 AddressesOf = Callable[[ObjectSelector], Iterable[Address]]
@@ -40,13 +46,33 @@ _INGRESS = _Direction("to-lport", "outport", "src")
 _EGRESS = _Direction("from-lport", "inport", "dst")
 
 
-def denying_rows(policy: NetworkPolicy, ports: Ports) -> Iterator[Row]:
+def denying_rows(policy: NetworkPolicy, ports: Ports, layout: Layout) -> Iterator[Row]:
     """These never fail, so a policy with a flaw leaves its NICs closed."""
     acls = _acls(policy)
     selected = ports.select(policy.spec.network_interface_selector)
     yield port_group(acls.name, (port.uid for port in selected))
     for direction in _rules_of(policy):
-        yield acl(acls, direction.name, DENY, _is_ours(policy, direction), "drop")
+        if direction is _INGRESS and policy.metadata.annotations.get(ONLY_OUTSIDE) == "true":
+            yield from _closed_to_the_outside(policy, layout)
+        else:
+            yield acl(acls, direction.name, DENY, _is_ours(policy, direction), "drop")
+
+
+def inside_rows(network_uid: str, ranges: Sequence[Subnet]) -> Iterator[Row]:
+    """A Network's subnets, and those of its peerings."""
+    for version in (4, 6):
+        addresses = texts(*(each for each in ranges if each.version == version))
+        name = group_name(network_uid, "inside", version)
+        yield named_row("Address_Set", name, {"addresses": addresses})
+
+
+def _closed_to_the_outside(policy: NetworkPolicy, layout: Layout) -> Iterator[Row]:
+    """Below all other policies, so that it opens nothing that those close."""
+    by_router = f'{_is_ours(policy, _INGRESS)} && inport == "{inside_port(layout)}-switch"'
+    is_inside = any_of(f"ip{v}.src == ${group_name(layout.uid, 'inside', v)}" for v in (4, 6))
+    acls = _acls(policy)
+    yield acl(acls, _INGRESS.name, DENY_OUTSIDE, by_router, "drop")
+    yield acl(acls, _INGRESS.name, ALLOW_INSIDE, f"{by_router} && {is_inside}", "allow-related")
 
 
 def allowing_rows(policy: NetworkPolicy, ports: Ports, addresses_of: AddressesOf) -> Iterator[Row]:

@@ -34,6 +34,7 @@ class Uplink(NamedTuple):
     interface: IPv4Interface | IPv6Interface
     gateway: Address
     name_servers: tuple[Address, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,7 @@ class Layout:
     mtu: int
     uplinks: tuple[Uplink, ...] = ()
     nat_versions: frozenset[int] = frozenset()  # of IP, for which it has a NATGateway
+    notes: tuple[str, ...] = ()  # on settings that have no effect, and hold nothing up
 
     @property
     def name(self) -> str:
@@ -111,6 +113,18 @@ def usable_range_in(text: str) -> Subnet:
 
 def words_in(annotation: str) -> list[str]:
     return annotation.replace(",", " ").split()
+
+
+def name_servers_in(annotation: str) -> tuple[tuple[Address, ...], list[str]]:
+    """Those that can be used, and why the others can't."""
+    servers = []
+    flaws = []
+    for word in words_in(annotation):
+        try:
+            servers.append(address_in(word))
+        except Flaw as flaw:
+            flaws.append(f"a name server has no effect: {flaw}")
+    return tuple(servers), flaws
 
 
 def subnets_in(text: str) -> tuple[Subnet, ...]:

@@ -11,6 +11,8 @@ Address = IPv4Address | IPv6Address
 Value = str | int | uuid.UUID | frozenset[str] | frozenset[uuid.UUID] | Mapping[str, str]
 
 # The priorities of ACLs.
+DENY_OUTSIDE = 900
+ALLOW_INSIDE = 901
 DENY = 1000
 ALLOW = 1001
 DENY_ANYWAY = 1002

@@ -1,0 +1,55 @@
+"""From the hook that a leaving Machine asks for to the runtime's, and back to an answer. Pure."""
+
+from typing import NamedTuple
+
+from iri import keys
+from iri.v1alpha1 import extension_pb2 as extension
+from poollet.agent.machine.calls import Call, HookCall
+from poollet.agent.machine.problems import Problem
+from poollet.api.compute import Machine
+from poollet.api.leaving import HOOK_PASSED, SKIP_HOOK, leave_of, open_hook
+from poollet.api.reasons import MachineReason
+
+
+class HookPlan(NamedTuple):
+    calls: list[Call]
+    problems: list[Problem]
+    notes: dict[str, str]  # the Machine's annotations that answer it
+
+
+def plan_hook(machine: Machine, details: extension.Details | None) -> HookPlan:
+    wanted = _message_of(machine)
+    if not wanted.id:
+        calls: list[Call] = [HookCall(wanted)] if details and details.hook.id else []
+        waits = [_waits(machine, "its fleet's controller")] if machine.deleting else []
+        return HookPlan(calls, waits, {})
+    if not details:
+        return HookPlan([], [_failed(machine, "the runtime runs no commands in guests")], {})
+    if details.hook != wanted:
+        return HookPlan([HookCall(wanted)], [_waits(machine, "its hook")], {})
+    if details.hook_problem:
+        return HookPlan([], [_failed(machine, details.hook_problem)], {})
+    notes = {HOOK_PASSED: wanted.id} if details.hook_has_passed else {}
+    return HookPlan([], [_waits(machine, "its hook")], notes)
+
+
+def _message_of(machine: Machine) -> extension.Hook:
+    leave = leave_of(machine)
+    hook = open_hook(machine)
+    if not (leave and hook):
+        return extension.Hook()
+    command = [each.replace("$(OCCASION)", leave.occasion) for each in hook.command]
+    return extension.Hook(id=leave.request, command=command, timeout_seconds=hook.timeout_seconds)
+
+
+def _waits(machine: Machine, what: str) -> Problem:
+    message = f"{machine.name} is leaving, and waits for {what}"
+    return Problem(keys.READY, MachineReason.LEAVING, message, is_routine=True)
+
+
+def _failed(machine: Machine, why: str) -> Problem:
+    message = (
+        f"{machine.name} is leaving, and its hook has failed: {why}. "
+        f"The annotation {SKIP_HOOK}=true lets it go anyway"
+    )
+    return Problem(keys.READY, MachineReason.HOOK_FAILED, message)

@@ -1,0 +1,106 @@
+"""How a fleet's Machine leaves: a drain asks, the fleet lets it, and a hook runs in its guest."""
+
+import contextlib
+from typing import Annotated, Literal
+
+import msgspec
+
+from iri.keys import INHERITS_DISKS, READY, SHUTS_OUT
+from poollet.api import conditions
+from poollet.api.compute import Machine
+from poollet.api.meta import Part, one_of, schema
+from poollet.api.reasons import MachineReason
+
+FLEET_FINALIZER = "poollet.dev/fleet"  # while a Machine has it, its agent does not delete the VM
+# Annotations of a Machine.
+ASKS_TO_STOP = "poollet.dev/asks-to-stop"  # by a drain: POOL@TIME
+LEAVING = "poollet.dev/leaving"  # by the controller: a `Leave`
+HOOK_PASSED = "poollet.dev/hook-passed"  # by the agent: the request of that `Leave`
+SKIP_HOOK = "poollet.dev/skip-hook"  # by a user
+DISCARD_DISKS = "poollet.dev/discard-disks"  # by a user: the next of its name gets empty ones
+LEAVES_DISKS = "poollet.dev/leaves-disks"  # its group's UID, while its local data disks outlive it
+OF_A_FLEET = (
+    ASKS_TO_STOP,
+    LEAVING,
+    HOOK_PASSED,
+    SKIP_HOOK,
+    DISCARD_DISKS,
+    LEAVES_DISKS,
+    INHERITS_DISKS,
+    SHUTS_OUT,
+)
+Occasion = Literal["delete", "replace", "stop"]
+
+
+class Hook(Part):
+    command: Annotated[
+        list[Annotated[str, schema(maxLength=4096)]], schema(minItems=1, maxItems=16)
+    ]
+    """A program and its arguments, which the guest agent runs. It must exit with 0.
+
+    In it, `$(OCCASION)` becomes `delete`, `stop` for a drain, or `replace` for a group's member
+    that will return.
+    """
+    timeout_seconds: Annotated[int, schema(default=300, minimum=1, maximum=1 << 24)] = 300
+    """After how long it counts as failed. It is not ended, and may yet succeed."""
+    on_failure: Annotated[str, one_of("Hold", "Continue", default="Hold")] = "Hold"
+    """`Hold` keeps the guest running, and tries again. `Continue` removes it anyway."""
+
+
+class Leave(Part):
+    """A Machine that has one counts as unavailable."""
+
+    request: str  # tells it from earlier ones
+    occasion: Occasion
+    hook: Hook | None = None
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self).decode()
+
+
+def leave_of(machine: Machine) -> Leave | None:
+    with contextlib.suppress(msgspec.DecodeError):
+        if text := machine.metadata.annotations.get(LEAVING):
+            return msgspec.json.decode(text, type=Leave)
+    return None
+
+
+def open_hook(machine: Machine) -> Hook | None:
+    """The one that is yet to pass in its guest."""
+    leave = leave_of(machine)
+    annotations = machine.metadata.annotations
+    if not leave or annotations.get(HOOK_PASSED) == leave.request:
+        return None
+    return None if annotations.get(SKIP_HOOK) == "true" else leave.hook
+
+
+def hook_failure(machine: Machine) -> str:
+    ready = conditions.find(machine.status.conditions, READY)
+    return ready.message if ready and ready.reason == MachineReason.HOOK_FAILED else ""
+
+
+def is_lost(machine: Machine) -> bool:
+    ready = conditions.find(machine.status.conditions, READY)
+    return ready is not None and ready.reason == MachineReason.HOST_LOST
+
+
+def has_taken_leave(machine: Machine) -> bool:
+    """Whether nothing is left to do in its guest."""
+    if not leave_of(machine):
+        return False
+    hook = open_hook(machine)
+    if not hook or is_lost(machine):
+        return True
+    if hook.on_failure == "Continue" and hook_failure(machine):
+        return True
+    is_off = machine.status.state == "Shutdown" and machine.spec.power == "Off"
+    return is_off or machine.status.state == "Pending"
+
+
+def request_to_stop(pool_name: str, time: str) -> str:
+    return f"{pool_name}@{time}"
+
+
+def drained_pool(request: str) -> str:
+    """Empty for a request that is no drain's."""
+    return request.rpartition("@")[0]

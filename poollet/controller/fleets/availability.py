@@ -1,0 +1,56 @@
+"""Which of a fleet's Machines can be counted on. Pure."""
+
+import datetime
+from collections.abc import Iterable, Mapping
+
+from iri.keys import GUEST_READY, READY
+from poollet.api import conditions
+from poollet.api.compute import UNKNOWN, Machine, MachinePool
+from poollet.api.leaving import LEAVING
+from poollet.api.meta import Key
+from poollet.controller.pools.silence import is_unknown
+
+
+class Availability:
+    """Its sets hold UIDs. A Machine that is leaving is neither ready nor available."""
+
+    def __init__(
+        self,
+        machines: Iterable[Machine],
+        pools: Mapping[Key, MachinePool],
+        min_ready_seconds: int,
+        now: float,
+    ) -> None:
+        self.unheard_of: set[str] = set()
+        self.ready: set[str] = set()
+        self.available: set[str] = set()
+        self.changes_in: float | None = None  # seconds until the next becomes available
+        for machine in machines:
+            pool = pools.get(Key("", machine.pool))  # under IronCore, only its pool tells
+            if machine.status.state == UNKNOWN or (pool and is_unknown(pool)):
+                self.unheard_of.add(machine.uid)
+            elif is_serving(machine):
+                self._count_ready(machine, min_ready_seconds, now)
+
+    def _count_ready(self, machine: Machine, min_ready_seconds: int, now: float) -> None:
+        self.ready.add(machine.uid)
+        # Times are cut to whole seconds, so it may have been up to one later.
+        wait = _ready_since(machine) + 1 + min_ready_seconds - now if min_ready_seconds else 0
+        if wait > 0:
+            self.changes_in = min(wait, self.changes_in or wait)
+        else:
+            self.available.add(machine.uid)
+
+
+def is_serving(machine: Machine) -> bool:
+    is_leaving = machine.deleting or LEAVING in machine.metadata.annotations
+    return machine.is_ready and machine.spec.power != "Off" and not is_leaving
+
+
+def _ready_since(machine: Machine) -> float:
+    said = machine.status.conditions
+    ready = conditions.find(said, GUEST_READY) or conditions.find(said, READY)
+    then = ready.last_transition_time if ready and ready.status == "True" else None
+    return datetime.datetime.fromisoformat(
+        then or machine.metadata.creation_timestamp or ""
+    ).timestamp()

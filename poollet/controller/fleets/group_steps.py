@@ -1,0 +1,135 @@
+"""The next step of a MachineGroup. Pure."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from poollet.api.compute import Machine
+from poollet.api.fleets import MachineGroup
+from poollet.api.leaving import LEAVES_DISKS, LEAVING, has_taken_leave, leave_of
+from poollet.controller.fleets.availability import Availability
+from poollet.controller.fleets.leaves import let_go, with_leave
+from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
+
+_SCALED_AWAY = "scaled-away"  # the request of its leave
+
+
+@dataclass
+class GroupStep:
+    to_make: list[int] = field(default_factory=list)
+    to_change: list[Machine] = field(default_factory=list)
+    to_delete: list[Machine] = field(default_factory=list)
+    waits_for: str = ""  # empty if the group is complete
+
+
+def next_step(
+    group: MachineGroup, members: Mapping[int, Machine], state: Availability
+) -> GroupStep:
+    """A rollout takes a member only while all others are available, and no drain waits."""
+    wanted = {number: each for number, each in members.items() if number < group.spec.replicas}
+    step = GroupStep(to_make=_missing(group, wanted, state))
+    step.to_delete = [each for each in wanted.values() if _has_returned(each)]
+    available = state.available & {each.uid for each in wanted.values()}
+    spare = len(available) - (group.spec.replicas - group.spec.max_unavailable)
+    step.to_change = let_go(wanted.values(), group.spec, available, spare)
+
+    extra = [members[number] for number in sorted(members.keys() - wanted.keys())]
+    extra = [each for each in extra if not is_retired(group, each)]
+    if extra:
+        _scale_down(group, extra[-1], step)
+    elif not (step.to_make or step.to_change or step.to_delete):
+        step.to_delete = _to_replace(group, wanted, state)
+    step.waits_for = step.waits_for or _what_it_waits_for(group, wanted, state)
+    return step
+
+
+def is_up_to_date(group: MachineGroup, machine: Machine) -> bool:
+    return machine.metadata.labels.get(TEMPLATE_HASH) == template_hash(group.spec)
+
+
+def is_retired(group: MachineGroup, machine: Machine) -> bool:
+    """Whether it is only there to keep the local disks of a member that was scaled away."""
+    is_off = machine.spec.power == "Off" and machine.status.state != "Running"
+    return is_off and _was_scaled_away(machine) and _must_stay(group, machine)
+
+
+def _missing(group: MachineGroup, members: Mapping[int, Machine], state: Availability) -> list[int]:
+    """One that was there before waits for no other, which may need it for a quorum."""
+    known = {each.name for each in group.status.members}
+    missing = []
+    is_its_turn = True
+    for number in range(group.spec.replicas):
+        member = members.get(number)
+        if not member and (is_its_turn or group.member_name(number) in known):
+            missing.append(number)
+        if not (group.spec.start_at_once or (member and member.uid in state.available)):
+            is_its_turn = False
+    return missing
+
+
+def _scale_down(group: MachineGroup, last: Machine, step: GroupStep) -> None:
+    step.waits_for = f"{last.name} is leaving"
+    if last.deleting:
+        return
+    if not _must_stay(group, last):
+        step.to_delete.append(last)
+    elif not _was_scaled_away(last):
+        step.to_change.append(with_leave(last, group.spec, _SCALED_AWAY, "delete"))
+    elif has_taken_leave(last):
+        step.to_change.append(replace(last, spec=replace(last.spec, power="Off")))
+
+
+def _to_replace(
+    group: MachineGroup, members: Mapping[int, Machine], state: Availability
+) -> list[Machine]:
+    """An old member that is down goes first, so that going back mends a bad template."""
+    last_first = [members[number] for number in sorted(members, reverse=True)]
+    down = [each for each in last_first if each.uid not in state.available]
+    if any(is_up_to_date(group, each) or _is_spoken_for(each, state) for each in down):
+        return []
+    outdated = [each for each in down or last_first if not is_up_to_date(group, each)]
+    return outdated[:1]
+
+
+def _is_spoken_for(machine: Machine, state: Availability) -> bool:
+    """One that is off may be so for its host's repair, where the next would start at once."""
+    is_leaving = machine.deleting or LEAVING in machine.metadata.annotations
+    return is_leaving or machine.spec.power == "Off" or machine.uid in state.unheard_of
+
+
+def _must_stay(group: MachineGroup, machine: Machine) -> bool:
+    noted = group.status.member(machine.name)
+    has_disks = bool(machine.status.machine_id or (noted and noted.disks_in))
+    keeps_them = group.spec.when_scaled == "Retain" and LEAVES_DISKS in machine.metadata.annotations
+    return has_disks and keeps_them and not machine.deleting
+
+
+def _has_returned(machine: Machine) -> bool:
+    """It is wanted again after its hook has seen it off, so it starts anew."""
+    return _was_scaled_away(machine) and not machine.deleting
+
+
+def _was_scaled_away(machine: Machine) -> bool:
+    leave = leave_of(machine)
+    return leave is not None and leave.request == _SCALED_AWAY
+
+
+def _what_it_waits_for(
+    group: MachineGroup, members: Mapping[int, Machine], state: Availability
+) -> str:
+    for number in range(group.spec.replicas):
+        member = members.get(number)
+        name = group.member_name(number)
+        if not member:
+            return f"{name} is yet to be made"
+        if member.uid in state.unheard_of:
+            return f"nobody knows of {name}, whose host is silent"
+        if member.deleting or LEAVING in member.metadata.annotations:
+            return f"{name} is leaving"
+        if member.spec.power == "Off":
+            return f"{name} is powered off"
+        if member.uid not in state.available:
+            return f"{name} is not available yet"
+    outdated = [each.name for each in members.values() if not is_up_to_date(group, each)]
+    return f"{len(outdated)} are yet to be replaced" if outdated else ""

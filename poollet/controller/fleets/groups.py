@@ -1,0 +1,148 @@
+"""A MachineGroup's Machines, NICs and Volumes."""
+
+import time
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
+
+from iri.keys import READY
+from poollet.api import conditions
+from poollet.api.compute import Machine, MachinePool
+from poollet.api.fleets import GroupStatus, MachineGroup, MemberStatus, member_number
+from poollet.api.leaving import LEAVES_DISKS, hook_failure
+from poollet.api.meta import Key, Object, timestamp
+from poollet.api.migrations import MAX_MIGRATIONS
+from poollet.api.networking import NetworkInterface
+from poollet.api.reasons import FleetReason
+from poollet.api.storage import Volume
+from poollet.controller.apply import Outcome, Parents
+from poollet.controller.cluster import Cluster
+from poollet.controller.fleets.availability import Availability
+from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
+from poollet.controller.fleets.group_steps import GroupStep, is_retired, is_up_to_date, next_step
+from poollet.controller.fleets.members import (
+    Device,
+    devices_of,
+    followed,
+    mismatch,
+    new_member,
+    remembered,
+)
+from poollet.controller.pools.silence import has_silence_changed
+from poollet.kube.client import Scope
+from poollet.kube.informer import Change
+
+_WHILE_FLAWED = 30.0  # seconds until the next look
+
+
+class Groups:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster = cluster
+        kinds = dict.fromkeys((Machine, NetworkInterface, Volume), Scope())
+        self._groups = Parents(cluster, "group", MachineGroup, kinds, self._handle)
+        self._pools = cluster.watch(MachinePool, self._pool_changed)
+
+    async def _handle(self, group: MachineGroup, owned: list[Object]) -> Outcome:
+        machines = [each for each in owned if isinstance(each, Machine)]
+        members = {n: each for each in machines if (n := member_number(each)) is not None}
+        state = Availability(
+            machines, self._pools.objects, group.spec.min_ready_seconds, time.time()
+        )
+        step = next_step(group, members, state)
+        devices, misfit = _devices(group, members, [e for e in owned if isinstance(e, Device)])
+        new = [new_member(group, number) for number in step.to_make]
+        flaw = misfit or await self._flaw(group, step, new)
+        if flaw:  # only drains go on
+            new = []
+            step = GroupStep(to_change=step.to_change)
+            devices = [each for each in owned if isinstance(each, Device)]
+        kept = {each.uid: each for each in (*machines, *step.to_change)}
+        for each in step.to_delete:
+            del kept[each.uid]
+        status = _status(group, members, state, step, flaw)
+        again_in = _WHILE_FLAWED if flaw else state.changes_in
+        return Outcome([*devices, *kept.values(), *new], status, again_in=again_in)
+
+    async def _flaw(self, group: MachineGroup, step: GroupStep, new: Sequence[Machine]) -> str:
+        flaw = await flaw_of(group.spec, self._cluster, is_group=True)
+        for machine in new:
+            flaw = flaw or await eviction_awaits(self._cluster.kube, machine)
+        for machine in step.to_delete:
+            pool = self._pools.get(Key("", machine.pool))
+            is_other_agent = pool and MAX_MIGRATIONS not in pool.metadata.annotations
+            if is_other_agent and LEAVES_DISKS in machine.metadata.annotations:
+                flaw = flaw or f"pool {machine.pool} would lose the local disks of {machine.name}"
+        return flaw
+
+    def _pool_changed(self, change: Change[MachinePool]) -> None:
+        if has_silence_changed(change):
+            for key in self._groups.parents.objects:
+                self._groups.wake(key)
+
+
+def _devices(
+    group: MachineGroup, members: Mapping[int, Machine], present: Sequence[Device]
+) -> tuple[list[Device], str]:
+    """Those that are to be, and what can't be. All come at once, so that addresses are known."""
+    devices: dict[tuple[type, str], Device] = {}
+    for each in present:
+        number = member_number(each) or 0
+        is_abandoned = number >= group.spec.replicas and number not in members
+        if not (is_abandoned and group.spec.when_scaled == "Delete"):
+            devices[type(each), each.name] = each
+    misfit = ""
+    for number in range(group.spec.replicas):
+        for wanted in devices_of(group, number):
+            key = type(wanted), wanted.name
+            if key in devices:
+                misfit = misfit or mismatch(devices[key], wanted)
+            devices[key] = followed(devices[key], wanted) if key in devices else wanted
+    return list(devices.values()), misfit
+
+
+def _status(
+    group: MachineGroup,
+    members: Mapping[int, Machine],
+    state: Availability,
+    step: GroupStep,
+    flaw: str,
+) -> GroupStatus:
+    counted = [each for each in members.values() if not is_retired(group, each)]
+    message = f"{len(state.available)} of {group.spec.replicas} members are available"
+    failure = next(filter(None, map(hook_failure, counted)), "")
+    if flaw:
+        reason, message = FleetReason.INVALID, flaw
+    elif failure:
+        reason, message = FleetReason.HOOK_FAILED, failure
+    elif step.waits_for:
+        is_silent = any(each.uid in state.unheard_of for each in counted)
+        reason = FleetReason.POOL_OFFLINE if is_silent else FleetReason.ROLLING
+        message += f"; {step.waits_for}"
+    else:
+        reason = FleetReason.COMPLETE
+    ready = conditions.tracked(group, READY, reason is FleetReason.COMPLETE, reason, message)
+    if reason is FleetReason.POOL_OFFLINE:
+        ready = replace(ready, status="Unknown")
+    return GroupStatus(
+        replicas=len(counted),
+        ready_replicas=len(state.ready),
+        available_replicas=len(state.available),
+        updated_replicas=sum(is_up_to_date(group, each) for each in counted),
+        selector=str(group.spec.selector),
+        observed_generation=group.metadata.generation,
+        conditions=conditions.merged(group.status.conditions, [ready], timestamp()),
+        members=_memory(group, members),
+    )
+
+
+def _memory(group: MachineGroup, members: Mapping[int, Machine]) -> list[MemberStatus]:
+    """A member that was scaled away is forgotten, unless its return must know something."""
+    wanted = set(map(group.member_name, range(group.spec.replicas)))
+    noted = {
+        each.name: each
+        for each in group.status.members
+        if each.name in wanted or each.disks_in or each.was_fenced
+    }
+    for machine in members.values():
+        noted[machine.name] = remembered(machine, noted.get(machine.name))
+    return sorted(noted.values(), key=lambda each: (len(each.name), each.name))

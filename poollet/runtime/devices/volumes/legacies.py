@@ -1,0 +1,54 @@
+"""Local data disks on their way from a deleted VM to the next of its name. Every call blocks.
+
+They pass as one folder, by one rename each way. All are marked as detached, so the heir takes
+those that it lists, and keeps the others for the usual retention.
+"""
+
+import hashlib
+from pathlib import Path
+
+from iri.keys import machine_name
+from poollet.base.errors import Lasting
+from poollet.base.files import make_dir, sync
+from poollet.runtime.devices.volumes.disk_folder import all_folders
+from poollet.runtime.host.layout import MachineFiles, legacies_dir
+from poollet.runtime.model.record import Record
+
+
+def leave(record: Record, files: MachineFiles) -> None:
+    legacy = _legacy_of(record, files, record.leaves_disks_to)
+    if not files.volumes.exists():  # it has passed already, or the VM never got its disks
+        make_dir(legacy)
+        return
+    for folder in all_folders(files):
+        if folder.load().image:
+            folder.delete()
+        else:
+            folder.mark_detached()
+    _move(files.volumes, legacy)
+
+
+def inherit(record: Record, files: MachineFiles) -> None:
+    if files.volumes.exists():
+        return
+    legacy = _legacy_of(record, files, record.inherits)
+    if not legacy.exists():
+        raise Lasting(
+            f"the data disks of the last VM of its name are not in {legacy}: put them back, "
+            "or start with empty ones by `poollet delete NAME --discard-disks`"
+        )
+    _move(legacy, files.volumes)
+
+
+def _legacy_of(record: Record, files: MachineFiles, key: str) -> Path:
+    """With the namespace in it, no tenant can name another's."""
+    name = machine_name(record.labels)
+    digest = hashlib.sha256(f"{name}\0{key}".encode()).hexdigest()
+    return legacies_dir(files.state_dir) / digest[:32]
+
+
+def _move(source: Path, target: Path) -> None:
+    make_dir(target.parent)
+    source.rename(target)
+    sync(target.parent)
+    sync(source.parent)
