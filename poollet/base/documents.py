@@ -1,7 +1,7 @@
 """Reads the YAML and JSON files that operators write."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -73,3 +73,18 @@ def _check_shape(data: bytes) -> None:
         if depth > _MAX_DEPTH or aliases > _MAX_ALIASES:
             problem = f"over {_MAX_DEPTH} levels of nesting or {_MAX_ALIASES} aliases"
             raise yaml.MarkedYAMLError(None, None, problem, event.start_mark)  # type: ignore[arg-type]
+
+
+def as_readable_yaml(documents: Iterable[object]) -> str:
+    """Text of several lines stays as it is, so that it can be edited."""
+
+    class Dumper(yaml.SafeDumper):
+        def represent_str(self, data: str) -> yaml.ScalarNode:
+            style = "|" if "\n" in data else None
+            return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+        def ignore_aliases(self, data: object) -> bool:
+            return True
+
+    Dumper.add_representer(str, Dumper.represent_str)
+    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False)

@@ -9,6 +9,7 @@ import typer
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.cli import (
     backups,
+    clusters,
     copies,
     daemons,
     daily,
@@ -43,6 +44,7 @@ app.add_typer(expose.app)
 app.add_typer(moving.app)
 app.add_typer(snapshots.app, name="snapshot")
 app.add_typer(copies.app)
+app.add_typer(clusters.app, name="cluster")
 app.add_typer(tenants.app, name="tenant")
 app.add_typer(daemons.app)
 app.add_typer(machines.app)

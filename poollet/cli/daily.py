@@ -62,7 +62,11 @@ def list_machines(
     rows = with_session(settings, namespace, work)
     if output is Format.json:
         return print_json(rows)
-    return print_table(_COLUMNS, map(_cells, rows))
+    return print_machines(rows)
+
+
+def print_machines(rows: list["Row"]) -> None:
+    print_table(_COLUMNS, map(_cells, rows))
 
 
 @app.command()

@@ -124,13 +124,12 @@ async def _first_boot(
     from poollet.client import first_boot, ssh
 
     given = read_limited(user_data, first_boot.LARGEST) if user_data else b""
-    keys = ssh.public_keys_in(key_file) if key_file else ssh.own_public_keys()
-    if not (keys or user_data):
-        if dry_run:
-            session.news.say("you have no SSH key, so these manifests give no login")
-        else:
-            session.news.say(f"you had no SSH key, so {await ssh.make_key()} was made")
-            keys = ssh.own_public_keys()
+    if key_file:
+        keys = ssh.public_keys_in(key_file)
+    elif user_data:
+        keys = ssh.own_public_keys()
+    else:
+        keys = await ssh.own_or_new_keys(session, dry_run=dry_run)
     return first_boot.first_boot(keys, given, str(user_data or ""))
 
 

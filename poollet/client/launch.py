@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 
-import yaml
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine, MachineClass, NicEntry
@@ -13,6 +12,7 @@ from poollet.api.meta import Object
 from poollet.api.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.restores import open_restore
+from poollet.base.documents import as_readable_yaml
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import remove_if_unused
 from poollet.client.launch_plan import Plan
@@ -99,13 +99,6 @@ def _is_on(entry: NicEntry, network: str) -> bool:
 
 def as_yaml(plan: Plan) -> str:
     """For `kubectl apply -f -`. First-boot data stays readable, so that it can be edited."""
-
-    class Dumper(yaml.SafeDumper):
-        def represent_str(self, data: str) -> yaml.ScalarNode:
-            style = "|" if "\n" in data else None
-            return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-    Dumper.add_representer(str, Dumper.represent_str)
     documents = []
     for subject in plan.objects:
         document = manifest(subject)
@@ -113,4 +106,4 @@ def as_yaml(plan: Plan) -> str:
             del document["data"]
             document["stringData"] = {key: data.decode() for key, data in subject.data.items()}
         documents.append(document)
-    return yaml.dump_all(documents, Dumper=Dumper, sort_keys=False)
+    return as_readable_yaml(documents)

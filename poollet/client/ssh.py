@@ -29,6 +29,16 @@ def own_public_keys() -> list[str]:
     return [key for file in files if file.exists() for key in public_keys_in(file)]
 
 
+async def own_or_new_keys(session: Session, *, dry_run: bool) -> list[str]:
+    if keys := own_public_keys():
+        return keys
+    if dry_run:
+        session.news.say("you have no SSH key, so these manifests give no login")
+    else:
+        session.news.say(f"you had no SSH key, so {await make_key()} was made")
+    return own_public_keys()
+
+
 async def make_key() -> Path:
     """For a user who has none. Gives the private key's path."""
     path = Path.home() / ".ssh" / _USUAL_KEYS[0]

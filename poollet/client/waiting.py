@@ -92,7 +92,7 @@ async def _follow(
             if ready and ready.reason != reason:
                 reason = ready.reason
                 since = time.monotonic()
-            _give_up_if_blocked(now, ready, lasting_for=time.monotonic() - since)
+            give_up_if_blocked(now, ready, lasting_for=time.monotonic() - since)
             news = _news_of(now, ready)
             is_fetching = now.status.state == "Pending" or open_restore(now)
             if ready and _waits_for_a_volume(ready):
@@ -111,7 +111,7 @@ async def _follow(
                     await changed.wait()
 
 
-def _give_up_if_blocked(machine: Machine, ready: Condition | None, lasting_for: float) -> None:
+def give_up_if_blocked(machine: Machine, ready: Condition | None, lasting_for: float) -> None:
     if not ready:
         if lasting_for > _PATIENCE_WITH_SILENCE:
             raise Blocked(f"{machine.name} does not start: {as_reported(machine).waits_for[0]}")

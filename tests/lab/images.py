@@ -18,6 +18,7 @@ from poollet.standalone.programs import find_programs
 from tests.lab.base import eventually, free_ports, leave_the_network, listens, process, sh
 
 IRONCORE = "application/vnd.ironcore.image."
+OCI = "application/vnd.oci.image."
 MANIFEST = "application/vnd.oci.image.manifest.v1+json"
 INDEX = "application/vnd.oci.image.index.v1+json"
 
@@ -139,6 +140,17 @@ class Registry:
 
     def push_idler(self, name):
         return self.push_guest(name, **({"kernel": halting_kernel()} if _X86 else {}))
+
+    def push_container(self, name, layer):
+        """`layer` is a tar file."""
+        rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+        config = {"os": "linux", "architecture": "amd64" if _X86 else "arm64", "rootfs": rootfs}
+        manifest = {
+            "config": self._blob(name, f"{OCI}config.v1+json", json.dumps(config).encode()),
+            "layers": [self._blob(name, f"{OCI}layer.v1.tar", layer)],
+        }
+        self._manifest(name, "v1", MANIFEST, manifest)
+        return f"{self.address}/{name}:v1"
 
     def push_index(self, name, layers_by_architecture):
         manifests = []

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ipaddress
 import json
 import os
 import shutil
@@ -118,7 +119,7 @@ def add_wireguard(site, stack):
     switch.run("ip", "link", "add", "kernel", "up", "type", "veth", "peer", "ovs")
     switch.run("ip", "link", "set", "ovs", "up")
     switch.add_bridge("br-wg", "ovs")
-    switch.run("ip", "addr", "add", f"{address}/128", "dev", "br-wg", "nodad")
+    switch.run("ip", "addr", "add", f"{address}/64", "dev", "br-wg", "nodad", "noprefixroute")
     switch.run("sysctl", "net.ipv6.conf.all.forwarding=1")
     mac = {
         link["ifname"]: link.get("address") for link in json.loads(switch.run("ip", "-j", "link"))
@@ -129,9 +130,12 @@ def add_wireguard(site, stack):
         f"table netdev lab {{ chain back {{ type filter hook ingress device {wireguard.LINK} "
         "priority 0; udp dport 6081 fwd ip6 to fe80::2 device kernel; }; }",
     )
-    switch.run("ovs-appctl", "ovs/route/add", "fd70:6f6f:6c65::/48", "br-wg", "fe80::1")
+    beside_it = ipaddress.ip_address(address) + 1  # the switch picks its source by the gateway
+    add_route = "ovs-appctl", "ovs/route/add", "fd70:6f6f:6c65::/48", "br-wg", beside_it
+    eventually(lambda: f"{address}/128 dev br-wg" in switch.run("ovs-appctl", "ovs/route/show"))
+    switch.run(*add_route)
     switch.run("ovs-appctl", "tnl/neigh/aging", "3600")
-    switch.run("ovs-appctl", "tnl/neigh/set", "br-wg", "fe80::1", mac["kernel"])
+    switch.run("ovs-appctl", "tnl/neigh/set", "br-wg", beside_it, mac["kernel"])
 
 
 def nbctl(northbound, *arguments):

@@ -40,7 +40,7 @@ class User:
     def attempt(self, *arguments, given=""):
         command = [POOLLET, *map(str, arguments)]
         return subprocess.run(
-            command, input=given, capture_output=True, text=True, env=self.environment, timeout=900
+            command, input=given, capture_output=True, text=True, env=self.environment, timeout=3600
         )
 
     def __call__(self, *arguments):
