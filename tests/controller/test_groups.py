@@ -217,7 +217,7 @@ def test_members_know_each_other_and_share_what_is_generated_once(api, pools):
 
     def told(name):
         secret = api.get("Machine", name)["spec"]["ignitionRef"]["name"]
-        data = eventually(lambda: api.get("Secret", secret)["data"]["ignition.yaml"])
+        data = eventually(lambda: (api.get("Secret", secret) or {})["data"]["ignition.yaml"])
         return json.loads(base64.b64decode(data))
 
     first, second = told("db-0"), told("db-1")
