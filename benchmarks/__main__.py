@@ -7,6 +7,7 @@ from pathlib import Path
 from benchmarks import (
     control,
     daemon,
+    guests,
     images,
     machines,
     migration,
@@ -26,6 +27,8 @@ ALL = {
     for each in (
         machines.life,
         machines.many,
+        guests.first_answer,
+        guests.idle_memory,
         images.large_image,
         migration.migration,
         snapshots.snapshots,
@@ -33,6 +36,7 @@ ALL = {
         ovn.in_force,
         ovn.many_ports,
         scale.thousand,
+        scale.listing,
         scale.strangers,
         scale.fleet,
         neighbours.bad_neighbours,

@@ -1,6 +1,7 @@
 """How cost grows. The guests are those of libvirt's test driver, which runs nothing."""
 
 import contextlib
+import os
 import sys
 import time
 from collections import Counter
@@ -8,11 +9,14 @@ from collections import Counter
 import libvirt
 import requests
 
-from benchmarks.lab import cpu_percent, cpu_seconds, in_state, mebibytes, watched
-from benchmarks.results import Row
-from tests.lab.base import eventually, sh, side_by_side
+from benchmarks.lab import ROUNDS, cpu_percent, cpu_seconds, in_state, mebibytes, watched
+from benchmarks.results import FLOOR, Row
+from poollet.standalone.programs import find_programs
+from tests.lab.base import call, eventually, sh, side_by_side
+from tests.lab.host import POOLLET
 
-AGENTS = 50
+AGENTS = int(os.environ.get("AGENTS", 50))
+MACHINES_EACH = int(os.environ.get("MACHINES_EACH", 20))
 
 
 def roomy_host(lab, **flags):
@@ -65,6 +69,25 @@ def thousand(lab):
     return *rows, ready, calm, Row("API writes in that restart", "writes").add(written)
 
 
+def listing(lab):
+    row, api = Row("`poollet list` with 1,000 Machines, beside `kubectl get`"), lab.cluster.api
+
+    def add(number):
+        nic = api.nic(f"web-{number}", f"10.0.{number // 250}.{2 + number % 250}")
+        spec = {"machineClassRef": {"name": "tiny"}, "networkInterfaces": [nic]}
+        api.put("Machine", f"web-{number}", spec=spec)
+
+    side_by_side(add, range(1000))
+    where = f"--kubeconfig={lab.cluster.kubeconfig}"
+    kubectl = call(find_programs(print))["kubectl"]
+    for _ in range(ROUNDS):
+        with row.timing(FLOOR):
+            sh(kubectl, "get", "machines", where, f"--cache-dir={lab.folder}/kubectl")
+        with row.timing():
+            assert len(sh(POOLLET, "list", where).splitlines()) == 1001
+    return (row,)
+
+
 def strangers(lab):
     host = roomy_host(lab).start()
     api, spec = host.api, {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "other"}}
@@ -112,6 +135,10 @@ def fleet(lab):
     for name in (f"fleet-{number}" for number in range(AGENTS)):
         kubeconfig = cluster.cuttable_kubeconfig(name)
         hosts.append(roomy_host(lab, pool_name=name, kubeconfig=kubeconfig).start())
+        with watched(hosts[-1].api) as until:
+            for number in range(MACHINES_EACH):
+                hosts[-1].machine(f"web-{number}", image=None)
+            until(in_state("Running"), MACHINES_EACH)
     time.sleep(5)
     for direction in ("-s", "-d"):
         sh("iptables", "-I", "INPUT", direction, "127.0.0.2")

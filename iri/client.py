@@ -202,6 +202,17 @@ class GrpcRuntime(RuntimeService):
             self._extension.SetPeers, extension.SetPeersRequest(own=own, others=others)
         )
 
+    async def list_tunnels(self) -> list[str]:
+        reply = await self._call(self._extension.ListTunnels, extension.ListTunnelsRequest())
+        return list(reply.networks)
+
+    async def set_network_peers(
+        self, own: str, others: Sequence[str], by_network: Mapping[str, Sequence[str]]
+    ) -> None:
+        lists = {name: extension.Addresses(addresses=each) for name, each in by_network.items()}
+        request = extension.SetNetworkPeersRequest(own=own, others=others, by_network=lists)
+        await self._call(self._extension.SetNetworkPeers, request)
+
     async def disk_sizes(self, machine_id: str) -> dict[str, int]:
         request = extension.DiskSizesRequest(machine_id=machine_id)
         return dict((await self._call(self._extension.DiskSizes, request)).bytes)

@@ -119,6 +119,10 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "ReadLog": lambda r: runtime.read_log(r.machine_id, follow=r.follow),
         "TunnelPort": lambda _: runtime.tunnel_port(),
         "SetPeers": lambda r: runtime.set_peers(r.own, r.others),
+        "ListTunnels": lambda _: runtime.list_tunnels(),
+        "SetNetworkPeers": lambda r: runtime.set_network_peers(
+            r.own, r.others, {name: each.addresses for name, each in r.by_network.items()}
+        ),
         "DiskSizes": lambda r: runtime.disk_sizes(r.machine_id),
         "Resize": lambda r: runtime.resize(r.machine_id, r.class_name),
         "SetProfile": lambda r: runtime.set_profile(r.machine_id, r.profile),

@@ -143,6 +143,14 @@ class RuntimeService(ABC):
     async def set_peers(self, own: str, others: Sequence[str]) -> None:
         raise Unsupported("the runtime joins no networks across hosts")
 
+    async def list_tunnels(self) -> list[str]:
+        raise Unsupported("the runtime does not tell its networks")
+
+    async def set_network_peers(
+        self, own: str, others: Sequence[str], by_network: Mapping[str, Sequence[str]]
+    ) -> None:
+        raise Unsupported("the runtime takes no peers for single networks")
+
     async def disk_sizes(self, machine_id: str) -> dict[str, int]:
         raise Unsupported("the runtime does not tell the sizes of disks")
 

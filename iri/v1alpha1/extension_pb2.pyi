@@ -19,18 +19,20 @@ class WatchRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("machine", "event", "capacity", "move", "snapshot")
+    __slots__ = ("machine", "event", "capacity", "move", "snapshot", "tunnels")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    TUNNELS_FIELD_NUMBER: _ClassVar[int]
     machine: _meta_pb2.ObjectMetadata
     event: _event_pb2.Event
     capacity: bool
     move: str
     snapshot: str
-    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ...) -> None: ...
+    tunnels: bool
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ..., tunnels: _Optional[bool] = ...) -> None: ...
 
 class OfferClassesRequest(_message.Message):
     __slots__ = ("classes",)
@@ -268,6 +270,39 @@ class SetPeersRequest(_message.Message):
     own: str
     others: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class ListTunnelsRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListTunnelsResponse(_message.Message):
+    __slots__ = ("networks",)
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    networks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, networks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Addresses(_message.Message):
+    __slots__ = ("addresses",)
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SetNetworkPeersRequest(_message.Message):
+    __slots__ = ("own", "others", "by_network")
+    class ByNetworkEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Addresses
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    OWN_FIELD_NUMBER: _ClassVar[int]
+    OTHERS_FIELD_NUMBER: _ClassVar[int]
+    BY_NETWORK_FIELD_NUMBER: _ClassVar[int]
+    own: str
+    others: _containers.RepeatedScalarFieldContainer[str]
+    by_network: _containers.MessageMap[str, Addresses]
+    def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ..., by_network: _Optional[_Mapping[str, Addresses]] = ...) -> None: ...
 
 class DiskSizesRequest(_message.Message):
     __slots__ = ("machine_id",)

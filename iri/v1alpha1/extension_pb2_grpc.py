@@ -105,6 +105,16 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
                 _registered_method=True)
+        self.ListTunnels = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListTunnels',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.FromString,
+                _registered_method=True)
+        self.SetNetworkPeers = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetNetworkPeers',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
         self.DiskSizes = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
@@ -328,6 +338,20 @@ class RuntimeExtensionServicer:
 
     def SetPeers(self, request, context):
         """The addresses between which it is to do so.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTunnels(self, request, context):
+        """The networks that it joins now. Each has the same name on all hosts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetNetworkPeers(self, request, context):
+        """SetPeers, with further peers for single networks.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -580,6 +604,16 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
             'SetPeers': grpc.unary_unary_rpc_method_handler(
                     servicer.SetPeers,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'ListTunnels': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTunnels,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.SerializeToString,
+            ),
+            'SetNetworkPeers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetNetworkPeers,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
             'DiskSizes': grpc.unary_unary_rpc_method_handler(
@@ -1085,6 +1119,60 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/SetPeers',
             iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTunnels(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListTunnels',
+            iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetNetworkPeers(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetNetworkPeers',
+            iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,

@@ -3,7 +3,9 @@
 import difflib
 from collections.abc import Mapping
 
+from iri.hardware import DEDICATED_CORES, ONE_NUMA_NODE, SETTINGS
 from poollet.api.quantity import whole
+from poollet.base.spelling import nearest
 
 _LEAST_MEMORY = 16 << 20
 # Those of which a tenant may make a class.
@@ -29,6 +31,11 @@ def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:
         return "it has no cpu"
     if amounts["memory"] < _LEAST_MEMORY:
         return _too_little(str(capabilities["memory"]), amounts["memory"])
+    for name, amount in amounts.items():
+        if name.startswith("poollet.dev/") and name not in SETTINGS:
+            return f"{name[:80]} is no setting{nearest(name, SETTINGS)}"
+        if name in (DEDICATED_CORES, ONE_NUMA_NODE) and amount not in (0, 1):
+            return f"{name} is 1 or 0"
     return ""
 
 

@@ -102,7 +102,8 @@ class MachineClass(Object):
     NAMESPACED = False
 
     capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES, FIXED] = {}
-    """What each Machine of the class gets: `cpu`, `memory`, and optionally `nvidia.com/gpu`."""
+    """What each Machine of the class gets: `cpu`, `memory`, and optionally
+    [devices, dedicated cores and limits](tuning.md)."""
 
     @property
     def flaw(self) -> str:

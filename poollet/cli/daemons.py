@@ -29,6 +29,10 @@ from poollet.options import (
 from poollet.runtime.options import RuntimeOptions
 
 app = typer.Typer()
+Kernel = Annotated[
+    Path | None,
+    typer.Option(help="A vmlinuz-VERSION with modules in /lib/modules, where there is no apt."),
+]
 
 _HOST_OPTIONS: tuple[type[Any], ...] = (
     AgentOptions,
@@ -84,12 +88,7 @@ def controller(settings: Settings) -> None:
 
 
 @app.command()
-def demo(
-    kernel: Annotated[
-        Path | None,
-        typer.Option(help="A vmlinuz-VERSION with modules in /lib/modules, where there is no apt."),
-    ] = None,
-) -> None:
+def demo(kernel: Kernel = None) -> None:
     """Boot a tiny guest from nothing, with a private control plane and libvirt."""
     from poollet.daemons.process import run_until_stopped
     from poollet.logs import configure_logs
@@ -97,6 +96,37 @@ def demo(
 
     configure_logs(LogOptions(log_level="error"))
     run_until_stopped(run_demo(kernel))
+
+
+@app.command()
+def measure(
+    rounds: Annotated[int, typer.Option(min=1, max=100, help="Each figure is their median.")] = 5,
+    folder: Annotated[
+        Path,
+        typer.Option(exists=True, file_okay=False, resolve_path=True, help="The disks go there."),
+    ] = Path("/var/tmp"),
+    kernel: Kernel = None,
+) -> None:
+    """Time guests' starts and writes on this host, against libvirt alone. It touches no guest."""
+    from poollet.cli.output import print_table
+    from poollet.daemons.process import run_until_stopped
+    from poollet.logs import configure_logs
+    from poollet.standalone import measure as measuring
+
+    async def work() -> None:
+        domain_type, results = await measuring.measure(
+            rounds, folder, kernel, lambda text: print(text, file=sys.stderr)
+        )
+        rows = (
+            [work, f"{plain:,.0f} ms", f"{ours:,.0f} ms", f"{ours / plain:.2f}"]
+            for work, plain, ours in results
+        )
+        print_table(["WORK", "LIBVIRT ALONE", "POOLLET", "RATIO"], rows)
+        if domain_type != "kvm":
+            print("These guests ran without KVM, so this says little of real ones.")
+
+    configure_logs(LogOptions(log_level="error"))
+    run_until_stopped(work())
 
 
 def _start_logs(settings: Settings, warnings: Iterable[str] = ()) -> None:

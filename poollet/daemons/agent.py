@@ -97,7 +97,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         pool = MachinePoolReconciler(kube, runtime, options)
         machines = MachineReconciler(kube, runtime, options)
         peers = Peers(kube, runtime, options.pool_name)
-        migrations = MigrationReconciler(kube, runtime, options, on_arrival=peers.wake)
+        migrations = MigrationReconciler(kube, runtime, options)
         snapshots = SnapshotReconciler(kube, runtime, options.pool_name)
         health.watch_over([pool.queue, machines.queue, migrations.queue, snapshots.queue])
         health.ready["registered"] = lambda: not init.waiting_for

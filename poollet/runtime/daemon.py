@@ -71,7 +71,7 @@ class RuntimeDaemon:
         inventory = Inventory(options, store, hypervisor, feed, classes, self._wake)
         operations = Operations(Journal(options.private_dir / "operations"), self._wake)
         networks = HostNetworks()
-        tunnels = Tunnels(options, networks)
+        tunnels = Tunnels(options, networks, feed.tunnels_changed)
         images = ImageCache(options)
         pulls = Pulls(images, operations)
         drivers = Drivers(

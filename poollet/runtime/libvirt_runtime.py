@@ -343,6 +343,14 @@ class LibvirtRuntime(RuntimeService):
     async def set_peers(self, own: str, others: Sequence[str]) -> None:
         await self.tunnels.set_peers(own, others)
 
+    async def list_tunnels(self) -> list[str]:
+        return await self.tunnels.networks()
+
+    async def set_network_peers(
+        self, own: str, others: Sequence[str], by_network: Mapping[str, Sequence[str]]
+    ) -> None:
+        await self.tunnels.set_peers(own, others, by_network)
+
     async def disk_sizes(self, machine_id: str) -> dict[str, int]:
         return await self.drivers.local.sizes(self.store.get(machine_id))
 

@@ -1,6 +1,7 @@
 """The runtime's options."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from ipaddress import ip_network
 from pathlib import Path
@@ -13,6 +14,18 @@ from poollet.images.options import ImageOptions
 
 NetworkPlugin = Literal["isolated", "providernet", "apinet", "bridge"]
 _PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
+_PCI_DEVICE = re.compile(
+    r"[-.a-z0-9]+/[-.\w]+=(?i:[0-9a-f]{4}:([0-9a-f]{4}|[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]))"
+)
+
+
+def cpus_in(ranges: Iterable[str]) -> set[int]:
+    """Each is like 4 or 4-15."""
+    cpus: set[int] = set()
+    for each in ranges:
+        first, _, last = each.partition("-")
+        cpus.update(range(int(first), int(last or first) + 1))
+    return cpus
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +65,18 @@ class RuntimeOptions(ImageOptions):
     )
     reserved_memory: Bytes = option(1 << 30, "Capacity", "Memory that is kept for the host.")
     enable_hugepages: bool = option(False, "Capacity", "Back guest memory with hugepages.")
+    dedicated_cpus: tuple[str, ...] = option(
+        (),
+        "Capacity",
+        "The host's CPUs that are kept for classes with dedicated cores.",
+        metavar="4-15",
+    )
+    pci_devices: tuple[str, ...] = option(
+        (),
+        "Capacity",
+        "Offers a PCI device for passthrough, by its address or by VENDOR:DEVICE.",
+        metavar="example.com/nic=0000:03:00.0",
+    )
     volume_cache_policy: Literal["none", "writeback", "writethrough", "directsync", "unsafe"] = (
         option("none", "Disks", "QEMU's cache mode for Ceph volumes.")
     )
@@ -123,6 +148,23 @@ class RuntimeOptions(ImageOptions):
         for entry in self.open_lan:
             if not re.fullmatch(r"[-\w.]{1,15}:([-a-z0-9]+|\*)", entry):
                 raise Fatal(f"--open-lan {entry[:80]!r} is not BRIDGE:NAMESPACE, like br0:default")
+        for entry in self.dedicated_cpus:
+            if not (re.fullmatch(r"[0-9]{1,4}(-[0-9]{1,4})?", entry) and cpus_in([entry])):
+                raise Fatal(f"--dedicated-cpus {entry[:40]!r} is not like 4 or 4-15")
+        for entry in self.pci_devices:
+            if not _PCI_DEVICE.fullmatch(entry) or entry.startswith("poollet.dev/"):
+                raise Fatal(
+                    f"--pci-devices {entry[:80]!r} is not like example.com/nic=0000:03:00.0 "
+                    "or example.com/nic=8086:1572"
+                )
+        if len(self.listed_devices) < len(set(self.pci_devices)):
+            raise Fatal("--pci-devices lists one device twice")
+
+    @property
+    def listed_devices(self) -> dict[str, str]:
+        """The resource name for each address or model."""
+        pairs = (entry.split("=") for entry in self.pci_devices)
+        return {device.lower(): name for name, device in pairs}
 
     def is_lan_open(self, bridge: str, namespace: str) -> bool:
         return f"{bridge}:{namespace}" in self.open_lan or f"{bridge}:*" in self.open_lan

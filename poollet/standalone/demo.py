@@ -6,7 +6,6 @@ import hashlib
 import re
 import shlex
 import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from ipaddress import ip_network
@@ -15,29 +14,19 @@ from pathlib import Path
 from rich.console import Console
 
 from iri.client import GrpcRuntime
-from iri.images import Reference
 from poollet.api import compute, ipam, networking
-from poollet.api.compute import Machine, MachineClass, MachinePool
+from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import Secret
 from poollet.api.meta import Key, Object, ObjectMeta, Ref
 from poollet.base.errors import Fatal
-from poollet.base.files import PASSABLE
 from poollet.base.tasks import forever, in_thread
-from poollet.credentials.connect import connect
-from poollet.images.cache import ImageCache
-from poollet.images.download import INITRAMFS, KERNEL
 from poollet.images.options import ImageOptions
-from poollet.kube.client import Kube, named
-from poollet.kube.errors import ApiError
+from poollet.kube.client import named
 from poollet.runtime.networks.netlink import host_routes
 from poollet.runtime.networks.subnets import overlap
-from poollet.standalone.child import Child, free_ports, own_command
-from poollet.standalone.private_libvirt import PrivateLibvirt
-from poollet.standalone.programs import find_programs
-from poollet.standalone.tiny_guest import COMMAND_LINE, GREETING, tiny_guest
+from poollet.standalone.playground import IMAGE, playground
+from poollet.standalone.tiny_guest import GREETING
 
-_POOL = "demo"
-_IMAGE = "tiny"
 _HELLO = Key("default", "hello")
 _IGNITION = b'{"ignition": {"version": "3.4.0"}}\n'
 _BOOT_DEADLINE = 180
@@ -47,44 +36,22 @@ console = Console(highlight=False, markup=False, soft_wrap=True)
 
 
 async def run_demo(kernel: Path | None) -> None:
-    async with contextlib.AsyncExitStack() as stack:
-        enter = stack.enter_async_context
-        # Short, since the paths of sockets end at 108 bytes.
-        folder = Path(
-            stack.enter_context(tempfile.TemporaryDirectory(prefix="poollet-", dir="/tmp"))
-        )
-        folder.chmod(PASSABLE)
-        options = ImageOptions(state_dir=folder / "state")
-
-        with _step("etcd and Kubernetes"):
-            programs = await find_programs(_aside)
-        with _step("a tiny guest image"):
-            guest = await in_thread(lambda: tiny_guest(_aside, kernel))
-            files = {name: guest / name for name in (KERNEL, INITRAMFS)}
-            ImageCache(options).add(Reference.parse(_IMAGE), files, COMMAND_LINE)
-        with _step("a private libvirt"):
-            libvirt = PrivateLibvirt(folder / "virt")
-            await enter(libvirt.running())
-        with _step(f"poollet run --standalone --pool-name {_POOL}"):
-            kubeconfig = options.state_dir / "kubeconfig"
-            await enter(_agent(options, libvirt, folder).running(lambda: _has_pool(kubeconfig)))
-        kube = await enter(connect(kubeconfig))
-        runtime = await enter(GrpcRuntime(options.runtime_socket))
+    async with playground(kernel, _step, _aside) as place:
         try:
             async with asyncio.timeout(_BOOT_DEADLINE):
                 with _step(f"Machine {_HELLO} is Running"):
                     for each in await in_thread(_objects):
-                        await kube.create(each)
-                    machine_id = await _running(kube)
+                        await place.kube.create(each)
+                    machine_id = await place.running(_HELLO)
                 with _step("its serial port says:"):
-                    greeting = await _greeting(runtime, machine_id)
+                    greeting = await _greeting(place.runtime, machine_id)
         except TimeoutError:
-            said = (folder / "poollet.log").read_text().splitlines()[-1]
+            said = place.last_words
             raise Fatal(f"the guest did not greet in time; the agent last said: {said}") from None
         console.print(f"\n    {greeting}\n", style="bold")
         if hashlib.sha256(_IGNITION).hexdigest() not in greeting:
             raise Fatal("the guest did not get its Ignition data")
-        _suggest(options, programs["kubectl"])
+        _suggest(place.options, place.kubectl)
         if sys.stdout.isatty():
             console.print("\nCtrl-C stops the demo, and removes all of it.")
             await forever()
@@ -103,35 +70,6 @@ def _aside(text: str) -> None:
     console.print(f"          {text}", style="dim")
 
 
-def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Child:
-    api_port, pool_port, console_port = free_ports(3)
-    flags = {
-        "pool-name": _POOL,
-        "state-dir": options.state_dir,
-        "libvirt-uri": libvirt.uri,
-        "standalone-address": f"127.0.0.1:{api_port}",
-        "address": f"127.0.0.1:{pool_port}",
-        "streaming-address": f"127.0.0.1:{console_port}",
-        "health-probe-bind-address": 0,
-        "addresses-ip-override": "127.0.0.1",
-        "network-interface-plugin-name": "bridge" if libvirt.is_system else "isolated",
-        "cpu-overcommit": 4,
-        "reserved-memory": "256Mi",
-        "gc-vm-graceful-shutdown-timeout": "30s",
-    }
-    arguments = [f"--{flag}={value}" for flag, value in flags.items()]
-    return own_command(folder / "poollet.log", "run", "--standalone", *arguments, grace=5)
-
-
-async def _has_pool(kubeconfig: Path) -> bool:
-    if not kubeconfig.exists():
-        return False
-    with contextlib.suppress(ApiError):
-        async with connect(kubeconfig) as kube:
-            return await kube.get(MachinePool, Key("", _POOL)) is not None
-    return False
-
-
 def _objects() -> list[Object]:
     hello = named(_HELLO)
     ref = Ref(name=_HELLO.name)
@@ -144,7 +82,7 @@ def _objects() -> list[Object]:
     spec = compute.MachineSpec(
         machine_class_ref=Ref(name="tiny"),
         ignition_ref=compute.SecretKey(name=_HELLO.name),
-        volumes=[compute.VolumeEntry(name="root", local_disk=compute.LocalDisk(image=_IMAGE))],
+        volumes=[compute.VolumeEntry(name="root", local_disk=compute.LocalDisk(image=IMAGE))],
         network_interfaces=[compute.NicEntry(name="eth0", ephemeral=own_nic)],
     )
     return [
@@ -162,17 +100,6 @@ def _free_subnet() -> str:
     candidates = ("10.77.0", "172.29.77", "192.168.177", "100.77.0")
     free = (c for c in candidates if not any(overlap(ip_network(f"{c}.0/24"), r) for r in routes))
     return next(free, candidates[0])
-
-
-async def _running(kube: Kube) -> str:
-    while True:
-        machine = await kube.get(Machine, _HELLO)
-        if machine and machine.status.state == "Running":
-            return machine.status.machine_id.partition("://")[2]
-        for each in machine.status.conditions if machine else ():
-            if each.reason.endswith(("Failed", "NoRoom", "Refused")):
-                raise Fatal(f"the Machine can't start: {each.message}")
-        await asyncio.sleep(0.05)
 
 
 async def _greeting(runtime: GrpcRuntime, machine_id: str) -> str:

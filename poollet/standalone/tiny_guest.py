@@ -17,7 +17,15 @@ GREETING = "Hello from a poollet guest"
 COMMAND_LINE = f"console={'ttyAMA0' if os.uname().machine == 'aarch64' else 'ttyS0'} quiet panic=-1"
 
 _INIT = (resources.files(__package__) / "guest_init.sh").read_bytes()
-_MODULES = ("virtio_pci", "virtio_blk", "virtio_net", "qemu_fw_cfg", "button", "evdev")
+_MODULES = (
+    "virtio_pci",
+    "virtio_blk",
+    "virtio_net",
+    "virtio_balloon",
+    "qemu_fw_cfg",
+    "button",
+    "evdev",
+)
 _UNPACKERS = {".ko": "cat", ".xz": "xzcat", ".zst": "zstdcat", ".gz": "zcat"}
 
 
@@ -28,7 +36,7 @@ def tiny_guest(
     more_files: Mapping[str, Path] = {},
 ) -> Path:
     """Gives a folder with `kernel` and `initramfs`, which is built once and then cached."""
-    recipe = _INIT + repr((kernel, more_modules, more_files)).encode()
+    recipe = _INIT + repr((kernel, _MODULES, more_modules, more_files)).encode()
     folder = cache_dir() / f"guest-{hashlib.sha256(recipe).hexdigest()[:12]}"
     if folder.exists():
         return folder

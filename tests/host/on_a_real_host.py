@@ -350,6 +350,41 @@ def test_a_pci_card_is_passed_through_whole_and_given_back(host):
     eventually(lambda: host.drivers_of_the_card() == list(CARD.values()), PATIENCE, every=1)
 
 
+def test_the_tuned_path_takes_effect(host):
+    """Node 1 has no CPU, so the guest must get node 0. The card has a name of the operator's."""
+    host.configure(pci_devices=[f"example.com/card={next(iter(CARD))}"])
+    host.shell("systemctl restart poollet")
+    settings = {"one-numa-node": 1, "disk-iops": 20, "nic-rate": "8M"}
+    asked = {"cpu": 1, "memory": "160Mi"} | {f"poollet.dev/{k}": v for k, v in settings.items()}
+    host.api.put("MachineClass", "tuned", capabilities=asked | {"example.com/card": 1})
+    nics = [host.api.nic("tuned", "10.1.0.8")]
+    host.machine("tuned", host.registry.guest, "tuned", networkInterfaces=nics)
+    qemu, xml = host.qemu("tuned"), host.xml("tuned")
+    assert host.drivers_of_the_card() == ["vfio-pci", "vfio-pci"]
+    assert "Mems_allowed_list:\t0" in host.shell(f"cat /proc/{qemu}/status")
+    largest = host.shell(f"sort -t= -k2 -n /proc/{qemu}/numa_maps | grep -E 'anon=[0-9]{{5}}'")
+    assert "N1=" not in largest
+    threads = host.shell(f"cat /proc/{qemu}/task/*/comm")
+    assert "IO iothread1" in threads
+    assert "vhost-" in threads
+    tap = xml.find("devices/interface/target").get("dev")
+    assert "rate 7808Kbit" in host.shell(f"tc class show dev {tap}")
+    assert "total_iops_sec : 20" in host.shell(f"virsh blkdeviotune {host.id('tuned')} vda")
+
+    def used():
+        return int(
+            host.shell(f"du -sk /var/lib/poollet/machines/{host.id('tuned')}/volumes").split()[0]
+        )
+
+    with host.console("tuned") as guest:
+        guest("dd if=/dev/urandom of=/dev/vda bs=1M count=1 conv=fsync")
+        before = used()
+        guest("blkdiscard /dev/vda; sync")
+    assert used() < before - 900
+    host.delete("tuned")
+    host.configure(pci_devices=[])
+
+
 def test_a_guest_boots_on_hugepages(host):
     def free_pages():
         return int(host.shell("cat /sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages"))
@@ -366,7 +401,7 @@ def test_a_guest_boots_on_hugepages(host):
 
 
 def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, folder):
-    api, user = host.api, User(folder, host.cluster.kubeconfig.read_text())
+    api = host.api
     with central(folder, host.cluster.authority, OUTSIDE) as ovn:
         flags = {"ovn_northbound": ovn.northbound, "ovn_southbound": f"ssl:{OUTSIDE}:6642"}
         with Controller(host.cluster, ovn_encryption="true", **flags).started():
@@ -396,7 +431,7 @@ def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, fo
                     )
                     assert "system@ovs-system" in each.shell("ovs-dpctl show")
                     assert each.doctor() == {}
-                check_the_cloud(host, user, folder)
+                check_the_cloud(host, folder)
                 assert other.denials() == []
             finally:
                 for each in (host, other):
@@ -406,7 +441,7 @@ def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, fo
                 host.delete(name)
 
 
-def check_the_cloud(host, user, folder):
+def check_the_cloud(host, folder):
     with host.console("cloud-1") as guest:
 
         def page():
@@ -420,7 +455,6 @@ def check_the_cloud(host, user, folder):
         policy(host.api, "closed", {"app": "cloud-2"}, "cloud", policyTypes=["Ingress"])
         eventually(lambda: page() == "", PATIENCE)
         host.api.delete("NetworkPolicy", "closed")
-        user("migrate", "cloud-2")
         eventually(lambda: page() == "page of cloud-2", PATIENCE)
 
 

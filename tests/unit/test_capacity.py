@@ -2,16 +2,31 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iri.hardware import GPU
+from iri.hardware import DEDICATED_CORES, GPU, ONE_NUMA_NODE
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import counterpart, runtime_class
 from poollet.agent.pool.status import estimate_room
 from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.quantity import whole
-from poollet.runtime.model.capacity import Ledger
+from poollet.runtime.model.capacity import Core, Ledger, Node, PciDevice
 
 classes = st.fixed_dictionaries(
-    {"cpu": st.integers(1, 5), "memory": st.integers(1 << 24, 1 << 30), GPU: st.integers(0, 2)}
+    {
+        "cpu": st.integers(1, 5),
+        "memory": st.integers(1 << 24, 1 << 30),
+        GPU: st.integers(0, 2),
+        DEDICATED_CORES: st.integers(0, 1),
+        ONE_NUMA_NODE: st.integers(0, 1),
+    }
+)
+NODE_OF = {"a": 0, "b": 1, "c": 1, **{cpu: cpu // 6 for cpu in range(12)}}
+HOST = Ledger(
+    cpus=8,
+    memory=1 << 31,
+    devices=tuple(PciDevice(GPU, name, node=NODE_OF[name]) for name in "abc"),
+    largest_guest=4,
+    cores=tuple(Core((cpu, cpu + 1), NODE_OF[cpu]) for cpu in range(0, 12, 2)),
+    nodes=(Node(0, 4, 1 << 30, 2), Node(1, 4, 1 << 30, 2)),
 )
 
 
@@ -30,16 +45,21 @@ def test_what_is_no_quantity_is_refused(text):
 
 
 @given(st.lists(classes))
-def test_the_ledger_never_gives_more_than_the_host_has_nor_a_gpu_twice(wishes):
-    host, admitted = Ledger(8, 1 << 31, ("a", "b", "c"), largest_guest=4), []
+def test_the_ledger_never_gives_more_than_the_host_has_nor_a_core_or_gpu_twice(wishes):
+    admitted = []
     for wanted in wishes:
-        free = host.without(admitted)
+        free = HOST.without(admitted)
         if count := free.fits(wanted):
-            admitted.append(free.allot(wanted))
-            assert host.without(admitted).fits(wanted) == count - 1
-    gpus = [gpu for machine in admitted for gpu in machine.gpus]
-    assert len(gpus) == len(set(gpus))
-    assert host.without(admitted).cpus >= 0 <= host.without(admitted).memory
+            admitted.append(got := free.allot(wanted))
+            assert HOST.without(admitted).fits(wanted) == count - 1
+            assert len(got.tuning.cores) >= wanted["cpu"] * wanted[DEDICATED_CORES]
+            assert HOST.fits(got.resources)
+            if wanted[ONE_NUMA_NODE]:
+                assert {NODE_OF[e] for e in (*got.gpus, *got.tuning.cores)} <= {got.tuning.node}
+    taken = [each for machine in admitted for each in (*machine.gpus, *machine.tuning.cores)]
+    assert len(taken) == len(set(taken))
+    left = HOST.without(admitted)
+    assert min(min(each.cpus, each.memory) for each in (left, *left.nodes)) >= 0
 
 
 def test_without_a_ledger_each_machine_takes_its_share_from_every_class():

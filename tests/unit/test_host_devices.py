@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
+import msgspec
 import pytest
 
 from iri.hardware import GPU
@@ -59,10 +60,17 @@ def root(tmp_path):
 
 def test_a_gpu_is_offered_with_its_whole_iommu_group_or_not_at_all(root):
     ledger = survey(HOST, RuntimeOptions(), root).ledger
-    assert ledger.gpus == ("0000:3b:00.0", "0000:3b:01.0")
+    assert [each.address for each in ledger.devices] == ["0000:3b:00.0", "0000:3b:01.0"]
     assert ledger.allot({GPU: 1}).gpu_functions == ("0000:3b:00.1",)
     has_its_sound = Hardware(1, 1, "", ("0000:3b:00.1",))
-    assert ledger.without([has_its_sound]).allot({GPU: 1}) == Hardware(0, 0, "", ("0000:3b:01.0",))
+    assert ledger.without([has_its_sound]).allot({GPU: 1}).gpus == ("0000:3b:01.0",)
+
+
+def test_a_listed_device_has_its_own_name_and_one_that_can_not_be_had_is_named(root):
+    listed = "example.com/card=0000:3B:01.0", "example.com/card=1234:5678"
+    host = survey(HOST, RuntimeOptions(pci_devices=listed), root)
+    assert [each.kind for each in host.ledger.devices] == [GPU, "example.com/card"]
+    assert host.device_flaws == ("the host has no 1234:5678",)
 
 
 def test_kvm_is_used_only_where_the_cpu_has_it(root):
@@ -77,15 +85,10 @@ def test_kvm_is_used_only_where_the_cpu_has_it(root):
 
 def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(root):
     host = survey(HOST, RuntimeOptions(enable_hugepages=True), root)
-    assert (host.ledger.memory, host.ledger.gpus) == (1 << 30, ("0000:3b:00.0", "0000:3b:01.0"))
-    hardware = Hardware(
-        2,
-        1 << 30,
-        host.machine_type,
-        host.ledger.gpus,
-        True,
-        True,
-        gpu_functions=host.ledger.gpu_functions,
+    assert host.ledger.memory == 1 << 30
+    allotted = host.ledger.allot({"cpu": 2, "memory": 1 << 30, GPU: 2})
+    hardware = msgspec.structs.replace(
+        allotted, machine_type=host.machine_type, hugepages=True, guest_agent=True
     )
     record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
     record = record.with_devices([iri.NetworkInterface(name="vf")])

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
@@ -34,21 +33,12 @@ _LOOK_AGAIN = 30.0
 
 
 class MigrationReconciler:
-    """`on_arrival` is called when a VM is on its way here, since it may bring a Network along."""
-
-    def __init__(
-        self,
-        kube: Kube,
-        runtime: RuntimeService,
-        options: AgentOptions,
-        on_arrival: Callable[[], None] = lambda: None,
-    ) -> None:
+    def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
         self._kube = kube
         self._runtime = runtime
         self._pool_name = options.pool_name
         addresses = pool_addresses(options)
         self._host = first_ip_address(addresses) or addresses[0].address
-        self._on_arrival = on_arrival
         self._has_reported_at: dict[Key, float] = {}
         self.queue = WorkQueue("migration", self._reconcile, workers=4)
 
@@ -106,8 +96,6 @@ class MigrationReconciler:
             move.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
         if move:
             await self._report(migration, side_of(said, move, self._host), is_target=is_target)
-        if move and move.stage == Stage.RECEIVING:
-            self._on_arrival()
         return _PROGRESS_EVERY if move and move.stage in _WITH_PROGRESS else _LOOK_AGAIN
 
     async def _take_next_step(self, migration: MachineMigration, *, is_target: bool) -> None:

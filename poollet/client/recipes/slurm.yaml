@@ -149,7 +149,7 @@ objects:
                 install --directory --owner slurm /srv/state/slurm
                 configure-slurm
                 services="munge slurmctld prometheus-node-exporter slurm-metrics ready"
-                systemctl enable $services
+                systemctl add-wants multi-user.target $services
                 systemctl restart $services
 
   - apiVersion: poollet.dev/v1alpha1
@@ -200,7 +200,7 @@ objects:
               content: |
                 #!/bin/sh -e
                 # Takes no new jobs, waits for those that run, and leaves the cluster.
-                systemctl is-enabled --quiet slurmd || exit 0 # it was never set up
+                [ -d /etc/systemd/system/slurmd.service.d ] || exit 0 # it was never set up
                 node=$(hostname)
                 nodes=$(sinfo --noheader --Node --format %N)
                 echo "$nodes" | grep --quiet --line-regexp "$node" || exit 0
@@ -226,5 +226,5 @@ objects:
                 ExecStart=/usr/sbin/slurmd --systemd -Z --conf "$node"
                 Restart=on-failure
                 END
-                systemctl enable munge slurmd ready
+                systemctl add-wants multi-user.target munge slurmd ready
                 systemctl restart munge slurmd ready

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+from iri.hardware import SETTINGS
 from iri.images import is_imported, parse_image
 from iri.service import Invalid
 from poollet.api import conditions
@@ -112,7 +113,8 @@ def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
 def resources_of(machine_class: MachineClass | None) -> Resources:
     with contextlib.suppress(ValueError):
         if machine_class:
-            return {name: whole(amount) for name, amount in machine_class.capabilities.items()}
+            given = machine_class.capabilities
+            return {name: whole(given[name]) for name in given if name not in SETTINGS}
     return {}
 
 

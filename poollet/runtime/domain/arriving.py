@@ -17,15 +17,27 @@ def arriving_xml(sources: str, sources_folder: str, ours: str, our_folder: str) 
     for parent in list(domain.iter()):
         parent[:] = [child for child in parent if child.tag not in _OF_THE_HOST]
     _take_child(domain, defined, "metadata")
+    _take_place(domain, defined)
     # These two may lie outside the VM's folder.
     for log in domain.findall("devices/*/log"):
         log.set("file", defined.findall("devices/serial/log")[0].get("file", ""))
     for disk in defined.findall("devices/disk[@type='file'][alias]"):
         alias = disk.findall("alias")[0].get("name")
         for namesake in domain.findall(f"devices/disk/alias[@name='{alias}']/.."):
+            _take_child(namesake, disk, "driver")  # this file system may need another cache mode
             _take_child(namesake, disk, "source")
             _take_child(namesake, disk, "backingStore")
     return text_of(domain)
+
+
+def _take_place(domain: Element, defined: Element) -> None:
+    """The CPUs and the NUMA node that it has on this host."""
+    for name in ("cputune", "numatune"):
+        _take_child(domain, defined, name)
+    cpus = domain.findall("vcpu")[0]
+    cpus.attrib.pop("cpuset", None)
+    if shared := defined.findall("vcpu")[0].get("cpuset"):
+        cpus.set("cpuset", shared)
 
 
 def _move_paths(element: Element, old: str, new: str) -> None:

@@ -15,6 +15,7 @@ from poollet.runtime.domain.built_in import (
     sata_port_of,
 )
 from poollet.runtime.domain.markup import OUR_METADATA, tag, text_of
+from poollet.runtime.domain.tuning import cpu_elements, tune_disk, tune_nic
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Host
 from poollet.runtime.model import stored
@@ -77,7 +78,7 @@ def define(
         tag("metadata", ours),
         tag("memory", str(hardware.memory), unit="bytes"),
         tag("memoryBacking", tag("hugepages")) if hardware.hugepages else None,
-        tag("vcpu", str(hardware.cpus)),
+        *cpu_elements(hardware, host),
         tag("sysinfo", ignition, type="fwcfg") if record.ignition else None,
         tag(
             "os",
@@ -122,11 +123,13 @@ def device_xml(record: Record, device: Device, plug: Plug) -> Element:
         serial = re.sub(r"[^-\w.+]", "_", f"{device.volume.device}-{plug.handle}")
         bus = "sata" if platform.sata else "virtio"
         element.extend([tag("target", dev=device.target, bus=bus), tag("serial", serial)])
+        tune_disk(element, device, record.hardware)
         if platform.sata:
             address = sata_address(sata_port_of(device))
     elif element.tag == "interface":
         model = "e1000e" if platform.e1000e else "virtio"
         element.extend([tag("mac", address=record.mac(device)), tag("model", type=model)])
+        tune_nic(element, record.hardware)
     element.extend([tag("alias", name=device.alias), address])
     return element
 

@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 
 from poollet.base.errors import Fatal
 from poollet.runtime.host.firmware import descriptors
-from poollet.runtime.host.gpus import find_gpus
-from poollet.runtime.model.capacity import Ledger
-from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.host.pci import find_devices
+from poollet.runtime.host.topology import Cell, cells_of
+from poollet.runtime.model.capacity import Ledger, Node
+from poollet.runtime.options import RuntimeOptions, cpus_in
 
 
 @dataclass(frozen=True)
@@ -26,10 +27,19 @@ class Host:
     sees_firmware: bool = False  # whether we can choose it, or must leave that to libvirt
     apparmor: bool = False
     cpu_model: str = ""  # for guests that ask for none
+    cells: tuple[Cell, ...] = ()
+    device_flaws: tuple[str, ...] = ()  # why some of --pci-devices are not offered
 
     @property
     def is_x86(self) -> bool:
         return self.architecture == "x86_64"
+
+    def shared_cpus(self, node: int | None) -> list[int]:
+        """Those on which a guest of that node may run. Empty if it may run on all."""
+        of_node = [cpu for cell in self.cells if cell.number == node for cpu in cell.shared_cpus]
+        if of_node or not self.ledger.cores:
+            return of_node
+        return [cpu for cell in self.cells for cpu in cell.shared_cpus]
 
 
 class Description(NamedTuple):
@@ -57,20 +67,41 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         hint = f"; KVM does not, as {why_no_kvm}" if why_no_kvm else ""
         raise Fatal(f"none of --preferred-domain-types {','.join(preferred)} works here{hint}")
 
-    for_guests = _hugepages(root) if options.enable_hugepages else memory - options.reserved_memory
-    gpus, gpu_functions = find_gpus(root)
+    cells = cells_of(capabilities, cpus_in(options.dedicated_cpus))
+    devices, device_flaws = find_devices(root, options.listed_devices)
+    cores = tuple(core for cell in cells for core in cell.dedicated_cores)
+    shared = cpus - sum(len(core.threads) for core in cores)
+    page_size, pages = _hugepages(root) if options.enable_hugepages else (0, 0)
+    ledger = Ledger(
+        cpus=int(shared * options.cpu_overcommit),
+        memory=page_size * pages if options.enable_hugepages else memory - options.reserved_memory,
+        devices=tuple(devices),
+        largest_guest=shared,
+        cores=cores,
+        nodes=tuple(_node(cell, options, page_size, len(cells)) for cell in cells),
+    )
     return Host(
         architecture,
         working[0],
         _machine_type(guest, options.preferred_machine_types),
         selinux=capabilities.find("host/secmodel[model='selinux']") is not None,
-        ledger=Ledger(int(cpus * options.cpu_overcommit), for_guests, gpus, cpus, gpu_functions),
+        ledger=ledger,
         why_no_kvm=why_no_kvm if "kvm" in preferred else "",
         libvirt_version=libvirt_version,
         sees_firmware=bool(descriptors()),
         apparmor=capabilities.find("host/secmodel[model='apparmor']") is not None,
         cpu_model=options.cpu_model,
+        cells=tuple(cells),
+        device_flaws=tuple(device_flaws),
     )
+
+
+def _node(cell: Cell, options: RuntimeOptions, page_size: int, node_count: int) -> Node:
+    memory = cell.memory - options.reserved_memory // node_count
+    if options.enable_hugepages:
+        memory = cell.hugepages.get(page_size, 0)
+    shared = len(cell.shared_cpus)
+    return Node(cell.number, int(shared * options.cpu_overcommit), memory, shared)
 
 
 def _why_no_kvm(architecture: str, root: Path) -> str:
@@ -81,9 +112,10 @@ def _why_no_kvm(architecture: str, root: Path) -> str:
     return ""
 
 
-def _hugepages(root: Path) -> int:
+def _hugepages(root: Path) -> tuple[int, int]:
+    """Their usual size, and how many there are."""
     figures = dict(re.findall(r"(\w+):\s+(\d+)", (root / "proc/meminfo").read_text()))
-    return int(figures.get("HugePages_Total", 0)) * int(figures.get("Hugepagesize", 0)) * 1024
+    return int(figures.get("Hugepagesize", 0)) * 1024, int(figures.get("HugePages_Total", 0))
 
 
 def _machine_type(guest: ElementTree.Element, preferred: Sequence[str]) -> str:

@@ -5,7 +5,6 @@ import time
 import msgspec
 from msgspec.structs import replace
 
-from iri.hardware import GPU
 from iri.keys import MACHINE_UID
 from iri.moves import Stage
 from iri.v1alpha1 import extension_pb2 as extension
@@ -49,17 +48,26 @@ async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
 
     def admitted() -> Record:
         _require_no_copy(parts, theirs)
-        room = theirs.room
-        wanted = {"cpu": room.cpus, "memory": room.memory, GPU: len(room.gpus)}
-        allotted = parts.inventory.allot(wanted, theirs.class_name)
+        allotted = parts.inventory.allot(theirs.room.resources, theirs.class_name)
         hardware = replace(
             theirs.hardware,
             gpus=allotted.gpus,
             gpu_functions=allotted.gpu_functions,
+            device_kinds=allotted.device_kinds,
+            tuning=allotted.tuning,
             hugepages=parts.options.enable_hugepages,
         )
+        then = theirs.next_hardware
+        if then:
+            place = allotted.tuning
+            then = replace(then, tuning=replace(then.tuning, cores=place.cores, node=place.node))
         ours = replace(
-            theirs, hardware=hardware, ownership=Unconfirmed(), unconfirmed_plugs=(), arrived_by=""
+            theirs,
+            hardware=hardware,
+            next_hardware=then,
+            ownership=Unconfirmed(),
+            unconfirmed_plugs=(),
+            arrived_by="",
         )
         return ours.with_move(move, time.time_ns())
 

@@ -25,6 +25,8 @@ async def offer_of(
     for device in record.devices:
         if why := parts.drivers.of(device).why_not_migrate:
             raise Transient(f"{device} can't move: {why}")
+    if record.changes_place:
+        raise Transient("it gets other cores at its next start: restart it first")
     if record.hardware.platform.tpm and not is_live:
         tpm_dir = parts.options.libvirt_tpm_dir
         has_run = await in_thread(serial_log.exists)
@@ -59,7 +61,7 @@ async def _running(parts: Parts, record: Record, seen: Observed) -> Running:
 
 def _why_only_cold(record: Record, seen: Observed, domain: ElementTree.Element) -> str:
     if record.hardware.gpus:
-        return "it has a GPU of its host"
+        return "it has a GPU or another PCI device of its host"
     if record.unconfirmed_plugs:
         return "libvirt has lost track of one of its devices"
     if domain.find(f"metadata/{OUR_METADATA}") is None:

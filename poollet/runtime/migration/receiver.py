@@ -124,7 +124,6 @@ class Receiver(Session):
                     await driver.check_reachable(record, device)
                 except Transient as error:
                     raise Transient(f"{device}: {error}") from None
-        self.parts.feed.move_changed(self.report.ref.name)  # the host may need tunnels now
 
     async def _receive_image(self, link: Link, image: Image) -> None:
         cache = self.parts.images

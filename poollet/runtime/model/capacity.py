@@ -1,72 +1,163 @@
-"""One ledger of CPUs, memory and GPUs for all classes."""
+"""One ledger of CPUs, dedicated cores, memory and PCI devices for all classes."""
 
 import dataclasses
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
-from iri.hardware import GPU
-from poollet.runtime.model.hardware import Hardware, functions_of
+from iri.hardware import DEDICATED_CORES, DISK_IOPS, NIC_RATE, ONE_NUMA_NODE, devices_in
+from poollet.runtime.model.hardware import Hardware, Tuning
 
 LEAST_MEMORY = 16 << 20  # below it, no firmware gets as far as the kernel
 
 Resources = Mapping[str, int]
 
 
+class PciDevice(NamedTuple):
+    kind: str  # its resource name
+    address: str
+    other_functions: tuple[str, ...] = ()  # they must go with it
+    node: int = 0
+
+
+class Core(NamedTuple):
+    threads: tuple[int, ...]
+    node: int = 0
+
+
+class Node(NamedTuple):
+    """A NUMA node. Only the VMs that are bound to it count against it."""
+
+    number: int
+    cpus: int
+    memory: int
+    largest_guest: int
+
+
 @dataclass(frozen=True)
 class Ledger:
     """What a host has free."""
 
-    cpus: int
+    cpus: int  # shared ones
     memory: int
-    gpus: tuple[str, ...]
-    largest_guest: int  # in CPUs: overcommitting shares them, but makes none
-    gpu_functions: tuple[str, ...] = ()
+    devices: tuple[PciDevice, ...]
+    largest_guest: int  # in shared CPUs: overcommitting shares them, but makes none
+    cores: tuple[Core, ...] = ()  # those that the operator has set aside
+    nodes: tuple[Node, ...] = ()
 
     def without(self, machines: Iterable[Hardware]) -> Self:
         machines = list(machines)
-        taken = {device for machine in machines for device in machine.gpus}
+        devices = {address for machine in machines for address in machine.gpus}
+        threads = {thread for machine in machines for thread in machine.tuning.cores}
         return dataclasses.replace(
             self,
-            cpus=self.cpus - sum(machine.cpus for machine in machines),
+            cpus=self.cpus - _shared_cpus(machines),
             memory=self.memory - sum(machine.memory for machine in machines),
-            gpus=tuple(gpu for gpu in self.gpus if taken.isdisjoint([gpu, *self._functions(gpu)])),
-        )
-
-    def allot(self, wanted: Resources) -> Hardware:
-        gpus = self.gpus[: wanted.get(GPU, 0)]
-        functions = tuple(function for gpu in gpus for function in self._functions(gpu))
-        return Hardware(
-            cpus=wanted.get("cpu", 0),
-            memory=wanted.get("memory", 0),
-            machine_type="",
-            gpus=gpus,
-            gpu_functions=functions,
+            devices=tuple(
+                each
+                for each in self.devices
+                if devices.isdisjoint([each.address, *each.other_functions])
+            ),
+            cores=tuple(core for core in self.cores if threads.isdisjoint(core.threads)),
+            nodes=tuple(_left_of(node, machines) for node in self.nodes),
         )
 
     def fits(self, wanted: Resources) -> int:
         """How many such VMs fit."""
-        if self._flaw(wanted):
-            return 0
-        counts = [self._free(name) // need for name, need in wanted.items() if need > 0]
-        return max(0, min(counts))
+        anywhere = self._count(wanted)
+        if not wanted.get(ONE_NUMA_NODE):
+            return anywhere
+        return min(anywhere, sum(self.within(node.number)._count(wanted) for node in self.nodes))
+
+    def allot(self, wanted: Resources) -> Hardware:
+        """For one that fits. It gets the node that has room for most."""
+        node = None
+        if wanted.get(ONE_NUMA_NODE):
+            node = max(
+                (each.number for each in self.nodes), key=lambda n: self.within(n).fits(wanted)
+            )
+        free = self if node is None else self.within(node)
+        devices = [
+            each
+            for kind, count in sorted(devices_in(wanted).items())
+            for each in free._devices_of(kind)[:count]
+        ]
+        cores = free.cores[: free._cores_for(wanted)] if wanted.get(DEDICATED_CORES) else ()
+        tuning = Tuning(
+            cores=tuple(thread for core in cores for thread in core.threads),
+            node=node,
+            disk_iops=wanted.get(DISK_IOPS, 0),
+            nic_rate=wanted.get(NIC_RATE, 0),
+        )
+        return Hardware(
+            cpus=wanted.get("cpu", 0),
+            memory=wanted.get("memory", 0),
+            machine_type="",
+            gpus=tuple(each.address for each in devices),
+            gpu_functions=tuple(other for each in devices for other in each.other_functions),
+            device_kinds=tuple(each.kind for each in devices),
+            tuning=tuning,
+        )
+
+    def within(self, number: int) -> "Ledger":
+        """The part that one NUMA node has."""
+        node = next((each for each in self.nodes if each.number == number), Node(number, 0, 0, 0))
+        return Ledger(
+            cpus=min(self.cpus, node.cpus),
+            memory=min(self.memory, node.memory),
+            devices=tuple(each for each in self.devices if each.node == number),
+            largest_guest=node.largest_guest,
+            cores=tuple(core for core in self.cores if core.node == number),
+            nodes=(node,),
+        )
 
     def shortage(self, wanted: Resources) -> str:
         """Why none fits. It names no figure that changes as machines come and go."""
-        scarce = sorted(name for name, need in wanted.items() if 0 < need > self._free(name))
-        return self._flaw(wanted) or f"the host has too little free {' and '.join(scarce)}"
+        if flaw := self._flaw(wanted):
+            return flaw
+        scarce = sorted(name for name, count in self._counts(wanted).items() if count < 1)
+        if not scarce:
+            return "no one NUMA node has all that it needs free"
+        return f"the host has too little free {' and '.join(scarce)}"
+
+    def _count(self, wanted: Resources) -> int:
+        return 0 if self._flaw(wanted) else max(0, min(self._counts(wanted).values()))
+
+    def _counts(self, wanted: Resources) -> dict[str, int]:
+        """For how many such VMs each resource suffices."""
+        counts = {"memory": self.memory // wanted["memory"]}
+        if wanted.get(DEDICATED_CORES):
+            counts["cores of --dedicated-cpus"] = len(self.cores) // self._cores_for(wanted)
+        else:
+            counts["cpu"] = self.cpus // wanted["cpu"]
+        for kind, need in devices_in(wanted).items():
+            counts[kind] = len(self._devices_of(kind)) // need
+        return counts
 
     def _flaw(self, wanted: Resources) -> str:
         if wanted.get("cpu", 0) < 1 or wanted.get("memory", 0) < LEAST_MEMORY:
             return "a class needs at least 1 cpu and 16Mi of memory"
         if min(wanted.values()) < 0:
             return "a capability is negative"
-        if wanted["cpu"] > self.largest_guest:
+        if wanted["cpu"] > self.largest_guest and not wanted.get(DEDICATED_CORES):
             return f"the host has only {self.largest_guest} CPUs"
         return ""
 
-    def _free(self, name: str) -> int:
-        return {"cpu": self.cpus, "memory": self.memory, GPU: len(self.gpus)}.get(name, 0)
+    def _cores_for(self, wanted: Resources) -> int:
+        """A core is never split between guests. Where cores differ, the smallest counts."""
+        threads = min((len(core.threads) for core in self.cores), default=1)
+        return math.ceil(wanted["cpu"] / threads)
 
-    def _functions(self, gpu: str) -> list[str]:
-        return functions_of(gpu, self.gpu_functions)
+    def _devices_of(self, kind: str) -> list[PciDevice]:
+        return [each for each in self.devices if each.kind == kind]
+
+
+def _shared_cpus(machines: Iterable[Hardware]) -> int:
+    return sum(machine.cpus for machine in machines if not machine.tuning.cores)
+
+
+def _left_of(node: Node, machines: Iterable[Hardware]) -> Node:
+    bound = [machine for machine in machines if machine.tuning.node == node.number]
+    memory = node.memory - sum(machine.memory for machine in bound)
+    return node._replace(cpus=node.cpus - _shared_cpus(bound), memory=memory)

@@ -1,9 +1,11 @@
 """A VM's hardware, apart from its volumes and NICs. Field names are the stored format."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from msgspec import Struct
 
+from iri.hardware import DEDICATED_CORES, DISK_IOPS, GPU, NIC_RATE, ONE_NUMA_NODE
 from poollet.runtime.model.profile import Platform
 
 
@@ -15,19 +17,48 @@ class Firmware(Struct, frozen=True):
     format: str = "raw"
 
 
+class Tuning(Struct, frozen=True):
+    """Where on the host the VM runs, and how fast it may. The guest sees none of it."""
+
+    cores: tuple[int, ...] = ()  # all threads of its dedicated cores, as the host's CPU numbers
+    node: int | None = None  # the NUMA node of its CPUs, memory and devices
+    disk_iops: int = 0
+    nic_rate: int = 0  # in bits a second
+
+
 class Hardware(Struct, frozen=True):
     """What the VM is built of. It changes only by `NextHardware`, while the VM is off."""
 
     cpus: int
     memory: int
     machine_type: str
-    gpus: tuple[str, ...] = ()  # PCI addresses on the host; they take the first ports
+    gpus: tuple[str, ...] = ()  # the host's PCI devices of any kind; they take the first ports
     hugepages: bool = False
     guest_agent: bool = False
     foreign_ports: tuple[int, ...] = ()  # root ports that libvirt-provider filled otherwise
     gpu_functions: tuple[str, ...] = ()  # the other PCI functions of its GPUs, such as their sound
     firmware: Firmware | None = None  # recorded once it is known, so that no upgrade changes it
     platform: Platform = Platform()
+    device_kinds: tuple[str, ...] = ()  # the resource name of each in `gpus`; else NVIDIA's
+    tuning: Tuning = Tuning()
+    is_tuned: bool = False  # it has queues, an I/O thread and free page reporting, and no PXE ROM
+
+    @property
+    def devices(self) -> dict[str, int]:
+        return dict(Counter(self.device_kinds or [GPU] * len(self.gpus)))
+
+    @property
+    def resources(self) -> dict[str, int]:
+        """What a class would ask for, to get the like on another host."""
+        return {
+            "cpu": self.cpus,
+            "memory": self.memory,
+            **self.devices,
+            DEDICATED_CORES: int(bool(self.tuning.cores)),
+            ONE_NUMA_NODE: int(self.tuning.node is not None),
+            DISK_IOPS: self.tuning.disk_iops,
+            NIC_RATE: self.tuning.nic_rate,
+        }
 
     @property
     def has_guest_agent(self) -> bool:
@@ -40,6 +71,7 @@ class NextHardware(Struct, frozen=True):
     cpus: int
     memory: int
     platform: Platform
+    tuning: Tuning = Tuning()
 
 
 class EfiVar(Struct, frozen=True):

@@ -92,7 +92,7 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def wanted_hardware(self) -> NextHardware:
         now = self.hardware
-        return self.next_hardware or NextHardware(now.cpus, now.memory, now.platform)
+        return self.next_hardware or NextHardware(now.cpus, now.memory, now.platform, now.tuning)
 
     @property
     def room(self) -> Hardware:
@@ -106,6 +106,19 @@ class Record(Struct, frozen=True, kw_only=True):
         return replace(self.hardware, cpus=cpus, memory=memory)
 
     @property
+    def rooms(self) -> list[Hardware]:
+        """`room`, and the place on the host that it is to have next, if that is another."""
+        wanted = self.wanted_hardware
+        if not self.changes_place:
+            return [self.room]
+        return [self.hardware, Hardware(wanted.cpus, wanted.memory, "", tuning=wanted.tuning)]
+
+    @property
+    def changes_place(self) -> bool:
+        now, wanted = self.hardware.tuning, self.wanted_hardware.tuning
+        return (now.cores, now.node) != (wanted.cores, wanted.node)
+
+    @property
     def pending_changes(self) -> list[str]:
         now = self.hardware
         wanted = self.wanted_hardware
@@ -114,6 +127,8 @@ class Record(Struct, frozen=True, kw_only=True):
             changes.append("CPUs")
         if wanted.memory != now.memory:
             changes.append("memory")
+        if wanted.tuning != now.tuning:
+            changes.append("cores or limits")
         return changes + differences(now.platform, wanted.platform)
 
     def wanting(self, wanted: NextHardware) -> Self:
@@ -151,7 +166,11 @@ class Record(Struct, frozen=True, kw_only=True):
     def with_next_hardware_applied(self) -> Self:
         wanted = self.wanted_hardware
         hardware = replace(
-            self.hardware, cpus=wanted.cpus, memory=wanted.memory, platform=wanted.platform
+            self.hardware,
+            cpus=wanted.cpus,
+            memory=wanted.memory,
+            platform=wanted.platform,
+            tuning=wanted.tuning,
         )
         return replace(self, hardware=hardware, next_hardware=None)
 

@@ -2,7 +2,7 @@
 
 import contextlib
 import ipaddress
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
 import psutil
@@ -52,7 +52,15 @@ class Peers(msgspec.Struct, frozen=True):
     """
 
     own: str = ""
-    others: tuple[str, ...] = ()
+    others: tuple[str, ...] = ()  # those that may be on any Network
+    by_bridge: dict[str, tuple[str, ...]] = {}
+
+    @property
+    def everyone(self) -> list[str]:
+        return sorted({*self.others, *(each for some in self.by_bridge.values() for each in some)})
+
+    def on(self, bridge: str) -> set[str]:
+        return {*self.others, *self.by_bridge.get(bridge, ())}
 
     @property
     def ip_version(self) -> int:
@@ -64,7 +72,13 @@ class Tunnels(HostNetwork):
 
     name = "tunnels"
 
-    def __init__(self, options: RuntimeOptions, networks: HostNetworks) -> None:
+    def __init__(
+        self,
+        options: RuntimeOptions,
+        networks: HostNetworks,
+        changed: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._changed = changed
         self._options = options
         self._networks = networks
         self._file = options.networks_dir / "peers.json"
@@ -80,6 +94,10 @@ class Tunnels(HostNetwork):
         bridges = await in_thread(bridge_folders, self._options.networks_dir)
         return self._options.bridge_tunnel_port if bridges else 0
 
+    async def networks(self) -> list[str]:
+        bridges = await in_thread(bridge_folders, self._options.networks_dir)
+        return sorted(folder.path.name for folder in bridges)
+
     async def mtu(self) -> int | None:
         """What is left for guests of the frames that the host's own network carries."""
         if not await self.port():
@@ -87,39 +105,41 @@ class Tunnels(HostNetwork):
         carried = await in_thread(_mtu_at, self._peers.own)
         return carried - _OVERHEAD[self._peers.ip_version]
 
-    async def set_peers(self, own: str, others: Sequence[str]) -> None:
+    async def set_peers(
+        self, own: str, others: Sequence[str], by_bridge: Mapping[str, Sequence[str]] = {}
+    ) -> None:
         """An address that can't be a peer's is left out, since any host may have written it."""
         ours = _address(own)
         if not ours:
             raise Invalid(f"{own[:60]!r} is no address that a tunnel can start from")
-        theirs = filter(None, map(_address, others))
-        reachable = {str(each) for each in theirs if _can_reach(ours, each)}
-        peers = Peers(str(ours), tuple(sorted(reachable)))
+        of_bridges = {name: _reachable(ours, some) for name, some in by_bridge.items()}
+        peers = Peers(str(ours), _reachable(ours, others), of_bridges)
         if peers == self._peers:
             return
         await in_thread(make_dir, self._file.parent)
         await in_thread(write_file, self._file, msgspec.json.encode(peers))
-        had_peers = bool(self._peers.others)
+        had_peers = bool(self._peers.everyone)
         self._peers = peers
-        if had_peers or peers.others:
+        if had_peers or peers.everyone:
             self._networks.keep(self)
 
     def mend(self) -> None:
         """Has them reconciled soon. A host without peers needs no tunnel, nor the right to one."""
-        if self._peers.others:
+        self._changed()
+        if self._peers.everyone:
             self._networks.keep(self)
 
     async def reconcile(self) -> float | None:
         port = await self.port()
         peers = self._peers
         wanted = {}
-        if port and peers.others:
+        if port and peers.everyone:
             family = "ip6" if peers.ip_version == 6 else "ip"
-            rules = _RULES.format(family=family, peers=", ".join(peers.others), port=port)
+            rules = _RULES.format(family=family, peers=", ".join(peers.everyone), port=port)
             await output_of("nft", "-f", "-", given=rules.encode())
             wanted = await in_thread(self._wanted_tunnels, peers.own, port)
-        await in_thread(_set_tunnels, wanted, set(peers.others))
-        return _MEND_EVERY if peers.others else None
+        await in_thread(_set_tunnels, wanted, peers)
+        return _MEND_EVERY if peers.everyone else None
 
     def _wanted_tunnels(self, own: str, port: int) -> dict[str, Vxlan]:
         wanted = {}
@@ -129,7 +149,7 @@ class Tunnels(HostNetwork):
         return wanted
 
 
-def _set_tunnels(wanted: Mapping[str, Vxlan], peers: set[str]) -> None:
+def _set_tunnels(wanted: Mapping[str, Vxlan], peers: Peers) -> None:
     links = netlink.links()
     wanted = {name: vxlan for name, vxlan in wanted.items() if _bridge_of(name) in links}
     for name, link in list(links.items()):
@@ -141,7 +161,7 @@ def _set_tunnels(wanted: Mapping[str, Vxlan], peers: set[str]) -> None:
         try:
             if name not in links:
                 netlink.add_tunnel(name, vxlan, links[_bridge_of(name)])
-            netlink.set_tunnel_peers(name, peers)
+            netlink.set_tunnel_peers(name, peers.on(_bridge_of(name)))
         except Transient as error:  # such as a number that is taken; it holds up no other
             failures.append(error)
     if failures:
@@ -170,6 +190,11 @@ def _address(text: str) -> Address | None:
     with contextlib.suppress(ValueError):
         return ipaddress.ip_address(text.replace("%", "?"))
     return None
+
+
+def _reachable(ours: Address, others: Sequence[str]) -> tuple[str, ...]:
+    theirs = filter(None, map(_address, others))
+    return tuple(sorted({str(each) for each in theirs if _can_reach(ours, each)}))
 
 
 def _can_reach(ours: Address, other: Address) -> bool:

@@ -4,10 +4,11 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from poollet.base.errors import Waiting
+from poollet.base.errors import Lasting, Waiting
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.definition import device_xml
-from poollet.runtime.domain.markup import tag, text_of
+from poollet.runtime.domain.markup import text_of
+from poollet.runtime.domain.tuning import driver_of, why_not_limited
 from poollet.runtime.hypervisor import Declined
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
@@ -24,7 +25,10 @@ class DeviceSteps:
         driver = self._drivers.of(device)
         if vm.seen.has(device):
             await driver.check_still_there(vm.record, device)
-        vm.progress.plugs[device] = await driver.prepare(vm.record, device)
+        plug = await driver.prepare(vm.record, device)
+        if device.kind == "nic" and (why := why_not_limited(plug.xml, vm.record.hardware)):
+            raise Lasting(why)
+        vm.progress.plugs[device] = plug
 
     async def prepare_again(self, vm: Situation, devices: Iterable[Device]) -> None:
         """What was prepared may have gone since: a secret with its daemon, or a network."""
@@ -49,9 +53,7 @@ class DeviceSteps:
         await self._drivers.of(device).before_hot_plug(vm.record, device)
         xml = device_xml(vm.record, device, vm.progress.plugs[device])
         if xml.find("model[@type='virtio']") is not None and vm.seen.is_denied_vhost:
-            if xml.find("driver") is None:
-                xml.append(tag("driver"))
-            xml.findall("driver")[0].set("name", "qemu")  # until the next power-on
+            driver_of(xml).set("name", "qemu")  # until the next power-on
         await self._clear_remains_in_qemu(vm, device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
         await self._note_plug(vm, device, unconfirmed=True)

@@ -43,6 +43,9 @@ class Feed:
     def capacity_changed(self) -> None:
         self._send(Change(capacity=True))
 
+    def tunnels_changed(self) -> None:
+        self._send(Change(tunnels=True))
+
     def move_changed(self, name: str) -> None:
         self._send(Change(move=name))
 

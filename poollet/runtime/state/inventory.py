@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from iri.hardware import GPU, resources_of
+from iri.hardware import DEDICATED_CORES, ONE_NUMA_NODE, devices_in, resources_of
 from iri.keys import MACHINE_UID
 from iri.service import Invalid, NoRoom, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
@@ -61,6 +61,8 @@ class Inventory:
             log.info("using libvirt", domain_type=host.domain_type, machine_type=host.machine_type)
             if host.why_no_kvm:
                 log.warning(f"guests run slowly, without KVM: {host.why_no_kvm}")
+            for flaw in host.device_flaws:
+                log.warning(f"a device of --pci-devices is not offered: {flaw}")
         self._host = host
         self._feed.capacity_changed()
 
@@ -85,9 +87,8 @@ class Inventory:
         coming = [name for uid, name in promised.items() if not self._store.has(MACHINE_UID, uid)]
         for class_name, count in sorted(Counter(coming).items()):
             resources = self._classes.get(class_name, {})
-            fitting = min(count, free.fits(resources))
-            for_all = {name: need * fitting for name, need in resources.items()}
-            free = free.without([free.allot(for_all)])
+            for _ in range(min(count, free.fits(resources))):
+                free = free.without([free.allot(resources)])
         return {name: free.fits(resources) for name, resources in self._classes.items()}
 
     def admit(self, class_name: str, asked: extension.Hardware) -> Hardware:
@@ -100,6 +101,7 @@ class Inventory:
             hugepages=self._options.enable_hugepages,
             guest_agent=self._options.guest_agent_type == "Qemu",
             platform=platform_in(asked.profile),
+            is_tuned=True,
         )
 
     def allot(self, resources: Resources, class_name: str) -> Hardware:
@@ -112,19 +114,28 @@ class Inventory:
     def resized(self, record: Record, class_name: str) -> Record:
         """The record of that VM in another class, with the room for it."""
         resources = self._resources_of(class_name)
-        if resources.get(GPU, 0) != len(record.hardware.gpus):
-            raise Invalid("the number of its GPUs can't change")
+        if devices_in(resources) != record.hardware.devices:
+            raise Invalid("the number of its GPUs and other PCI devices can't change")
+        wanted = {name: resources[name] for name in resources.keys() - devices_in(resources)}
         free = self._free(besides=record.id)
-        size = free.allot(resources)
-        held = record.room
-        is_no_larger = 0 < size.cpus <= held.cpus and LEAST_MEMORY <= size.memory <= held.memory
-        if not is_no_larger and not free.fits(resources):
-            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
-        wanted = replace(record.wanted_hardware, cpus=size.cpus, memory=size.memory)
-        return replace(record, class_name=class_name).wanting(wanted)
+        if wanted.get(ONE_NUMA_NODE) and record.hardware.gpus:
+            free = free.within(self._node_of_devices(record.hardware))
+        if not (_is_no_larger(wanted, record.room) or free.fits(wanted)):
+            raise NoRoom(f'no room for class "{class_name}": {free.shortage(wanted)}')
+        size = free.allot(wanted)
+        then = replace(
+            record.wanted_hardware, cpus=size.cpus, memory=size.memory, tuning=size.tuning
+        )
+        return replace(record, class_name=class_name).wanting(then)
+
+    def _node_of_devices(self, hardware: Hardware) -> int:
+        nodes = {each.node for each in self.host().ledger.devices if each.address in hardware.gpus}
+        if len(nodes) != 1:
+            raise Invalid("its PCI devices are not on one NUMA node")
+        return nodes.pop()
 
     async def take_room_from(self, machine_id: str) -> None:
-        """Frees the CPUs and memory of a VM that may never start. Its GPUs stay its own."""
+        """Frees the CPUs and memory of a VM that may never start. Its devices and cores stay."""
         if self._store.get(machine_id).holds_room:
             await self._store.update(machine_id, lambda now: replace(now, holds_room=False))
             self.room_was_freed()
@@ -133,10 +144,15 @@ class Inventory:
         """Gives them back to it. Raises `Waiting` if others have taken the room since."""
 
         def with_room(record: Record) -> Record:
-            wanted = {"cpu": record.hardware.cpus, "memory": record.hardware.memory}
-            if not record.holds_room and not self._free().fits(wanted):
+            hardware = record.hardware
+            wanted = {"cpu": hardware.cpus, "memory": hardware.memory}
+            wanted[DEDICATED_CORES] = int(bool(hardware.tuning.cores))
+            free = self._free(besides=record.id)
+            if hardware.tuning.node is not None:
+                free = free.within(hardware.tuning.node)
+            if not record.holds_room and not free.fits(wanted):
                 self._waiting_for_room.add(machine_id)
-                raise Waiting(f"it waits for room: {self._free().shortage(wanted)}")
+                raise Waiting(f"it waits for room: {free.shortage(wanted)}")
             return replace(record, holds_room=True)
 
         await self._store.update(machine_id, with_room)
@@ -153,7 +169,8 @@ class Inventory:
         return self._classes[class_name]
 
     def _free(self, besides: str = "") -> Ledger:
-        ours = [record.room for record in self._store.records.values() if record.id != besides]
+        others = (record for record in self._store.records.values() if record.id != besides)
+        ours = [room for record in others for room in record.rooms]
         return self.host().ledger.without([*self._foreign, *ours])
 
     async def _count_foreign(self, _: str) -> None:
@@ -166,6 +183,14 @@ class Inventory:
         if foreign != self._foreign:
             self._foreign = foreign
             self.room_was_freed()
+
+
+def _is_no_larger(wanted: Resources, held: Hardware) -> bool:
+    """Such a size is granted even on a host that is overbooked."""
+    if wanted.get(DEDICATED_CORES) or wanted.get(ONE_NUMA_NODE) or held.tuning.cores:
+        return False
+    has_cpus = 0 < wanted.get("cpu", 0) <= held.cpus
+    return has_cpus and LEAST_MEMORY <= wanted.get("memory", 0) <= held.memory
 
 
 def _by_name(classes: Sequence[iri.MachineClass]) -> dict[str, Resources]:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -49,7 +50,7 @@ class LocalDisks(Driver):
                 self._detached_since.pop(folder, None)
         if not await in_thread(folder.path.exists):
             await self._create(record, device, folder)
-        return await in_thread(_plug, folder, local_handle(record.id, device.name), device)
+        return await in_thread(_plug, folder, record, device)
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         folder = self._folder(record, device)
@@ -116,14 +117,16 @@ def local_handle(machine_id: str, name: str) -> str:
     return f"{int.from_bytes(digest[:8]) | 1 << 63:X}"
 
 
-def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
+def _plug(folder: DiskFolder, record: Record, device: Device) -> Plug:
     disk = folder.load()
     image = disk.image
     layers = folder.layers()
     top, *below = folder.paths(layers.chain())
+    is_direct = record.hardware.is_tuned and _takes_direct_io(top)
+    caching = {"cache": "none", "io": "native"} if is_direct else {}
     xml = tag(
         "disk",
-        tag("driver", name="qemu", type=format_of(top), discard="unmap"),
+        tag("driver", name="qemu", type=format_of(top), discard="unmap", **caching),
         tag("source", file=top),
         _backing_store(below) if format_of(top) == "qcow2" else None,
         type="file",
@@ -135,7 +138,7 @@ def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
         kernel = Kernel(folder.path / KERNEL, initramfs, image.command_line)
     return Plug(
         xml,
-        handle,
+        local_handle(record.id, device.name),
         size=size_asked_for(device),
         bootable=bool(device.volume.local_disk.image.image),
         kernel=kernel,
@@ -144,6 +147,15 @@ def _plug(folder: DiskFolder, handle: str, device: Device) -> Plug:
         own_files=frozenset(map(str, folder.paths(folder.own_files()))),
         merging=str(*folder.paths([layers.merging])) if layers.merging else "",
     )
+
+
+def _takes_direct_io(file: Path) -> bool:
+    """Some file systems refuse to bypass the host's cache."""
+    try:
+        os.close(os.open(file, os.O_RDONLY | os.O_DIRECT))
+    except OSError:
+        return False
+    return True
 
 
 def _backing_store(chain: Sequence[Path]) -> Element:
