@@ -6,10 +6,12 @@ import json
 import pytest
 from cryptography import x509
 
+from poollet.api.compute import LEASE_NAMESPACE
 from poollet.base.pki import Identity
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal
-from tests.lab.controller import await_reason, ephemeral_nic, fleet, paper_pool
+from tests.lab.controller import Controller, await_reason, ephemeral_nic, fleet, paper_pool
+from tests.lab.host import empty_disk
 
 LEAVING = "poollet.dev/leaving"
 HOOK = {"command": ["/leave"]}
@@ -136,6 +138,56 @@ def test_a_member_that_was_there_returns_while_an_earlier_one_is_down(api, pools
     old = uid(api, "db-1")
     api.delete("Machine", "db-1")
     replaced(api, "db-1", old)
+
+
+def test_a_new_leader_waits_for_the_hook_that_the_last_one_asked_for(
+    api, cluster, pools, controller
+):
+    elected = {"leader_elect": None, "leader_election_namespace": "poollet-system"}
+    controller.kill()
+    second = Controller(cluster, **elected)
+    try:
+        with Controller(cluster, **elected).started() as first:
+            second.launch().await_log("waiting to lead")
+            started_group(api, beforeRemoval=HOOK)
+            old = {name: uid(api, name) for name in machines(api)}
+            api.put("MachineGroup", "db", spec=fleet(3, "2", beforeRemoval=HOOK))
+            asked = eventually(lambda: notes(api, "db-2")[LEAVING])
+            first.stop()
+        second.await_log("the controllers run")
+        pass_hook(api, "db-2")
+        replaced(api, "db-2", old.pop("db-2"))
+        waits(api, "db-2 is not available yet")
+        assert json.loads(asked)["occasion"] == "replace"
+        assert all(uid(api, name) == old[name] and LEAVING not in notes(api, name) for name in old)
+    finally:
+        second.kill()
+        controller.start()
+
+
+def test_a_fenced_hosts_member_is_replaced_unless_its_data_is_there(api, pools):
+    for name, data in (("db", [empty_disk("data", "4Mi")]), ("web", [])):
+        root = {"name": "root", "localDisk": {"image": "any"}}
+        spec = fleet(1, name, {"volumes": [root, *data]}, beforeRemoval=HOOK)
+        spec["selector"]["matchLabels"] = spec["template"]["metadata"]["labels"] = {"app": name}
+        api.put("MachineGroup", name, spec=spec)
+        run(api, f"{name}-0")
+        api.patch("Machine", f"{name}-0", status={"machineID": f"libvirt://{name}"})
+    old = machines(api)
+    lost = {each["spec"]["machinePoolRef"]["name"] for each in old.values()}
+    for pool in lost:
+        api.inside(LEASE_NAMESPACE).put("Lease", pool, spec={"leaseDurationSeconds": 1})
+        api.patch("MachinePool", pool, metadata={"annotations": {"poollet.dev/fenced": "never"}})
+
+    replaced(api, "web-0", old["web-0"]["metadata"]["uid"])
+    assert notes(api, "web-0")["poollet.dev/shuts-out"] == "true"
+    api.await_condition("db-0", "is lost with the fenced pool")
+    assert uid(api, "db-0") == old["db-0"]["metadata"]["uid"]
+    api.delete("Machine", "db-0")
+    replaced(api, "db-0", old["db-0"]["metadata"]["uid"])
+    assert "poollet.dev/inherits-disks" not in notes(api, "db-0")
+    run(api, "db-0", "web-0")
+    assert lost.isdisjoint(m["spec"]["machinePoolRef"]["name"] for m in machines(api).values())
 
 
 def test_a_groups_rollout_and_a_drain_take_turns(api, pools):

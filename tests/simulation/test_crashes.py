@@ -1,5 +1,10 @@
 """A crash at every step of a Machine's life. The steps are those that a run without one records."""
 
+from pathlib import Path
+from xml.etree import ElementTree
+
+from iri.keys import INHERITS_DISKS
+from poollet.api.leaving import LEAVES_DISKS
 from tests.lab.host import empty_disk
 from tests.simulation.world import simulate
 
@@ -27,12 +32,50 @@ def life(crash_at):
     return story
 
 
-def test_a_crash_before_any_effect_breaks_no_invariant():
-    effects = simulate(life(None)).effects
-    assert {"commit", "define", "start", "attach", "resize", "detach", "os.rename"} <= set(effects)
+def succession(crash_at):
+    """A group's member is replaced. The story plays the controller."""
+
+    def member(world, *marks):
+        world.machine("db-0", volumes=[empty_disk("data", 4096)])
+        annotations = dict.fromkeys(marks, "the-group")
+        world.api.patch("Machine", "db-0", metadata={"annotations": annotations})
+
+    def data_disk(world):
+        (domain,) = world.libvirt.domains.values()
+        source = ElementTree.fromstring(domain.XMLDesc()).find("devices/disk/source")
+        return Path(source.get("file"))
+
+    async def story(world):
+        member(world, LEAVES_DISKS)
+        await world.settle()
+        with data_disk(world).open("r+b") as disk:
+            disk.seek(2048)
+            disk.write(b"precious")
+        world.effects, world.crash_at = [], crash_at
+        world.api.delete("Machine", "db-0")
+        await world.settle()
+        member(world, LEAVES_DISKS, INHERITS_DISKS)
+        await world.settle()
+        assert b"precious" in data_disk(world).read_bytes()
+        assert list(world.folder.glob("legacies/*")) == []
+
+    return story
+
+
+def crash_before_each(effects, story):
     for number, effect in enumerate(effects):
         try:
-            simulate(life(number))
+            simulate(story(number))
         except AssertionError as error:
             error.add_note(f"after a crash before effect {number}: {effect}")
             raise
+
+
+def test_a_crash_before_any_effect_breaks_no_invariant():
+    effects = simulate(life(None)).effects
+    assert {"commit", "define", "start", "attach", "resize", "detach", "os.rename"} <= set(effects)
+    crash_before_each(effects, life)
+
+
+def test_a_members_data_disk_reaches_its_heir_whenever_the_agent_crashes():
+    crash_before_each(simulate(succession(None)).effects, succession)
