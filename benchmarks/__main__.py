@@ -9,6 +9,7 @@ from benchmarks import (
     daemon,
     guests,
     images,
+    login,
     machines,
     migration,
     neighbours,
@@ -20,6 +21,7 @@ from benchmarks import (
 )
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
+from tests.lab.debian import cloud_guest
 from tests.lab.images import download_then_leave_the_network
 
 ALL = {
@@ -28,6 +30,7 @@ ALL = {
         machines.life,
         machines.many,
         guests.first_answer,
+        login.login,
         guests.idle_memory,
         images.large_image,
         migration.migration,
@@ -54,10 +57,13 @@ ALL = {
 
 if unknown := set(sys.argv[1:]) - ALL.keys():
     sys.exit(f"there is no benchmark {min(unknown)}, only {', '.join(ALL)}")
+chosen = sys.argv[1:] or ALL
+if "login" in chosen:
+    cloud_guest()
 download_then_leave_the_network()
 (output := Path("build/bench")).mkdir(parents=True, exist_ok=True)
 rows = []
-for name in sys.argv[1:] or ALL:
+for name in chosen:
     with scratch_folder() as folder, contextlib.ExitStack() as stack:
         rows += (new := ALL[name](Lab(folder, stack)))
     print(f"\n{name}\n\n{results.table(new)}", flush=True)

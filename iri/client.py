@@ -237,6 +237,10 @@ class GrpcRuntime(RuntimeService):
         request = extension.DeleteLeavingDisksRequest(machine_id=machine_id, key=key)
         await self._call(self._extension.DeleteLeavingDisks, request)
 
+    async def discard_left_disks(self, name: str, key: str) -> None:
+        request = extension.DiscardLeftDisksRequest(name=name, key=key)
+        await self._call(self._extension.DiscardLeftDisks, request)
+
     async def get_details(self, machine_id: str) -> extension.Details:
         request = extension.GetDetailsRequest(machine_id=machine_id)
         reply: extension.Details = await self._call(self._extension.GetDetails, request)

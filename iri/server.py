@@ -129,6 +129,7 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "Restart": lambda r: runtime.restart(r.machine_id, r.requested_at),
         "SetHook": lambda r: runtime.set_hook(r.machine_id, r.hook),
         "DeleteLeavingDisks": lambda r: runtime.delete_leaving_disks(r.machine_id, r.key),
+        "DiscardLeftDisks": lambda r: runtime.discard_left_disks(r.name, r.key),
         "GetDetails": lambda r: runtime.get_details(r.machine_id),
         "OpenStream": lambda r: runtime.open_stream(r.machine_id, r.port),
         "ListImportedImages": lambda _: runtime.list_imported_images(),

@@ -169,6 +169,9 @@ class RuntimeService(ABC):
     async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
         raise Unsupported("the runtime keeps no disks for a machine's successor")
 
+    async def discard_left_disks(self, name: str, key: str) -> None:
+        raise Unsupported("the runtime keeps no disks for a machine's successor")
+
     async def get_details(self, machine_id: str) -> extension_pb2.Details:
         raise Unsupported("the runtime tells no details")
 

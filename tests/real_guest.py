@@ -11,7 +11,7 @@ import yaml
 from PIL import Image
 
 from tests.lab.base import eventually, scratch_folder, sh
-from tests.lab.debian import CHECKOUT, DebianRoot
+from tests.lab.debian import CHECKOUT, cloud_guest
 from tests.lab.images import download_then_leave_the_network, uefi_disk
 from tests.lab.installer import bootable_iso
 from tests.lab.ssh import Shell, ssh_key
@@ -20,22 +20,6 @@ from tests.lab.tutorial import follow_tutorial
 from tests.lab.web import Web
 
 pytestmark = pytest.mark.timeout(1800)
-PACKAGES = (
-    "linux-image-cloud-amd64",
-    "systemd-sysv",
-    "dbus",
-    "udev",
-    "cloud-init",
-    "netplan.io",
-    "openssh-server",
-    "qemu-guest-agent",
-    "sudo",
-    "e2fsprogs",
-    "iproute2",
-    "tpm2-tools",
-    "cloud-guest-utils",
-    "fdisk",
-)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -46,10 +30,7 @@ def _private_network(debian):
 @pytest.fixture(scope="session")
 def debian():
     """Its root file system's image, its kernel and its initramfs."""
-    root = DebianRoot("guest", *PACKAGES).make()
-    root.write("etc/cloud/cloud.cfg.d/seed-only.cfg", "datasource_list: [NoCloud]\n")
-    root.write("etc/fstab", "")
-    root.write("etc/resolv.conf", "")
+    root = cloud_guest()
     with scratch_folder() as folder:
         yield folder / "disk", *root.as_disk(folder / "disk", "2G")
 

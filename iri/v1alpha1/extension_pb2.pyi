@@ -423,6 +423,14 @@ class DeleteLeavingDisksRequest(_message.Message):
     key: str
     def __init__(self, machine_id: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
 
+class DiscardLeftDisksRequest(_message.Message):
+    __slots__ = ("name", "key")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    key: str
+    def __init__(self, name: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
 class OpenStreamRequest(_message.Message):
     __slots__ = ("machine_id", "port")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]

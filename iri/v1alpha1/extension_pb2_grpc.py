@@ -160,6 +160,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
                 _registered_method=True)
+        self.DiscardLeftDisks = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DiscardLeftDisks',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
         self.DescribeMigrations = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
@@ -422,6 +427,13 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DiscardLeftDisks(self, request, context):
+        """Deletes such disks, if they wait for a machine that will not come.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def DescribeMigrations(self, request, context):
         """What the runtime can do in migrations.
         """
@@ -659,6 +671,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
             'DeleteLeavingDisks': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteLeavingDisks,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'DiscardLeftDisks': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiscardLeftDisks,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
             'DescribeMigrations': grpc.unary_unary_rpc_method_handler(
@@ -1416,6 +1433,33 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/DeleteLeavingDisks',
             iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DiscardLeftDisks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DiscardLeftDisks',
+            iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,

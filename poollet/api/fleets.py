@@ -177,10 +177,16 @@ class MemberStatus(Part):
     was_fenced: bool = False
     """Whether a fenced host may still have its Volumes open."""
 
+    @property
+    def number(self) -> int:
+        return int(self.name.rpartition("-")[2])
+
 
 class GroupStatus(DeploymentStatus):
     members: list[MemberStatus] = []
     """The members that have been made, and what a replacement must know of each."""
+    devices: dict[str, str] = {}
+    """The device of each of the template's volumes, which an edit of the others does not change."""
 
     def member(self, name: str) -> MemberStatus | None:
         return next((each for each in self.members if each.name == name), None)

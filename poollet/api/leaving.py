@@ -29,6 +29,7 @@ OF_A_FLEET = (
     INHERITS_DISKS,
     SHUTS_OUT,
 )
+SCALED_AWAY = "scaled-away"  # the request of a group's member that stays only for its disks
 Occasion = Literal["delete", "replace", "stop"]
 
 
@@ -82,6 +83,15 @@ def hook_failure(machine: Machine) -> str:
 def is_lost(machine: Machine) -> bool:
     ready = conditions.find(machine.status.conditions, READY)
     return ready is not None and ready.reason == MachineReason.HOST_LOST
+
+
+def is_leaving(machine: Machine) -> bool:
+    return machine.deleting or LEAVING in machine.metadata.annotations
+
+
+def was_scaled_away(machine: Machine) -> bool:
+    leave = leave_of(machine)
+    return leave is not None and leave.request == SCALED_AWAY
 
 
 def has_taken_leave(machine: Machine) -> bool:

@@ -134,17 +134,20 @@ def delete(
     """Delete Machines, with their local disks and snapshots. Their backups stay."""
     import functools
 
-    from poollet.api.leaving import DISCARD_DISKS, LEAVES_DISKS, SKIP_HOOK, is_lost, leave_of
+    from poollet.api.leaving import DISCARD_DISKS, LEAVES_DISKS, SKIP_HOOK, is_lost, was_scaled_away
     from poollet.client import power
 
     def keeps_data(machine: "Machine") -> bool:
-        leave = leave_of(machine)
-        returns = not leave or leave.occasion != "delete"
-        return returns and LEAVES_DISKS in machine.metadata.annotations and not discard_disks
+        return LEAVES_DISKS in machine.metadata.annotations and not discard_disks
 
     def ask(machines: list["Machine"]) -> None:
+        for each in filter(keeps_data, machines):
+            if is_lost(each) or was_scaled_away(each):
+                raise Fatal(
+                    f"{each.name} is there for its data disks: --discard-disks gives them up"
+                )
         listed = ", ".join(str(machine.key) for machine in machines)
-        if all(keeps_data(each) and not is_lost(each) for each in machines):
+        if all(map(keeps_data, machines)):
             confirm(f"Replace {listed}? Data disks stay; other disks and snapshots go.", yes=yes)
         else:
             confirm(f"Delete {listed}, with all local disks and snapshots?", yes=yes)

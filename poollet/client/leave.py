@@ -45,6 +45,12 @@ class Leaves:
         try:
             await self._until_answered(machine, fleet, request)
             yield
+        except Fatal as failure:
+            if stays_off:
+                self._stopped[fleet.uid] -= 1
+            if not fleet.spec.before_removal:
+                raise
+            raise Fatal(f"{failure}. If its hook has taken it out of service, restart it") from None
         finally:
             with contextlib.suppress(Transient):  # the controller also ends it, with the cordon
                 await self._ask(machine, None)

@@ -67,6 +67,7 @@ class Parents(Generic[P]):
         self._selector = selector
         self._mark = mark or (MANAGED_BY, name)
         self._told: dict[Key, set[str]] = {}
+        self.refusals: dict[Key, str] = {}  # what the API said to a parent's last changes
         self.wake = cluster.queue(name, self._reconcile, group_of=self._group_of).enqueue
         self._waits = Waits(self._kube, self.wake)
         self._owned = {each: Index(self._owner_uid) for each in child_kinds}
@@ -86,6 +87,7 @@ class Parents(Generic[P]):
         parent = self.parents.get(key)
         if not parent or parent.deleting:  # the garbage collector removes its children
             self._told.pop(key, None)
+            self.refusals.pop(key, None)
             self._waits.set(key, ())
             return None
         children = await self._selected(parent, self._children_of(parent))
@@ -103,7 +105,10 @@ class Parents(Generic[P]):
             await write_status(self._kube, parent, outcome.status)
         self._tell(parent, {*outcome.problems, *refusals[:1]})
         if refusals:
+            self.refusals[key] = min(refusals)
             raise Lasting(refusals[0])
+        if self.refusals.pop(key, None):
+            self.wake(key)
         return outcome.again_in
 
     def _changes(
@@ -114,7 +119,7 @@ class Parents(Generic[P]):
             if not child.uid:
                 yield functools.partial(self._create, parent, child, refusals)
             elif child != before[child.uid]:
-                yield functools.partial(self._patch, before[child.uid], child)
+                yield functools.partial(self._patch, before[child.uid], child, refusals)
         for child in _unwanted(children, outcome):
             yield functools.partial(self._kube.delete, child, unchanged=not self._selector)
 
@@ -141,8 +146,11 @@ class Parents(Generic[P]):
             why = str(error).replace(child.name, "*")
             refusals.append(f"a {child.kind_name()} can't be created: {why}")
 
-    async def _patch(self, old: Object, new: Object) -> None:
-        await self._kube.patch(old, merge_patch(*map(msgspec.to_builtins, (old, new))))
+    async def _patch(self, old: Object, new: Object, refusals: list[str]) -> None:
+        try:
+            await self._kube.patch(old, merge_patch(*map(msgspec.to_builtins, (old, new))))
+        except (Denied, Rejected) as error:
+            refusals.append(f"{old} can't be changed: {error}")
 
     async def _selected(self, parent: P, children: list[Object]) -> list[Object]:
         """A child that was relabelled is let go, and stays."""

@@ -22,6 +22,7 @@ from poollet.base.tasks import in_thread
 from poollet.images.cache import ImageCache
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.devices.volumes import legacies
 from poollet.runtime.domain.seed import SEED_FORMAT
 from poollet.runtime.guests.details import details_of
 from poollet.runtime.guests.hooks import Hooks
@@ -181,6 +182,9 @@ class LibvirtRuntime(RuntimeService):
 
     async def delete_machine(self, machine_id: str) -> None:
         await self.delete_leaving_disks(machine_id, "")
+
+    async def discard_left_disks(self, name: str, key: str) -> None:
+        await in_thread(legacies.discard, self.options.state_dir, name, key)
 
     async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
         def deleted(record: Record) -> Record:

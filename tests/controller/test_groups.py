@@ -7,6 +7,7 @@ import pytest
 from cryptography import x509
 
 from poollet.api.compute import LEASE_NAMESPACE
+from poollet.api.migrations import MAX_MIGRATIONS
 from poollet.base.pki import Identity
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal
@@ -183,11 +184,68 @@ def test_a_fenced_hosts_member_is_replaced_unless_its_data_is_there(api, pools):
     assert notes(api, "web-0")["poollet.dev/shuts-out"] == "true"
     api.await_condition("db-0", "is lost with the fenced pool")
     assert uid(api, "db-0") == old["db-0"]["metadata"]["uid"]
+    api.delete("Machine", "db-0")  # which is no word about its data
+    heir = replaced(api, "db-0", old["db-0"]["metadata"]["uid"])
+    api.await_condition("db-0", "is lost with the fenced pool")
+    api.patch("Machine", "db-0", metadata={"annotations": {"poollet.dev/discard-disks": "true"}})
     api.delete("Machine", "db-0")
-    replaced(api, "db-0", old["db-0"]["metadata"]["uid"])
+    replaced(api, "db-0", heir)
     assert "poollet.dev/inherits-disks" not in notes(api, "db-0")
     run(api, "db-0", "web-0")
     assert lost.isdisjoint(m["spec"]["machinePoolRef"]["name"] for m in machines(api).values())
+
+
+def with_local_data(api, pools, *volumes, replicas=2, version="1", **machine):
+    for pool in pools:
+        api.patch("MachinePool", pool, metadata={"annotations": {MAX_MIGRATIONS: "2"}})
+    machine["volumes"] = [empty_disk(name, "4Mi") for name in volumes]
+    api.put("MachineGroup", "db", spec=fleet(replicas, version, machine, beforeRemoval=HOOK))
+
+
+def started_with_local_data(api, pools):
+    with_local_data(api, pools, "data")
+    for name in ("db-0", "db-1"):
+        run(api, name)
+        api.patch("Machine", name, status={"machineID": f"libvirt://{name}"})
+    await_reason(api, "MachineGroup", "db", "Complete")
+
+
+def test_a_member_that_is_scaled_away_amid_its_replacement_keeps_its_disk_and_device(api, pools):
+    started_with_local_data(api, pools)
+    old = uid(api, "db-1")
+    with_local_data(api, pools, "cache", "data")
+    eventually(lambda: notes(api, "db-1")[LEAVING])
+    with_local_data(api, pools, "cache", "data", replicas=1)
+    eventually(lambda: '"delete"' in notes(api, "db-1")[LEAVING])
+    pass_hook(api, "db-1")
+    replaced(api, "db-1", old)
+    keeper = api.get("Machine", "db-1")["spec"]
+    assert keeper["power"] == "Off"
+    assert notes(api, "db-1")["poollet.dev/inherits-disks"]
+    assert [each["device"] for each in keeper["volumes"]] == ["odb", "oda"]
+
+
+def test_no_member_is_taken_for_a_pool_that_lacks_its_disks(api, pools):
+    started_with_local_data(api, pools)
+    old = machines(api)["db-1"]
+    other = next(each for each in pools if each != old["spec"]["machinePoolRef"]["name"])
+    with_local_data(api, pools, "data", machinePoolRef={"name": other})
+    waits(api, "migrate it first", "Invalid")
+    assert "deletionTimestamp" not in machines(api)["db-1"]["metadata"]
+
+
+def test_what_the_api_refuses_shows_and_holds_the_rollout(api, pools):
+    data = {"volumeTemplate": {"spec": {"resources": {"storage": "1Gi"}}}}
+    machine = {"volumes": [{"name": "data", "ephemeral": data}]}
+    started_group(api, 1, machine=machine)
+    old = uid(api, "db-0")
+    data["volumeTemplate"]["metadata"] = {"labels": {"no label": ""}}
+    api.put("MachineGroup", "db", spec=fleet(1, machine=machine))
+    waits(api, "db-0-data can't be changed", "Invalid")
+    assert uid(api, "db-0") == old
+    data["volumeTemplate"]["metadata"] = {"labels": {"label": ""}}
+    api.put("MachineGroup", "db", spec=fleet(1, machine=machine))
+    replaced(api, "db-0", old)
 
 
 def test_a_groups_rollout_and_a_drain_take_turns(api, pools):

@@ -78,6 +78,10 @@ def test_hosts_join_share_a_network_and_outlast_a_cut_and_a_restore(sites, folde
     tunnels = json.loads(sh(*third.there, "ip", "-j", "-d", "link", "show", "type", "vxlan"))
     numbers = {f"poollet://vni/{t['linkinfo']['info_data']['id']}" for t in tunnels if t}
     assert numbers == {each["spec"]["providerID"] for each in api.list("Network")}
+    # A tunnel leads only to the hosts that have a guest on its Network.
+    peers = json.loads(sh(*third.there, "bridge", "-j", "fdb", "show"))
+    floods = Counter(each["ifname"] for each in peers if each["mac"] == "00:00:00:00:00:00")
+    assert list(floods.values()) == [2]
     # What a guest sends to the tunnels' port is dropped before the kernel's tunnel sees it.
     sh(*third.there, "nft", "-f-", input=COUNT_ARRIVALS)
     for port in (20251, 20252):

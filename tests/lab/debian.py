@@ -32,6 +32,22 @@ cd /
 exit
 """
 _PASSED_ON = ("http_proxy", "https_proxy", "no_proxy", "term")
+_OF_A_CLOUD_GUEST = (
+    "linux-image-cloud-amd64",
+    "systemd-sysv",
+    "dbus",
+    "udev",
+    "cloud-init",
+    "netplan.io",
+    "openssh-server",
+    "qemu-guest-agent",
+    "sudo",
+    "e2fsprogs",
+    "iproute2",
+    "tpm2-tools",
+    "cloud-guest-utils",
+    "fdisk",
+)
 
 
 class DebianRoot:
@@ -97,3 +113,12 @@ class DebianRoot:
         sh("truncate", "--size", size, path)
         sh("mkfs.ext4", "-q", "-d", self.path, path)
         return max(self.path.glob("boot/vmlinuz-*")), max(self.path.glob("boot/initrd.img-*"))
+
+
+def cloud_guest():
+    """With cloud-init, as a cloud image has it."""
+    root = DebianRoot("guest", *_OF_A_CLOUD_GUEST).make()
+    root.write("etc/cloud/cloud.cfg.d/seed-only.cfg", "datasource_list: [NoCloud]\n")
+    root.write("etc/fstab", "")
+    root.write("etc/resolv.conf", "")
+    return root

@@ -100,6 +100,11 @@ def test_a_member_that_is_scaled_away_keeps_its_disk_for_its_return(cloud, group
     put_group(api, "1", replicas=1)
     api.await_state("db-1", "Shutdown")
     await_reason(api, "MachineGroup", "db", "Complete")
+    assert "--discard-disks gives them up" in cloud.operator.refused("delete", "db-1", "--yes")
+    api.delete("Machine", "db-1")
+    eventually(lambda: Traveller(cloud, "db-1").id != old.id)
+    api.await_state("db-1", "Shutdown")
+    old = Traveller(cloud, "db-1")
     put_group(api, "1")
     new = group.members[1] = make_ready(cloud, "db-1", old.id)
     assert sectors(new, "vdb") == ["precious", "delete"]

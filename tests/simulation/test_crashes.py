@@ -1,5 +1,6 @@
 """A crash at every step of a Machine's life. The steps are those that a run without one records."""
 
+import asyncio
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -32,14 +33,13 @@ def life(crash_at):
     return story
 
 
+def member(world, *marks, **spec):
+    """Of a group. The story plays the controller."""
+    world.machine("db-0", volumes=[empty_disk("data", 4096)], **spec)
+    world.api.patch("Machine", "db-0", metadata={"annotations": dict.fromkeys(marks, "the-group")})
+
+
 def succession(crash_at):
-    """A group's member is replaced. The story plays the controller."""
-
-    def member(world, *marks):
-        world.machine("db-0", volumes=[empty_disk("data", 4096)])
-        annotations = dict.fromkeys(marks, "the-group")
-        world.api.patch("Machine", "db-0", metadata={"annotations": annotations})
-
     def data_disk(world):
         (domain,) = world.libvirt.domains.values()
         source = ElementTree.fromstring(domain.XMLDesc()).find("devices/disk/source")
@@ -75,6 +75,19 @@ def test_a_crash_before_any_effect_breaks_no_invariant():
     effects = simulate(life(None)).effects
     assert {"commit", "define", "start", "attach", "resize", "detach", "os.rename"} <= set(effects)
     crash_before_each(effects, life)
+
+
+def test_disks_that_wait_for_an_heir_go_only_once_that_is_given_up():
+    async def story(world):
+        for marks in ([LEAVES_DISKS], [LEAVES_DISKS, INHERITS_DISKS], [INHERITS_DISKS]):
+            never_made = {"ignitionRef": {"name": "missing"}} if INHERITS_DISKS in marks else {}
+            member(world, *marks, **never_made)
+            await asyncio.sleep(10)
+            world.api.delete("Machine", "db-0")
+            await world.settle()
+            assert len(list(world.folder.glob("legacies/*"))) == (LEAVES_DISKS in marks)
+
+    simulate(story)
 
 
 def test_a_members_data_disk_reaches_its_heir_whenever_the_agent_crashes():

@@ -4,8 +4,9 @@ from hypothesis import strategies as st
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet import find_new_iri_network_interfaces, find_new_iri_volumes
 from poollet.agent.machine.diff import diff_devices
-from poollet.agent.machine.resolve import Unknown, assign_devices
+from poollet.agent.machine.resolve import Unknown
 from poollet.api.compute import VolumeEntry
+from poollet.api.devices import assign_devices
 
 names = st.sampled_from("abcde")
 few = st.sampled_from("xy")

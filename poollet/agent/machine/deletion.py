@@ -12,7 +12,7 @@ from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
-from poollet.api.leaving import LEAVES_DISKS
+from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
@@ -35,6 +35,12 @@ class Deletion:
     async def advance(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         """Takes the next step. The runtime tells when the VM is gone, which brings the last."""
         if not vms:
+            if (
+                FLEET_FINALIZER in machine.metadata.finalizers
+                and keys.INHERITS_DISKS in machine.metadata.annotations
+            ):
+                return  # its group has yet to decide on the disks
+            await self._calls.discard_inheritance(machine)
             await self._claims.release(self._claims.held_by(machine), [])
             await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
             return

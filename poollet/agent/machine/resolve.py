@@ -3,9 +3,7 @@
 import contextlib
 import hashlib
 import ipaddress
-import itertools
-import string
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
@@ -24,6 +22,7 @@ from poollet.agent.targets import target_message
 from poollet.api import conditions
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.core import Secret
+from poollet.api.devices import assign_devices
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL, Key, Need, Object, Ref
 from poollet.api.networking import Network, NetworkInterface
@@ -119,20 +118,6 @@ def first_boot_digest(machine: Machine) -> str:
     ref = spec.ignition_ref or SecretKey()
     fields = [hostname, ref.name, ref.key or DEFAULT_IGNITION_KEY, spec.efi_vars]
     return hashlib.sha256(msgspec.json.encode(fields)).hexdigest()[:16]
-
-
-def assign_devices(entries: list[VolumeEntry], attached: Mapping[str, str]) -> dict[str, str]:
-    """Each volume's device: that which it names, else that which it has, else a free one."""
-    chosen = {each.name: each.device or attached.get(each.name, "") for each in entries}
-    taken = {*chosen.values(), *attached.values()}
-    free = (name for name in _device_names() if name not in taken)
-    return {name: device or next(free, "") for name, device in chosen.items()}
-
-
-def _device_names() -> Iterator[str]:
-    for length in (1, 2):
-        for letters in itertools.product(string.ascii_lowercase, repeat=length):
-            yield "od" + "".join(letters)
 
 
 def _or_unknown(find: Callable[..., T], *arguments: object) -> T | Unknown:

@@ -8,7 +8,7 @@ import structlog
 
 from iri import keys
 from iri.ownership import is_moving
-from iri.service import NotFound, Refused, RuntimeService
+from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.calls import Call, MetadataCall
@@ -134,6 +134,14 @@ class VmCalls:
                 continue  # the controller cancels that, and the runtime then tells
             await delete_vm(self._runtime, machine, vm)
         self._watches.expect_news()
+
+    async def discard_inheritance(self, machine: Machine) -> None:
+        """The disks that a deleted Machine was to get, and is not to pass on."""
+        key = machine.metadata.annotations.get(keys.INHERITS_DISKS)
+        if key and LEAVES_DISKS not in machine.metadata.annotations:
+            await confirm_unchanged(self._kube, machine)
+            with contextlib.suppress(Unsupported):
+                await self._runtime.discard_left_disks(str(machine.key), key)
 
     async def spare(self, vms: Sequence[iri.Machine]) -> None:
         """Marks them, so that they stay when their Machine goes."""

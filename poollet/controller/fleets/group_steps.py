@@ -7,12 +7,17 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine
 from poollet.api.fleets import MachineGroup
-from poollet.api.leaving import LEAVES_DISKS, LEAVING, has_taken_leave, leave_of
+from poollet.api.leaving import (
+    LEAVES_DISKS,
+    SCALED_AWAY,
+    has_taken_leave,
+    is_leaving,
+    is_lost,
+    was_scaled_away,
+)
 from poollet.controller.fleets.availability import Availability
 from poollet.controller.fleets.leaves import let_go, with_leave
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
-
-_SCALED_AWAY = "scaled-away"  # the request of its leave
 
 
 @dataclass
@@ -28,7 +33,7 @@ def next_step(
 ) -> GroupStep:
     """A rollout takes a member only while all others are available, and no drain waits."""
     wanted = {number: each for number, each in members.items() if number < group.spec.replicas}
-    step = GroupStep(to_make=_missing(group, wanted, state))
+    step = GroupStep(to_make=_missing(group, wanted, state) + _keepers(group, members))
     step.to_delete = [each for each in wanted.values() if _has_returned(each)]
     available = state.available & {each.uid for each in wanted.values()}
     spare = len(available) - (group.spec.replicas - group.spec.max_unavailable)
@@ -51,7 +56,7 @@ def is_up_to_date(group: MachineGroup, machine: Machine) -> bool:
 def is_retired(group: MachineGroup, machine: Machine) -> bool:
     """Whether it is only there to keep the local disks of a member that was scaled away."""
     is_off = machine.spec.power == "Off" and machine.status.state != "Running"
-    return is_off and _was_scaled_away(machine) and _must_stay(group, machine)
+    return is_off and was_scaled_away(machine) and _must_stay(group, machine)
 
 
 def _missing(group: MachineGroup, members: Mapping[int, Machine], state: Availability) -> list[int]:
@@ -68,14 +73,20 @@ def _missing(group: MachineGroup, members: Mapping[int, Machine], state: Availab
     return missing
 
 
+def _keepers(group: MachineGroup, members: Mapping[int, Machine]) -> list[int]:
+    """Local disks always have a Machine, even if theirs was deleted as it was scaled away."""
+    numbers = (each.number for each in group.status.members if each.disks_in)
+    return [each for each in numbers if each >= group.spec.replicas and each not in members]
+
+
 def _scale_down(group: MachineGroup, last: Machine, step: GroupStep) -> None:
     step.waits_for = f"{last.name} is leaving"
     if last.deleting:
         return
     if not _must_stay(group, last):
         step.to_delete.append(last)
-    elif not _was_scaled_away(last):
-        step.to_change.append(with_leave(last, group.spec, _SCALED_AWAY, "delete"))
+    elif not was_scaled_away(last):
+        step.to_change.append(with_leave(last, group.spec, SCALED_AWAY, "delete"))
     elif has_taken_leave(last):
         step.to_change.append(replace(last, spec=replace(last.spec, power="Off")))
 
@@ -94,8 +105,8 @@ def _to_replace(
 
 def _is_spoken_for(machine: Machine, state: Availability) -> bool:
     """One that is off may be so for its host's repair, where the next would start at once."""
-    is_leaving = machine.deleting or LEAVING in machine.metadata.annotations
-    return is_leaving or machine.spec.power == "Off" or machine.uid in state.unheard_of
+    is_unknown = machine.uid in state.unheard_of or is_lost(machine)
+    return is_leaving(machine) or machine.spec.power == "Off" or is_unknown
 
 
 def _must_stay(group: MachineGroup, machine: Machine) -> bool:
@@ -107,12 +118,7 @@ def _must_stay(group: MachineGroup, machine: Machine) -> bool:
 
 def _has_returned(machine: Machine) -> bool:
     """It is wanted again after its hook has seen it off, so it starts anew."""
-    return _was_scaled_away(machine) and not machine.deleting
-
-
-def _was_scaled_away(machine: Machine) -> bool:
-    leave = leave_of(machine)
-    return leave is not None and leave.request == _SCALED_AWAY
+    return was_scaled_away(machine) and not (machine.deleting or is_lost(machine))
 
 
 def _what_it_waits_for(
@@ -123,9 +129,11 @@ def _what_it_waits_for(
         name = group.member_name(number)
         if not member:
             return f"{name} is yet to be made"
+        if is_lost(member):
+            return f"{name} is lost with its host"
         if member.uid in state.unheard_of:
             return f"nobody knows of {name}, whose host is silent"
-        if member.deleting or LEAVING in member.metadata.annotations:
+        if is_leaving(member):
             return f"{name} is leaving"
         if member.spec.power == "Off":
             return f"{name} is powered off"

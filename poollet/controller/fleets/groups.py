@@ -9,12 +9,13 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.fleets import GroupStatus, MachineGroup, MemberStatus, member_number
-from poollet.api.leaving import LEAVES_DISKS, hook_failure
+from poollet.api.leaving import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.meta import Key, Object, timestamp
 from poollet.api.migrations import MAX_MIGRATIONS
 from poollet.api.networking import NetworkInterface
 from poollet.api.reasons import FleetReason
 from poollet.api.storage import Volume
+from poollet.base.errors import Stale
 from poollet.controller.apply import Outcome, Parents
 from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.availability import Availability
@@ -24,6 +25,7 @@ from poollet.controller.fleets.members import (
     Device,
     devices_of,
     followed,
+    lasting_devices,
     mismatch,
     new_member,
     remembered,
@@ -49,19 +51,35 @@ class Groups:
             machines, self._pools.objects, group.spec.min_ready_seconds, time.time()
         )
         step = next_step(group, members, state)
-        devices, misfit = _devices(group, members, [e for e in owned if isinstance(e, Device)])
+        present = [each for each in owned if isinstance(each, Device)]
+        devices, misfit = _devices(group, members, present)
+        as_they_are = {each.uid: each for each in present}
+        if any(each != as_they_are.get(each.uid) for each in devices):
+            # No member is taken for a template that the API may yet refuse.
+            step.to_delete = [each for each in step.to_delete if not _returns(group, each)]
+        if step.to_change or step.to_delete:
+            await self._confirm_who_leaves(group, machines)
         new = [new_member(group, number) for number in step.to_make]
         flaw = misfit or await self._flaw(group, step, new)
         if flaw:  # only drains go on
             new = []
             step = GroupStep(to_change=step.to_change)
-            devices = [each for each in owned if isinstance(each, Device)]
+            devices = present
         kept = {each.uid: each for each in (*machines, *step.to_change)}
         for each in step.to_delete:
             del kept[each.uid]
-        status = _status(group, members, state, step, flaw)
+        refusal = self._groups.refusals.get(group.key, "")
+        status = _status(group, members, state, step, flaw or refusal)
         again_in = _WHILE_FLAWED if flaw else state.changes_in
         return Outcome([*devices, *kept.values(), *new], status, again_in=again_in)
+
+    async def _confirm_who_leaves(self, group: MachineGroup, cached: Sequence[Machine]) -> None:
+        """The cache may not show the member that the last step took."""
+        scope = Scope(group.key.namespace, labels=str(group.spec.selector))
+        listed, _ = await self._cluster.kube.list(Machine, scope)
+        staying = {each.uid for each in cached if not is_leaving(each)}
+        if any(each.uid in staying and is_leaving(each) for each in listed):
+            raise Stale(f"a member of {group} has begun to leave")
 
     async def _flaw(self, group: MachineGroup, step: GroupStep, new: Sequence[Machine]) -> str:
         flaw = await flaw_of(group.spec, self._cluster, is_group=True)
@@ -72,12 +90,28 @@ class Groups:
             is_other_agent = pool and MAX_MIGRATIONS not in pool.metadata.annotations
             if is_other_agent and LEAVES_DISKS in machine.metadata.annotations:
                 flaw = flaw or f"pool {machine.pool} would lose the local disks of {machine.name}"
+            flaw = flaw or _pinned_elsewhere(group, machine)
         return flaw
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         if has_silence_changed(change):
             for key in self._groups.parents.objects:
                 self._groups.wake(key)
+
+
+def _returns(group: MachineGroup, machine: Machine) -> bool:
+    return (member_number(machine) or 0) < group.spec.replicas
+
+
+def _pinned_elsewhere(group: MachineGroup, machine: Machine) -> str:
+    named = group.spec.template.spec.machine_pool_ref
+    noted = group.status.member(machine.name)
+    if not (named and noted and _returns(group, machine)) or noted.disks_in in ("", named.name):
+        return ""
+    return (
+        f"the template names pool {named.name}, and the disks of {machine.name} are in "
+        f"{noted.disks_in}: migrate it first"
+    )
 
 
 def _devices(
@@ -132,6 +166,7 @@ def _status(
         observed_generation=group.metadata.generation,
         conditions=conditions.merged(group.status.conditions, [ready], timestamp()),
         members=_memory(group, members),
+        devices=lasting_devices(group),
     )
 
 

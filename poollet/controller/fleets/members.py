@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from iri.keys import INHERITS_DISKS, SHUTS_OUT
 from poollet.api.compute import Machine, NicEntry, SecretKey, VolumeEntry
+from poollet.api.devices import assign_devices
 from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus
-from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS, is_lost
+from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS, LEAVING, SCALED_AWAY, Leave, is_lost
 from poollet.api.meta import ObjectMeta, Ref, TemplateMeta
 from poollet.api.networking import NetworkInterface
 from poollet.api.quantity import whole
@@ -27,10 +28,11 @@ def new_member(group: MachineGroup, number: int) -> Machine:
     name = group.member_name(number)
     template = group.spec.template
     noted = group.status.member(name) or MemberStatus(name=name)
+    devices = lasting_devices(group)
     spec = replace(
         template.spec,
         network_interfaces=[_nic_of(name, each) for each in template.spec.network_interfaces],
-        volumes=[_volume_of(name, each) for each in template.spec.volumes],
+        volumes=[_volume_of(name, each, devices[each.name]) for each in template.spec.volumes],
     )
     if group.spec.bootstrap:  # the Secret of the last of its name may still be there
         secret = secret_name(f"{name}-{random_letters()}")
@@ -43,6 +45,9 @@ def new_member(group: MachineGroup, number: int) -> Machine:
         spec = replace(spec, machine_pool_ref=Ref(name=noted.disks_in))
     if noted.was_fenced:
         annotations[SHUTS_OUT] = "true"
+    if number >= group.spec.replicas:  # it only keeps the disks
+        annotations[LEAVING] = str(Leave(request=SCALED_AWAY, occasion="delete"))
+        spec = replace(spec, power="Off")
     metadata = ObjectMeta(
         namespace=group.key.namespace,
         name=name,
@@ -51,6 +56,14 @@ def new_member(group: MachineGroup, number: int) -> Machine:
         finalizers=[FLEET_FINALIZER],
     )
     return Machine(metadata=metadata, spec=spec)
+
+
+def lasting_devices(group: MachineGroup) -> dict[str, str]:
+    """A guest finds a disk by its device, so a data disk must not get another's."""
+    volumes = group.spec.template.spec.volumes
+    named = {each.device for each in volumes}
+    kept = {name: device for name, device in group.status.devices.items() if device not in named}
+    return assign_devices(volumes, kept)
 
 
 def remembered(machine: Machine, noted: MemberStatus | None) -> MemberStatus:
@@ -117,7 +130,8 @@ def _nic_of(member: str, entry: NicEntry) -> NicEntry:
     return NicEntry(name=entry.name, network_interface_ref=Ref(name=f"{member}-{entry.name}"))
 
 
-def _volume_of(member: str, entry: VolumeEntry) -> VolumeEntry:
+def _volume_of(member: str, entry: VolumeEntry, device: str) -> VolumeEntry:
+    entry = replace(entry, device=device)
     if not _lasting_template(entry):
         return entry
     return replace(entry, ephemeral=None, volume_ref=Ref(name=f"{member}-{entry.name}"))

@@ -16,7 +16,6 @@ from poollet.api.leaving import (
     Leave,
     drained_pool,
     has_taken_leave,
-    is_lost,
     leave_of,
 )
 from poollet.api.meta import Key
@@ -160,7 +159,8 @@ def _has_heir(machine: Machine, group: MachineGroup) -> bool:
     noted = group.status.member(machine.name)
     has_disks = bool(machine.status.machine_id or (noted and noted.disks_in))
     is_discarded = machine.metadata.annotations.get(DISCARD_DISKS) == "true"
-    return has_disks and _is_wanted(machine, group) and not (is_discarded or is_lost(machine))
+    may_return = _is_wanted(machine, group) or group.spec.when_scaled == "Retain"
+    return has_disks and may_return and not is_discarded
 
 
 def _is_concerned(machine: Machine) -> bool:

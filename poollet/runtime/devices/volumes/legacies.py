@@ -5,11 +5,12 @@ those that it lists, and keeps the others for the usual retention.
 """
 
 import hashlib
+import re
 from pathlib import Path
 
 from iri.keys import machine_name
 from poollet.base.errors import Lasting
-from poollet.base.files import make_dir, sync
+from poollet.base.files import discard_dir, make_dir, sync
 from poollet.runtime.devices.volumes.disk_folder import all_folders
 from poollet.runtime.host.layout import MachineFiles, legacies_dir
 from poollet.runtime.model.record import Record
@@ -25,6 +26,8 @@ def leave(record: Record, files: MachineFiles) -> None:
             folder.delete()
         else:
             folder.mark_detached()
+    if legacy.exists():  # its heir was given up while this host was away
+        _move(legacy, legacy.with_name(f"{legacy.name}.before-{record.id}"))
     _move(files.volumes, legacy)
 
 
@@ -40,11 +43,21 @@ def inherit(record: Record, files: MachineFiles) -> None:
     _move(legacy, files.volumes)
 
 
+def discard(state_dir: Path, name: str, key: str) -> None:
+    legacy = _legacy(state_dir, name, key)
+    if legacy.exists():
+        discard_dir(legacy)
+
+
 def _legacy_of(record: Record, files: MachineFiles, key: str) -> Path:
+    return _legacy(files.state_dir, machine_name(record.labels), key)
+
+
+def _legacy(state_dir: Path, name: str, key: str) -> Path:
     """With the namespace in it, no tenant can name another's."""
-    name = machine_name(record.labels)
     digest = hashlib.sha256(f"{name}\0{key}".encode()).hexdigest()
-    return legacies_dir(files.state_dir) / digest[:32]
+    for_people = re.sub(r"[^a-z0-9-]", "_", name)[:150]
+    return legacies_dir(state_dir) / f"{for_people}.{digest[:32]}"
 
 
 def _move(source: Path, target: Path) -> None:
