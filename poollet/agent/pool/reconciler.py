@@ -28,7 +28,9 @@ CAPACITY = prometheus.Gauge(
 ALLOCATABLE = prometheus.Gauge("poollet_class_allocatable", "Machines that still fit.", ["class"])
 
 # Many Machines that come at once cause a few writes to the pool, not one each.
-_LEAST_BETWEEN_WRITES = 0.25
+_LEAST_BETWEEN_WRITES = 0.15
+# The Machine that has changed the room gets the agent and the API first.
+_AFTER_A_MACHINE = 0.1
 
 
 class MachinePoolReconciler:
@@ -78,6 +80,8 @@ class MachinePoolReconciler:
             self._migration_notes = {}
 
     async def _reconcile(self, key: Key) -> float:
+        if self.runtime_answers:
+            await asyncio.sleep(_AFTER_A_MACHINE)
         pool = await register(self._kube, self._options, self._pools.get(key))
         room: Room | RuntimeFailure
         try:
