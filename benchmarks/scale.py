@@ -23,7 +23,7 @@ def roomy_host(lab, **flags):
     """Its driver lives in libvirtd, and keeps its domains while a connection is open."""
     uri = f"test+unix:///default?socket={lab.virt.socket}"
     lab.enter(contextlib.closing(libvirt.open(uri)))
-    host = lab.host(libvirt_uri=uri, preferred_domain_types="test", **flags)
+    host = lab.host(**{"libvirt_uri": uri, "preferred_domain_types": "test"} | flags)
     host.flags["gc_vm_graceful_shutdown_timeout"] = 0  # it has no power button
     host.command = [sys.executable, "-m", "benchmarks.roomy_poollet", "run"]
     return host
@@ -134,7 +134,9 @@ def fleet(lab):
     hosts = []
     for name in (f"fleet-{number}" for number in range(AGENTS)):
         kubeconfig = cluster.cuttable_kubeconfig(name)
-        hosts.append(roomy_host(lab, pool_name=name, kubeconfig=kubeconfig).start())
+        # Its driver is in its own process, so that it hears of no other host's domains.
+        own = {"pool_name": name, "kubeconfig": kubeconfig, "libvirt_uri": "test:///default"}
+        hosts.append(roomy_host(lab, **own).start())
         with watched(hosts[-1].api) as until:
             for number in range(MACHINES_EACH):
                 hosts[-1].machine(f"web-{number}", image=None)

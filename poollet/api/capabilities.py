@@ -3,11 +3,12 @@
 import difflib
 from collections.abc import Mapping
 
-from iri.hardware import DEDICATED_CORES, ONE_NUMA_NODE, SETTINGS
+from iri.hardware import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, SETTINGS
 from poollet.api.quantity import whole
 from poollet.base.spelling import nearest
 
 _LEAST_MEMORY = 16 << 20
+_LEAST_RATE = 100_000
 # Those of which a tenant may make a class.
 STANDARD_CPUS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64)
 STANDARD_MEMORY = (
@@ -31,7 +32,15 @@ def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:
         return "it has no cpu"
     if amounts["memory"] < _LEAST_MEMORY:
         return _too_little(str(capabilities["memory"]), amounts["memory"])
+    return flaw_of_settings(amounts)
+
+
+def flaw_of_settings(amounts: Mapping[str, int]) -> str:
+    if 0 < amounts.get(NIC_RATE, 0) < _LEAST_RATE:
+        return f"{NIC_RATE} is in bits a second, and at least 100k; 100M is 100 million"
     for name, amount in amounts.items():
+        if f"poollet.dev/{name}" in SETTINGS:
+            return f"{name} is no setting; did you mean poollet.dev/{name}?"
         if name.startswith("poollet.dev/") and name not in SETTINGS:
             return f"{name[:80]} is no setting{nearest(name, SETTINGS)}"
         if name in (DEDICATED_CORES, ONE_NUMA_NODE) and amount not in (0, 1):

@@ -2,6 +2,7 @@
 
 import os
 
+from tests.conftest import CLASSES
 from tests.lab.base import eventually, sh
 from tests.lab.host import POOLLET, empty_disk
 
@@ -41,6 +42,11 @@ def test_a_new_guest_has_queues_and_gives_back_disk_space_and_memory(make_host, 
     guest.run(f"blkdiscard {disk}")
     assert file.stat().st_blocks * 512 < 1 << 20
 
+    data, odd = empty_disk("data", "70M"), empty_disk("odd", 10_000_001)
+    host.edit("web", volumes=[*api.get("Machine", "web")["spec"]["volumes"][:1], data, odd])
+    api.await_devices("web", "root", "data", "odd", "eth0")
+    eventually(lambda: guest.run(f"blockdev --getsize64 {disk}") == "70000640")
+
     guest.run("mount -t tmpfs -o size=128M none /mnt")
     guest.run("dd if=/dev/zero of=/mnt/full bs=1M count=120")
     full = guest.qemu.memory_info().rss
@@ -76,7 +82,16 @@ def test_a_class_gets_its_core_and_its_limit_and_others_stay_off_that_core(make_
     assert int(room()) == 0
     host.guest("pinned").domain.destroy()
     api.await_state("second", "Running")
-    for name in ("own", "typo"):
+
+    api.put("MachineClass", "slow", capabilities=CLASSES["tiny"] | {"poollet.dev/nic-rate": "1M"})
+    host.edit("shared", networkInterfaces=[api.nic("eth0", "10.1.0.5")])
+    api.await_devices("shared", "root", "eth0")
+    host.edit("shared", machineClassRef={"name": "slow"})
+    api.await_condition("shared", "limits the rate of NICs", "HardwareApplied")
+    host.stop()
+    host.start(dedicated_cpus=None)
+    host.await_log("its cores are not among --dedicated-cpus")
+    for name in ("own", "typo", "slow"):
         api.delete("MachineClass", name)
 
 

@@ -9,6 +9,7 @@ from poollet.agent.pool.status import estimate_room
 from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.quantity import whole
 from poollet.runtime.model.capacity import Core, Ledger, Node, PciDevice
+from poollet.runtime.model.hardware import Tuning
 
 classes = st.fixed_dictionaries(
     {
@@ -62,6 +63,13 @@ def test_the_ledger_never_gives_more_than_the_host_has_nor_a_core_or_gpu_twice(w
     assert min(min(each.cpus, each.memory) for each in (left, *left.nodes)) >= 0
 
 
+def test_a_resized_guest_keeps_its_cores_and_its_node():
+    wanted = {"cpu": 2, "memory": 1 << 24, DEDICATED_CORES: 1, ONE_NUMA_NODE: 1}
+    present = Tuning(cores=(10, 11), node=1)
+    assert HOST.allot(wanted, present).tuning == present
+    assert HOST.allot(wanted | {"cpu": 4}, present).tuning.cores == (10, 11, 6, 7)
+
+
 def test_without_a_ledger_each_machine_takes_its_share_from_every_class():
     assert estimate_room({"s": 8, "l": 2}, ["s", "l", "gone"]) == {"s": 3, "l": 0}
 
@@ -91,6 +99,8 @@ def test_a_class_maps_to_its_namesake_else_to_its_only_equal():
         ({"cpu": 1, "memory": "512m"}, "did you mean 512Mi?"),
         ({"cpu": 1, "memory": "10GB"}, "did you mean 10Gi?"),
         ({"cpu": 0, "memory": "1Gi"}, "it has no cpu"),
+        ({"cpu": 1, "memory": "1Gi", "poollet.dev/nic-rate": "100m"}, "100M is 100 million"),
+        ({"cpu": 1, "memory": "1Gi", "disk-iops": 1}, "did you mean poollet.dev/disk-iops?"),
     ],
 )
 def test_a_slip_in_a_class_is_named_with_what_was_meant(capabilities, flaw):

@@ -73,7 +73,7 @@ class Values:
         if source.secret_key_ref:
             return await self._from_secret(machine, source.secret_key_ref)
         if source.member_ref:
-            return self._of_member(machine, source.member_ref.field)
+            return await self._of_member(machine, source.member_ref.field)
         if source.group_ref:
             return await self._members(owner, source.group_ref)
         if source.class_ref:
@@ -99,10 +99,10 @@ class Values:
             raise Missing(Need(Secret, key), "does not exist")
         return _text_in(secret, ref.key)
 
-    def _of_member(self, machine: Machine, field: str) -> str:
+    async def _of_member(self, machine: Machine, field: str) -> str:
         if field == "number":
             return str(member_number(machine))
-        addresses = self._addresses(machine)
+        addresses = await self._addresses(machine)
         if not addresses:
             raise BadDocument(f"a value is the address of {machine.name}, whose NICs have none")
         return addresses[0] if field == "address" else ",".join(addresses)
@@ -113,16 +113,18 @@ class Values:
         for number in range(group.spec.replicas):
             own = {"name": group.member_name(number), "number": str(number)}
             if "$(address)" in ref.each:
-                own["address"] = self._of_member(new_member(group, number), "address")
+                own["address"] = await self._of_member(new_member(group, number), "address")
             texts.append(expand(ref.each, own))
         return ref.separator.join(texts)
 
-    def _addresses(self, machine: Machine) -> list[str]:
+    async def _addresses(self, machine: Machine) -> list[str]:
         addresses = []
         for entry in machine.spec.network_interfaces:
             key = machine.neighbour(machine.object_name(entry))
             nic = self._nics.get(key)
-            if not nic or len(nic.status.ips) < len(nic.spec.ips or ()):
+            if not (nic and _has_its_addresses(nic)):  # the watch that woke us may be ahead
+                nic = await self._kube.get(NetworkInterface, key)
+            if not (nic and _has_its_addresses(nic)):
                 raise Missing(Need(NetworkInterface, key), "has no addresses yet")
             addresses += nic.status.ips
         return addresses
@@ -167,7 +169,8 @@ class Values:
         self, machine: Machine, owner: Owner, ref: Certificate, earlier: Mapping[str, str]
     ) -> str:
         authority = await self._authority(owner, ref.authority)
-        hosts = [machine.name, *self._addresses(machine), *(expand(h, earlier) for h in ref.hosts)]
+        addresses = await self._addresses(machine)
+        hosts = [machine.name, *addresses, *(expand(host, earlier) for host in ref.hosts)]
         name = expand(ref.common_name, earlier) or machine.name
         lifetime = datetime.timedelta(days=ref.days)
         try:
@@ -192,6 +195,10 @@ class Values:
         if found := await self._kube.get(kind, key):
             return found
         raise Missing(Need(kind, key), "does not exist")
+
+
+def _has_its_addresses(nic: NetworkInterface) -> bool:
+    return len(nic.status.ips) >= len(nic.spec.ips or ())
 
 
 def _text_in(secret: Secret, key: str) -> str:

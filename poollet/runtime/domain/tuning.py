@@ -8,6 +8,7 @@ from poollet.runtime.host.survey import Host
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.hardware import Hardware
 
+CANNOT_LIMIT = "the class limits the rate of NICs, which an isolated or apinet NIC can't do"
 _MOST_QUEUES = 8
 _ON_A_TAP = ("network", "bridge", "ethernet")
 
@@ -40,16 +41,14 @@ def tune_nic(nic: Element, hardware: Hardware) -> None:
     has_own_tap = nic.get("type") in ("network", "bridge")
     if hardware.is_tuned and hardware.cpus > 1 and has_own_tap and not platform.e1000e:
         driver_of(nic).set("queues", str(min(hardware.cpus, _MOST_QUEUES)))
-    if hardware.tuning.nic_rate and nic.get("type") in _ON_A_TAP:
+    if hardware.tuning.nic_rate and can_be_limited(nic):
         kibibytes = max(1, hardware.tuning.nic_rate // 8 // 1024)
         limits = (tag(way, average=kibibytes) for way in ("inbound", "outbound"))
         nic.append(tag("bandwidth", *limits))
 
 
-def why_not_limited(nic: Element, hardware: Hardware) -> str:
-    if hardware.tuning.nic_rate and nic.get("type") not in _ON_A_TAP:
-        return "its class limits the rate of NICs, which this NIC's plug-in can't do"
-    return ""
+def can_be_limited(nic: Element) -> bool:
+    return nic.get("type") in _ON_A_TAP
 
 
 def driver_of(device: Element) -> Element:

@@ -24,8 +24,10 @@ def find_devices(root: Path, listed: Mapping[str, str]) -> tuple[list[PciDevice]
         model = f"{_read(device, 'vendor')[2:]}:{_read(device, 'device')[2:]}"
         unmatched -= {device.name, model}
         named = listed.get(device.name) or listed.get(model)
-        is_part_of_another = any(device.name in each.other_functions for each in found)
-        if is_part_of_another or not (named or _is_nvidia_gpu(device)):
+        whole = next((each for each in found if device.name in each.other_functions), None)
+        if whole and named and named != whole.kind:
+            flaws.append(f"{device.name} goes with {whole.address}, as {whole.kind}")
+        if whole or not (named or _is_nvidia_gpu(device)):
             continue
         others = _others_in_its_group(device)
         if flaw := _flaw(device, others):

@@ -12,6 +12,7 @@ from poollet.runtime.model.hardware import Hardware, Tuning
 LEAST_MEMORY = 16 << 20  # below it, no firmware gets as far as the kernel
 
 Resources = Mapping[str, int]
+_NOWHERE = Tuning()
 
 
 class PciDevice(NamedTuple):
@@ -70,20 +71,17 @@ class Ledger:
             return anywhere
         return min(anywhere, sum(self.within(node.number)._count(wanted) for node in self.nodes))
 
-    def allot(self, wanted: Resources) -> Hardware:
-        """For one that fits. It gets the node that has room for most."""
-        node = None
-        if wanted.get(ONE_NUMA_NODE):
-            node = max(
-                (each.number for each in self.nodes), key=lambda n: self.within(n).fits(wanted)
-            )
+    def allot(self, wanted: Resources, present: Tuning = _NOWHERE) -> Hardware:
+        """For one that fits. It keeps its present node and cores if it can."""
+        node = self._node_for(wanted, present.node) if wanted.get(ONE_NUMA_NODE) else None
         free = self if node is None else self.within(node)
         devices = [
             each
             for kind, count in sorted(devices_in(wanted).items())
             for each in free._devices_of(kind)[:count]
         ]
-        cores = free.cores[: free._cores_for(wanted)] if wanted.get(DEDICATED_CORES) else ()
+        own_first = sorted(free.cores, key=lambda core: core.threads[0] not in present.cores)
+        cores = own_first[: free._cores_for(wanted)] if wanted.get(DEDICATED_CORES) else ()
         tuning = Tuning(
             cores=tuple(thread for core in cores for thread in core.threads),
             node=node,
@@ -120,6 +118,11 @@ class Ledger:
         if not scarce:
             return "no one NUMA node has all that it needs free"
         return f"the host has too little free {' and '.join(scarce)}"
+
+    def _node_for(self, wanted: Resources, present: int | None) -> int:
+        if present is not None and self.within(present).fits(wanted):
+            return present
+        return max((each.number for each in self.nodes), key=lambda n: self.within(n).fits(wanted))
 
     def _count(self, wanted: Resources) -> int:
         return 0 if self._flaw(wanted) else max(0, min(self._counts(wanted).values()))

@@ -111,7 +111,10 @@ class Record(Struct, frozen=True, kw_only=True):
         wanted = self.wanted_hardware
         if not self.changes_place:
             return [self.room]
-        return [self.hardware, Hardware(wanted.cpus, wanted.memory, "", tuning=wanted.tuning)]
+        memory = wanted.memory
+        if wanted.tuning.node == self.hardware.tuning.node:
+            memory = max(0, memory - self.hardware.memory)
+        return [self.hardware, Hardware(wanted.cpus, memory, "", tuning=wanted.tuning)]
 
     @property
     def changes_place(self) -> bool:

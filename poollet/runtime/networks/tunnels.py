@@ -1,5 +1,6 @@
 """Joins each bridge to its namesakes on other hosts, by the kernel's VXLAN."""
 
+import asyncio
 import contextlib
 import ipaddress
 from collections.abc import Callable, Mapping, Sequence
@@ -21,6 +22,7 @@ from poollet.runtime.options import RuntimeOptions
 
 _OVERHEAD = {4: 50, 6: 70}
 _MEND_EVERY = 60
+_UNTIL_JOINED = 3  # seconds
 
 # Every host is the gateway and the DHCP server of its own guests, so tunnels carry only what
 # passes between guests. A guest that could send to the tunnels' port could enter any Network.
@@ -82,6 +84,7 @@ class Tunnels(HostNetwork):
         self._options = options
         self._networks = networks
         self._file = options.networks_dir / "peers.json"
+        self._joined: set[str] = set()  # the bridges whose tunnel leads somewhere
         self._peers = Peers()
         with contextlib.suppress(FileNotFoundError, msgspec.DecodeError):  # the agent tells again
             self._peers = msgspec.json.decode(self._file.read_bytes(), type=Peers)
@@ -123,6 +126,16 @@ class Tunnels(HostNetwork):
         if had_peers or peers.everyone:
             self._networks.keep(self)
 
+    async def until_joined(self, bridge: str) -> None:
+        """Waits briefly for a bridge that another host has. That hears of ours as we do of its."""
+        own = _address(self._peers.own)
+        if not (await self.port() and own and not own.is_loopback):
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_UNTIL_JOINED):
+                while bridge not in self._joined:
+                    await asyncio.sleep(0.02)
+
     def mend(self) -> None:
         """Has them reconciled soon. A host without peers needs no tunnel, nor the right to one."""
         self._changed()
@@ -139,6 +152,7 @@ class Tunnels(HostNetwork):
             await output_of("nft", "-f", "-", given=rules.encode())
             wanted = await in_thread(self._wanted_tunnels, peers.own, port)
         await in_thread(_set_tunnels, wanted, peers)
+        self._joined = {bridge for bridge in map(_bridge_of, wanted) if peers.on(bridge)}
         return _MEND_EVERY if peers.everyone else None
 
     def _wanted_tunnels(self, own: str, port: int) -> dict[str, Vxlan]:

@@ -8,7 +8,7 @@ from poollet.base.errors import Lasting, Waiting
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.definition import device_xml
 from poollet.runtime.domain.markup import text_of
-from poollet.runtime.domain.tuning import driver_of, why_not_limited
+from poollet.runtime.domain.tuning import CANNOT_LIMIT, can_be_limited, driver_of
 from poollet.runtime.hypervisor import Declined
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
@@ -26,8 +26,9 @@ class DeviceSteps:
         if vm.seen.has(device):
             await driver.check_still_there(vm.record, device)
         plug = await driver.prepare(vm.record, device)
-        if device.kind == "nic" and (why := why_not_limited(plug.xml, vm.record.hardware)):
-            raise Lasting(why)
+        rate = vm.record.wanted_hardware.tuning.nic_rate
+        if device.kind == "nic" and rate and not can_be_limited(plug.xml):
+            raise Lasting(CANNOT_LIMIT)
         vm.progress.plugs[device] = plug
 
     async def prepare_again(self, vm: Situation, devices: Iterable[Device]) -> None:

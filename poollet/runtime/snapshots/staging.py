@@ -11,7 +11,7 @@ from poollet.ceph.image import snapshot_name
 from poollet.images.qemu_img import LONGEST_COPY, qemu_img
 from poollet.images.saving import within_reserve
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
-from poollet.runtime.devices.volumes.local import DEFAULT_SIZE, size_asked_for
+from poollet.runtime.devices.volumes.local import DEFAULT_SIZE, size_for
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
@@ -92,7 +92,7 @@ class Staging:
             if not device.is_remote:
                 raise Lasting(f"{device} must be a Volume, as it is in the snapshot")
             return  # which the controller has cloned
-        room = await _room_in(device, disk)
+        room = await _room_in(self._record, device, disk)
         if room and disk.size > room:
             raise Lasting(f"{device} is too small for the {quantity(disk.size)} of the snapshot's")
         if device.is_remote:
@@ -123,7 +123,7 @@ def flat_file(staged: DiskFolder) -> Path:
     return staged.path.with_name(f"{staged.path.name}.qcow2")
 
 
-async def _room_in(device: Device, disk: SnapshotDisk) -> int:
+async def _room_in(record: Record, device: Device, disk: SnapshotDisk) -> int:
     """0 for a disk that is as large as its image."""
     if device.is_remote:
         image = ceph_image_of(device)
@@ -132,7 +132,7 @@ async def _room_in(device: Device, disk: SnapshotDisk) -> int:
         return await (image.as_stored if disk.is_encrypted else image).size()
     if disk.is_encrypted:
         raise Lasting(f"{device} is encrypted, so it must be a Volume in Ceph")
-    return size_asked_for(device) or (0 if device.volume.local_disk.image.image else DEFAULT_SIZE)
+    return size_for(record, device) or (0 if device.volume.local_disk.image.image else DEFAULT_SIZE)
 
 
 def _has_layers_of(folder: DiskFolder, snapshot_id: str) -> bool:

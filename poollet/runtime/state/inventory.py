@@ -6,14 +6,15 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from iri.hardware import DEDICATED_CORES, ONE_NUMA_NODE, devices_in, resources_of
-from iri.keys import MACHINE_UID
-from iri.service import Invalid, NoRoom, RuntimeFailure
+from iri.hardware import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, devices_in, resources_of
+from iri.keys import MACHINE_UID, machine_name
+from iri.service import Invalid, NoRoom, NotFound, Refused, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Waiting
 from poollet.base.work_queue import WorkQueue
 from poollet.runtime.domain.reading import usage
+from poollet.runtime.domain.tuning import CANNOT_LIMIT
 from poollet.runtime.host.survey import Host
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.capacity import LEAST_MEMORY, Ledger, Resources
@@ -26,6 +27,8 @@ from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
 
 log = structlog.get_logger()
+
+_WITHOUT_LIMITS = ("isolated", "apinet")  # plug-ins
 
 
 class Inventory:
@@ -64,6 +67,7 @@ class Inventory:
             for flaw in host.device_flaws:
                 log.warning(f"a device of --pci-devices is not offered: {flaw}")
         self._host = host
+        await self._follow_dedicated_cpus()
         self._feed.capacity_changed()
 
     def offer(self, classes: Sequence[iri.MachineClass]) -> None:
@@ -116,17 +120,38 @@ class Inventory:
         resources = self._resources_of(class_name)
         if devices_in(resources) != record.hardware.devices:
             raise Invalid("the number of its GPUs and other PCI devices can't change")
+        if resources.get(NIC_RATE) and any(nic.plugin in _WITHOUT_LIMITS for nic in record.nics):
+            raise Invalid(CANNOT_LIMIT)
+        return self._placed_anew(replace(record, class_name=class_name), resources)
+
+    async def _follow_dedicated_cpus(self) -> None:
+        """A VM whose cores are no longer set aside gets others at its next start."""
+        set_aside = {thread for core in self.host().ledger.cores for thread in core.threads}
+
+        def with_other_cores(record: Record) -> Record:
+            wanted = record.with_next_hardware_applied().hardware
+            return record if record.move else self._placed_anew(record, wanted.resources)
+
+        for record in list(self._store.records.values()):
+            if not set_aside.issuperset(record.wanted_hardware.tuning.cores):
+                try:
+                    await self._store.update(record.id, with_other_cores)
+                except (Refused, NotFound) as error:
+                    why = f"its cores are not among --dedicated-cpus, so it shares them: {error}"
+                    log.warning(why, machine=machine_name(record.labels))
+
+    def _placed_anew(self, record: Record, resources: Resources) -> Record:
         wanted = {name: resources[name] for name in resources.keys() - devices_in(resources)}
         free = self._free(besides=record.id)
         if wanted.get(ONE_NUMA_NODE) and record.hardware.gpus:
             free = free.within(self._node_of_devices(record.hardware))
         if not (_is_no_larger(wanted, record.room) or free.fits(wanted)):
-            raise NoRoom(f'no room for class "{class_name}": {free.shortage(wanted)}')
-        size = free.allot(wanted)
+            raise NoRoom(f'no room for class "{record.class_name}": {free.shortage(wanted)}')
+        size = free.allot(wanted, present=record.hardware.tuning)
         then = replace(
             record.wanted_hardware, cpus=size.cpus, memory=size.memory, tuning=size.tuning
         )
-        return replace(record, class_name=class_name).wanting(then)
+        return record.wanting(then)
 
     def _node_of_devices(self, hardware: Hardware) -> int:
         nodes = {each.node for each in self.host().ledger.devices if each.address in hardware.gpus}

@@ -76,6 +76,9 @@ class BridgedNics(FilteredNics):
         if not record.deleted_at:
             await self._set_routers(record, besides=device)
 
+    async def before_arrival(self, record: Record, device: Device) -> None:
+        await self._tunnels.until_joined(bridge_name(device.nic))
+
     async def in_use(self, record: Record, device: Device) -> None:
         """Asking for a guest that has arrived tells it the MAC of an older bridge."""
         if record.move:

@@ -28,6 +28,7 @@ from poollet.runtime.options import RuntimeOptions
 
 DEFAULT_SIZE = 500 << 20
 _SECTOR = 512
+_BLOCK = 4096  # without the host's cache, QEMU writes only to raw files of whole blocks
 
 
 class LocalDisks(Driver):
@@ -54,7 +55,7 @@ class LocalDisks(Driver):
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         folder = self._folder(record, device)
-        size = size_asked_for(device)
+        size = size_for(record, device)
         if not running and size > await in_thread(folder.size):
             await qemu_img("resize", "-q", await in_thread(folder.spelled_out), str(size))
         return Growth(size)
@@ -105,7 +106,7 @@ class LocalDisks(Driver):
             tenant = record.labels.get(MACHINE_NAMESPACE, "")
             image = await self._pulls.image(name, Waiter(record.id, device.name), tenant)
         least = image.size if image else 0
-        size = size_asked_for(device) or _whole_sectors(least) or DEFAULT_SIZE
+        size = size_for(record, device) or _rounded_up(least, _SECTOR) or DEFAULT_SIZE
         if size < least:
             raise Transient(f"its size of {size} bytes is below the {least} of image {shown(name)}")
         await in_thread(folder.create, size, image, self._pulls.cache)
@@ -122,7 +123,7 @@ def _plug(folder: DiskFolder, record: Record, device: Device) -> Plug:
     image = disk.image
     layers = folder.layers()
     top, *below = folder.paths(layers.chain())
-    is_direct = record.hardware.is_tuned and _takes_direct_io(top)
+    is_direct = record.hardware.is_tuned and all(map(_takes_direct_io, [top, *below]))
     caching = {"cache": "none", "io": "native"} if is_direct else {}
     xml = tag(
         "disk",
@@ -139,7 +140,7 @@ def _plug(folder: DiskFolder, record: Record, device: Device) -> Plug:
     return Plug(
         xml,
         local_handle(record.id, device.name),
-        size=size_asked_for(device),
+        size=size_for(record, device),
         bootable=bool(device.volume.local_disk.image.image),
         kernel=kernel,
         needs_bios=disk.needs_bios,
@@ -155,7 +156,7 @@ def _takes_direct_io(file: Path) -> bool:
         os.close(os.open(file, os.O_RDONLY | os.O_DIRECT))
     except OSError:
         return False
-    return True
+    return format_of(file) != "raw" or file.stat().st_size % _BLOCK == 0
 
 
 def _backing_store(chain: Sequence[Path]) -> Element:
@@ -167,9 +168,10 @@ def _backing_store(chain: Sequence[Path]) -> Element:
     return store
 
 
-def size_asked_for(device: Device) -> int:
-    return _whole_sectors(device.volume.local_disk.size_bytes)
+def size_for(record: Record, device: Device) -> int:
+    unit = _BLOCK if record.hardware.is_tuned else _SECTOR
+    return _rounded_up(device.volume.local_disk.size_bytes, unit)
 
 
-def _whole_sectors(size: int) -> int:
-    return (size + _SECTOR - 1) // _SECTOR * _SECTOR
+def _rounded_up(size: int, unit: int) -> int:
+    return (size + unit - 1) // unit * unit
