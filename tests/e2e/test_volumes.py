@@ -213,7 +213,7 @@ def test_bad_devices_say_why_and_disturb_no_other(host, api, registry, unknown_d
 
     for text, kind in [
         ("there is no volume driver 'nfs'", "VolumesReady"),
-        ("its size of 1024 bytes is below", "VolumesReady"),
+        ("its size of 4096 bytes is below", "VolumesReady"),
         ("'10.0.0.300', which is no IP address", "NetworkInterfacesReady"),
     ]:
         api.await_condition("web", text, kind)

@@ -43,7 +43,7 @@ class Scheduler:
         self._machine_queue = cluster.queue("scheduler", self._schedule, 16, by_namespace)
         self._pool_queue = cluster.queue("ledger", self._settle)
         self._crowds = Crowds(cluster, self._wake_waiting)
-        self._classes = cluster.watch(MachineClass, self._wake_waiting)
+        self._classes = cluster.watch(MachineClass, self._class_changed)
         self._profiles = cluster.watch(MachineProfile, self._wake_waiting)
         cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
@@ -157,6 +157,12 @@ class Scheduler:
         elif ledger and machine.uid in ledger.unseen:
             ledger.unseen.remove(machine.uid)
             self._note_busy(machine.pool)
+
+    def _class_changed(self, _: object) -> None:
+        """At a start, Machines may be listed before their classes."""
+        for ledger in self._ledgers.values():
+            self._count_unseen(ledger)
+        self._wake_waiting()
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         pool = change.subject
