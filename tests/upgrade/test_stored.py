@@ -26,6 +26,11 @@ NEW_KINDS = [
     "VolumeClass",
     "VolumePool",
     "VolumeSnapshot",
+    "VirtualIP",
+    "NATGateway",
+    "LoadBalancer",
+    "NetworkPolicy",
+    "MachineGroup",
 ]
 # All that a guest can tell of its hardware.
 HARDWARE = (
