@@ -179,14 +179,18 @@ def delete_snapshot(
     async def find_snapshot(session: "Session") -> "MachineSnapshot":
         return await snapshots.find(session, await session.machine(name), snapshot)
 
-    async def find_backup(session: "Session") -> "tuple[Backups, Backup]":
+    async def find_backup(session: "Session") -> "Backup":
         backups = await backups_for(session, name, target, pool)
-        return backups, await backups.find(session.key(name), snapshot)
+        return await backups.find(session.key(name), snapshot)
+
+    async def delete_backup(session: "Session") -> None:
+        backups = await backups_for(session, name, target, pool)
+        await backups.delete(backup)
 
     if target:
-        backups, backup = with_session(settings, namespace, find_backup)
+        backup = with_session(settings, namespace, find_backup)
         confirm(f"Delete backup {snapshot} of {name} from {target}?", yes=yes)
-        with_session(settings, namespace, lambda _: backups.delete(backup))
+        with_session(settings, namespace, delete_backup)
         print(f"backup {snapshot} of {name} is deleted")
     else:
         found = with_session(settings, namespace, find_snapshot)
