@@ -56,8 +56,10 @@ def _boot_by(agent, name, image, row):
     known = set(agent.virt.domain_ids())
 
     def new_domain():
-        running = agent.virt.connection.listAllDomains(1)
-        return next((each for each in running if each.UUIDString() not in known), None)
+        for each in agent.virt.connection.listAllDomains(1):
+            if each.UUIDString() not in known and "/dev/pts/" in each.XMLDesc():
+                return each
+        return None
 
     with row.timing(agent.name):
         agent.host.machine(name, image=image)

@@ -3,10 +3,13 @@
 import libvirt
 
 from poollet.cli import main
+from poollet.runtime.model.hardware import Firmware
+from poollet.runtime.reconcile import domain_steps
 from tests.simulation.fake_libvirt import CAPABILITIES
 
 libvirt.virConnect.getInfo = lambda _: ["x86_64", 1 << 20, 1024]
 libvirt.virConnect.getCapabilities = lambda _: CAPABILITIES.replace("'qemu'", "'test'")
 _define = libvirt.virConnect.defineXML
 libvirt.virConnect.defineXML = lambda self, xml: _define(self, xml.replace("x86_64", "i686"))
+domain_steps.find_firmware = lambda *_: Firmware("/code.fd", "/variables.fd")
 main()
