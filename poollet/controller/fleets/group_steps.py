@@ -17,6 +17,7 @@ from poollet.api.leaving import (
 )
 from poollet.controller.fleets.availability import Availability
 from poollet.controller.fleets.leaves import let_go, with_leave
+from poollet.controller.fleets.members import has_disks
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 
 
@@ -110,10 +111,8 @@ def _is_spoken_for(machine: Machine, state: Availability) -> bool:
 
 
 def _must_stay(group: MachineGroup, machine: Machine) -> bool:
-    noted = group.status.member(machine.name)
-    has_disks = bool(machine.status.machine_id or (noted and noted.disks_in))
     keeps_them = group.spec.when_scaled == "Retain" and LEAVES_DISKS in machine.metadata.annotations
-    return has_disks and keeps_them and not machine.deleting
+    return has_disks(group, machine) and keeps_them and not machine.deleting
 
 
 def _has_returned(machine: Machine) -> bool:

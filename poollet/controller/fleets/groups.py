@@ -25,6 +25,7 @@ from poollet.controller.fleets.members import (
     Device,
     devices_of,
     followed,
+    is_wanted,
     lasting_devices,
     mismatch,
     new_member,
@@ -56,7 +57,7 @@ class Groups:
         as_they_are = {each.uid: each for each in present}
         if any(each != as_they_are.get(each.uid) for each in devices):
             # No member is taken for a template that the API may yet refuse.
-            step.to_delete = [each for each in step.to_delete if not _returns(group, each)]
+            step.to_delete = [each for each in step.to_delete if not is_wanted(group, each)]
         if step.to_change or step.to_delete:
             await self._confirm_who_leaves(group, machines)
         new = [new_member(group, number) for number in step.to_make]
@@ -99,14 +100,10 @@ class Groups:
                 self._groups.wake(key)
 
 
-def _returns(group: MachineGroup, machine: Machine) -> bool:
-    return (member_number(machine) or 0) < group.spec.replicas
-
-
 def _pinned_elsewhere(group: MachineGroup, machine: Machine) -> str:
     named = group.spec.template.spec.machine_pool_ref
     noted = group.status.member(machine.name)
-    if not (named and noted and _returns(group, machine)) or noted.disks_in in ("", named.name):
+    if not (named and noted and is_wanted(group, machine)) or noted.disks_in in ("", named.name):
         return ""
     return (
         f"the template names pool {named.name}, and the disks of {machine.name} are in "

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from iri.keys import INHERITS_DISKS, SHUTS_OUT
 from poollet.api.compute import Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.devices import assign_devices
-from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus
+from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus, member_number
 from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS, LEAVING, SCALED_AWAY, Leave, is_lost
 from poollet.api.meta import ObjectMeta, Ref, TemplateMeta
 from poollet.api.networking import NetworkInterface
@@ -64,6 +64,17 @@ def lasting_devices(group: MachineGroup) -> dict[str, str]:
     named = {each.device for each in volumes}
     kept = {name: device for name, device in group.status.devices.items() if device not in named}
     return assign_devices(volumes, kept)
+
+
+def is_wanted(group: MachineGroup, machine: Machine) -> bool:
+    number = member_number(machine)
+    return number is not None and number < group.spec.replicas
+
+
+def has_disks(group: MachineGroup, machine: Machine) -> bool:
+    """Whether it has a VM, or the last of its name has left disks for it."""
+    noted = group.status.member(machine.name)
+    return bool(machine.status.machine_id or (noted and noted.disks_in))
 
 
 def remembered(machine: Machine, noted: MemberStatus | None) -> MemberStatus:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from poollet.api.compute import CORDON, Machine, MachinePool
 from poollet.api.core import Namespace
-from poollet.api.fleets import MachineGroup, member_number
+from poollet.api.fleets import MachineGroup
 from poollet.api.leaving import (
     ASKS_TO_STOP,
     DISCARD_DISKS,
@@ -21,7 +21,7 @@ from poollet.api.leaving import (
 from poollet.api.meta import Key
 from poollet.base.errors import Stale
 from poollet.controller.cluster import Cluster, by_namespace
-from poollet.controller.fleets.members import remembered
+from poollet.controller.fleets.members import has_disks, is_wanted, remembered
 from poollet.controller.fleets.owners import OWNER_KINDS, Owner, Owners
 from poollet.kube.informer import Change, Index
 from poollet.kube.kinds import is_kind_going
@@ -72,7 +72,7 @@ class Removals:
         if await self._is_namespace_going(machine):
             await self._let_go_for_good(machine)
             return
-        returns = isinstance(owner, MachineGroup) and _is_wanted(machine, owner)
+        returns = isinstance(owner, MachineGroup) and is_wanted(owner, machine)
         leave = Leave(
             request=_DELETION,
             occasion="replace" if returns else "delete",
@@ -149,18 +149,11 @@ def is_held(owner: Owner) -> bool:
     return isinstance(owner, MachineGroup) or owner.spec.before_removal is not None
 
 
-def _is_wanted(machine: Machine, group: MachineGroup) -> bool:
-    number = member_number(machine)
-    return number is not None and number < group.spec.replicas
-
-
 def _has_heir(machine: Machine, group: MachineGroup) -> bool:
     """Whether it has local disks that the next of its name is to get."""
-    noted = group.status.member(machine.name)
-    has_disks = bool(machine.status.machine_id or (noted and noted.disks_in))
     is_discarded = machine.metadata.annotations.get(DISCARD_DISKS) == "true"
-    may_return = _is_wanted(machine, group) or group.spec.when_scaled == "Retain"
-    return has_disks and may_return and not is_discarded
+    may_return = is_wanted(group, machine) or group.spec.when_scaled == "Retain"
+    return has_disks(group, machine) and may_return and not is_discarded
 
 
 def _is_concerned(machine: Machine) -> bool:
