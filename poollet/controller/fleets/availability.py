@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from iri.keys import GUEST_READY, READY
 from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool
-from poollet.api.leaving import LEAVING
+from poollet.api.leaving import is_leaving
 from poollet.api.meta import Key
 from poollet.controller.pools.silence import is_unknown
 
@@ -43,8 +43,7 @@ class Availability:
 
 
 def is_serving(machine: Machine) -> bool:
-    is_leaving = machine.deleting or LEAVING in machine.metadata.annotations
-    return machine.is_ready and machine.spec.power != "Off" and not is_leaving
+    return machine.is_ready and machine.spec.power != "Off" and not is_leaving(machine)
 
 
 def _ready_since(machine: Machine) -> float:
