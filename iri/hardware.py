@@ -1,16 +1,9 @@
-"""A class's resources, and the extension's message for a VM's hardware."""
+"""From a class's resources to the extension's message for a VM's hardware, and back."""
 
 from collections.abc import Mapping
 
+from iri.resources import GPU
 from iri.v1alpha1.extension_pb2 import Hardware
-
-GPU = "nvidia.com/gpu"
-# Capabilities of a class that say how its VM runs. Any other but cpu and memory counts devices.
-DEDICATED_CORES = "poollet.dev/dedicated-cores"  # 1 or 0
-ONE_NUMA_NODE = "poollet.dev/one-numa-node"  # 1 or 0
-DISK_IOPS = "poollet.dev/disk-iops"  # of each local disk
-NIC_RATE = "poollet.dev/nic-rate"  # of each NIC, each way, in bits a second
-SETTINGS = (DEDICATED_CORES, ONE_NUMA_NODE, DISK_IOPS, NIC_RATE)
 
 
 def hardware_of(resources: Mapping[str, int]) -> Hardware:
@@ -23,8 +16,3 @@ def hardware_of(resources: Mapping[str, int]) -> Hardware:
 
 def resources_of(hardware: Hardware) -> dict[str, int]:
     return {"cpu": hardware.cpus, "memory": hardware.memory_bytes, GPU: hardware.gpus}
-
-
-def devices_in(resources: Mapping[str, int]) -> dict[str, int]:
-    others = ("cpu", "memory", *SETTINGS)
-    return {name: count for name, count in resources.items() if count and name not in others}

@@ -3,7 +3,7 @@
 import difflib
 from collections.abc import Mapping
 
-from iri.hardware import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, SETTINGS
+from iri.resources import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, SETTINGS
 from poollet.api.quantity import whole
 from poollet.base.spelling import nearest
 

@@ -27,6 +27,7 @@ from poollet.cli import (
     tenants,
 )
 from poollet.cli.settings import with_go_switches
+from poollet.cli.start_up import collect_garbage_less_often, narrowed_to
 
 _ONLY_ON_HOSTS = ("libvirt", "libvirt_qemu", "pyroute2", "rattler")
 
@@ -77,8 +78,11 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it chatters on standard error
+    collect_garbage_less_often()
     try:
-        sys.exit(app(with_go_switches(sys.argv[1:]), "poollet", standalone_mode=False))
+        arguments = with_go_switches(sys.argv[1:])
+        needed = narrowed_to(arguments[0], app) if arguments else app
+        sys.exit(needed(arguments, "poollet", standalone_mode=False))
     except typer.TyperException as error:
         if error.format_message().startswith("Usage:"):  # a group without its command
             print(error.format_message())

@@ -130,8 +130,8 @@ def measure(
 
 
 def _start_logs(settings: Settings, warnings: Iterable[str] = ()) -> None:
-    # A daemon draws nothing and compiles no .proto, but structlog and gRPC load these if they can.
-    sys.modules.update(dict.fromkeys(("rich", "pygments", "grpc_tools")))  # type: ignore[arg-type]
+    # A daemon compiles no .proto, but gRPC loads the compiler if it can.
+    sys.modules["grpc_tools"] = None  # type: ignore[assignment]
     import structlog
 
     from poollet.logs import configure_logs

@@ -59,7 +59,7 @@ def import_image(
 ) -> None:
     """Add an image from files: a disk, a kernel with its initramfs, or both."""
     from iri.images import Reference
-    from poollet.images.download import DISK, INITRAMFS, KERNEL
+    from poollet.images.formats import DISK, INITRAMFS, KERNEL
 
     if not kernel and (initramfs or command_line or not disk):
         raise Fatal("give a disk file, or --kernel with its --initramfs and --command-line")

@@ -34,9 +34,9 @@ class Row(Struct, rename="camel"):
 
 async def rows_in(session: Session, namespace: str) -> list[Row]:
     """Without a namespace, those of the whole cluster."""
-    (machines, _), (nics, _) = await asyncio.gather(
+    (machines, _), nics = await asyncio.gather(
         session.kube.list(Machine, Scope(namespace)),
-        session.kube.list(NetworkInterface, Scope(namespace)),
+        session.kube.glance(NetworkInterface, Scope(namespace)),
     )
     addresses = await _addresses_of(session, namespace, nics)
     return [_row(machine, addresses) for machine in sorted(machines, key=lambda each: each.key)]

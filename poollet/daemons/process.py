@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import ctypes
+import gc
 import resource
 import signal
 
@@ -25,11 +26,14 @@ def run_until_stopped(job: Job) -> None:
     # Consoles and calls to libvirt each hold a connection.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
+    gc.collect()
+    gc.freeze()  # code stays for good, so no later collection need look at it
     asyncio.run(main())
 
 
 def _return_free_memory() -> None:
     """Imports and bursts of work leave megabytes with glibc that guests could use."""
+    gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
-        asyncio.get_running_loop().call_later(60, _return_free_memory)
+    asyncio.get_running_loop().call_later(60, _return_free_memory)

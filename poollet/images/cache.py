@@ -10,10 +10,9 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import msgspec
-import requests
 
-from iri.images import ImageName, Url, is_imported, parse_image
-from poollet.base.errors import Lasting, Transient
+from iri.images import ImageName, Reference, Url, is_imported, parse_image
+from poollet.base.errors import Lasting
 from poollet.base.files import (
     discard_dir,
     draft_dir,
@@ -24,13 +23,10 @@ from poollet.base.files import (
 )
 from poollet.images.cancellation import Cancellation
 from poollet.images.conversion import convert
-from poollet.images.download import DISK, KERNEL, download
-from poollet.images.formats import BadImage, Format, inspect
+from poollet.images.formats import DISK, KERNEL, BadImage, Format, inspect
 from poollet.images.options import ImageOptions
-from poollet.images.registry import CHUNK, Repository, explain
-from poollet.images.saving import Progress, save
+from poollet.images.saving import CHUNK, Progress, save
 from poollet.images.sources import require_allowed_source
-from poollet.images.web import download_url
 
 _FACTS = "image.json"
 _MAX_COMMAND_LINE = 4096
@@ -97,20 +93,7 @@ class ImageCache:
             return self._download(reference, progress, cancellation)
         if not reference.registry:
             raise Lasting("it names no registry, and was not added by `poollet image import`")
-        repository = Repository(reference, self.options.insecure_registry, cancellation)
-        try:
-            digest, manifest = repository.manifest()
-            if not self.folder(digest).exists():
-                with draft_dir(self._root) as draft:
-                    self._publish(draft, digest, download(repository, manifest, draft, progress))
-        except (requests.RequestException, BadImage) as error:
-            repository.cancellation.check()  # which explains a cut
-            if isinstance(error, BadImage):
-                raise
-            raise Transient(explain(error, reference.registry)) from None
-        finally:
-            repository.session.close()
-        return self._name(reference, digest)
+        return self._pull(reference, progress, cancellation)
 
     def add(
         self,
@@ -206,7 +189,20 @@ class ImageCache:
         if all(other.digest != image.digest for _, other in self._names()):
             discard_dir(self.folder(image.digest))
 
+    def _pull(self, reference: Reference, progress: Progress, cancellation: Cancellation) -> Image:
+        from poollet.images.download import download
+        from poollet.images.registry import opened
+
+        with opened(reference, self.options.insecure_registry, cancellation) as repository:
+            digest, manifest = repository.manifest()
+            if not self.folder(digest).exists():
+                with draft_dir(self._root) as draft:
+                    self._publish(draft, digest, download(repository, manifest, draft, progress))
+        return self._name(reference, digest)
+
     def _download(self, url: Url, progress: Progress, cancellation: Cancellation) -> Image:
+        from poollet.images.web import download_url
+
         with draft_dir(self._root) as draft:
             digest = download_url(url, draft / DISK, self.options, progress, cancellation)
             if not self.folder(digest).exists():

@@ -6,8 +6,7 @@ from pathlib import Path
 from poollet.images.archives import DAMAGE, files_in
 from poollet.images.cancellation import Cancellation
 from poollet.images.formats import BadImage
-from poollet.images.registry import CHUNK
-from poollet.images.saving import save
+from poollet.images.saving import CHUNK, save
 
 _WHITEOUT = ".wh."  # before a name: a later layer has deleted that file
 _OPAQUE = ".wh..wh..opq"  # a later layer has replaced the whole folder

@@ -11,8 +11,7 @@ from poollet.images.archives import DAMAGE, Readable, files_in
 from poollet.images.cancellation import Cancellation
 from poollet.images.confinement import confined
 from poollet.images.formats import BadImage, wrapping_of
-from poollet.images.registry import CHUNK
-from poollet.images.saving import Progress, require_room, save
+from poollet.images.saving import CHUNK, Progress, require_room, save
 
 _MOST_WRAPPINGS = 4  # such as a compressed OVA that holds a compressed VMDK
 _DISK_IN_ARCHIVE = re.compile(r"\.(vmdk|vhdx?|vdi|qcow2|raw|img)(\.gz)?$", re.IGNORECASE)

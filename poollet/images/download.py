@@ -7,13 +7,10 @@ import msgspec
 
 from poollet.images.container_disk import extract_disk
 from poollet.images.conversion import convert
-from poollet.images.formats import inspect
+from poollet.images.formats import DISK, INITRAMFS, KERNEL, inspect
 from poollet.images.registry import Descriptor, Manifest, Repository, decode
 from poollet.images.saving import Progress, save
 
-DISK = "disk"
-KERNEL = "kernel"
-INITRAMFS = "initramfs"
 _IRONCORE = "application/vnd.ironcore.image."
 _LAYERS = {
     DISK: ("rootfs", "rootfs.v1alpha1.rootfs", "squashfs"),

@@ -9,6 +9,10 @@ from poollet.base.errors import Lasting
 from poollet.images.partitions import has_partitions
 
 Format = Literal["raw", "qcow2"]
+# The files that an image may have.
+DISK = "disk"
+KERNEL = "kernel"
+INITRAMFS = "initramfs"
 
 _QCOW2_MAGIC = b"QFI\xfb"
 _QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")

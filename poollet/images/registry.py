@@ -1,5 +1,6 @@
 """The part of the OCI distribution protocol that a pull needs. It blocks: use it from a thread."""
 
+import contextlib
 import hashlib
 from collections.abc import Collection, Iterator
 from typing import Annotated, TypeVar
@@ -16,11 +17,11 @@ from poollet.images.credentials import Login, config_path, login_for
 from poollet.images.formats import BadImage
 from poollet.images.https import new_session, tls_failure
 from poollet.images.options import ARCHITECTURE
+from poollet.images.saving import CHUNK
 
 T = TypeVar("T")
 
 MAX_DOCUMENT = 4 << 20
-CHUNK = 1 << 20
 _TIMEOUT = (10, 60)
 _ACCEPT = ", ".join(
     [
@@ -164,6 +165,24 @@ def decode(body: bytes, kind: type[T]) -> T:
         return msgspec.json.decode(body, type=kind)
     except (ValueError, RecursionError) as error:
         raise BadImage(f"the registry's answer is malformed: {error}") from None
+
+
+@contextlib.contextmanager
+def opened(
+    reference: Reference, insecure: Collection[str], cancellation: Cancellation
+) -> Iterator[Repository]:
+    """A failure of the connection comes out as `Transient`, in the user's words."""
+    repository = Repository(reference, insecure, cancellation)
+    try:
+        yield repository
+    except BadImage:
+        cancellation.check()  # which explains a cut
+        raise
+    except requests.RequestException as error:
+        cancellation.check()
+        raise Transient(explain(error, reference.registry)) from None
+    finally:
+        repository.session.close()
 
 
 def explain(error: Exception, registry: str) -> str:

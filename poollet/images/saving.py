@@ -9,8 +9,8 @@ from pathlib import Path
 from poollet.base.errors import Transient
 from poollet.base.tasks import Job, first_of, in_thread
 from poollet.images.formats import BadImage
-from poollet.images.registry import CHUNK
 
+CHUNK = 1 << 20
 MAX_FILE = 1 << 40
 MOST_PULLS = 16
 RESERVE = 256 << 20

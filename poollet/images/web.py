@@ -17,8 +17,8 @@ from poollet.images.cancellation import Cancellation
 from poollet.images.formats import BadImage
 from poollet.images.https import new_session
 from poollet.images.options import ImageOptions
-from poollet.images.registry import CHUNK, explain
-from poollet.images.saving import Progress, save
+from poollet.images.registry import explain
+from poollet.images.saving import CHUNK, Progress, save
 from poollet.images.sources import require_allowed_address, require_allowed_host
 
 _MOST_REDIRECTS = 10

@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import quote
@@ -81,12 +81,17 @@ class Kube:
                 "GET", path, scope.query | paging, deadline=60, accept=_accept(kind, "List")
             )
             page = _decode(body, _List)
-            for item in page.items or ():
-                if subject := _readable(item, kind):
-                    objects.append(subject)
+            objects += _readable_items(page, kind)
             more = page.metadata.more
             if not more:
                 return objects, page.metadata.resource_version
+
+    async def glance(self, kind: type[T], scope: Scope = Scope()) -> Sequence[T]:
+        """A list from the API server's cache. It is quick but may be behind, so only show it."""
+        path = path_of(kind, Key(scope.namespace, ""))
+        query = scope.query | {"resourceVersion": "0"}
+        body = await self.transport.request("GET", path, query, deadline=60)
+        return _readable_items(_decode(body, _List), kind)
 
     async def version_of(self, kind: type[Object]) -> str:
         """The version from which to watch for what changes from now on."""
@@ -198,6 +203,11 @@ def _decode(body: bytes | msgspec.Raw, kind: type[D]) -> D:
         return msgspec.json.decode(body, type=kind)
     except msgspec.DecodeError as error:
         raise ApiError(f"a {kind.__name__} from the API can't be read: {error}") from None
+
+
+def _readable_items(page: _List, kind: type[T]) -> list[T]:
+    subjects = (_readable(item, kind) for item in page.items or ())
+    return [subject for subject in subjects if subject]
 
 
 def _readable(body: msgspec.Raw, kind: type[T]) -> T | None:

@@ -17,7 +17,7 @@ from poollet.api import compute
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key, ObjectMeta, Ref
 from poollet.base.errors import Fatal
-from poollet.images.download import INITRAMFS, KERNEL
+from poollet.images.formats import INITRAMFS, KERNEL
 from poollet.kube.client import named
 from poollet.runtime.domain.markup import tag, text_of
 from poollet.runtime.host.layout import MachineFiles

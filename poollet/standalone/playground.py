@@ -16,7 +16,7 @@ from poollet.base.files import PASSABLE
 from poollet.base.tasks import in_thread
 from poollet.credentials.connect import connect
 from poollet.images.cache import ImageCache
-from poollet.images.download import INITRAMFS, KERNEL
+from poollet.images.formats import INITRAMFS, KERNEL
 from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube, Scope
 from poollet.kube.errors import ApiError

@@ -1,8 +1,11 @@
-import pytest
-from hypothesis import given
-from hypothesis import strategies as st
+import math
 
-from iri.hardware import DEDICATED_CORES, GPU, ONE_NUMA_NODE
+import pytest
+from hypothesis import assume, given
+from hypothesis import strategies as st
+from kubernetes.utils.quantity import parse_quantity
+
+from iri.resources import DEDICATED_CORES, GPU, ONE_NUMA_NODE
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import counterpart, runtime_class
 from poollet.agent.pool.status import estimate_room
@@ -39,7 +42,18 @@ def test_quantities_are_rounded_up(text, number):
     assert whole(text) == number
 
 
-@pytest.mark.parametrize("text", ["", "-1", "NaN", "Infinity", "1e999999999", "1GB", "1 Gi x"])
+@given(
+    st.from_regex(r"[0-9]{1,4}(\.[0-9]{0,3})?([KMGTP]i|[numkKMGTP]|[eE]-?[0-9])?", fullmatch=True)
+)
+def test_a_quantity_is_what_kubernetes_own_library_makes_of_it(text):
+    expected = math.ceil(parse_quantity(text))
+    assume(expected < 1 << 63)
+    assert whole(text) == expected
+
+
+@pytest.mark.parametrize(
+    "text", ["", "1mi", "Gi", "-1", "NaN", "Infinity", "1e999999999", "1GB", "1 Gi x"]
+)
 def test_what_is_no_quantity_is_refused(text):
     with pytest.raises(ValueError, match="is no quantity"):
         whole(text)

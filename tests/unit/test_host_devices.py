@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 import msgspec
 import pytest
 
-from iri.hardware import GPU
+from iri.resources import GPU
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Fatal
 from poollet.runtime.domain.built_in import host_device

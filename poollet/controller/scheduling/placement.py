@@ -7,8 +7,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from iri.hardware import SETTINGS
 from iri.images import is_imported, parse_image
+from iri.resources import SETTINGS
 from iri.service import Invalid
 from poollet.api import conditions
 from poollet.api.compute import (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from iri.hardware import GPU
+from iri.resources import GPU
 from poollet.runtime.model.capacity import PciDevice
 from poollet.runtime.model.hardware import pci_slot
 

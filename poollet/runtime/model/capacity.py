@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from iri.hardware import DEDICATED_CORES, DISK_IOPS, NIC_RATE, ONE_NUMA_NODE, devices_in
+from iri.resources import DEDICATED_CORES, DISK_IOPS, NIC_RATE, ONE_NUMA_NODE, devices_in
 from poollet.runtime.model.hardware import Hardware, Tuning
 
 LEAST_MEMORY = 16 << 20  # below it, no firmware gets as far as the kernel

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from msgspec import Struct
 
-from iri.hardware import DEDICATED_CORES, DISK_IOPS, GPU, NIC_RATE, ONE_NUMA_NODE
+from iri.resources import DEDICATED_CORES, DISK_IOPS, GPU, NIC_RATE, ONE_NUMA_NODE
 from poollet.runtime.model.profile import Platform
 
 

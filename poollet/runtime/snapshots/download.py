@@ -12,8 +12,7 @@ from typing import IO
 from poollet.base.errors import Transient
 from poollet.base.files import inside, make_dir, sync
 from poollet.base.tasks import first_of, in_thread, start_thread, to_its_end
-from poollet.images.registry import CHUNK
-from poollet.images.saving import save
+from poollet.images.saving import CHUNK, save
 from poollet.runtime.devices.volumes.disk_folder import Disk
 from poollet.runtime.model.validation import MAX_DISK
 from poollet.runtime.snapshots import sharing, snapshot_folder

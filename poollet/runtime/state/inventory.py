@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from iri.hardware import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, devices_in, resources_of
+from iri.hardware import resources_of
 from iri.keys import MACHINE_UID, machine_name
+from iri.resources import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, devices_in
 from iri.service import Invalid, NoRoom, NotFound, Refused, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri

@@ -13,7 +13,7 @@ from iri.images import shown
 from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
-from poollet.images.download import INITRAMFS, KERNEL
+from poollet.images.formats import INITRAMFS, KERNEL
 from poollet.images.qemu_img import format_of, qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, detached_folders

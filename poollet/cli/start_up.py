@@ -1,0 +1,65 @@
+"""Keeps a command's start quick, and a daemon small."""
+
+import contextlib
+import copy
+import gc
+import importlib
+import os
+import sys
+from collections.abc import Iterator
+
+import typer
+
+
+def collect_garbage_less_often() -> None:
+    """At Python's own pace, the collector takes a sixth of the time that imports need."""
+    gc.set_threshold(20_000)
+
+
+def narrowed_to(name: str, app: typer.Typer) -> typer.Typer:
+    """The app with only the part that has this command: typer builds all that it is given."""
+    for part in app.registered_groups:
+        assert part.typer_instance
+        commands = part.typer_instance.registered_commands
+        names = [each.name or getattr(each.callback, "__name__", "") for each in commands]
+        is_a_group = isinstance(part.name, str)
+        if name == part.name or (not is_a_group and name in names):
+            narrow = copy.copy(app)
+            narrow.registered_groups = [part]
+            return narrow
+    return app
+
+
+def import_common_libraries() -> None:
+    """Imports them without what they would load on the side, and poollet never uses."""
+    with _hidden("rich"):  # for coloured tracebacks
+        importlib.import_module("structlog")
+    # It would read the system's trust store twice. Each of our requests brings its own.
+    with _variable_set("SSL_CERT_FILE", os.devnull):
+        importlib.import_module("aiohttp")
+    gc.freeze()  # code stays for good, so no collection need look at it
+
+
+@contextlib.contextmanager
+def _hidden(package: str) -> Iterator[None]:
+    if package in sys.modules:
+        yield
+        return
+    sys.modules[package] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[package]
+
+
+@contextlib.contextmanager
+def _variable_set(name: str, value: str) -> Iterator[None]:
+    before = os.environ.get(name)
+    os.environ[name] = value
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ[name]
+        else:
+            os.environ[name] = before
