@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
-from poollet.base.errors import Lasting, Stale
+from poollet.base.errors import Lasting
 from poollet.base.tasks import Job, several_at_once
 from poollet.controller.cluster import Cluster
 from poollet.kube.client import Scope
@@ -96,7 +96,7 @@ class Parents(Generic[P]):
             children = await self._listed(parent)
             outcome = await self._handler(parent, children)
         if _unwanted(children, outcome) or (self._selector and list(outcome.children) != children):
-            await self._confirm(parent)
+            await self._kube.require_latest(parent)
         self._waits.set(key, outcome.needs)
 
         refusals: list[str] = []
@@ -169,11 +169,6 @@ class Parents(Generic[P]):
         scope = Scope(parent.metadata.namespace, labels=str(self._selector(parent)))
         listed, _ = await self._kube.list(kind, scope)
         return [child for child in listed if parent.uid in self._owner_uid(child)]
-
-    async def _confirm(self, parent: P) -> None:
-        live = await self._kube.get(self._kind, parent.key)
-        if not live or live.metadata.resource_version != parent.metadata.resource_version:
-            raise Stale(f"{parent} has changed")
 
     def _tell(self, parent: P, problems: set[str]) -> None:
         for problem in problems - self._told.pop(parent.key, set()):

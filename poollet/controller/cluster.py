@@ -11,7 +11,7 @@ from poollet.base.tasks import cancel, together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
-from poollet.kube.informer import Handler, Informer, subscribe
+from poollet.kube.informer import Handler, Index, Informer, subscribe
 
 T = TypeVar("T", bound=Object)
 K = TypeVar("K", bound=Hashable)
@@ -30,11 +30,19 @@ class Cluster:
         self.queues: list[WorkQueue[Any]] = []
         self.synced = False
         self.resources = contextlib.AsyncExitStack()  # such as servers; they end with `run`
+        self._indexes: dict[Hashable, Index[Any]] = {}
 
     def watch(
         self, kind: type[T], handler: Handler[T] = lambda _: None, scope: Scope = Scope()
     ) -> Informer[T]:
         return subscribe(self.kube, kind, scope, handler)
+
+    def index(self, kind: type[T], terms: Callable[[T], Iterable[Hashable]]) -> Index[T]:
+        """All who ask for the same share one."""
+        if (kind, terms) not in self._indexes:
+            index = self._indexes[kind, terms] = Index(terms)
+            self.watch(kind, index.update)
+        return self._indexes[kind, terms]
 
     def queue(
         self,

@@ -11,6 +11,7 @@ import msgspec
 import structlog
 
 from poollet.api.meta import Key, Object, ObjectMeta
+from poollet.base.errors import Stale
 from poollet.kube.errors import ApiError, NotFound, error_for
 from poollet.kube.transport import JSON, Transport
 
@@ -68,6 +69,12 @@ class Kube:
             return _decode(await self.transport.request("GET", path_of(kind, key)), kind)
         except NotFound:
             return None
+
+    async def require_latest(self, seen: Object) -> None:
+        """Raises `Stale` unless the API has the object just as it was seen."""
+        live = await self.get(type(seen), seen.key)
+        if not live or live.metadata.resource_version != seen.metadata.resource_version:
+            raise Stale(f"{seen} has changed")
 
     async def list(self, kind: type[T], scope: Scope = Scope()) -> tuple[list[T], str]:
         """The objects, and the version from which to watch."""

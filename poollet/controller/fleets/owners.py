@@ -8,7 +8,7 @@ from poollet.api.fleets import MachineGroup, MachineSet
 from poollet.api.meta import Object
 from poollet.controller.apply import owner_uid
 from poollet.controller.cluster import Cluster
-from poollet.kube.informer import Change, Index, Informer
+from poollet.kube.informer import Change, Informer
 
 Owner = MachineSet | MachineGroup
 OWNER_KINDS: dict[str, type[Owner]] = {k.kind_name(): k for k in (MachineSet, MachineGroup)}
@@ -20,10 +20,8 @@ class Owners:
     def __init__(
         self, cluster: Cluster, changed: Callable[[Change[Any]], None] = lambda _: None
     ) -> None:
-        self._machines: Index[Machine] = Index(owner_uid)
-        self._sets: Index[MachineSet] = Index(owner_uid)
-        cluster.watch(Machine, self._machines.update)
-        cluster.watch(MachineSet, self._sets.update)
+        self._machines = cluster.index(Machine, owner_uid)
+        self._sets = cluster.index(MachineSet, owner_uid)
         self._owners: dict[str, Informer[Any]] = {
             name: cluster.watch(kind, changed) for name, kind in OWNER_KINDS.items()
         }

@@ -84,7 +84,7 @@ class Removals:
             return
         if isinstance(owner, MachineGroup):
             if LEAVES_DISKS in machine.metadata.annotations and not _has_heir(machine, owner):
-                await self._confirm(owner)
+                await self._kube.require_latest(owner)
                 machine = await self._annotate(machine, {LEAVES_DISKS: None})
             noted = owner.status.member(machine.name)
             if noted != remembered(machine, noted):
@@ -112,11 +112,6 @@ class Removals:
     async def _is_namespace_going(self, machine: Machine) -> bool:
         namespace = await self._kube.get(Namespace, Key("", machine.key.namespace))
         return namespace is not None and namespace.deleting
-
-    async def _confirm(self, group: MachineGroup) -> None:
-        live = await self._kube.get(MachineGroup, group.key)
-        if live and live.metadata.resource_version != group.metadata.resource_version:
-            raise Stale(f"{group} has changed")
 
     async def _annotate(self, machine: Machine, wanted: dict[str, str | None]) -> Machine:
         if all(machine.metadata.annotations.get(key) == text for key, text in wanted.items()):
