@@ -77,6 +77,17 @@ class Agent:
             self.host.edit(name, networkInterfaces=[entry])
         assert guest.xml.findall("devices/interface")
 
+    def ask_and_answer(self, row, name):
+        """The two writes of any hot-plug, with no agent between them."""
+        self.api.put("Machine", name, spec={"machineClassRef": {"name": "tiny"}})
+        time.sleep(0.3)
+        only = {"fieldSelector": f"metadata.name={name}"}
+        with watched(self.api, **only) as until, row.timing(self.name):
+            self.host.edit(name, volumes=[local_disk("data")])
+            until(lambda machine: machine["spec"].get("volumes"))
+            self.api.patch("Machine", name, status={"state": "Shutdown"})
+            until(in_state("Shutdown"))
+
     def kill(self, row, name, guest):
         qemu = guest.qemu
         try:

@@ -7,7 +7,8 @@ import uuid
 
 from benchmarks.contenders import AGENTS, Agent, Floor
 from benchmarks.lab import ROUNDS
-from benchmarks.results import FLOOR, PAIR, Row
+from benchmarks.results import FLOOR, OURS, PAIR, Row
+from poollet.runtime.model.record import ROOT_PORTS
 from poollet.standalone.tiny_guest import GREETING
 from tests.lab.base import eventually, sh
 
@@ -19,12 +20,14 @@ _LEANEST = """
 <devices><controller type='usb' model='none'/><memballoon model='none'/>
 <disk type='file'><driver type='qcow2'/><source file='{own}.qcow2'/><target dev='vda'/>
 <boot order='1'/><address type='pci' bus='0' slot='1'/></disk>
-<serial type='pty'><log file='{own}.log'/></serial></devices></domain>
+<serial type='pty'><log file='{own}.log'/></serial>{more}</devices></domain>
 """
+_ROOT_PORTS = "<controller type='pci' model='pcie-root-port'/>" * ROOT_PORTS
 
 
 def first_answer(lab):
     answer = Row("create to the guest's first answer, by UEFI")
+    with_ports = Row(f"the same, if libvirt alone also has {ROOT_PORTS} root ports for hot-plugs")
     image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
     with contextlib.ExitStack() as stack:
         agents = [Agent(lab, name, stack) for name in AGENTS]
@@ -37,16 +40,19 @@ def first_answer(lab):
                 time.sleep(random.uniform(0, 5) * (each.name == PAIR))
                 if each is floor:
                     _boot_the_leanest(floor, answer)
+                    _boot_the_leanest(floor, with_ports, _ROOT_PORTS)
                 else:
                     _boot_by(each, f"web-{number}", image, answer)
-    return (answer,)
+    with_ports.samples[OURS] = answer.samples[OURS]
+    return answer, with_ports
 
 
-def _boot_the_leanest(floor, row):
+def _boot_the_leanest(floor, row, more=""):
     own = floor.folder / str(uuid.uuid4())
     sh("qemu-img", "create", "-qfqcow2", "-b", floor.folder / "base", "-Fraw", f"{own}.qcow2")
+    xml = _LEANEST.format(name=own.name, own=own, more=more)
     with row.timing(FLOOR):
-        domain = floor.virt.connection.createXML(_LEANEST.format(name=own.name, own=own))
+        domain = floor.virt.connection.createXML(xml)
         eventually(lambda: GREETING.encode() in own.with_suffix(".log").read_bytes(), every=0.02)
     domain.destroy()
 

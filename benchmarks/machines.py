@@ -5,13 +5,16 @@ import random
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
+
 from benchmarks.contenders import AGENTS, Agent, Floor
-from benchmarks.lab import ROUNDS, cpu_percent, halt_new_guests, mebibytes
+from benchmarks.lab import ROUNDS, cpu_percent, cpu_seconds, halt_new_guests, mebibytes
 from benchmarks.results import FLOOR, PAIR, Row
 from tests.lab.base import eventually
 
 MANY = 50
 REST = 30
+_CONTROL_PLANE = ("etcd", "kube-apiserver", "ironcore-api")
 
 
 def life(lab):
@@ -20,6 +23,7 @@ def life(lab):
         writes := Row("API writes for that, events included", "writes"),
         disk := Row("patch to Attached, a disk"),
         nic := Row("patch to Attached, an `isolated` NIC"),
+        api_alone := Row("of either, the API alone: a patch and a status, each until it is seen"),
         killed := Row("QEMU killed to the status showing it"),
         delete := Row("delete to gone"),
     )
@@ -55,6 +59,7 @@ def life(lab):
                 each.plug_disk(disk, name, guests[each])
             for each in in_turns():
                 each.plug_nic(nic, name, guests[each])
+            agents[0].ask_and_answer(api_alone, f"unbound-{name}")
             for each in in_turns():
                 waits.append(meanwhile.submit(each.delete, delete, name, guests[each]))
                 if each.name != PAIR:  # which mostly waits, for minutes
@@ -79,6 +84,8 @@ def life(lab):
 def many(lab):
     """Each contender has the machine to itself."""
     burst = Row(f"{MANY} at once, until all are Running")
+    agent_cpu = Row("the agent's CPU for each of them")
+    api_cpu = Row("the control plane's CPU for each")
     rest = {
         count: [Row(f"{what} at rest, {count} VMs", unit) for what, unit in _AT_REST.items()]
         for count in (0, MANY)
@@ -95,13 +102,27 @@ def many(lab):
                 with contextlib.ExitStack() as briefly:
                     halt_new_guests((floor := Floor(lab, model, briefly)).virt)
                     floor.create_many(burst, MANY, image)
-            agent.create_many(burst, MANY, image)
+            with _cpu_each(agent_cpu, name, agent.pids), _cpu_each(api_cpu, name, _api()):
+                agent.create_many(burst, MANY, image)
             if is_first:
                 _rest(agent, *rest[MANY])
-    return burst, *rest[0], *rest[MANY]
+    return burst, agent_cpu, api_cpu, *rest[0], *rest[MANY]
 
 
 _AT_REST = {"memory (PSS)": "MiB", "CPU": "%", "API writes, the Lease aside,": "writes"}
+
+
+@contextlib.contextmanager
+def _cpu_each(row, name, pids):
+    before = cpu_seconds(*pids)
+    yield
+    row.add((cpu_seconds(*pids) - before) * 1000 / MANY, name)
+
+
+def _api():
+    """etcd, kube-apiserver, and IronCore's own if that takes part."""
+    children = psutil.Process().children(recursive=True)
+    return [each.pid for each in children if each.name().startswith(_CONTROL_PLANE)]
 
 
 def _rest(agent, memory, cpu, writes):

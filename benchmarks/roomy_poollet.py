@@ -12,4 +12,6 @@ libvirt.virConnect.getCapabilities = lambda _: CAPABILITIES.replace("'qemu'", "'
 _define = libvirt.virConnect.defineXML
 libvirt.virConnect.defineXML = lambda self, xml: _define(self, xml.replace("x86_64", "i686"))
 domain_steps.find_firmware = lambda *_: Firmware("/code.fd", "/variables.fd")
-main()
+
+if __name__ == "__main__":
+    main()

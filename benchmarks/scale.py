@@ -1,10 +1,8 @@
 """How cost grows. The guests are those of libvirt's test driver, which runs nothing."""
 
 import contextlib
-import os
 import sys
 import time
-from collections import Counter
 
 import libvirt
 import requests
@@ -14,9 +12,6 @@ from benchmarks.results import FLOOR, Row
 from poollet.standalone.programs import find_programs
 from tests.lab.base import call, eventually, sh, side_by_side
 from tests.lab.host import POOLLET
-
-AGENTS = int(os.environ.get("AGENTS", 50))
-MACHINES_EACH = int(os.environ.get("MACHINES_EACH", 20))
 
 
 def roomy_host(lab, **flags):
@@ -124,70 +119,9 @@ def strangers(lab):
     )
 
 
-def fleet(lab):
-    cluster, minute = lab.cluster, 60
-
-    def api_server():
-        return cluster.api_server.process.pid, cluster.etcd.process.pid
-
-    idle_cpu, idle_memory = cpu_percent(*api_server(), seconds=15), mebibytes(*api_server())
-    hosts = []
-    for name in (f"fleet-{number}" for number in range(AGENTS)):
-        kubeconfig = cluster.cuttable_kubeconfig(name)
-        # Its driver is in its own process, so that it hears of no other host's domains.
-        own = {"pool_name": name, "kubeconfig": kubeconfig, "libvirt_uri": "test:///default"}
-        hosts.append(roomy_host(lab, **own).start())
-        with watched(hosts[-1].api) as until:
-            for number in range(MACHINES_EACH):
-                hosts[-1].machine(f"web-{number}", image=None)
-            until(in_state("Running"), MACHINES_EACH)
-    time.sleep(5)
-    for direction in ("-s", "-d"):
-        sh("iptables", "-I", "INPUT", direction, "127.0.0.2")
-    before = len(cluster.requests())
-    cpu = cpu_percent(*api_server(), seconds=minute) - idle_cpu
-    verbs = Counter(entry["verb"] for entry in cluster.requests()[before:])
-    counters = sh("iptables", "-nvxL", "INPUT").splitlines()
-    traffic = sum(int(line.split()[1]) for line in counters if "127.0.0.2" in line)
-    for direction in ("-s", "-d"):
-        sh("iptables", "-D", "INPUT", direction, "127.0.0.2")
-    watches = len(_watches_of(cluster, hosts[0].pool))
-    rows = [
-        Row("a host's watches", "watches").add(watches),
-        Row("its requests, new watches included", "a minute").add(verbs.total() / AGENTS),
-        Row("its traffic, both ways, with TCP and TLS", "KiB a minute").add(
-            traffic / 1024 / AGENTS
-        ),
-        Row("CPU of API server and etcd for each host", "%").add(cpu / AGENTS),
-        Row("their memory for each host", "MiB").add(
-            (mebibytes(*api_server()) - idle_memory) / AGENTS
-        ),
-    ]
-
-    before = len(cluster.requests())
-    cluster.restart_api_server()
-
-    def requests_since_the_restart(verb):
-        return sum(entry["verb"] == verb for entry in cluster.requests()[before:])
-
-    back = Row(f"the API's return until all {AGENTS} agents watch again")
-    with back.timing():
-        eventually(lambda: requests_since_the_restart("watch") >= watches * AGENTS, every=0.2)
-    lists = [entry for entry in cluster.requests()[before:] if entry["verb"] == "list"]
-    tenths = Counter(entry["requestReceivedTimestamp"][:21] for entry in lists)
-    crowd = max(tenths.values()) / len(lists) * 100
-    return *rows, back, Row("their lists that come in the busiest 0.1 s", "%").add(crowd)
-
-
 def await_ready(host):
     def is_ready():
         with contextlib.suppress(requests.ConnectionError):
             return requests.get(f"http://127.0.0.1:{host.health_port}/readyz").ok
 
     eventually(is_ready)
-
-
-def _watches_of(cluster, pool):
-    return {
-        (resource, name) for verb, resource, name in cluster.requests_of(pool) if verb == "watch"
-    }

@@ -86,6 +86,7 @@ class Cluster(ControlPlane):
         policy = {"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "rules": rules}
         (self.folder / "audit.json").write_text(json.dumps(policy))
         audit = {"audit-policy-file": self.folder / "audit.json", "audit-log-path": self.audit_log}
+        audit["audit-log-maxsize"] = 10_000  # in MB: it must not be rotated under a reader
         return super().api_server_flags() | audit
 
     def controllers(self):
