@@ -33,7 +33,8 @@ def login(lab):
 
     def by_poollet(name):
         with row.timing():
-            site.operator("launch", "debian", name, "--class=plain", f"--ssh-key={key}.pub")
+            wishes = "--class=plain", f"--ssh-key={key}.pub", "--wait=ready"
+            site.operator("launch", "debian", name, *wishes)
             site.operator("ssh", "-i", key, name, "true")
         site.guest(name).domain.suspend()
 

@@ -88,7 +88,7 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
     assert host.ledger.memory == 1 << 30
     allotted = host.ledger.allot({"cpu": 2, "memory": 1 << 30, GPU: 2})
     hardware = msgspec.structs.replace(
-        allotted, machine_type=host.machine_type, hugepages=True, guest_agent=True
+        allotted, machine_type=host.machine_type, hugepages=True, guest_agent=True, is_tuned=True
     )
     record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
     record = record.with_devices([iri.NetworkInterface(name="vf")])
@@ -109,6 +109,7 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
     places = [(a.get("bus"), a.get("function")) for a in tree.findall("devices/hostdev/address")]
     assert places == [("0x1", "0x0"), ("0x1", "0x1"), ("0x2", "0x0"), ("0x3", "0x0")]
     assert tree.find("memoryBacking/hugepages") is not None
+    assert tree.find("devices/memballoon").get("freePageReporting") is None
     assert tree.find("devices/serial/log").get("file").startswith("/var/log/libvirt/qemu/")
     assert usage(xml).gpus[:3] == ("0000:3b:00.0", "0000:3b:00.1", "0000:3b:01.0")
     assert carried_record(xml, "/s").hardware == hardware

@@ -32,7 +32,8 @@ def built_in_devices(record: Record, host: Host, files: MachineFiles) -> Iterato
     yield tag("serial", log, type="pty")
     entropy = tag("backend", "/dev/urandom", model="random")
     yield tag("rng", entropy, pci_address(slot=0x10), model="virtio")
-    reports = "on" if hardware.is_tuned else None
+    # A hugepage that it gave back could be gone when the guest needs it again, which ends QEMU.
+    reports = "on" if hardware.is_tuned and not hardware.hugepages else None
     yield tag("memballoon", pci_address(slot=0x11), model="virtio", freePageReporting=reports)
     if hardware.has_guest_agent:
         yield tag("controller", pci_address(slot=0x12), type="virtio-serial", index=0)
