@@ -22,8 +22,9 @@ def narrowed_to(name: str, app: typer.Typer) -> typer.Typer:
         assert part.typer_instance
         commands = part.typer_instance.registered_commands
         names = [each.name or getattr(each.callback, "__name__", "") for each in commands]
-        is_a_group = isinstance(part.name, str)
-        if name == part.name or (not is_a_group and name in names):
+        if isinstance(part.name, str):  # a group, such as `image`; others have a placeholder
+            names = [part.name]
+        if name in names:
             narrow = copy.copy(app)
             narrow.registered_groups = [part]
             return narrow
@@ -34,7 +35,8 @@ def import_common_libraries() -> None:
     """Imports them without what they would load on the side, and poollet never uses."""
     with _hidden("rich"):  # for coloured tracebacks
         importlib.import_module("structlog")
-    # It would read the system's trust store twice. Each of our requests brings its own.
+    # aiohttp would read the system's trust store twice, for its default TLS contexts. These now
+    # trust next to nothing, so each HTTPS request must bring its own.
     with _variable_set("SSL_CERT_FILE", os.devnull):
         importlib.import_module("aiohttp")
     gc.freeze()  # code stays for good, so no collection need look at it

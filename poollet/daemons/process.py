@@ -32,7 +32,7 @@ def run_until_stopped(job: Job) -> None:
 
 
 def _return_free_memory() -> None:
-    """Imports and bursts of work leave megabytes with glibc that guests could use."""
+    """Imports and bursts of work leave megabytes with Python and glibc that guests could use."""
     gc.collect()
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)

@@ -41,10 +41,14 @@ print(os.environ.get("SSL_CERT_FILE"))
 
 def test_an_agent_loads_no_large_library_that_it_does_not_use():
     script = """
-import sys, poollet.daemons.agent, poollet.daemons.runtime
-from poollet.api.quantity import whole
-whole("1.5Gi")
-print(*sys.modules)
+import sys, poollet.cli, poollet.daemons.process, poollet.daemons.runtime
+def instead_of_running(job):
+    job.close()
+    print(*sys.modules)
+poollet.daemons.process.run_until_stopped = instead_of_running
+sys.argv = ["poollet", "run", "--pool-name=one", "--reserved-memory=1.5Gi"]
+poollet.cli.main()
 """
     loaded = set(sh(sys.executable, "-c", script).split())
+    assert "poollet.daemons.agent" in loaded
     assert not {"kubernetes", "pydantic", "requests", "pyroute2", "ovs", "dns", "PIL"} & loaded
