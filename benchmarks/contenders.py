@@ -87,6 +87,7 @@ class Agent:
             until(lambda machine: machine["spec"].get("volumes"))
             self.api.patch("Machine", name, status={"state": "Shutdown"})
             until(in_state("Shutdown"))
+        self.api.delete("Machine", name)
 
     def kill(self, row, name, guest):
         qemu = guest.qemu

@@ -21,14 +21,19 @@ def become_an_agent(log, *arguments):
     main()
 
 
-gc.freeze()
-agents = []
-for line in sys.stdin:
-    pid = os.fork()
-    if pid == 0:
-        become_an_agent(*json.loads(line))
-    agents.append(pid)
-for pid in agents:
-    os.kill(pid, signal.SIGKILL)
-for pid in agents:
-    os.waitpid(pid, 0)
+def start_agents():
+    gc.freeze()
+    agents = []
+    for line in sys.stdin:
+        pid = os.fork()
+        if pid == 0:
+            become_an_agent(*json.loads(line))
+        agents.append(pid)
+    for pid in agents:
+        os.kill(pid, signal.SIGKILL)
+    for pid in agents:
+        os.waitpid(pid, 0)
+
+
+if __name__ == "__main__":
+    start_agents()

@@ -23,7 +23,7 @@ def life(lab):
         writes := Row("API writes for that, events included", "writes"),
         disk := Row("patch to Attached, a disk"),
         nic := Row("patch to Attached, an `isolated` NIC"),
-        api_alone := Row("of either, the API alone: a patch and a status, each until it is seen"),
+        api_alone := Row("the API's own share of a hot-plug"),
         killed := Row("QEMU killed to the status showing it"),
         delete := Row("delete to gone"),
     )

@@ -1,17 +1,20 @@
 """What a host costs the API server, among few others and among many."""
 
 import json
+import math
 import os
 import subprocess
 import sys
 import time
 from collections import Counter
+from urllib.parse import parse_qs
 
 import psutil
 
 from benchmarks.lab import cpu_percent, in_state, mebibytes, watched
 from benchmarks.results import Row
 from tests.lab.base import eventually, sh, side_by_side
+from tests.lab.cluster import pool_user
 from tests.lab.host import as_flags
 
 AGENTS = int(os.environ.get("AGENTS", 500))
@@ -23,7 +26,7 @@ _MEMORY_TO_LEAVE = 3 << 30
 
 def many_hosts(lab):
     fleet, rows = _Fleet(lab), []
-    for count in (AGENTS // 10, AGENTS):
+    for count in (math.ceil(AGENTS / 10), AGENTS):
         fleet.grow_to(count)
         rows += fleet.cost_at_rest()
     return *rows, fleet.one_more_machine(), *fleet.restart_of_the_api()
@@ -47,7 +50,6 @@ class _Fleet:
 
     def cost_at_rest(self):
         count = len(self.hosts)
-        among = f"among {count} hosts with {count * MACHINES_EACH:,} Machines"
         for direction in ("-s", "-d"):
             sh("iptables", "-I", "INPUT", direction, "127.0.0.2")
         audit = _Audit(self.cluster)
@@ -59,12 +61,15 @@ class _Fleet:
         traffic = sum(int(line.split()[1]) for line in counters if "127.0.0.2" in line)
         memory = mebibytes(*self._control_plane()) - self._idle_memory
         totals = {
-            f"a host's requests {among}": ("a minute", len(requests)),
+            "a host's requests, new watches included": ("a minute", len(requests)),
             "its traffic, both ways, with TCP and TLS": ("KiB a minute", traffic / 1024),
             "CPU of API server and etcd for each host": ("%", cpu),
             "their memory for each host": ("MiB", memory),
         }
-        return [Row(work, unit).add(total / count) for work, (unit, total) in totals.items()]
+        return [
+            Row(f"{work}, among {count}", unit).add(total / count)
+            for work, (unit, total) in totals.items()
+        ]
 
     def one_more_machine(self):
         row = Row("create to Running, on one of them")
@@ -75,20 +80,19 @@ class _Fleet:
         return row
 
     def restart_of_the_api(self):
-        made = self.cluster.requests_of(self.hosts[-1].pool)
-        watches = len({(resource, name) for verb, resource, name in made if verb == "watch"})
+        watches = len(_watches_in(self.cluster.requests(f'"{pool_user(self.hosts[-1].pool)}"')))
         self.cluster.audit_log.unlink()  # the next API server starts a new one
         self.cluster.restart_api_server()
         audit, requests = _Audit(self.cluster, from_the_start=True), []
 
         def all_watch_again():
             requests.extend(audit.new_requests())
-            watching = {_watch_of(each) for each in requests if each["verb"] == "watch"}
-            return len(watching) >= watches * len(self.hosts)
+            return len(_watches_in(requests)) >= watches * len(self.hosts)
 
-        back = Row(f"the API's return until all {len(self.hosts)} agents watch again")
-        with back.timing():
-            eventually(all_watch_again, 600, every=1)
+        back = Row(f"the API's return until all {len(self.hosts)} agents watch again", "s")
+        started = time.monotonic()
+        eventually(all_watch_again, 600, every=1)
+        back.add(round(time.monotonic() - started))
         lists = [each["requestReceivedTimestamp"] for each in requests if each["verb"] == "list"]
         busiest = max(Counter(moment[:21] for moment in lists).values())
         return (
@@ -139,6 +143,11 @@ def _fill(host):
         until(in_state("Running"), MACHINES_EACH)
 
 
-def _watch_of(request):
-    subject = request["objectRef"]
-    return request["user"]["username"], subject["resource"], subject.get("name")
+def _watches_in(requests):
+    """One that was renewed counts once."""
+    watches = set()
+    for request in (each for each in requests if each["verb"] == "watch"):
+        path, _, query = request["requestURI"].partition("?")
+        selectors = [str(parse_qs(query).get(f"{by}Selector")) for by in ("field", "label")]
+        watches.add((request["user"]["username"], path, *selectors))
+    return watches
