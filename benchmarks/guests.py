@@ -17,9 +17,10 @@ _LEANEST = """
 <domain type='qemu'><name>{name}</name><uuid>{name}</uuid><memory unit='MiB'>160</memory>
 <os firmware='efi'><type machine='q35'>hvm</type><nvram>{own}.nvram</nvram>
 <firmware><feature enabled='no' name='secure-boot'/></firmware></os><features><acpi/></features>
-<devices><controller type='usb' model='none'/><memballoon model='none'/>
+<devices><controller type='pci' index='0' model='pcie-root'/>
+<controller type='usb' model='none'/><memballoon model='none'/>
 <disk type='file'><driver type='qcow2'/><source file='{own}.qcow2'/><target dev='vda'/>
-<boot order='1'/><address type='pci' bus='0' slot='1'/></disk>
+<boot order='1'/><address type='pci' bus='0' slot='16'/></disk>
 <serial type='pty'><log file='{own}.log'/></serial>{more}</devices></domain>
 """
 _ROOT_PORTS = "<controller type='pci' model='pcie-root-port'/>" * ROOT_PORTS

@@ -24,9 +24,11 @@ def login(lab):
     kernel, initramfs = cloud_guest().as_disk(root, "2G")
     image = uefi_disk(lab.folder, kernel, initramfs, "root=/dev/vda2 rw console=ttyS0", root)
     key, public_key = ssh_key(lab.folder)
-    site = lab.enter(Standalone(lab.folder, lab.virt).started())
+    site = lab.enter(Standalone(lab.folder, lab.virt, cpu_overcommit=8).started())
     assert site.cli("image", "import", "debian", image).returncode == 0
     site.api.put("MachineClass", "plain", capabilities={"cpu": 1, "memory": "1Gi"})
+    # virt-install leaves its seed there, and the lab's libvirt has a /var/lib/libvirt of its own.
+    sh("mkdir", f"/proc/{lab.virt.libvirtd().pid}/root/var/lib/libvirt/boot")
     sh("ip", "link", "add", "by-hand", "up", "type", "bridge")
     lab.stack.callback(sh, "ip", "link", "del", "by-hand")
     sh("ip", "address", "add", "192.168.77.1/24", "dev", "by-hand")

@@ -3,14 +3,13 @@
 import contextlib
 import random
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import psutil
 
 from benchmarks.contenders import AGENTS, Agent, Floor
 from benchmarks.lab import ROUNDS, cpu_percent, cpu_seconds, halt_new_guests, mebibytes
 from benchmarks.results import FLOOR, PAIR, Row
-from tests.lab.base import eventually
+from tests.lab.base import eventually, side_by_side
 
 MANY = 50
 REST = 30
@@ -28,10 +27,10 @@ def life(lab):
         delete := Row("delete to gone"),
     )
     image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
-    with contextlib.ExitStack() as stack, ThreadPoolExecutor(ROUNDS) as meanwhile:
+    with contextlib.ExitStack() as stack:
         agents = [Agent(lab, name, stack) for name in AGENTS]
         models = [_paused(agent.create(Row(""), "warm", image)) for agent in agents]
-        contenders, waits = [Floor(lab, models[0], stack), *agents], []
+        contenders, put_off = [Floor(lab, models[0], stack), *agents], []
 
         def in_turns():
             for each in random.sample(contenders, len(contenders)):
@@ -61,9 +60,10 @@ def life(lab):
                 each.plug_nic(nic, name, guests[each])
             agents[0].ask_and_answer(api_alone, f"unbound-{name}")
             for each in in_turns():
-                waits.append(meanwhile.submit(each.delete, delete, name, guests[each]))
-                if each.name != PAIR:  # which mostly waits, for minutes
-                    waits[-1].result()
+                if each.name == PAIR:  # it takes minutes, in which its guest would slow the others
+                    put_off.append((each, name, _paused(guests[each])))
+                else:
+                    each.delete(delete, name, guests[each])
 
         for each in contenders:
             halt_new_guests(each.virt)
@@ -76,8 +76,12 @@ def life(lab):
                 else:
                     eventually(lambda guest=guest: guest.qemu)
                     each.api.await_state("doomed", "Running")
-        for wait in waits:
-            wait.result()
+
+        def delete_at_last(pair, name, guest):
+            guest.domain.resume()
+            pair.delete(delete, name, guest)
+
+        side_by_side(lambda job: delete_at_last(*job), put_off[:3])
     return rows
 
 
