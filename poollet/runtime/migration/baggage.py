@@ -8,7 +8,7 @@ from poollet.base.errors import Transient
 from poollet.base.files import files_under, inside, make_dir
 from poollet.base.sizes import quantity
 from poollet.images.cache import Image, ImageCache
-from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
+from poollet.runtime.devices.volumes.disk_folder import DiskFolder, FirstLayers, all_folders
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.migration.messages import Offer, OfferedDisk
 
@@ -71,7 +71,8 @@ def require_room(offer: Offer, files: MachineFiles) -> None:
 def make_blank_disks(offer: Offer, files: MachineFiles, cache: ImageCache) -> None:
     make_dir(files.folder)
     for disk in offer.disks:
-        DiskFolder(inside(files.volumes, disk.folder)).create(disk.size, disk.facts.image, cache)
+        folder = DiskFolder(inside(files.volumes, disk.folder))
+        folder.create(disk.size, disk.facts.image, cache, FirstLayers())
 
 
 def make_blank_tops(offer: Offer, files: MachineFiles) -> None:

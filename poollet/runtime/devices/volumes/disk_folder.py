@@ -42,6 +42,21 @@ class Disk(msgspec.Struct, frozen=True):
         return f"disk.{self.format}"
 
 
+class FirstLayers:
+    """Makes new disks' layers. Those of one size are alike, and a copy is far quicker."""
+
+    def __init__(self) -> None:
+        self._last: dict[tuple[str, int], bytes] = {}
+
+    def create(self, file: Path, parent: str, size: int) -> None:
+        if content := self._last.get((parent, size)):
+            file.touch(0o600)
+            file.write_bytes(content)
+        else:
+            _create_layer(file, parent, size)
+            self._last = {(parent, size): file.read_bytes()}
+
+
 @dataclass(frozen=True)
 class DiskFolder:
     path: Path
@@ -123,7 +138,9 @@ class DiskFolder:
     def describe(self, disk: Disk) -> None:
         write_file(self.path / _FACTS, msgspec.json.encode(disk))
 
-    def create(self, size: int, image: Image | None, cache: ImageCache) -> None:
+    def create(
+        self, size: int, image: Image | None, cache: ImageCache, layers: FirstLayers
+    ) -> None:
         """An empty disk, or a layer over the image. The folder appears whole, or not at all."""
         with draft_dir(self.path.parent) as draft:
             if image:
@@ -132,7 +149,7 @@ class DiskFolder:
             if image and image.format:
                 head = _head_of(draft / image.disk_file, image.format)
                 disk = Disk("qcow2", image, needs_bios=boots_only_by_bios(head))
-                _create_layer(draft / disk.file, image.disk_file, size)
+                layers.create(draft / disk.file, image.disk_file, size)
             else:
                 disk = Disk("raw", image)
                 _create_layer(draft / disk.file, "", size)

@@ -16,7 +16,7 @@ from poollet.base.tasks import in_thread
 from poollet.images.formats import INITRAMFS, KERNEL
 from poollet.images.qemu_img import format_of, qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
-from poollet.runtime.devices.volumes.disk_folder import DiskFolder, detached_folders
+from poollet.runtime.devices.volumes.disk_folder import DiskFolder, FirstLayers, detached_folders
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
@@ -35,6 +35,7 @@ class LocalDisks(Driver):
     def __init__(self, options: RuntimeOptions, pulls: Pulls) -> None:
         self._options = options
         self._pulls = pulls
+        self._first_layers = FirstLayers()
         self._detached_since: dict[DiskFolder, float] = {}
         self._expiring = asyncio.Lock()
 
@@ -109,7 +110,7 @@ class LocalDisks(Driver):
         size = size_for(record, device) or _rounded_up(least, _SECTOR) or DEFAULT_SIZE
         if size < least:
             raise Transient(f"its size of {size} bytes is below the {least} of image {shown(name)}")
-        await in_thread(folder.create, size, image, self._pulls.cache)
+        await in_thread(folder.create, size, image, self._pulls.cache, self._first_layers)
 
 
 def local_handle(machine_id: str, name: str) -> str:
