@@ -23,21 +23,19 @@ class Unreadable(NamedTuple):
 
 
 Inputs = dict[Need, Object | Unreadable | None]  # None for an object that does not exist
+Getter = Callable[[Need], Awaitable[Object | None]]
 
 _REQUESTS_AT_ONCE = 2  # each takes a connection
 
 
-async def gather(
-    machine: Machine, get: Callable[[Need], Awaitable[Object | None]], *, with_ignition: bool
-) -> Inputs:
-    inputs: Inputs = {}
+async def gather(machine: Machine, get: Getter, *, with_ignition: bool) -> Inputs:
+    inputs = await gather_direct(machine, get, with_ignition=with_ignition)
+    await add_indirect(inputs, get)
+    return inputs
 
-    async def fetch(need: Need) -> None:
-        try:
-            inputs[need] = await get(need)
-        except (Denied, NotServed) as error:
-            inputs[need] = Unreadable(str(error))
 
+async def gather_direct(machine: Machine, get: Getter, *, with_ignition: bool) -> Inputs:
+    """What the Machine itself names."""
     needs = set(device_needs(machine))
     if with_ignition and machine.spec.ignition_ref:
         needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
@@ -45,10 +43,30 @@ async def gather(
         needs.add(profile)
     if source := restore_need(machine):
         needs.add(source)
-    while needs:
-        await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
-        needs = {more for need in needs for more in _further_needs(inputs[need])} - inputs.keys()
-    return inputs
+    return await _fetch(needs, get)
+
+
+async def add_indirect(inputs: Inputs, get: Getter) -> None:
+    """Adds what the inputs refer to, such as a NIC's Network."""
+    while True:
+        named = {need for subject in inputs.values() for need in _further_needs(subject)}
+        missing = named - inputs.keys()
+        if not missing:
+            return
+        inputs.update(await _fetch(missing, get))
+
+
+async def _fetch(needs: set[Need], get: Getter) -> Inputs:
+    found: Inputs = {}
+
+    async def fetch(need: Need) -> None:
+        try:
+            found[need] = await get(need)
+        except (Denied, NotServed) as error:
+            found[need] = Unreadable(str(error))
+
+    await several_at_once(map(fetch, needs), _REQUESTS_AT_ONCE)
+    return found
 
 
 def device_needs(machine: Machine) -> Iterator[Need]:

@@ -11,7 +11,7 @@ from poollet.agent.machine import matching
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.deletion import Deletion
 from poollet.agent.machine.hardware import notes_for
-from poollet.agent.machine.inputs import gather
+from poollet.agent.machine.inputs import Inputs, add_indirect, gather_direct
 from poollet.agent.machine.problems import (
     nic_troubles,
     not_followed,
@@ -20,6 +20,7 @@ from poollet.agent.machine.problems import (
     without_effect,
 )
 from poollet.agent.machine.profile import profile_need
+from poollet.agent.machine.recent_networks import RecentNetworks
 from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.resolve import Desired, resolve
 from poollet.agent.machine.restarts import open_request
@@ -31,7 +32,7 @@ from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
 from poollet.api.leaving import FLEET_FINALIZER
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
-from poollet.base.tasks import together
+from poollet.base.tasks import several_at_once, together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube
 from poollet.kube.events import Recorder
@@ -53,6 +54,7 @@ class MachineReconciler:
         self._events = Recorder(kube, options.pool_name)
         self._claims = Claims(kube, options.pool_name, wake)
         self._watches = Watches(kube, runtime, options, self._claims, self._events, wake)
+        self._networks = RecentNetworks()
         self.reporter = Reporter(kube, self._events)
         self._calls = VmCalls(kube, runtime, self._claims, self._watches)
         self._deletion = Deletion(kube, self._calls, self._claims, self.reporter)
@@ -90,8 +92,7 @@ class MachineReconciler:
         machine = await self._take_charge(cached)
         vms = vms or await self._vanished.adopt_offered(machine)
 
-        inputs = await gather(machine, self._watches.get, with_ignition=not vms)
-        await self._claims.acquire(machine, inputs)
+        inputs = await self._gather_and_claim(machine, with_ignition=not vms)
         desired = resolve(machine, inputs, vms[0] if vms else None, self._options)
         followed = filter(None, [profile_need(machine)])
         self._watches.wait_for_objects(machine, [*desired.awaited, *followed])
@@ -106,6 +107,8 @@ class MachineReconciler:
             was_written = machine.metadata.resource_version != cached.metadata.resource_version
             outcome = await self._calls.create(machine, desired, may_be_stale=not was_written)
         if outcome.is_under_way:
+            if not desired.unknowns:
+                self._networks.keep(machine, inputs)
             return  # the runtime tells when it has caught up
 
         if outcome.vm and outcome.details and outcome.details.move_stage:
@@ -117,6 +120,13 @@ class MachineReconciler:
         await self._report(machine, desired, outcome)
         still_there = [outcome.vm, *vms[1:]] if outcome.vm else []
         await self._claims.release_unlisted(machine, still_there)
+
+    async def _gather_and_claim(self, machine: Machine, *, with_ignition: bool) -> Inputs:
+        get = self._watches.get
+        inputs = await gather_direct(machine, get, with_ignition=with_ignition)
+        inputs.update(self._networks.of(machine))
+        await several_at_once([self._claims.acquire(machine, inputs), add_indirect(inputs, get)])
+        return inputs
 
     async def _take_charge(self, machine: Machine) -> Machine:
         """Adds our finalizer, and clears what was left on the Machine for us."""
