@@ -17,8 +17,8 @@ from tests.lab.base import eventually, sh, side_by_side
 from tests.lab.cluster import pool_user
 from tests.lab.host import as_flags
 
-AGENTS = int(os.environ.get("AGENTS", 500))
-MACHINES_EACH = int(os.environ.get("MACHINES_EACH", 20))
+AGENTS = int(os.environ.get("AGENTS", 200))
+MACHINES_EACH = int(os.environ.get("MACHINES_EACH", 50))
 _AT_ONCE = 5
 _MINUTE = 60
 _MEMORY_TO_LEAVE = 3 << 30
