@@ -32,6 +32,8 @@ def command(described):
 def choices_of(parameter):
     if "|" in (parameter.metavar or ""):
         return parameter.metavar.split("|")
+    if not hasattr(parameter, "type_descriptor"):  # typer before 0.29
+        return [getattr(each, "value", each) for each in getattr(parameter.type, "choices", ())]
     annotation = parameter.type_descriptor.annotation
     return [each.value for each in annotation] if isinstance(annotation, enum.EnumType) else []
 
