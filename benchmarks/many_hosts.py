@@ -12,7 +12,7 @@ from urllib.parse import parse_qs
 import psutil
 
 from benchmarks.lab import cpu_percent, in_state, mebibytes, watched
-from benchmarks.results import Row
+from benchmarks.results import NEVER, Row
 from tests.lab.base import eventually, sh, side_by_side
 from tests.lab.cluster import pool_user
 from tests.lab.host import as_flags
@@ -91,8 +91,11 @@ class _Fleet:
 
         back = Row(f"the API's return until all {len(self.hosts)} agents watch again", "s")
         started = time.monotonic()
-        eventually(all_watch_again, 600, every=1)
-        back.add(round(time.monotonic() - started))
+        try:
+            eventually(all_watch_again, 300, every=1)
+            back.add(round(time.monotonic() - started))
+        except AssertionError:
+            back.add(NEVER)
         lists = [each["requestReceivedTimestamp"] for each in requests if each["verb"] == "list"]
         busiest = max(Counter(moment[:21] for moment in lists).values())
         return (
