@@ -85,6 +85,12 @@ def large_set(lab):
     controller = lab.enter(Controller(lab.cluster).started())
     made = _rate(as_a_set, count)
     await_status(api, "MachineSet", "web", "replicas", count)
+
+    def all_say_that_their_pool_is_missing():
+        return all(each.get("status", {}).get("conditions") for each in api.list("Machine"))
+
+    eventually(all_say_that_their_pool_is_missing, every=2)
+    time.sleep(5)  # events follow the status
     before = len(controller.writes())
     time.sleep(10)
     return (
