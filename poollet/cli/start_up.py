@@ -9,26 +9,30 @@ import sys
 from collections.abc import Iterator
 
 import typer
+from typer.models import TyperInfo
 
 
 def collect_garbage_less_often() -> None:
-    """At Python's own pace, the collector takes a sixth of the time that imports need."""
+    """At Python's own pace, the collector runs many times during imports, and frees little."""
     gc.set_threshold(20_000)
 
 
 def narrowed_to(name: str, app: typer.Typer) -> typer.Typer:
     """The app with only the part that has this command: typer builds all that it is given."""
     for part in app.registered_groups:
-        assert part.typer_instance
-        commands = part.typer_instance.registered_commands
-        names = [each.name or getattr(each.callback, "__name__", "") for each in commands]
-        if isinstance(part.name, str):  # a group, such as `image`; others have a placeholder
-            names = [part.name]
-        if name in names:
+        if name in _first_words_of(part):
             narrow = copy.copy(app)
             narrow.registered_groups = [part]
             return narrow
     return app
+
+
+def _first_words_of(part: TyperInfo) -> list[str]:
+    if isinstance(part.name, str):  # a group, such as `image`; others have a placeholder
+        return [part.name]
+    assert part.typer_instance
+    commands = part.typer_instance.registered_commands
+    return [each.name or getattr(each.callback, "__name__", "") for each in commands]
 
 
 def import_common_libraries() -> None:
