@@ -35,6 +35,10 @@ class Scope:
         return cls(key.namespace, f"metadata.name={name}")
 
     @property
+    def has_selector(self) -> bool:
+        return bool(self.fields or self.labels)
+
+    @property
     def query(self) -> dict[str, str]:
         return {"fieldSelector": self.fields, "labelSelector": self.labels}
 
@@ -83,7 +87,7 @@ class Kube:
         more = ""
         while True:
             # With a selector, pages would make the API server read all of etcd, not its cache.
-            paging = {} if scope.fields or scope.labels else {"limit": "1000", "continue": more}
+            paging = {} if scope.has_selector else {"limit": "1000", "continue": more}
             body = await self.transport.request(
                 "GET", path, scope.query | paging, deadline=60, accept=_accept(kind, "List")
             )
@@ -93,12 +97,19 @@ class Kube:
             if not more:
                 return objects, page.metadata.resource_version
 
-    async def glance(self, kind: type[T], scope: Scope = Scope()) -> Sequence[T]:
-        """A list from the API server's cache. It is quick but may be behind, so only show it."""
+    async def list_cached(self, kind: type[T], scope: Scope) -> tuple[Sequence[T], str]:
+        """As `list`, from the API server's cache. It is quick, but may be behind by any time."""
         path = path_of(kind, Key(scope.namespace, ""))
         query = scope.query | {"resourceVersion": "0"}
-        body = await self.transport.request("GET", path, query, deadline=60)
-        return _readable_items(_decode(body, _List), kind)
+        accept = _accept(kind, "List")
+        body = await self.transport.request("GET", path, query, deadline=60, accept=accept)
+        page = _decode(body, _List)
+        return _readable_items(page, kind), page.metadata.resource_version
+
+    async def glance(self, kind: type[T], scope: Scope = Scope()) -> Sequence[T]:
+        """A quick list that may be behind, so only show it."""
+        objects, _ = await self.list_cached(kind, scope)
+        return objects
 
     async def version_of(self, kind: type[Object]) -> str:
         """The version from which to watch for what changes from now on."""

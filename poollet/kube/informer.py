@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequence
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from poollet.api.meta import Key, Object
@@ -68,7 +68,7 @@ class Informer(Generic[T]):
         await keep_trying(list_and_watch, Exception, rest_after)
 
     async def _list(self) -> None:
-        listed, self._version = await self._kube.list(self._kind, self._scope)
+        listed, self._version = await self._fetch()
         before = self.objects
         self.objects = {each.key: each for each in listed}
         self.synced.set()
@@ -77,6 +77,21 @@ class Informer(Generic[T]):
                 self._tell(Change("missing", old, old))
         for new in listed:
             self._tell(Change("present", new, before.get(new.key)))
+
+    async def _fetch(self) -> tuple[Sequence[T], str]:
+        # All hosts list at once when the API comes back. With an old etcd, a list that is
+        # sure to be current reads the objects of every host, which no API server survives.
+        if self.synced.is_set() and self._scope.has_selector:
+            listed, version = await self._kube.list_cached(self._kind, self._scope)
+            # Then it is as good as the watch, which that cache feeds too.
+            if int(version) >= self._newest_version():
+                return listed, version
+        return await self._kube.list(self._kind, self._scope)
+
+    def _newest_version(self) -> int:
+        """Our own writes may be ahead of the watch."""
+        versions = [each.metadata.resource_version for each in self.objects.values()]
+        return max(int(version) for version in [self._version, *versions])
 
     async def _watch(self) -> None:
         async for event, version, subject in self._kube.watch(

@@ -1,6 +1,7 @@
 """The API dies, falls silent and forgets. No guest may be harmed."""
 
 import asyncio
+from urllib.parse import parse_qs, urlsplit
 
 import psutil
 import pytest
@@ -9,6 +10,7 @@ from poollet.api.compute import MachineClass
 from poollet.credentials.connect import connect
 from poollet.kube.client import Scope
 from poollet.kube.errors import ApiError, Expired
+from poollet.kube.informer import watching
 from tests.lab.base import call, entered, eventually
 from tests.lab.cluster import dropping
 from tests.lab.host import empty_disk
@@ -85,6 +87,43 @@ def test_a_vm_whose_machine_is_restored_unbound_is_an_orphan_until_it_is_bound_a
     api.patch("Machine", "late", spec=here)
     eventually(lambda: "Orphaned" not in host.cli("machines").stdout)
     assert host.guest("late").qemu == qemu
+
+
+def test_a_broken_watch_lists_from_the_servers_cache_unless_that_is_older_than_its_own(
+    own_cluster, api
+):
+    def versions_asked_for():
+        lists = [each for each in own_cluster.requests() if each["verb"] == "list"]
+        return [
+            parse_qs(urlsplit(each["requestURI"]).query).get("resourceVersion") for each in lists
+        ]
+
+    def put(name):
+        api.put("MachineClass", name, {"labels": {"kept": "yes"}})
+
+    def await_cache(*names):
+        eventually(lambda: {key.name for key in list(informer.objects)} == set(names))
+
+    kubeconfig, kept = own_cluster.pool_kubeconfig("pool"), Scope(labels="kept=yes")
+    put("old")
+    snapshot = own_cluster.snapshot()
+    with (
+        entered(lambda: connect(kubeconfig)) as kube,
+        entered(lambda: watching(kube, MachineClass, lambda _: None, kept)) as informer,
+    ):
+        for number in range(300):  # more than a restored server writes by itself
+            api.put("MachineClass", "other", {"annotations": {"number": str(number)}})
+        own_cluster.restart_api_server()
+        put("new")
+        await_cache("old", "new")
+        first, *later = versions_asked_for()
+        assert first is None
+        assert later
+        assert all(version == ["0"] for version in later)
+
+        own_cluster.restore(snapshot)
+        await_cache("old")
+        assert versions_asked_for()[-2:] == [["0"], None]
 
 
 def test_a_watch_ends_when_it_is_too_old_and_when_the_server_is_silent(own_cluster, monkeypatch):
