@@ -32,22 +32,21 @@ def thousand(lab):
         with watched(api, patience=900) as until:
             side_by_side(lambda n: host.machine(f"web-{n}", image=None), range(made, count))
             until(in_state("Running"), count - made)
+        seconds = time.monotonic() - started
+        _await_calm(pid)  # or the next batch would pay for the end of this one
         each, made = 1000 / (count - made), count
         if count == 20:
             base = mebibytes(pid, measure="uss")
         if count not in (100, 1000):
             continue
         rows += [
-            Row(f"time for each new Machine, up to {count}").add(
-                (time.monotonic() - started) * each
-            ),
+            Row(f"time for each new Machine, up to {count}").add(seconds * each),
             Row(f"the agent's CPU for each, up to {count}").add((cpu_seconds(pid) - cpu) * each),
             Row(f"its memory for each of {count}", "KiB").add(
                 (mebibytes(pid, measure="uss") - base) * 1024 / (count - 20)
             ),
             change := Row(f"power Off to Shutdown, among {count}"),
         ]
-        time.sleep(2)
         for name in (f"web-{number}" for number in range(count - 20, count)):
             with watched(api, fieldSelector=f"metadata.name={name}") as until, change.timing():
                 host.edit(name, power="Off")
@@ -59,9 +58,13 @@ def thousand(lab):
         await_ready(host.launch())
     calm = Row("from then until it has looked at all of them")
     with calm.timing():
-        eventually(lambda: cpu_percent(host.process.pid, seconds=0.3) < 10, every=0)
+        _await_calm(host.process.pid)
     written = len(lab.cluster.writes_of(host.pool)) - writes
     return *rows, ready, calm, Row("API writes in that restart", "writes").add(written)
+
+
+def _await_calm(pid):
+    eventually(lambda: cpu_percent(pid, seconds=0.3) < 10, every=0)
 
 
 def listing(lab):

@@ -108,9 +108,9 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def rooms(self) -> list[Hardware]:
         """`room`, and the place on the host that it is to have next, if that is another."""
-        wanted = self.wanted_hardware
         if not self.changes_place:
             return [self.room]
+        wanted = self.wanted_hardware
         memory = wanted.memory
         if wanted.tuning.node == self.hardware.tuning.node:
             memory = max(0, memory - self.hardware.memory)
@@ -118,7 +118,9 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def changes_place(self) -> bool:
-        now, wanted = self.hardware.tuning, self.wanted_hardware.tuning
+        if not self.next_hardware:
+            return False
+        now, wanted = self.hardware.tuning, self.next_hardware.tuning
         return (now.cores, now.node) != (wanted.cores, wanted.node)
 
     @property
