@@ -3,14 +3,16 @@
 import base64
 import contextlib
 import os
+import ssl
 import urllib.parse
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator
 from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 
 from poollet.base.errors import Fatal, describe
+from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
 from poollet.base.tls import client_context
 from poollet.credentials.current_context import (
@@ -24,9 +26,12 @@ from poollet.credentials.current_context import (
 from poollet.credentials.exec_plugin import ExecPlugin
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
 from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
+from poollet.credentials.oidc import Oidc
 from poollet.kube.client import Kube
 from poollet.kube.login import Login, Pem, Proof
 from poollet.kube.transport import Credentials, Transport
+
+SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")  # in a pod
 
 
 @contextlib.asynccontextmanager
@@ -105,18 +110,21 @@ def _login_of(context: CurrentContext) -> Login:
         pair = base64.b64encode(f"{user.username}:{user.password}".encode())
         return Login(Proof(tls, f"Basic {pair.decode()}"))
     if user.auth_provider:
-        return Delegated(tls, _auth_provider(cluster.server, user.auth_provider))
+        return _auth_provider(tls, cluster.server, user.auth_provider)
     if user.exec and not certificate:
         return ExecPlugin(user.exec, cluster)
     return Login(Proof(tls))
 
 
-def _auth_provider(server: str, provider: dict[str, Any]) -> Callable[[], Awaitable[str]]:
+def _auth_provider(tls: ssl.SSLContext, server: str, provider: dict[str, Any]) -> Login:
+    if provider.get("name") == "oidc":
+        return Oidc(tls, provider.get("config", {}))
+    if provider.get("name") != "gcp":
+        raise BadKubeconfig("its auth-provider is neither oidc nor gcp: use an exec plug-in")
+
     from kubernetes.aio.client.configuration import Configuration  # large, and seldom needed
     from kubernetes.aio.config.kube_config import KubeConfigLoader
 
-    if provider.get("name") not in ("oidc", "gcp"):
-        raise BadKubeconfig("its auth-provider is neither oidc nor gcp: use an exec plug-in")
     loader = KubeConfigLoader(kubeconfig_of({"server": server}, {"auth-provider": provider}))
     settings = Configuration()
 
@@ -124,25 +132,18 @@ def _auth_provider(server: str, provider: dict[str, Any]) -> Callable[[], Awaita
         await loader.load_and_set(settings)  # which renews a token that has expired
         return str(settings.api_key["BearerToken"])
 
-    return authorization
+    return Delegated(tls, authorization)
 
 
 def _pods_own() -> Credentials:
-    from kubernetes.aio import config  # large, and needed only in a pod
-    from kubernetes.aio.client.configuration import Configuration
-
-    settings = Configuration()
     try:
-        config.load_incluster_config(client_configuration=settings)
-        tls = client_context(Path(str(settings.ssl_ca_cert)).read_text())
-    except (config.ConfigException, OSError) as error:
+        port = int(os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
+        tls = client_context((SERVICE_ACCOUNT / "ca.crt").read_text())
+        login = TokenFile(tls, SERVICE_ACCOUNT / "token")
+    except (OSError, ValueError, BadKubeconfig) as error:
         raise Fatal(f"the pod's own credentials can't be used: {describe(error)}") from None
-
-    async def authorization() -> str:
-        return str((await settings.auth_settings())["BearerToken"]["value"]).strip()
-
-    login = Delegated(tls, authorization)
-    return Credentials(settings.host, login, proxy=_proxy_for(settings.host))
+    server = f"https://{Endpoint(os.environ['KUBERNETES_SERVICE_HOST'], port)}"
+    return Credentials(server, login, proxy=_proxy_for(server))
 
 
 def _impersonation(user: User) -> tuple[tuple[str, str], ...]:

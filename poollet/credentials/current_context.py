@@ -103,7 +103,7 @@ def parse(content: bytes, folder: Path) -> Source:
         raise BadKubeconfig(f"line {line}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise BadKubeconfig("it is not YAML or JSON") from None
-    return Source(_converted(document, Document, "it is no kubeconfig"), folder)
+    return Source(converted(document, Document, "it is no kubeconfig"), folder)
 
 
 def _first_document(content: bytes) -> object:
@@ -132,13 +132,13 @@ def current_context(sources: Sequence[Source]) -> CurrentContext:
 
 def _entry(sources: Sequence[Source], kind: str, name: str, shape: type[T]) -> T:
     for document, folder in sources:
-        for each in _converted(document.get(f"{kind}s", []), list[Document], f"its {kind}s"):
+        for each in converted(document.get(f"{kind}s", []), list[Document], f"its {kind}s"):
             if str(each.get("name")) == name:
                 what = f"the {kind} {name!r}"
-                entry = _converted(each.get(kind, {}), Document, what)
+                entry = converted(each.get(kind, {}), Document, what)
                 # No field is a number, but a name or a token may look like one.
                 entry = {k: str(v) if type(v) is int else v for k, v in entry.items()}
-                return _converted(_independent_of(folder, entry), shape, what)
+                return converted(_independent_of(folder, entry), shape, what)
     raise BadKubeconfig(f"it has no {kind} {name!r}")
 
 
@@ -157,7 +157,7 @@ def _independent_of(folder: Path, entry: Document) -> Document:
     return entry
 
 
-def _converted(value: object, shape: type[T], what: str) -> T:
+def converted(value: object, shape: type[T], what: str) -> T:
     try:
         return msgspec.convert(value, shape)
     except msgspec.ValidationError as error:

@@ -41,7 +41,7 @@ class TokenFile(Login):
 
 
 class Delegated(Login):
-    """One that the Kubernetes library keeps: a pod's own token, or an auth-provider's."""
+    """One that the Kubernetes library keeps."""
 
     def __init__(self, tls: ssl.SSLContext, authorization: Callable[[], Awaitable[str]]) -> None:
         super().__init__(Proof(tls))

@@ -6,18 +6,17 @@ import socket
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import replace
-from pathlib import Path
 
 from poollet.api.meta import Key
 from poollet.base.errors import Fatal
 from poollet.base.tasks import background, forever
-from poollet.credentials.connect import connect, load_credentials
+from poollet.credentials.connect import SERVICE_ACCOUNT, connect, load_credentials
 from poollet.kube.client import Kube
 from poollet.kube.lease import LeaseHolder
 from poollet.kube.patience import patiently
 from poollet.options import AgentOptions, ElectionOptions, IdentityOptions, joined_kubeconfig
 
-_OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+_OWN_NAMESPACE = SERVICE_ACCOUNT / "namespace"
 
 
 @contextlib.asynccontextmanager

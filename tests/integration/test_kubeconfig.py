@@ -19,6 +19,7 @@ from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kube
 from poollet.kube.errors import ApiError, Denied
 from tests.e2e.test_commands import kubectl
 from tests.lab.certificates import authority_without_key_usage
+from tests.lab.oidc import Issuer
 
 # It prints the file `answer` beside it, and notes each run.
 PLUGIN = f"""#!{sys.executable}
@@ -188,10 +189,55 @@ async def test_of_several_files_the_first_with_a_setting_wins(config, folder, to
         assert await account_of(kube) == "first"
 
 
-async def test_an_oidc_auth_providers_token_is_sent(config, token):
-    provider = {"name": "oidc", "config": {"id-token": token("provided")}}
+async def test_a_pod_uses_its_own_token_and_follows_its_renewal(
+    cluster, token, folder, monkeypatch
+):
+    monkeypatch.setattr("poollet.credentials.connect.SERVICE_ACCOUNT", folder)
+    monkeypatch.setattr("poollet.credentials.logins._REREAD_AFTER", 0)
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.server.rpartition(":")[2])
+    (folder / "ca.crt").write_bytes(cluster.authority.certificate_pem)
+    with pytest.raises(Fatal, match=r"the pod's own credentials can't be used: .*token"):
+        await load_credentials(None)
+    (folder / "token").write_text(token("first"))
+    async with connect() as kube:
+        assert await account_of(kube) == "first"
+        (folder / "token").write_text(token("second"))
+        assert await account_of(kube) == "second"
+
+
+@pytest.mark.parametrize(("name", "key"), [("oidc", "id-token"), ("gcp", "access-token")])
+async def test_an_auth_providers_token_is_sent(config, token, name, key):
+    provider = {"name": name, "config": {key: token("provided")}}
     async with connect(config({"auth-provider": provider})) as kube:
         assert await account_of(kube) == "provided"
+
+
+@pytest.fixture
+def issuer(folder, token):
+    with Issuer(folder, token("renewed")).started() as started:
+        yield started
+
+
+@pytest.mark.parametrize("trust", ["idp-certificate-authority", "idp-certificate-authority-data"])
+@pytest.mark.parametrize("secret", ["hush", ""])
+async def test_an_expired_oidc_token_is_renewed_once(config, issuer, trust, secret):
+    authority = str(issuer.authority_file)
+    if trust.endswith("-data"):
+        authority = base64.b64encode(issuer.authority_file.read_bytes()).decode()
+    path = config(issuer.user({trust: authority, "client-secret": secret}))
+    async with connect(path) as kube:
+        assert await asyncio.gather(account_of(kube), account_of(kube)) == ["renewed"] * 2
+    assert issuer.renewals == [("poollet", secret, "hush-again")]
+
+
+async def test_an_oidc_issuer_that_is_not_trusted_gets_no_secret(config, issuer):
+    async with connect(config(issuer.user({"client-secret": "hush"}))) as kube:
+        with pytest.raises(ApiError, match=r"can't be renewed: .*certificate verify") as refusal:
+            await user_of(kube)
+    assert "hush" not in str(refusal.value)
+    assert issuer.renewals == []
 
 
 @pytest.mark.parametrize(
@@ -205,6 +251,7 @@ async def test_an_oidc_auth_providers_token_is_sent(config, token):
         ({"tokenFile": "absent"}, {}, "absent: No such file"),
         ({"as-groups": ["a"]}, {}, "need a user in `as`"),
         ({"client-key-data": "aHVzaA=="}, {}, "are no pair"),
+        ({"auth-provider": {"name": "oidc", "config": ["hush"]}}, {}, "Expected `object`"),
         ({"auth-provider": {"name": "azure"}}, {}, "use an exec plug-in"),
     ],
 )

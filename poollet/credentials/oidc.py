@@ -1,0 +1,110 @@
+"""A kubeconfig's `oidc` auth-provider: an ID token, which its issuer renews."""
+
+import asyncio
+import base64
+import math
+import ssl
+import time
+from pathlib import Path
+from urllib.parse import quote_plus
+
+import aiohttp
+import msgspec
+
+from poollet.base.errors import describe
+from poollet.base.tls import client_context
+from poollet.credentials.current_context import BadKubeconfig, Document, converted
+from poollet.credentials.logins import bearer
+from poollet.kube.errors import ApiError
+from poollet.kube.login import Login, Proof
+
+_RENEW_BEFORE = 10  # seconds before it expires, so that it outlasts a request
+_PATIENCE = aiohttp.ClientTimeout(total=30)
+
+
+class _Settings(msgspec.Struct, rename="kebab"):
+    id_token: str = ""
+    refresh_token: str = ""
+    client_id: str = ""
+    client_secret: str = ""
+    idp_issuer_url: str = ""
+    idp_certificate_authority: str = ""
+    idp_certificate_authority_data: str = ""
+
+
+class _Claims(msgspec.Struct):
+    exp: float = math.inf
+
+
+class _Discovery(msgspec.Struct):
+    token_endpoint: str
+
+
+class _Tokens(msgspec.Struct):
+    id_token: str
+    refresh_token: str | None = None
+
+
+class Oidc(Login):
+    """The package `kubernetes` can renew one too, but it does not check who the issuer is."""
+
+    def __init__(self, tls: ssl.SSLContext, config: Document) -> None:
+        super().__init__(Proof(tls))
+        self._settings = converted(config, _Settings, "its oidc auth-provider")
+        self._issuers_tls = _tls_for_issuer(self._settings)
+        self._renewing = asyncio.Lock()
+
+    async def proof(self) -> Proof:
+        try:
+            async with self._renewing:
+                if _expiry_of(self._settings.id_token) < time.time() + _RENEW_BEFORE:
+                    await self._renew()
+            return Proof(self._proof.tls, bearer(self._settings.id_token, "its id-token"))
+        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError, BadKubeconfig) as error:
+            raise ApiError(f"the token can't be renewed: {describe(error)}") from None
+
+    async def _renew(self) -> None:
+        settings = self._settings
+        if not (settings.refresh_token and settings.client_id and settings.idp_issuer_url):
+            raise BadKubeconfig("that needs a refresh-token, a client-id and an idp-issuer-url")
+        connector = aiohttp.TCPConnector(ssl=self._issuers_tls)
+        async with aiohttp.ClientSession(
+            connector=connector, timeout=_PATIENCE, raise_for_status=True, trust_env=True
+        ) as http:
+            tokens = await self._ask_for_tokens(http)
+        settings.id_token = tokens.id_token
+        settings.refresh_token = tokens.refresh_token or settings.refresh_token
+
+    async def _ask_for_tokens(self, http: aiohttp.ClientSession) -> _Tokens:
+        settings = self._settings
+        issuer = settings.idp_issuer_url.rstrip("/")
+        async with http.get(f"{issuer}/.well-known/openid-configuration") as reply:
+            endpoint = msgspec.json.decode(await reply.read(), type=_Discovery).token_endpoint
+        form = {"grant_type": "refresh_token", "refresh_token": settings.refresh_token}
+        headers = {}
+        if settings.client_secret:
+            pair = f"{quote_plus(settings.client_id)}:{quote_plus(settings.client_secret)}"
+            headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
+        else:
+            form["client_id"] = settings.client_id
+        async with http.post(endpoint, data=form, headers=headers, allow_redirects=False) as reply:
+            return msgspec.json.decode(await reply.read(), type=_Tokens)
+
+
+def _tls_for_issuer(settings: _Settings) -> ssl.SSLContext:
+    try:
+        authorities = base64.b64decode(settings.idp_certificate_authority_data)
+        if settings.idp_certificate_authority and not authorities:
+            authorities = Path(settings.idp_certificate_authority).read_bytes()
+        return client_context(authorities.decode("ascii", errors="ignore") or None)
+    except (ValueError, ssl.SSLError):
+        raise BadKubeconfig("its idp-certificate-authority is no certificate in PEM form") from None
+
+
+def _expiry_of(token: str) -> float:
+    """One that is missing or unreadable has expired."""
+    try:
+        _, claims, _ = token.split(".")
+        return msgspec.json.decode(base64.urlsafe_b64decode(claims + "=="), type=_Claims).exp
+    except (ValueError, msgspec.DecodeError):
+        return 0
