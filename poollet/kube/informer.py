@@ -79,19 +79,20 @@ class Informer(Generic[T]):
             self._tell(Change("present", new, before.get(new.key)))
 
     async def _fetch(self) -> tuple[Sequence[T], str]:
-        # All hosts list at once when the API comes back. With an old etcd, a list that is
-        # sure to be current reads the objects of every host, which no API server survives.
+        # All hosts list at once when the API comes back. With an old etcd, each list that must
+        # be current reads the objects of every host, and together they overload it.
         if self.synced.is_set() and self._scope.has_selector:
             listed, version = await self._kube.list_cached(self._kind, self._scope)
-            # Then it is as good as the watch, which that cache feeds too.
-            if int(version) >= self._newest_version():
+            if self._is_no_step_back(listed, version):  # then it is as good as the watch
                 return listed, version
         return await self._kube.list(self._kind, self._scope)
 
-    def _newest_version(self) -> int:
-        """Our own writes may be ahead of the watch."""
-        versions = [each.metadata.resource_version for each in self.objects.values()]
-        return max(int(version) for version in [self._version, *versions])
+    def _is_no_step_back(self, listed: Sequence[T], version: str) -> bool:
+        held = _versions_of(self.objects.values())  # our own writes may be ahead of the watch
+        if int(version) >= max([int(self._version), *held.values()]):
+            return True
+        # A cache's version stays at the last change of its kind, while ours may be etcd's.
+        return _versions_of(listed) == held
 
     async def _watch(self) -> None:
         async for event, version, subject in self._kube.watch(
@@ -115,6 +116,10 @@ class Informer(Generic[T]):
     def _tell(self, change: Change[T]) -> None:
         for handler in list(self.handlers):
             handler(change)
+
+
+def _versions_of(objects: Iterable[Object]) -> dict[str, int]:
+    return {each.uid: int(each.metadata.resource_version) for each in objects}
 
 
 def _is_older(one: Object, other: Object) -> bool:

@@ -1,6 +1,8 @@
 """The API dies, falls silent and forgets. No guest may be harmed."""
 
 import asyncio
+import os
+import socket
 from urllib.parse import parse_qs, urlsplit
 
 import psutil
@@ -92,11 +94,19 @@ def test_a_vm_whose_machine_is_restored_unbound_is_an_orphan_until_it_is_bound_a
 def test_a_broken_watch_lists_from_the_servers_cache_unless_that_is_older_than_its_own(
     own_cluster, api
 ):
+    def requests_to(verb):
+        return [each for each in own_cluster.requests() if each["verb"] == verb]
+
     def versions_asked_for():
-        lists = [each for each in own_cluster.requests() if each["verb"] == "list"]
-        return [
-            parse_qs(urlsplit(each["requestURI"]).query).get("resourceVersion") for each in lists
-        ]
+        queries = (urlsplit(each["requestURI"]).query for each in requests_to("list"))
+        return [parse_qs(query).get("resourceVersion") for query in queries]
+
+    def break_the_watch():
+        eventually(lambda: requests_to("watch"))
+        for each in psutil.Process().net_connections("tcp"):
+            if each.raddr and each.raddr.ip == "127.0.0.2":
+                with socket.socket(fileno=os.dup(each.fd)) as connection:
+                    connection.shutdown(socket.SHUT_RDWR)
 
     def put(name):
         api.put("MachineClass", name, {"labels": {"kept": "yes"}})
@@ -104,22 +114,26 @@ def test_a_broken_watch_lists_from_the_servers_cache_unless_that_is_older_than_i
     def await_cache(*names):
         eventually(lambda: {key.name for key in list(informer.objects)} == set(names))
 
-    kubeconfig, kept = own_cluster.pool_kubeconfig("pool"), Scope(labels="kept=yes")
+    kubeconfig, kept = own_cluster.cuttable_kubeconfig("pool"), Scope(labels="kept=yes")
     put("old")
     snapshot = own_cluster.snapshot()
+    api.put("ConfigMap", "later")  # etcd is now ahead of the cache of MachineClasses
     with (
         entered(lambda: connect(kubeconfig)) as kube,
         entered(lambda: watching(kube, MachineClass, lambda _: None, kept)) as informer,
     ):
+        break_the_watch()
+        eventually(lambda: versions_asked_for()[1:])
+        put("after-the-break")
+        await_cache("old", "after-the-break")
+        assert versions_asked_for() == [None, ["0"]]
+
         for number in range(300):  # more than a restored server writes by itself
             api.put("MachineClass", "other", {"annotations": {"number": str(number)}})
         own_cluster.restart_api_server()
         put("new")
-        await_cache("old", "new")
-        first, *later = versions_asked_for()
-        assert first is None
-        assert later
-        assert all(version == ["0"] for version in later)
+        await_cache("old", "after-the-break", "new")
+        assert all(version == ["0"] for version in versions_asked_for()[1:])
 
         own_cluster.restore(snapshot)
         await_cache("old")
