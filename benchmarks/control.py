@@ -60,7 +60,7 @@ def scheduler(lab):
     assert all(pools.count(pool) == room["tiny"] for pool in set(pools))
     return (
         Row(f"placing {MACHINES:,} Machines on {POOLS} pools", "a second").add(placed),
-        Row("patches that the API takes from a plain client", "a second").add(plain),
+        Row("patches by a plain client", "a second").add(plain),
         Row("the controller's peak memory (RSS)", "MiB").add(
             int(re.search(r"VmHWM:\s+(\d+)", status)[1]) / 1024
         ),
@@ -95,7 +95,7 @@ def large_set(lab):
     time.sleep(10)
     return (
         Row(f"creating a set of {count:,} Machines", "a second").add(made),
-        Row("creates that the API takes from a plain client", "a second").add(plain),
+        Row("creates by a plain client", "a second").add(plain),
         Row("the controller's writes at rest", "writes").add(len(controller.writes()) - before),
     )
 

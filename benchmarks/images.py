@@ -16,7 +16,7 @@ SIZE = 2 << 30
 
 def large_image(lab):
     first = Row("first boot from a 2 GiB image")
-    later, tiny = Row("each later one"), Row("the same from a 48 MiB image")
+    later, tiny = Row("each later boot from it"), Row("a later boot from a 48 MiB image")
     source = shutil.copy(lab.uefi_disk, lab.folder / "large")
     with source.open("r+b") as file:
         file.seek(48 << 20)
