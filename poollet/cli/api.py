@@ -74,7 +74,7 @@ def find_kubeconfig(settings: Settings) -> str:
         return str(in_config_file)
     if os.path.exists(own):
         raise Fatal(f"this host's {own} can't be read: try sudo, or give --kubeconfig")
-    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+    if not os.environ.get("KUBERNETES_SERVICE_HOST"):
         raise Fatal(
             "there is no kubeconfig, and no standalone poollet has run here: give --kubeconfig"
         )

@@ -5,9 +5,7 @@ import contextlib
 import os
 import ssl
 import urllib.parse
-import urllib.request
 from collections.abc import AsyncIterator
-from ipaddress import ip_address, ip_network
 from pathlib import Path
 from typing import Any
 
@@ -27,6 +25,7 @@ from poollet.credentials.exec_plugin import ExecPlugin
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
 from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
 from poollet.credentials.oidc import Oidc
+from poollet.credentials.proxies import proxy_for
 from poollet.kube.client import Kube
 from poollet.kube.login import Login, Pem, Proof
 from poollet.kube.transport import Credentials, Transport
@@ -54,7 +53,7 @@ async def load_credentials(source: str | Path | dict[str, Any] | None) -> Creden
 
 def _read_credentials(source: str | Path | dict[str, Any] | None) -> Credentials:
     source = source or os.environ.get("KUBECONFIG")
-    if not source and "KUBERNETES_SERVICE_HOST" in os.environ:
+    if not source and os.environ.get("KUBERNETES_SERVICE_HOST"):
         return _pods_own()
     if not source:
         source = Path.home() / ".kube/config"
@@ -72,7 +71,7 @@ def _read_credentials(source: str | Path | dict[str, Any] | None) -> Credentials
     except BadKubeconfig as error:
         raise Fatal(f"{name} can't be used: {error}") from None
     cluster = context.cluster
-    proxy = cluster.proxy_url or _proxy_for(cluster.server)
+    proxy = cluster.proxy_url or proxy_for(cluster.server)
     if proxy and proxy.startswith("socks"):
         raise Fatal(f"{name} can't be used: its proxy speaks SOCKS, and poollet only HTTP")
     return Credentials(
@@ -136,14 +135,18 @@ def _auth_provider(tls: ssl.SSLContext, server: str, provider: dict[str, Any]) -
 
 
 def _pods_own() -> Credentials:
+    port = os.environ.get("KUBERNETES_SERVICE_PORT", "")
     try:
-        port = int(os.environ.get("KUBERNETES_SERVICE_PORT", "443"))
-        tls = client_context((SERVICE_ACCOUNT / "ca.crt").read_text())
-        login = TokenFile(tls, SERVICE_ACCOUNT / "token")
-    except (OSError, ValueError, BadKubeconfig) as error:
+        if not port.isdecimal():
+            raise BadKubeconfig("KUBERNETES_SERVICE_PORT is no port")
+        authority = (SERVICE_ACCOUNT / "ca.crt").read_text("ascii", errors="ignore")
+        if not authority:
+            raise BadKubeconfig("its ca.crt is empty")
+        login = TokenFile(client_context(authority), SERVICE_ACCOUNT / "token")
+    except (OSError, BadKubeconfig) as error:
         raise Fatal(f"the pod's own credentials can't be used: {describe(error)}") from None
-    server = f"https://{Endpoint(os.environ['KUBERNETES_SERVICE_HOST'], port)}"
-    return Credentials(server, login, proxy=_proxy_for(server))
+    server = f"https://{Endpoint(os.environ['KUBERNETES_SERVICE_HOST'], int(port))}"
+    return Credentials(server, login, proxy=proxy_for(server))
 
 
 def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
@@ -153,15 +156,3 @@ def _impersonation(user: User) -> tuple[tuple[str, str], ...]:
         name = "Impersonate-Extra-" + urllib.parse.quote(key, safe="")
         headers += [(name, value) for value in values]
     return tuple((name, value) for name, value in headers if value)
-
-
-def _proxy_for(server: str) -> str | None:
-    url = urllib.parse.urlsplit(server)
-    if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
-        return None
-    proxies = urllib.request.getproxies()
-    for exempt in proxies.get("no", "").split(","):  # Go also takes subnets there
-        with contextlib.suppress(ValueError):
-            if ip_address(url.hostname or "") in ip_network(exempt.strip(), strict=False):
-                return None
-    return proxies.get(url.scheme)

@@ -6,20 +6,26 @@ import math
 import ssl
 import time
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import quote_plus
 
 import aiohttp
 import msgspec
 
-from poollet.base.errors import describe
+from poollet.base.errors import Transient, describe
 from poollet.base.tls import client_context
 from poollet.credentials.current_context import BadKubeconfig, Document, converted
 from poollet.credentials.logins import bearer
+from poollet.credentials.proxies import proxy_for
 from poollet.kube.errors import ApiError
 from poollet.kube.login import Login, Proof
 
+T = TypeVar("T")
+
+_NAME = "its oidc auth-provider"
 _RENEW_BEFORE = 10  # seconds before it expires, so that it outlasts a request
 _PATIENCE = aiohttp.ClientTimeout(total=30)
+_IN_A_HEADER = "client_secret_basic"
 
 
 class _Settings(msgspec.Struct, rename="kebab"):
@@ -38,6 +44,11 @@ class _Claims(msgspec.Struct):
 
 class _Discovery(msgspec.Struct):
     token_endpoint: str
+    token_endpoint_auth_methods_supported: tuple[str, ...] = (_IN_A_HEADER,)
+
+
+class _Refusal(msgspec.Struct):
+    error: str
 
 
 class _Tokens(msgspec.Struct):
@@ -50,8 +61,8 @@ class Oidc(Login):
 
     def __init__(self, tls: ssl.SSLContext, config: Document) -> None:
         super().__init__(Proof(tls))
-        self._settings = converted(config, _Settings, "its oidc auth-provider")
-        self._issuers_tls = _tls_for_issuer(self._settings)
+        texts = {key: str(value) for key, value in converted(config, Document, _NAME).items()}
+        self._settings = converted(texts, _Settings, _NAME)
         self._renewing = asyncio.Lock()
 
     async def proof(self) -> Proof:
@@ -60,35 +71,58 @@ class Oidc(Login):
                 if _expiry_of(self._settings.id_token) < time.time() + _RENEW_BEFORE:
                     await self._renew()
             return Proof(self._proof.tls, bearer(self._settings.id_token, "its id-token"))
-        except (aiohttp.ClientError, TimeoutError, msgspec.DecodeError, BadKubeconfig) as error:
+        except (BadKubeconfig, Transient, OSError) as error:
             raise ApiError(f"the token can't be renewed: {describe(error)}") from None
 
     async def _renew(self) -> None:
         settings = self._settings
         if not (settings.refresh_token and settings.client_id and settings.idp_issuer_url):
             raise BadKubeconfig("that needs a refresh-token, a client-id and an idp-issuer-url")
-        connector = aiohttp.TCPConnector(ssl=self._issuers_tls)
-        async with aiohttp.ClientSession(
-            connector=connector, timeout=_PATIENCE, raise_for_status=True, trust_env=True
-        ) as http:
+        connector = aiohttp.TCPConnector(ssl=_tls_for_issuer(settings))
+        async with aiohttp.ClientSession(connector=connector, timeout=_PATIENCE) as http:
             tokens = await self._ask_for_tokens(http)
         settings.id_token = tokens.id_token
         settings.refresh_token = tokens.refresh_token or settings.refresh_token
 
     async def _ask_for_tokens(self, http: aiohttp.ClientSession) -> _Tokens:
         settings = self._settings
-        issuer = settings.idp_issuer_url.rstrip("/")
-        async with http.get(f"{issuer}/.well-known/openid-configuration") as reply:
-            endpoint = msgspec.json.decode(await reply.read(), type=_Discovery).token_endpoint
+        url = settings.idp_issuer_url.rstrip("/") + "/.well-known/openid-configuration"
+        issuer = await _ask(http, "GET", url, _Discovery)
         form = {"grant_type": "refresh_token", "refresh_token": settings.refresh_token}
         headers = {}
-        if settings.client_secret:
+        if not settings.client_secret:
+            form["client_id"] = settings.client_id
+        elif _IN_A_HEADER in issuer.token_endpoint_auth_methods_supported:
             pair = f"{quote_plus(settings.client_id)}:{quote_plus(settings.client_secret)}"
             headers["Authorization"] = f"Basic {base64.b64encode(pair.encode()).decode()}"
         else:
-            form["client_id"] = settings.client_id
-        async with http.post(endpoint, data=form, headers=headers, allow_redirects=False) as reply:
-            return msgspec.json.decode(await reply.read(), type=_Tokens)
+            form |= {"client_id": settings.client_id, "client_secret": settings.client_secret}
+        return await _ask(http, "POST", issuer.token_endpoint, _Tokens, data=form, headers=headers)
+
+
+async def _ask(
+    http: aiohttp.ClientSession, method: str, url: str, shape: type[T], **more: Any
+) -> T:
+    try:
+        async with http.request(method, url, proxy=proxy_for(url), **more) as reply:
+            body = await reply.read()
+    except aiohttp.ClientConnectorError as error:
+        raise Transient(describe(error)) from None
+    except (aiohttp.ClientError, ValueError) as error:  # its text may quote a token
+        raise Transient(f"the request to its issuer failed: {type(error).__name__}") from None
+    if not reply.ok:
+        raise Transient(f"its issuer answers {reply.status} {_reason_in(body)}")
+    try:
+        return msgspec.json.decode(body, type=shape)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise Transient(f"its issuer's answer can't be read: {error}") from None
+
+
+def _reason_in(body: bytes) -> str:
+    try:
+        return msgspec.json.decode(body, type=_Refusal).error
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return ""
 
 
 def _tls_for_issuer(settings: _Settings) -> ssl.SSLContext:

@@ -92,6 +92,7 @@ class Informer(Generic[T]):
         if int(version) >= max([int(self._version), *held.values()]):
             return True
         # A cache's version stays at the last change of its kind, while ours may be etcd's.
+        # If it does lag, the watch repeats some of the past, and ends at the truth.
         return _versions_of(listed) == held
 
     async def _watch(self) -> None:

@@ -220,16 +220,33 @@ def issuer(folder, token):
         yield started
 
 
-@pytest.mark.parametrize("trust", ["idp-certificate-authority", "idp-certificate-authority-data"])
-@pytest.mark.parametrize("secret", ["hush", ""])
-async def test_an_expired_oidc_token_is_renewed_once(config, issuer, trust, secret):
-    authority = str(issuer.authority_file)
-    if trust.endswith("-data"):
-        authority = base64.b64encode(issuer.authority_file.read_bytes()).decode()
-    path = config(issuer.user({trust: authority, "client-secret": secret}))
-    async with connect(path) as kube:
+@pytest.mark.parametrize(
+    ("secret", "methods", "way"),
+    [
+        ("hush", ["client_secret_post", "client_secret_basic"], "header"),
+        ("hush", ["client_secret_post"], "form"),
+        ("", ["client_secret_basic"], "form"),
+    ],
+)
+async def test_an_expired_oidc_token_is_renewed_once(
+    config, issuer, folder, monkeypatch, secret, methods, way
+):
+    (folder / "netrc").write_text("default login someone password else")
+    monkeypatch.setenv("NETRC", str(folder / "netrc"))
+    issuer.discovery = {"token_endpoint_auth_methods_supported": methods}
+    authority = base64.b64encode(issuer.authority_file.read_bytes()).decode()
+    more = {"idp-certificate-authority-data": authority, "client-id": 123, "client-secret": secret}
+    async with connect(config(issuer.user(more))) as kube:
         assert await asyncio.gather(account_of(kube), account_of(kube)) == ["renewed"] * 2
-    assert issuer.renewals == [("poollet", secret, "hush-again")]
+    assert issuer.renewals == [(way, "123", secret, "hush-again")]
+
+
+async def test_an_oidc_issuers_refusal_is_passed_on(config, issuer):
+    issuer.refusal = "invalid_grant"
+    user = issuer.user({"idp-certificate-authority": str(issuer.authority_file)})
+    async with connect(config(user)) as kube:
+        with pytest.raises(ApiError, match="its issuer answers 400 invalid_grant"):
+            await user_of(kube)
 
 
 async def test_an_oidc_issuer_that_is_not_trusted_gets_no_secret(config, issuer):

@@ -15,23 +15,32 @@ _EXPIRED = "e30." + base64.urlsafe_b64encode(b'{"exp": 1}').decode().rstrip("=")
 
 class Issuer:
     def __init__(self, folder, new_token):
-        self.renewals = []  # (client, its secret, the refresh token)
+        self.renewals = []  # (where the client is named, the client, its secret, the refresh token)
+        self.discovery = {}
+        self.refusal = None
         issuer = self
 
         class Handler(http.server.BaseHTTPRequestHandler):
             def do_GET(self):
-                self.answer({"token_endpoint": f"{issuer.url}/token"})
+                self.answer({"token_endpoint": f"{issuer.url}/token"} | issuer.discovery)
 
             def do_POST(self):
                 body = self.rfile.read(int(self.headers["Content-Length"]))
                 form = dict(parse_qsl(body.decode()))
-                basic = self.headers.get("Authorization", "").removeprefix("Basic ")
-                client, _, secret = base64.b64decode(basic).decode().partition(":")
-                issuer.renewals.append((client or form["client_id"], secret, form["refresh_token"]))
-                self.answer({"id_token": new_token})
+                if basic := self.headers.get("Authorization", "").removeprefix("Basic "):
+                    client, secret = base64.b64decode(basic).decode().split(":")
+                    way = "header"
+                else:
+                    client, secret = form["client_id"], form.get("client_secret", "")
+                    way = "form"
+                issuer.renewals.append((way, client, secret, form["refresh_token"]))
+                if issuer.refusal:
+                    self.answer({"error": issuer.refusal}, 400)
+                else:
+                    self.answer({"id_token": new_token})
 
-            def answer(self, content):
-                self.send_response(200)
+            def answer(self, content, status=200):
+                self.send_response(status)
                 self.end_headers()
                 self.wfile.write(json.dumps(content).encode())
 
