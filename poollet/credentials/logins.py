@@ -61,13 +61,18 @@ def bearer(token: str, source: str) -> str:
     return f"Bearer {token}"
 
 
+def trusting(data: str, setting: str) -> ssl.SSLContext:
+    """Trusts the authorities in a kubeconfig's base64 data, or else the system's."""
+    try:
+        authorities = base64.b64decode(data)
+        return client_context(authorities.decode("ascii", errors="ignore") or None)
+    except (ValueError, ssl.SSLError):
+        raise BadKubeconfig(f"its {setting} is no certificate in PEM form") from None
+
+
 def tls_for(cluster: Cluster, certificate: bytes = b"", key: bytes = b"") -> ssl.SSLContext:
     """Checks that cluster's server, and shows it the client certificate if there is one."""
-    try:
-        authorities = base64.b64decode(cluster.certificate_authority_data)
-        context = client_context(authorities.decode("ascii", errors="ignore") or None)
-    except (ValueError, ssl.SSLError):
-        raise BadKubeconfig("its certificate-authority is no certificate in PEM form") from None
+    context = trusting(cluster.certificate_authority_data, "certificate-authority")
     if cluster.insecure_skip_tls_verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

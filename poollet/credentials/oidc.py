@@ -13,9 +13,8 @@ import aiohttp
 import msgspec
 
 from poollet.base.errors import Transient, describe
-from poollet.base.tls import client_context
 from poollet.credentials.current_context import BadKubeconfig, Document, converted
-from poollet.credentials.logins import bearer
+from poollet.credentials.logins import bearer, trusting
 from poollet.credentials.proxies import proxy_for
 from poollet.kube.errors import ApiError
 from poollet.kube.login import Login, Proof
@@ -126,13 +125,10 @@ def _reason_in(body: bytes) -> str:
 
 
 def _tls_for_issuer(settings: _Settings) -> ssl.SSLContext:
-    try:
-        authorities = base64.b64decode(settings.idp_certificate_authority_data)
-        if settings.idp_certificate_authority and not authorities:
-            authorities = Path(settings.idp_certificate_authority).read_bytes()
-        return client_context(authorities.decode("ascii", errors="ignore") or None)
-    except (ValueError, ssl.SSLError):
-        raise BadKubeconfig("its idp-certificate-authority is no certificate in PEM form") from None
+    data = settings.idp_certificate_authority_data
+    if settings.idp_certificate_authority and not data:
+        data = base64.b64encode(Path(settings.idp_certificate_authority).read_bytes()).decode()
+    return trusting(data, "idp-certificate-authority")
 
 
 def _expiry_of(token: str) -> float:

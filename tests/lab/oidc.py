@@ -5,10 +5,10 @@ import contextlib
 import http.server
 import json
 import ssl
-import threading
 from urllib.parse import parse_qsl
 
 from poollet.base.pki import Identity
+from tests.lab.web import serving
 
 _EXPIRED = "e30." + base64.urlsafe_b64encode(b'{"exp": 1}').decode().rstrip("=") + ".hush"
 
@@ -59,10 +59,8 @@ class Issuer:
 
     @contextlib.contextmanager
     def started(self):
-        threading.Thread(target=self._server.serve_forever, daemon=True).start()
-        with self._server:
+        with serving(self._server):
             yield self
-            self._server.shutdown()
 
     def user(self, more):
         """A kubeconfig's user whose token has expired."""

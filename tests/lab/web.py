@@ -6,6 +6,16 @@ import shutil
 import threading
 
 
+@contextlib.contextmanager
+def serving(server):
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with server:
+        try:
+            yield
+        finally:
+            server.shutdown()
+
+
 class Web:
     def __init__(self, folder, ip="127.0.0.1"):
         folder.mkdir()
@@ -32,10 +42,8 @@ class Web:
 
     @contextlib.contextmanager
     def started(self):
-        threading.Thread(target=self.server.serve_forever, daemon=True).start()
-        with self.server:
+        with serving(self.server):
             yield self
-            self.server.shutdown()
 
     def url(self, name):
         return f"http://{self.ip}:{self.port}/{name}"
