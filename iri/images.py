@@ -14,6 +14,7 @@ _REFERENCE = re.compile(
     re.ASCII,
 )
 _MAX_LENGTH = 512
+LONGEST_URL = 4096  # a signed one of S3 has up to 2,000 characters
 _URL = re.compile(
     r"https?://(?:[-\w.]+|\[[0-9a-f:.]+\])(?::\d{1,5})?(?:[/?][^\s\x00-\x1f\x7f]*)?", re.IGNORECASE
 )
@@ -34,7 +35,8 @@ class Reference(NamedTuple):
         match = _REFERENCE.fullmatch(text) if len(text) <= _MAX_LENGTH else None
         if not match:
             raise Invalid(
-                f"{text[:80]!r} is no image name: use a URL, or REGISTRY/NAME:TAG in lower case"
+                f"{shown(text)[:80]!r} is no image name: "
+                "use a URL, or REGISTRY/NAME:TAG in lower case"
             )
         registry, repository, tag, digest = match.groups("")
         return cls(registry, repository, "" if digest else tag or "latest", digest)
@@ -66,9 +68,9 @@ class Url(NamedTuple):
     @classmethod
     def parse(cls, text: str) -> Self:
         address, _, fragment = text.partition("#")
-        if len(text) > _MAX_LENGTH or not _URL.fullmatch(address):
+        if len(text) > LONGEST_URL or not _URL.fullmatch(address):
             raise Invalid(
-                f"an image's URL has at most {_MAX_LENGTH} characters, a host, "
+                f"an image's URL has at most {LONGEST_URL:,} characters, a host, "
                 "and neither a space nor a password"
             )
         if not fragment:

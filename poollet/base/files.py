@@ -89,6 +89,13 @@ def publish_dir(draft: Path, final: Path) -> None:
     sync(final.parent)
 
 
+def move(source: Path, target: Path) -> None:
+    make_dir(target.parent)
+    source.rename(target)
+    sync(target.parent)
+    sync(source.parent)
+
+
 def files_under(folder: Path) -> dict[str, Path]:
     """The finished ones, by their names from there."""
     return {

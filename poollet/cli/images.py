@@ -14,6 +14,7 @@ from poollet.cli.settings import Settings, takes
 from poollet.images.options import ImageOptions
 
 if TYPE_CHECKING:
+    from iri.images import ImageName
     from poollet.images.cache import Image, ImageCache
 
 app = typer.Typer(help="The host's image cache.", no_args_is_help=True)
@@ -93,15 +94,14 @@ def prune(
 @takes(ImageOptions)
 def remove_image(settings: Settings, name: Name, yes: Yes = False) -> None:
     """Remove an image. Disks that rest on it keep working, and keep its space until they go."""
-    from iri.images import is_imported, parse_image
+    from iri.images import is_imported, shown
 
     cache = _cache(settings)
-    reference = parse_image(name)
-    image = _cached(cache, name)
+    reference, image = _cached(cache, name)
     if is_imported(reference):
         confirm(f"Remove {reference}, which was imported and can't be pulled again?", yes=yes)
     cache.remove(reference, image)
-    print(f"removed {name}")
+    print(f"removed {shown(name)}")
 
 
 @app.command("export")
@@ -115,21 +115,25 @@ def export_image(
     from poollet.images.export import export
 
     cache = _cache(settings)
-    image = _cached(cache, name)
+    _, image = _cached(cache, name)
     for written in export(image, cache.folder(image.digest), file):
         print(f"wrote {written}")
     if image.command_line:
         print(f"its kernel's command line is: {image.command_line}")
 
 
-def _cached(cache: "ImageCache", name: str) -> "Image":
-    from iri.images import parse_image
+def _cached(cache: "ImageCache", name: str) -> "tuple[ImageName, Image]":
+    """A URL may be given as it is listed, without its query."""
+    from iri.images import parse_image, shown
 
-    image = cache.find(parse_image(name))
+    names = cache.names()
+    meant = [each for each in names if shown(each) == name]
+    reference = parse_image(meant[0] if meant and name not in meant else name)
+    image = cache.find(reference)
     if not image:
-        known = (each for entry in cache.entries() for each in entry.names)
-        raise Fatal(f"this host has no image {name}{nearest(name, known)}")
-    return image
+        hint = nearest(shown(name), map(shown, names))
+        raise Fatal(f"this host has no image {shown(name)}{hint}")
+    return reference, image
 
 
 def _cache(settings: Settings) -> "ImageCache":

@@ -80,8 +80,6 @@ def _unpacked(packed: io.BufferedReader) -> Readable:
         return bz2.BZ2File(packed)
     if head.startswith(b"\xfd7zXZ"):
         return _Xz(packed)
-    if head.startswith(b"\x28\xb5\x2f\xfd"):
-        raise BadImage("a layer is packed by zstd: push it with gzip")
     return packed
 
 

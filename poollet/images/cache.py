@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from iri.images import ImageName, Reference, Url, is_imported, parse_image
+from iri.images import ImageName, Reference, Url, is_imported, parse_image, shown
 from poollet.base.errors import Lasting
 from poollet.base.files import (
     discard_dir,
@@ -23,9 +23,11 @@ from poollet.base.files import (
 )
 from poollet.images.cancellation import Cancellation
 from poollet.images.conversion import convert
+from poollet.images.disks import needs_bios, require_whole
 from poollet.images.formats import DISK, KERNEL, BadImage, Format, inspect
+from poollet.images.local_file import data_in
 from poollet.images.options import ImageOptions
-from poollet.images.saving import CHUNK, Progress, save
+from poollet.images.saving import Progress, save_sparse
 from poollet.images.sources import require_allowed_source
 
 _FACTS = "image.json"
@@ -105,18 +107,18 @@ class ImageCache:
         """Imports a disk, a kernel with its initramfs, or both."""
         whole = hashlib.sha256(command_line.encode())
 
-        def chunks(name: str, path: Path, size: int) -> Iterator[bytes]:
-            whole.update(f"\0{name}\0{size}\0".encode())
-            with path.open("rb") as file:
-                while chunk := file.read(CHUNK):
-                    whole.update(chunk)
-                    progress(name, file.tell(), size)
-                    yield chunk
+        def chunks(name: str, path: Path, size: int) -> Iterator[tuple[int, bytes]]:
+            whole.update(f"\0sparse {name}\0{size}\0".encode())
+            for offset, chunk in data_in(path):
+                whole.update(offset.to_bytes(8))
+                whole.update(chunk)
+                progress(name, offset + len(chunk), size)
+                yield offset, chunk
 
         with draft_dir(self._root) as draft:
             for name, path in sorted(files.items()):
                 size = path.stat().st_size
-                save(chunks(name, path, size), draft / name, size)
+                save_sparse(chunks(name, path, size), draft / name, size)
             digest = f"sha256:{whole.hexdigest()}"
             if DISK in files:
                 convert(draft / DISK, progress, Cancellation())
@@ -152,9 +154,9 @@ class ImageCache:
             stats = [(folder / file).stat() for file in image.files]
             entries.append(
                 Entry(
-                    sorted(each.name for each in names if each.digest == image.digest),
+                    sorted(shown(each.name) for each in names if each.digest == image.digest),
                     image.digest,
-                    "kernel" if KERNEL in image.files else "UEFI",
+                    self._boot_of(image),
                     sum(stat.st_blocks * 512 for stat in stats),
                     max(stat.st_nlink for stat in stats) - 1,
                 )
@@ -176,18 +178,27 @@ class ImageCache:
                 path.unlink()
         return unused
 
-    def imported_names(self) -> list[str]:
+    def names(self) -> list[str]:
         names = []
         for path in self._root.glob("names/*.json"):
             with contextlib.suppress(OSError, msgspec.DecodeError):  # it must not hide the others
                 names.append(msgspec.json.decode(path.read_bytes(), type=_Name).name)
-        return sorted(name for name in names if is_imported(parse_image(name)))
+        return sorted(names)
+
+    def imported_names(self) -> list[str]:
+        return [name for name in self.names() if is_imported(parse_image(name))]
 
     def remove(self, reference: ImageName, image: Image) -> None:
         """Drops the name, and the image with its last name. Disks keep what they rest on."""
         self._name_file(reference).unlink()
         if all(other.digest != image.digest for _, other in self._names()):
             discard_dir(self.folder(image.digest))
+
+    def _boot_of(self, image: Image) -> str:
+        if KERNEL in image.files or not image.format:
+            return "kernel"
+        disk = self.folder(image.digest) / image.disk_file
+        return "BIOS" if needs_bios(disk, image.format) else "UEFI"
 
     def _pull(self, reference: Reference, progress: Progress, cancellation: Cancellation) -> Image:
         from poollet.images.download import download
@@ -216,6 +227,7 @@ class ImageCache:
         image = Image(digest, (), command_line=command_line.strip())
         if (draft / DISK).exists():
             shape = inspect(draft / DISK)
+            require_whole(draft / DISK, shape.format)
             image = msgspec.structs.replace(image, format=shape.format, size=shape.size)
             (draft / DISK).rename(draft / image.disk_file)
         elif not (draft / KERNEL).exists():

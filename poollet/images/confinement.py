@@ -13,16 +13,21 @@ from poollet.images.formats import BadImage
 from poollet.images.saving import MAX_FILE
 
 _NOBODY = 65534
-_LIMITS = ("--data=1073741824", "--cpu=7200", f"--fsize={MAX_FILE}", "--core=0")
+_MEMORY = 1152 << 20  # `zstd --long=30` needs a GiB for its window alone
+_LIMITS = (f"--data={_MEMORY}", "--cpu=7200", f"--fsize={MAX_FILE}", "--core=0")
 
 
 @contextlib.contextmanager
 def confined(
-    command: Sequence[str], stdin: int = subprocess.DEVNULL, pass_fds: Sequence[int] = ()
+    command: Sequence[str],
+    stdin: int = subprocess.DEVNULL,
+    pass_fds: Sequence[int] = (),
+    harmless: int = 0,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """The program can open none of our files but those that it is handed.
 
-    It must have ended when the body does. A failure is raised with what it said.
+    It must have ended when the body does. A failure is raised with what it said, unless its status
+    is the `harmless` one.
     """
     program = shutil.which(command[0])
     if not program:
@@ -34,9 +39,10 @@ def confined(
                 child.wait()
             finally:
                 child.kill()
-        if child.returncode:
+        if child.returncode not in (0, harmless):
             errors.seek(0)
-            said = errors.read(500).decode(errors="replace").strip().rpartition("': ")[2]
+            said = errors.read(500).decode(errors="replace").strip().partition("\n")[0]
+            said = said.rpartition("': ")[2]
             raise BadImage(f"{command[0]} can't read it: {said or 'it has passed a limit'}")
 
 

@@ -7,14 +7,16 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from poollet.images.archives import DAMAGE, Readable, files_in
+from poollet.images import ova
+from poollet.images.archives import Readable
 from poollet.images.cancellation import Cancellation
 from poollet.images.confinement import confined
+from poollet.images.disks import qemu_img_on, require_all_extents
 from poollet.images.formats import BadImage, wrapping_of
 from poollet.images.saving import CHUNK, Progress, require_room, save
 
 _MOST_WRAPPINGS = 4  # such as a compressed OVA that holds a compressed VMDK
-_DISK_IN_ARCHIVE = re.compile(r"\.(vmdk|vhdx?|vdi|qcow2|raw|img)(\.gz)?$", re.IGNORECASE)
+_GZIP_WARNS = 2  # of bytes after its stream, such as OpenWrt's signature
 _WRITTEN_BETWEEN_LOOKS = 64 << 20  # at most, by qemu-img
 _SECTOR = 512
 _VHD_FIXED = 2
@@ -39,42 +41,26 @@ def convert(disk: Path, progress: Progress, cancellation: Cancellation) -> None:
             _cut_footer_of_fixed_vhd(disk)
             return
         if wrapping in ("gzip", "xz", "zstd"):
-            _decompress(wrapping, disk, result, report)
+            save(decompressed(wrapping, disk, report), result, size=0)
         elif wrapping == "tar":
-            _take_from_archive(disk, result, report, cancellation)
+            ova.extract_disk(disk, result, lambda file: _chunks(file, report), cancellation)
         else:
-            _require_whole(wrapping, disk)
+            _require_one_file(wrapping, disk)
+            require_all_extents(disk, wrapping)
             _to_raw(wrapping, disk, result, report)
         result.replace(disk)
 
 
-def _decompress(program: str, packed: Path, result: Path, report: Callable[[], None]) -> None:
-    with packed.open("rb") as file, confined([program, "-dc"], stdin=file.fileno()) as child:
+def decompressed(program: str, packed: Path, report: Callable[[], None]) -> Iterator[bytes]:
+    """`report` is called for each chunk."""
+    command = [program, "-dc", *(["--long=30"] if program == "zstd" else [])]
+    harmless = _GZIP_WARNS if program == "gzip" else 0
+    with packed.open("rb") as file, confined(command, file.fileno(), harmless=harmless) as child:
         assert child.stdout
-        save(_chunks(child.stdout, report), result, size=0)
+        yield from _chunks(child.stdout, report)
 
 
-def _take_from_archive(
-    archive: Path, result: Path, report: Callable[[], None], cancellation: Cancellation
-) -> None:
-    found = ""
-    with archive.open("rb") as file:
-        try:
-            for path, size, content in files_in(_chunks(file, report), cancellation):
-                name = path.name[:255]
-                if name.startswith(".") or not _DISK_IN_ARCHIVE.search(name):
-                    continue
-                if found:
-                    raise BadImage(f"it holds the disks {found!r} and {name!r}: import each alone")
-                save(_chunks(content, report), result, size)
-                found = name
-        except DAMAGE as error:
-            raise BadImage(f"it is a damaged archive ({error})") from None
-    if not found:
-        raise BadImage("it is an archive without a disk in it")
-
-
-def _require_whole(disk_format: str, disk: Path) -> None:
+def _require_one_file(disk_format: str, disk: Path) -> None:
     """It comes before qemu-img, which would open what a VMDK names, and misread such a VHD."""
     head = _read(disk, 0, _SECTOR).ljust(_SECTOR, b"\0")
     if disk_format == "vpc" and _vhd_type(head) == _VHD_DIFFERENCING:
@@ -90,19 +76,16 @@ def _require_whole(disk_format: str, disk: Path) -> None:
 
 
 def _to_raw(disk_format: str, disk: Path, result: Path, report: Callable[[], None]) -> None:
-    # qemu-img opens both anew, as another user. Their folder keeps all others out.
-    disk.chmod(0o444)
     result.touch()
-    result.chmod(0o666)
-    with disk.open("rb") as source, result.open("r+b") as target:
-        handed = (source.fileno(), target.fileno())
-        paths = [f"/proc/self/fd/{descriptor}" for descriptor in handed]
-        command = ["qemu-img", "convert", "-f", disk_format, "-O", "raw", *paths]
-        with confined(command, pass_fds=handed) as child:
-            while child.poll() is None:
-                report()
-                require_room(result.parent, for_bytes=_WRITTEN_BETWEEN_LOOKS)
-                time.sleep(0.02)
+    result.chmod(0o666)  # for qemu-img's user
+    with (
+        result.open("r+b") as target,
+        qemu_img_on(disk, disk_format, "convert", "-O", "raw", target=target.fileno()) as child,
+    ):
+        while child.poll() is None:
+            report()
+            require_room(result.parent, for_bytes=_WRITTEN_BETWEEN_LOOKS)
+            time.sleep(0.02)
     result.chmod(0o600)
 
 

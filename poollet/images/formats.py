@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from poollet.base.errors import Lasting
+from poollet.base.files import as_text
 from poollet.images.partitions import has_partitions
 
 Format = Literal["raw", "qcow2"]
@@ -14,8 +15,11 @@ DISK = "disk"
 KERNEL = "kernel"
 INITRAMFS = "initramfs"
 
+_SECTOR = 512
 _QCOW2_MAGIC = b"QFI\xfb"
 _QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
+_QCOW2_TABLE = struct.Struct(">20xI12xIQ")
+_QCOW2_OFFSET = (1 << 56) - 512
 _EXTERNAL_DATA_FILE = 1 << 2
 # Those that `conversion` opens, by the names that their programs know them under.
 _WRAPPINGS = {
@@ -40,7 +44,14 @@ _OTHER_FORMATS = {
     ),
     rb"QED\x00": "a QED file",
     rb"WithoutFreeSpace|WithouFreSpacExt": "a Parallels file",
-    rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or an XML file",
+    rb"VMA\x00": "a Proxmox backup (VMA), which `vma extract` opens",
+}
+_TEXT = re.compile(r"[^\x00-\x08\x0b\x0e-\x1f]+")
+_TEXTS = {
+    r"version https://git-lfs": "a Git LFS pointer: fetch the file itself, as by `git lfs pull`",
+    r"<": "a web page or an XML file",
+    r"[{\[]": "a JSON document, perhaps a server's error",
+    r"\S*\s": "a text file",
 }
 
 
@@ -56,13 +67,24 @@ class Shape(NamedTuple):
 
 def inspect(path: Path) -> Shape:
     with path.open("rb") as disk:
-        return shape_of(disk.read(512), path.stat().st_size)
+        return shape_of(disk.read(_SECTOR), path.stat().st_size)
 
 
 def qcow2_size(path: Path) -> int:
     """Of an overlay that we made."""
     with path.open("rb") as disk:
         return int(_QCOW2_HEADER.unpack(disk.read(_QCOW2_HEADER.size))[5])
+
+
+def qcow2_tables(path: Path) -> tuple[range, list[range]]:
+    """Where its first table lies in the file, and those that this one names."""
+    with path.open("rb") as disk:
+        cluster_bits, entries, start = _QCOW2_TABLE.unpack(disk.read(_QCOW2_TABLE.size))
+        disk.seek(start)
+        table = disk.read(8 * entries).ljust(8 * entries, b"\0")
+    places = (entry & _QCOW2_OFFSET for (entry,) in struct.iter_unpack(">Q", table))
+    named = [range(place, place + (1 << cluster_bits)) for place in places if place]
+    return range(start, start + 8 * entries), named
 
 
 def wrapping_of(head: bytes) -> str:
@@ -81,6 +103,10 @@ def shape_of(head: bytes, file_size: int) -> Shape:
     for start, what in _OTHER_FORMATS.items():
         if re.match(start, head, re.DOTALL):
             raise BadImage(f"its disk is {what}: unpack or convert it to raw or qcow2")
+    if _TEXT.fullmatch(text := as_text(head)):
+        for pattern, what in _TEXTS.items():
+            if re.match(pattern, text.lstrip()):
+                raise BadImage(f"its disk is {what}")
     if not head.startswith(_QCOW2_MAGIC):
         return Shape("raw", file_size, has_partitions(head))
     # Not by qemu-img, which opens a file that the header names.

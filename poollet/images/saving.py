@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Transient
+from poollet.base.sizes import quantity
 from poollet.base.tasks import Job, first_of, in_thread
 from poollet.images.formats import BadImage
 
@@ -43,9 +44,28 @@ def save(chunks: Iterable[bytes], path: Path, size: int, largest: int = MAX_FILE
         file.truncate()
 
 
+def save_sparse(data: Iterable[tuple[int, bytes]], path: Path, size: int) -> None:
+    """Writes each chunk at its offset, and leaves holes between them."""
+    if size > MAX_FILE:
+        raise BadImage(_TOO_LARGE)
+    with path.open("wb") as file:
+        for offset, chunk in data:
+            require_room(path.parent, for_bytes=0)
+            file.seek(offset)
+            file.write(chunk)
+        file.truncate(size)
+
+
 def require_room(folder: Path, for_bytes: int) -> None:
     if shutil.disk_usage(folder).free < for_bytes + RESERVE + _IN_FLIGHT:
         raise Transient("the host has too little free space for it")
+
+
+def require_room_to_merge(folder: Path, for_bytes: int) -> None:
+    """A merge ends by freeing space, so a small one may use the reserve."""
+    needed = for_bytes + min(for_bytes + CHUNK, RESERVE)
+    if shutil.disk_usage(folder).free < needed:
+        raise Transient(f"giving a snapshot's space back needs {quantity(needed)} of free space")
 
 
 async def within_reserve(folder: Path, job: Job) -> None:

@@ -3,10 +3,11 @@
 import contextlib
 import hashlib
 import socket
+import string
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import urljoin, urlsplit
+from urllib.parse import quote, urljoin, urlsplit
 
 import requests
 import urllib3
@@ -21,7 +22,9 @@ from poollet.images.registry import explain
 from poollet.images.saving import CHUNK, Progress, save
 from poollet.images.sources import require_allowed_address, require_allowed_host
 
-_MOST_REDIRECTS = 10
+_MOST_REDIRECTS = 50  # as curl
+_HEADERS = {"User-Agent": "poollet", "Accept": "*/*"}
+_NO_ADDRESS = "it leads to what is no HTTP or HTTPS address"
 _TIMEOUT = (10, 60)
 
 
@@ -62,16 +65,21 @@ def download_url(
 
 def _open(url: Url, session: requests.Session, options: ImageOptions) -> requests.Response:
     address = url.address
-    for _ in range(_MOST_REDIRECTS):
+    for _ in range(1 + _MOST_REDIRECTS):
         response = _get(address, session, options)
-        if response.status_code == 200:
+        if response.status_code in (200, 203):
             return response
         response.close()
-        if not response.is_redirect:
+        if response.status_code // 100 != 3 or "Location" not in response.headers:
             kind = Lasting if 400 <= response.status_code < 429 else Transient
             raise kind(f"the server answers with HTTP {response.status_code}")
         was_secure = urlsplit(address).scheme == "https"
-        address = urljoin(address, response.headers["Location"])
+        # Servers put spaces and raw UTF-8 there. Python has read the header as Latin-1.
+        place = quote(response.headers["Location"], string.punctuation, encoding="latin-1")
+        try:
+            address = urljoin(address, place)
+        except ValueError:
+            raise Lasting(_NO_ADDRESS) from None
         if was_secure and urlsplit(address).scheme != "https" and not url.checksum:
             raise Lasting("the server redirects to a place without TLS: give a checksum")
     raise Lasting("the server redirects too often")
@@ -80,11 +88,11 @@ def _open(url: Url, session: requests.Session, options: ImageOptions) -> request
 def _get(address: str, session: requests.Session, options: ImageOptions) -> requests.Response:
     """One request. It follows no redirect, and shows no login of the host's."""
     try:
-        request = requests.Request("GET", address, {"User-Agent": "poollet"}).prepare()
+        request = requests.Request("GET", address, _HEADERS).prepare()
         host = urlsplit(str(request.url)).hostname or ""
         adapter = session.get_adapter(str(request.url))
     except ValueError:
-        raise Lasting("it leads to what is no HTTP or HTTPS address") from None
+        raise Lasting(_NO_ADDRESS) from None
     require_allowed_host(host, options)
     with contextlib.suppress(socket.gaierror, UnicodeError):  # a proxy may yet know the name
         for *_, (found, *_) in socket.getaddrinfo(host, None):

@@ -78,7 +78,7 @@ def greedy_xz():
         (lambda: zeros(lambda data: gzip.compress(data, 1)), str(SIZE)),
         (lambda: zeros(lambda data: lzma.compress(data, preset=0)), str(SIZE)),
         (greedy_xz, "Memory usage limit"),
-        (lambda: b"\x28\xb5\x2f\xfd" + bytes(99), "packed by zstd"),
+        (lambda: b"\x28\xb5\x2f\xfd" + bytes(99), "zstd can't read it"),
         (lambda: gzip.compress(header("a", SIZE, b"L") + bytes(SIZE), 1), "header of over 1 MiB"),
         (many_headers, "nor a containerDisk"),
         (sparse_map, "header of over 1 MiB"),

@@ -20,6 +20,7 @@ class Web:
     def __init__(self, folder, ip="127.0.0.1"):
         folder.mkdir()
         self.folder, self.redirects, self.asked = folder, {}, []
+        self.redirect_status, self.tells_length = 302, True
         web = self
 
         class Handler(http.server.SimpleHTTPRequestHandler):
@@ -30,9 +31,13 @@ class Web:
                 web.asked.append(self.path)
                 if self.path not in web.redirects:
                     return super().do_GET()
-                self.send_response(302)
+                self.send_response(web.redirect_status)
                 self.send_header("Location", web.redirects[self.path])
                 return self.end_headers()
+
+            def send_header(self, name, value):
+                if web.tells_length or name != "Content-Length":
+                    super().send_header(name, value)
 
             def log_message(self, *_):
                 pass

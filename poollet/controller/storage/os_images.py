@@ -32,11 +32,13 @@ class OsImages:
                 image = await in_thread(self._cache.find, reference)
                 image = image or await pull_at_pace(self._cache, reference, lambda *_: None)
         except (Transient, OSError) as error:
-            raise Unusable(f"image {name}: {error}") from None
+            raise Unusable(f"image {shown(str(name))}: {error}") from None
         if not image.format:
-            raise Unusable(f"image {name} has no disk")
+            raise Unusable(f"image {shown(str(name))} has no disk")
         if image.size > room:
-            raise Unusable(f"it is smaller than the {quantity(image.size)} of image {name}")
+            raise Unusable(
+                f"it is smaller than the {quantity(image.size)} of image {shown(str(name))}"
+            )
         return image
 
     async def in_ceph(self, ceph: CephPool, image: Image) -> RbdImage:

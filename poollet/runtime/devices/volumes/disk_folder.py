@@ -5,7 +5,6 @@ import hashlib
 import os
 import re
 import secrets
-import tempfile
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,8 +16,8 @@ from poollet.base.errors import Transient
 from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, sync, write_file
 from poollet.base.sizes import quantity
 from poollet.images.cache import Image, ImageCache
-from poollet.images.formats import Format, qcow2_size
-from poollet.images.partitions import HEAD, boots_only_by_bios
+from poollet.images.disks import needs_bios
+from poollet.images.formats import Format, qcow2_size, qcow2_tables
 from poollet.images.qemu_img import format_of, qemu_img_blocking, spelled_out
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
@@ -106,6 +105,11 @@ class DiskFolder:
         file = self.path / (layer or self.layers().top)
         return file.stat().st_size if format_of(file) == "raw" else qcow2_size(file)
 
+    def adds_nothing(self, layer: str, parent: str) -> bool:
+        """Whether the disk reads the same without that layer. No guest may have it open."""
+        _, tables_of_data = qcow2_tables(self.path / layer)
+        return not tables_of_data and self.size(layer) == self.size(parent)
+
     def bytes_used(self, layer: str) -> int:
         return (self.path / layer).stat().st_blocks * 512
 
@@ -147,8 +151,7 @@ class DiskFolder:
                 for name in image.files:
                     os.link(cache.folder(image.digest) / name, draft / name)
             if image and image.format:
-                head = _head_of(draft / image.disk_file, image.format)
-                disk = Disk("qcow2", image, needs_bios=boots_only_by_bios(head))
+                disk = Disk("qcow2", image, needs_bios(draft / image.disk_file, image.format))
                 layers.create(draft / disk.file, image.disk_file, size)
             else:
                 disk = Disk("raw", image)
@@ -201,18 +204,6 @@ def _create_layer(file: Path, parent: str, size: int) -> None:
         return
     backing = ("-u", "-b", parent, "-F", format_of(Path(parent))) if parent else ()
     qemu_img_blocking("create", "-q", "-f", "qcow2", *backing, file, str(size))
-
-
-def _head_of(image: Path, disk_format: Format) -> bytes:
-    """Its first bytes, as a guest would read them."""
-    if disk_format == "raw":
-        with image.open("rb") as file:
-            return file.read(HEAD)
-    with tempfile.NamedTemporaryFile(dir=image.parent) as copy:
-        qemu_img_blocking(
-            "dd", "-f", "qcow2", f"bs={HEAD}", "count=1", f"if={image}", f"of={copy.name}"
-        )
-        return copy.read()
 
 
 def delete_adopted_disks(folder: Path) -> None:
