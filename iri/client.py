@@ -25,7 +25,7 @@ CALLS = prometheus.Histogram("poollet_iri_call_duration_seconds", "IRI calls.", 
 FAILURES = prometheus.Counter("poollet_iri_call_failures", "Failed IRI calls.", ["method", "code"])
 
 _ERRORS = {kind.code: kind for kind in (NotFound, Refused, Invalid, NoRoom, Unsupported)}
-_WITH_A_TARGET = 300  # seconds for a call that asks a backup target
+_WITH_A_TARGET = 600  # seconds for a call that asks a backup target
 _CHANNEL_OPTIONS = [
     # grpcio would send the socket's path, which strict servers refuse.
     ("grpc.default_authority", "localhost"),
@@ -283,9 +283,11 @@ class GrpcRuntime(RuntimeService):
         request = extension.ListMovesRequest(id=move_id)
         return list((await self._call(self._extension.ListMoves, request)).moves)
 
-    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+    async def take_snapshot(
+        self, machine_id: str, snapshot_id: str, name: str, description: str = ""
+    ) -> None:
         request = extension.TakeSnapshotRequest(
-            machine_id=machine_id, snapshot_id=snapshot_id, name=name
+            machine_id=machine_id, snapshot_id=snapshot_id, name=name, description=description
         )
         await self._call(self._extension.TakeSnapshot, request)
 
@@ -317,10 +319,12 @@ class GrpcRuntime(RuntimeService):
 
     async def list_backups(
         self, target: extension.Target, namespace: str
-    ) -> list[extension.Backup]:
+    ) -> extension.ListBackupsResponse:
         request = extension.ListBackupsRequest(target=target, namespace=namespace)
-        reply = await self._call(self._extension.ListBackups, request, _WITH_A_TARGET)
-        return list(reply.backups)
+        reply: extension.ListBackupsResponse = await self._call(
+            self._extension.ListBackups, request, _WITH_A_TARGET
+        )
+        return reply
 
     async def describe_backup(
         self, target: extension.Target, namespace: str, backup_id: str
@@ -344,6 +348,47 @@ class GrpcRuntime(RuntimeService):
 
     async def back_up(self, request: extension.BackUpRequest) -> None:
         await self._call(self._extension.BackUp, request)
+
+    async def open_target(self, target: extension.Target, may_initialize: bool) -> str:
+        request = extension.OpenTargetRequest(target=target, may_initialize=may_initialize)
+        reply = await self._call(self._extension.OpenTarget, request, _WITH_A_TARGET)
+        return str(reply.repository_id)
+
+    async def purge_machine(self, machine_id: str) -> None:
+        request = extension.PurgeMachineRequest(machine_id=machine_id)
+        await self._call(self._extension.PurgeMachine, request)
+
+    async def set_manifest(self, machine_id: str, manifest: bytes) -> None:
+        request = extension.SetManifestRequest(machine_id=machine_id, manifest=manifest)
+        await self._call(self._extension.SetManifest, request)
+
+    async def get_manifest(self, machine_or_entry_id: str) -> extension.Manifest:
+        request = extension.GetManifestRequest(id=machine_or_entry_id)
+        reply: extension.Manifest = await self._call(self._extension.GetManifest, request)
+        return reply
+
+    async def list_trash(self) -> list[extension.TrashEntry]:
+        reply = await self._call(self._extension.ListTrash, extension.ListTrashRequest())
+        return list(reply.entries)
+
+    async def purge_from_trash(self, entry_id: str) -> None:
+        request = extension.PurgeFromTrashRequest(id=entry_id)
+        await self._call(self._extension.PurgeFromTrash, request, _WITH_A_TARGET)
+
+    async def undelete_machine(
+        self, machine: iri.Machine, hardware: extension.Hardware, entry_id: str
+    ) -> iri.Machine:
+        request = extension.UndeleteMachineRequest(machine=machine, hardware=hardware, id=entry_id)
+        reply: iri.CreateMachineResponse = await self._call(
+            self._extension.UndeleteMachine, request
+        )
+        return reply.machine
+
+    async def describe_host(self) -> extension.HostDescription:
+        reply: extension.HostDescription = await self._call(
+            self._extension.DescribeHost, extension.DescribeHostRequest()
+        )
+        return reply
 
     async def _call(self, method: Any, request: object, timeout: float = 0) -> Any:
         name = type(request).__name__.removesuffix("Request")

@@ -31,6 +31,7 @@ LAN_DNS = "poollet.dev/dns"
 NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_GATEWAY, LAN_DNS)
 OVN = "ovn"  # the plug-in that the controller has a part in
 
+TRASH_PURGED = "TrashPurged"  # the reason of an event that is about the host
 READY = "Ready"
 VOLUMES_READY = "VolumesReady"
 NICS_READY = "NetworkInterfacesReady"

@@ -139,7 +139,9 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "SendMachine": lambda r: runtime.send_machine(r.move_id, r.host, r.port, r.certificate),
         "ConcludeMove": lambda r: runtime.conclude_move(r.move_id, r.verdict),
         "ListMoves": lambda r: runtime.list_moves(r.id),
-        "TakeSnapshot": lambda r: runtime.take_snapshot(r.machine_id, r.snapshot_id, r.name),
+        "TakeSnapshot": lambda r: runtime.take_snapshot(
+            r.machine_id, r.snapshot_id, r.name, r.description
+        ),
         "DeleteSnapshot": lambda r: runtime.delete_snapshot(r.machine_id, r.snapshot_id, r.name),
         "ListSnapshots": lambda r: runtime.list_snapshots(r.machine_id),
         "RestoreMachine": lambda r: runtime.restore_machine(r.machine_id, r.restore),
@@ -151,6 +153,14 @@ def _calls(runtime: RuntimeService) -> dict[str, Callable[[Any], Any]]:
         "DeleteBackup": lambda r: runtime.delete_backup(r.target, r.namespace, r.id),
         "ExportDisk": lambda r: runtime.export_disk(r),
         "BackUp": lambda r: runtime.back_up(r),
+        "OpenTarget": lambda r: runtime.open_target(r.target, r.may_initialize),
+        "PurgeMachine": lambda r: runtime.purge_machine(r.machine_id),
+        "SetManifest": lambda r: runtime.set_manifest(r.machine_id, r.manifest),
+        "GetManifest": lambda r: runtime.get_manifest(r.id),
+        "ListTrash": lambda _: runtime.list_trash(),
+        "PurgeFromTrash": lambda r: runtime.purge_from_trash(r.id),
+        "UndeleteMachine": lambda r: runtime.undelete_machine(r.machine, r.hardware, r.id),
+        "DescribeHost": lambda _: runtime.describe_host(),
     }
 
 

@@ -11,6 +11,7 @@ from poollet.base.errors import Lasting, Transient
 
 _NO_MIGRATIONS = "the runtime can't migrate VMs"
 _NO_SNAPSHOTS = "the runtime knows no snapshots"
+_NO_TRASH = "the runtime has no trash"
 
 
 class RuntimeFailure(Transient):
@@ -201,7 +202,9 @@ class RuntimeService(ABC):
     async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
         raise Unsupported(_NO_MIGRATIONS)
 
-    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
+    async def take_snapshot(
+        self, machine_id: str, snapshot_id: str, name: str, description: str = ""
+    ) -> None:
         raise Unsupported(_NO_SNAPSHOTS)
 
     async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
@@ -220,7 +223,7 @@ class RuntimeService(ABC):
 
     async def list_backups(
         self, target: extension_pb2.Target, namespace: str
-    ) -> list[extension_pb2.Backup]:
+    ) -> extension_pb2.ListBackupsResponse:
         raise Unsupported(_NO_SNAPSHOTS)
 
     async def describe_backup(
@@ -238,3 +241,29 @@ class RuntimeService(ABC):
 
     async def back_up(self, request: extension_pb2.BackUpRequest) -> None:
         raise Unsupported(_NO_SNAPSHOTS)
+
+    async def open_target(self, target: extension_pb2.Target, may_initialize: bool) -> str:
+        raise Unsupported(_NO_SNAPSHOTS)
+
+    async def purge_machine(self, machine_id: str) -> None:
+        raise Unsupported(_NO_TRASH)
+
+    async def set_manifest(self, machine_id: str, manifest: bytes) -> None:
+        raise Unsupported(_NO_TRASH)
+
+    async def get_manifest(self, machine_or_entry_id: str) -> extension_pb2.Manifest:
+        raise Unsupported(_NO_TRASH)
+
+    async def list_trash(self) -> list[extension_pb2.TrashEntry]:
+        raise Unsupported(_NO_TRASH)
+
+    async def purge_from_trash(self, entry_id: str) -> None:
+        raise Unsupported(_NO_TRASH)
+
+    async def undelete_machine(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware, entry_id: str
+    ) -> iri.Machine:
+        raise Unsupported(_NO_TRASH)
+
+    async def describe_host(self) -> extension_pb2.HostDescription:
+        raise Unsupported("the runtime does not describe its host")

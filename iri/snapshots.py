@@ -2,6 +2,8 @@
 
 from enum import StrEnum
 
+MOST_SNAPSHOTS = 48  # of one VM
+
 
 class SnapshotStage(StrEnum):
     WANTED = "Wanted"

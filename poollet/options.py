@@ -1,6 +1,7 @@
 """The agent's options."""
 
 import ipaddress
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
@@ -48,7 +49,10 @@ class AgentOptions(StateOptions):
     """What the pool's and the Machines' reconcilers go by. Each field is also a flag."""
 
     pool_name: str = option(
-        "", "Pool", "The name of this host's MachinePool.", aliases=["machine-pool-name"]
+        "",
+        "Pool",
+        "This host's MachinePool; else the one that it joined as.",
+        aliases=["machine-pool-name"],
     )
     provider_id: str = option("", "Pool", "The pool's provider ID; poollet://NAME if it has none.")
     topology_region_label: str = option("", "Pool", "The pool's topology.ironcore.dev/region.")
@@ -80,6 +84,10 @@ class AgentOptions(StateOptions):
         from poollet.api import fieldpath
         from poollet.api.meta import DNS_NAME, ObjectMeta
 
+        if not self.pool_name and os.path.exists(joined := joined_kubeconfig(self)):
+            from poollet.credentials.joining import joined_as
+
+            object.__setattr__(self, "pool_name", joined_as(joined))
         if not self.pool_name:
             raise Fatal("--pool-name is needed: the name of this host's MachinePool")
         if not DNS_NAME.fullmatch(self.pool_name):
@@ -163,7 +171,7 @@ class ServerOptions:
     )
     hostname_override: str = option("", "HTTPS server", "A further name for that certificate.")
     client_ca_file: Path | None = option(
-        None, "HTTPS server", "The authorities whose client certificates are accepted."
+        None, "HTTPS server", "Whose client certificates are accepted; else the API server's."
     )
     anonymous: bool = option(
         False, "HTTPS server", "Take callers without credentials for system:anonymous."
@@ -283,6 +291,14 @@ class BackupOptions(StateOptions):
         6 * 3600.0, "Backups", "How often one is made; 0 for never.", may_be_zero=True
     )
     backup_keep: int = option(28, "Backups", "How many of those that the schedule made are kept.")
+
+    @property
+    def backup_folder(self) -> Path:
+        return self.backup_dir or self.private_dir / "backups"
+
+    def list_backups(self) -> list[Path]:
+        """The oldest first."""
+        return sorted(self.backup_folder.glob("poollet-*.tar"))
 
 
 @dataclass(frozen=True, kw_only=True)

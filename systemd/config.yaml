@@ -1,12 +1,13 @@
 # /etc/poollet/config.yaml. Keys are the flags of `poollet run`: see docs/options.md.
-pool-name: host-1
+# `poollet join` sets it by itself.
+# pool-name: host-1
 
 # One of these two, or neither after `poollet join`.
 # kubeconfig: /etc/poollet/kubeconfig
 # standalone: true
 
 # reserved-memory: 4Gi
-# cpu-overcommit: 4
+# cpu-overcommit: 8
 # network-interface-plugin-name: bridge
 # bridge-nat: true
 # open-lan: ["br0:default"]

@@ -544,14 +544,16 @@ class Move(_message.Message):
     def __init__(self, ref: _Optional[_Union[MoveRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...
 
 class TakeSnapshotRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "name")
+    __slots__ = ("machine_id", "snapshot_id", "name", "description")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     machine_id: str
     snapshot_id: str
     name: str
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
+    description: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
 
 class DeleteSnapshotRequest(_message.Message):
     __slots__ = ("machine_id", "snapshot_id", "name")
@@ -576,7 +578,7 @@ class ListSnapshotsResponse(_message.Message):
     def __init__(self, snapshots: _Optional[_Iterable[_Union[Snapshot, _Mapping]]] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("id", "name", "stage", "taken_at", "consistency", "message", "disk_sizes", "upload")
+    __slots__ = ("id", "name", "stage", "taken_at", "consistency", "message", "disk_sizes", "upload", "machine_id", "description")
     class DiskSizesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -592,6 +594,8 @@ class Snapshot(_message.Message):
     MESSAGE_FIELD_NUMBER: _ClassVar[int]
     DISK_SIZES_FIELD_NUMBER: _ClassVar[int]
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     stage: str
@@ -600,7 +604,9 @@ class Snapshot(_message.Message):
     message: str
     disk_sizes: _containers.ScalarMap[str, int]
     upload: Upload
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., stage: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., message: _Optional[str] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ...) -> None: ...
+    machine_id: str
+    description: str
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., stage: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., message: _Optional[str] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., machine_id: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
 
 class Upload(_message.Message):
     __slots__ = ("is_done", "problem", "bytes_done", "bytes_total")
@@ -615,7 +621,7 @@ class Upload(_message.Message):
     def __init__(self, is_done: _Optional[bool] = ..., problem: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ...) -> None: ...
 
 class Target(_message.Message):
-    __slots__ = ("repository", "environment")
+    __slots__ = ("repository", "environment", "repository_id")
     class EnvironmentEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -625,9 +631,25 @@ class Target(_message.Message):
         def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
     REPOSITORY_FIELD_NUMBER: _ClassVar[int]
     ENVIRONMENT_FIELD_NUMBER: _ClassVar[int]
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
     repository: str
     environment: _containers.ScalarMap[str, bytes]
-    def __init__(self, repository: _Optional[str] = ..., environment: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+    repository_id: str
+    def __init__(self, repository: _Optional[str] = ..., environment: _Optional[_Mapping[str, bytes]] = ..., repository_id: _Optional[str] = ...) -> None: ...
+
+class OpenTargetRequest(_message.Message):
+    __slots__ = ("target", "may_initialize")
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    MAY_INITIALIZE_FIELD_NUMBER: _ClassVar[int]
+    target: Target
+    may_initialize: bool
+    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., may_initialize: _Optional[bool] = ...) -> None: ...
+
+class OpenTargetResponse(_message.Message):
+    __slots__ = ("repository_id",)
+    REPOSITORY_ID_FIELD_NUMBER: _ClassVar[int]
+    repository_id: str
+    def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
 
 class Restore(_message.Message):
     __slots__ = ("requested_at", "snapshot_id", "target")
@@ -700,10 +722,12 @@ class ListBackupsRequest(_message.Message):
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ...) -> None: ...
 
 class ListBackupsResponse(_message.Message):
-    __slots__ = ("backups",)
+    __slots__ = ("backups", "gap")
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
+    GAP_FIELD_NUMBER: _ClassVar[int]
     backups: _containers.RepeatedCompositeFieldContainer[Backup]
-    def __init__(self, backups: _Optional[_Iterable[_Union[Backup, _Mapping]]] = ...) -> None: ...
+    gap: str
+    def __init__(self, backups: _Optional[_Iterable[_Union[Backup, _Mapping]]] = ..., gap: _Optional[str] = ...) -> None: ...
 
 class Backup(_message.Message):
     __slots__ = ("id", "name", "machine_name", "taken_at", "consistency", "machine_id")
@@ -746,3 +770,117 @@ class DeleteBackupRequest(_message.Message):
     namespace: str
     id: str
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+
+class PurgeMachineRequest(_message.Message):
+    __slots__ = ("machine_id",)
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+
+class SetManifestRequest(_message.Message):
+    __slots__ = ("machine_id", "manifest")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    manifest: bytes
+    def __init__(self, machine_id: _Optional[str] = ..., manifest: _Optional[bytes] = ...) -> None: ...
+
+class GetManifestRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class Manifest(_message.Message):
+    __slots__ = ("manifest", "ignition_data")
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    IGNITION_DATA_FIELD_NUMBER: _ClassVar[int]
+    manifest: bytes
+    ignition_data: bytes
+    def __init__(self, manifest: _Optional[bytes] = ..., ignition_data: _Optional[bytes] = ...) -> None: ...
+
+class ListTrashRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ListTrashResponse(_message.Message):
+    __slots__ = ("entries",)
+    ENTRIES_FIELD_NUMBER: _ClassVar[int]
+    entries: _containers.RepeatedCompositeFieldContainer[TrashEntry]
+    def __init__(self, entries: _Optional[_Iterable[_Union[TrashEntry, _Mapping]]] = ...) -> None: ...
+
+class TrashEntry(_message.Message):
+    __slots__ = ("id", "labels", "deleted_at", "expires_at", "bytes_used", "snapshots")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    DELETED_AT_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
+    BYTES_USED_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    labels: _containers.ScalarMap[str, str]
+    deleted_at: int
+    expires_at: int
+    bytes_used: int
+    snapshots: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., deleted_at: _Optional[int] = ..., expires_at: _Optional[int] = ..., bytes_used: _Optional[int] = ..., snapshots: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PurgeFromTrashRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class UndeleteMachineRequest(_message.Message):
+    __slots__ = ("machine", "hardware", "id")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    HARDWARE_FIELD_NUMBER: _ClassVar[int]
+    ID_FIELD_NUMBER: _ClassVar[int]
+    machine: _machine_pb2.Machine
+    hardware: Hardware
+    id: str
+    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., id: _Optional[str] = ...) -> None: ...
+
+class DescribeHostRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class HostDescription(_message.Message):
+    __slots__ = ("addresses", "trash_bytes", "networks", "shortages")
+    class AddressesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Addresses
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    class TrashBytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class ShortagesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    TRASH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    SHORTAGES_FIELD_NUMBER: _ClassVar[int]
+    addresses: _containers.MessageMap[str, Addresses]
+    trash_bytes: _containers.ScalarMap[str, int]
+    networks: _containers.RepeatedScalarFieldContainer[str]
+    shortages: _containers.ScalarMap[str, str]
+    def __init__(self, addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., networks: _Optional[_Iterable[str]] = ..., shortages: _Optional[_Mapping[str, str]] = ...) -> None: ...

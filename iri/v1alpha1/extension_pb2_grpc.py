@@ -225,6 +225,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.FromString,
                 _registered_method=True)
+        self.OpenTarget = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/OpenTarget',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetResponse.FromString,
+                _registered_method=True)
         self.BackUp = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/BackUp',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.SerializeToString,
@@ -244,6 +249,41 @@ class RuntimeExtensionStub:
                 '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.PurgeMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/PurgeMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.SetManifest = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetManifest',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.GetManifest = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/GetManifest',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Manifest.FromString,
+                _registered_method=True)
+        self.ListTrash = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListTrash',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.FromString,
+                _registered_method=True)
+        self.PurgeFromTrash = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/PurgeFromTrash',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                _registered_method=True)
+        self.UndeleteMachine = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/UndeleteMachine',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+                _registered_method=True)
+        self.DescribeHost = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.HostDescription.FromString,
                 _registered_method=True)
 
 
@@ -491,7 +531,8 @@ class RuntimeExtensionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListSnapshots(self, request, context):
-        """Missing associated documentation comment in .proto file."""
+        """Without a machine's ID, those of all machines.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -513,6 +554,13 @@ class RuntimeExtensionServicer:
 
     def ExportDisk(self, request, context):
         """One disk of a snapshot, as the bytes of a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def OpenTarget(self, request, context):
+        """The ID of a target's repository. It is empty if the target says that it has none.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -541,6 +589,53 @@ class RuntimeExtensionServicer:
 
     def DeleteBackup(self, request, context):
         """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PurgeMachine(self, request, context):
+        """DeleteMachine puts a machine's files in the trash. This one does not.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetManifest(self, request, context):
+        """Keeps the agent's description of a machine's objects, which goes to the trash with it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetManifest(self, request, context):
+        """Of a machine, or of an entry of the trash.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListTrash(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def PurgeFromTrash(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def UndeleteMachine(self, request, context):
+        """CreateMachineWithHardware, for a machine that gets the ID and the files of a deleted one.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def DescribeHost(self, request, context):
+        """What the controller must know of the host, and no object tells.
+        """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
@@ -738,6 +833,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.SerializeToString,
             ),
+            'OpenTarget': grpc.unary_unary_rpc_method_handler(
+                    servicer.OpenTarget,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetResponse.SerializeToString,
+            ),
             'BackUp': grpc.unary_unary_rpc_method_handler(
                     servicer.BackUp,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.FromString,
@@ -757,6 +857,41 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.DeleteBackup,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'PurgeMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.PurgeMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'SetManifest': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetManifest,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'GetManifest': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetManifest,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Manifest.SerializeToString,
+            ),
+            'ListTrash': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListTrash,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.SerializeToString,
+            ),
+            'PurgeFromTrash': grpc.unary_unary_rpc_method_handler(
+                    servicer.PurgeFromTrash,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            ),
+            'UndeleteMachine': grpc.unary_unary_rpc_method_handler(
+                    servicer.UndeleteMachine,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
+            ),
+            'DescribeHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeHost,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.HostDescription.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -1796,6 +1931,33 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
+    def OpenTarget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/OpenTarget',
+            iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.OpenTargetResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def BackUp(request,
             target,
             options=(),
@@ -1893,6 +2055,195 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
             iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PurgeMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/PurgeMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetManifest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetManifest',
+            iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetManifest(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/GetManifest',
+            iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Manifest.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListTrash(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListTrash',
+            iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PurgeFromTrash(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/PurgeFromTrash',
+            iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UndeleteMachine(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/UndeleteMachine',
+            iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
+            iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.HostDescription.FromString,
             options,
             channel_credentials,
             insecure,

@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import field
 
 from iri import keys
+from iri.images import LONGEST_URL
 from poollet.api.capabilities import flaw_of_capabilities
 from poollet.api.conditions import Condition, TrackedCondition, condition, find
 from poollet.api.core import Lease
@@ -39,6 +40,10 @@ RESTART = "poollet.dev/restart"
 RESTARTED = "poollet.dev/restarted"  # the agent copies the request here once it is served
 GUEST_ADDRESSES = "poollet.dev/guest-addresses"  # as the guest's agent tells them
 IMPORTED_IMAGES = "poollet.dev/imported-images"  # an annotation of the pool
+# Also of the pool: its plug-ins and LANs, with commas, and as JSON why no more of a class fit.
+NETWORKS = "poollet.dev/networks"
+SHORTAGES = "poollet.dev/shortages"
+MADE_FOR = "poollet.dev/made-for"  # of a class: the namespace of the command that made it
 CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
 # An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
 FENCED = "poollet.dev/fenced"
@@ -140,7 +145,7 @@ class LocalDisk(Part):
 
     Without one, it is the image's size, or 500Mi if there is no image.
     """
-    image: Annotated[str, schema(maxLength=512), FIXED] = ""
+    image: Annotated[str, schema(maxLength=LONGEST_URL), FIXED] = ""
     """The image that the disk starts from: a URL, REGISTRY/NAME:TAG, or an imported name."""
 
 
@@ -403,3 +408,8 @@ class MachinePool(Object):
     """What the pool is to be."""
     status: MachinePoolStatus = MachinePoolStatus()
     """What the host has, as its agent reports it."""
+
+    def may_have(self, imported_image: str) -> bool:
+        """A pool that does not tell its images may have any."""
+        told = self.metadata.annotations.get(IMPORTED_IMAGES)
+        return told is None or imported_image in told.split(",")

@@ -3,7 +3,7 @@
 from typing import Any
 
 from poollet.api.conditions import Condition
-from poollet.api.meta import Object, Part
+from poollet.api.meta import Key, Object, Part
 
 
 class Secret(Object):
@@ -113,3 +113,7 @@ class WebhookConfiguration(Object):
     KIND = "ValidatingWebhookConfiguration"
     NAMESPACED = False
     webhooks: list[dict[str, Any]] | None = None
+
+
+# A ConfigMap in which the API server tells other servers which client certificates it accepts.
+CLIENT_AUTHORITIES = Key("kube-system", "extension-apiserver-authentication")

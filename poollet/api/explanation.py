@@ -30,6 +30,7 @@ class Explanation(Struct, rename="camel"):
     next_calls: list[str] = []
     pool: str = ""
     operations: list[OperationRow] = []
+    disk_sizes: dict[str, int] = {}  # of its local disks, in bytes
 
 
 def as_reported(machine: Machine) -> Explanation:

@@ -179,7 +179,7 @@ class Taint(Part):
     key: str
     """The taint's name, which tolerations refer to."""
     effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
-    """`NoSchedule` keeps new Machines away. `NoExecute` also deletes those that are there."""
+    """`NoSchedule` keeps new Machines away. `NoExecute` also migrates or stops the others."""
     value: str = ""
     """A value that a toleration can ask for."""
 

@@ -2,6 +2,7 @@
 
 from typing import Annotated
 
+from iri.images import LONGEST_URL
 from poollet.api.fleets import API_VERSION
 from poollet.api.meta import EntryName, Object, Part, one_of, rule, schema
 
@@ -14,7 +15,7 @@ Port = Annotated[int, schema(minimum=1, maximum=65535)]
 class CdRom(Part):
     name: EntryName
     """The drive's name, which `bootOrder` goes by."""
-    image: Annotated[str, schema(maxLength=512), _AT_ONCE] = ""
+    image: Annotated[str, schema(maxLength=LONGEST_URL), _AT_ONCE] = ""
     """The ISO in the drive: a URL, a name that was imported, or REGISTRY/NAME:TAG."""
     ejected: Annotated[bool, _AT_ONCE] = False
     """Leaves the drive empty."""

@@ -124,10 +124,6 @@ class MachineReason(StrEnum):
     """The Machine has more than one VM, so none of them is changed.
 
     Delete one through the runtime's socket: `irictl-machine delete machine ID`."""
-    KIND_DELETED = "KindDeleted"
-    """The Machine CRD is being deleted, which deletes no guest.
-
-    Save the Machines, remove their finalizers, apply the CRDs again, and adopt the orphans."""
     NOT_FOLLOWED = "NotFollowed"
     """The agent no longer follows the Machine. This is told by an event only.
 
@@ -204,7 +200,7 @@ class SnapshotReason(StrEnum):
     """It is being removed from its host."""
     KIND_DELETED = "KindDeleted"
     """The MachineSnapshot CRD is being deleted, which deletes no data.
-    Remove its finalizer. Its data then stays until its Machine is deleted."""
+    Apply the CRD again, and the snapshot is listed again."""
     UPLOADING = "Uploading"
     """It is being copied to its target, or waits for its turn."""
     UPLOAD_FAILED = "UploadFailed"

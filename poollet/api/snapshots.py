@@ -33,6 +33,8 @@ from poollet.api.reasons import SnapshotReason
 
 SNAPSHOT_POOL_FIELD = "status.pool"
 SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule that made it
+SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
+LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
 BACKED_UP = "BackedUp"  # a condition of a snapshot
 # What a pool serves for each target and namespace.
 BACKUPS_PATH = "/apis/poollet.dev/namespaces/{namespace}/backuptargets/{target}/backups"
@@ -112,6 +114,11 @@ class MachineSnapshot(Object, kw_only=True):
     """What it holds."""
 
     @property
+    def id(self) -> str:
+        """What its host knows it by: the UID of its first object."""
+        return self.metadata.annotations.get(SNAPSHOT_ID, self.uid)
+
+    @property
     def machine_key(self) -> Key:
         return self.neighbour(self.spec.machine_ref.name)
 
@@ -128,6 +135,12 @@ class MachineSnapshot(Object, kw_only=True):
         return self.status.state in ("", State.PENDING)
 
     @property
+    def outlives_its_kind(self) -> bool:
+        """Whether its host has seen that its CRD is being deleted, and keeps its data."""
+        ready = conditions.find(self.status.conditions, READY)
+        return ready is not None and ready.reason == SnapshotReason.KIND_DELETED
+
+    @property
     def is_backed_up(self) -> bool:
         return conditions.is_true(self.status.conditions, BACKED_UP)
 
@@ -141,11 +154,19 @@ class MachineSnapshot(Object, kw_only=True):
         return self.is_ready and (self.is_backed_up or not self.spec.backup)
 
 
+class LostSnapshot(Part):
+    """One that a host has, and that has no object."""
+
+    id: str
+    name: str
+    schedule: str = ""
+
+
 class ScheduleSpec(Part):
     selector: LabelSelector
     """Selects Machines in the same namespace. `{}` selects all."""
     cron: Annotated[str, schema(minLength=1, maxLength=200)]
-    """When, such as `0 3 * * *`. A time that was missed is made up for once."""
+    """When, such as `0 3 * * *` or `@daily`. A time that was missed is made up for once."""
     keep: Annotated[int, schema(minimum=1, maximum=40)]
     """How many of each Machine's snapshots stay on its host."""
     time_zone: Annotated[str, schema(default="UTC", maxLength=64)] = "UTC"
@@ -204,10 +225,23 @@ class TargetSpec(Part):
     """The Secret with `RESTIC_PASSWORD`, and keys such as `AWS_ACCESS_KEY_ID`."""
     namespaces: list[Annotated[str, schema(maxLength=63)]]
     """The namespaces that may use it. `*` stands for all. Each sees only its own backups."""
+    control_plane: bool = False
+    """Whether a standalone host also copies its control plane's backups there."""
+
+
+class TargetStatus(Part):
+    repository: str = ""
+    """The address that `repositoryID` holds for."""
+    repository_id: str = field(default="", name="repositoryID")
+    """The ID of its repository. A host refuses any other at that address."""
+    initializing: Annotated[str, schema(pattern=r"^([^@]+@[-0-9]{10}T[:.0-9]{8,15}Z)?$")] = ""
+    """POOL@TIME, while that pool makes the repository."""
+    control_plane_backup: str = ""
+    """The control plane's newest backup that was read back from there."""
 
 
 class BackupTarget(Object, kw_only=True):
-    """A restic repository for backups. It is made by the first one."""
+    """A restic repository. One that exists is adopted; else the first backup makes it."""
 
     API_VERSION = API_VERSION
     PLURAL = "backuptargets"
@@ -215,6 +249,13 @@ class BackupTarget(Object, kw_only=True):
 
     spec: TargetSpec
     """Where it is, and who may use it."""
+    status: TargetStatus = TargetStatus()
+    """Which repository it is."""
+
+    @property
+    def repository_id(self) -> str:
+        """Empty until a host has reached its present address."""
+        return self.status.repository_id if self.status.repository == self.spec.repository else ""
 
     def allows(self, namespace: str) -> bool:
         return bool({namespace, "*"} & set(self.spec.namespaces))
@@ -233,3 +274,10 @@ class Backup(Part):
     vm: str  # its ID, which a later Machine of the same name does not have
     taken_at: str
     consistency: str
+
+
+class BackupList(Part):
+    """A namespace's backups in a target, with the oldest first."""
+
+    backups: list[Backup]
+    gap: str = ""  # why it may lack some

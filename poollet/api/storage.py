@@ -30,6 +30,9 @@ VOLUME_CLASSES = "poollet.dev/volume-classes"  # the only ones that it serves, w
 TRASH_SECONDS = "poollet.dev/trash-seconds"  # how long a deleted image can be brought back
 # An annotation of a new Volume: VOLUME@UID, for that Volume's part of that MachineSnapshot.
 CLONE_OF = "poollet.dev/clone-of"
+UNDELETES_IMAGE = (
+    "poollet.dev/undeletes"  # also: the volumeID of a deleted one, whose image it gets
+)
 BEING_MADE = "its image in Ceph is being made"
 
 

@@ -16,6 +16,7 @@ from poollet.images.qemu_img import LONGEST_COPY
 OURS = "poollet-"  # starts the name of each image and each user that is made here
 
 _DRAFT = ".draft"
+_DELETED_IN = "poollet.deleted-in."  # with a namespace, the key of an image's note
 # librbd reads them to open an image. They hold names and settings, but no data.
 _LISTS_OF_THE_POOL = "rbd_info", "rbd_mirroring", "rbd_directory", "rbd_trash"
 
@@ -97,6 +98,33 @@ class CephPool(NamedTuple):
             # rbd takes a time that has just passed for one in 2106.
             await self._rbd("trash", "move", f"--expires-at={max(seconds_kept, 3)} seconds", name)
         await self.client.run("ceph", "auth", "rm", f"client.{name}")
+
+    async def note_namespace(self, name: str, namespace: str) -> None:
+        """Only a Volume there may get the image of a deleted one."""
+        if await self.has(name):
+            await self.image(name).set_note(_DELETED_IN + namespace, "true")
+
+    async def was_deleted_in(self, name: str, namespace: str) -> bool:
+        """rbd reads no notes in the trash, so they are taken from the image's header."""
+        image_id = (
+            (await self._lineage(name))[0]
+            if await self.has(name)
+            else await self._id_in_trash(name)
+        )
+        if not image_id:
+            return False
+        header = f"--pool={self.name}", "listomapkeys", f"rbd_header.{image_id}"
+        keys = (await self.client.run("rados", *header)).splitlines()
+        return f"metadata_{_DELETED_IN}{namespace}".encode() in keys
+
+    async def bring_back(self, name: str) -> None:
+        """From the trash, if it is there."""
+        if image_id := await self._id_in_trash(name):
+            await self._rbd("trash", "restore", image_id)
+
+    async def _id_in_trash(self, name: str) -> str:
+        entries = json.loads(await self._rbd("trash", "list", "--format=json"))
+        return next((str(each["id"]) for each in entries if each["name"] == name), "")
 
     async def empty_trash(self) -> None:
         """Removes those of our images whose time is up, and on which no clone rests."""

@@ -25,6 +25,7 @@ from poollet.cli import (
     orphans,
     snapshots,
     tenants,
+    trash,
 )
 from poollet.cli.settings import with_go_switches
 from poollet.cli.start_up import collect_garbage_less_often, narrowed_to
@@ -40,6 +41,7 @@ app = typer.Typer(
 )
 app.add_typer(launch.app)
 app.add_typer(daily.app)
+app.add_typer(trash.app)
 app.add_typer(guests.app)
 app.add_typer(expose.app)
 app.add_typer(moving.app)

@@ -29,9 +29,8 @@ def create_backup(settings: Settings) -> None:
 def list_backups(settings: Settings, output: Output = Format.table) -> None:
     """List the backups, oldest first."""
     from poollet.api.meta import timestamp
-    from poollet.standalone import backups
 
-    found = [(str(each), each.stat()) for each in backups.list_backups(settings.get(BackupOptions))]
+    found = [(str(each), each.stat()) for each in settings.get(BackupOptions).list_backups()]
     rows = [
         (path, timestamp(datetime.datetime.fromtimestamp(s.st_mtime, datetime.UTC)), s.st_size)
         for path, s in found

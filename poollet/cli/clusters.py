@@ -59,16 +59,18 @@ def create(
     timeout: Timeout = "20m",
 ) -> None:
     """Apply a recipe, and wait until all its guests are ready."""
+    from poollet.api.quantity import exactly
     from poollet.base.documents import as_readable_yaml
-    from poollet.client import ssh
+    from poollet.client import ssh_keys
     from poollet.client.cluster_plan import Wish, plan_cluster
     from poollet.client.clusters import GuestCluster
     from poollet.client.recipes import Recipe, filled
+    from poollet.client.sizes import size_in
 
     patience = None if no_wait else seconds(timeout)
 
     async def work(session: "Session") -> None:
-        given = ssh.public_keys_in(ssh_key) if ssh_key else []
+        given = ssh_keys.public_keys_in(ssh_key) if ssh_key else []
         wish = Wish(
             recipe=recipe.value,
             name=name,
@@ -77,10 +79,10 @@ def create(
             image=image or recipe.value,
             worker_class=class_name,
             control_class=control_class,
-            disk=disk,
+            disk=exactly(size_in("--disk", disk)),
             volume_class=volume_class,
             network=network,
-            ssh_keys=given or await ssh.own_or_new_keys(session, dry_run=dry_run),
+            ssh_keys=given or await ssh_keys.own_or_new_keys(session, dry_run=dry_run),
         )
         plan = await plan_cluster(session, wish)
         if dry_run:

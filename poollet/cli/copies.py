@@ -47,9 +47,9 @@ def clone(
     async def of_snapshot(session: "Session", key: "Key") -> "Machine":
         machine = await session.machine(name)
         async with snapshots.given_or_passing(session, machine, snapshot, patience) as source:
-            bundle = await bundle_of(session.kube, source)
+            bundle = await bundle_of(session.kube.get, source.machine_then, source.status.disks)
             request = request_for(None, snapshot=source.name)
-            plan = await CopyPlanner(session, bundle, key, request, source.uid).plan(machine.pool)
+            plan = await CopyPlanner(session, bundle, key, request, source.id).plan(machine.pool)
             return await launch.launch(session, plan, wait=True, timeout=patience)
 
     async def of_backup(session: "Session", key: "Key") -> "Machine":

@@ -20,11 +20,13 @@ from poollet.cli.api import (
 from poollet.cli.launch import ClassName, require_one_size
 from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table
 from poollet.cli.settings import Settings, takes
+from poollet.cli.trash import print_trash, purge_deleted
 
 if TYPE_CHECKING:
     from poollet.api.compute import Machine
     from poollet.client.listing import Row
     from poollet.client.session import Session
+    from poollet.client.trash import Listing
 
 app = typer.Typer()
 _COLUMNS = ("NAMESPACE", "NAME", "STATE", "READY", "ADDRESSES", "POOL", "CLASS", "AGE", "NOTE")
@@ -41,11 +43,13 @@ def list_machines(
     everywhere: Annotated[
         bool, typer.Option("--all-namespaces", "-A", help="Whatever the context says.")
     ] = False,
+    deleted: Annotated[bool, typer.Option("--deleted", help="Those in the trash.")] = False,
     output: Output = Format.table,
 ) -> None:
     """List the Machines of the whole cluster."""
     import contextlib
 
+    from poollet.api.compute import Machine
     from poollet.client.listing import rows_in
     from poollet.kube.errors import Denied
 
@@ -57,8 +61,25 @@ def list_machines(
                 return await rows_in(session, "")
         return await rows_in(session, session.namespace)
 
+    async def in_trash(session: "Session") -> "Listing":
+        from poollet.client.trash import list_trash
+
+        wish = {
+            "resourceAttributes": {
+                "verb": "list",
+                "group": Machine.group(),
+                "resource": Machine.PLURAL,
+            }
+        }
+        is_unscoped = not namespace and session.namespace == "default"
+        answer = await session.kube.review("authorization", "SelfSubjectAccessReview", wish)
+        is_for_all = everywhere or (is_unscoped and answer.get("allowed"))
+        return await list_trash(session, "" if is_for_all else session.namespace)
+
     if namespace and everywhere:
         raise Fatal("give either --namespace or --all-namespaces")
+    if deleted:
+        return print_trash(with_session(settings, namespace, in_trash), output)
     rows = with_session(settings, namespace, work)
     if output is Format.json:
         return print_json(rows)
@@ -121,6 +142,9 @@ def delete(
     names: Names,
     namespace: Namespace = "",
     yes: Yes = False,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="For good: skip the trash, or empty it of these.")
+    ] = False,
     skip_hook: Annotated[
         bool, typer.Option("--skip-hook", help="Do not wait for a fleet's beforeRemoval.")
     ] = False,
@@ -131,10 +155,11 @@ def delete(
     no_wait: NoWait = False,
     timeout: Timeout = "10m",
 ) -> None:
-    """Delete Machines, with their local disks and snapshots. Their backups stay."""
+    """Move Machines to the trash, with their local disks and snapshots. Their backups stay."""
     import functools
 
     from poollet.api.leaving import DISCARD_DISKS, LEAVES_DISKS, SKIP_HOOK, is_lost, was_scaled_away
+    from poollet.api.trash import SKIP_TRASH
     from poollet.client import power
 
     def keeps_data(machine: "Machine") -> bool:
@@ -149,10 +174,14 @@ def delete(
         listed = ", ".join(str(machine.key) for machine in machines)
         if all(map(keeps_data, machines)):
             confirm(f"Replace {listed}? Data disks stay; other disks and snapshots go.", yes=yes)
+        elif purge:
+            confirm(f"Delete {listed} for good, with all local disks and snapshots?", yes=yes)
         else:
-            confirm(f"Delete {listed}, with all local disks and snapshots?", yes=yes)
+            confirm(f"Stop {listed}, and move all disks and snapshots to the trash?", yes=yes)
 
-    asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks}
+    if purge and not (names := purge_deleted(settings, namespace, names, yes=yes)):
+        return
+    asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks, SKIP_TRASH: purge}
     remove = functools.partial(power.delete, marks=[mark for mark in asked if asked[mark]])
     _change_all(settings, namespace, names, remove, "deleted", _patience(timeout, no_wait), ask)
 
@@ -166,7 +195,7 @@ def resize(
     cpus: Annotated[str, typer.Option(metavar="N", help="Else as it is.")] = "",
     memory: Annotated[str, typer.Option(metavar="SIZE", help="Else as it is.")] = "",
     disk: Annotated[
-        list[str] | None, typer.Option(metavar="VOLUME=SIZE", help="It grows at once.")
+        list[str] | None, typer.Option(metavar="VOLUME=SIZE", help="It grows at once. +SIZE adds.")
     ] = None,
     restart: Annotated[
         bool, typer.Option("--restart", help="Apply new CPUs and memory now.")
@@ -188,7 +217,7 @@ def resize(
 
     async def work(session: "Session") -> None:
         machine = await session.machine(name)
-        sizes = resizing.disk_sizes(machine, disk or [])
+        sizes = await resizing.disk_sizes(session, machine, disk or [])
         if class_name or cpus or memory:
             new = await resizing.wanted_class(session, machine, class_name, cpus, memory)
             # Only the host's answer tells whether a restart would bring anything.

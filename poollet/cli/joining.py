@@ -65,4 +65,4 @@ def join(
     token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(200)
     configure_logs(LogOptions(log_level="error"))
     asyncio.run(joining.join(server, ca_hash.strip().lower(), token.strip(), pool, stored, ca_file))
-    print(f"Joined as pool {pool}. Start the agent with that name, and with no kubeconfig.")
+    print(f"Joined as pool {pool}. Now start it: systemctl enable --now poollet")

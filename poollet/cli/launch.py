@@ -121,16 +121,16 @@ async def _first_boot(
     session: "Session", key_file: Path | None, user_data: Path | None, *, dry_run: bool
 ) -> "FirstBoot":
     from poollet.base.files import read_limited
-    from poollet.client import first_boot, ssh
+    from poollet.client import ssh_keys
+    from poollet.client.first_boot import first_boot
+    from poollet.client.user_data import LARGEST
 
-    given = read_limited(user_data, first_boot.LARGEST) if user_data else b""
+    given = read_limited(user_data, LARGEST) if user_data else b""
     if key_file:
-        keys = ssh.public_keys_in(key_file)
-    elif user_data:
-        keys = ssh.own_public_keys()
+        keys = ssh_keys.public_keys_in(key_file)
     else:
-        keys = await ssh.own_or_new_keys(session, dry_run=dry_run)
-    return first_boot.first_boot(keys, given, str(user_data or ""))
+        keys = await ssh_keys.own_or_new_keys(session, dry_run=dry_run)
+    return first_boot(keys, given, str(user_data or ""))
 
 
 async def tell_the_way_in(

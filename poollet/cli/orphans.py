@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from poollet.base.errors import Fatal
+from poollet.cli.output import Yes, confirm
 from poollet.cli.settings import Settings, takes
 from poollet.options import LocalOptions
 
@@ -54,16 +55,19 @@ def adopt(
 
 @app.command()
 @takes(LocalOptions)
-def delete(settings: Settings, orphan: Orphan) -> None:
-    """Shut an orphan down, and delete it with its local disks."""
+def delete(settings: Settings, orphan: Orphan, yes: Yes = False) -> None:
+    """Shut an orphan down, and move it to the trash with its local disks."""
     from poollet.cli.local import with_runtime
 
     async def remove(runtime: "RuntimeService") -> None:
-        vm = await _find_orphan(runtime, orphan)
-        await runtime.delete_machine(vm.metadata.id)
-        print(f"{vm.metadata.id} is being deleted")
+        await _find_orphan(runtime, vm_id)  # it may have been adopted meanwhile
+        await runtime.delete_machine(vm_id)
+        print(f"{vm_id} is being deleted")
 
-    with_runtime(settings.get(LocalOptions), remove)
+    local = settings.get(LocalOptions)
+    vm_id = with_runtime(local, lambda runtime: _find_orphan(runtime, orphan)).metadata.id
+    confirm(f"Delete {orphan}? After a fence, its disks may have the newest data.", yes=yes)
+    with_runtime(local, remove)
 
 
 async def _find_orphan(runtime: "RuntimeService", name: str) -> "Machine":

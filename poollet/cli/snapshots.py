@@ -77,23 +77,27 @@ def list_snapshots(
 
     require_target_for_pool(target, pool)
 
-    async def work(session: "Session") -> list[dict[str, object]]:
+    async def work(session: "Session") -> tuple[list[dict[str, object]], str]:
         key = session.key(name)
         if target:
-            backups = await (await backups_for(session, name, target, pool)).all()
-            return [_backup_row(each) for each in backups if key.name in ("", each.machine)]
+            listed = await (await backups_for(session, name, target, pool)).all()
+            own = (each for each in listed.backups if key.name in ("", each.machine))
+            return list(map(_backup_row, own)), listed.gap
         if name:
             found = await snapshots.snapshots_of(session, await session.machine(name))
         else:
             found = await snapshots.snapshots_in(session, key.namespace)
-        return [_snapshot_row(each) for each in found]
+        return [_snapshot_row(each) for each in found], ""
 
-    rows = with_session(settings, namespace, work)
+    rows, gap = with_session(settings, namespace, work)
     if output is Format.json:
-        return print_json(rows)
-    columns = _BACKUP_COLUMNS if target else _SNAPSHOT_COLUMNS
-    headings = [column.removesuffix("At").upper() for column in columns]
-    return print_table(headings, ([_cell(c, row[c]) for c in columns] for row in rows))
+        print_json(rows)
+    else:
+        columns = _BACKUP_COLUMNS if target else _SNAPSHOT_COLUMNS
+        headings = [column.removesuffix("At").upper() for column in columns]
+        print_table(headings, ([_cell(c, row[c]) for c in columns] for row in rows))
+    if gap:
+        raise Fatal(gap)
 
 
 @app.command("restore")

@@ -57,8 +57,7 @@ def _count(flag: str, text: str) -> str:
 
 
 def _size(flag: str, text: str) -> str:
-    from poollet.client.classes import size_in
+    from poollet.api.quantity import exactly
+    from poollet.client.sizes import size_in
 
-    if text not in ("", "0"):
-        size_in(flag, text)
-    return text
+    return text if text in ("", "0") else exactly(size_in(flag, text))

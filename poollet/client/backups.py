@@ -13,7 +13,7 @@ from poollet.api.compute import MachinePool
 from poollet.api.core import Lease, LeaseSpec
 from poollet.api.meta import DNS_NAME, Key
 from poollet.api.rights import ASKS_TARGET
-from poollet.api.snapshots import BACKUPS_PATH, Backup
+from poollet.api.snapshots import BACKUPS_PATH, Backup, BackupList
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client.doors import Door, answer_behind, door_in
@@ -47,14 +47,18 @@ class Backups:
         request = Lease(metadata=metadata, spec=LeaseSpec(holder_identity=pool.name))
         return cls(session, await door_in(session, pool, path), target, request)
 
-    async def all(self) -> list[Backup]:
-        """With the oldest first."""
-        return msgspec.json.decode(await self._ask(self._door), type=list[Backup])
+    async def all(self) -> BackupList:
+        return msgspec.json.decode(await self._ask(self._door), type=BackupList)
 
     async def find(self, machine: Key, name: str) -> Backup:
         """By its name or its ID. Without either, the Machine's newest."""
-        backups = await self.all()
+        listed = await self.all()
+        backups = listed.backups
         own = [each for each in backups if each.machine == machine.name]
+        wanted = short_name(name, machine.name)
+        found = [each for each in own if wanted in (each.id, short_name(each.name, machine.name))]
+        if listed.gap and not found:
+            raise Fatal(f"{listed.gap}. Try again, or name a backup that it does list")
         if not own:
             hint = nearest(machine.name, (each.machine for each in backups))
             raise Fatal(f"target {self.target} has no backup of {machine}{hint}")
@@ -65,8 +69,6 @@ class Backups:
             )
         if not name:
             return own[-1]
-        wanted = short_name(name, machine.name)
-        found = [each for each in own if wanted in (each.id, short_name(each.name, machine.name))]
         if len(found) > 1:
             ids = ", ".join(f"{each.id} ({each.taken_at})" for each in found)
             raise Fatal(f"several backups are named {name}, so give an ID: {ids}")

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Mapping
 
 from poollet.api.capabilities import flaw_of_capabilities
-from poollet.api.compute import Machine, MachineClass
+from poollet.api.compute import MADE_FOR, Machine, MachineClass
 from poollet.api.meta import Key, ObjectMeta
 from poollet.api.quantity import whole
 from poollet.api.storage import VolumeClass
@@ -43,7 +43,8 @@ async def class_with(session: Session, capabilities: Mapping[str, str | int]) ->
     if any(each.name == name for each in classes):
         raise Fatal(f"MachineClass {name} has another size than its name says: give --class")
     spelled: dict[str, str | int] = {"cpu": str(wanted["cpu"]), "memory": memory}
-    return MachineClass(metadata=ObjectMeta(name=name), capabilities=spelled)
+    metadata = ObjectMeta(name=name, annotations={MADE_FOR: session.namespace})
+    return MachineClass(metadata=metadata, capabilities=spelled)
 
 
 async def remove_if_unused(session: Session, machine_class: MachineClass) -> None:
@@ -59,16 +60,6 @@ async def is_volume_class_known(session: Session, name: str) -> bool:
     with contextlib.suppress(Denied, NotServed):
         return bool(await session.kube.get(VolumeClass, Key("", name)))
     return False
-
-
-def size_in(flag: str, text: str) -> int:
-    try:
-        size = whole(text)
-    except ValueError as error:
-        raise Fatal(f"{flag}: {error}") from None
-    if size < 1 << 20:
-        raise Fatal(f"{flag}: {text} is {size} bytes; write a size like 20Gi")
-    return size
 
 
 def _amounts(capabilities: Mapping[str, str | int]) -> dict[str, int]:

@@ -15,7 +15,7 @@ from poollet.api.networking import Network
 from poollet.api.quantity import whole
 from poollet.base.errors import Fatal
 from poollet.client import networks
-from poollet.client.classes import class_named, class_with, size_in
+from poollet.client.classes import class_named, class_with
 from poollet.client.recipes import Recipe, Sizes
 from poollet.client.session import Session
 from poollet.kube.client import manifest
@@ -101,7 +101,7 @@ def _check(wish: Wish, recipe: Recipe, key: Key) -> None:
         is_even = wish.control_plane % 2 == 0 and len(recipe.control_plane_sizes) > 1
         why = ": an even number survives no more failures than one fewer" if is_even else ""
         raise Fatal(f"the control plane of {wish.recipe} has {sizes} members{why}")
-    if size_in("--disk", wish.disk) < whole(_LEAST_DISK):
+    if whole(wish.disk) < whole(_LEAST_DISK):
         raise Fatal(f"--disk must be at least {_LEAST_DISK}, to hold the image")
     parse_image(wish.image)
 

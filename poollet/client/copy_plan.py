@@ -23,7 +23,9 @@ from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
 from poollet.api.restores import RESTORE, RESTORE_PROBLEM, RESTORED, RestoreRequest
+from poollet.api.snapshots import LOST_SNAPSHOTS
 from poollet.api.storage import CLONE_OF, Volume
+from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
 from poollet.base.errors import Fatal
 from poollet.client.classes import class_with, is_volume_class_known
 from poollet.client.copy_nics import NicCopies
@@ -32,7 +34,10 @@ from poollet.client.session import Session
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
 
-_OF_ITS_PAST = (RESTART, RESTARTED, RESTORE, RESTORED, RESTORE_PROBLEM, GUEST_ADDRESSES, HOLD)
+_OF_ITS_PAST = (
+    *(RESTART, RESTARTED, RESTORE, RESTORED, RESTORE_PROBLEM, GUEST_ADDRESSES, HOLD),
+    *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES),
+)
 
 
 class CopyPlanner:
@@ -67,20 +72,26 @@ class CopyPlanner:
             then.spec,
             machine_class_ref=Ref(name=await self._class()),
             machine_pool_ref=Ref(name=pool) if pool else None,
-            ignition_ref=self._first_boot(),
+            ignition_ref=await self._first_boot(),
             network_interfaces=[await nics.copy(each) for each in then.spec.network_interfaces],
             volumes=[await self._volume(each) for each in volumes],
         )
         dropped = {*_OF_ITS_PAST, *OF_A_FLEET, MEMBER}
         annotations = {k: text for k, text in then.metadata.annotations.items() if k not in dropped}
-        annotations[RESTORE] = str(self._request)
+        annotations |= self._origin()
+        labels = dict(then.metadata.labels)
         if PROFILE in annotations:
             annotations[PROFILE] = await self._profile(annotations[PROFILE])
         if not self._is_revival:
             spec = replace(spec, guest_config=None, power="On")
             annotations.pop(DNS_NAME_ANNOTATION, None)
-        metadata = named(self._key, labels=then.metadata.labels, annotations=annotations)
+            labels.pop(PROTECTED, None)
+        metadata = named(self._key, labels=labels, annotations=annotations)
         return Plan(self._shared, self._own, Machine(metadata=metadata, spec=spec))
+
+    def _origin(self) -> dict[str, str]:
+        """The annotations that tell its host where its disks come from."""
+        return {RESTORE: str(self._request)}
 
     async def _class(self) -> str:
         had = self._bundle.machine_class
@@ -117,7 +128,7 @@ class CopyPlanner:
         self._shared.append(MachineProfile(metadata=named(key), spec=spec))
         return name
 
-    def _first_boot(self) -> compute.SecretKey | None:
+    async def _first_boot(self) -> compute.SecretKey | None:
         ref = self._then.spec.ignition_ref
         if ref and ref.name in self._bundle.secrets:
             return replace(ref, name=self._copy_of_secret(ref.name, self._own))
@@ -173,7 +184,7 @@ class CopyPlanner:
         if outlives_its_machine:
             is_taken = await self._session.kube.get(Volume, had.key)
             key = self._new_key() if is_taken else had.key
-            self._shared.append(Volume(metadata=named(key, labels=_labels_of(had)), spec=spec))
+            self._shared.append(Volume(metadata=named(key, labels=labels_of(had)), spec=spec))
             return replace(bare, volume_ref=Ref(name=key.name))
         source = {CLONE_OF: f"{had.name}@{self._snapshot_id}"} if self._snapshot_id else {}
         template = storage.VolumeTemplate(metadata=TemplateMeta(annotations=source), spec=spec)
@@ -193,5 +204,5 @@ def _at_least(limit: str | int | None, size: int) -> str | int:
     return limit if limit and whole(limit) >= size else exactly(size)
 
 
-def _labels_of(volume: Volume) -> dict[str, str]:
+def labels_of(volume: Volume) -> dict[str, str]:
     return {key: text for key, text in volume.metadata.labels.items() if key != POOL_LABEL}

@@ -32,7 +32,7 @@ async def export(
 ) -> None:
     """The file appears whole, or not at all."""
     door = await door_of(session, machine, "export")
-    query = {"snapshot": snapshot.uid, "volume": volume, "suffix": file.suffix.lower()}
+    query = {"snapshot": snapshot.id, "volume": volume, "suffix": file.suffix.lower()}
     session.news.progress(machine.name, f'converting volume "{volume}"')
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=UNFINISHED) as drafts:
         draft = Path(drafts, file.name)

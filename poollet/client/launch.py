@@ -12,6 +12,7 @@ from poollet.api.meta import Object
 from poollet.api.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.restores import open_restore
+from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
 from poollet.base.documents import as_readable_yaml
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import remove_if_unused
@@ -20,12 +21,14 @@ from poollet.client.restore import is_restored
 from poollet.client.session import Session
 from poollet.client.waiting import wait_until, wait_until_gone
 from poollet.kube.client import Scope, manifest
-from poollet.kube.errors import Conflict
+from poollet.kube.errors import Conflict, NotFound
 
 _TIME_TO_TAKE_BACK = 60.0  # seconds
 
 
-async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) -> Machine:
+async def launch(
+    session: Session, plan: Plan, *, wait: bool, timeout: float, takes_back: bool = True
+) -> Machine:
     """Gives the Machine. If it was waited for, it has its disks, and the power that it asks for."""
     made: list[Object] = []
     try:
@@ -43,7 +46,8 @@ async def launch(session: Session, plan: Plan, *, wait: bool, timeout: float) ->
             await session.kube.patch(each, {"metadata": {"ownerReferences": [owner]}})
         return await wait_until(session, machine, is_restored, timeout) if wait else machine
     except (Fatal, Transient, asyncio.CancelledError):
-        await _take_back(session, made)
+        if takes_back:
+            await _take_back(session, made)
         raise
 
 
@@ -75,6 +79,12 @@ async def _remove(session: Session, subject: Object) -> None:
     if isinstance(subject, MachineClass):
         await remove_if_unused(session, subject)
     elif isinstance(subject, Machine):
+        is_new = UNDELETES not in subject.metadata.annotations  # so it has no data to keep
+        marks = {SKIP_TRASH: "true" if is_new else None}
+        with contextlib.suppress(NotFound):
+            await session.edit(
+                subject, {"metadata": {"annotations": marks, "labels": {PROTECTED: None}}}
+            )
         await session.kube.delete(subject)
         await wait_until_gone(session, subject, _TIME_TO_TAKE_BACK)
     elif not await _is_used(session, subject):

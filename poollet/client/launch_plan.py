@@ -7,24 +7,26 @@ import secrets
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from iri.images import parse_image, shown
+from iri.images import is_imported, parse_image, shown
 from poollet.api import compute, profiles, storage
 from poollet.api.compute import Machine, MachineClass, MachinePool, VolumeEntry
 from poollet.api.core import ResourceQuota, Secret
 from poollet.api.meta import DNS_LABEL, Key, Object, Ref
 from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
+from poollet.api.quantity import exactly
 from poollet.api.quotas import STORAGE
 from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
 from poollet.client import networks
-from poollet.client.classes import class_named, class_with, size_in
+from poollet.client.classes import class_named, class_with
 from poollet.client.first_boot import FirstBoot
 from poollet.client.session import Session
+from poollet.client.sizes import size_in
 from poollet.client.ssh import SSH_USER
 from poollet.kube.client import Scope, named
 from poollet.kube.errors import Denied
 
-_USUAL_SIZE = {"cpu": "1", "memory": "1Gi"}
+_USUAL_MEMORY = "1Gi"
 _USUAL_DISK = "10Gi"  # where the image's own size will not do
 _SSH_PROFILE = "ssh"
 _DATA_KEY = "user-data"
@@ -109,21 +111,35 @@ async def _check(session: Session, wish: Wish, key: Key) -> None:
             f"{wish.image} is a file, which hosts can't see: give its URL, "
             f"or on the host run `poollet image import NAME {wish.image}`"
         )
-    parse_image(wish.image)
+    image = parse_image(wish.image)
     if wish.subnet and wish.network not in ("", networks.DEFAULT):
         raise Fatal("--subnet is only for the default Network")
     if wish.is_installer and wish.profile:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
     await require_free_name(session, key)
-    if wish.pool and not await session.kube.get(MachinePool, Key("", wish.pool)):
-        raise Fatal(f"there is no MachinePool {wish.pool}")
+    if wish.pool:
+        pool = await session.kube.get(MachinePool, Key("", wish.pool))
+        if not pool:
+            raise Fatal(f"there is no MachinePool {wish.pool}")
+        if is_imported(image) and not wish.volume_class and not pool.may_have(str(image)):
+            await _name_pools_with(session, str(image), pool)
+
+
+async def _name_pools_with(session: Session, image: str, asked: MachinePool) -> None:
+    """One that no pool tells of may have been imported just now, so its host is left to say."""
+    pools, _ = await session.kube.list(MachinePool)
+    if others := [each.name for each in pools if each.may_have(image) and each != asked]:
+        raise Fatal(
+            f"image {image} was imported on {', '.join(others[:10])}, and not on {asked.name}: "
+            "import it there too, or leave out --pool and `poollet migrate` the Machine there"
+        )
 
 
 async def _class_for(session: Session, wish: Wish) -> MachineClass:
     if wish.class_name:
         return await class_named(session, wish.class_name)
-    size = {"cpu": wish.cpus or _USUAL_SIZE["cpu"], "memory": wish.memory or _USUAL_SIZE["memory"]}
-    return await class_with(session, size)
+    memory = exactly(size_in("--memory", wish.memory or _USUAL_MEMORY))
+    return await class_with(session, {"cpu": wish.cpus or "1", "memory": memory})
 
 
 async def _profile_for(session: Session, wish: Wish, namespace: str) -> MachineProfile:
@@ -155,7 +171,7 @@ def _installers_profile(key: Key, wish: Wish) -> MachineProfile:
 async def _root_disk(session: Session, wish: Wish, namespace: str) -> VolumeEntry:
     size = wish.disk
     if size:
-        size_in("--disk", size)
+        size = exactly(size_in("--disk", size))
     elif wish.is_installer or wish.volume_class or await _counts_disks(session, namespace):
         size = _USUAL_DISK
     image = "" if wish.is_installer else wish.image

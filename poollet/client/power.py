@@ -10,8 +10,11 @@ from poollet.api import conditions
 from poollet.api.compute import RESTART, RESTARTED, Machine
 from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
+from poollet.api.trash import PROTECTED
+from poollet.base.errors import Fatal
 from poollet.client.session import Session
 from poollet.client.waiting import Blocked, is_current, is_running, wait_until, wait_until_gone
+from poollet.kube.errors import Denied
 
 _TIME_TO_ANSWER = 10.0  # seconds
 
@@ -57,12 +60,25 @@ async def restart(session: Session, machine: Machine, timeout: float | None) -> 
 async def delete(
     session: Session, machine: Machine, timeout: float | None, marks: Sequence[str] = ()
 ) -> None:
-    """`marks` are annotations that tell its fleet how."""
+    """`marks` are annotations that tell its fleet or its host how."""
     if marks:
+        await session.kube.delete(machine, dry_run=True)  # or they could stay for a later deletion
         await session.edit(machine, {"metadata": {"annotations": dict.fromkeys(marks, "true")}})
     await session.kube.delete(machine)
     if timeout:
         await wait_until_gone(session, machine, timeout)
+
+
+async def set_protection(session: Session, machine: Machine, *, is_protected: bool) -> None:
+    label = {PROTECTED: "true" if is_protected else None}
+    await session.edit(machine, {"metadata": {"labels": label}})
+    if is_protected:
+        with contextlib.suppress(Denied):
+            await session.kube.delete(machine, dry_run=True)
+            raise Fatal(
+                f"the API would still delete {machine.name}: apply `poollet manifests rbac`, "
+                "which has the policy"
+            )
 
 
 def _require_discs(machine: Machine) -> None:

@@ -1,24 +1,29 @@
 """Gives a Machine another class, or larger disks. What its host refuses is undone."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Sequence
 from typing import Any
 
-from iri.keys import HARDWARE_APPLIED, VOLUMES_READY
+from iri.keys import HARDWARE_APPLIED, READY, VOLUMES_READY
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachineClass
+from poollet.api.compute import Machine, MachineClass, VolumeEntry
 from poollet.api.meta import Key
-from poollet.api.quantity import whole
+from poollet.api.quantity import exactly, whole
 from poollet.api.reasons import KEEPS_ITS_SIZE, MachineReason
 from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
-from poollet.client.classes import class_named, class_with, remove_if_unused, size_in
+from poollet.client.classes import class_named, class_with, remove_if_unused
+from poollet.client.doors import door_of, explanation_behind
 from poollet.client.session import Session
+from poollet.client.sizes import is_relative, size_in
 from poollet.client.waiting import is_current, wait_until
 from poollet.kube.errors import Conflict, Denied
 
-_TIME_FOR_A_NEW_CLASS = 5.0  # seconds
+# In seconds.
+_TIME_FOR_A_NEW_CLASS = 5.0
+_LOOK_EVERY = 0.2
 
 
 async def wanted_class(
@@ -36,7 +41,8 @@ async def wanted_class(
     if cpus:
         size["cpu"] = cpus
     if memory:
-        size["memory"] = memory
+        now = whole(size["memory"]) if "memory" in size else None
+        size["memory"] = exactly(size_in("--memory", memory, now))
     return await class_with(session, size)
 
 
@@ -69,7 +75,7 @@ def may_need_restart(machine: Machine) -> bool:
     return applied is not None and applied.status != "True"
 
 
-def disk_sizes(machine: Machine, asked: Sequence[str]) -> dict[int, str]:
+async def disk_sizes(session: Session, machine: Machine, asked: Sequence[str]) -> dict[int, str]:
     """From VOLUME=SIZE, by each volume's place in the Machine."""
     names = [entry.name for entry in machine.spec.volumes]
     sizes = {}
@@ -80,12 +86,32 @@ def disk_sizes(machine: Machine, asked: Sequence[str]) -> dict[int, str]:
         if name not in names:
             raise Fatal(f"--disk takes VOLUME=SIZE, and {machine.name} has: {', '.join(names)}")
         entry = machine.spec.volumes[names.index(name)]
-        disk = entry.local_disk or entry.empty_disk
-        present = whole(disk.size_limit or 0) if disk else 0
-        if size_in("--disk", size) < present:
+        present = await _size_of(session, machine, entry, exact=is_relative(size))
+        wanted = size_in("--disk", size, present or None)
+        if wanted < present:
             raise Fatal(f'volume "{name}" is larger than {size}, and a disk can\'t shrink')
-        sizes[names.index(name)] = size
+        sizes[names.index(name)] = exactly(wanted)
     return sizes
+
+
+async def _size_of(session: Session, machine: Machine, entry: VolumeEntry, *, exact: bool) -> int:
+    """0 if it is not known. Only its host knows that of a disk that names none."""
+    if disk := entry.local_disk or entry.empty_disk:
+        on_host = 0
+        if exact and machine.status.machine_id:
+            told = await explanation_behind(await door_of(session, machine, "explain"))
+            on_host = told.disk_sizes.get(entry.name, 0)
+        return max(on_host, whole(disk.size_limit or 0))
+    key = machine.neighbour(machine.object_name(entry))
+    volume = await session.kube.get(Volume, key)
+    if not volume:
+        raise Fatal(f"there is no Volume {key}")
+    return _size_of_volume(volume)
+
+
+def _size_of_volume(volume: Volume) -> int:
+    sizes = volume.status.resources if volume.is_served_by_controller else volume.spec.resources
+    return whole(sizes.get("storage", 0))
 
 
 async def grow_disk(
@@ -94,7 +120,7 @@ async def grow_disk(
     entry = machine.spec.volumes[index]
     disk = entry.local_disk or entry.empty_disk
     if not disk:
-        await _grow_volume(session, machine.neighbour(machine.object_name(entry)), size)
+        await _grow_volume(session, machine.neighbour(machine.object_name(entry)), size, timeout)
         return machine
     path = "localDisk/sizeLimit" if entry.local_disk else "emptyDisk/sizeLimit"
     changed = await session.edit_entry(machine, index, path, size)
@@ -112,24 +138,35 @@ async def grow_disk(
     return changed
 
 
-async def _grow_volume(session: Session, key: Key, size: str) -> None:
+async def _grow_volume(session: Session, key: Key, size: str, timeout: float | None) -> None:
     volume = await session.kube.get(Volume, key)
     if not volume:
         raise Fatal(f"there is no Volume {key}")
-    sizes = volume.status.resources if volume.is_served_by_controller else volume.spec.resources
-    present = whole(sizes.get("storage", 0))
-    if whole(size) < present:
-        raise Fatal(f"{volume} is larger than {size}, and a disk can't shrink")
-    if volume.is_served_by_controller and whole(size) > present:
+    if volume.is_served_by_controller and whole(size) > _size_of_volume(volume):
         volume_class = await session.kube.get(VolumeClass, Key("", volume.class_name))
         if not (volume_class and volume_class.resize_policy == "ExpandOnly"):
             raise Fatal(
                 f"{volume} can't grow: its VolumeClass {volume.class_name} is not ExpandOnly"
             )
     await session.kube.patch(volume, {"spec": {"resources": {"storage": size}}})
-    session.news.say(
-        f"{volume} asks for {size}. The guest sees that once its provider has grown it"
-    )
+    if not volume.is_served_by_controller:
+        session.news.say(
+            f"{volume} asks for {size}. The guest sees that once its provider has grown it"
+        )
+    elif timeout:
+        await _until_grown(session, key, whole(size), timeout)
+
+
+async def _until_grown(session: Session, key: Key, size: int, timeout: float) -> None:
+    deadline = time.monotonic() + timeout
+    while volume := await session.kube.get(Volume, key):
+        if _size_of_volume(volume) >= size:
+            return
+        if time.monotonic() > deadline:
+            ready = conditions.find(volume.status.conditions, READY)
+            raise Fatal(f"{volume} has not grown: {ready.message if ready else 'no answer'}")
+        await asyncio.sleep(_LOOK_EVERY)
+    raise Fatal(f"Volume {key} was deleted meanwhile")
 
 
 def _in_class(name: str) -> dict[str, Any]:

@@ -25,7 +25,6 @@ _HOLDING_BACK = (
     MachineReason.HOOK_FAILED,
     MachineReason.REWOUND,
     MachineReason.DUPLICATE_VM,
-    MachineReason.KIND_DELETED,
 )
 # In seconds, how long an obstacle must last. A class or an address that is new takes a moment.
 _PATIENCE = 20.0

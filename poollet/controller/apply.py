@@ -8,7 +8,9 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec.structs import replace
 
+from poollet.api.fleets import MachineSet
 from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
+from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Lasting
 from poollet.base.tasks import Job, several_at_once
 from poollet.controller.cluster import Cluster
@@ -121,7 +123,14 @@ class Parents(Generic[P]):
             elif child != before[child.uid]:
                 yield functools.partial(self._patch, before[child.uid], child, refusals)
         for child in _unwanted(children, outcome):
-            yield functools.partial(self._kube.delete, child, unchanged=not self._selector)
+            yield functools.partial(self._delete, parent, child)
+
+    async def _delete(self, parent: P, child: Object) -> None:
+        if isinstance(parent, MachineSet):  # its members are alike, and are replaced at will
+            child = await self._kube.patch(
+                child, {"metadata": {"annotations": {SKIP_TRASH: "true"}}}
+            )
+        await self._kube.delete(child, unchanged=not self._selector)
 
     async def _create(self, parent: P, child: Object, refusals: list[str]) -> None:
         if refusals:  # thousands more would likely fare no better

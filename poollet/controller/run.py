@@ -33,6 +33,7 @@ from poollet.controller.pools.unattended import UnattendedMachines
 from poollet.controller.quotas.webhook import Quotas
 from poollet.controller.scheduling.scheduler import Scheduler
 from poollet.controller.snapshots.binder import Binder
+from poollet.controller.snapshots.lost import LostSnapshots
 from poollet.controller.snapshots.schedules import Schedules
 from poollet.controller.storage import serve_storage
 from poollet.images.options import ImageOptions
@@ -41,7 +42,18 @@ from poollet.options import OvnOptions
 
 log = structlog.get_logger()
 
-_OWN_PART = Sets, Deployments, Groups, Bootstraps, Removals, Zones, Names, Binder, Schedules
+_OWN_PART = (
+    Sets,
+    Deployments,
+    Groups,
+    Bootstraps,
+    Removals,
+    Zones,
+    Names,
+    Binder,
+    Schedules,
+    LostSnapshots,
+)
 _IRONCORES_PART = (
     Scheduler,
     ephemeral_devices,

@@ -15,7 +15,7 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
-from poollet.api.compute import BOOTSTRAP_GROUP, only_for_pool
+from poollet.api.compute import BOOTSTRAP_GROUP, POOL_USER_PREFIX, only_for_pool
 from poollet.api.core import ConfigMap, Secret
 from poollet.api.meta import Key, timestamp
 from poollet.base.errors import Fatal, Transient
@@ -98,6 +98,17 @@ async def join(
             raise Transient(
                 "nothing approved the request: does `poollet controller` run?"
             ) from None
+
+
+def joined_as(stored: Path) -> str:
+    """The name of the pool, from the certificate that `join` has stored."""
+    try:
+        user = yaml.safe_load(stored.read_bytes())["users"][0]["user"]
+        subject = x509.load_pem_x509_certificate(b64decode(user["client-certificate-data"])).subject
+    except (LookupError, TypeError, ValueError, yaml.YAMLError):
+        raise Fatal(f"{stored} is damaged: remove it, and join anew") from None
+    names = subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    return str(names[0].value).removeprefix(POOL_USER_PREFIX)
 
 
 async def _offered_authorities(server: str) -> bytes:

@@ -19,6 +19,7 @@ from poollet.agent.server.console import ConsoleProxy
 from poollet.agent.server.gate import Gate
 from poollet.agent.server.insight import Insight
 from poollet.agent.server.stored import Stored
+from poollet.agent.server.trash import TrashServer
 from poollet.agent.snapshot.reconciler import SnapshotReconciler
 from poollet.api.compute import Machine
 from poollet.api.explanation import Explanation
@@ -43,6 +44,7 @@ from poollet.options import (
     ServerOptions,
 )
 from poollet.runtime.options import RuntimeOptions
+from poollet.serving.client_authorities import following_the_cluster
 from poollet.serving.health import Health
 from poollet.serving.tls import ServingTls, own_certificate
 
@@ -135,11 +137,13 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         routes = ConsoleProxy(gate, runtime, settings.server).routes()
         routes += Insight(gate, runtime, explain_here).routes()
         routes += Stored(gate, runtime).routes()
+        routes += TrashServer(gate, runtime).routes()
         await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))
         await has_credentials.wait()
         await enter(leading(settings.election, kube, _LEADER_LEASE))
+        await enter(following_the_cluster(kube, tls))
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
         southbound = control_plane.ovn.southbound if control_plane and control_plane.ovn else ""

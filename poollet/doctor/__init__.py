@@ -9,13 +9,14 @@ from poollet.agent.pool.addresses import pool_addresses
 from poollet.api.chassis import Settings
 from poollet.base.errors import Fatal
 from poollet.base.options import Endpoint
-from poollet.doctor.cluster import check_cluster, published_ovn_settings
+from poollet.doctor.cluster import check_cluster, check_offsite_backups, published_ovn_settings
 from poollet.doctor.finding import Finding
 from poollet.doctor.firewall import Port, check_firewall
 from poollet.doctor.host import check_host, check_ports
 from poollet.doctor.virtualization import check_libvirt
 from poollet.options import (
     AgentOptions,
+    BackupOptions,
     ChassisOptions,
     ClientOptions,
     MonitoringOptions,
@@ -65,8 +66,10 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         trouble = "the --ovn- options have no effect, since the cluster has no OVN"
         findings.append(Finding("warning", "options", trouble, "remove them"))
     findings += check_firewall(public, bridges="bridge" in runtime.network_plugins, address=address)
-    if not how.standalone:
-        findings += [each async for each in check_cluster(kubeconfig)]
+    of_the_api = (
+        check_offsite_backups(get(BackupOptions)) if how.standalone else check_cluster(kubeconfig)
+    )
+    findings += [each async for each in of_the_api]
     return findings
 
 

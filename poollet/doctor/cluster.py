@@ -10,13 +10,16 @@ import msgspec
 from poollet.api.chassis import Settings
 from poollet.api.compute import OVN_SETTINGS
 from poollet.api.core import ConfigMap
+from poollet.api.snapshots import BackupTarget
 from poollet.base.errors import Fatal, describe
 from poollet.credentials.connect import connect
 from poollet.doctor.finding import Finding, judge
 from poollet.kube.client import Kube
-from poollet.kube.errors import ApiError, NotServed
+from poollet.kube.errors import ApiError, Denied, NotServed
 from poollet.manifests.crds import IRONCORE_KINDS
 from poollet.manifests.rbac import NEEDED_BY_AGENT
+from poollet.options import BackupOptions
+from poollet.serving.client_authorities import published_authorities
 
 
 async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
@@ -40,10 +43,38 @@ async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
                 f"the agent may not {rights}" if rights else "",
                 "poollet manifests rbac | kubectl apply -f -, and bind this user to poollet-agent",
             )
+            yield await _check_client_certificates(kube)
     except (Fatal, ApiError) as error:
         yield Finding(
             "fault", "API", describe(error), "check --kubeconfig, and the way to its server"
         )
+
+
+async def check_offsite_backups(options: BackupOptions) -> AsyncIterator[Finding]:
+    """Of a standalone host's control plane, while that runs."""
+    with contextlib.suppress(Fatal, ApiError):
+        async with connect(options.state_dir / "kubeconfig") as kube:
+            targets, _ = await kube.list(BackupTarget)
+        asking = [each for each in targets if each.spec.control_plane]
+        recent = [each.name for each in options.list_backups()[-2:]]  # the newest may be on its way
+        what = "control plane"
+        if reached := [each.name for each in asking if each.status.control_plane_backup in recent]:
+            yield Finding("ok", what, f"its backups reach {', '.join(reached)}")
+        elif asking:
+            yield Finding(
+                "warning", what, f"no recent backup has reached {asking[0]}", "see poollet's log"
+            )
+        else:
+            remedy = "set `controlPlane: true` in a BackupTarget"
+            yield Finding("warning", what, "its backups are only on this host", remedy)
+
+
+async def _check_client_certificates(kube: Kube) -> Finding:
+    with contextlib.suppress(Denied):
+        if await published_authorities(kube):
+            return Finding("ok", "users", "this host accepts the API's client certificates")
+    trouble = "without --client-ca-file, ssh, logs and their kin refuse users' certificates here"
+    return Finding("warning", "users", trouble, "poollet manifests rbac | kubectl apply -f -")
 
 
 async def published_ovn_settings(kubeconfig: Path | None) -> Settings | None:

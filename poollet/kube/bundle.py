@@ -1,7 +1,7 @@
-"""A snapshot's Machine with all that it refers to. Each backup stores one, so fields only come."""
+"""A Machine with all that it refers to. Backups and the trash store one, so fields only come."""
 
 from collections.abc import Iterable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
 
@@ -11,11 +11,13 @@ from poollet.api.ipam import Prefix
 from poollet.api.meta import Key, Object, Part
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import PROFILE, MachineProfile
-from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume
-from poollet.kube.client import Kube
 
 T = TypeVar("T", bound=Object)
+
+
+class Getter(Protocol):
+    async def __call__(self, kind: type[T], key: Key, /) -> T | None: ...
 
 
 class Bundle(Part):
@@ -31,13 +33,25 @@ class Bundle(Part):
     networks: dict[str, Network] = {}
     prefixes: dict[str, Prefix] = {}  # those of the NICs' addresses, and their parents
 
+    def over(self, earlier: "Bundle") -> "Bundle":
+        """With what has gone since that one was made."""
+        return replace(
+            self,
+            machine_class=self.machine_class or earlier.machine_class,
+            profile=self.profile or earlier.profile,
+            secrets=earlier.secrets | self.secrets,
+            volumes=earlier.volumes | self.volumes,
+            nics=earlier.nics | self.nics,
+            networks=earlier.networks | self.networks,
+            prefixes=earlier.prefixes | self.prefixes,
+        )
 
-async def bundle_of(kube: Kube, snapshot: MachineSnapshot) -> Bundle:
-    machine = snapshot.machine_then
+
+async def bundle_of(get: Getter, machine: Machine, disks: dict[str, int]) -> Bundle:
     spec = machine.spec
 
     async def fetch(kind: type[T], names: Iterable[str]) -> dict[str, T]:
-        found = [await kube.get(kind, machine.neighbour(name)) for name in set(names)]
+        found = [await get(kind, machine.neighbour(name)) for name in set(names)]
         return {each.name: _without_annotations_of_tools(each) for each in found if each}
 
     volumes = await fetch(Volume, map(machine.object_name, spec.volumes))
@@ -55,9 +69,9 @@ async def bundle_of(kube: Kube, snapshot: MachineSnapshot) -> Bundle:
     profile_name = machine.metadata.annotations.get(PROFILE, "")
     return Bundle(
         machine=machine,
-        disks=snapshot.status.disks,
-        machine_class=await kube.get(MachineClass, Key("", spec.machine_class_ref.name)),
-        profile=await kube.get(MachineProfile, machine.neighbour(profile_name)),
+        disks=disks,
+        machine_class=await get(MachineClass, Key("", spec.machine_class_ref.name)),
+        profile=await get(MachineProfile, machine.neighbour(profile_name)),
         secrets=await fetch(Secret, secret_names),
         volumes=volumes,
         nics=nics,

@@ -171,12 +171,14 @@ class Kube:
             kind = type("Any", (Object,), {"API_VERSION": each["apiVersion"], "PLURAL": plural})
             await self.apply_manifest(kind, each, manager)
 
-    async def delete(self, seen: Object, *, unchanged: bool = False) -> None:
+    async def delete(self, seen: Object, *, unchanged: bool = False, dry_run: bool = False) -> None:
         """Spares another object that has taken the name since and, if asked, one that changed."""
         version = {"resourceVersion": seen.metadata.resource_version} if unchanged else {}
-        body = {"preconditions": {"uid": seen.uid} | version} if seen.uid else None
+        body: dict[str, object] = {"preconditions": {"uid": seen.uid} | version} if seen.uid else {}
+        if dry_run:
+            body["dryRun"] = ["All"]
         try:
-            await self.transport.request("DELETE", path_of(type(seen), seen.key), body=body)
+            await self.transport.request("DELETE", path_of(type(seen), seen.key), body=body or None)
         except NotFound:
             return
 

@@ -1,8 +1,10 @@
 """Whether a kind itself is served, or is being deleted."""
 
+import contextlib
+
 import msgspec
 
-from poollet.api.core import CustomResourceDefinition
+from poollet.api.core import CustomResourceDefinition, Namespace
 from poollet.api.meta import Key, Object
 from poollet.base.retries import keep_trying
 from poollet.kube.client import Kube, Scope
@@ -34,6 +36,14 @@ async def until_readable(kube: Kube, kind: type[Object], scope: Scope | None = N
         await (kube.list(kind, scope) if scope else kube.version_of(kind))
 
     await keep_trying(read, ApiError, rest_after)
+
+
+async def is_namespace_going(kube: Kube, name: str) -> bool:
+    """Its objects are then deleted in any order. IronCore's role for a host can't tell."""
+    with contextlib.suppress(Denied):
+        namespace = await kube.get(Namespace, Key("", name))
+        return namespace is not None and namespace.deleting
+    return False
 
 
 async def is_kind_going(kube: Kube, kind: type[Object]) -> bool:

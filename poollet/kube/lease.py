@@ -28,8 +28,16 @@ class LeaseHolder:
         self._key = key
         self._identity = identity
         self._duration = duration
+        self._annotations: dict[str, str] = {}
+        self._has_news = asyncio.Event()
         self._ours: Lease | None = None
         self._theirs: tuple[LeaseSpec, float] | None = None
+
+    def annotate(self, annotations: dict[str, str]) -> None:
+        """A change has `keep` renew it at once."""
+        if annotations != self._annotations:
+            self._annotations = annotations
+            self._has_news.set()
 
     async def take(self) -> None:
         """Takes or renews it, or raises `HeldByAnother`."""
@@ -46,7 +54,8 @@ class LeaseHolder:
             renew_time=now,
         )
         if lease:
-            self._ours = await self._kube.patch(lease, {"spec": spec})
+            patch = {"spec": spec, "metadata": {"annotations": self._annotations}}
+            self._ours = await self._kube.patch(lease, patch)
         else:
             self._ours = await self._create(Lease(metadata=named(self._key), spec=spec))
 
@@ -56,7 +65,10 @@ class LeaseHolder:
         rest = interval
         repeats = Repeats()
         while True:
-            await asyncio.sleep(rest)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(rest):
+                    await self._has_news.wait()
+            self._has_news.clear()
             started = time.monotonic()
             try:
                 patience = renewed + self._duration * 2 / 3 - started if must_renew else None

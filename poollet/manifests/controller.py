@@ -101,7 +101,7 @@ _RIGHTS = [
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),
     allow(f"{READ} patch", VolumeSnapshot),
     allow(f"{READ} patch", ResourceQuota),
-    allow(f"{READ} patch", MachineMigration),
+    allow(f"{READ} create patch delete", MachineMigration),
     allow("get create patch delete", WebhookConfiguration, resourceNames=[QUOTA_WEBHOOK]),
     allow(f"{READ} patch", Network),
     allow(f"{READ} create", Secret),

@@ -21,12 +21,21 @@ from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import NetworkInterface
 from poollet.api.restores import RESTORE, RESTORE_PROBLEM, RESTORED
 from poollet.api.rights import REVOKED_LABEL, revocation_name
-from poollet.api.snapshots import MachineSnapshot
+from poollet.api.snapshots import LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
+from poollet.api.trash import UNDELETES
 from poollet.manifests.build import Manifest, policy
 
 _POLICY = "poollet-own-pool-only"
-_NOTES_OF_AGENTS = [RESTARTED, GUEST_ADDRESSES, RESTORED, RESTORE_PROBLEM, HOOK_PASSED]
+_NOTES_OF_AGENTS = [
+    RESTARTED,
+    GUEST_ADDRESSES,
+    RESTORED,
+    RESTORE_PROBLEM,
+    HOOK_PASSED,
+    LOST_SNAPSHOTS,
+    UNDELETES,
+]
 
 
 def revocation(pool_name: str) -> Iterator[Manifest]:
@@ -71,6 +80,10 @@ def own_pool_only() -> Iterator[Manifest]:
         ): f"{is_bound_here('oldObject')} && (object == null || {is_bound_here('object')})",
         (MachineMigration,): f"{only_own_side('source')} || {only_own_side('target')}",
         (MachineSnapshot,): f"{has_the_snapshot} && {is_kept('pool')} && {is_kept('machineUID')}",
+        (BackupTarget,): (
+            "oldObject.?status.?repository.orValue('') != oldObject.spec.repository"
+            f" || {is_kept('repository')} && {is_kept('repositoryID')}"
+        ),
         (NetworkInterface, Volume): (
             f"({label_is_ours('oldObject')} || {unclaimed}) && {label_is_ours('object')}"
         ),

@@ -12,11 +12,13 @@ from poollet.api.compute import (
     MachinePool,
 )
 from poollet.api.core import (
+    CLIENT_AUTHORITIES,
     CertificateSigningRequest,
     ConfigMap,
     CustomResourceDefinition,
     Event,
     Lease,
+    Namespace,
     Secret,
 )
 from poollet.api.ipam import Prefix
@@ -29,6 +31,7 @@ from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.kube.kinds import crd_name
 from poollet.manifests.build import Manifest, resource
+from poollet.manifests.protection import protection
 
 READ = "get list watch"
 
@@ -88,6 +91,8 @@ _USEFUL_TO_AGENT = [
     allow(READ, MachineSnapshot),
     allow("patch", MachineSnapshot, "status"),
     allow(READ, BackupTarget),
+    allow("patch", BackupTarget, "status"),
+    allow("get", Namespace),
 ]
 _OF_A_HOST = [*NEEDED_BY_AGENT[""], *_USEFUL_TO_AGENT]
 
@@ -113,7 +118,12 @@ def rbac(namespace: str, *, has_controller: bool = False) -> Iterator[Manifest]:
     yield from granted(
         AGENT, [*NEEDED_BY_AGENT[LEASE_NAMESPACE], settings], agents, LEASE_NAMESPACE
     )
+    authorities = allow("get", ConfigMap, resourceNames=[CLIENT_AUTHORITIES.name])
+    yield from granted(
+        "poollet-client-authorities", [authorities], agents, CLIENT_AUTHORITIES.namespace
+    )
     yield from host_roles()
+    yield from protection()
     asking = [group(POOLS_GROUP), group(BOOTSTRAP_GROUP)]
     yield from granted(
         "poollet-certificates", [allow(f"{READ} create", CertificateSigningRequest)], asking

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
-from poollet.api.compute import DOORS, Machine, MachineClass, MachinePool
+from poollet.api.compute import DOORS, MADE_FOR, Machine, MachineClass, MachinePool
 from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
 from poollet.api.fleets import FLEET_KINDS
@@ -18,7 +18,7 @@ from poollet.api.rights import RBAC
 from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot
 from poollet.manifests.build import Manifest, policy, resource
-from poollet.manifests.rbac import READ, account, allow
+from poollet.manifests.rbac import READ, account, allow, granted, group
 
 _KINDS = (
     Machine,
@@ -66,6 +66,8 @@ def user_roles() -> Iterator[Manifest]:
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_CLUSTER_ROLE, rules=shared)
     yield from _provider_id_is_the_operators()
     yield from _classes_of_tenants_are_standard()
+    # A RoleBinding, as to `edit`, gives no right to what is outside of its namespace.
+    yield from granted("poollet-shared", shared, [group("system:authenticated")])
 
 
 def tenant_rights(namespace: Namespace) -> Iterator[Manifest]:
@@ -108,12 +110,26 @@ def _classes_of_tenants_are_standard() -> Iterator[Manifest]:
         ),
         "reason": "Forbidden",
     }
-    is_tenant = f"request.userInfo.username.endsWith(':{TENANT_ACCOUNT}')"
+    compute = f"authorizer.group('{Machine.group()}')"
+    is_operator = f"{compute}.resource('{MachineClass.PLURAL}').check('patch').allowed()"
+    namespace = f"object.metadata.?annotations[?'{MADE_FOR}'].orValue('')"
+    machines = f"{compute}.resource('{Machine.PLURAL}').namespace({namespace})"
+    is_tenant = (
+        f"request.userInfo.username.endsWith(':{TENANT_ACCOUNT}')"
+        f" || {machines}.check('create').allowed()"
+    )
+    only_for_use = {
+        "expression": is_tenant,
+        "message": f"only who may make Machines in the namespace of {MADE_FOR} may make a class",
+        "reason": "Forbidden",
+    }
     yield from policy(
         "poollet-standard-classes",
         [_writes_to(MachineClass.group(), MachineClass.PLURAL)],
-        [validation],
-        matchConditions=[{"name": "tenant", "expression": is_tenant}],
+        [validation, only_for_use],
+        matchConditions=[
+            {"name": "tenant", "expression": f"request.operation == 'CREATE' && !{is_operator}"}
+        ],
     )
 
 

@@ -45,6 +45,7 @@ from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
 from poollet.runtime.takeover.adoption import refuse_while_served, take_over
+from poollet.runtime.trash.trash import Trash
 
 log = structlog.get_logger()
 
@@ -91,7 +92,8 @@ class RuntimeDaemon:
         )
         gate = StartGate(options, needs_agent=vouching)
         jobs = Jobs(self._wake)
-        runner = StepRunner(options, store, drivers, inventory, feed, jobs)
+        trash = Trash(options, store, feed)
+        runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
         store.on_change = self._loop.queue.enqueue
@@ -111,6 +113,7 @@ class RuntimeDaemon:
             guests=guests,
             hooks=Hooks(store, hypervisor, feed),
             images=images,
+            trash=trash,
             snapshots=SnapshotCalls(options, store, feed, jobs),
             moves=Moves(
                 Parts(
@@ -146,6 +149,7 @@ class RuntimeDaemon:
                 self._networks.queue.run(),
                 self.service.guests.queue.run(),
                 self.service.hooks.queue.run(),
+                self.service.trash.queue.run(),
                 self._expire_disks(),
             ),
         ):
@@ -192,6 +196,7 @@ class RuntimeDaemon:
         await recovery.report_unowned_files(options, store)
         await self.service.moves.recover()
         await self.service.snapshots.recover()
+        await self.service.trash.recover()
 
     def _on_changed(self, machine_id: str) -> None:
         if machine_id in self._store.records:

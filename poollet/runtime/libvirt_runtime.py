@@ -3,10 +3,9 @@
 import asyncio
 import time
 import uuid
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -46,6 +45,7 @@ from poollet.runtime.model.ownership import (
 )
 from poollet.runtime.model.profile import Platform, media_in, platform_in, probe_in
 from poollet.runtime.model.record import Record
+from poollet.runtime.networks.in_use import addresses_by_namespace, networks_on_offer
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.operations.runner import Operations
 from poollet.runtime.options import RuntimeOptions
@@ -55,6 +55,8 @@ from poollet.runtime.snapshots.calls import SnapshotCalls, restore_in
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import IS_MOVING, Store
+from poollet.runtime.trash.trash import Trash
+from poollet.runtime.trash.undeleting import undeleted
 
 RUNTIME_NAME = "poollet"
 _VERSION = version("poollet")
@@ -79,6 +81,7 @@ class LibvirtRuntime(RuntimeService):
     images: ImageCache
     moves: Moves
     snapshots: SnapshotCalls
+    trash: Trash
 
     async def version(self) -> iri.VersionResponse:
         return iri.VersionResponse(runtime_name=RUNTIME_NAME, runtime_version=_VERSION)
@@ -118,13 +121,26 @@ class LibvirtRuntime(RuntimeService):
     ) -> iri.Machine:
         takes_over = TAKES_OVER in machine.metadata.annotations
         machine_id = machine.metadata.id if takes_over else str(uuid.uuid4())
+        must_shut_out = takes_over or SHUTS_OUT in machine.metadata.annotations
+        inherits = machine.metadata.annotations.get(INHERITS_DISKS, "")
         return await self._create(
             machine_id,
             machine,
             hardware,
-            must_shut_out=takes_over or SHUTS_OUT in machine.metadata.annotations,
-            inherits=machine.metadata.annotations.get(INHERITS_DISKS, ""),
+            lambda new: replace(new, must_shut_out=must_shut_out, inherits=inherits),
         )
+
+    async def undelete_machine(
+        self, machine: iri.Machine, hardware: extension_pb2.Hardware, entry_id: str
+    ) -> iri.Machine:
+        try:
+            async with self.trash.holding(entry_id) as (entry, old):
+                await self.trash.require_own_disks(entry, old)
+                return await self._create(
+                    old.id, machine, hardware, lambda new: undeleted(new, old, entry.folder)
+                )
+        except NotFound as error:
+            raise Refused(str(error)) from None
 
     async def create_restored_machine(
         self, machine: iri.Machine, hardware: extension_pb2.Hardware, restore: extension_pb2.Restore
@@ -132,15 +148,22 @@ class LibvirtRuntime(RuntimeService):
         origin = replace(restore_in(restore), is_origin=True)
         machine_id, macs = await self.snapshots.identity_for(machine.metadata.labels, restore)
         created = await self._create(
-            machine_id, machine, hardware, restore=origin, has_layers=True, macs=macs
+            machine_id,
+            machine,
+            hardware,
+            lambda new: replace(new, restore=origin, has_layers=True, macs=macs),
         )
         self.snapshots.keep_target(machine_id, restore)
         return created
 
     async def _create(
-        self, machine_id: str, machine: iri.Machine, hardware: extension_pb2.Hardware, **more: Any
+        self,
+        machine_id: str,
+        machine: iri.Machine,
+        hardware: extension_pb2.Hardware,
+        completed: Callable[[Record], Record],
     ) -> iri.Machine:
-        """`more` are further fields of its record."""
+        """`completed` adds to its record where its state comes from."""
         spec = machine.spec
         validation.check_id(machine_id)
         variables = tuple(EfiVar(each.name, each.uuid, each.value) for each in hardware.efi_vars)
@@ -171,22 +194,52 @@ class LibvirtRuntime(RuntimeService):
                 media=media_in(hardware.profile),
                 probe=probe_in(hardware.profile),
                 ownership=Confirmed(self.gate.boot_id),
-                **more,
             ).with_devices(devices, self.options.network_plugin)
             validation.check_distinct(record.wanted)
-            return replace(record, devices=_in_order_sent(record.devices, spec))
+            return completed(replace(record, devices=_in_order_sent(record.devices, spec)))
 
         await self.store.commit(machine_id, admitted)
         self.feed.capacity_changed()
         return self._listed(self.store.get(machine_id))
 
     async def delete_machine(self, machine_id: str) -> None:
-        await self.delete_leaving_disks(machine_id, "")
+        await self._delete(machine_id, to_trash=bool(self.options.trash_retention))
+
+    async def purge_machine(self, machine_id: str) -> None:
+        await self._delete(machine_id, to_trash=False)
+
+    async def set_manifest(self, machine_id: str, manifest: bytes) -> None:
+        await self.trash.set_manifest(self.store.get(machine_id), manifest)
+
+    async def get_manifest(self, machine_or_entry_id: str) -> extension_pb2.Manifest:
+        return await self.trash.manifest_of(machine_or_entry_id)
+
+    async def list_trash(self) -> list[extension_pb2.TrashEntry]:
+        self.inventory.host()  # until libvirt was seen once, the trash was not read
+        return self.trash.listing()
+
+    async def purge_from_trash(self, entry_id: str) -> None:
+        await self.trash.purge(entry_id)
+
+    async def describe_host(self) -> extension_pb2.HostDescription:
+        shortages = self.inventory.shortages()
+        addresses = addresses_by_namespace(self.store.records.values())
+        return extension_pb2.HostDescription(
+            addresses={
+                name: extension_pb2.Addresses(addresses=each) for name, each in addresses.items()
+            },
+            trash_bytes=self.trash.bytes_by_namespace(),
+            networks=await networks_on_offer(self.options),
+            shortages=shortages,
+        )
 
     async def discard_left_disks(self, name: str, key: str) -> None:
         await in_thread(legacies.discard, self.options.state_dir, name, key)
 
     async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
+        await self._delete(machine_id, to_trash=False, key=key)
+
+    async def _delete(self, machine_id: str, *, to_trash: bool, key: str = "") -> None:
         def deleted(record: Record) -> Record:
             if record.deleted_at:
                 return record
@@ -194,8 +247,11 @@ class LibvirtRuntime(RuntimeService):
                 raise Refused(IS_MOVING)
             # The QEMU that a migration has left is paused, and would heed no button.
             move = replace(record.move, stage=Stage.GONE) if record.move else None
+            restore = record.restore
+            has_state = not (restore and restore.is_origin and not restore.has_begun)
             return replace(
                 record,
+                trashed_devices=record.devices if to_trash and has_state else None,
                 deleted_at=time.time_ns(),
                 generation=record.generation + 1,
                 move=move,
@@ -280,7 +336,11 @@ class LibvirtRuntime(RuntimeService):
 
     async def vouch(self, machine_id: str, *, orphan: bool) -> None:
         ownership = Orphaned() if orphan else Confirmed(self.gate.boot_id)
+        was_orphan = is_orphaned(self.store.get(machine_id).ownership)
         await self.store.update(machine_id, lambda now: replace(now, ownership=ownership))
+        if was_orphan:  # its snapshots may have lost their objects too
+            for snapshot in self.store.get(machine_id).snapshots.values():
+                self.feed.snapshot_changed(snapshot.name)
 
     async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
         def rewound(record: Record) -> Record:
@@ -404,7 +464,7 @@ class LibvirtRuntime(RuntimeService):
             raise Refused("the guest is not running")
         validation.require(port < 65536, f"{port} is no port")
         if port:
-            self.guests.require_route(record)
+            await self.guests.require_route(record)
             return self.consoles.url_for(machine_id, lambda: self.guests.connect(record, port))
         if not record.hardware.platform.screen:
             raise Refused("it has no screen: set `screen: true` in its profile, and restart it")
@@ -435,8 +495,10 @@ class LibvirtRuntime(RuntimeService):
     async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
         return self.moves.reports(move_id)
 
-    async def take_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
-        await self.snapshots.take(machine_id, snapshot_id, name)
+    async def take_snapshot(
+        self, machine_id: str, snapshot_id: str, name: str, description: str = ""
+    ) -> None:
+        await self.snapshots.take(machine_id, snapshot_id, name, description)
 
     async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
         await self.snapshots.delete(machine_id, snapshot_id, name)
@@ -450,12 +512,15 @@ class LibvirtRuntime(RuntimeService):
     def export_disk(self, request: extension_pb2.ExportDiskRequest) -> AsyncIterator[bytes]:
         return self.snapshots.export(request)
 
+    async def open_target(self, target: extension_pb2.Target, may_initialize: bool) -> str:
+        return await self.snapshots.open_target(target, may_initialize=may_initialize)
+
     async def back_up(self, request: extension_pb2.BackUpRequest) -> None:
         self.snapshots.uploads.start(request)
 
     async def list_backups(
         self, target: extension_pb2.Target, namespace: str
-    ) -> list[extension_pb2.Backup]:
+    ) -> extension_pb2.ListBackupsResponse:
         with self.snapshots.archive(target, namespace) as archive:
             return await archive.backups()
 

@@ -61,7 +61,7 @@ class RuntimeOptions(ImageOptions):
         None, "Capacity", "A file of MachineClasses. Without it, the API's classes are offered."
     )
     cpu_overcommit: float = option(
-        1.0, "Capacity", "Guest CPUs for each host CPU.", metavar="RATIO"
+        4.0, "Capacity", "Guest CPUs for each host CPU.", metavar="RATIO"
     )
     reserved_memory: Bytes = option(1 << 30, "Capacity", "Memory that is kept for the host.")
     enable_hugepages: bool = option(False, "Capacity", "Back guest memory with hugepages.")
@@ -82,6 +82,9 @@ class RuntimeOptions(ImageOptions):
     )
     detached_disk_retention: Duration = option(
         24 * 3600.0, "Disks", "How long a detached local disk is kept.", may_be_zero=True
+    )
+    trash_retention: Duration = option(
+        24 * 3600.0, "Disks", "How long a deleted Machine can be undeleted.", may_be_zero=True
     )
     network_interface_plugin_name: NetworkPlugin | None = option(
         None,

@@ -72,6 +72,6 @@ class Guard:
 
 def _in_words(wish: dict[str, str]) -> str:
     if "namespace" in wish and "name" not in wish:
-        return f"{wish['verb']} {wish['resource']} in {wish['namespace']}"
+        return f"{wish['verb']} {wish['resource']} in {wish['namespace'] or 'all namespaces'}"
     what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
     return f"{wish['verb']} {what}"

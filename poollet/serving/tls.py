@@ -41,6 +41,11 @@ class ServingTls:
     def certificate_pem(self) -> str:
         return x509.load_pem_x509_certificate(self._loaded).public_bytes(PEM).decode()
 
+    def trust(self, authorities: str) -> None:
+        """Accepts client certificates under these too, from the next connection on."""
+        self.context.load_verify_locations(cadata=authorities)
+        self.context.verify_mode = ssl.CERT_OPTIONAL
+
     async def follow_files(self) -> None:
         while True:
             await asyncio.sleep(RELOAD_PERIOD)

@@ -46,11 +46,6 @@ def control_plane_dir(options: BackupOptions) -> Path:
     return options.private_dir / "control-plane"
 
 
-def list_backups(options: BackupOptions) -> list[Path]:
-    """The oldest first."""
-    return sorted(_backup_dir(options).glob("poollet-*.tar"))
-
-
 async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
     folder = control_plane_dir(options)
     try:
@@ -62,7 +57,7 @@ async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
     name = f"poollet-{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S.%f}"[:-3] + f"Z{suffix}.tar"
     key = folder / "etcd.pem"
     access = "--endpoints", url, "--cert", key, "--key", key, "--cacert", folder / "etcd-ca.crt"
-    backups = await in_thread(make_dir, _backup_dir(options), PRIVATE)
+    backups = await in_thread(make_dir, options.backup_folder, PRIVATE)
     async with draft_dir_in_thread(backups) as draft:
         try:
             await _etcdctl(*access, "endpoint", "health")  # a snapshot would wait for ever
@@ -135,13 +130,9 @@ async def keep_backing_up(options: BackupOptions) -> None:
 
 def _scheduled_backups(options: BackupOptions) -> tuple[list[Path], float]:
     """Them, and the seconds since the newest or, without one, since the cluster was made."""
-    own = [each for each in list_backups(options) if each.stem.endswith(_SCHEDULED)]
+    own = [each for each in options.list_backups() if each.stem.endswith(_SCHEDULED)]
     last = own[-1] if own else control_plane_dir(options) / _KEYS[0]
     return own, datetime.datetime.now(datetime.UTC).timestamp() - last.stat().st_mtime
-
-
-def _backup_dir(options: BackupOptions) -> Path:
-    return options.backup_dir or options.private_dir / "backups"
 
 
 def _pack(files: list[Path], target: Path) -> None:

@@ -19,7 +19,7 @@ from poollet.base.options import Endpoint
 from poollet.base.pki import YEAR
 from poollet.base.tasks import background, in_thread
 from poollet.credentials.connect import connect, load_credentials
-from poollet.credentials.joining import CLUSTER_INFO
+from poollet.credentials.joining import CLUSTER_INFO, pin_of
 from poollet.kube.client import Kube, named, path_of
 from poollet.kube.errors import ApiError
 from poollet.kube.patience import patiently
@@ -32,6 +32,7 @@ from poollet.standalone import backups
 from poollet.standalone.certificates import LOOPBACK, Certificates
 from poollet.standalone.child import Child, free_ports, own_command
 from poollet.standalone.invitation import publish_authority
+from poollet.standalone.offsite import Offsite
 from poollet.standalone.programs import find_programs
 
 log = structlog.get_logger()
@@ -109,9 +110,9 @@ class ControlPlane:
             # Only now: the garbage collector looks for new kinds just every 30 s.
             for client in clients:
                 await enter(client.running(restart=True))
-            await enter(
-                background(self._renew(users, clients), backups.keep_backing_up(self._options))
-            )
+            offsite = Offsite(kube, self._options, pin_of(self.authority.certificate)[-12:])
+            renewing = self._renew([kube, *users], clients)
+            await enter(background(renewing, backups.keep_backing_up(self._options), offsite.run()))
             log.info("the control plane is up", kubeconfig=str(self.kubeconfig))
             yield
 

@@ -38,7 +38,7 @@ def test_a_machine_boots_powers_off_and_on_and_leaves_nothing(host, api, virt):
     api.delete("Machine", "web")
     api.await_gone("Machine", "web")
     assert virt.domain_ids() == []
-    assert list((host.state_dir / "machines").iterdir()) == []
+    assert list(host.state_dir.glob("machines/[!.]*")) == []
     assert "machineRef" not in api.get("NetworkInterface", "eth0")["spec"]
     assert "power was cut" not in host.log
     eventually(lambda: host.allocatable() == room)

@@ -45,7 +45,6 @@ class Cloud:
         self.sites = stack.enter_context(lan_with_sites(folder, count))
         self.controller = stack.enter_context(Controller(cluster).started())
         self.operator = User(folder, cluster.kubeconfig.read_text())
-        flags["client_ca_file"] = cluster.folder / "ca.crt"
         for site in self.sites:
             site.launch(kubeconfig=cluster.kubeconfig_by_way_of(OURS, site.pool), **flags)
         self.api.put("Network", "net")

@@ -152,7 +152,8 @@ def assert_converged(api, connection, state_dir, orphans=(), pool=None):
         else:
             machines[each["metadata"]["uid"]] = each
     domains = connection.listAllDomains()
-    assert {each.name for each in state_dir.glob("machines/*")} <= {d.UUIDString() for d in domains}
+    folders = {each.name for each in state_dir.glob("machines/[!.]*")}
+    assert folders <= {each.UUIDString() for each in domains}
     owned = {machine_uid(each): each for each in domains if each.UUIDString() not in orphans}
     assert len(owned) == len(domains) - len(orphans), "a Machine has two VMs"
     assert owned.keys() <= machines.keys(), "a domain is left over"

@@ -37,7 +37,6 @@ class Site(Daemon):
             "state_dir": self.state,
             "libvirt_uri": self.virt.uri,
             "network_interface_plugin_name": "bridge",
-            "cpu_overcommit": 4,
             "reserved_memory": "256Mi",
             "libvirt_tpm_dir": self.virt.folder / "lib/libvirt/swtpm",
             "heartbeat_interval": "1s",
@@ -92,7 +91,7 @@ class Site(Daemon):
         return {row["name"]: row for row in json.loads(self.cli("machines", "-ojson").stdout)}
 
     def traces_of(self, machine_id):
-        """All that this host has of a VM."""
+        """All that this host has of a VM, also in its trash."""
         connection = self.virt.connection
         found = [each for each in self.virt.domain_ids() if each == machine_id]
         found += [each for each in connection.listNWFilters() if machine_id in each]

@@ -5,6 +5,7 @@ A layer's file has a qcow2 header, if it is one, and then its own blocks as JSON
 
 import json
 import os
+import struct
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -22,6 +23,9 @@ def blocks_in(file):
 def write_blocks(file, blocks):
     text = json.dumps(blocks_in(file) | blocks).ljust(512)
     with Path(file).open("r+b") as layer:
+        if blocks and file.endswith(".qcow2"):  # its first table is no longer empty
+            layer.seek(36)
+            layer.write(struct.pack(">IQ", 1, 48) + _BLOCKS_AT.to_bytes(8))
         layer.seek(_BLOCKS_AT)
         layer.write(text.encode())
 

@@ -95,7 +95,6 @@ class KeepingWorld(World):
             "poollet.runtime.devices.volumes.disk_folder.qemu_img_blocking": blocking,
             "poollet.runtime.reconcile.merge_steps.qemu_img_blocking": blocking,
             "poollet.runtime.reconcile.merge_steps.qemu_img": slow,
-            "poollet.runtime.reconcile.merge_steps.RESERVE": 0,
             "poollet.runtime.reconcile.snapshot_steps.RESERVE": 0,
         }
 
@@ -182,7 +181,6 @@ class ConfinedWorld(KeepingWorld):
         )
         return super().more_seams() | {
             "tests.simulation.fake_libvirt.CAPABILITIES": secured,
-            "poollet.runtime.reconcile.pull_steps.RESERVE": 0,
             "poollet.runtime.reconcile.pull_steps.MOST_WAITING": 1,
         }
 

@@ -57,12 +57,11 @@ def disk(*types, code=b"\xfa", rest=b""):
         (disk(0xEE), True),
         (disk(0xEE, rest=EFI_SYSTEM_PARTITION), False),
         (disk(0x83, 0xEF), False),
-        (disk(0x0C), False),
+        (disk(0x0C), True),
         (disk(0x83, code=b""), False),
-        (disk(code=b"\xeb".ljust(54, b"\0") + b"FAT16"), False),
         (b"short", False),
     ],
-    ids=range(9),
+    ids=range(8),
 )
 def test_a_disk_needs_bios_only_if_uefi_finds_nothing_on_it(head, expected):
-    assert boots_only_by_bios(head) == expected
+    assert boots_only_by_bios(lambda start, length: head[start : start + length]) == expected

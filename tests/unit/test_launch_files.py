@@ -9,15 +9,18 @@ import yaml
 
 from poollet.base.errors import Fatal
 from poollet.client.first_boot import first_boot
-from poollet.client.ssh import public_keys_in
+from poollet.client.sizes import size_in
+from poollet.client.ssh_keys import public_keys_in
 from poollet.runtime.guests.watch import usable_addresses
 
-KEY = "ssh-ed25519 AAAAC3NzaC1lZDI1NTE5AAAAIGb0 büro@laptop"
+BLOB = "AAAAC3NzaC1lZDI1NTE5AAAAIGb0" + "A" * 40
+KEY = f"ssh-ed25519 {BLOB} büro@laptop"
 CONFIG = "#cloud-config\npackages: [nginx]\nbootcmd: [echo é]\n"
 SAVED = {
     "plain": lambda text: text.encode(),
     "with a mark": lambda text: text.encode("utf-8-sig"),
     "by PowerShell": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "on an old Mac": lambda text: text.replace("\n", "\r").encode(),
     "after a blank line": lambda text: f"\n{text}".encode(),
 }
 
@@ -33,8 +36,8 @@ def test_keys_and_user_data_mean_the_same_however_they_were_saved(how, tmp_path)
     (tmp_path / "key.pub").write_bytes(SAVED[how](f"{KEY}\n"))
     assert public_keys_in(tmp_path / "key.pub") == [KEY]
     for data in (SAVED[how](CONFIG), gzip.compress(SAVED[how](CONFIG))):
-        ours, theirs = parts(first_boot([KEY], data, "file").data)
-        assert yaml.safe_load(ours[1])["user"]["ssh_authorized_keys"] == [KEY]
+        theirs, ours = parts(first_boot([KEY], data, "file").data)
+        assert yaml.safe_load(ours[1])["ssh_authorized_keys"] == [KEY]
         assert theirs == ("text/cloud-config", CONFIG)
 
 
@@ -60,6 +63,30 @@ def test_ignition_gets_the_keys_too():
 def test_user_data_that_a_guest_would_ignore_is_refused(data, cause):
     with pytest.raises(Fatal, match=cause):
         first_boot([KEY], data, "file")
+
+
+def test_a_key_is_taken_in_each_usual_form_but_never_cut_short(tmp_path):
+    def keys_in(text):
+        (tmp_path / "key.pub").write_text(text)
+        return public_keys_in(tmp_path / "key.pub")
+
+    begin, end = "---- BEGIN SSH2 PUBLIC KEY ----", "---- END SSH2 PUBLIC KEY ----"
+    exported = f'{begin}\nComment: "a long\\\none"\n{BLOB[:64]}\n{BLOB[64:]}\n{end}\n'
+    assert keys_in(exported) == [f"ssh-ed25519 {BLOB}"]
+    assert keys_in(f'from="10.0.0.0/8" {KEY}') == [f'from="10.0.0.0/8" {KEY}']
+    for length in range(4, len(BLOB)):
+        with pytest.raises(Fatal, match="cut short"):
+            keys_in(f"ssh-ed25519 {BLOB[:length]}")
+
+
+@pytest.mark.parametrize("text", ["2G", "2g", "2GB", "2Gi", "2 GiB", "2048M", "2147483648"])
+def test_a_size_means_the_same_however_it_is_spelled(text):
+    assert size_in("--memory", text) == 2 << 30
+    assert size_in("--disk", f"+{text}", present=128 << 20) == (2048 + 128) << 20
+    with pytest.raises(Fatal, match="give the whole size"):
+        size_in("--disk", f"+{text}")
+    with pytest.raises(Fatal, match="is no size"):
+        size_in("--disk", f"-{text}", present=4 << 30)
 
 
 def test_a_private_key_is_refused_and_not_shown(tmp_path):

@@ -125,3 +125,37 @@ def test_a_schedule_without_times_says_so(cron, zone, said):
 )
 def test_a_restore_names_exactly_one_source(text):
     assert parse_request(text) is None
+
+
+@pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])
+@pytest.mark.parametrize("cron", ["30 2 * * *", "45 1 * * *", "0,30 1-3 * * *", "*/20 * * * *"])
+def test_the_times_only_go_forward_when_the_clocks_change(cron, zone):
+    table = timetable(cron, zone)
+    for day in ("03-14", "03-28", "04-03", "10-02", "10-31", "11-07"):
+        start = datetime.datetime.fromisoformat(f"2027-{day}T00:00Z")
+        for minutes in range(0, 20 * 60, 10):
+            now = start + datetime.timedelta(minutes=minutes)
+            assert table.last_by(now) <= now < table.next_after(now)
+            assert table.next_after(table.last_by(now)) == table.next_after(now)
+
+
+def test_an_hour_that_comes_twice_gives_one_snapshot():
+    table = timetable("30 2 * * *", "Europe/Berlin")
+    second_time = datetime.datetime.fromisoformat("2027-10-31T02:10+01:00")
+    assert str(table.last_by(second_time)) == "2027-10-31 00:30:00+00:00"
+    assert str(table.next_after(second_time)) == "2027-11-01 01:30:00+00:00"
+
+
+@pytest.mark.parametrize(
+    ("cron", "plain"),
+    [
+        ("@daily", "0 0 * * *"),
+        ("@Weekly", "0 0 * * 7"),
+        ("0 3 ? * Saturday-Sunday", "0 3 * * 0,6"),
+        ("0\t3 1 january *", "0 3 1 1 *"),
+        ("CRON_TZ=Asia/Tokyo 0 12 * * *", "0 3 * * *"),
+    ],
+)
+def test_crons_other_spellings_mean_the_same(cron, plain):
+    now = datetime.datetime.fromisoformat("2027-05-01T12:00Z")
+    assert timetable(cron).next_after(now) == timetable(plain).next_after(now)

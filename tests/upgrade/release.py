@@ -1,9 +1,16 @@
-"""The last release, as installed from git history."""
+"""The releases, as `./dev` installs them from git history."""
 
 import subprocess
 from pathlib import Path
 
-RELEASED = Path(__file__).parents[2] / ".tools/release/bin"
+FIRST, LAST = "7f3a458", "a9ab89d"
+
+
+def programs_of(release):
+    return Path(__file__).parents[2] / ".tools/releases" / release / "bin"
+
+
+RELEASED = programs_of(LAST)
 RELEASED_POOLLET = str(RELEASED / "poollet")
 
 

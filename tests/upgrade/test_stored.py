@@ -14,7 +14,9 @@ from tests.lab.controller import ephemeral_nic, fleet
 from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import COMMAND_LINE, guest_files, uefi_disk
 from tests.lab.virt import Guest
-from tests.upgrade.release import RELEASED_POOLLET, run
+from tests.upgrade.release import FIRST, programs_of, run
+
+RELEASED_POOLLET = str(programs_of(FIRST) / "poollet")
 
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
 NEW_KINDS = [

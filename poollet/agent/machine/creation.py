@@ -13,6 +13,7 @@ from poollet.agent.machine.matching import fenced_at
 from poollet.agent.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
+from poollet.api.trash import UNDELETES
 
 
 class ClassNotReady(Refused):
@@ -25,10 +26,11 @@ class VmMissing(Refused):
 
 def require_no_earlier_vm(machine: Machine) -> None:
     """Refuses a second VM: the first may run under another state directory, or elsewhere."""
-    if machine.status.machine_id and not fenced_at(machine):
+    is_undeleted = UNDELETES in machine.metadata.annotations
+    if machine.status.machine_id and not (fenced_at(machine) or is_undeleted):
         raise VmMissing(
             f"it had the VM {machine.status.machine_id}, which the runtime does not know; "
-            "if that is really gone, clear status.machineID"
+            f"try `poollet undelete {machine.name}` or, if it is gone, clear status.machineID"
         )
 
 
@@ -75,6 +77,9 @@ async def create_vm(
     for each in machine.spec.efi_vars:
         hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
     assert not isinstance(desired.profile, Unknown)
+    if (entry_id := machine.metadata.annotations.get(UNDELETES)) and not fenced_at(machine):
+        hardware.profile.CopyFrom(desired.profile)
+        return await runtime.undelete_machine(vm, hardware, entry_id)
     if isinstance(desired.restore, extension.Restore) and not fenced_at(machine):
         hardware.profile.CopyFrom(desired.profile)
         return await runtime.create_restored_machine(vm, hardware, desired.restore)

@@ -21,7 +21,7 @@ from poollet.kube.writes import set_finalizer, write_status
 
 KIND_IS_GOING = (
     "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
-    "the VM and its disks stay"
+    "the VM and its disks stay, for `poollet undelete`"
 )
 
 
@@ -47,19 +47,19 @@ class Deletion:
         if not_yet_deleted := [vm for vm in vms if not vm.metadata.deleted_at]:
             await confirm_unchanged(self._kube, machine)
             if await is_kind_going(self._kube, Machine):
-                await self._calls.spare(not_yet_deleted)
-                await self._report_spared(machine, MachineReason.KIND_DELETED, KIND_IS_GOING)
+                await self._calls.spare(machine, not_yet_deleted)
+                await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
                 return
             try:
                 await self._calls.delete(machine, not_yet_deleted)
             except Unsupported as error:
                 why = f"{machine.name} stays, as {error}. Without {LEAVES_DISKS}, they go with it"
-                await self._report_spared(machine, MachineReason.REFUSED, why)
+                await self._report_spared(machine, why)
                 return
         await self._report_terminating(machine, vms)
 
-    async def _report_spared(self, machine: Machine, reason: MachineReason, why: str) -> None:
-        problem = Problem(keys.READY, reason, why)
+    async def _report_spared(self, machine: Machine, why: str) -> None:
+        problem = Problem(keys.READY, MachineReason.REFUSED, why)
         status = status_with(machine, machine.status.state, problem, timestamp())
         await self._reporter.report(machine, status, [problem])
 

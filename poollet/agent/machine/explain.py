@@ -71,6 +71,7 @@ async def explain(
         ],
         next_calls=next_calls,
         pool=machine.pool,
+        disk_sizes={v.name: size for v in seen.spec.volumes if (size := v.local_disk.size_bytes)},
         operations=await _operations(runtime, vm) if vm else [],
     )
 

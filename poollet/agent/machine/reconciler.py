@@ -12,6 +12,7 @@ from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.deletion import Deletion
 from poollet.agent.machine.hardware import notes_for
 from poollet.agent.machine.inputs import Inputs, add_indirect, gather_direct
+from poollet.agent.machine.manifests import Manifests
 from poollet.agent.machine.problems import (
     nic_troubles,
     not_followed,
@@ -32,6 +33,7 @@ from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
 from poollet.api.leaving import FLEET_FINALIZER
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
+from poollet.api.trash import UNDELETES
 from poollet.base.tasks import several_at_once, together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube
@@ -58,6 +60,7 @@ class MachineReconciler:
         self.reporter = Reporter(kube, self._events)
         self._calls = VmCalls(kube, runtime, self._claims, self._watches)
         self._deletion = Deletion(kube, self._calls, self._claims, self.reporter)
+        self._manifests = Manifests(runtime)
         self._vanished = Vanished(kube, runtime, self._claims, options.pool_name)
 
     async def run(self) -> None:
@@ -74,6 +77,7 @@ class MachineReconciler:
 
         if not machine:
             self._watches.stop_waiting(key)
+            self._manifests.forget(key)
         elif not matching.is_handled(machine, self._options):
             self._watches.stop_waiting(key)
             if AGENT_FINALIZER in machine.metadata.finalizers:  # we once followed it
@@ -120,6 +124,9 @@ class MachineReconciler:
         await self._report(machine, desired, outcome)
         still_there = [outcome.vm, *vms[1:]] if outcome.vm else []
         await self._claims.release_unlisted(machine, still_there)
+        if outcome.vm and not (desired.unknowns or outcome.obstacles):
+            its_class = self._watches.classes.get(Key("", machine.spec.machine_class_ref.name))
+            await self._manifests.keep(machine, outcome.vm, inputs, its_class)
 
     async def _gather_and_claim(self, machine: Machine, *, with_ignition: bool) -> Inputs:
         get = self._watches.get
@@ -155,6 +162,8 @@ class MachineReconciler:
         machine = await self.reporter.report(machine, status, problems)
         # After the status, so that whoever waits for a restart does not read one from before it.
         notes = {**outcome.notes, **(notes_for(machine, details) if details else {})}
+        if vm and UNDELETES in machine.metadata.annotations:
+            notes[UNDELETES] = None
         if notes:
             await self._annotate(machine, notes)
 

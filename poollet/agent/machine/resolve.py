@@ -191,7 +191,7 @@ class _Resolver:
         snapshot = self._get(MachineSnapshot, request.snapshot)
         if not snapshot.is_ready:
             raise _until(snapshot, "is not Ready")
-        return extension.Restore(requested_at=requested_at, snapshot_id=snapshot.uid)
+        return extension.Restore(requested_at=requested_at, snapshot_id=snapshot.id)
 
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
         if entry.volume_ref or entry.ephemeral:

@@ -12,9 +12,10 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claimable, Claims
 from poollet.agent.machine.deletion import KIND_IS_GOING
 from poollet.agent.machine.matching import key_in, machine_uid, name_labels
-from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE, delete_vm
+from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE, delete_vm, mark_as_outliving
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
+from poollet.api.trash import UNDELETES
 from poollet.kube.client import Kube
 from poollet.kube.errors import NotServed
 from poollet.kube.informer import Change
@@ -84,21 +85,30 @@ class Vanished:
                 await self._claims.secure(own, vm)
             elif uid in seen_deleted and not is_spared:
                 log.info("its Machine was deleted by force, so the VM goes too")
-                await delete_vm(self._runtime, seen_deleted[uid], vm)
+                await delete_vm(self._kube, self._runtime, seen_deleted[uid], vm)
             else:
-                await self._orphan(key, vm, KIND_IS_GOING if kind_is_going else "")
+                if kind_is_going:
+                    await mark_as_outliving(self._runtime, vm)
+                await self._orphan(key, vm, KIND_IS_GOING if is_spared else "")
         followed = live.uid if live and live.pool == self._pool_name else None
         abandoned = (c for c in claims if c.claim and c.claim.uid != followed)
         await self._claims.release(abandoned, strays)
 
     async def adopt_offered(self, machine: Machine) -> list[iri.Machine]:
         """Gives a Machine that has no VM the orphan that an operator has offered to it, if any."""
-        for vm in await self._runtime.list_machines(labels={keys.OFFERED_TO: str(machine.key)}):
+        offered = await self._runtime.list_machines(labels={keys.OFFERED_TO: str(machine.key)})
+        if former_uid := machine.metadata.annotations.get(UNDELETES):
+            labels = name_labels(machine.key) | {keys.MACHINE_UID: former_uid}
+            namesakes = await self._runtime.list_machines(labels=labels)
+            offered += [vm for vm in namesakes if OUTLIVES_MACHINE in vm.metadata.annotations]
+        for vm in offered:
             if not vm.metadata.deleted_at and (former := key_in(vm.metadata.labels)):
                 # The claims first, or they would be free for a moment while the VM has the devices.
                 await self._claims.hand_over(former, machine_uid(vm), machine)
                 labels = name_labels(machine.key) | {keys.MACHINE_UID: machine.uid}
-                await self._runtime.update_machine_annotations(vm.metadata.id, {})
+                outlives = OUTLIVES_MACHINE in vm.metadata.annotations  # until it is relabelled
+                mark = {OUTLIVES_MACHINE: "true"} if outlives else {}
+                await self._runtime.update_machine_annotations(vm.metadata.id, mark)
                 await self._runtime.update_machine_labels(vm.metadata.id, labels)
                 log.info("adopted an orphan", vm=vm.metadata.id)
                 return await self._runtime.list_machines(vm.metadata.id)

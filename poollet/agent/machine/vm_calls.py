@@ -18,12 +18,14 @@ from poollet.agent.machine.creation import create_vm, find_class, require_no_ear
 from poollet.agent.machine.diff import diff
 from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.hooks import plan_hook
+from poollet.agent.machine.manifests import complete_manifest
 from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
 from poollet.agent.machine.resolve import Desired
 from poollet.agent.machine.restores import plan_restore
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
 from poollet.api.leaving import LEAVES_DISKS
+from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
 
@@ -132,7 +134,7 @@ class VmCalls:
         for vm in vms:
             if await is_moving(self._runtime, vm):
                 continue  # the controller cancels that, and the runtime then tells
-            await delete_vm(self._runtime, machine, vm)
+            await delete_vm(self._kube, self._runtime, machine, vm)
         self._watches.expect_news()
 
     async def discard_inheritance(self, machine: Machine) -> None:
@@ -143,12 +145,10 @@ class VmCalls:
             with contextlib.suppress(Unsupported):
                 await self._runtime.discard_left_disks(str(machine.key), key)
 
-    async def spare(self, vms: Sequence[iri.Machine]) -> None:
-        """Marks them, so that they stay when their Machine goes."""
+    async def spare(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         for vm in vms:
-            if OUTLIVES_MACHINE not in vm.metadata.annotations:
-                annotations = {**vm.metadata.annotations, OUTLIVES_MACHINE: "true"}
-                await self._runtime.update_machine_annotations(vm.metadata.id, annotations)
+            await complete_manifest(self._kube, self._runtime, machine, vm)
+            await mark_as_outliving(self._runtime, vm)
 
     async def _send(
         self, machine: Machine, vm: iri.Machine, calls: Sequence[Call]
@@ -176,10 +176,22 @@ class VmCalls:
         return found[0]
 
 
-async def delete_vm(runtime: RuntimeService, machine: Machine, vm: iri.Machine) -> None:
+async def mark_as_outliving(runtime: RuntimeService, vm: iri.Machine) -> None:
+    """It then stays when its Machine goes."""
+    if OUTLIVES_MACHINE not in vm.metadata.annotations:
+        annotations = {**vm.metadata.annotations, OUTLIVES_MACHINE: "true"}
+        await runtime.update_machine_annotations(vm.metadata.id, annotations)
+
+
+async def delete_vm(kube: Kube, runtime: RuntimeService, machine: Machine, vm: iri.Machine) -> None:
     """Raises `Unsupported` if the Machine's disks are to outlive it, and can't."""
     with contextlib.suppress(NotFound):
         if key := machine.metadata.annotations.get(LEAVES_DISKS):
             await runtime.delete_leaving_disks(vm.metadata.id, key)
-        else:
-            await runtime.delete_machine(vm.metadata.id)
+            return
+        if machine.metadata.annotations.get(SKIP_TRASH) == "true":
+            with contextlib.suppress(Unsupported):
+                await runtime.purge_machine(vm.metadata.id)
+                return
+        await complete_manifest(kube, runtime, machine, vm)
+        await runtime.delete_machine(vm.metadata.id)

@@ -12,9 +12,9 @@ from poollet.agent.machine import matching
 from poollet.agent.machine.claims import Claims
 from poollet.agent.runtime_watch import Poller, follow_changes
 from poollet.agent.secrets import once_granted
-from poollet.api.compute import POOL_FIELD, Machine, MachineClass
+from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.core import Secret
-from poollet.api.meta import Key, Need, Object
+from poollet.api.meta import Key, Need, Object, ObjectMeta
 from poollet.kube.client import Kube, Scope
 from poollet.kube.events import Recorder
 from poollet.kube.informer import Change, Handler, watching
@@ -141,6 +141,9 @@ class Watches:
                 self._wake(EVERYTHING)
 
     def _pass_on(self, event: EventSpec) -> None:
+        if event.reason == keys.TRASH_PURGED:
+            pool = MachinePool(metadata=ObjectMeta(name=self._pool_name))
+            self._events.record(pool, event.reason, event.message, warning=True)
         labels = event.involved_object_meta.labels
         key = matching.key_in(labels)
         machine = self.machine(key) if key else None

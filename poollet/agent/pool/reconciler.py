@@ -1,8 +1,10 @@
 """Keeps the MachinePool true, and its Lease alive."""
 
 import asyncio
+import contextlib
 import datetime
 
+import msgspec
 import prometheus_client as prometheus
 
 from iri.service import RuntimeFailure, RuntimeService, Unsupported
@@ -12,7 +14,16 @@ from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.registration import pool_lease, register
 from poollet.agent.pool.status import Room, estimate_room, is_promised_room, status_of
 from poollet.agent.runtime_watch import follow_changes
-from poollet.api.compute import IMPORTED_IMAGES, POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.compute import (
+    IMPORTED_IMAGES,
+    NETWORKS,
+    POOL_FIELD,
+    SHORTAGES,
+    Machine,
+    MachineClass,
+    MachinePool,
+)
+from poollet.api.host_report import HOST_REPORT, HostReport
 from poollet.api.meta import Key, timestamp
 from poollet.api.migrations import CPU_MODELS, MAX_MIGRATIONS
 from poollet.base.tasks import in_thread, together
@@ -58,7 +69,7 @@ class MachinePoolReconciler:
             watching(kube, Machine, self._machine_changed, bound_here) as self._machines,
         ):
             self._wake()
-            lease = await in_thread(pool_lease, kube, self._options)
+            self._lease = lease = await in_thread(pool_lease, kube, self._options)
             await together(
                 self.queue.run(),
                 lease.keep(self._options.heartbeat_interval),
@@ -95,19 +106,31 @@ class MachinePoolReconciler:
         self.machine_count = len(self._machines.objects)
         if isinstance(room, Room):
             _measure(room)
-            pool = await self._annotate(pool)
+            pool = await self._annotate(pool, room)
         status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
         return min(self._options.heartbeat_interval, self._options.relist_period)
 
-    async def _annotate(self, pool: MachinePool) -> MachinePool:
+    async def _annotate(self, pool: MachinePool, room: Room) -> MachinePool:
         """Tells the controller what IronCore's status has no field for."""
         self._migration_notes = self._migration_notes or await self._ask_about_migrations()
         notes = {IMPORTED_IMAGES: await self._imported_images(), **self._migration_notes}
+        with contextlib.suppress(Unsupported):
+            notes |= self._report(await self._runtime.describe_host(), room)
         if all(pool.metadata.annotations.get(key) == text for key, text in notes.items()):
             return pool
         return await self._kube.patch(pool, {"metadata": {"annotations": notes}})
+
+    def _report(self, host: extension.HostDescription, room: Room) -> dict[str, str | None]:
+        """Gives the part that is for the pool's annotations."""
+        addresses = {name: list(each.addresses) for name, each in host.addresses.items()}
+        self._lease.annotate(
+            {HOST_REPORT: str(HostReport(addresses=addresses, trash=dict(host.trash_bytes)))}
+        )
+        short = {name: why for name, why in host.shortages.items() if room.capacity.get(name)}
+        shortages = msgspec.json.encode(short, order="sorted").decode() if short else None
+        return {NETWORKS: ",".join(host.networks), SHORTAGES: shortages}
 
     async def _imported_images(self) -> str | None:
         try:

@@ -46,6 +46,13 @@ class Gate:
     async def admit_to_namespace(self, request: web.Request, verb: str, kind: type[Object]) -> str:
         """Gives the namespace that is asked for. The caller needs that right in all of it."""
         namespace = request.match_info["namespace"]
+        await self.require_right(request, verb, kind, namespace)
+        return namespace
+
+    async def require_right(
+        self, request: web.Request, verb: str, kind: type[Object], namespace: str
+    ) -> None:
+        """Without a namespace, in all."""
         if not self.options.insecure_disable_auth:
             wish = {
                 "verb": verb,
@@ -55,7 +62,6 @@ class Gate:
             }
             guard = Guard(self.kube, anonymous=self.options.anonymous)
             await guard.admit(request, "resourceAttributes", wish)
-        return namespace
 
     async def machine(self, key: Key) -> Machine:
         machine = await self.kube.get(Machine, key)

@@ -12,10 +12,10 @@ from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.machine.restarts import as_request
 from poollet.agent.server.gate import Gate
 from poollet.agent.server.insight import as_http, streamed
-from poollet.agent.targets import find_target
+from poollet.agent.targets import Targets
 from poollet.api.compute import MACHINE_PATH
 from poollet.api.core import Secret
-from poollet.api.snapshots import BACKUPS_PATH, Backup, MachineSnapshot
+from poollet.api.snapshots import BACKUPS_PATH, Backup, BackupList, MachineSnapshot
 from poollet.base.errors import Transient
 from poollet.serving.auth import refusal
 
@@ -28,6 +28,7 @@ class Stored:
     def __init__(self, gate: Gate, runtime: RuntimeService) -> None:
         self._gate = gate
         self._runtime = runtime
+        self._targets = Targets(gate.kube, runtime.open_target, gate.pool_name)
         self._under_way = 0
 
     def routes(self) -> list[web.RouteDef]:
@@ -64,9 +65,10 @@ class Stored:
                 taken_at=as_request(each.taken_at),
                 consistency=each.consistency,
             )
-            for each in listed
+            for each in listed.backups
         ]
-        return web.Response(body=msgspec.json.encode(backups), content_type="application/json")
+        body = msgspec.json.encode(BackupList(backups=backups, gap=listed.gap))
+        return web.Response(body=body, content_type="application/json")
 
     async def _describe(self, request: web.Request) -> web.Response:
         """The description holds its Machine's Secrets."""
@@ -85,7 +87,7 @@ class Stored:
 
     async def _target(self, request: web.Request) -> extension.Target:
         asked = request.match_info
-        return await find_target(self._gate.kube, asked["target"], asked["namespace"])
+        return await self._targets.find(asked["target"], asked["namespace"], for_backup=False)
 
     @contextlib.contextmanager
     def _turn(self) -> Iterator[None]:

@@ -6,26 +6,32 @@ import msgspec
 import prometheus_client as prometheus
 from msgspec.structs import replace
 
-from iri.keys import MACHINE_UID, READY
+from iri.keys import MACHINE_UID
 from iri.ownership import is_moving
 from iri.service import NoRoom, NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.runtime_watch import follow_changes
-from poollet.agent.snapshot.status import as_told, record_of, with_upload
-from poollet.agent.targets import find_target
+from poollet.agent.snapshot.lost import report_lost
+from poollet.agent.snapshot.status import (
+    Description,
+    as_told,
+    description_in,
+    record_of,
+    with_upload,
+)
+from poollet.agent.targets import Targets
 from poollet.api.compute import Machine
-from poollet.api.conditions import find
 from poollet.api.meta import Key
 from poollet.api.reasons import SnapshotReason
-from poollet.api.snapshots import SNAPSHOT_POOL_FIELD, BackupWish, MachineSnapshot, State
-from poollet.base.errors import Stale
+from poollet.api.snapshots import SCHEDULE, SNAPSHOT_POOL_FIELD, BackupWish, MachineSnapshot, State
+from poollet.base.errors import Stale, Waiting
 from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.bundle import bundle_of
 from poollet.kube.client import Kube, Scope
 from poollet.kube.errors import Denied
 from poollet.kube.informer import Change, watching
-from poollet.kube.kinds import is_kind_going, until_readable
+from poollet.kube.kinds import is_kind_going, is_namespace_going, until_readable
 from poollet.kube.writes import write_status
 
 FAILING = prometheus.Gauge("poollet_failing_backups", "Snapshots whose backup fails.")
@@ -33,6 +39,7 @@ FAILING = prometheus.Gauge("poollet_failing_backups", "Snapshots whose backup fa
 # In seconds.
 _LOOK_AGAIN = 2.0
 _LOOK_AGAIN_AFTER_FAILURE = 10.0
+_LOOK_FOR_LOST = 30.0
 
 
 class _NotNow(Exception):
@@ -45,6 +52,8 @@ class SnapshotReconciler:
         self._runtime = runtime
         self._pool_name = pool_name
         self._seen_leaving: dict[Key, MachineSnapshot] = {}
+        self._targets = Targets(kube, runtime.open_target, pool_name)
+        self._lost = WorkQueue("lost-snapshots", self._look_for_lost)
         self.queue = WorkQueue("snapshot", self._reconcile, 4, lambda key: key.namespace)
 
     async def run(self) -> None:
@@ -53,7 +62,13 @@ class SnapshotReconciler:
         here = Scope(fields=f"{SNAPSHOT_POOL_FIELD}={self._pool_name}")
         async with watching(self._kube, MachineSnapshot, self._changed, here) as self._snapshots:
             FAILING.set_function(self._count_failing)
-            await together(self.queue.run(), follow_changes(self._runtime, self._runtime_changed))
+            news = follow_changes(self._runtime, self._runtime_changed)
+            await together(self.queue.run(), self._lost.run(), news)
+
+    async def _look_for_lost(self, pool_name: str) -> float:
+        known = [*self._snapshots.objects.values(), *self._seen_leaving.values()]
+        await report_lost(self._kube, self._runtime, pool_name, known)
+        return _LOOK_FOR_LOST
 
     async def _reconcile(self, key: Key) -> float | None:
         if gone := self._seen_leaving.get(key):
@@ -77,7 +92,7 @@ class SnapshotReconciler:
         vm_id = await self._vm_of(snapshot)
         try:
             told = await self._told_of(vm_id, snapshot)
-            if not told and snapshot.is_pending:
+            if not told and snapshot.is_pending and snapshot.id == snapshot.uid:
                 await self._take(vm_id, snapshot)
                 return _LOOK_AGAIN
         except (NoRoom, Unsupported) as refusal:
@@ -91,7 +106,11 @@ class SnapshotReconciler:
             await self._say(snapshot, State.LOST, SnapshotReason.LOST, message)
             return None
 
-        snapshot = await write_status(self._kube, snapshot, as_told(snapshot.status, told))
+        status = as_told(snapshot.status, told)
+        if not status.machine:  # its object was made again
+            then = description_in(told).machine or record_of(await self._own_machine(snapshot))
+            status = replace(status, machine=then)
+        snapshot = await write_status(self._kube, snapshot, status)
         if snapshot.is_ready and snapshot.spec.backup and not snapshot.is_backed_up:
             return await self._back_up(vm_id, snapshot, snapshot.spec.backup, told)
         return None
@@ -102,8 +121,10 @@ class SnapshotReconciler:
             State.PENDING, SnapshotReason.WAITING, "it is being taken"
         )
         # First, so that no snapshot is ever Ready without it.
-        await write_status(self._kube, snapshot, replace(status, machine=record_of(machine)))
-        await self._runtime.take_snapshot(vm_id, snapshot.uid, str(snapshot.key))
+        kept = Description(record_of(machine), snapshot.metadata.annotations.get(SCHEDULE, ""))
+        await write_status(self._kube, snapshot, replace(status, machine=kept.machine))
+        description = msgspec.json.encode(kept).decode()
+        await self._runtime.take_snapshot(vm_id, snapshot.id, str(snapshot.key), description)
 
     async def _back_up(
         self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish, told: extension.Snapshot
@@ -114,15 +135,19 @@ class SnapshotReconciler:
                 await self._start_upload(vm_id, snapshot, wish)
             except (Refused, Denied) as refusal:
                 upload = extension.Upload(problem=str(refusal))
+            except Waiting:  # for the host that makes the repository
+                upload = extension.Upload()
         await write_status(self._kube, snapshot, with_upload(snapshot.status, upload))
         return _LOOK_AGAIN_AFTER_FAILURE if upload.problem else _LOOK_AGAIN
 
     async def _start_upload(self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish) -> None:
+        namespace = snapshot.key.namespace
+        bundle = await bundle_of(self._kube.get, snapshot.machine_then, snapshot.status.disks)
         request = extension.BackUpRequest(
             machine_id=vm_id,
-            snapshot_id=snapshot.uid,
-            target=await find_target(self._kube, wish.target_ref.name, snapshot.key.namespace),
-            description=msgspec.json.encode(await bundle_of(self._kube, snapshot)),
+            snapshot_id=snapshot.id,
+            target=await self._targets.find(wish.target_ref.name, namespace, for_backup=True),
+            description=msgspec.json.encode(bundle),
             series=wish.series,
             keep=wish.keep,
         )
@@ -134,7 +159,7 @@ class SnapshotReconciler:
             state = State(snapshot.status.state or State.PENDING)
             await self._say(snapshot, state, SnapshotReason.KIND_DELETED, "its data stays")
             return None
-        if not snapshot.status.machine:  # the runtime was never asked
+        if not snapshot.status.machine and snapshot.id == snapshot.uid:  # it was never asked for
             await self._say(snapshot, State.DELETED, SnapshotReason.DELETING, "")
             return None
 
@@ -162,8 +187,10 @@ class SnapshotReconciler:
 
     async def _remove(self, vm_id: str, snapshot: MachineSnapshot) -> None:
         await self._own_machine(snapshot)  # an orphan keeps its snapshots
+        if await is_namespace_going(self._kube, snapshot.key.namespace):
+            raise _NotNow("it goes to the trash with its Machine")
         try:
-            await self._runtime.delete_snapshot(vm_id, snapshot.uid, str(snapshot.key))
+            await self._runtime.delete_snapshot(vm_id, snapshot.id, str(snapshot.key))
         except Unsupported:
             return
         except Refused as refusal:
@@ -184,7 +211,7 @@ class SnapshotReconciler:
             listed = await self._runtime.list_snapshots(vm_id)
         except NotFound:
             raise Stale("the VM is gone") from None
-        return next((each for each in listed if each.id == snapshot.uid), None)
+        return next((each for each in listed if each.id == snapshot.id), None)
 
     async def _own_machine(self, snapshot: MachineSnapshot) -> Machine:
         """From the API itself."""
@@ -202,16 +229,22 @@ class SnapshotReconciler:
 
     def _changed(self, change: Change[MachineSnapshot]) -> None:
         snapshot = change.subject
-        ready = find(snapshot.status.conditions, READY)
-        is_spared = ready is not None and ready.reason == SnapshotReason.KIND_DELETED
+        is_spared = snapshot.outlives_its_kind
         if change.what == "deleted" and snapshot.status.state != State.DELETED and not is_spared:
             self._seen_leaving[snapshot.key] = snapshot
+        if change.what == "missing":
+            self._lost.enqueue(self._pool_name)
         self.queue.enqueue(snapshot.key)
 
     def _runtime_changed(self, change: extension.Change) -> None:
         if change.snapshot:
-            self.queue.enqueue(Key.parse(change.snapshot))
+            key = Key.parse(change.snapshot)
+            self.queue.enqueue(key)
+            snapshot = self._snapshots.get(key)
+            if not snapshot or snapshot.deleting:
+                self._lost.enqueue(self._pool_name)
         elif not change.WhichOneof("subject"):
+            self._lost.enqueue(self._pool_name)
             for key in self._snapshots.objects:
                 self.queue.enqueue(key)
 

@@ -18,6 +18,17 @@ from poollet.kube.bundle import own_annotations
 from poollet.kube.client import named
 
 
+class Description(msgspec.Struct):
+    """What a host keeps of a snapshot's object. Field names are the stored format."""
+
+    machine: dict[str, Any] = {}
+    schedule: str = ""
+
+
+def description_in(told: extension.Snapshot) -> Description:
+    return msgspec.json.decode(told.description or "{}", type=Description)
+
+
 def record_of(machine: Machine) -> dict[str, Any]:
     labels = machine.metadata.labels
     metadata = named(machine.key, labels=labels, annotations=own_annotations(machine))

@@ -11,11 +11,14 @@ from msgspec.structs import replace
 from iri.keys import SUBNETS
 from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
+from poollet.api.networking import NetworkInterface
 from poollet.base.errors import Lasting
+from poollet.base.options import Subnet
 from poollet.base.tasks import several_at_once
 from poollet.controller.addresses.nics import IN_USE
-from poollet.controller.addresses.ranges import Allotment, allot, is_root
+from poollet.controller.addresses.ranges import Allotment, allot, is_root, parsed
 from poollet.controller.cluster import Cluster
+from poollet.controller.host_reports import HostReports
 from poollet.kube.client import Scope
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
@@ -30,14 +33,20 @@ class Addresses:
         self._events = cluster.events
         self._in_namespace: Index[Prefix] = Index(lambda prefix: [prefix.metadata.namespace])
         self._queue = cluster.queue("addresses", self._reconcile)
+        self._with_literal: Index[NetworkInterface] = Index(
+            lambda nic: [nic.metadata.namespace] if any(_literals_of(nic)) else []
+        )
+        self._hosts = HostReports(cluster, self._wake_if_waiting)
+        cluster.watch(NetworkInterface, self._nic_changed)
         cluster.watch(Prefix, self._changed)
 
     async def _reconcile(self, namespace: str) -> None:
         prefixes = self._in_namespace[namespace]
-        allotment = allot(prefixes)
+        in_use = self._in_use(namespace) if _has_pending(prefixes) else set()
+        allotment = allot(prefixes, in_use)
         if _frees_any(prefixes, allotment):  # a cache may only be behind
             prefixes, _ = await self._kube.list(Prefix, Scope(namespace))
-            allotment = allot(prefixes)
+            allotment = allot(prefixes, self._in_use(namespace))
         prefixes = [await self._grant(p, allotment.holders.get(p.name, {})) for p in prefixes]
         await several_at_once(self._copy(prefix, allotment) for prefix in prefixes)
 
@@ -84,9 +93,31 @@ class Addresses:
             return
         await write_status(self._kube, prefix, replace(prefix.status, message=message))
 
+    def _in_use(self, namespace: str) -> set[Subnet]:
+        """No object has an orphan's address, nor one that was just edited out."""
+        literals = (each for nic in self._with_literal[namespace] for each in _literals_of(nic))
+        return set(filter(None, map(parsed, {*literals, *self._hosts.addresses_in(namespace)})))
+
+    def _nic_changed(self, change: Change[NetworkInterface]) -> None:
+        self._with_literal.update(change)
+        if change.before and any(_literals_of(change.before)):
+            self._wake_if_waiting(change.subject.metadata.namespace)
+
+    def _wake_if_waiting(self, namespace: str) -> None:
+        if _has_pending(self._in_namespace[namespace]):
+            self._queue.enqueue(namespace)
+
     def _changed(self, change: Change[Prefix]) -> None:
         self._in_namespace.update(change)
         self._queue.enqueue(change.subject.metadata.namespace)
+
+
+def _literals_of(nic: NetworkInterface) -> list[str]:
+    return [each.value for each in nic.spec.ips or () if each.value]
+
+
+def _has_pending(prefixes: Sequence[Prefix]) -> bool:
+    return any(not each.spec.prefix for each in prefixes)
 
 
 def _frees_any(prefixes: Sequence[Prefix], allotment: Allotment) -> bool:

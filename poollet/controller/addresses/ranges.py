@@ -3,7 +3,7 @@
 import bisect
 import functools
 import ipaddress
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from iri.keys import LAN_DNS, LAN_GATEWAY
@@ -44,8 +44,8 @@ class Space:
         self._free[place : place + 1] = [gap for gap in rest if gap[0] <= gap[1]]
         return True
 
-    def take_any(self, length: int) -> Subnet | None:
-        """The lowest free range of that prefix length."""
+    def take_any(self, length: int, in_use: Container[Subnet] = ()) -> Subnet | None:
+        """The lowest free range of that prefix length. `in_use` are addresses without a Prefix."""
         if not self.whole.prefixlen <= length <= self.whole.max_prefixlen:
             return None
         size = 1 << (self.whole.max_prefixlen - length)
@@ -53,7 +53,7 @@ class Space:
             first_aligned = (start + size - 1) // size * size
             for first in range(first_aligned, end - size + 2, size):
                 found = type(self.whole)((first, length))
-                if self.take(found):
+                if found not in in_use and self.take(found):
                     return found
         return None
 
@@ -64,6 +64,11 @@ class Allotment:
     grants: dict[str, tuple[Prefix, str]] = field(default_factory=dict)  # by UID: parent and range
     refusals: dict[str, str] = field(default_factory=dict)  # by UID
 
+    def descends_from(self, prefix: Prefix, ancestor: Prefix) -> bool:
+        while prefix.uid != ancestor.uid and prefix.uid in self.grants:
+            prefix = self.grants[prefix.uid][0]
+        return prefix.uid == ancestor.uid
+
     def is_crowded(self, parent: Prefix) -> bool:
         return len(self.holders.get(parent.name, ())) >= MOST_CHILDREN
 
@@ -72,8 +77,12 @@ def is_root(prefix: Prefix) -> bool:
     return not (prefix.parent_name or prefix.spec.parent_selector)
 
 
-def allot(prefixes: Sequence[Prefix]) -> Allotment:
-    """For all Prefixes of a namespace. What a parent has granted stands, while its holder does."""
+def allot(prefixes: Sequence[Prefix], in_use: Container[Subnet] = ()) -> Allotment:
+    """For all Prefixes of a namespace. What a parent has granted stands, while its holder does.
+
+    An address that is `in_use` goes only to a Prefix that names it. No grant closes a circle,
+    whose Prefixes would each wait for the next to go.
+    """
     result = Allotment()
     spaces: dict[str, Space] = {}
     by_uid = {each.uid: each for each in prefixes}
@@ -98,7 +107,8 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
         for text, uid in sorted(parent.status.holders.items(), key=lambda entry: entry[0]):
             child = by_uid.get(uid)
             cut = parsed(text)
-            if child and cut and uid not in result.grants and _may_hold(child, parent, cut):
+            is_open = child and uid not in result.grants and not result.descends_from(parent, child)
+            if child and cut and is_open and _may_hold(child, parent, cut):
                 space_of(parent).take(cut)
                 grant(parent, child, cut)
 
@@ -113,9 +123,13 @@ def allot(prefixes: Sequence[Prefix]) -> Allotment:
             if not exact:
                 result.refusals[child.uid] = "it needs a prefix, a parentRef or a parentSelector"
         elif not child.deleting:
-            candidates = _candidates(child, parents)
+            candidates = [
+                p for p in _candidates(child, parents) if not result.descends_from(p, child)
+            ]
             for parent in candidates:
-                if not result.is_crowded(parent) and (cut := _cut_for(child, space_of(parent))):
+                if not result.is_crowded(parent) and (
+                    cut := _cut_for(child, space_of(parent), in_use)
+                ):
                     grant(parent, child, cut)
                     break
             else:
@@ -143,10 +157,10 @@ def _flaw(prefix: Prefix, exact: Subnet | None) -> str:
     return ""
 
 
-def _cut_for(child: Prefix, space: Space) -> Subnet | None:
+def _cut_for(child: Prefix, space: Space, in_use: Container[Subnet]) -> Subnet | None:
     if exact := parsed(child.spec.prefix):
         return exact if space.take(exact) else None
-    return space.take_any(child.spec.prefix_length or space.whole.max_prefixlen)
+    return space.take_any(child.spec.prefix_length or space.whole.max_prefixlen, in_use)
 
 
 def _may_hold(child: Prefix, parent: Prefix, cut: Subnet) -> bool:
@@ -171,8 +185,7 @@ def _candidates(child: Prefix, parents: dict[str, Prefix]) -> list[Prefix]:
     return [
         each
         for each in found
-        if each is not child
-        and each.status.phase == "Allocated"
+        if each.status.phase == "Allocated"
         and not each.deleting
         and child.spec.ip_family in ("", "IPv6" if ":" in str(each.spec.prefix) else "IPv4")
     ]

@@ -19,6 +19,7 @@ from poollet.api.leaving import (
     leave_of,
 )
 from poollet.api.meta import Key
+from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
 from poollet.controller.cluster import Cluster, by_namespace
 from poollet.controller.fleets.members import has_disks, is_wanted, remembered
@@ -79,6 +80,8 @@ class Removals:
             hook=owner.spec.before_removal,
         )
         changes: dict[str, str | None] = {LEAVING: str(leave)} if leave.hook else {LEAVING: None}
+        if returns and DISCARD_DISKS not in machine.metadata.annotations:
+            changes[SKIP_TRASH] = "true"
         machine = await self._annotate(machine, changes)
         if leave.hook and not has_taken_leave(machine):
             return

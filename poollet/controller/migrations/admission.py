@@ -8,6 +8,7 @@ from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.meta import Key
 from poollet.api.migrations import MachineMigration
+from poollet.api.networking import Network
 from poollet.api.reasons import MigrationReason
 from poollet.base.spelling import nearest
 from poollet.controller.scheduling.placement import NoPoolFits
@@ -29,6 +30,7 @@ class View(NamedTuple):
     classes: Mapping[Key, MachineClass]
     under_way: Sequence[MachineMigration]
     crowd: Crowd | None = None
+    networks: Sequence[Network] = ()  # the Machine's
 
 
 def target_for(migration: MachineMigration, machine: Machine, view: View) -> str | NotNow | Never:
@@ -47,10 +49,12 @@ def target_for(migration: MachineMigration, machine: Machine, view: View) -> str
         if other.machine_key in view.machines
     ]
     idle = [pool for pool in candidates if pool.name not in busy]
-    choice = relocate(machine, idle, view.classes, on_their_way, crowd=view.crowd)
+    choice = relocate(machine, idle, view.classes, on_their_way, (), view.crowd, view.networks)
     if not isinstance(choice, NoPoolFits):
         return choice
-    once_others_are_over = relocate(machine, candidates, view.classes, (), crowd=view.crowd)
+    once_others_are_over = relocate(
+        machine, candidates, view.classes, (), (), view.crowd, view.networks
+    )
     if isinstance(once_others_are_over, NoPoolFits):
         return Never(f"no pool can take {machine.name}: {once_others_are_over.why}")
     return NotNow(f"it waits for other migrations of pool {once_others_are_over}")

@@ -22,6 +22,7 @@ from poollet.controller.pools.fences import Fences
 from poollet.controller.pools.silence import is_unknown
 from poollet.controller.scheduling import handover
 from poollet.controller.scheduling.crowds import Crowds
+from poollet.controller.scheduling.networks import MachineNetworks
 from poollet.kube.client import Kube
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
@@ -41,6 +42,7 @@ class Migrations:
         self._events = cluster.events
         self._fences = Fences(cluster)
         self._crowds = Crowds(cluster)
+        self._networks = MachineNetworks(cluster)
         self._open: Index[MachineMigration] = Index(_terms_of)
         self._refused_since: dict[str, float] = {}
         self._starting = asyncio.Lock()  # or two could take the same turn
@@ -67,11 +69,17 @@ class Migrations:
         if not machine:
             await refuse(self._kube, migration, f"there is no Machine {migration.machine_key}")
             return None
+        networks = await self._networks.of(machine)
         begun = self._open["begun"]
         going_to = {m.status.machine_uid: m.status.target_pool for m in begun if not m.spec.dry_run}
         crowd = self._crowds.around(machine, going_to)
         view = View(
-            self._machines.objects, self._pools.objects, self._classes.objects, begun, crowd
+            self._machines.objects,
+            self._pools.objects,
+            self._classes.objects,
+            begun,
+            crowd,
+            networks,
         )
         target = target_for(migration, machine, view)
         refused_since = self._refused_since.pop(migration.uid, time.monotonic())

@@ -1,13 +1,23 @@
-"""Deletes the Machines that a pool's NoExecute taint does not let stay."""
+"""Migrates the Machines that a pool's NoExecute taint does not let stay, or else stops them."""
+
+import datetime
+import hashlib
 
 import structlog
+from msgspec.structs import replace
 
+from iri.keys import READY
+from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool
-from poollet.api.meta import Key, Taint
+from poollet.api.meta import Key, Ref, Taint, timestamp
+from poollet.api.migrations import MachineMigration, MigrationSpec
 from poollet.controller.cluster import Cluster
+from poollet.kube.client import named
 from poollet.kube.informer import Change, Index
 
 log = structlog.get_logger()
+
+_FAILURE_COUNTS = datetime.timedelta(minutes=1)
 
 
 class Eviction:
@@ -18,6 +28,9 @@ class Eviction:
         self._queue = cluster.queue("eviction", self._reconcile)
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
+        self._migrations = cluster.watch(
+            MachineMigration, lambda change: self._queue.enqueue(change.subject.machine_key)
+        )
 
     async def _reconcile(self, key: Key) -> None:
         machine = self._machines.get(key)
@@ -27,9 +40,25 @@ class Eviction:
         if not evicting(self._pools.get(pool), machine):
             return
         taint = evicting(await self._kube.get(MachinePool, pool), machine)  # a cache may be behind
-        if taint:
-            await self._kube.delete(machine, unchanged=True)
-            message = f"deleted, as pool {machine.pool} has the NoExecute taint {taint.key}"
+        if not taint:
+            return
+        migration = self._migrations.get(_migration_key(machine))
+        if not migration:
+            owner = replace(machine.as_controller(), controller=False, block_owner_deletion=False)
+            metadata = named(_migration_key(machine), owner_references=[owner])
+            spec = MigrationSpec(machine_ref=Ref(name=machine.name), from_pool=machine.pool)
+            await self._kube.create(MachineMigration(metadata=metadata, spec=spec))
+        elif migration.status.phase == "Failed" and machine.spec.power != "Off":
+            ended = datetime.datetime.fromisoformat(migration.status.completion_time or timestamp())
+            if datetime.datetime.now(datetime.UTC) - ended > _FAILURE_COUNTS:
+                await self._kube.delete(migration)  # it is of an earlier taint, so another is made
+                return
+            await self._kube.patch(machine, {"spec": {"power": "Off"}})
+            why = conditions.find(migration.status.conditions, READY)
+            message = (
+                f"stopped, as pool {machine.pool} has the NoExecute taint {taint.key}, "
+                f"and it can't move: {why.message if why else ''}"
+            )
             log.warning(message)
             self._events.record(machine, "Evicted", message, warning=True)
 
@@ -42,6 +71,12 @@ class Eviction:
         self._on_pool.update(change)
         if evicting(self._pools.get(Key("", change.subject.pool)), change.subject):
             self._queue.enqueue(change.subject.key)
+
+
+def _migration_key(machine: Machine) -> Key:
+    """Each spec gets one. So a Machine that was stopped for this then tries to move cold."""
+    digest = hashlib.sha256(f"{machine.uid}/{machine.metadata.generation}".encode()).hexdigest()
+    return machine.neighbour(f"{machine.name[:200].rstrip('.-')}-evicted-{digest[:8]}")
 
 
 def evicting(pool: MachinePool | None, machine: Machine) -> Taint | None:

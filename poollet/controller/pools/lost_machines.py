@@ -28,6 +28,7 @@ from poollet.controller.pools.fences import Fences
 from poollet.controller.pools.silence import is_unknown
 from poollet.controller.scheduling import handover
 from poollet.controller.scheduling.crowds import Crowds
+from poollet.controller.scheduling.networks import MachineNetworks
 from poollet.controller.scheduling.placement import NoPoolFits, images_of
 from poollet.controller.scheduling.relocation import relocate
 from poollet.kube.informer import Change, Index
@@ -56,6 +57,7 @@ class LostMachines:
         self._profiles = cluster.watch(MachineProfile)
         self._owners = Owners(cluster)
         self._crowds = Crowds(cluster)
+        self._networks = MachineNetworks(cluster)
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._machines = cluster.watch(Machine, self._machine_changed)
         cluster.watch(MachineMigration, self._migrating.update)
@@ -84,7 +86,7 @@ class LostMachines:
 
     async def _start_elsewhere(self, machine: Machine) -> str:
         """Gives why it can't."""
-        pool = machine.next_pool if _is_being_taken(machine) else self._choose_pool(machine)
+        pool = machine.next_pool if _is_being_taken(machine) else await self._choose_pool(machine)
         if isinstance(pool, NoPoolFits):
             return f"it waits for another: {pool.why}"
         fenced = machine.pool
@@ -99,7 +101,8 @@ class LostMachines:
         self._events.record(machine, MachineReason.FENCED, message, warning=True)
         return ""
 
-    def _choose_pool(self, machine: Machine) -> str | NoPoolFits:
+    async def _choose_pool(self, machine: Machine) -> str | NoPoolFits:
+        networks = await self._networks.of(machine)
         recent = time.monotonic() - _UNTIL_COUNTED
         self._given = [(when, each) for when, each in self._given if when > recent]
         profile_name = machine.metadata.annotations.get(PROFILE, "")
@@ -110,6 +113,7 @@ class LostMachines:
             [(each, each.pool) for _, each in self._given],
             images_of(machine, self._profiles.get(machine.neighbour(profile_name))),
             self._crowds.around(machine, {}),
+            networks,
         )
 
     def _would_be_replaced(self, machine: Machine) -> bool:

@@ -15,7 +15,9 @@ from poollet.api.meta import Key, Need
 from poollet.api.quotas import CPU, FORMER_SIZES, MEMORY, STORAGE
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume, VolumeSnapshot
+from poollet.api.trash import UNDELETES
 from poollet.controller.cluster import Cluster
+from poollet.controller.host_reports import HostReports
 from poollet.controller.quotas import former
 from poollet.controller.quotas.former import Former
 from poollet.controller.quotas.usage import (
@@ -52,6 +54,7 @@ class Accounts:
             for kind in (*_KINDS, ResourceQuota)
         }
         self._former: defaultdict[str, Former] = defaultdict(Former)  # by UID
+        self._hosts = HostReports(cluster, self._trash_changed)
         self._classes = cluster.watch(MachineClass)
         self._quotas = cluster.watch(ResourceQuota, self._note)
         self._machines = cluster.watch(Machine, self._note)
@@ -67,7 +70,8 @@ class Accounts:
         return self._in_namespace[ResourceQuota][namespace]
 
     def used_in(self, namespace: str) -> Usage:
-        return sum(self._stored_in(namespace).values(), Counter())
+        trash = Counter({STORAGE: self._hosts.trash_in(namespace)})
+        return sum(self._stored_in(namespace).values(), trash)
 
     def former_sizes_in(self, namespace: str) -> str | None:
         """As they are written down."""
@@ -94,7 +98,15 @@ class Accounts:
         own = Need(type(new), new.key)
         counted = taken.get(own, Counter()) | had
         taken[own] = counted
-        require_fit(limits, sum(taken.values(), Counter()), more=wanted - counted)
+        more = wanted - counted
+        # One that is undeleted takes its disks out of the trash.
+        trash = self._hosts.trash_in(namespace)
+        if _is_being_undeleted(new):
+            trash = max(0, trash - wanted[STORAGE])
+        elif old and _is_being_undeleted(old):
+            more[STORAGE] += min(trash, counted[STORAGE])
+            taken[own] = counted - Counter({STORAGE: min(trash, counted[STORAGE])})
+        require_fit(limits, sum(taken.values(), Counter()), more, trash)
         if not is_dry_run:
             if isinstance(new, Machine) and isinstance(old, Machine):
                 self._former[new.uid].note_disks(old, new)
@@ -125,6 +137,10 @@ class Accounts:
         if isinstance(subject, Machine) and subject.uid in self._former:
             return self._former[subject.uid].size_of(subject)
         return Counter()
+
+    def _trash_changed(self, namespace: str) -> None:
+        if self.quotas_in(namespace):
+            self._changed(namespace)
 
     def _note_class(self, change: Change[Machine]) -> None:
         machine = change.subject
@@ -168,3 +184,8 @@ class Accounts:
                 del self._promises[namespace][need]
         if isinstance(subject, ResourceQuota) or self.quotas_in(namespace):
             self._changed(namespace)
+
+
+def _is_being_undeleted(subject: Counted) -> bool:
+    is_asked = UNDELETES in subject.metadata.annotations
+    return is_asked and isinstance(subject, Machine) and not subject.status.machine_id

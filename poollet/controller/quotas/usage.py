@@ -67,14 +67,17 @@ def usage_of(subject: Machine, machine_class: MachineClass | None) -> Usage:
     )
 
 
-def require_fit(limits: Mapping[str, int], used: Usage, more: Usage) -> None:
+def require_fit(limits: Mapping[str, int], used: Usage, more: Usage, trash: int = 0) -> None:
     """What takes no more is always let through, even in a namespace that is over its quota."""
+    used = used + Counter({STORAGE: trash})
     short = []
     for resource, limit in limits.items():
         left = max(0, limit - used[resource])
         if more[resource] > left:
             needed = f"{_NOUNS[resource]}: {spelled(resource, more[resource])} more needed"
             short.append(f"{needed}, {spelled(resource, left)} of {spelled(resource, limit)} left")
+            if resource == STORAGE and trash:
+                short[-1] += f", with {quantity(trash)} in the trash for `poollet delete --purge`"
     if short:
         raise OverQuota(f"the namespace's quota is too small for that ({'; '.join(short)})")
 

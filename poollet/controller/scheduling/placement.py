@@ -7,18 +7,24 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 
+import msgspec
+
 from iri.images import is_imported, parse_image
+from iri.keys import LAN_BRIDGE, OVN, PLUGIN
 from iri.resources import SETTINGS
 from iri.service import Invalid
 from poollet.api import conditions
+from poollet.api.chassis import HAS_OVN
 from poollet.api.compute import (
     CLASS_PREFIX,
     CORDON,
-    IMPORTED_IMAGES,
+    NETWORKS,
+    SHORTAGES,
     Machine,
     MachineClass,
     MachinePool,
 )
+from poollet.api.networking import Network
 from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
 from poollet.api.restores import open_restore
@@ -76,6 +82,7 @@ def place(
     ledgers: Iterable[Ledger],
     images: Sequence[str] = (),
     crowd: Crowd | None = None,
+    networks: Sequence[Network] = (),
 ) -> Ledger | NoPoolFits:
     """The fitting pool with the fewest of its fleet, and then with most room.
 
@@ -88,10 +95,14 @@ def place(
     for ledger in ledgers:
         if objection := _objection(machine, ledger.pool, crowd):
             objections[objection] += 1
-        elif missing := _missing(imported, ledger.pool):
+        elif missing := [image for image in imported if not ledger.pool.may_have(image)]:
             objections["does", f'not have the imported image "{missing[0]}"'] += 1
+        elif lacking := [each for each in networks if not has_network(ledger.pool, each)]:
+            objections["does", f'not have the Network "{lacking[0].name}"'] += 1
         elif ledger.room(class_name, wanted) <= 0:
-            objections["has", f'no room for "{class_name}"'] += 1
+            objections[
+                "has", f'no room for "{class_name}"{_shortage(ledger.pool, class_name)}'
+            ] += 1
         else:
             fitting.append(ledger)
     if not fitting:
@@ -127,12 +138,26 @@ def _imported(images: Iterable[str]) -> list[str]:
     return [str(name) for name in names if is_imported(name)]
 
 
-def _missing(images: Sequence[str], pool: MachinePool) -> list[str]:
-    """A pool that does not tell its images may have any."""
-    if not images or IMPORTED_IMAGES not in pool.metadata.annotations:
-        return []
-    present = pool.metadata.annotations[IMPORTED_IMAGES].split(",")
-    return [image for image in images if image not in present]
+def has_network(pool: MachinePool, network: Network) -> bool:
+    """A pool that does not tell its plug-ins may have any."""
+    settings = network.metadata.annotations
+    plugin = settings.get(PLUGIN)
+    if not plugin or NETWORKS not in pool.metadata.annotations:
+        return True
+    if plugin == OVN:
+        return HAS_OVN in pool.metadata.labels
+    offered = pool.metadata.annotations[NETWORKS].split(",")
+    if plugin == "lan" and LAN_BRIDGE in settings:
+        lan = f"lan:{settings[LAN_BRIDGE]}:"
+        return lan + network.key.namespace in offered or f"{lan}*" in offered
+    return plugin in offered
+
+
+def _shortage(pool: MachinePool, class_name: str) -> str:
+    with contextlib.suppress(msgspec.DecodeError, KeyError):
+        told = msgspec.json.decode(pool.metadata.annotations[SHORTAGES], type=dict[str, str])
+        return f", as {told[class_name][:200]}"
+    return ""
 
 
 def _summary(objections: Counter[tuple[str, str]]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from poollet.api.compute import Machine, MachineClass, MachinePool
 from poollet.api.meta import Key
 from poollet.api.migrations import MAX_MIGRATIONS
+from poollet.api.networking import Network
 from poollet.controller.scheduling.placement import Ledger, NoPoolFits, place, resources_of
 from poollet.controller.scheduling.spreading import Crowd
 
@@ -22,6 +23,7 @@ def relocate(
     on_their_way: Iterable[tuple[Machine, str]],
     images: Sequence[str] = (),
     crowd: Crowd | None = None,
+    networks: Sequence[Network] = (),
 ) -> str | NoPoolFits:
     """`on_their_way` are other Machines, each with a pool whose status may not count it yet."""
 
@@ -35,5 +37,5 @@ def relocate(
     for other, pool_name in on_their_way:
         if pool_name in ledgers:
             ledgers[pool_name].count(other.uid, resources(other))
-    placement = place(machine, resources(machine), ledgers.values(), images, crowd)
+    placement = place(machine, resources(machine), ledgers.values(), images, crowd, networks)
     return placement if isinstance(placement, NoPoolFits) else placement.pool.name

@@ -13,6 +13,7 @@ from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.reasons import MachineReason
 from poollet.controller.cluster import Cluster, by_namespace
 from poollet.controller.scheduling.crowds import Crowds
+from poollet.controller.scheduling.networks import MachineNetworks
 from poollet.controller.scheduling.placement import (
     Ledger,
     NoPoolFits,
@@ -43,6 +44,7 @@ class Scheduler:
         self._machine_queue = cluster.queue("scheduler", self._schedule, 16, by_namespace)
         self._pool_queue = cluster.queue("ledger", self._settle)
         self._crowds = Crowds(cluster, self._wake_waiting)
+        self._networks = MachineNetworks(cluster, self._wake_waiting)
         self._classes = cluster.watch(MachineClass, self._class_changed)
         self._profiles = cluster.watch(MachineProfile, self._wake_waiting)
         cluster.watch(MachinePool, self._pool_changed)
@@ -73,10 +75,11 @@ class Scheduler:
             if not profile:
                 await self._wait(machine, f"MachineProfile {name[:253]} does not exist")
                 return
+        networks = await self._networks.of(machine)
         going_to = {uid: ledger.pool.name for uid, ledger in self._chosen.items()}
         crowd = self._crowds.around(machine, going_to)
         images = images_of(machine, profile)
-        placement = place(machine, wanted, self._ledgers.values(), images, crowd)
+        placement = place(machine, wanted, self._ledgers.values(), images, crowd, networks)
         if isinstance(placement, NoPoolFits):
             await self._wait(machine, placement.why)
         else:

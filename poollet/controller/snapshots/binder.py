@@ -1,5 +1,7 @@
 """Keeps each MachineSnapshot with its Machine: in its pool, and until its end."""
 
+import contextlib
+
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
@@ -7,6 +9,7 @@ from poollet.api.meta import Key
 from poollet.api.reasons import SnapshotReason
 from poollet.api.snapshots import MachineSnapshot, State
 from poollet.controller.cluster import Cluster, by_namespace
+from poollet.kube.errors import NotServed
 from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
 
@@ -27,7 +30,8 @@ class Binder:
             return
         machine = await self._machine_of(snapshot)
         is_on_no_host = not (machine and snapshot.status.pool)
-        if snapshot.deleting and (is_on_no_host or snapshot.status.state == State.DELETED):
+        is_done = snapshot.status.state == State.DELETED or snapshot.outlives_its_kind
+        if snapshot.deleting and (is_on_no_host or is_done):
             await set_finalizer(self._kube, snapshot, FINALIZER, held=False)
         elif machine:
             await self._bind(snapshot, machine)
@@ -64,7 +68,8 @@ class Binder:
 
         machine = self._machines.get(snapshot.machine_key)
         if not is_meant(machine):
-            machine = await self._kube.get(Machine, snapshot.machine_key)
+            with contextlib.suppress(NotServed):
+                machine = await self._kube.get(Machine, snapshot.machine_key)
         return machine if is_meant(machine) else None
 
     def _snapshot_changed(self, change: Change[MachineSnapshot]) -> None:

@@ -1,5 +1,6 @@
 """Where the image of a Volume or a VolumeSnapshot is. Only its status is trusted for that."""
 
+import re
 from typing import NamedTuple, Self
 
 from poollet.api.meta import Object
@@ -25,6 +26,15 @@ class Place(NamedTuple):
             return None
         pool, _, image = text.removeprefix(CEPH_PROVIDER).partition("/")
         return cls(pool, image)
+
+    @property
+    def is_of_volume(self) -> bool:
+        return re.fullmatch(f"{OURS}volume-[-0-9a-f]{{36}}", self.image) is not None
+
+    @property
+    def handle(self) -> str:
+        """The UID of the first Volume that had the image. Guests find the disk by it."""
+        return self.image.removeprefix(f"{OURS}volume-")
 
     def __str__(self) -> str:
         return f"{CEPH_PROVIDER}{self.pool}/{self.image}"

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from iri.keys import READY
 from poollet.api import conditions
+from poollet.api.compute import Machine
 from poollet.api.core import Secret
 from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.quantity import exactly, whole
@@ -20,14 +21,16 @@ from poollet.base.tasks import cancel
 from poollet.ceph.image import RbdImage
 from poollet.ceph.pool import CephPool
 from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.storage import undeleting
 from poollet.controller.storage.making import Maker, is_encrypted, stored_size
 from poollet.controller.storage.place import FINALIZER, Place
 from poollet.controller.storage.pools import KindGoing, Pools
 from poollet.controller.storage.sources import Parent, Unusable, recipe_for, size_of
 from poollet.images.options import ImageOptions
 from poollet.kube.client import named
-from poollet.kube.errors import ApiError, Conflict, Denied
+from poollet.kube.errors import ApiError, Conflict, Denied, NotServed
 from poollet.kube.informer import Change
+from poollet.kube.kinds import is_kind_going
 from poollet.kube.writes import set_finalizer, write_status
 
 log = structlog.get_logger()
@@ -49,6 +52,7 @@ class Volumes:
         self._pools = pools
         self._maker = Maker(images)
         self._making: dict[str, asyncio.Task[int]] = {}  # by UID
+        self._undeleting = asyncio.Lock()  # or two could get the same image
         self._limits_set: dict[str, dict[str, int]] = {}  # by UID
         self._wake = cluster.queue("volume", self._reconcile, 4, by_namespace).enqueue
         self._volumes = cluster.watch(Volume, self._volume_changed)
@@ -90,6 +94,12 @@ class Volumes:
 
     async def _choose_place(self, volume: Volume) -> None:
         """It is written down before Ceph is touched, so that a deletion finds the image."""
+        if former := undeleting.former_place(volume):
+            ceph = await self._pools.ceph_of(former.pool)
+            async with self._undeleting:
+                await undeleting.require_free(self._kube, ceph, volume, former)
+                await self._write_place(volume, former)
+            return
         source = (await recipe_for(self._kube, volume)).source
         if isinstance(source, Parent) and volume.pool not in ("", source.place.pool):
             raise Unusable(f"its snapshot is in VolumePool {source.place.pool}")
@@ -104,10 +114,12 @@ class Volumes:
                 why = f"there is no VolumeClass {volume.class_name}"
             await self._report(volume, volume.status, VolumeReason.NO_POOL, why)
             return
+        await self._write_place(volume, Place.for_new(volume, pool))
 
+    async def _write_place(self, volume: Volume, place: Place) -> None:
         volume = await set_finalizer(self._kube, volume, FINALIZER, held=True)
-        volume = await self._kube.patch(volume, {"spec": {"volumePoolRef": {"name": pool}}})
-        status = replace(volume.status, volume_id=str(Place.for_new(volume, pool)))
+        volume = await self._kube.patch(volume, {"spec": {"volumePoolRef": {"name": place.pool}}})
+        status = replace(volume.status, volume_id=str(place))
         await self._report(volume, status, VolumeReason.BEING_MADE, BEING_MADE)
         self._wake(volume.key)
 
@@ -134,8 +146,10 @@ class Volumes:
 
     async def _make_image(self, volume: Volume, place: Place) -> int:
         """Gives its size."""
-        recipe = await recipe_for(self._kube, volume)
         ceph = await self._pools.ceph_of(place.pool)
+        if place.handle != volume.uid:
+            return await undeleting.bring_back(ceph, volume, place)
+        recipe = await recipe_for(self._kube, volume)
         await self._maker.make(ceph, place.image, recipe)
         return recipe.size
 
@@ -152,7 +166,7 @@ class Volumes:
             raise Unusable(f"the Secret for its key can't be made: {error}") from None
         return Access(
             driver="ceph",
-            handle=volume.uid,
+            handle=place.handle,
             volume_attributes={
                 "monitors": ceph.client.monitor_list,
                 "image": ceph.image(place.image).name,
@@ -207,13 +221,27 @@ class Volumes:
             self._limits_set[volume.uid] = limits
 
     async def _delete(self, volume: Volume, place: Place | None) -> None:
-        if volume.claim:
+        keeps_image = await self._keeps_image(volume)
+        if volume.claim and not keeps_image:
             raise Waiting(f"Machine {volume.claim.name} claims it")
         await self._stop_making(volume.uid)
         if place:
-            await self._pools.discard(volume, place)
-            log.info("its image is in Ceph's trash", image=place.image)
+            ceph = await self._pools.ceph_of(place.pool)
+            await ceph.note_namespace(place.image, volume.key.namespace)
+            if not keeps_image:
+                await self._pools.discard(volume, place)
+                log.info("its image is in Ceph's trash", image=place.image)
         await set_finalizer(self._kube, volume, FINALIZER, held=False)
+
+    async def _keeps_image(self, volume: Volume) -> bool:
+        """Deleting a CRD stops no guest, and so takes no image from one."""
+        if await is_kind_going(self._kube, Volume):
+            return True
+        if volume.claim:
+            with contextlib.suppress(NotServed):
+                machine = await self._kube.get(Machine, volume.neighbour(volume.claim.name))
+                return undeleting.wants_image_of(machine, volume)
+        return False
 
     async def _stop_making(self, uid: str) -> None:
         if making := self._making.pop(uid, None):

@@ -75,7 +75,7 @@ def _user_data(data: bytes) -> bytes:
     if data.startswith(_UTF_16):
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8).lstrip()
-    return data.replace(b"\r\n", b"\n") if re.match(rb"#![^\n]*\r\n", data) else data
+    return re.sub(rb"\r\n?", b"\n", data) if re.match(rb"#![^\n]*\r", data) else data
 
 
 def _network_config(record: Record, nics: Sequence[Device]) -> dict[str, object]:

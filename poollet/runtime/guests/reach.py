@@ -28,10 +28,25 @@ _CONNECTING = 3.0
 NO_BRIDGE = "the host can't reach the guest, which has no NIC on a bridge or a LAN"
 
 
+NO_ADDRESS = (
+    "poollet knows no address of the guest: give its NIC one, or set `guestAgent: true` in its "
+    "profile. `poollet console` needs none"
+)
+
+
 class _Place(NamedTuple):
     bridge: str
     address: str
     source: str = ""
+
+
+async def may_have_address(record: Record, seen: Observed) -> bool:
+    """Whether one is known, or the guest's agent may yet tell one."""
+    if record.hardware.has_guest_agent or any(nic.nic.ips for nic in record.nics):
+        return True
+    with contextlib.suppress(Lasting):  # the attempt to connect then says why
+        return bool(await in_thread(_places, record, seen, ()))
+    return True
 
 
 async def connect_to_guest(

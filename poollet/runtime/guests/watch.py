@@ -13,7 +13,13 @@ from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.base.work_queue import WorkQueue
 from poollet.runtime.domain.observed import Observed
-from poollet.runtime.guests.reach import NO_BRIDGE, Connection, connect_to_guest
+from poollet.runtime.guests.reach import (
+    NO_ADDRESS,
+    NO_BRIDGE,
+    Connection,
+    connect_to_guest,
+    may_have_address,
+)
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.serial_mark import was_written
 from poollet.runtime.hypervisor import Hypervisor
@@ -95,10 +101,12 @@ class GuestWatch:
     def state_of(self, machine_id: str) -> GuestState | None:
         return self._states.get(machine_id)
 
-    def require_route(self, record: Record) -> None:
+    async def require_route(self, record: Record) -> None:
         state = self._states.get(record.id)
         if state and not state.seen.bridges:
             raise Refused(NO_BRIDGE)
+        if state and not await may_have_address(record, state.seen):
+            raise Refused(NO_ADDRESS)
 
     async def connect(self, record: Record, port: int) -> Connection:
         state = self._states.get(record.id)

@@ -9,6 +9,7 @@ from poollet.base.files import files_under
 # Under SELinux, virtlogd may write nowhere else.
 _LIBVIRT_LOGS = Path("/var/log/libvirt/qemu")
 _ID_LENGTH = 36
+MANIFEST = "manifest.json"  # in a machine's folder: its objects, as the agent describes them
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,11 @@ class MachineFiles:
 def legacies_dir(state_dir: Path) -> Path:
     """The disks that deleted VMs have left for their heirs."""
     return state_dir / "legacies"
+
+
+def trash_dir(state_dir: Path) -> Path:
+    """Under `machines`, which may be a file system of its own."""
+    return state_dir / "machines" / ".trash"
 
 
 def tpm_files(tpm_dir: Path, machine_id: str) -> dict[str, Path]:

@@ -13,6 +13,7 @@ LEAST_MEMORY = 16 << 20  # below it, no firmware gets as far as the kernel
 
 Resources = Mapping[str, int]
 _NOWHERE = Tuning()
+_WAYS_OUT = {"cpu": " (stopped Machines count too; --cpu-overcommit shares CPUs among more)"}
 
 
 class PciDevice(NamedTuple):
@@ -117,7 +118,8 @@ class Ledger:
         scarce = sorted(name for name, count in self._counts(wanted).items() if count < 1)
         if not scarce:
             return "no one NUMA node has all that it needs free"
-        return f"the host has too little free {' and '.join(scarce)}"
+        hints = "".join(_WAYS_OUT.get(name, "") for name in scarce)
+        return f"the host has too little free {' and '.join(scarce)}{hints}"
 
     def _node_for(self, wanted: Resources, present: int | None) -> int:
         if present is not None and self.within(present).fits(wanted):

@@ -50,6 +50,12 @@ class Layers(Struct, frozen=True):
             each for each in self.chain()[1:] if each in self.parents and each not in in_snapshots
         ]
 
+    @property
+    def surplus(self) -> list[str]:
+        """The own layers under the top that are no snapshot's end, from the upper one down."""
+        marked = set(self.marks.values())
+        return [each for each in self.chain()[1:] if each in self.parents and each not in marked]
+
     def children_of(self, layer: str) -> list[str]:
         return sorted(each for each in self.needed if self.parents[each] == layer)
 

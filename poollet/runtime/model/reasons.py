@@ -57,6 +57,10 @@ class VmReason(StrEnum):
     """The local data disks of a group's replaced member are not on the host.
 
     Put them back. Or start with empty ones, by `poollet delete NAME --discard-disks`."""
+    UNDELETE_FAILED = "UndeleteFailed"
+    """Its files can't be taken back from the host's trash.
+
+    Mend the cause in the message. It is tried again by itself."""
     SWEEP_FAILED = "SweepFailed"
     """A filter that a dead libvirtd left for a NIC could not be removed.
 

@@ -63,6 +63,9 @@ class Record(Struct, frozen=True, kw_only=True):
     # Keys of local disks that pass between VMs of one name: see `legacies`.
     inherits: str = ""  # until it has them
     leaves_disks_to: str = ""
+    # Of a deleted VM that goes to the trash: its devices as they were, since it lets them go.
+    trashed_devices: tuple[Device, ...] | None = None
+    undeletes: str = ""  # the folder in the trash that it is yet to take
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
@@ -70,6 +73,10 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def wanted(self) -> list[Device]:
         return [device for device in self.devices if not device.leaving]
+
+    @property
+    def goes_to_trash(self) -> bool:
+        return self.trashed_devices is not None
 
     @property
     def leaving(self) -> list[Device]:

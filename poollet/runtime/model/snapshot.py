@@ -5,8 +5,6 @@ from msgspec import Struct
 from iri.snapshots import SnapshotStage
 from poollet.runtime.model.hardware import Firmware
 
-MOST_SNAPSHOTS = 48  # of one VM
-
 
 class SnapshotDisk(Struct, frozen=True, kw_only=True):
     name: str
@@ -27,6 +25,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     disks: tuple[SnapshotDisk, ...] = ()  # those that may hold a part of it
     firmware: Firmware | None = None  # that its UEFI variables are for
     has_tpm: bool = False
+    description: str = ""  # the agent's, for when its object is lost
 
     @property
     def is_to_be_cleared(self) -> bool:

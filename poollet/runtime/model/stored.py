@@ -60,6 +60,7 @@ def without_secrets(record: Record) -> Record:
         snapshots={},  # each has a file of its own
         must_thaw=False,
         must_resume=False,
+        trashed_devices=None,
     )
 
 

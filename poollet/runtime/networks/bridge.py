@@ -8,7 +8,7 @@ from typing import NamedTuple
 import structlog
 
 from iri.keys import SUBNETS
-from poollet.base.errors import Transient
+from poollet.base.errors import Lasting, Transient
 from poollet.base.files import remove_dir
 from poollet.base.options import Subnet
 from poollet.base.tasks import in_thread
@@ -61,6 +61,11 @@ class Bridge(HostNetwork):
     async def join(self, port: Port) -> None:
         """Starts the bridge if need be, and has its DHCP server know the NIC."""
         async with self._networks.changing:
+            if await self._is_anothers():
+                raise Lasting(
+                    "another poollet runs its Network's bridge in this libvirt: "
+                    "give each agent a libvirt or Networks of its own"
+                )
             entries = await in_thread(self._folder.entries)
             _check_addresses_are_free(port, entries)
             running_with = await self._running_subnets()
@@ -91,7 +96,8 @@ class Bridge(HostNetwork):
             await in_thread(self._folder.remove_entry, port_name)
             if not await in_thread(self._folder.entries):
                 self._networks.forget(self)
-                await self._in_libvirt.destroy()
+                if not await self._is_anothers():
+                    await self._in_libvirt.destroy()
                 await in_thread(remove_dir, self._folder.path)
                 self._tunnels.mend()
             elif await self._in_libvirt.running_xml():
@@ -125,6 +131,16 @@ class Bridge(HostNetwork):
 
     def _is_dhcp_dead(self) -> bool:
         return self._gateway is not None and _refuses_dns(self._gateway)
+
+    async def _is_anothers(self) -> bool:
+        """Its DHCP server then reads another state directory. Ours may have been moved."""
+        xml = await self._in_libvirt.running_xml()
+        folder = bridge_xml.folder_in(xml) if xml else None
+        if not folder or folder == self._folder.path:
+            return False
+        return await in_thread(
+            lambda: folder.exists() and folder.resolve() != self._folder.path.resolve()
+        )
 
     async def _running_subnets(self) -> list[Subnet]:
         xml = await self._in_libvirt.running_xml()

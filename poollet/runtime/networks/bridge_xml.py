@@ -73,6 +73,16 @@ def _gateway_mac(bridge: str) -> str:
     return (b"\x06" + hashlib.sha256(bridge.encode()).digest()[:5]).hex(":")
 
 
+def folder_in(network: str) -> Path | None:
+    """The one from which its DHCP server reads."""
+    values = (
+        each.get("value", "") for each in ElementTree.fromstring(network).findall(".//{*}option")
+    )
+    return next(
+        (Path(v.partition("=")[2]) for v in values if v.startswith("dhcp-hostsfile=")), None
+    )
+
+
 def subnets_in(network: str) -> list[Subnet]:
     return [
         ipaddress.ip_network(f"{ip.get('address')}/{ip.get('prefix')}", strict=False)

@@ -3,10 +3,8 @@
 from msgspec.structs import replace
 
 from poollet.base.errors import Lasting
-from poollet.base.files import remove_dir
 from poollet.base.tasks import in_thread
 from poollet.runtime.devices.volumes import legacies
-from poollet.runtime.devices.volumes.disk_folder import delete_adopted_disks
 from poollet.runtime.domain.observed import State
 from poollet.runtime.domain.seed import has_seed
 from poollet.runtime.host.firmware import find_firmware
@@ -115,14 +113,6 @@ class DomainSteps:
         message = "the guest did not shut down in time, so its power was cut"
         self._feed.event(vm.record, "PowerCut", message, warning=True)
 
-    async def purge(self, vm: Situation) -> None:
-        for cdrom in vm.record.all_cdroms:
-            await self._devices.let_go_of_disc(vm, cdrom)
-        if vm.record.leaves_disks_to:
-            await in_thread(legacies.leave, vm.record, vm.files)
-        await in_thread(_remove_files, vm)
-        await self._store.commit(vm.record.id, lambda: None)
-
 
 def _prepared_nics(vm: Situation) -> list[Device]:
     return [nic for nic in vm.record.nics if nic in vm.progress.plugs]
@@ -133,11 +123,3 @@ def _mark_serial_log(vm: Situation) -> None:
         mark_start(vm.files.serial_mark, vm.files.serial_log(selinux=vm.host.selinux))
     elif vm.files.serial_mark.exists():
         vm.files.serial_mark.unlink()
-
-
-def _remove_files(vm: Situation) -> None:
-    serial_log = vm.files.serial_log(selinux=vm.host.selinux)
-    for rotated in serial_log.parent.glob(serial_log.name + "*"):
-        rotated.unlink()
-    delete_adopted_disks(vm.files.volumes)
-    remove_dir(vm.files.folder)

@@ -30,7 +30,15 @@ class LayerSteps:
             self._jobs.targets.pop(record.id, None)
             # A copy that has left, or an orphan, may share its volumes with a VM elsewhere.
             is_the_only_vm = not (record.move or is_orphaned(record.ownership))
-            if step.action is Action.RELEASE and step.device and is_the_only_vm:
+            keeps_disks = record.goes_to_trash or record.leaves_disks_to
+            if keeps_disks and step.action is Action.UNDEFINE:
+                await self._merges.stop(vm)  # only the domain tells how far one came
+            if (
+                step.action is Action.RELEASE
+                and step.device
+                and is_the_only_vm
+                and not record.goes_to_trash
+            ):
                 await self._snapshots.remove_from_ceph(vm, step.device)
         elif step.action.excludes_merges:
             await self._merges.stop(vm)

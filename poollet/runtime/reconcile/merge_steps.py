@@ -6,7 +6,6 @@ changes, so a merge can stop at any point.
 
 import asyncio
 import contextlib
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 
@@ -14,10 +13,9 @@ from msgspec.structs import replace
 
 from poollet.base.errors import Stale, Transient
 from poollet.base.files import remove_dir
-from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
 from poollet.images.qemu_img import LONGEST_COPY, format_of, qemu_img, qemu_img_blocking
-from poollet.images.saving import RESERVE
+from poollet.images.saving import require_room_to_merge
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
 from poollet.runtime.domain.observed import DefinedDisk, State, defined_disk
 from poollet.runtime.hypervisor.live_disks import Merge
@@ -51,10 +49,12 @@ class MergeSteps:
             in_guest = {file for disk in vm.seen.live_disks for file in disk.chain}
             unwritable = in_guest if vm.host.apparmor else set()
             for folder in folders:
+                if await pull_steps.is_under_way(vm, folder):
+                    return
                 if layer := await in_thread(sharing.begin_merge, folder, unwritable):
                     await self._advance(vm, folder, layer)
                     return
-                if unwritable and await pull_steps.advance(vm, folder):
+                if in_guest and await pull_steps.advance(vm, folder):
                     return
         vm.progress.is_tidy = True
 
@@ -62,8 +62,6 @@ class MergeSteps:
         """Afterwards no merge is under way. Raises `Stale` if that has changed any layer."""
         if self._is_merging_offline(vm):
             await self._jobs.cancel(vm.record.id)
-        if vm.host.apparmor:
-            await pull_steps.stop(vm)
         for folder in await in_thread(_merging_folders, vm):
             layers = await in_thread(folder.layers)
             (layer,) = await in_thread(folder.paths, [layers.merging])
@@ -80,6 +78,7 @@ class MergeSteps:
             vm.progress.forget_layers()
             await in_thread(folder.record, replace(layers, merging=""))
             raise Stale("a merge was stopped")
+        await pull_steps.stop(vm)
 
     async def note_merge(self, vm: Situation, device: Device) -> None:
         folder = DiskFolder.of(vm.files, device)
@@ -174,9 +173,8 @@ def _require_room(folder: DiskFolder) -> None:
     unused_in_parent = folder.size(layers.merging) - folder.bytes_used(
         layers.parents[layers.merging]
     )
-    needed = max(0, min(folder.bytes_used(layers.merging), unused_in_parent)) + RESERVE
-    if shutil.disk_usage(folder.path).free < needed:
-        raise Transient(f"giving a snapshot's space back needs {quantity(needed)} of free space")
+    growth = max(0, min(folder.bytes_used(layers.merging), unused_in_parent))
+    require_room_to_merge(folder.path, growth)
 
 
 def _record_merged(folder: DiskFolder, in_guest: Collection[str]) -> None:

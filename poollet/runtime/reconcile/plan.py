@@ -38,6 +38,9 @@ def plan(
     if record.inherits:
         yield Step(Action.INHERIT)
         return
+    if record.undeletes:
+        yield Step(Action.UNDELETE)
+        return
     if record.must_thaw or record.must_resume:
         yield Step(Action.LET_GO)
     if not record.deleted_at and (merged := finished_merges(record, seen, progress)):

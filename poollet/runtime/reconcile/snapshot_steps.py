@@ -101,7 +101,8 @@ class SnapshotSteps:
         new_tops = {}
         for device in local:
             folder = DiskFolder.of(vm.files, device)
-            new_tops[device.target] = await in_thread(_mark_and_cover, folder, snapshot.id)
+            if vm.seen.active or not await in_thread(_mark_if_unchanged, folder, snapshot.id):
+                new_tops[device.target] = await in_thread(_mark_and_cover, folder, snapshot.id)
         before = await in_thread(snapshot_folder.firmware_state, vm.files, self._tpm_dir)
 
         is_running = vm.seen.state is State.RUNNING
@@ -202,7 +203,7 @@ def _volumes_of(vm: Situation) -> list[Device]:
         if device not in vm.progress.plugs:
             raise Lasting(f"{device} is not ready")
         if len(defined_disk(vm.progress.plugs[device].xml).chain) >= MOST_LAYERS:
-            raise Lasting(f"{device} has {MOST_LAYERS} layers: delete snapshots, or its clones")
+            raise Lasting(f"{device} has {MOST_LAYERS} layers: let it run, and it merges them")
     return volumes
 
 
@@ -222,6 +223,16 @@ def _require_room(vm: Situation, disks: Sequence[SnapshotDisk]) -> None:
     needed = RESERVE + int(held * _ROOM_FOR_CHANGES)
     if folders and shutil.disk_usage(vm.files.folder).free < needed:
         raise Transient(f"the host has less free space than the {quantity(needed)} that it needs")
+
+
+def _mark_if_unchanged(folder: DiskFolder, snapshot_id: str) -> bool:
+    """A stopped guest that has written nothing since its last snapshot needs no further layer."""
+    layers = folder.layers()
+    parent = layers.parents[layers.top]
+    if parent not in layers.parents or not folder.adds_nothing(layers.top, parent):
+        return False
+    folder.record(replace(layers, marks=layers.marks | {snapshot_id: parent}))
+    return True
 
 
 def _mark_and_cover(folder: DiskFolder, snapshot_id: str) -> str:

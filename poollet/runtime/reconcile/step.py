@@ -11,6 +11,7 @@ class Action(Enum):
     """What a step does. The value is the reason that is reported when it fails."""
 
     INHERIT = VmReason.INHERIT_FAILED  # take the disks that the last VM of its name has left
+    UNDELETE = VmReason.UNDELETE_FAILED  # take a deleted VM's files from the trash
     PREPARE = VmReason.PREPARE_FAILED  # make what a device needs on the host
     SWEEP = VmReason.SWEEP_FAILED  # remove what a dead libvirtd has left of a device
     PLUG = VmReason.ATTACH_FAILED
@@ -40,7 +41,7 @@ class Action(Enum):
     STOP_FOR_RESTORE = VmReason.STOP_FOR_RESTORE_FAILED
     ROLL_BACK = VmReason.RESTORE_FAILED
     UNDEFINE = VmReason.UNDEFINE_FAILED
-    PURGE = VmReason.CLEANUP_FAILED  # delete the VM's files, and then its record
+    PURGE = VmReason.CLEANUP_FAILED  # delete or trash the VM's files, and then its record
 
     @property
     def asks_the_guest(self) -> bool:
@@ -51,7 +52,7 @@ class Action(Enum):
     def changes_the_domain(self) -> bool:
         on_the_host = (Action.INHERIT, Action.PREPARE, Action.SWEEP, Action.RELEASE)
         in_the_record = (Action.NOTE_STOP, Action.APPLY_HARDWARE, Action.KEEP_FIRMWARE)
-        return self not in (*on_the_host, *in_the_record)
+        return self not in (*on_the_host, *in_the_record, Action.UNDELETE)
 
     @property
     def excludes_merges(self) -> bool:

@@ -11,6 +11,7 @@ from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.observed import State
 from poollet.runtime.model.device import Device
 from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.reconcile.deletion_steps import DeletionSteps
 from poollet.runtime.reconcile.device_steps import DeviceSteps
 from poollet.runtime.reconcile.domain_steps import DomainSteps
 from poollet.runtime.reconcile.move_steps import MoveSteps
@@ -22,6 +23,7 @@ from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.trash.trash import Trash
 
 if TYPE_CHECKING:
     from poollet.runtime.reconcile.layer_steps import LayerSteps
@@ -38,6 +40,7 @@ class StepRunner:
         inventory: Inventory,
         feed: Feed,
         jobs: Jobs,
+        trash: Trash,
     ) -> None:
         self._options = options
         self._store = store
@@ -47,6 +50,7 @@ class StepRunner:
         self._devices = DeviceSteps(store, drivers)
         self._domain = DomainSteps(store, inventory, feed, self._devices)
         self._moves = MoveSteps(store, feed)
+        self._deletion = DeletionSteps(options, store, feed, self._devices, trash)
 
     async def take(self, step: Step, vm: Situation) -> bool:
         """Gives False if the step failed, or must wait."""
@@ -114,9 +118,11 @@ class StepRunner:
             case Action.END_MOVE, _:
                 await self._moves.end(vm)
             case Action.UNDEFINE, _:
-                await vm.guest.undefine()
+                await self._deletion.undefine(vm)
             case Action.PURGE, _:
-                await self._domain.purge(vm)
+                await self._deletion.purge(vm)
+            case Action.UNDELETE, _:
+                await self._deletion.undelete(vm)
             case _:
                 await self._layers.carry_out(step, vm)
 

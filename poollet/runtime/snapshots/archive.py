@@ -1,20 +1,22 @@
 """A tenant's backups in a restic repository. Tags and field names are the stored format.
 
 A backup is several of restic's snapshots: its files, each Ceph disk, and last a manifest that
-names the others. So one without a manifest, or without a part, is unfinished.
+names the others. So one without a manifest, or without a part, is unfinished. Several hosts may
+store the same one, as when its Machine migrates, so each part names its uploader.
 """
 
 import contextlib
 import datetime
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
 from iri.service import Refused, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Lasting, Transient, describe
+from poollet.restic.repository import Listing, Repository, Stored
 from poollet.runtime.model.validation import quoted, require
-from poollet.runtime.snapshots.restic import Restic, Stored
 
 FORMAT = 1
 MANIFEST = "backup.json"
@@ -33,17 +35,27 @@ class Manifest(msgspec.Struct, kw_only=True):
     description: msgspec.Raw  # the agent's, as JSON
 
 
+class Retention(NamedTuple):
+    """It goes by the VM, since a new Machine of the same name must not push the old one's out."""
+
+    machine_id: str
+    uploader: str
+    series: str = ""
+    keep: int = 0
+
+
 class Archive:
-    def __init__(self, restic: Restic, namespace: str) -> None:
+    def __init__(self, repository: Repository, namespace: str) -> None:
         require(namespace and "," not in namespace, f"{quoted(namespace)} is no namespace")
-        self.restic = restic
+        self.repository = repository
         self.tags = "poollet", f"namespace={namespace}"
 
-    async def parts(self) -> list[Stored]:
-        return await self.restic.stored(*self.tags)
+    async def parts(self) -> Listing:
+        return await self.repository.listing(*self.tags)
 
-    async def backups(self) -> list[extension.Backup]:
-        return [
+    async def backups(self) -> extension.ListBackupsResponse:
+        parts, gap = await self.parts()
+        backups = [
             extension.Backup(
                 id=each.value("id"),
                 name=each.value("name"),
@@ -52,40 +64,50 @@ class Archive:
                 taken_at=int(each.time.timestamp() * 1e6),
                 consistency=each.value("consistency"),
             )
-            for each in finished(await self.parts())
+            for each in finished(parts)
         ]
+        return extension.ListBackupsResponse(backups=backups, gap=gap)
 
     async def manifest(self, backup_id: str) -> Manifest:
-        for each in finished(await self.parts()):
+        parts, gap = await self.parts()
+        for each in finished(parts):
             if each.value("id") == backup_id:
-                return _decoded(await self.restic.read(each.id, f"/{MANIFEST}"))
-        raise Refused("the target has no such backup")
+                return _decoded(await self.repository.read(each.id, f"/{MANIFEST}"))
+        raise Refused(gap or "the target has no such backup")
 
     async def delete(self, backup_id: str) -> None:
-        parts = await self.parts()
-        own = [each for each in parts if each.value("id") == backup_id]
-        await self._forget([*own, *_abandoned(parts)])
+        listing = await self.parts()
+        own = [each.id for each in listing.stored if each.value("id") == backup_id]
+        if own:
+            await self.repository.forget(own)
+        else:
+            listing.complete()
 
-    async def tidy(self, machine_id: str, series: str = "", keep: int = 0) -> bool:
-        """Drops a VM's unfinished backups, and all but the newest `keep` of that series.
+    async def forget_outdated(self, parts: Listing, retention: Retention) -> bool:
+        """Gives whether anything was dropped. None of that uploader's work may be under way."""
+        now = datetime.datetime.now(datetime.UTC)
+        unwanted = outdated(parts.complete(), retention, now)
+        if unwanted:
+            await self.repository.forget([each.id for each in unwanted])
+        return bool(unwanted)
 
-        It goes by the VM, since a new Machine of the same name must not push the old one's out.
-        None of the VM's uploads may be under way. Gives whether anything was dropped.
-        """
-        parts = await self.parts()
-        own = [each for each in parts if each.value("vm") == machine_id]
-        whole = finished(own)
-        outdated = (
-            [each for each in whole if each.value("series") == series][:-keep] if keep else []
-        )
-        kept = [each for each in whole if each not in outdated]
-        unwanted = [each for each in own if not _is_part_of(each, kept)]
-        return await self._forget([*unwanted, *_abandoned(parts)])
 
-    async def _forget(self, parts: Sequence[Stored]) -> bool:
-        if parts:
-            await self.restic.forget(sorted({each.id for each in parts}))
-        return bool(parts)
+def outdated(parts: Sequence[Stored], retention: Retention, now: datetime.datetime) -> list[Stored]:
+    """All but the series' newest backups, and the parts of unfinished ones that nobody works on."""
+    machine_id, uploader, series, keep = retention
+    own = [each for each in parts if each.value("vm") == machine_id]
+    in_series = [each for each in finished(own) if each.value("series") == series]
+    expired = {each.value("id") for each in in_series[:-keep]} if keep else set()
+    manifests = [each for each in parts if each.value("part") == "manifest"]
+
+    def is_outdated(part: Stored) -> bool:
+        if part.value("id") in expired:
+            return True
+        is_given_up = part in own and part.value("uploader") == uploader
+        is_abandoned = now - part.time > _LONGEST_UPLOAD
+        return (is_given_up or is_abandoned) and not _is_part_of(part, manifests)
+
+    return list(filter(is_outdated, parts))
 
 
 def finished(parts: Sequence[Stored]) -> list[Stored]:
@@ -110,15 +132,6 @@ def as_refusal() -> Iterator[None]:
         raise
     except Transient as error:
         raise Refused(describe(error)) from None
-
-
-def _abandoned(parts: Sequence[Stored]) -> list[Stored]:
-    """Of uploads that a lost host never finished."""
-    long_ago = datetime.datetime.now(datetime.UTC) - _LONGEST_UPLOAD
-    with_manifest = {each.value("id") for each in parts if each.value("part") == "manifest"}
-    return [
-        each for each in parts if each.value("id") not in with_manifest and each.time < long_ago
-    ]
 
 
 def _is_part_of(part: Stored, manifests: Iterable[Stored]) -> bool:

@@ -1,5 +1,6 @@
 """Takes the calls about snapshots and restores. Each is committed, and the loop does the work."""
 
+import asyncio
 import contextlib
 import uuid
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -9,13 +10,13 @@ from msgspec.structs import replace
 
 from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE
 from iri.service import NoRoom, Refused
-from iri.snapshots import SnapshotStage
+from iri.snapshots import MOST_SNAPSHOTS, SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.files import remove_dir
-from poollet.base.tasks import in_thread
+from poollet.base.tasks import in_thread, to_its_end
 from poollet.runtime.model import validation
 from poollet.runtime.model.record import Record
-from poollet.runtime.model.snapshot import MOST_SNAPSHOTS, Restore, Snapshot
+from poollet.runtime.model.snapshot import Restore, Snapshot
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.state.feed import Feed
@@ -33,12 +34,13 @@ class SnapshotCalls:
         self._feed = feed
         self._jobs = jobs
         self._uploads: Uploads | None = None
+        self._initializing = asyncio.Lock()
 
     async def recover(self) -> None:
         """At the start. No upload or export has outlived the last process."""
         await in_thread(remove_dir, self._options.outgoing_dir)
 
-    async def take(self, machine_id: str, snapshot_id: str, name: str) -> None:
+    async def take(self, machine_id: str, snapshot_id: str, name: str, description: str) -> None:
         validation.check_snapshot(snapshot_id, name)
 
         def wanted(record: Record) -> Record:
@@ -46,7 +48,9 @@ class SnapshotCalls:
                 return record
             if len(record.snapshots) >= MOST_SNAPSHOTS:
                 raise NoRoom(f"a Machine has at most {MOST_SNAPSHOTS} snapshots: delete one")
-            record = record.with_snapshot(Snapshot(id=snapshot_id, name=name))
+            record = record.with_snapshot(
+                Snapshot(id=snapshot_id, name=name, description=description)
+            )
             return replace(record, has_layers=True)
 
         await self._store.change(machine_id, wanted)
@@ -62,8 +66,12 @@ class SnapshotCalls:
         await self._store.change(machine_id, unwanted)
 
     def reports(self, machine_id: str) -> list[extension.Snapshot]:
+        """Without an ID, those of all VMs."""
+        records = [self._store.get(machine_id)] if machine_id else self._store.records.values()
         return [
             extension.Snapshot(
+                machine_id=record.id,
+                description=each.description,
                 id=each.id,
                 name=each.name,
                 stage=each.stage,
@@ -73,7 +81,8 @@ class SnapshotCalls:
                 disk_sizes={disk.name: disk.size for disk in each.disks},
                 upload=self._uploads.report(each.id) if self._uploads else None,
             )
-            for each in self._store.get(machine_id).snapshots.values()
+            for record in records
+            for each in record.snapshots.values()
         ]
 
     async def restore(self, machine_id: str, asked: extension.Restore) -> None:
@@ -133,13 +142,20 @@ class SnapshotCalls:
                 return manifest.machine_id, manifest.macs
         return str(uuid.uuid4()), {}
 
+    async def open_target(self, target: extension.Target, *, may_initialize: bool) -> str:
+        from poollet.restic.repository import open_repository
+
+        async with self._initializing if may_initialize else contextlib.nullcontext():
+            folder = self._options.private_dir
+            return await to_its_end(open_repository(folder, target, may_initialize=may_initialize))
+
     @contextlib.contextmanager
     def archive(self, target: extension.Target, namespace: str) -> Iterator["Archive"]:
+        from poollet.restic.repository import Repository
         from poollet.runtime.snapshots.archive import Archive, as_refusal
-        from poollet.runtime.snapshots.restic import Restic
 
         with as_refusal():
-            yield Archive(Restic(self._options, target), namespace)
+            yield Archive(Repository(self._options.private_dir, target), namespace)
 
     @property
     def uploads(self) -> "Uploads":

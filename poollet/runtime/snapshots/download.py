@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import functools
 import os
+import random
 import tarfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -11,8 +12,10 @@ from typing import IO
 
 from poollet.base.errors import Transient
 from poollet.base.files import inside, make_dir, sync
+from poollet.base.retries import keep_trying
 from poollet.base.tasks import first_of, in_thread, start_thread, to_its_end
 from poollet.images.saving import CHUNK, save
+from poollet.restic.process import Locked
 from poollet.runtime.devices.volumes.disk_folder import Disk
 from poollet.runtime.model.validation import MAX_DISK
 from poollet.runtime.snapshots import sharing, snapshot_folder
@@ -41,6 +44,15 @@ async def download(archive: Archive, backup_id: str, copy: Path, tally: Tally) -
 async def _fetch(
     archive: Archive, part: str, path: str, tally: Tally, take: Callable[[IO[bytes]], None]
 ) -> None:
+    """It waits for a prune to end. Once it has its lock, none can begin."""
+    await keep_trying(
+        lambda: _stream(archive, part, path, tally, take), Locked, lambda _: random.uniform(1, 5)
+    )
+
+
+async def _stream(
+    archive: Archive, part: str, path: str, tally: Tally, take: Callable[[IO[bytes]], None]
+) -> None:
     async def watch_progress() -> None:
         before = -1
         while tally.bytes_done > before:
@@ -56,7 +68,7 @@ async def _fetch(
     source, sink = os.pipe()
     taken = start_thread(take_all)
     try:
-        await first_of(archive.restic.stream(part, path, sink), watch_progress())
+        await first_of(archive.repository.stream(part, path, sink), watch_progress())
     finally:
         os.close(sink)
         # restic's own failure explains a tar that ends early, and ours explains its broken pipe.

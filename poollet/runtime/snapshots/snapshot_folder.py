@@ -57,11 +57,15 @@ def put_tpm(folder: Path, files: MachineFiles, tpm_dir: Path) -> None:
 
 
 def publish(files: MachineFiles, snapshot: Snapshot, state: FirmwareState) -> None:
-    with draft_dir(files.snapshots) as draft:
-        for name, data in {FACTS: msgspec.json.encode(snapshot), **state}.items():
+    publish_files(files.snapshots / snapshot.id, {FACTS: msgspec.json.encode(snapshot), **state})
+
+
+def publish_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    with draft_dir(folder.parent) as draft:
+        for name, data in contents.items():
             make_dir((draft / name).parent)
             write_file(draft / name, data)
-        publish_dir(draft, files.snapshots / snapshot.id)
+        publish_dir(draft, folder)
 
 
 def load(folder: Path) -> Snapshot:

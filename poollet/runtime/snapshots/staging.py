@@ -67,14 +67,14 @@ class Staging:
         snapshot_id = self._restore.snapshot_id
         namespace = namespace_of(self._record)
         if self._restore.is_from_backup:
+            from poollet.restic.repository import Repository
             from poollet.runtime.snapshots.archive import Archive
             from poollet.runtime.snapshots.download import download
-            from poollet.runtime.snapshots.restic import Restic
 
             if self._record.id not in self._jobs.targets:
                 raise Waiting("the agent has yet to send the keys of the backup's target")
-            restic = Restic(self._options, self._jobs.targets[self._record.id])
-            await download(Archive(restic, namespace), snapshot_id, copy, tally)
+            repository = Repository(self._options.private_dir, self._jobs.targets[self._record.id])
+            await download(Archive(repository, namespace), snapshot_id, copy, tally)
             return
         for source in self._records.values():
             if snapshot_id in source.snapshots and namespace_of(source) == namespace:

@@ -34,7 +34,9 @@ class Upload:
         record: Record,
         snapshot: Snapshot,
         report: extension.Upload,
+        uploader: str,
     ) -> None:
+        self._uploader = uploader
         self._archive = archive
         self._record = record
         self._snapshot = snapshot
@@ -52,7 +54,7 @@ class Upload:
             self._report.bytes_done = 0
             self._report.bytes_total = file_bytes + sum(disk.size for disk in in_ceph)
             # A new link changes a file's ctime.
-            files = await self._save("files", "--ignore-ctime", ".", folder=self._copy)
+            files = await self._save("files", "--ignore-ctime", ".", cwd=self._copy)
         finally:
             await to_its_end(in_thread(remove_dir, self._copy))
         ceph_disks = {}
@@ -84,7 +86,7 @@ class Upload:
     async def _save_from_ceph(self, disk: SnapshotDisk, image: RbdImage) -> str:
         async with _exported(image, snapshot_name(self._snapshot.id)) as source:
             name = f"--stdin-filename={disk.short_name}.raw"
-            return await self._save("disk", "--stdin", name, source=source)
+            return await self._save("disk", "--stdin", name, stdin=source)
 
     async def _save_manifest(self, manifest: Manifest, series: str) -> None:
         snapshot = self._snapshot
@@ -95,11 +97,9 @@ class Upload:
         with in_memory(msgspec.json.encode(manifest)) as source:  # it has the Machine's Secrets
             os.lseek(source, 0, os.SEEK_SET)
             name = f"--stdin-filename={MANIFEST}"
-            await self._save("manifest", *arguments, "--stdin", name, source=source)
+            await self._save("manifest", *arguments, "--stdin", name, stdin=source)
 
-    async def _save(
-        self, part: str, *arguments: str, folder: Path | None = None, source: int | None = None
-    ) -> str:
+    async def _save(self, part: str, *arguments: str, **source: Path | int) -> str:
         before = self._report.bytes_done
 
         def progress(count: int) -> None:
@@ -112,14 +112,14 @@ class Upload:
             f"name={self._snapshot.name.rpartition('/')[2]}",
             f"id={self._snapshot.id}",
             f"part={part}",
+            f"uploader={self._uploader}",
         ]
-        return await self._archive.restic.save(
+        return await self._archive.repository.save(
             f"--host={self._machine_name}",
             f"--tag={','.join(tags)}",
             *arguments,
-            folder=folder,
-            source=source,
             progress=progress,
+            **source,
         )
 
 

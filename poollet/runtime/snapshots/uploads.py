@@ -1,7 +1,7 @@
 """Keeps each upload going until it is done, or its snapshot has left this host."""
 
 import asyncio
-import contextlib
+import secrets
 import time
 import weakref
 
@@ -11,15 +11,16 @@ import structlog
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient, Waiting, describe
+from poollet.base.files import write_file
 from poollet.base.retries import Backoff, keep_trying
-from poollet.base.tasks import Job, first_of
+from poollet.base.tasks import Job, first_of, in_thread
+from poollet.restic.repository import Listing, Repository
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.options import RuntimeOptions
-from poollet.runtime.snapshots.archive import Archive, finished
+from poollet.runtime.snapshots.archive import Archive, Retention, finished
 from poollet.runtime.snapshots.calls import namespace_of, ready_snapshot
 from poollet.runtime.snapshots.jobs import Jobs
-from poollet.runtime.snapshots.restic import Restic
 from poollet.runtime.snapshots.upload import Upload
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
@@ -47,7 +48,8 @@ class Uploads:
         self._tasks: set[asyncio.Task[None]] = set()
         self._turns = asyncio.Semaphore(_AT_ONCE)
         self._turn_of_vm = weakref.WeakValueDictionary[str, asyncio.Lock]()
-        self._making_a_repository = asyncio.Lock()
+        self._naming = asyncio.Lock()
+        self._pruning: dict[str, bool] = {}  # by repository: whether it is due once more
 
     def report(self, snapshot_id: str) -> extension.Upload | None:
         return self._reports.get(snapshot_id)
@@ -57,6 +59,7 @@ class Uploads:
         record = self._store.get(request.machine_id)
         snapshot = ready_snapshot(record, request.snapshot_id)
         require("," not in request.series, f"{quoted(request.series)} can't name a series")
+        require(request.target.repository_id, "the target's repository is not recorded")
         self._archive_for(request)
         present = {each for vm in self._store.records.values() for each in vm.snapshots}
         self._reports = {key: each for key, each in self._reports.items() if key in present}
@@ -67,7 +70,10 @@ class Uploads:
             self._in_background(self._see_through(request, snapshot.name))
 
     def prune_soon(self, archive: Archive) -> None:
-        self._in_background(self._prune(archive))
+        is_under_way = archive.repository.address in self._pruning
+        self._pruning[archive.repository.address] = True
+        if not is_under_way:
+            self._in_background(self._prune(archive.repository))
 
     def _in_background(self, job: Job) -> None:
         task = asyncio.create_task(job)
@@ -80,6 +86,7 @@ class Uploads:
         report = self._reports[request.snapshot_id]
         files = MachineFiles(self._options.state_dir, request.machine_id)
         namespace = namespace_of(self._store.get(request.machine_id))
+        listings: list[Listing] = []
         backoff = Backoff(first=2, longest=60, longest_if_lasting=300)
 
         def rest_after(error: Exception) -> float:
@@ -90,69 +97,81 @@ class Uploads:
                 self._feed.snapshot_changed(name)
             return backoff.rest_after(error)
 
+        async def attempt() -> None:
+            listings.append(await self._attempt(request, report))
+
         try:
-            attempts = keep_trying(lambda: self._attempt(request, report), Exception, rest_after)
-            await first_of(attempts, self._until_gone(request))
+            await first_of(keep_trying(attempt, Exception, rest_after), self._until_gone(request))
         finally:
             del self._requests[request.snapshot_id]
         self._feed.snapshot_changed(name)
         self._jobs.wake(request.machine_id)  # its layers are no longer shared
-        if report.bytes_total and not report.is_done:
-            await self._drop_remains(
-                Archive(Restic(self._options, request.target), namespace), request.machine_id
-            )
+        if listings or report.bytes_total:
+            archive = Archive(Repository(self._options.private_dir, request.target), namespace)
+            await self._clean_up(archive, request, listings)
 
-    async def _attempt(self, request: extension.BackUpRequest, report: extension.Upload) -> None:
+    async def _attempt(self, request: extension.BackUpRequest, report: extension.Upload) -> Listing:
+        """Gives the target's listing, once that has the backup."""
         async with self._turn_of(request.machine_id), self._turns:
             archive = self._archive_for(request)
             record = self._store.get(request.machine_id)
             snapshot = ready_snapshot(record, request.snapshot_id)
             started = time.monotonic()
             try:
-                if snapshot.id not in await self._finished_in(archive):
-                    upload = Upload(self._options, archive, record, snapshot, report)
+                if not _has_backup(listing := await archive.parts(), snapshot.id):
+                    uploader = await self._uploader()
+                    upload = Upload(self._options, archive, record, snapshot, report, uploader)
                     await upload.run(request.description, request.series)
+                    if not _has_backup(listing := await archive.parts(), snapshot.id):
+                        raise Transient(listing.gap or "the target does not list what was stored")
             except Waiting:
                 raise
             except Exception:
                 DURATION.labels("failed").observe(time.monotonic() - started)
                 raise
-            DURATION.labels("done").observe(time.monotonic() - started)
-            log.info("the backup is done")
-            report.is_done = True
-            report.problem = ""
-            self._feed.snapshot_changed(snapshot.name)
-            if await archive.tidy(record.id, request.series, request.keep):
-                self.prune_soon(archive)
+        DURATION.labels("done").observe(time.monotonic() - started)
+        log.info("the backup is done")
+        report.is_done = True
+        report.problem = ""
+        return listing
 
-    async def _drop_remains(self, archive: Archive, machine_id: str) -> None:
-        with contextlib.suppress(Transient):  # a later backup catches up
-            async with self._turn_of(machine_id), self._turns:
-                if await archive.tidy(machine_id):
+    async def _clean_up(
+        self, archive: Archive, request: extension.BackUpRequest, listings: list[Listing]
+    ) -> None:
+        """Only a backup that is done pushes older ones out. After a failure, a later one does."""
+        keep = request.keep if listings else 0
+        retention = Retention(request.machine_id, await self._uploader(), request.series, keep)
+        try:
+            async with self._turn_of(request.machine_id):
+                listing = listings[0] if listings else await archive.parts()
+                if await archive.forget_outdated(listing, retention):
                     self.prune_soon(archive)
+        except Transient as error:
+            message = f"its older backups stay for now: {describe(error)}"
+            log.warning(message)
+            if record := self._store.records.get(request.machine_id):
+                self._feed.event(record, "BackupsKept", message, warning=True)
+
+    async def _uploader(self) -> str:
+        """This host's name in targets. Host names need not differ."""
+        file = self._options.private_dir / "uploader"
+        async with self._naming:
+            if not await in_thread(file.exists):
+                await in_thread(write_file, file, secrets.token_hex(8).encode())
+            return await in_thread(file.read_text)
 
     def _turn_of(self, machine_id: str) -> asyncio.Lock:
         return self._turn_of_vm.setdefault(machine_id, asyncio.Lock())
 
-    async def _finished_in(self, archive: Archive) -> set[str]:
+    async def _prune(self, repository: Repository) -> None:
         try:
-            parts = await archive.parts()
-        except Transient as failure:
-            try:
-                async with self._making_a_repository:
-                    await archive.restic.make_repository()
-            except Transient:
-                raise failure from None
-            parts = []
-        return {each.value("id") for each in finished(parts)}
-
-    async def _prune(self, archive: Archive) -> None:
-        try:
-            await archive.restic.prune()
-        except Waiting:
-            return  # others use the repository just now, and a later one catches up
+            while self._pruning[repository.address]:
+                self._pruning[repository.address] = False
+                await repository.prune()
         except Transient as error:
             log.warning("a target's space can't be given back", cause=describe(error))
+        finally:
+            del self._pruning[repository.address]
 
     async def _until_gone(self, request: extension.BackUpRequest) -> None:
         while record := self._store.records.get(request.machine_id):
@@ -163,4 +182,8 @@ class Uploads:
 
     def _archive_for(self, request: extension.BackUpRequest) -> Archive:
         namespace = namespace_of(self._store.get(request.machine_id))
-        return Archive(Restic(self._options, request.target), namespace)
+        return Archive(Repository(self._options.private_dir, request.target), namespace)
+
+
+def _has_backup(listing: Listing, snapshot_id: str) -> bool:
+    return any(each.value("id") == snapshot_id for each in finished(listing.stored))

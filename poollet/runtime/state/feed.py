@@ -52,13 +52,18 @@ class Feed:
     def snapshot_changed(self, name: str) -> None:
         self._send(Change(snapshot=name))
 
-    def event(self, record: Record, reason: str, message: str, *, warning: bool = False) -> None:
+    def host_event(self, reason: str, message: str) -> None:
+        self.event(None, reason, message, warning=True)
+
+    def event(
+        self, record: Record | None, reason: str, message: str, *, warning: bool = False
+    ) -> None:
         if warning:
             log.warning(message)
         else:
             log.info(message)
         spec = EventSpec(
-            involved_object_meta=record.metadata,
+            involved_object_meta=record.metadata if record else None,
             reason=reason,
             action=reason,
             message=message,

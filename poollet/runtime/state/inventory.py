@@ -96,6 +96,13 @@ class Inventory:
                 free = free.without([free.allot(resources)])
         return {name: free.fits(resources) for name, resources in self._classes.items()}
 
+    def shortages(self) -> dict[str, str]:
+        """For each class of which no more fit, why."""
+        free = self._free()
+        return {
+            name: free.shortage(each) for name, each in self._classes.items() if not free.fits(each)
+        }
+
     def admit(self, class_name: str, asked: extension.Hardware) -> Hardware:
         """The hardware of a new VM: what is asked for, and for the rest its class's."""
         given = {name: amount for name, amount in resources_of(asked).items() if amount}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from iri.keys import machine_name
 from poollet.base.errors import Lasting
-from poollet.base.files import discard_dir, make_dir, sync
+from poollet.base.files import discard_dir, make_dir, move
 from poollet.runtime.devices.volumes.disk_folder import all_folders
 from poollet.runtime.host.layout import MachineFiles, legacies_dir
 from poollet.runtime.model.record import Record
@@ -27,8 +27,8 @@ def leave(record: Record, files: MachineFiles) -> None:
         else:
             folder.mark_detached()
     if legacy.exists():  # its heir was given up while this host was away
-        _move(legacy, legacy.with_name(f"{legacy.name}.before-{record.id}"))
-    _move(files.volumes, legacy)
+        move(legacy, legacy.with_name(f"{legacy.name}.before-{record.id}"))
+    move(files.volumes, legacy)
 
 
 def inherit(record: Record, files: MachineFiles) -> None:
@@ -40,7 +40,7 @@ def inherit(record: Record, files: MachineFiles) -> None:
             f"the data disks of the last VM of its name are not in {legacy}: put them back, "
             "or start with empty ones by `poollet delete NAME --discard-disks`"
         )
-    _move(legacy, files.volumes)
+    move(legacy, files.volumes)
 
 
 def discard(state_dir: Path, name: str, key: str) -> None:
@@ -58,10 +58,3 @@ def _legacy(state_dir: Path, name: str, key: str) -> Path:
     digest = hashlib.sha256(f"{name}\0{key}".encode()).hexdigest()
     for_people = re.sub(r"[^a-z0-9-]", "_", name)[:150]
     return legacies_dir(state_dir) / f"{for_people}.{digest[:32]}"
-
-
-def _move(source: Path, target: Path) -> None:
-    make_dir(target.parent)
-    source.rename(target)
-    sync(target.parent)
-    sync(source.parent)

@@ -1,0 +1,27 @@
+"""What a host tells the controller of its tenants: on its Lease, which they can't read."""
+
+import contextlib
+
+import msgspec
+
+from poollet.api.core import Lease
+from poollet.api.meta import Part
+
+HOST_REPORT = "poollet.dev/host-report"  # an annotation
+
+
+class HostReport(Part):
+    """Each is by namespace."""
+
+    addresses: dict[str, list[str]] = {}  # those that its VMs have, whatever the API says
+    trash: dict[str, int] = {}  # in bytes
+
+    def __str__(self) -> str:
+        return msgspec.json.encode(self, order="sorted").decode()
+
+
+def report_in(lease: Lease | None) -> HostReport:
+    with contextlib.suppress(msgspec.DecodeError):
+        if lease and (text := lease.metadata.annotations.get(HOST_REPORT)):
+            return msgspec.json.decode(text, type=HostReport)
+    return HostReport()

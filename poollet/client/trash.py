@@ -1,0 +1,73 @@
+"""The hosts' trash. Each host is asked, since the API has nothing of a deleted Machine."""
+
+from typing import NamedTuple
+from urllib.parse import quote
+
+import msgspec
+
+from poollet.api.compute import MachinePool
+from poollet.api.meta import Key
+from poollet.api.trash import TRASH_PATH, DeletedMachine
+from poollet.base.errors import Fatal
+from poollet.base.spelling import nearest
+from poollet.base.tasks import several_at_once
+from poollet.client.doors import answer_behind, door_in
+from poollet.client.pools import find_pool
+from poollet.client.session import Session
+from poollet.kube.bundle import Bundle
+
+
+class Listing(NamedTuple):
+    entries: list[DeletedMachine]  # with the newest last
+    gaps: list[str]  # for each host that gave no answer, why
+
+
+async def list_trash(session: Session, namespace: str) -> Listing:
+    """Without a namespace, that of all."""
+    listing = Listing([], [])
+
+    async def ask(pool: MachinePool) -> None:
+        try:
+            if pool.status.state == "Offline":
+                raise Fatal("it is Offline")
+            answer = await _ask(session, pool, namespace)
+            listing.entries.extend(msgspec.json.decode(answer, type=list[DeletedMachine]))
+        except Fatal as error:
+            listing.gaps.append(f"the trash of pool {pool.name} is not known: {error}")
+
+    pools, _ = await session.kube.list(MachinePool)
+    await several_at_once(map(ask, pools))
+    listing.entries.sort(key=lambda each: (not each.deleted_at, each.deleted_at))
+    return listing
+
+
+async def find_deleted(session: Session, key: Key) -> list[DeletedMachine]:
+    """By a name or an ID, with the newest last. There is at least one."""
+    entries, gaps = await list_trash(session, key.namespace)
+    found = [each for each in entries if key.name in (each.name, each.id)]
+    if not found and gaps:
+        raise Fatal(f"no host that answers has {key} in its trash, and {gaps[0]}")
+    if not found:
+        hint = nearest(key.name, (each.name for each in entries))
+        raise Fatal(f"the trash has no Machine {key}{hint}")
+    for gap in gaps:
+        session.news.say(gap)
+    return found
+
+
+async def bundle_in(session: Session, entry: DeletedMachine) -> Bundle:
+    answer = await _ask(session, await find_pool(session, entry.pool), entry.namespace, entry.id)
+    return msgspec.json.decode(answer, type=Bundle)
+
+
+async def purge(session: Session, entry: DeletedMachine) -> None:
+    pool = await find_pool(session, entry.pool)
+    await _ask(session, pool, entry.namespace, entry.id, method="DELETE")
+
+
+async def _ask(
+    session: Session, pool: MachinePool, namespace: str, entry_id: str = "", method: str = "GET"
+) -> bytes:
+    path = f"{TRASH_PATH}/{quote(entry_id, safe='')}" if entry_id else TRASH_PATH
+    door = await door_in(session, pool, f"{path}?namespace={quote(namespace, safe='')}")
+    return await answer_behind(door, method)

@@ -1,0 +1,1 @@
+"""What deleted VMs have left on the host, until they are undeleted or their time is up."""
