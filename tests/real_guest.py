@@ -4,7 +4,6 @@ import gzip
 import os
 import re
 import shlex
-import shutil
 
 import pytest
 import yaml
@@ -14,9 +13,9 @@ from tests.lab.base import eventually, scratch_folder, sh
 from tests.lab.debian import CHECKOUT, cloud_guest
 from tests.lab.images import download_then_leave_the_network, uefi_disk
 from tests.lab.installer import bootable_iso
+from tests.lab.manual import blocks, follow_manual
 from tests.lab.ssh import Shell, ssh_key
 from tests.lab.standalone import Standalone
-from tests.lab.tutorial import follow_tutorial
 from tests.lab.web import Web
 
 pytestmark = pytest.mark.timeout(1800)
@@ -122,11 +121,14 @@ def web(folder):
         yield web
 
 
-def test_the_tutorial_logs_in_resizes_and_finds_the_data_again(folder, virt, cloud_image):
-    ssh = f'exec {shutil.which("ssh")} -F /dev/null -o UserKnownHostsFile={folder}/hosts "$@"'
-    said = follow_tutorial(folder, virt, cloud_image, ssh)
-    assert said.count("Hello from web") == 2
-    assert re.search(r"Mem: +1\.9Gi", said)
+@pytest.mark.timeout(3600)
+def test_the_manual_keeps_a_file_through_a_move_the_trash_and_a_backup(folder, cloud_image):
+    said = follow_manual(folder, cloud_image, blocks())
+    assert re.search(r"Mem: +1\.9Gi", said["4. Resize it"])
+    assert "web has moved to pool host-2" in said["Migration, maintenance and lost hosts"]
+    for heading in ("Migration, maintenance and lost hosts", "After a fire"):
+        assert "Hello from web" in said[heading]
+    assert said["Tenants"].endswith("\ncart\n")
 
 
 def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_cycle(

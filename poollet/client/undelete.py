@@ -38,6 +38,10 @@ async def undelete(
     key = Key(entry.namespace, entry.name)
     present = await session.kube.get(Machine, key)
     if present and present.uid == entry.id and not present.deleting:  # from a backup of etcd
+        if present.pool != entry.pool:
+            raise Fatal(
+                f"{key} is there, in pool {present.pool}: {entry.pool} has only an old copy"
+            )
         machine = await session.edit(present, {"metadata": {"annotations": {UNDELETES: entry.id}}})
         if wait:
             await wait_until(session, machine, _has_its_vm, timeout)

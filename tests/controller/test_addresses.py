@@ -1,6 +1,9 @@
+import contextlib
+
 import requests
 
 from tests.lab.base import eventually, free_ports
+from tests.lab.cluster import Refusal
 from tests.lab.controller import Controller, await_status
 
 
@@ -48,6 +51,38 @@ def test_ranges_are_cut_by_selector_by_name_and_from_each_other(api):
     assert cut(api, "next") == "fd00:0:0:1::/64"
     api.delete("Prefix", "address")
     api.await_gone("Prefix", "subnet")
+
+
+def test_an_address_that_a_nic_or_an_orphan_has_is_not_handed_out(api, make_host):
+    api.put("Prefix", "parent", spec={"prefix": "10.9.0.0/24"})
+    host = make_host(network_interface_plugin_name="bridge").start()
+    host.idler("lost", nics=[api.nic("lost", "10.9.0.2")])
+    api.await_state("lost", "Running")
+    api.nic("literal", "10.9.0.3")
+    leases = api.inside("ironcore-machinepool-lease")
+    eventually(lambda: "10.9.0.2" in str(leases.get("Lease", host.pool)))
+    host.kill()
+    for kind in ("Machine", "NetworkInterface"):
+        api.delete(kind, "lost")
+        eventually(lambda kind=kind: is_removed_by_force(api, kind, "lost"))
+    child(api, "new")
+    assert cut(api, "new") == "10.9.0.4/32"
+
+
+def is_removed_by_force(api, kind, name):
+    with contextlib.suppress(Refusal):
+        api.patch(kind, name, metadata={"finalizers": None})
+    return not api.get(kind, name)
+
+
+def test_two_prefixes_that_are_each_others_parent_still_go(api):
+    api.put("Prefix", "parent", spec={"prefix": "10.0.0.0/24"})
+    child(api, "inner", prefix="10.0.0.0/24")
+    cut(api, "inner")
+    child(api, "parent", "inner", prefix="10.0.0.0/24")
+    for name in ("parent", "inner"):
+        api.delete("Prefix", name)
+    eventually(lambda: api.list("Prefix") == [])
 
 
 def test_no_address_is_given_twice_by_two_controllers_that_crash(api, cluster, controller):

@@ -1,3 +1,4 @@
+import os
 from collections import Counter
 
 from tests.lab.base import eventually
@@ -38,6 +39,21 @@ def test_a_machine_that_fits_nowhere_says_why_and_is_bound_once_it_fits(api):
     assert said["reason"] == "Unschedulable"
     paper_pool(api, "two", {"small": 1})
     assert pool_of(api, "web") == "two"
+
+
+def test_a_small_host_takes_several_machines_and_then_names_cpus_and_the_option(api, make_host):
+    host = make_host(cpu_overcommit=None).start()
+    room = 4 * os.cpu_count()
+    api.put("MachineClass", "speck", capabilities={"cpu": 1, "memory": "32Mi"})
+    eventually(lambda: host.allocatable("speck") == room)
+    for number in range(room):
+        host.machine(f"m{number}", image=None, size="speck", power="Off")
+    eventually(lambda: host.allocatable("speck") == 0)
+    unbound(api, "more", "speck")
+    api.await_condition("more", "too little free cpu (stopped Machines count too; --cpu-overcommit")
+    api.send("DELETE", api.url("Machine"))
+    eventually(lambda: api.list("Machine") == [])
+    api.delete("MachineClass", "speck")
 
 
 def test_an_empty_pool_name_is_none_and_an_annotation_holds_a_machine_back(api):
@@ -116,8 +132,25 @@ def test_maintenance_loses_nothing_and_no_execute_evicts(make_host, api, virt):
     api.patch(
         "MachinePool", host.pool, spec={"taints": [{"key": "retired", "effect": "NoExecute"}]}
     )
-    api.await_gone("Machine", "other")
-    assert virt.domain_ids() == [guest.id]
+    eventually(lambda: api.get("Machine", "other")["spec"]["power"] == "Off")
+    assert api.get("Machine", "web")["spec"]["power"] == "On"
+    assert len(virt.domain_ids()) == 2
+
+
+def test_a_machine_goes_where_its_networks_are(api):
+    offers = {"roomy": "lan,ovn", "wired": f"lan,ovn,lan:br0:{api.namespace}", "cloudy": "lan,ovn"}
+    for room, (name, offer) in zip((20, 5, 5), offers.items(), strict=True):
+        paper_pool(
+            api, name, {"tiny": room}, {"poollet.dev/ovn": "true"} if name == "cloudy" else {}
+        )
+        api.patch("MachinePool", name, metadata={"annotations": {"poollet.dev/networks": offer}})
+    unbound(api, "probe", machinePoolSelector={"no": "such"})
+    api.await_condition("probe", "0 of 3 pools")
+    for name, plugin in (("office", "lan"), ("cloud", "ovn")):
+        settings = {"poollet.dev/plugin": plugin} | {"poollet.dev/bridge": "br0"}
+        api.put("Network", name, {"annotations": settings})
+        unbound(api, name, networkInterfaces=[api.nic(name, network=name)])
+    assert [pool_of(api, name) for name in ("office", "cloud")] == ["wired", "cloudy"]
 
 
 def test_a_machine_with_an_imported_image_goes_only_to_a_pool_that_has_it(api):

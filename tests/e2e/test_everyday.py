@@ -245,6 +245,22 @@ def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, 
     shop("delete", "web", "--yes", "--no-wait")
 
 
+def test_a_binding_to_edit_is_enough_and_sizes_are_binary_and_can_be_added(site, api):
+    api.put("ServiceAccount", "ann")
+    subject = {"kind": "ServiceAccount", "name": "ann", "namespace": api.namespace}
+    role = {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "edit"}
+    api.put("RoleBinding", "ann", subjects=[subject], roleRef=role)
+    config = yaml.safe_load((site.state_dir / "kubeconfig").read_text())
+    config["users"][0]["user"] = {"token": api.token("ann")}
+    config["contexts"][0]["context"]["namespace"] = api.namespace
+    ann = User(site.folder, yaml.safe_dump(config))
+    ann("launch", "tiny", "web", "--memory=128M", "--disk=128M")
+    assert ann.rows()["web"]["class"] == "1cpu-128mi"
+    ann("logs", "web")
+    ann("resize", "web", "--disk=root=+200Mi")
+    assert site.guest("web", api.namespace).domain.blockInfo("vda")[0] == 328 << 20
+
+
 def test_quotas_hold_in_a_burst(site):
     site.api.put("MachineClass", "tiny", capabilities={"cpu": 1, "memory": "160Mi"})
     for name, quota in (("cpus", "--cpus=5"), ("count", "--machines=5")):

@@ -100,7 +100,9 @@ def test_an_orphan_is_left_running_and_can_be_adopted_or_deleted(make_host, api,
     assert (host.guest("heir").id, kept.qemu) == (kept.id, qemu)
     eventually(lambda: api.condition("heir")["reason"] == "Running")
     assert not lost.domain.isActive()
-    host.cli("orphan", "delete", lost.id)
+    assert "--yes" in host.cli("orphan", "delete", lost.id).stderr
+    host.cli("orphan", "delete", lost.id, "--yes")
+    eventually(lambda: list(host.state_dir.glob(f"machines/.trash/{lost.id}*/volumes/*")))
     eventually(lambda: virt.domain_ids() == [kept.id])
     assert "detach" not in host.log
     Vigil(host).assert_all()

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from tests.lab.base import eventually, neighbour_host, process, sh
+from tests.lab.standalone import User
 
 PROBED = {"annotations": {"poollet.dev/profile": "web"}}
 
@@ -80,6 +81,15 @@ def test_a_probe_reaches_no_one_but_its_own_guest(make_host, api, office):
         assert select.select([on_the_host], [], [], 0)[0] == []
     assert "GET" not in office()
     assert "PERMANENT" in sh("ip", "neigh", "show", "192.168.50.9")
+
+
+def test_ssh_says_at_once_that_no_address_is_known(make_host, api, office, cluster):
+    host = make_host(open_lan="br0:*").start()
+    network(api, "office", plugin="lan", bridge="br0")
+    host.idler("mute", nics=[api.nic("eth0", network="office")])
+    api.await_state("mute", "Running")
+    user = User(host.state_dir.parent, cluster.kubeconfig.read_text())
+    assert "knows no address of the guest" in user.refused("ssh", f"{api.namespace}/mute")
 
 
 def test_a_networks_settings_work_or_are_refused(make_host, api):

@@ -2,9 +2,11 @@
 
 import datetime
 import json
+import os
 import ssl
 import subprocess
 import tarfile
+from pathlib import Path
 
 import pytest
 from cryptography import x509
@@ -13,9 +15,12 @@ from poollet.base.errors import Fatal
 from poollet.options import BackupOptions
 from poollet.standalone.programs import find_programs
 from tests.e2e.test_commands import kubectl
-from tests.lab.base import call, eventually
+from tests.lab.base import call, eventually, sh
 from tests.lab.cluster import Cluster
-from tests.lab.host import poollet
+from tests.lab.controller import await_status
+from tests.lab.host import as_flags, poollet
+from tests.lab.keepers import PASSWORD, backup_target
+from tests.lab.standalone import Standalone
 
 
 def listed(folder):
@@ -46,6 +51,25 @@ def test_it_renews_its_certificates_compacts_its_store_and_keeps_the_newest_back
         eventually(lambda: b"compacted" in subprocess.run(command, capture_output=True).stderr)
         eventually(lambda: len(listed(folder)) == 3)
         assert by_hand in [each["path"] for each in listed(folder)]
+
+
+def test_its_backups_reach_a_target_and_doctor_tells_while_they_do_not(folder, virt):
+    def doctor():
+        return poollet("doctor", *as_flags(host.flags)).stdout
+
+    (share := folder / "share").mkdir()
+    with Standalone(folder, virt).started() as host:
+        assert "its backups are only on this host" in doctor()
+        host.api.secret("precious", {"key": b"data"})
+        made = Path(host.cli("backup", "create").stdout.strip())
+        backup_target(host.api, "offsite", share)
+        host.api.patch("BackupTarget", "offsite", spec={"controlPlane": True})
+        await_status(host.api, "BackupTarget", "offsite", "controlPlaneBackup", made.name)
+        assert "its backups reach offsite" in doctor()
+    dump = "restic dump --no-cache --tag poollet-control-plane latest /control-plane.tar >back.tar"
+    settings = {"RESTIC_REPOSITORY": str(share), "RESTIC_PASSWORD": PASSWORD.decode()}
+    sh("sh", "-c", dump, cwd=folder, env=os.environ | settings)
+    assert (folder / "back.tar").read_bytes() == made.read_bytes()
 
 
 def test_a_damaged_backup_is_refused_and_changes_nothing(folder):

@@ -85,7 +85,10 @@ class Cloud:
         return traveller.start_writing(1 + len(volumes), rest)
 
     def delete(self, *travellers):
+        """For good."""
         for each in travellers:
+            purge = {"annotations": {"poollet.dev/skip-trash": "true"}}
+            self.api.patch("Machine", each.name, metadata=purge)
             self.api.delete("Machine", each.name)
         for each in travellers:
             self.api.await_gone("Machine", each.name)

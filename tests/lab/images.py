@@ -15,6 +15,7 @@ import requests
 
 from poollet.standalone import tiny_guest as demo
 from poollet.standalone.programs import find_programs
+from tests.lab import restic
 from tests.lab.base import eventually, free_ports, leave_the_network, listens, process, sh
 
 IRONCORE = "application/vnd.ironcore.image."
@@ -60,6 +61,8 @@ def _with_libraries(name):
 
 def download_then_leave_the_network():
     asyncio.run(find_programs(print))
+    for version in restic.VERSIONS:
+        restic.path_with(version)
     guest_files()
     agents_guest_files()
     demo.tiny_guest(print)

@@ -1,9 +1,10 @@
 """What must hold, whatever fails.
 
 1. No guest is stopped, and no device detached, unless its Machine asks for it.
-2. No disk's data is lost while its Machine lists it, nor within the retention time after a detach.
+2. No disk's data is lost while its Machine lists it, nor within the retention time after a detach
+   or a deletion.
 3. A Machine has at most one VM, and a Volume at most one Machine.
-4. Once faults stop, everything converges, and nothing is left over but reported orphans.
+4. Once faults stop, everything converges, and nothing is left but reported orphans and the trash.
 """
 
 import base64
@@ -47,9 +48,12 @@ class Witness:
         self.broken = []
         self._asked = set()
         self._written = set()
+        self._first_uids = {}  # of undeleted Machines
 
     def machine_changed(self, before, after):
         uid, spec = after["metadata"]["uid"], after["spec"]
+        if deleted := after["metadata"].get("annotations", {}).get("poollet.dev/undeletes"):
+            self._first_uids[uid] = self._first_uids.get(deleted, deleted)
         if spec.get("power") == "Off" or "deletionTimestamp" in after["metadata"]:
             self._asked.add((uid, "stop"))
         if before and _restart_request(before) != _restart_request(after):
@@ -96,12 +100,18 @@ class Witness:
             users = [each for each in devices if each.find(f"source[@name='{image}']") is not None]
             self._expect(not users, f"two guests have {image}")
             return
-        mark = f"{uid} {disk.find('alias').get('name')}".encode()
+        mark = f"{self._first_uids.get(uid, uid)} {disk.find('alias').get('name')}".encode()
         with Path(source.get("file")).open("r+b") as file:
             self._expect(mark not in self._written or file.read(len(mark)) == mark, "data was lost")
             file.seek(0)
             file.write(mark)
         self._written.add(mark)
+
+    def assert_all_data_is_in(self, state_dir):
+        """For a history that is shorter than the retention times, and purges nothing."""
+        disks = [each.read_bytes() for each in state_dir.glob("machines/**/volumes/*/disk.[rq]*")]
+        lost = [mark for mark in self._written if not any(d.startswith(mark) for d in disks)]
+        assert not lost, "neither a VM nor the trash has these"
 
     def _expect(self, holds, otherwise):
         if not holds:

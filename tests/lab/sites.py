@@ -109,9 +109,16 @@ class Site(Daemon):
 
 
 @contextlib.contextmanager
-def lan_with_sites(folder, count):
+def lan():
     sh("ip", "link", "add", "lan", "up", "type", "bridge")
-    with contextlib.ExitStack() as stack:
-        stack.callback(sh, "ip", "link", "del", "lan")
+    try:
         sh("ip", "addr", "add", f"{OURS}/24", "dev", "lan")
+        yield
+    finally:
+        sh("ip", "link", "del", "lan")
+
+
+@contextlib.contextmanager
+def lan_with_sites(folder, count):
+    with lan(), contextlib.ExitStack() as stack:
         yield [Site(number, folder, stack) for number in range(1, count + 1)]

@@ -89,6 +89,15 @@ def is_turned_away(address, folder):
     return True
 
 
+def test_a_launch_in_a_pool_that_lacks_its_image_names_the_one_that_has_it(cloud, folder):
+    first, second = cloud.sites
+    (folder / "disk").write_bytes(bytes(1 << 20))
+    first.import_image("rare", {"rootfs": folder / "disk"})
+    eventually(lambda: "rare" in str(cloud.api.get("MachinePool", first.pool)["metadata"]))
+    said = cloud.operator.refused("launch", "rare", "--pool", second.pool)
+    assert f"imported on {first.pool}, and not on {second.pool}" in said
+
+
 def test_only_a_user_orders_a_migration_and_each_host_writes_only_its_own_side(cloud, web, folder):
     source, target = web.site, web.elsewhere()
     as_source = cloud.cluster.client(pool_user(source.pool), POOLS_GROUP)
@@ -226,7 +235,10 @@ def test_a_fenced_hosts_machines_start_elsewhere_or_are_lost_and_stay_off_when_i
     eventually(lambda: [row["orphan"] for row in doomed.vms().values()] == [True] * 3)
     assert "the VM started" not in doomed.log[said_before:]
     assert doomed.traces_of(local.id)
-    assert doomed.cli("orphan", "delete", "shared").returncode == 0
+    assert doomed.cli("orphan", "delete", "shared", "--yes").returncode == 0
+    eventually(lambda: "shared" in cloud.operator("list", "--deleted"))
+    assert "is there" in cloud.operator.refused("undelete", "shared")
+    cloud.operator("delete", api.get("Machine", "shared")["metadata"]["uid"], "--purge", "--yes")
     shared.assert_only_on(other)
     assert cloud.ceph.size(image)
     assert api.get("Volume", "db")["metadata"]["labels"]["poollet.dev/pool"] == other.pool

@@ -27,13 +27,14 @@ def edit(world):
         "networkInterfaces": [{"name": n, "networkInterfaceRef": {"name": n}} for n in some(NICS)],
     }
     if not api.get("Machine", name):
-        world.machine(name, **spec)
+        if not (chance.random() < 0.6 and world.undelete(name)):
+            world.machine(name, **spec)
     elif chance.random() < 0.25:
         size = {"name": chance.choice(("tiny", "double"))}
         api.patch("Machine", name, spec={"machineClassRef": size})
         if chance.random() < 0.7:
             world.ask_for_restart(name)
-    elif chance.random() < 0.8:
+    elif chance.random() < 0.7:
         api.patch("Machine", name, spec={key: spec[key] for key in some(list(spec))})
     else:
         api.delete("Machine", name)
@@ -104,6 +105,7 @@ async def history(world):
             for domain in world.libvirt.domains.values():
                 domain.merge_snapshots()
         await world.settle()
+        world.witness.assert_all_data_is_in(world.folder)
 
 
 @pytest.mark.parametrize("first", range(0, COUNT, 50))

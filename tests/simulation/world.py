@@ -197,6 +197,16 @@ class World:
         spec |= {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "pool"}}
         self.api.create("Machine", name, spec=spec, status={"state": "Pending"})
 
+    def undelete(self, name):
+        """As the command does. Gives whether the trash had it."""
+        entries = [e for e in self.daemon.service.trash.entries if name in e.labels.values()]
+        if entries:
+            states = (before for _, before, _ in reversed(self.api.history) if before)
+            spec = next(s["spec"] for s in states if s["metadata"]["uid"] == entries[-1].id)
+            metadata = {"annotations": {"poollet.dev/undeletes": entries[-1].id}}
+            self.api.create("Machine", name, metadata, spec=spec, status={"state": "Pending"})
+        return bool(entries)
+
     def ask_for_restart(self, name):
         self.restarts += 1
         request = f"2030-01-01T00:00:00.{self.restarts:06}Z"
@@ -294,6 +304,8 @@ class World:
             "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
                 "/code.fd", "/variables.fd"
             ),
+            "poollet.runtime.trash.trash.RESERVE": 0,
+            "poollet.runtime.trash.trash._FREE_FOR_GUESTS": 0,
             "poollet.ceph.image.qemu_img": qemu_img,
             "poollet.runtime.devices.volumes.local.qemu_img": qemu_img,
             "poollet.ceph.client.output_of": ceph_program,

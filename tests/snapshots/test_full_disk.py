@@ -34,4 +34,12 @@ def test_a_full_disk_refuses_a_snapshot_and_harms_none(folder, own_cluster):
         eventually(lambda: web.most_layers() == 2)
         web.assert_writing()
         assert web.instant_of("first") in first
+
+        (state / "filler").write_bytes(bytes(200 << 20))
+        web.snapshot("delete", "first", "--yes")
+        eventually(lambda: web.most_layers() == 1)
+
+        cloud.operator("delete", "web", "--yes")
+        eventually(lambda: cloud.sites[0].traces_of(web.id) == [])
+        eventually(lambda: "TrashPurged" in dict(cloud.api.events("host-1")))
         cloud.assert_no_tracebacks()

@@ -2,8 +2,7 @@
 
 import pytest
 
-from tests.lab.base import eventually
-from tests.lab.controller import await_reason, await_status
+from tests.lab.controller import await_status
 from tests.lab.host import empty_disk
 from tests.lab.images import uefi_disk
 from tests.lab.keepers import Keeper
@@ -53,7 +52,6 @@ def test_deleting_a_crd_deletes_no_data(cloud):
 
     for name in ("volumes.storage.ironcore.dev", "machinesnapshots.poollet.dev"):
         api.delete("CustomResourceDefinition", name)
-    await_reason(api, "Volume", "spare", "KindDeleted")
-    eventually(lambda: "KindDeleted" in str(api.get("MachineSnapshot", "kept")["status"]))
+        api.await_gone("CustomResourceDefinition", name)
     assert cloud.ceph.size(access["volumeAttributes"]["image"])
     assert small.most_layers() == 2

@@ -1,4 +1,4 @@
-"""What the release made and stored goes on, whole, under today's code."""
+"""What a release made and stored goes on, whole, under today's code."""
 
 import base64
 import re
@@ -14,12 +14,10 @@ from tests.lab.controller import ephemeral_nic, fleet
 from tests.lab.host import POOLLET, empty_disk
 from tests.lab.images import COMMAND_LINE, guest_files, uefi_disk
 from tests.lab.virt import Guest
-from tests.upgrade.release import FIRST, programs_of, run
-
-RELEASED_POOLLET = str(programs_of(FIRST) / "poollet")
+from tests.upgrade.release import FIRST, LAST, programs_of, run
 
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
-NEW_KINDS = [
+NOT_MADE_HERE = [
     "MachineProfile",
     "MachineMigration",
     "MachineSnapshot",
@@ -42,8 +40,13 @@ HARDWARE = (
 )
 
 
+@pytest.fixture(params=[FIRST, LAST])
+def released(request):
+    return str(programs_of(request.param) / "poollet")
+
+
 @pytest.fixture
-def host(make_host):
+def host(make_host, released):
     """A standalone host of the release."""
     port = free_ports(1)[0]
     host = make_host(
@@ -53,7 +56,7 @@ def host(make_host):
         heartbeat_interval="1s",
     )
     del host.flags["kubeconfig"]
-    host.command = [RELEASED_POOLLET, "run"]
+    host.command = [released, "run"]
     host.start()
     user = yaml.safe_load((host.state_dir / "kubeconfig").read_text())["users"][0]["user"]
     admin = host.state_dir / "admin.pem"
@@ -63,11 +66,11 @@ def host(make_host):
     return host
 
 
-def make_everything(host, ceph, folder):
+def make_everything(released, host, ceph, folder):
     api, state, files = host.api, f"--state-dir={host.state_dir}", guest_files()
-    run(RELEASED_POOLLET, "image", "import", "uefi", uefi_disk(folder), state)
+    run(released, "image", "import", "uefi", uefi_disk(folder), state)
     run(
-        *(RELEASED_POOLLET, "image", "import", "tiny", f"--command-line={COMMAND_LINE}", state),
+        *(released, "image", "import", "tiny", f"--command-line={COMMAND_LINE}", state),
         *(f"--kernel={files}/kernel", f"--initramfs={files}/initramfs"),
     )
     api.put("MachineClass", "tiny", capabilities={"cpu": 1, "memory": "256Mi"})
@@ -126,7 +129,7 @@ def assert_valid_under_todays_crds(api):
     for crd in crds():
         kind = crd["spec"]["names"]["kind"]
         stored = api.list(kind)
-        assert stored or kind in NEW_KINDS, f"the release made no {kind}"
+        assert stored or kind in NOT_MADE_HERE, f"the release made no {kind}"
         for each in stored:
             strictly = {"dryRun": "All", "fieldValidation": "Strict"}
             api.send("POST", api.url(kind), each | {"metadata": {"name": "copy"}}, **strictly)
@@ -136,16 +139,16 @@ def assert_valid_under_todays_crds(api):
 
 
 @pytest.mark.timeout(600)
-def test_todays_code_takes_over_all_that_the_release_made(host, virt, ceph, folder):
+def test_todays_code_takes_over_all_that_a_release_made(released, host, virt, ceph, folder):
     api, state = host.api, f"--state-dir={host.state_dir}"
-    make_everything(host, ceph, folder)
+    make_everything(released, host, ceph, folder)
     guests = {name: host.guest(name).await_boot() for name in ("uefi", "seeded")}
     for guest in guests.values():
         eventually(lambda guest=guest: "has address 10.1.0." in guest.serial_log)
         guest.run(f"echo precious | dd of={guest.disk('odb')} conv=fsync")
     hardware = {name: guest.run(HARDWARE) for name, guest in guests.items()}
     firmware = guests["uefi"].xml.findtext("os/loader")
-    backup = run(RELEASED_POOLLET, "backup", "create", state).strip()
+    backup = run(released, "backup", "create", state).strip()
     before = running(virt), identities(api)
     assert len(before[0]) == 4
 

@@ -151,7 +151,7 @@ class Tunnels(HostNetwork):
             rules = _RULES.format(family=family, peers=", ".join(peers.everyone), port=port)
             await output_of("nft", "-f", "-", given=rules.encode())
             wanted = await in_thread(self._wanted_tunnels, peers.own, port)
-        await in_thread(_set_tunnels, wanted, peers)
+        await in_thread(_set_tunnels, wanted, peers, await self.networks())
         self._joined = {bridge for bridge in map(_bridge_of, wanted) if peers.on(bridge)}
         return _MEND_EVERY if peers.everyone else None
 
@@ -163,12 +163,13 @@ class Tunnels(HostNetwork):
         return wanted
 
 
-def _set_tunnels(wanted: Mapping[str, Vxlan], peers: Peers) -> None:
+def _set_tunnels(wanted: Mapping[str, Vxlan], peers: Peers, own_bridges: Sequence[str]) -> None:
     links = netlink.links()
     wanted = {name: vxlan for name, vxlan in wanted.items() if _bridge_of(name) in links}
     for name, link in list(links.items()):
         is_as_wanted = link.master and link.vxlan == wanted.get(name)
-        if name.startswith("plx") and not is_as_wanted:
+        is_anothers = link.master and _bridge_of(name) not in own_bridges  # a second agent's
+        if name.startswith("plx") and not (is_as_wanted or is_anothers):
             netlink.delete_link(links.pop(name))
     failures = []
     for name, vxlan in wanted.items():

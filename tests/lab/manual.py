@@ -1,0 +1,106 @@
+"""Runs the manual's commands as they stand, in one shell, on two hosts that have no settings."""
+
+import collections
+import contextlib
+import os
+import re
+import shlex
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from poollet.standalone.programs import cache_dir
+from tests.lab.base import neighbour_host, process, sh
+from tests.lab.debian import CHECKOUT
+from tests.lab.host import POOLLET
+from tests.lab.sites import OURS, lan
+from tests.lab.virt import Virt
+from tests.lab.web import Web
+
+PAGES = "tutorial", "cluster", "migration", "snapshots", "trash", "tenants"
+# These need what later pages make, or end what those need.
+_LAST = "After a fire", "Backups of the embedded control plane", "A lost host"
+_SCRIPTS = Path(__file__).with_name("manual_host")
+_IMAGES = "https://cloud.debian.org/images/cloud/trixie/latest/"
+_IMAGE = "debian-13-genericcloud-amd64.qcow2"
+
+
+class Block(NamedTuple):
+    page: str
+    heading: str
+    script: str
+
+
+def blocks():
+    found = []
+    for page in PAGES:
+        text = (CHECKOUT / f"docs/{page}.md").read_text()
+        for title, script in re.findall(r"^#+ ([^\n]*)|^```sh\n(.*?)^```", text, re.S | re.M):
+            if title:
+                heading = title
+            else:
+                found.append(Block(page, heading, script))
+    return sorted(found, key=lambda b: _LAST.index(b.heading) + 1 if b.heading in _LAST else 0)
+
+
+class _Host:
+    """Its shell and its libvirt share an /etc, a /run, a /var and a name of their own."""
+
+    def __init__(self, number, folder, stack):
+        self.name, link = f"host-{number}", f"lan{number}"
+        there = stack.enter_context(neighbour_host(link, None, f"192.0.2.1{number}/24"))
+        sh("ip", "link", "set", link, "master", "lan")
+        self.virt = Virt(folder / f"v{number}")
+        self.virt.daemon.command = [*there, "unshare", "--uts", *self.virt.daemon.command]
+        stack.enter_context(self.virt.started())
+        enter = "nsenter", f"--target={self.virt.log_daemon().pid}"
+        given = self.name, self.virt.folder, folder / "share", cache_dir(), CHECKOUT
+        sh(*enter, "--all", "sh", _SCRIPTS / "set_up", *given)
+        path = f"PATH={folder}/bin:{_SCRIPTS}:{Path(POOLLET).parent}:{os.environ['PATH']}"
+        self.as_root = [*enter, "--mount", "--net", "--uts", "unshare", "--mount-proc"]
+        self.as_root += ["env", "-i", "--chdir=/var/lib/home", "HOME=/var/lib/home", path]
+        stack.callback(sh, *self.as_root, "systemctl", "stop", "poollet")
+
+    @property
+    def log(self):
+        file = self.virt.folder / "log/poollet.log"
+        return file.read_text() if file.exists() else ""
+
+
+@contextlib.contextmanager
+def two_hosts(folder, disk, guest_ssh=""):
+    """`disk` stands for the image's download, and the script `guest_ssh` for a login."""
+    (folder / "share").mkdir()
+    (folder / "bin").mkdir()
+    with lan(), contextlib.ExitStack() as stack:
+        web = stack.enter_context(Web(folder / "web", OURS).started())
+        sh("qemu-img", "convert", "-O", "qcow2", disk, web.folder / _IMAGE)
+        first, second = hosts = [_Host(number, folder, stack) for number in (1, 2)]
+        stack.callback(lambda: print(*(f"{each.name}:\n{each.log}" for each in hosts)))
+        (folder / "bin/ssh").write_text(
+            "#!/bin/sh\n"
+            f'[ "$1" != host-2 ] || {{ shift; exec {shlex.join(second.as_root)} sh -c "$*"; }}\n'
+            + (guest_ssh or f'exec {shutil.which("ssh")} "$@"\n')
+        )
+        (folder / "bin/ssh").chmod(0o755)
+        yield first.as_root, web.url("")
+        assert not any("Traceback" in each.log for each in hosts)
+
+
+def follow_manual(folder, disk, chosen, guest_ssh=""):
+    """Gives the output under each heading."""
+    script = "".join(f"echo {shlex.quote(f'@@ {b.heading}')}\n{b.script}" for b in chosen)
+    assert _IMAGES in script
+    transcript = folder / "transcript"
+    with two_hosts(folder, disk, guest_ssh) as (as_root, images):
+        script = "PS4='+ \\t '; set -exo pipefail\n" + script.replace(_IMAGES, images)
+        with process(*as_root, "bash", "-c", script, log=transcript) as shell:
+            try:
+                assert shell.wait() == 0, transcript.read_text()[-500:]
+            finally:
+                print(transcript.read_text())
+    said = collections.defaultdict(str)
+    without_commands = re.sub(r"(?m)^\++ .*\n", "", transcript.read_text())
+    for heading, output in re.findall(r"(?m)^@@ (.*)\n((?:(?!@@ ).*\n)*)", without_commands):
+        said[heading] += output
+    return dict(said)
