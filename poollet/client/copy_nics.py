@@ -14,7 +14,7 @@ from poollet.base.errors import Fatal
 from poollet.client.networks import nic_on
 from poollet.client.session import Session
 from poollet.kube.bundle import Bundle
-from poollet.kube.client import named
+from poollet.kube.client import Scope, named
 
 
 class NicCopies:
@@ -40,10 +40,12 @@ class NicCopies:
         network = had.network_key
         await self._require_network(network)
         sources = had.spec.ips or []
-        if not self._keeps_addresses and any(source.value for source in sources):
+        taken = await self._addresses_beside(had) if self._keeps_addresses else set()
+        fixed = {source.value for source in sources if source.value}
+        if fixed and (fixed & taken or not self._keeps_addresses):
             self._session.news.say(
-                f'NIC "{entry.name}" had a fixed address. It gets a new one only if there is a '
-                f"Prefix {network.name}"
+                f'NIC "{entry.name}" had a fixed address, which another has. It gets a new one '
+                f"only if there is a Prefix {network.name}"
             )
             coming = [each for each in self._shared if each.key == network]
             return replace(await nic_on(self._session, network, coming), name=entry.name)
@@ -51,7 +53,7 @@ class NicCopies:
         spec = networking.NetworkInterfaceSpec(
             network_ref=had.spec.network_ref,
             ip_families=had.spec.ip_families,
-            ips=[await self._address(had, index) for index in range(len(sources))],
+            ips=[await self._address(had, index, taken) for index in range(len(sources))],
             attributes=had.spec.attributes,
         )
         template = networking.NetworkInterfaceTemplate(spec=spec)
@@ -71,7 +73,16 @@ class NicCopies:
             Network(metadata=metadata, spec=networking.NetworkSpec(provider_id=provider_id))
         )
 
-    async def _address(self, nic: NetworkInterface, index: int) -> AddressSource:
+    async def _addresses_beside(self, nic: NetworkInterface) -> set[str]:
+        """Those of its Network's other NICs. No Prefix knows of a fixed one."""
+        nics, _ = await self._session.kube.list(NetworkInterface, Scope(nic.key.namespace))
+        others = [
+            each for each in nics if each.network_key == nic.network_key and each.key != nic.key
+        ]
+        fixed = {source.value for each in others for source in each.spec.ips or () if source.value}
+        return fixed.union(*(each.status.ips for each in others))
+
+    async def _address(self, nic: NetworkInterface, index: int, taken: set[str]) -> AddressSource:
         source = (nic.spec.ips or [])[index]
         had = self._bundle.prefixes.get(nic.prefix_name(index))
         if source.value or not (had and had.spec.prefix and had.parent_name):
@@ -79,7 +90,7 @@ class NicCopies:
         parent = await self._require_parent(nic.neighbour(had.parent_name))
         address = ipaddress.ip_network(had.spec.prefix)
         spec = PrefixSpec(ip_family=f"IPv{address.version}", parent_ref=Ref(name=parent.name))
-        if self._keeps_addresses and _has_free(parent, address):
+        if self._keeps_addresses and _has_free(parent, address) and str(address[0]) not in taken:
             spec = replace(spec, prefix=str(address))
         else:
             if self._keeps_addresses:

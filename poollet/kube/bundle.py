@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import Secret
-from poollet.api.ipam import Prefix
+from poollet.api.ipam import Prefix, PrefixStatus
 from poollet.api.meta import Key, Object, Part
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import PROFILE, MachineProfile
@@ -61,11 +61,10 @@ async def bundle_of(get: Getter, machine: Machine, disks: dict[str, int]) -> Bun
     ]
     if spec.ignition_ref:
         secret_names.append(spec.ignition_ref.name)
-    addresses = await fetch(
-        Prefix,
-        (nic.prefix_name(i) for nic in nics.values() for i in range(len(nic.spec.ips or ()))),
-    )
+    addresses = await fetch(Prefix, (name for nic in nics.values() for name in _prefixes_of(nic)))
     parents = await fetch(Prefix, (each.parent_name for each in addresses.values()))
+    # A parent's status lists all its children.
+    parents = {name: replace(each, status=PrefixStatus()) for name, each in parents.items()}
     profile_name = machine.metadata.annotations.get(PROFILE, "")
     return Bundle(
         machine=machine,
@@ -78,6 +77,10 @@ async def bundle_of(get: Getter, machine: Machine, disks: dict[str, int]) -> Bun
         networks=await fetch(Network, (nic.spec.network_ref.name for nic in nics.values())),
         prefixes=addresses | parents,
     )
+
+
+def _prefixes_of(nic: NetworkInterface) -> list[str]:
+    return [nic.prefix_name(n) for n, source in enumerate(nic.spec.ips or ()) if source.ephemeral]
 
 
 def own_annotations(subject: Object) -> dict[str, str]:

@@ -26,6 +26,8 @@ _NO_REPOSITORY = re.compile(
     r"|(file|config/?>|specified (key|bucket|blob|container)) does not exist"
     r"|Object Not Found|: 404)"
 )
+# Newer ones would ask again for 15 minutes.
+_NO_BUCKET = re.compile(rb"<config/>\) returned error, retrying .*specified bucket does not exist")
 _LOCKED = re.compile(r"repository is already locked (?:exclusively )?by PID (\d+)")
 _STALE = re.compile(r"lock was created at .*\((\d+h|[3-5]\dm\d)")  # it is renewed every 5 minutes
 _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
@@ -38,6 +40,12 @@ _LONGEST_BACKOFF = 30
 
 class NoRepository(Transient):
     """The target has answered, and says that it has none."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the target has no repository: it has had no backup, its share is not mounted, "
+            "or its address is wrong"
+        )
 
 
 class Locked(Waiting):
@@ -114,6 +122,8 @@ class Restic:
             assert process.stderr
             while chunk := await process.stderr.read(4096):
                 said[:] = (said + chunk)[-1000:]
+                if _NO_BUCKET.search(said):
+                    raise NoRepository
 
         async def read_output() -> bytes:
             if process.stdout and hear and timeout:
@@ -133,9 +143,17 @@ class Restic:
             await to_its_end(_end(process))
             if process.returncode == 0 or _LOCKED.search(as_text(said)) or "--no-lock" in arguments:
                 await to_its_end(in_thread(note.unlink, missing_ok=True))
+        if b"invalid data returned" in said:
+            await in_thread(self._drop_cached_lists)
         if process.returncode:
             raise _failure(process.returncode, _without_login(said))
         return Result(output, _without_login(said))
+
+    def _drop_cached_lists(self) -> None:
+        """0.14 caches a damaged answer, and would never ask for that file again."""
+        for kind in ("snapshots", "index"):
+            for file in self._running.parent.glob(f"*/{kind}/*/*"):
+                file.unlink(missing_ok=True)
 
 
 async def _end(process: asyncio.subprocess.Process) -> None:
@@ -155,10 +173,7 @@ def _failure(status: int, said: str) -> Transient:
         return Transient("restic is not installed on the host")
     cause = said.rpartition("Fatal: ")[2].strip() or f"status {status}"
     if _NO_REPOSITORY.search(cause):
-        return NoRepository(
-            "the target has no repository: it has had no backup, its share is not mounted, "
-            "or its address is wrong"
-        )
+        return NoRepository()
     return Transient(f"restic: {cause}")
 
 

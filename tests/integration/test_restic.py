@@ -6,6 +6,7 @@ import contextlib
 import http.server
 import json
 import os
+import shutil
 import threading
 import types
 
@@ -107,6 +108,7 @@ def test_a_listing_that_lacks_one_deletes_nothing(place):
     (file,) = place.folder.glob(f"snapshots/{manifest}*")
     whole = file.read_bytes()
     file.write_bytes(whole[:-1])
+    shutil.rmtree(place.folder.parent / "restic")  # its cache, which another host has not
     with pytest.raises(Transient, match=manifest[:8]):
         call(archive.forget_outdated(call(archive.parts()), Retention("web", "me")))
     file.write_bytes(whole)

@@ -13,6 +13,7 @@ from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.inputs import Inputs
 from poollet.api.compute import Machine, MachineClass, MachineStatus
+from poollet.api.ipam import Prefix
 from poollet.api.meta import Key, Need, Object
 from poollet.kube.bundle import Bundle, Getter, bundle_of, own_annotations
 from poollet.kube.client import Kube
@@ -22,22 +23,30 @@ T = TypeVar("T", bound=Object)
 
 
 class Manifests:
-    def __init__(self, runtime: RuntimeService) -> None:
+    def __init__(self, kube: Kube, runtime: RuntimeService) -> None:
+        self._kube = kube
         self._runtime = runtime
         self._kept: dict[Key, int] = {}  # a hash of what was last sent
 
     async def keep(
         self, machine: Machine, vm: iri.Machine, inputs: Inputs, its_class: MachineClass | None
     ) -> None:
-        """For a Machine that has all its objects. It asks the API nothing."""
+        """For a Machine that has all its objects. It asks the API only when they have changed."""
 
         async def get(kind: type[T], key: Key) -> T | None:
             found = its_class if kind is MachineClass else inputs.get(Need(kind, key))
             return found if isinstance(found, kind) else None
 
-        manifest = msgspec.json.encode(await _bundle(get, machine, vm))
-        sent = hash((vm.metadata.id, manifest))
+        async def get_parents_too(kind: type[T], key: Key) -> T | None:
+            found = await get(kind, key)
+            if kind is Prefix and key.name and not found:
+                with contextlib.suppress(Denied, NotServed):
+                    return await self._kube.get(kind, key)
+            return found
+
+        sent = hash((vm.metadata.id, msgspec.json.encode(await _bundle(get, machine, vm))))
         if its_class and self._kept.get(machine.key) != sent:
+            manifest = msgspec.json.encode(await _bundle(get_parents_too, machine, vm))
             with contextlib.suppress(Refused, NotFound):
                 with contextlib.suppress(Unsupported):
                     await self._runtime.set_manifest(vm.metadata.id, manifest)

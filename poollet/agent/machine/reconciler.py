@@ -60,7 +60,7 @@ class MachineReconciler:
         self.reporter = Reporter(kube, self._events)
         self._calls = VmCalls(kube, runtime, self._claims, self._watches)
         self._deletion = Deletion(kube, self._calls, self._claims, self.reporter)
-        self._manifests = Manifests(runtime)
+        self._manifests = Manifests(kube, runtime)
         self._vanished = Vanished(kube, runtime, self._claims, options.pool_name)
 
     async def run(self) -> None:
