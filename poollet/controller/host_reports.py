@@ -1,5 +1,6 @@
 """What the hosts report of each namespace. A silent host's last report stands."""
 
+import math
 from collections.abc import Callable
 
 from poollet.api.compute import LEASE_NAMESPACE, MachinePool
@@ -24,7 +25,9 @@ class HostReports:
         return {ip for each in self._reports() for ip in each.addresses.get(namespace, ())}
 
     def trash_in(self, namespace: str) -> int:
-        return sum(each.trash.get(namespace, 0) for each in self._reports())
+        """In whole mebibytes, since people read it."""
+        size = sum(each.trash.get(namespace, 0) for each in self._reports())
+        return math.ceil(size / (1 << 20)) << 20
 
     def _reports(self) -> list[HostReport]:
         """To delete a pool says that its host is gone for good."""

@@ -43,7 +43,7 @@ def test_bad_input_is_refused_before_anything_is_made(site, arguments, why):
 
 def test_a_printed_recipe_applies_and_gives_each_guest_whole_files(site, folder):
     shop, api = site.tenant("shop"), site.api.inside("shop")
-    (folder / "key.pub").write_text("ssh-ed25519 AAAAC3Nz $(TOKEN) {{name}}: $$\n")
+    sh("ssh-keygen", "-ted25519", "-N", "", "-C", "$(TOKEN) {{name}}: $$", "-f", folder / "key")
     asked = "kubernetes", "k", "--workers=1", f"--ssh-key={folder}/key.pub"
     printed = shop("cluster", "create", *asked, "--dry-run")
     assert api.list("MachineGroup") == []

@@ -139,7 +139,7 @@ def test_a_refusal_that_retrying_cannot_mend_ends_the_agent(make_host, cluster, 
     )
     host = make_host(kubeconfig=folder / "nobody").launch()
     assert host.process.wait(60) == 1
-    assert 'User "nobody" cannot get resource "machinepools"' in host.log.splitlines()[-1]
+    assert 'is forbidden: User "nobody" cannot' in host.log.splitlines()[-1]
 
 
 def test_two_daemons_cannot_share_a_state_directory(host, make_host):

@@ -113,8 +113,7 @@ def test_deleting_the_crd_deletes_no_guest(make_host, own_cluster):
     host = make_host(own_cluster, api=api).start()
     (vigil := Vigil(host)).over("web")
     api.delete("CustomResourceDefinition", "machines.compute.ironcore.dev")
-    api.await_condition("web", "the Machine CRD is being deleted")
-    api.patch("Machine", "web", metadata={"finalizers": None})
+    api.await_gone("CustomResourceDefinition", "machines.compute.ironcore.dev")
     eventually(lambda: "Orphaned" in host.cli("machines").stdout)
     vigil.assert_unharmed()
 

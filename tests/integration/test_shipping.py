@@ -29,7 +29,9 @@ def test_systemd_accepts_the_units_and_we_accept_their_config(folder):
         units[-1].write_text(unit.read_text().replace("/usr/local/bin/poollet", POOLLET))
     sh("systemd-analyze", "verify", "--recursive-errors=no", *units)
     assert len(units) == 2
-    assert Settings({}, str(ROOT / "systemd/config.yaml")).get(AgentOptions).pool_name == "host-1"
+    example = (ROOT / "systemd/config.yaml").read_text()
+    (folder / "config.yaml").write_text(re.sub(r"(?m)^# ([-a-z]+: )", r"\1", example))
+    assert Settings({}, str(folder / "config.yaml")).get(AgentOptions).pool_name == "host-1"
 
 
 def test_each_part_applies_as_it_is(own_cluster):

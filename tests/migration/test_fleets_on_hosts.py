@@ -127,11 +127,12 @@ def test_a_drain_runs_the_hook_and_stops_no_more_than_the_group_allows(cloud, gr
     assert sectors(second.await_boot(2), "vdb") == ["precious", "stop"]
 
 
-def test_deleting_the_group_runs_no_hook_and_leaves_nothing(cloud, group):
+def test_deleting_the_group_runs_no_hook_and_leaves_only_the_trash(cloud, group):
     sites = [member.site for member in group.members]
     group.members[0].guest.run("touch /broken")
     cloud.api.delete("MachineGroup", "db")
     for member, site in zip(group.members, sites, strict=True):
         cloud.api.await_gone("Machine", member.name)
-        assert site.traces_of(member.id) == list(site.state.glob("legacies/*")) == []
+        assert [each.parent.name for each in site.traces_of(member.id)] == [".trash"]
+        assert list(site.state.glob("legacies/*")) == []
     cloud.api.await_gone("NetworkInterface", "db-0-eth0")
