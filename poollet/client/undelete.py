@@ -72,7 +72,8 @@ class _Planner(CopyPlanner):
     """Its disks are where they were."""
 
     def __init__(self, session: Session, bundle: Bundle, entry: DeletedMachine) -> None:
-        whole = replace(bundle, disks={each.name: 0 for each in bundle.machine.spec.volumes})
+        listed = {each.name: 0 for each in bundle.machine.spec.volumes}
+        whole = replace(bundle, disks=listed | bundle.disks)
         super().__init__(session, whole, bundle.machine.key, RestoreRequest(at=""))
         self._entry = entry
 
@@ -87,6 +88,8 @@ class _Planner(CopyPlanner):
 
     async def _volume(self, entry: VolumeEntry) -> VolumeEntry:
         name = self._then.object_name(entry)
+        if not name and self._bundle.disks[entry.name]:
+            return await super()._volume(entry)
         had = self._bundle.volumes.get(name)
         if not name or (entry.volume_ref and await self._has_volume(name)):
             return entry

@@ -128,14 +128,16 @@ class Repository:
 
     async def _dump(self, stored_id: str, path: str, **how: Any) -> bytes:
         """Its lock keeps a prune away. Where none can be written, no prune can run either."""
+        # Unless it is quiet, restic writes "repo already locked" in front of the data.
+        dump = "dump", "--quiet", stored_id, path
         is_local = self.address.startswith("/")
         if not is_local or await in_thread(os.access, self.address, os.W_OK):
             try:
-                return (await self._run("dump", stored_id, path, **how))[0]
+                return (await self._run(*dump, **how))[0]
             except Transient as error:
                 if isinstance(error, Locked) or "unable to create lock" not in str(error):
                     raise
-        return (await self._run("dump", "--no-lock", stored_id, path, **how))[0]
+        return (await self._run(*dump, "--no-lock", **how))[0]
 
     async def _ids(self) -> set[str]:
         """Of all its snapshots. None is loaded for this, so none is skipped."""

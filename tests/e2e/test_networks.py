@@ -190,3 +190,14 @@ def test_addresses_that_cannot_work_are_refused_with_the_cause(bridged, api):
     finally:
         sh("ip", "route", "del", "172.20.0.0/16")
     assert "172.20.1.0" not in sh("ip", "route")
+
+
+def test_a_second_agent_on_one_libvirt_does_not_get_the_first_ones_bridge(make_host, api, virt):
+    first, second = (make_host(network_interface_plugin_name="bridge").start() for _ in range(2))
+    first.idler("ours", nics=[api.nic("ours", "10.1.0.5")])
+    api.await_state("ours", "Running")
+    second.idler("theirs", nics=[api.nic("theirs", "10.1.0.6")])
+    api.await_condition("theirs", "another poollet runs its Network's bridge")
+    api.delete("Machine", "theirs")
+    api.await_gone("Machine", "theirs")
+    assert len(virt.connection.listNetworks()) == 1

@@ -9,6 +9,7 @@ import os
 import shutil
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -136,6 +137,22 @@ def test_a_restore_keeps_a_prune_away_and_leaves_no_lock_when_it_is_ended(place)
     assert place.restic("list", "locks", "--no-lock") == b""
     call(repository.forget([json.loads(place.restic("snapshots", "--json"))[0]["id"]]))
     assert call(repository.listing()) == ([], "")
+
+
+@on_s3
+def test_a_restore_that_meets_a_prune_gets_no_word_of_that_among_its_data(place, folder):
+    repository, may_prune = initialized(place), threading.Event()
+    stored = save(repository, b"data")
+    place.proxy.fails = lambda _, path: "prefix=index" in path and not may_prune.wait()
+    with ThreadPoolExecutor() as pool, (folder / "restored").open("wb") as sink:
+        pool.submit(place.restic, "prune")
+        try:
+            eventually(lambda: place.restic("list", "locks", "--no-lock"))
+            with pytest.raises(Locked):
+                call(repository.stream(stored, "/file", sink.fileno()))
+        finally:
+            may_prune.set()
+    assert (folder / "restored").read_bytes() == b""
 
 
 @on_a_folder

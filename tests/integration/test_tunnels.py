@@ -75,3 +75,13 @@ def test_hosts_are_joined_over_either_family_and_a_taken_number_holds_up_no_othe
         assert f"mtu {mtu}" in (near.state / "log").read_text()
         near.ip("link delete squatter")
         eventually(lambda: near.reaches(f"10.{taken}.0.2"))
+
+
+def test_the_tunnel_of_another_agents_bridge_stays(make_sites):
+    one, two = make_sites("192.0.2.{}/24")
+    one.ip("link add plt9 up type bridge")
+    one.ip("link add plx9 master plt9 type vxlan id 9 dstport 20252")
+    one.ip("link add plx8 type vxlan id 8 dstport 20252")
+    with one.keep_tunnels(two):
+        eventually(lambda: "plx3" in one.ip("link"))
+    assert ("plx9" in one.ip("link"), "plx8" in one.ip("link")) == (True, False)

@@ -67,7 +67,7 @@ class Connection:
         self.on_event = callback
 
     def getInfo(self):
-        return ["x86_64", 65536, 16]
+        return ["x86_64", 65536, 64]
 
     def getLibVersion(self):
         return 11_003_000

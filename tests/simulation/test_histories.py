@@ -26,6 +26,8 @@ def edit(world):
         + [{"name": entry, "volumeRef": {"name": volume}} for entry, volume in remote],
         "networkInterfaces": [{"name": n, "networkInterfaceRef": {"name": n}} for n in some(NICS)],
     }
+    if "poollet.dev/undeletes" in str(api.get("Machine", name)):
+        spec.pop("volumes")  # a smaller disk would be refused
     if not api.get("Machine", name):
         if not (chance.random() < 0.6 and world.undelete(name)):
             world.machine(name, **spec)

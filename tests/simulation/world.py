@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import copy
 import functools
 import json
 import os
@@ -86,7 +87,7 @@ def _hear_file_changes():
 class Host:
     def __init__(self, world, pool, folder):
         self.world, self.pool, self.folder = world, pool, folder
-        self.boots = 0
+        self.boots, self.daemon = 0, None
         self.libvirt = FakeLibvirt(world.effect, world.later, world.witness)
         self.process = Process(self._poollet, world.bugs, self.ended)
         self.process.host = self
@@ -110,7 +111,8 @@ class Host:
 
     async def _poollet(self):
         with self.world.allowed_to_block():  # nothing is served yet
-            self.daemon = RuntimeDaemon(RuntimeOptions(state_dir=self.folder), vouching=True)
+            options = RuntimeOptions(state_dir=self.folder, cpu_overcommit=1)
+            self.daemon = RuntimeDaemon(options, vouching=True)
         async with self.daemon.running(None):
             await self.run_agent(Kube(self.world.api), _Wire(self))
 
@@ -199,13 +201,20 @@ class World:
 
     def undelete(self, name):
         """As the command does. Gives whether the trash had it."""
-        entries = [e for e in self.daemon.service.trash.entries if name in e.labels.values()]
-        if entries:
+        entries = self.daemon.service.trash.entries if self.daemon else ()
+        for entry in (each for each in reversed(entries) if name in each.labels.values()):
+            if any(self.folder.glob(f"machines/.trash/{entry.folder}/volumes/*/*.snapshot*")):
+                continue  # it waits for the operator who made that with virsh
             states = (before for _, before, _ in reversed(self.api.history) if before)
-            spec = next(s["spec"] for s in states if s["metadata"]["uid"] == entries[-1].id)
-            metadata = {"annotations": {"poollet.dev/undeletes": entries[-1].id}}
+            spec = copy.deepcopy(
+                next(s["spec"] for s in states if s["metadata"]["uid"] == entry.id)
+            )
+            for volume in spec["volumes"]:
+                volume.get("emptyDisk", {})["sizeLimit"] = 8192  # none is larger
+            metadata = {"annotations": {"poollet.dev/undeletes": entry.id}}
             self.api.create("Machine", name, metadata, spec=spec, status={"state": "Pending"})
-        return bool(entries)
+            return True
+        return False
 
     def ask_for_restart(self, name):
         self.restarts += 1

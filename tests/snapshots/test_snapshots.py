@@ -190,3 +190,22 @@ def test_snapshots_count_against_a_quota_and_a_bad_request_changes_nothing(cloud
 
     api.put("MachineSnapshot", "stray", spec={"machineRef": {"name": "nobody"}})
     eventually(lambda: api.get("MachineSnapshot", "stray")["status"]["state"] == "Failed")
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+@pytest.mark.parametrize("power", ["Off", "On"])
+def test_a_machine_has_any_number_of_clones_and_still_gets_snapshots(cloud, power):
+    name, plain = f"golden-{power.lower()}", {"image": "idler", "networkInterfaces": []}
+    cloud.machine(name, cloud.sites[0], [empty_disk("data")], power=power, **plain)
+    cloud.api.await_state(name, "Running" if power == "On" else "Shutdown")
+    for number in range(70):
+        clone = Keeper(cloud, f"{name}-{number}")
+        cloud.operator("clone", name, clone.name)
+        domain = clone.guest.domain
+        cloud.api.delete("Machine", clone.name)  # the trash goes on sharing its layers
+        cloud.api.await_state(clone.name, "Terminating")
+        domain.destroy()
+    golden = Keeper(cloud, name)
+    golden.snapshot("create", "still")
+    assert golden.most_layers() < 20

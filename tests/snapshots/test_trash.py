@@ -132,6 +132,7 @@ def test_an_address_that_was_taken_meanwhile_stays_its_new_owners(cloud):
     api, nic = cloud.api, {"networkInterfaces": [ephemeral_nic("eth0", "net")]}
     vm_id = without_guest(api, "old", **nic)
     address = Traveller(cloud, "old").address
+    api.patch("Machine", "old", spec={"volumes": [empty_disk("data", "1Mi")]})  # which is refused
     cloud.operator("delete", "old", "--yes")
     api.nic("squatter", address)
     cloud.operator("undelete", "old")

@@ -82,4 +82,6 @@ async def _bundle(get: Getter, machine: Machine, vm: iri.Machine) -> Bundle:
     spec = replace(machine.spec, volumes=volumes)
     kept = Machine(metadata=metadata, spec=spec, status=MachineStatus())
     bare = replace(kept, spec=replace(spec, ignition_ref=None))
-    return replace(await bundle_of(get, bare, {}), machine=kept)
+    # Its spec may ask for less, which was refused.
+    sizes = {each.name: each.local_disk.size_bytes for each in vm.spec.volumes}
+    return replace(await bundle_of(get, bare, sizes), machine=kept)
