@@ -1,6 +1,7 @@
 """The first-boot data that `launch` gives a guest. Pure."""
 
 import json
+import re
 from collections.abc import Sequence
 from email.mime.multipart import MIMEMultipart
 from email.mime.text import MIMEText
@@ -11,6 +12,7 @@ import yaml
 from poollet.base.errors import Fatal
 from poollet.client.user_data import default_user_in, parts_of, text_of
 
+USER_NAME = re.compile(r"\w[-\w.@]{0,63}", re.ASCII)
 _USER = "poollet"
 _IGNITION_USER = "core"
 _ADDS_TO_THEIRS = "dict(no_replace,recurse_list)+list(append)+str()"
@@ -32,6 +34,8 @@ def first_boot(keys: Sequence[str], user_data: bytes, source: str) -> FirstBoot:
     parts = parts_of(text, source)
     user = (default_user_in(parts) or _USER) if keys else ""
     if keys:
+        if not USER_NAME.fullmatch(user):
+            raise Fatal(f"{source}: its `user` is {user[:80]!r}, which is no user name")
         # Ours comes last, or a `user` or keys of theirs would replace it. These keys go to the
         # usual account, whatever its name.
         account = {"user": {"name": user}} if user == _USER else {}

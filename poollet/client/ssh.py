@@ -1,6 +1,5 @@
 """The command that logs in to a guest by way of its host."""
 
-import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 from poollet.api.compute import Machine
 from poollet.base.errors import Fatal
 from poollet.base.programs import POOLLET
+from poollet.client.first_boot import USER_NAME
 from poollet.client.session import Session
 from poollet.client.ssh_keys import usual_keys
 
@@ -34,7 +34,7 @@ def ssh_command(
         arguments += ["-i", str(key)]
     if user := user or machine.metadata.annotations.get(SSH_USER, ""):
         # Whoever may edit the Machine can write that annotation.
-        if not re.fullmatch(r"\w[-\w.@]{0,63}", user, re.ASCII):
+        if not USER_NAME.fullmatch(user):
             raise Fatal(f"{user[:80]!r} is no user name")
         arguments += ["-l", user]
     # Under a name that no entry of the user's ssh_config is meant for.

@@ -47,7 +47,8 @@ def text_of(data: bytes, source: str) -> str:
     text = as_text(data)
     if "\N{REPLACEMENT CHARACTER}" in text or "\0" in text:
         raise Fatal(f"{source} is not text in UTF-8 or UTF-16")
-    return re.sub("\r\n?", "\n", text.lstrip())
+    text = re.sub("\r\n?", "\n", text.lstrip())
+    return re.sub(r"\A---\s*\n(?=#cloud-config)", "", text)  # or cloud-init would skip it
 
 
 def parts_of(text: str, source: str) -> list[Message]:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 
+from poollet.base.errors import Fatal
 from poollet.client import ssh_keys
 from poollet.client.first_boot import first_boot
 from tests.lab.base import call, eventually, process, sh
@@ -64,6 +65,7 @@ def as_cloud_init_reads(text, folder):
     ("text", "user"),
     [
         (CONFIG, "poollet"),
+        (f"---\n{CONFIG}", "poollet"),
         (f"{CONFIG}user: {{name: admin}}", "admin"),
         (f"{CONFIG}user: admin", "admin"),
         (f"{CONFIG}user: {{shell: /bin/zsh}}", "poollet"),
@@ -77,12 +79,17 @@ def as_cloud_init_reads(text, folder):
         (mime(("Content-Type: text/plain; charset=us-ascii", CONFIG)), "poollet"),
         ("From nobody Mon Jan 1\n" + mime(("Content-Type: text/cloud-config", CONFIG)), "poollet"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_the_account_that_ssh_uses_has_the_key_and_their_settings_hold(text, user, tmp_path):
     read = as_cloud_init_reads(text, tmp_path)
     assert (read["user"], read["config"]["fqdn"]) == (user, "büro")
     assert ("theirs" in read["config"]["ssh_authorized_keys"]) == ("theirs" in text)
+
+
+def test_a_user_that_ssh_could_not_name_is_refused():
+    with pytest.raises(Fatal, match="no user name"):
+        first_boot([KEY], f"{CONFIG}user:\n  name:\N{NO-BREAK SPACE}admin".encode(), "file")
 
 
 PACKED = base64.b64encode(gzip.compress(SCRIPT.replace("\n", "\r\n").encode())).decode()
