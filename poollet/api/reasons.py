@@ -219,8 +219,8 @@ class ScheduleReason(StrEnum):
     """Its `cron`, `timeZone` or `selector` is malformed, so nothing is taken.
     Correct what the message names."""
     FAILED = "Failed"
-    """A Machine's last snapshot or backup has failed, or was refused by a quota.
-    Mend the cause in the message."""
+    """A Machine's last snapshot or backup has failed or was refused by a quota, or its
+    target is missing. Mend the cause in the message."""
     OVERDUE = "Overdue"
     """A Machine has nothing finished for a time that is over `overdueAfterSeconds` ago.
     Look at its MachineSnapshots, and at its pool."""

@@ -183,7 +183,8 @@ def delete(
         return
     asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks, SKIP_TRASH: purge}
     remove = functools.partial(power.delete, marks=[mark for mark in asked if asked[mark]])
-    _change_all(settings, namespace, names, remove, "deleted", _patience(timeout, no_wait), ask)
+    result = "deleted for good" if purge else "deleted"
+    _change_all(settings, namespace, names, remove, result, _patience(timeout, no_wait), ask)
 
 
 @app.command()

@@ -78,6 +78,7 @@ def purge_deleted(settings: Settings, namespace: str, names: list[str], *, yes: 
 
     async def find(session: "Session") -> dict[str, list["DeletedMachine"]]:
         gone = [name for name in names if not await session.kube.get(Machine, session.key(name))]
+        await trash.require_none_deleted(session, [session.key(n) for n in names if n not in gone])
         return {name: await trash.find_deleted(session, session.key(name)) for name in gone}
 
     async def purge(session: "Session") -> None:

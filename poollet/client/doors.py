@@ -143,4 +143,5 @@ async def _http() -> AsyncIterator[aiohttp.ClientSession]:
         async with aiohttp.ClientSession(raise_for_status=refuse, timeout=_PATIENCE) as http:
             yield http
     except (aiohttp.ClientError, ConnectionResetError) as failure:
-        raise Fatal(f"its host can't be reached: {describe(failure)}") from None
+        cause = getattr(failure, "strerror", None) or describe(failure)
+        raise Fatal(f"its host can't be reached: {cause}") from None

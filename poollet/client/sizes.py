@@ -17,7 +17,11 @@ def size_in(flag: str, text: str, present: int | None = None) -> int:
     plus, number, unit = match.groups()
     size: int = math.ceil(Decimal(number) * 1024 ** (" KMGTP".index(unit or " ")))
     if not 1 << 20 <= size < 1 << 62:
-        hint = "write a size like 20Gi" if unit else f"did you mean {number}Mi? Or {number}Gi?"
+        hint = (
+            "write a size like 20Gi"
+            if unit or not size
+            else f"did you mean {number}Mi? Or {number}Gi?"
+        )
         raise Fatal(f"{flag}: {text} is {size} bytes; {hint}")
     if plus and present is None:
         raise Fatal(f"{flag}: there is no size that {text} could add to, so give the whole size")

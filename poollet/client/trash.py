@@ -1,5 +1,6 @@
 """The hosts' trash. Each host is asked, since the API has nothing of a deleted Machine."""
 
+from collections.abc import Collection
 from typing import NamedTuple
 from urllib.parse import quote
 
@@ -53,6 +54,17 @@ async def find_deleted(session: Session, key: Key) -> list[DeletedMachine]:
     for gap in gaps:
         session.news.say(gap)
     return found
+
+
+async def require_none_deleted(session: Session, keys: Collection[Key]) -> None:
+    """Whoever purges a name may mean the trash's Machine, and not the one that runs."""
+    for namespace in {key.namespace for key in keys}:
+        for entry in (await list_trash(session, namespace)).entries:
+            if (key := Key(namespace, entry.name)) in keys and entry.deleted_at:
+                raise Fatal(
+                    f"{key} is a Machine, and another of that name is in the trash. Purge that by "
+                    f"its ID, {namespace}/{entry.id}, or delete the Machine without --purge first"
+                )
 
 
 async def bundle_in(session: Session, entry: DeletedMachine) -> Bundle:

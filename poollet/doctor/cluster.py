@@ -56,15 +56,15 @@ async def check_offsite_backups(options: BackupOptions) -> AsyncIterator[Finding
         async with connect(options.state_dir / "kubeconfig") as kube:
             targets, _ = await kube.list(BackupTarget)
         asking = [each for each in targets if each.spec.control_plane]
-        recent = [each.name for each in options.list_backups()[-2:]]  # the newest may be on its way
+        recent = [each.name for each in options.list_backups()[-1:]]
         what = "control plane"
-        if reached := [each.name for each in asking if each.status.control_plane_backup in recent]:
-            yield Finding("ok", what, f"its backups reach {', '.join(reached)}")
-        elif asking:
-            yield Finding(
-                "warning", what, f"no recent backup has reached {asking[0]}", "see poollet's log"
-            )
-        else:
+        for target in asking:
+            if target.status.control_plane_backup in recent:
+                yield Finding("ok", what, f"its backups reach {target.name}")
+            else:
+                trouble = f"its newest backup has not reached {target}"
+                yield Finding("warning", what, trouble, "see poollet's log, if that lasts")
+        if not asking:
             remedy = "set `controlPlane: true` in a BackupTarget"
             yield Finding("warning", what, "its backups are only on this host", remedy)
 

@@ -65,7 +65,11 @@ def test_its_backups_reach_a_target_and_doctor_tells_while_they_do_not(folder, v
         backup_target(host.api, "offsite", share)
         host.api.patch("BackupTarget", "offsite", spec={"controlPlane": True})
         await_status(host.api, "BackupTarget", "offsite", "controlPlaneBackup", made.name)
-        assert "its backups reach offsite" in doctor()
+        backup_target(host.api, "unmounted", folder / "missing")
+        host.api.patch("BackupTarget", "unmounted", spec={"controlPlane": True})
+        said = doctor()
+        assert "its backups reach offsite" in said
+        assert "has not reached BackupTarget unmounted" in said
     dump = "restic dump --no-cache --tag poollet-control-plane latest /control-plane.tar >back.tar"
     settings = {"RESTIC_REPOSITORY": str(share), "RESTIC_PASSWORD": PASSWORD.decode()}
     sh("sh", "-c", dump, cwd=folder, env=os.environ | settings)

@@ -92,7 +92,7 @@ def is_turned_away(address, folder):
 def test_a_launch_in_a_pool_that_lacks_its_image_names_the_one_that_has_it(cloud, folder):
     first, second = cloud.sites
     (folder / "disk").write_bytes(bytes(1 << 20))
-    first.import_image("rare", {"rootfs": folder / "disk"})
+    first.import_image("rare", {"kernel": folder / "disk"})
     eventually(lambda: "rare" in str(cloud.api.get("MachinePool", first.pool)["metadata"]))
     said = cloud.operator.refused("launch", "rare", "--pool", second.pool)
     assert f"imported on {first.pool}, and not on {second.pool}" in said

@@ -4,6 +4,7 @@ import json
 import os
 
 from tests.lab.base import eventually, sh, side_by_side
+from tests.lab.controller import await_reason
 from tests.lab.host import empty_disk
 from tests.lab.keepers import PASSWORD, Keeper, backup_target
 
@@ -36,6 +37,23 @@ def test_two_first_backups_make_one_repository_and_an_empty_share_is_refused(clo
     assert list(share.iterdir()) == []
     (folder / "unmounted").rename(share)
     eventually(lambda: list(machines[0].snapshots("--from=share")) == ["first", "second"], every=1)
+
+
+def test_a_namesake_is_neither_restored_over_nor_purged_by_mistake(cloud, folder):
+    backup_target(cloud.api, "shelf", folder)
+    stopped_machine(cloud, "twice", cloud.sites[0]).snapshot("create", "--to=shelf")
+    cloud.operator("delete", "twice", "--yes")
+    stopped_machine(cloud, "twice", cloud.sites[1])
+    restore = "snapshot", "restore", "twice", "--from=shelf", "--yes"
+    assert "is of another VM" in cloud.operator.refused(*restore)
+    assert "by its ID" in cloud.operator.refused("delete", "twice", "--purge", "--yes")
+    assert cloud.api.get("Machine", "twice")
+
+
+def test_a_schedule_tells_at_once_that_its_target_is_missing(cloud):
+    spec = {"selector": {}, "cron": "0 0 29 2 *", "keep": 1, "targetRef": {"name": "typo"}}
+    cloud.api.put("SnapshotSchedule", "rare", spec=spec | {"keepBackups": 1})
+    assert "no BackupTarget typo" in await_reason(cloud.api, "SnapshotSchedule", "rare", "Failed")
 
 
 def test_snapshots_whose_objects_are_lost_are_listed_again_and_can_be_deleted(cloud):

@@ -152,6 +152,10 @@ def test_no_execute_migrates_what_can_move_and_stops_the_rest(cloud):
     eventually(lambda: api.get("Machine", "tied")["spec"]["power"] == "Off")
     eventually(lambda: "NoExecute taint old" in dict(api.events("tied"))["Evicted"])
     assert tied.id in first.virt.domain_ids()
+
+    cloud.machine("late", first, image="idler")
+    eventually(lambda: Traveller(cloud, "late").site is second)
+    assert api.get("Machine", "late")["spec"].get("power") != "Off"
     api.patch("MachinePool", first.pool, spec={"taints": None})
 
 

@@ -34,8 +34,8 @@ class Eviction:
 
     async def _reconcile(self, key: Key) -> None:
         machine = self._machines.get(key)
-        if not machine or machine.deleting:
-            return
+        if not machine or machine.deleting or machine.status.state not in ("Running", "Shutdown"):
+            return  # a migration could only fail, and it would be stopped for that
         pool = Key("", machine.pool)
         if not evicting(self._pools.get(pool), machine):
             return

@@ -14,6 +14,7 @@ from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.reasons import ScheduleReason
 from poollet.api.snapshots import (
     SCHEDULE,
+    BackupTarget,
     BackupWish,
     MachineSnapshot,
     SnapshotSchedule,
@@ -115,7 +116,7 @@ class Schedules:
         must_be_done: datetime.datetime,
         refusals: list[str],
     ) -> None:
-        failures = list(refusals)
+        failures = [*refusals, *filter(None, [await self._flaw_of_target(schedule)])]
         overdue = []
         for machine in machines:
             series = self._series(schedule, machine)
@@ -132,6 +133,18 @@ class Schedules:
             await self._report(schedule, ScheduleReason.OVERDUE, message)
         else:
             await self._report(schedule, ScheduleReason.ON_TIME, f"Machines: {len(machines)}")
+
+    async def _flaw_of_target(self, schedule: SnapshotSchedule) -> str:
+        """Its first backup may be a day away."""
+        if not (ref := schedule.spec.target_ref):
+            return ""
+        target = await self._kube.get(BackupTarget, Key("", ref.name))
+        if not target:
+            return f"there is no BackupTarget {ref.name}"
+        namespace = schedule.key.namespace
+        return (
+            "" if target.allows(namespace) else f"{target} does not list the namespace {namespace}"
+        )
 
     async def _report(
         self, schedule: SnapshotSchedule, reason: ScheduleReason, message: str
