@@ -12,6 +12,8 @@ from tests.lab.standalone import Standalone
 
 SIZES = "--class=least", "--control-class=least"
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def site(shared_virt):

@@ -170,6 +170,7 @@ def test_a_rollout_whose_guests_boot_but_do_not_serve_stops_by_itself(site, api)
     assert api.get("Machine", old["metadata"]["name"])["metadata"].get("deletionTimestamp") is None
 
 
+@pytest.mark.slow
 def test_an_iso_installs_itself_on_the_screen_and_the_disk_boots_after_ejection(
     site, api, user, web, folder
 ):

@@ -15,6 +15,8 @@ DESCRIPTORS = "/usr/share/qemu/firmware"
 VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "value": "web"}
 FIRST_WITH_QCOW2 = 9_002_000
 
+pytestmark = pytest.mark.slow
+
 
 class Packages:
     """Firmware as a distribution installs it. Only libvirt and the agent see it."""

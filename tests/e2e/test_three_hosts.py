@@ -15,6 +15,8 @@ from tests.lab.virt import Guest
 COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priority 100
     iifname "plt*" udp dport 20251 counter; iifname "plt*" udp dport 20252 counter; }; }"""
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def sites(folder):

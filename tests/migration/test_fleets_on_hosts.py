@@ -18,6 +18,8 @@ SCRIPT = (
     "echo $(OCCASION) | dd of=/dev/vdb seek=1 conv=sync,fsync"
 )
 
+pytestmark = pytest.mark.slow
+
 
 def put_group(api, version, replicas=2, **hook):
     machine = {

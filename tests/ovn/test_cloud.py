@@ -30,6 +30,8 @@ from tests.lab.standalone import User
 
 SUBNET = "10.0.0.0/24"
 
+pytestmark = pytest.mark.slow
+
 
 class Tenant:
     def __init__(self, cloud, name):

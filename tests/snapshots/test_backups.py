@@ -140,6 +140,7 @@ def metric(host, name):
     return sum(map(float, re.findall(rf"^{name}\S* (\S+)$", text, re.MULTILINE)))
 
 
+@pytest.mark.slow
 def test_a_schedule_keeps_so_many_and_tells_of_a_target_that_fails(cloud, folder):
     api = cloud.api
     labelled = {"labels": {"backup": "often"}}
@@ -218,6 +219,7 @@ def by_hand(folder, repository, keys):
     return (folder / "web.raw").read_bytes().replace(b"\0", b"").decode()
 
 
+@pytest.mark.slow
 def test_a_machine_comes_back_from_s3_in_an_empty_cluster(cloud, ceph, folder, virt):
     api, (site,) = cloud.api, cloud.sites
     api.secret("boot", {"ignition.yaml": b"#cloud-config\n"})

@@ -40,7 +40,7 @@ HARDWARE = (
 )
 
 
-@pytest.fixture(params=[FIRST, LAST])
+@pytest.fixture(params=[FIRST, pytest.param(LAST, marks=pytest.mark.slow)])
 def released(request):
     return str(programs_of(request.param) / "poollet")
 
