@@ -283,6 +283,11 @@ class MachineStatus(Part):
     volumes: list[VolumeEntryStatus] = []
     """The listed disks, and those that the guest has yet to let go of."""
 
+    @property
+    def vm_id(self) -> str:
+        """Without its runtime's name. Empty until it has a VM."""
+        return self.machine_id.rpartition("/")[2]
+
 
 _KEEPS_IMAGES = (
     "!has(oldSelf.volumes) || oldSelf.volumes.all(old,"

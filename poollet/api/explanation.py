@@ -45,7 +45,7 @@ def as_reported(machine: Machine) -> Explanation:
     return Explanation(
         str(machine.key),
         status.state,
-        vm=status.machine_id.rpartition("/")[2],
+        vm=status.vm_id,
         waits_for=list(dict.fromkeys(said)),
         devices=rows,
         pool=machine.pool,

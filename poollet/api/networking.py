@@ -204,6 +204,11 @@ class NetworkInterface(Object, kw_only=True):
         return self.neighbour(self.spec.network_ref.name)
 
     @property
+    def fixed_ips(self) -> list[str]:
+        """Those that its spec names itself, of which no Prefix knows."""
+        return [each.value for each in self.spec.ips or () if each.value]
+
+    @property
     def virtual_ip_name(self) -> str:
         """Of the VirtualIP that it asks for."""
         source = self.spec.virtual_ip

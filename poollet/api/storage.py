@@ -30,9 +30,8 @@ VOLUME_CLASSES = "poollet.dev/volume-classes"  # the only ones that it serves, w
 TRASH_SECONDS = "poollet.dev/trash-seconds"  # how long a deleted image can be brought back
 # An annotation of a new Volume: VOLUME@UID, for that Volume's part of that MachineSnapshot.
 CLONE_OF = "poollet.dev/clone-of"
-UNDELETES_IMAGE = (
-    "poollet.dev/undeletes"  # also: the volumeID of a deleted one, whose image it gets
-)
+# Another: the volumeID of a deleted Volume, whose image it gets.
+UNDELETES_IMAGE = "poollet.dev/undeletes"
 BEING_MADE = "its image in Ceph is being made"
 
 

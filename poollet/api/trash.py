@@ -4,9 +4,7 @@ from poollet.api.meta import Part
 
 # Annotations of a Machine.
 SKIP_TRASH = "poollet.dev/skip-trash"  # with "true", its deletion is for good
-UNDELETES = (
-    "poollet.dev/undeletes"  # until it has its VM: the UID of the deleted Machine that it is
-)
+UNDELETES = "poollet.dev/undeletes"  # until it has its VM: the deleted Machine's UID
 PROTECTED = "poollet.dev/protected"  # a label; with "true", the API refuses to delete the Machine
 # What a pool serves. Without the query `namespace`, it is for all.
 TRASH_PATH = "/apis/poollet.dev/trash"

@@ -134,7 +134,7 @@ def restore_snapshot(
             raise Fatal(f"{name} is in pool {present.pool}: delete it first, or leave out --pool")
         backups = await backups_for(session, name, target, pool)
         backup = await backups.find(session.key(name), snapshot)
-        if present and present.status.machine_id.rpartition("/")[2] not in ("", backup.vm):
+        if present and present.status.vm_id not in ("", backup.vm):
             raise Fatal(
                 f"backup {backup.name} is of another VM than today's {name}, whose disks it would "
                 f"replace: `poollet clone {name} NEW --from {target}`, or delete {name} first"

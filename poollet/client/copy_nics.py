@@ -41,7 +41,7 @@ class NicCopies:
         await self._require_network(network)
         sources = had.spec.ips or []
         taken = await self._addresses_beside(had) if self._keeps_addresses else set()
-        fixed = {source.value for source in sources if source.value}
+        fixed = set(had.fixed_ips)
         if fixed and (fixed & taken or not self._keeps_addresses):
             self._session.news.say(
                 f'NIC "{entry.name}" had a fixed address, which another has. It gets a new one '
@@ -74,13 +74,12 @@ class NicCopies:
         )
 
     async def _addresses_beside(self, nic: NetworkInterface) -> set[str]:
-        """Those of its Network's other NICs. No Prefix knows of a fixed one."""
+        """Those of its Network's other NICs."""
         nics, _ = await self._session.kube.list(NetworkInterface, Scope(nic.key.namespace))
         others = [
             each for each in nics if each.network_key == nic.network_key and each.key != nic.key
         ]
-        fixed = {source.value for each in others for source in each.spec.ips or () if source.value}
-        return fixed.union(*(each.status.ips for each in others))
+        return {ip for each in others for ip in (*each.fixed_ips, *each.status.ips)}
 
     async def _address(self, nic: NetworkInterface, index: int, taken: set[str]) -> AddressSource:
         source = (nic.spec.ips or [])[index]

@@ -26,6 +26,7 @@ from poollet.client.waiting import has_its_power, wait_until
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
 from poollet.kube.errors import Conflict, Denied
+from poollet.kube.kinds import is_namespace_going
 
 # In seconds.
 _LOOK_EVERY = 0.2
@@ -134,10 +135,8 @@ def _has_its_vm(machine: Machine) -> bool:
 async def _what_is_still_going(session: Session, bundle: Bundle) -> str:
     """Its names and addresses are free only once that is gone."""
     machine = bundle.machine
-    with contextlib.suppress(Denied):
-        namespace = await session.kube.get(Namespace, Key("", machine.key.namespace))
-        if namespace and namespace.deleting:
-            return f"the deletion of {namespace} has yet to end"
+    if await is_namespace_going(session.kube, machine.key.namespace):
+        return f"the deletion of Namespace {machine.key.namespace} has yet to end"
     own_nics = [each for each in bundle.nics.values() if each.is_controlled_by(machine)]
     leftovers: list[Object] = [machine, *own_nics]
     for prefix in bundle.prefixes.values():

@@ -8,9 +8,7 @@ from typing import Any, Generic, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from poollet.api.fleets import MachineSet
 from poollet.api.meta import Key, LabelSelector, Need, Object, ObjectMeta, Part, TemplateMeta
-from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Lasting
 from poollet.base.tasks import Job, several_at_once
 from poollet.controller.cluster import Cluster
@@ -48,6 +46,8 @@ class Parents(Generic[P]):
 
     With a `selector`, children may have random names. Each change to them is then decided anew
     on a fresh listing, so that a cache that is behind never makes too many.
+
+    An unwanted child gets the annotations `on_deletion` before it is deleted.
     """
 
     def __init__(
@@ -60,6 +60,7 @@ class Parents(Generic[P]):
         *,
         mark: tuple[str, str] | None = None,
         selector: Callable[[P], LabelSelector] | None = None,
+        on_deletion: Mapping[str, str] = {},
     ) -> None:
         self._kube = cluster.kube
         self._events = cluster.events
@@ -67,6 +68,7 @@ class Parents(Generic[P]):
         self._child_kinds = child_kinds
         self._handler = handler
         self._selector = selector
+        self._on_deletion = dict(on_deletion)
         self._mark = mark or (MANAGED_BY, name)
         self._told: dict[Key, set[str]] = {}
         self.refusals: dict[Key, str] = {}  # what the API said to a parent's last changes
@@ -123,13 +125,11 @@ class Parents(Generic[P]):
             elif child != before[child.uid]:
                 yield functools.partial(self._patch, before[child.uid], child, refusals)
         for child in _unwanted(children, outcome):
-            yield functools.partial(self._delete, parent, child)
+            yield functools.partial(self._delete, child)
 
-    async def _delete(self, parent: P, child: Object) -> None:
-        if isinstance(parent, MachineSet):  # its members are alike, and are replaced at will
-            child = await self._kube.patch(
-                child, {"metadata": {"annotations": {SKIP_TRASH: "true"}}}
-            )
+    async def _delete(self, child: Object) -> None:
+        if self._on_deletion:
+            child = await self._kube.patch(child, {"metadata": {"annotations": self._on_deletion}})
         await self._kube.delete(child, unchanged=not self._selector)
 
     async def _create(self, parent: P, child: Object, refusals: list[str]) -> None:

@@ -54,7 +54,7 @@ class Playground:
                 changed.clear()
                 machine = watch.get(key)
                 if machine and machine.status.state == "Running":
-                    return machine.status.machine_id.partition("://")[2]
+                    return machine.status.vm_id
                 for each in machine.status.conditions if machine else ():
                     if each.reason.endswith(("Failed", "NoRoom", "Refused")):
                         raise Fatal(f"the Machine can't start: {each.message}")

@@ -72,7 +72,7 @@ async def create_vm(
         ),
     )
     if fenced_at(machine):  # so that it keeps its MACs, serials and cloud-init's instance ID
-        vm.metadata.id = machine.status.machine_id.rpartition("/")[2] or str(uuid.uuid4())
+        vm.metadata.id = machine.status.vm_id or str(uuid.uuid4())
     hardware = hardware_of(runtime_class.capabilities.resources)
     for each in machine.spec.efi_vars:
         hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)

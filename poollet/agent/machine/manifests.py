@@ -32,6 +32,8 @@ class Manifests:
         self, machine: Machine, vm: iri.Machine, inputs: Inputs, its_class: MachineClass | None
     ) -> None:
         """For a Machine that has all its objects. It asks the API only when they have changed."""
+        if not its_class:
+            return
 
         async def get(kind: type[T], key: Key) -> T | None:
             found = its_class if kind is MachineClass else inputs.get(Need(kind, key))
@@ -45,7 +47,7 @@ class Manifests:
             return found
 
         sent = hash((vm.metadata.id, msgspec.json.encode(await _bundle(get, machine, vm))))
-        if its_class and self._kept.get(machine.key) != sent:
+        if self._kept.get(machine.key) != sent:
             manifest = msgspec.json.encode(await _bundle(get_parents_too, machine, vm))
             with contextlib.suppress(Refused, NotFound):
                 with contextlib.suppress(Unsupported):

@@ -67,10 +67,12 @@ async def streamed(request: web.Request, chunks: AsyncIterator[bytes]) -> web.St
 
 
 @contextlib.contextmanager
-def as_http(key: Key) -> Iterator[None]:
+def as_http(key: Key | None = None) -> Iterator[None]:
+    """`key` is that of the Machine that was asked for, if any."""
     try:
         yield
-    except NotFound:
-        raise refusal(web.HTTPNotFound, f"this pool has no Machine {key} with a VM") from None
+    except NotFound as error:
+        missing = f"this pool has no Machine {key} with a VM" if key else str(error)
+        raise refusal(web.HTTPNotFound, missing) from None
     except Transient as error:
         raise refusal(web.HTTPServiceUnavailable, str(error)) from None

@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-from collections.abc import Iterator
 
 import msgspec
 from aiohttp import web
@@ -16,11 +15,11 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.matching import machine_uid
 from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE
 from poollet.agent.server.gate import Gate
+from poollet.agent.server.insight import as_http
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine
 from poollet.api.core import Namespace, Secret
 from poollet.api.meta import Key, Object, timestamp
 from poollet.api.trash import TRASH_PATH, DeletedMachine
-from poollet.base.errors import Transient
 from poollet.kube.bundle import Bundle
 from poollet.kube.errors import Denied
 from poollet.serving.auth import refusal
@@ -39,12 +38,12 @@ class TrashServer:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        with _as_http():
+        with as_http():
             return _json(await self._open_to(request, "list", Machine))
 
     async def _describe(self, request: web.Request) -> web.Response:
         """The description holds its Machine's Secrets."""
-        with _as_http():
+        with as_http():
             entry = await self._asked_for(request, "get", Secret)
             vm = (await self._outliving()).get(entry.id)
             kept = await self._runtime.get_manifest(vm.metadata.id if vm else entry.id)
@@ -57,7 +56,7 @@ class TrashServer:
         return _json(bundle)
 
     async def _purge(self, request: web.Request) -> web.Response:
-        with _as_http():
+        with as_http():
             entry = await self._asked_for(request, "delete", Machine)
             if not entry.deleted_at:
                 raise refusal(web.HTTPConflict, "its VM is still there: undelete it first")
@@ -138,13 +137,3 @@ def _json(value: object) -> web.Response:
 
 def _time(seconds: int) -> str:
     return timestamp(datetime.datetime.fromtimestamp(seconds, datetime.UTC))
-
-
-@contextlib.contextmanager
-def _as_http() -> Iterator[None]:
-    try:
-        yield
-    except NotFound as error:
-        raise refusal(web.HTTPNotFound, str(error)) from None
-    except Transient as error:
-        raise refusal(web.HTTPServiceUnavailable, str(error)) from None

@@ -34,7 +34,7 @@ class Addresses:
         self._in_namespace: Index[Prefix] = Index(lambda prefix: [prefix.metadata.namespace])
         self._queue = cluster.queue("addresses", self._reconcile)
         self._with_literal: Index[NetworkInterface] = Index(
-            lambda nic: [nic.metadata.namespace] if any(_literals_of(nic)) else []
+            lambda nic: [nic.metadata.namespace] if nic.fixed_ips else []
         )
         self._hosts = HostReports(cluster, self._wake_if_waiting)
         cluster.watch(NetworkInterface, self._nic_changed)
@@ -95,12 +95,12 @@ class Addresses:
 
     def _in_use(self, namespace: str) -> set[Subnet]:
         """No object has an orphan's address, nor one that was just edited out."""
-        literals = (each for nic in self._with_literal[namespace] for each in _literals_of(nic))
+        literals = (each for nic in self._with_literal[namespace] for each in nic.fixed_ips)
         return set(filter(None, map(parsed, {*literals, *self._hosts.addresses_in(namespace)})))
 
     def _nic_changed(self, change: Change[NetworkInterface]) -> None:
         self._with_literal.update(change)
-        if change.before and any(_literals_of(change.before)):
+        if change.before and change.before.fixed_ips:
             self._wake_if_waiting(change.subject.metadata.namespace)
 
     def _wake_if_waiting(self, namespace: str) -> None:
@@ -110,10 +110,6 @@ class Addresses:
     def _changed(self, change: Change[Prefix]) -> None:
         self._in_namespace.update(change)
         self._queue.enqueue(change.subject.metadata.namespace)
-
-
-def _literals_of(nic: NetworkInterface) -> list[str]:
-    return [each.value for each in nic.spec.ips or () if each.value]
 
 
 def _has_pending(prefixes: Sequence[Prefix]) -> bool:

@@ -14,6 +14,7 @@ from poollet.api.fleets import FleetStatus, MachineSet
 from poollet.api.leaving import FLEET_FINALIZER, hook_failure
 from poollet.api.meta import Key, Need, timestamp
 from poollet.api.reasons import FleetReason
+from poollet.api.trash import SKIP_TRASH
 from poollet.controller.apply import Outcome, Parents, from_template
 from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.availability import Availability
@@ -36,6 +37,7 @@ class Sets:
             {Machine: Scope()},
             self._machines,
             selector=lambda fleet: fleet.spec.selector,
+            on_deletion={SKIP_TRASH: "true"},  # its members are alike, and are replaced at will
         )
         self._pools = cluster.watch(MachinePool, self._pool_changed)
 

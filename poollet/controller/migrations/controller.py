@@ -97,7 +97,7 @@ class Migrations:
         migration = await set_finalizer(self._kube, migration, FINALIZER, held=True)
         status = MigrationStatus(
             machine_uid=machine.uid,
-            machine_id=machine.status.machine_id.rpartition("/")[2],
+            machine_id=machine.status.vm_id,
             source_pool=machine.pool,
             target_pool=target,
         )
