@@ -1,17 +1,18 @@
 """RuntimeService: the interface through which the agent drives any runtime."""
 
+import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from typing import Any
 
 from grpc import StatusCode
 
-from iri.v1alpha1 import event_pb2, extension_pb2
+from iri.v1alpha1 import event_pb2
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.base.errors import Lasting, Transient
+from poollet.base.errors import Lasting, Transient, describe
 
-_NO_MIGRATIONS = "the runtime can't migrate VMs"
-_NO_SNAPSHOTS = "the runtime knows no snapshots"
-_NO_TRASH = "the runtime has no trash"
+NOT_OURS = "only poollet's own runtime can do that"
 
 
 class RuntimeFailure(Transient):
@@ -21,6 +22,8 @@ class RuntimeFailure(Transient):
 
 
 class NotFound(RuntimeFailure):
+    """The runtime has no such VM, device or entry."""
+
     code = StatusCode.NOT_FOUND
 
 
@@ -31,15 +34,32 @@ class Refused(RuntimeFailure, Lasting):
 
 
 class Invalid(Refused):
+    """The request is malformed."""
+
     code = StatusCode.INVALID_ARGUMENT
 
 
 class NoRoom(Refused):
+    """The host lacks the capacity for it."""
+
     code = StatusCode.RESOURCE_EXHAUSTED
 
 
 class Unsupported(Refused):
+    """The runtime does not have that call."""
+
     code = StatusCode.UNIMPLEMENTED
+
+
+@contextlib.contextmanager
+def as_refusal() -> Iterator[None]:
+    """For a call that asks something else, such as a backup target. The runtime itself is fine."""
+    try:
+        yield
+    except RuntimeFailure:
+        raise
+    except Transient as error:
+        raise Refused(describe(error)) from None
 
 
 class RuntimeService(ABC):
@@ -96,174 +116,97 @@ class RuntimeService(ABC):
 
     # The extension; proto/iri/v1alpha1/extension.proto says what each call means.
 
-    def watch(self) -> AsyncIterator[extension_pb2.Change]:
-        raise Unsupported("the runtime has no watch")
+    def watch(self) -> AsyncIterator[extension.Change]:
+        return self._stream("Watch")
+
+    async def describe_host(self, promised: Mapping[str, str]) -> extension.Host:
+        return await self._call("DescribeHost", promised)
 
     async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
-        raise Unsupported("the runtime takes no classes")
+        await self._call("OfferClasses", classes)
 
-    async def room(self, promised: Mapping[str, str]) -> dict[str, int]:
-        raise Unsupported("the runtime does not tell its room")
+    async def describe_tunnels(self) -> extension.Tunnels:
+        return await self._call("DescribeTunnels")
 
-    async def create_machine_with_hardware(
-        self, machine: iri.Machine, hardware: extension_pb2.Hardware
-    ) -> iri.Machine:
-        raise Unsupported("the runtime takes no hardware but that of a class")
-
-    async def create_machine_with_efi_vars(
-        self, machine: iri.Machine, efi_vars: Sequence[extension_pb2.EfiVar]
-    ) -> iri.Machine:
-        raise Unsupported("the runtime can't set UEFI variables")
-
-    async def update_network_interface(
-        self, machine_id: str, network_interface: iri.NetworkInterface
+    async def set_tunnel_peers(
+        self, own: str, by_network: Mapping[str, extension.Addresses]
     ) -> None:
-        raise Unsupported("the runtime can't change a NIC in place")
+        await self._call("SetTunnelPeers", own, by_network)
 
-    async def update_machine_labels(self, machine_id: str, labels: Mapping[str, str]) -> None:
-        raise Unsupported("the runtime can't change labels")
+    async def create_vm(self, machine: iri.Machine, extras: extension.Extras) -> iri.Machine:
+        return await self._call("CreateVm", machine, extras)
 
-    async def vouch(self, machine_id: str, *, orphan: bool) -> None:
-        raise Unsupported("the runtime starts machines without asking")
+    async def get_details(
+        self, machine_id: str, with_disk_sizes: bool = False
+    ) -> extension.Details:
+        return await self._call("GetDetails", machine_id, with_disk_sizes)
 
-    async def mark_rewound(self, machine_id: str, machine_generation: int) -> None:
-        raise Unsupported("the runtime keeps no ownership")
+    async def update_vm(self, machine_id: str, update: extension.Update) -> None:
+        await self._call("UpdateVm", machine_id, update)
 
-    async def get_ownership(self, machine_id: str) -> extension_pb2.Ownership:
-        raise Unsupported("the runtime keeps no ownership")
+    async def purge_vm(self, machine_id: str, key: str = "") -> None:
+        await self._call("PurgeVm", machine_id, key)
 
-    async def list_operations(self, machine_id: str) -> list[extension_pb2.Operation]:
-        raise Unsupported("the runtime does not tell of its operations")
+    async def discard_retained_disks(self, name: str, key: str) -> None:
+        await self._call("DiscardRetainedDisks", name, key)
 
-    def read_log(self, machine_id: str, *, follow: bool) -> AsyncIterator[bytes]:
-        raise Unsupported("the runtime serves no boot log")
-
-    async def tunnel_port(self) -> int:
-        raise Unsupported("the runtime joins no networks across hosts")
-
-    async def set_peers(self, own: str, others: Sequence[str]) -> None:
-        raise Unsupported("the runtime joins no networks across hosts")
-
-    async def list_tunnels(self) -> list[str]:
-        raise Unsupported("the runtime does not tell its networks")
-
-    async def set_network_peers(
-        self, own: str, others: Sequence[str], by_network: Mapping[str, Sequence[str]]
-    ) -> None:
-        raise Unsupported("the runtime takes no peers for single networks")
-
-    async def disk_sizes(self, machine_id: str) -> dict[str, int]:
-        raise Unsupported("the runtime does not tell the sizes of disks")
-
-    async def resize(self, machine_id: str, class_name: str) -> None:
-        raise Unsupported("the runtime can't resize a VM")
-
-    async def set_profile(self, machine_id: str, profile: extension_pb2.Profile) -> None:
-        raise Unsupported("the runtime knows no profiles")
-
-    async def restart(self, machine_id: str, requested_at: int) -> None:
-        raise Unsupported("the runtime takes no requests to restart")
-
-    async def set_hook(self, machine_id: str, hook: extension_pb2.Hook) -> None:
-        raise Unsupported("the runtime runs no commands in guests")
-
-    async def delete_leaving_disks(self, machine_id: str, key: str) -> None:
-        raise Unsupported("the runtime keeps no disks for a machine's successor")
-
-    async def discard_left_disks(self, name: str, key: str) -> None:
-        raise Unsupported("the runtime keeps no disks for a machine's successor")
-
-    async def get_details(self, machine_id: str) -> extension_pb2.Details:
-        raise Unsupported("the runtime tells no details")
+    def read_log(self, machine_id: str, follow: bool) -> AsyncIterator[bytes]:
+        return self._stream("ReadLog", machine_id, follow)
 
     async def open_stream(self, machine_id: str, port: int) -> str:
-        raise Unsupported("the runtime serves neither screens nor guests' ports")
+        return await self._call("OpenStream", machine_id, port)
 
-    async def list_imported_images(self) -> list[str]:
-        raise Unsupported("the runtime does not tell its images")
+    async def screenshot(self, machine_id: str) -> bytes:
+        return await self._call("Screenshot", machine_id)
 
-    async def describe_migrations(self) -> extension_pb2.MigrationAbilities:
-        raise Unsupported(_NO_MIGRATIONS)
+    async def offer_vm(self, move: extension.MoveRef, cold: bool, dry_run: bool) -> None:
+        await self._call("OfferVm", move, cold, dry_run)
 
-    async def offer_machine(
-        self, move: extension_pb2.MoveRef, *, cold: bool, dry_run: bool
-    ) -> None:
-        raise Unsupported(_NO_MIGRATIONS)
+    async def expect_vm(self, move: extension.MoveRef, certificate: str) -> None:
+        await self._call("ExpectVm", move, certificate)
 
-    async def expect_machine(self, move: extension_pb2.MoveRef, certificate: str) -> None:
-        raise Unsupported(_NO_MIGRATIONS)
-
-    async def send_machine(self, move_id: str, host: str, port: int, certificate: str) -> None:
-        raise Unsupported(_NO_MIGRATIONS)
+    async def send_vm(self, move_id: str, host: str, port: int, certificate: str) -> None:
+        await self._call("SendVm", move_id, host, port, certificate)
 
     async def conclude_move(self, move_id: str, verdict: str) -> None:
-        raise Unsupported(_NO_MIGRATIONS)
+        await self._call("ConcludeMove", move_id, verdict)
 
-    async def list_moves(self, move_id: str = "") -> list[extension_pb2.Move]:
-        raise Unsupported(_NO_MIGRATIONS)
+    async def list_moves(self, move_id: str = "") -> list[extension.Move]:
+        return await self._call("ListMoves", move_id)
 
-    async def take_snapshot(
-        self, machine_id: str, snapshot_id: str, name: str, description: str = ""
-    ) -> None:
-        raise Unsupported(_NO_SNAPSHOTS)
+    async def list_snapshots(self, machine_id: str = "") -> list[extension.Snapshot]:
+        return await self._call("ListSnapshots", machine_id)
 
-    async def delete_snapshot(self, machine_id: str, snapshot_id: str, name: str) -> None:
-        raise Unsupported(_NO_SNAPSHOTS)
+    def export_disk(
+        self, machine_id: str, snapshot_id: str, volume: str, suffix: str
+    ) -> AsyncIterator[bytes]:
+        return self._stream("ExportDisk", machine_id, snapshot_id, volume, suffix)
 
-    async def list_snapshots(self, machine_id: str) -> list[extension_pb2.Snapshot]:
-        raise Unsupported(_NO_SNAPSHOTS)
+    async def open_target(self, target: extension.Target, may_initialize: bool) -> str:
+        return await self._call("OpenTarget", target, may_initialize)
 
-    async def restore_machine(self, machine_id: str, restore: extension_pb2.Restore) -> None:
-        raise Unsupported(_NO_SNAPSHOTS)
-
-    async def create_restored_machine(
-        self, machine: iri.Machine, hardware: extension_pb2.Hardware, restore: extension_pb2.Restore
-    ) -> iri.Machine:
-        raise Unsupported(_NO_SNAPSHOTS)
-
-    async def list_backups(
-        self, target: extension_pb2.Target, namespace: str
-    ) -> extension_pb2.ListBackupsResponse:
-        raise Unsupported(_NO_SNAPSHOTS)
+    async def list_backups(self, target: extension.Target, namespace: str) -> extension.Backups:
+        return await self._call("ListBackups", target, namespace)
 
     async def describe_backup(
-        self, target: extension_pb2.Target, namespace: str, backup_id: str
+        self, target: extension.Target, namespace: str, backup_id: str
     ) -> bytes:
-        raise Unsupported(_NO_SNAPSHOTS)
+        return await self._call("DescribeBackup", target, namespace, backup_id)
 
-    async def delete_backup(
-        self, target: extension_pb2.Target, namespace: str, backup_id: str
-    ) -> None:
-        raise Unsupported(_NO_SNAPSHOTS)
+    async def delete_backup(self, target: extension.Target, namespace: str, backup_id: str) -> None:
+        await self._call("DeleteBackup", target, namespace, backup_id)
 
-    def export_disk(self, request: extension_pb2.ExportDiskRequest) -> AsyncIterator[bytes]:
-        raise Unsupported(_NO_SNAPSHOTS)
+    async def get_manifest(self, machine_or_entry_id: str) -> extension.Manifest:
+        return await self._call("GetManifest", machine_or_entry_id)
 
-    async def back_up(self, request: extension_pb2.BackUpRequest) -> None:
-        raise Unsupported(_NO_SNAPSHOTS)
-
-    async def open_target(self, target: extension_pb2.Target, may_initialize: bool) -> str:
-        raise Unsupported(_NO_SNAPSHOTS)
-
-    async def purge_machine(self, machine_id: str) -> None:
-        raise Unsupported(_NO_TRASH)
-
-    async def set_manifest(self, machine_id: str, manifest: bytes) -> None:
-        raise Unsupported(_NO_TRASH)
-
-    async def get_manifest(self, machine_or_entry_id: str) -> extension_pb2.Manifest:
-        raise Unsupported(_NO_TRASH)
-
-    async def list_trash(self) -> list[extension_pb2.TrashEntry]:
-        raise Unsupported(_NO_TRASH)
+    async def list_trash(self) -> list[extension.TrashEntry]:
+        return await self._call("ListTrash")
 
     async def purge_from_trash(self, entry_id: str) -> None:
-        raise Unsupported(_NO_TRASH)
+        await self._call("PurgeFromTrash", entry_id)
 
-    async def undelete_machine(
-        self, machine: iri.Machine, hardware: extension_pb2.Hardware, entry_id: str
-    ) -> iri.Machine:
-        raise Unsupported(_NO_TRASH)
+    async def _call(self, method: str, *arguments: object) -> Any:
+        raise Unsupported(NOT_OURS)
 
-    async def describe_host(self) -> extension_pb2.HostDescription:
-        raise Unsupported("the runtime does not describe its host")
+    def _stream(self, method: str, *arguments: object) -> AsyncIterator[Any]:
+        raise Unsupported(NOT_OURS)

@@ -13,6 +13,17 @@ class SnapshotStage(StrEnum):
     UNWANTED = "Unwanted"  # it is being deleted
 
 
+class RestoreStage(StrEnum):
+    """How far a host is with a restore."""
+
+    PLANNED = "Planned"  # the agent has found the source, and the runtime knows nothing yet
+    FETCHING = "Fetching"  # the guest runs on
+    STAGED = "Staged"  # all is at hand, and it waits to be committed
+    COMMITTED = "Committed"  # the guest is stopped, and does not start before it has ended
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"  # no disk was changed, and it will never run
+
+
 class Consistency(StrEnum):
     """What a guest that boots from the snapshot finds."""
 

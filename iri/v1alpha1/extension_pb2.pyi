@@ -10,37 +10,60 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
-class Done(_message.Message):
+class Empty(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class WatchRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+class IdRequest(_message.Message):
+    __slots__ = ("id",)
+    ID_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    def __init__(self, id: _Optional[str] = ...) -> None: ...
+
+class BytesResponse(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
+
+class Labels(_message.Message):
+    __slots__ = ("labels",)
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Addresses(_message.Message):
+    __slots__ = ("addresses",)
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    addresses: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("machine", "event", "capacity", "move", "snapshot", "tunnels")
+    __slots__ = ("machine", "event", "capacity", "move", "snapshot", "tunnels", "restore")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
     MOVE_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     TUNNELS_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
     machine: _meta_pb2.ObjectMetadata
     event: _event_pb2.Event
     capacity: bool
     move: str
     snapshot: str
     tunnels: bool
-    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ..., tunnels: _Optional[bool] = ...) -> None: ...
+    restore: str
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ..., tunnels: _Optional[bool] = ..., restore: _Optional[str] = ...) -> None: ...
 
-class OfferClassesRequest(_message.Message):
-    __slots__ = ("classes",)
-    CLASSES_FIELD_NUMBER: _ClassVar[int]
-    classes: _containers.RepeatedCompositeFieldContainer[_machine_pb2.MachineClass]
-    def __init__(self, classes: _Optional[_Iterable[_Union[_machine_pb2.MachineClass, _Mapping]]] = ...) -> None: ...
-
-class RoomRequest(_message.Message):
+class DescribeHostRequest(_message.Message):
     __slots__ = ("promised",)
     class PromisedEntry(_message.Message):
         __slots__ = ("key", "value")
@@ -53,18 +76,111 @@ class RoomRequest(_message.Message):
     promised: _containers.ScalarMap[str, str]
     def __init__(self, promised: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
-class RoomResponse(_message.Message):
-    __slots__ = ("room",)
-    class RoomEntry(_message.Message):
+class Host(_message.Message):
+    __slots__ = ("allocatable", "shortages", "networks", "imported_images", "max_migrations", "cpu_models", "addresses", "trash_bytes", "vms")
+    class AllocatableEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    ROOM_FIELD_NUMBER: _ClassVar[int]
-    room: _containers.ScalarMap[str, int]
-    def __init__(self, room: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    class ShortagesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class AddressesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Addresses
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    class TrashBytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class VmsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ALLOCATABLE_FIELD_NUMBER: _ClassVar[int]
+    SHORTAGES_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    IMPORTED_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    MAX_MIGRATIONS_FIELD_NUMBER: _ClassVar[int]
+    CPU_MODELS_FIELD_NUMBER: _ClassVar[int]
+    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    TRASH_BYTES_FIELD_NUMBER: _ClassVar[int]
+    VMS_FIELD_NUMBER: _ClassVar[int]
+    allocatable: _containers.ScalarMap[str, int]
+    shortages: _containers.ScalarMap[str, str]
+    networks: _containers.RepeatedScalarFieldContainer[str]
+    imported_images: _containers.RepeatedScalarFieldContainer[str]
+    max_migrations: int
+    cpu_models: _containers.RepeatedScalarFieldContainer[str]
+    addresses: _containers.MessageMap[str, Addresses]
+    trash_bytes: _containers.ScalarMap[str, int]
+    vms: _containers.ScalarMap[str, str]
+    def __init__(self, allocatable: _Optional[_Mapping[str, int]] = ..., shortages: _Optional[_Mapping[str, str]] = ..., networks: _Optional[_Iterable[str]] = ..., imported_images: _Optional[_Iterable[str]] = ..., max_migrations: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., vms: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class OfferClassesRequest(_message.Message):
+    __slots__ = ("classes",)
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    classes: _containers.RepeatedCompositeFieldContainer[_machine_pb2.MachineClass]
+    def __init__(self, classes: _Optional[_Iterable[_Union[_machine_pb2.MachineClass, _Mapping]]] = ...) -> None: ...
+
+class Tunnels(_message.Message):
+    __slots__ = ("port", "networks")
+    PORT_FIELD_NUMBER: _ClassVar[int]
+    NETWORKS_FIELD_NUMBER: _ClassVar[int]
+    port: int
+    networks: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, port: _Optional[int] = ..., networks: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SetTunnelPeersRequest(_message.Message):
+    __slots__ = ("own", "by_network")
+    class ByNetworkEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Addresses
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    OWN_FIELD_NUMBER: _ClassVar[int]
+    BY_NETWORK_FIELD_NUMBER: _ClassVar[int]
+    own: str
+    by_network: _containers.MessageMap[str, Addresses]
+    def __init__(self, own: _Optional[str] = ..., by_network: _Optional[_Mapping[str, Addresses]] = ...) -> None: ...
+
+class CreateVmRequest(_message.Message):
+    __slots__ = ("machine", "extras")
+    MACHINE_FIELD_NUMBER: _ClassVar[int]
+    EXTRAS_FIELD_NUMBER: _ClassVar[int]
+    machine: _machine_pb2.Machine
+    extras: Extras
+    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., extras: _Optional[_Union[Extras, _Mapping]] = ...) -> None: ...
+
+class Extras(_message.Message):
+    __slots__ = ("efi_vars", "profile", "restore", "undeletes")
+    EFI_VARS_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
+    UNDELETES_FIELD_NUMBER: _ClassVar[int]
+    efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
+    profile: Profile
+    restore: Restore
+    undeletes: str
+    def __init__(self, efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ..., undeletes: _Optional[str] = ...) -> None: ...
 
 class EfiVar(_message.Message):
     __slots__ = ("name", "uuid", "value")
@@ -75,20 +191,6 @@ class EfiVar(_message.Message):
     uuid: str
     value: str
     def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-
-class Hardware(_message.Message):
-    __slots__ = ("cpus", "memory_bytes", "gpus", "efi_vars", "profile")
-    CPUS_FIELD_NUMBER: _ClassVar[int]
-    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
-    GPUS_FIELD_NUMBER: _ClassVar[int]
-    EFI_VARS_FIELD_NUMBER: _ClassVar[int]
-    PROFILE_FIELD_NUMBER: _ClassVar[int]
-    cpus: int
-    memory_bytes: int
-    gpus: int
-    efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
-    profile: Profile
-    def __init__(self, cpus: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., gpus: _Optional[int] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
 
 class Profile(_message.Message):
     __slots__ = ("firmware", "secure_boot", "tpm", "screen", "guest_agent", "cdroms", "boot_order", "sata", "e1000e", "cpu_model", "probe")
@@ -138,58 +240,45 @@ class Probe(_message.Message):
     failure_threshold: int
     def __init__(self, kind: _Optional[str] = ..., port: _Optional[int] = ..., text: _Optional[str] = ..., period_seconds: _Optional[int] = ..., failure_threshold: _Optional[int] = ...) -> None: ...
 
-class CreateMachineWithHardwareRequest(_message.Message):
-    __slots__ = ("machine", "hardware")
-    MACHINE_FIELD_NUMBER: _ClassVar[int]
-    HARDWARE_FIELD_NUMBER: _ClassVar[int]
-    machine: _machine_pb2.Machine
-    hardware: Hardware
-    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ...) -> None: ...
-
-class CreateMachineWithEfiVarsRequest(_message.Message):
-    __slots__ = ("machine", "efi_vars")
-    MACHINE_FIELD_NUMBER: _ClassVar[int]
-    EFI_VARS_FIELD_NUMBER: _ClassVar[int]
-    machine: _machine_pb2.Machine
-    efi_vars: _containers.RepeatedCompositeFieldContainer[EfiVar]
-    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., efi_vars: _Optional[_Iterable[_Union[EfiVar, _Mapping]]] = ...) -> None: ...
-
-class UpdateMachineLabelsRequest(_message.Message):
-    __slots__ = ("machine_id", "labels")
-    class LabelsEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: str
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+class UpdateVmRequest(_message.Message):
+    __slots__ = ("machine_id", "update")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    update: Update
+    def __init__(self, machine_id: _Optional[str] = ..., update: _Optional[_Union[Update, _Mapping]] = ...) -> None: ...
+
+class Update(_message.Message):
+    __slots__ = ("labels", "nic", "class_name", "profile", "restart_at", "hook", "ownership", "manifest", "take_snapshot", "delete_snapshot", "back_up", "restore", "commit_restore", "cancel_restore")
     LABELS_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    labels: _containers.ScalarMap[str, str]
-    def __init__(self, machine_id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ...) -> None: ...
-
-class VouchRequest(_message.Message):
-    __slots__ = ("machine_id", "orphan")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    ORPHAN_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    orphan: bool
-    def __init__(self, machine_id: _Optional[str] = ..., orphan: _Optional[bool] = ...) -> None: ...
-
-class MarkRewoundRequest(_message.Message):
-    __slots__ = ("machine_id", "machine_generation")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    MACHINE_GENERATION_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    machine_generation: int
-    def __init__(self, machine_id: _Optional[str] = ..., machine_generation: _Optional[int] = ...) -> None: ...
-
-class GetOwnershipRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
+    NIC_FIELD_NUMBER: _ClassVar[int]
+    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    RESTART_AT_FIELD_NUMBER: _ClassVar[int]
+    HOOK_FIELD_NUMBER: _ClassVar[int]
+    OWNERSHIP_FIELD_NUMBER: _ClassVar[int]
+    MANIFEST_FIELD_NUMBER: _ClassVar[int]
+    TAKE_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    DELETE_SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
+    BACK_UP_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
+    COMMIT_RESTORE_FIELD_NUMBER: _ClassVar[int]
+    CANCEL_RESTORE_FIELD_NUMBER: _ClassVar[int]
+    labels: Labels
+    nic: _machine_pb2.NetworkInterface
+    class_name: str
+    profile: Profile
+    restart_at: int
+    hook: Hook
+    ownership: Ownership
+    manifest: bytes
+    take_snapshot: SnapshotRef
+    delete_snapshot: SnapshotRef
+    back_up: BackupJob
+    restore: Restore
+    commit_restore: str
+    cancel_restore: EndedRestore
+    def __init__(self, labels: _Optional[_Union[Labels, _Mapping]] = ..., nic: _Optional[_Union[_machine_pb2.NetworkInterface, _Mapping]] = ..., class_name: _Optional[str] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., restart_at: _Optional[int] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., manifest: _Optional[bytes] = ..., take_snapshot: _Optional[_Union[SnapshotRef, _Mapping]] = ..., delete_snapshot: _Optional[_Union[SnapshotRef, _Mapping]] = ..., back_up: _Optional[_Union[BackupJob, _Mapping]] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ..., commit_restore: _Optional[str] = ..., cancel_restore: _Optional[_Union[EndedRestore, _Mapping]] = ...) -> None: ...
 
 class Ownership(_message.Message):
     __slots__ = ("state", "machine_generation")
@@ -211,192 +300,6 @@ class Ownership(_message.Message):
     machine_generation: int
     def __init__(self, state: _Optional[_Union[Ownership.State, str]] = ..., machine_generation: _Optional[int] = ...) -> None: ...
 
-class ListOperationsRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
-
-class ListOperationsResponse(_message.Message):
-    __slots__ = ("operations",)
-    OPERATIONS_FIELD_NUMBER: _ClassVar[int]
-    operations: _containers.RepeatedCompositeFieldContainer[Operation]
-    def __init__(self, operations: _Optional[_Iterable[_Union[Operation, _Mapping]]] = ...) -> None: ...
-
-class Operation(_message.Message):
-    __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total", "problem")
-    ID_FIELD_NUMBER: _ClassVar[int]
-    KIND_FIELD_NUMBER: _ClassVar[int]
-    SUBJECT_FIELD_NUMBER: _ClassVar[int]
-    BYTES_DONE_FIELD_NUMBER: _ClassVar[int]
-    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
-    PROBLEM_FIELD_NUMBER: _ClassVar[int]
-    id: str
-    kind: str
-    subject: str
-    bytes_done: int
-    bytes_total: int
-    problem: str
-    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ...) -> None: ...
-
-class ReadLogRequest(_message.Message):
-    __slots__ = ("machine_id", "follow")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    FOLLOW_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    follow: bool
-    def __init__(self, machine_id: _Optional[str] = ..., follow: _Optional[bool] = ...) -> None: ...
-
-class LogChunk(_message.Message):
-    __slots__ = ("data",)
-    DATA_FIELD_NUMBER: _ClassVar[int]
-    data: bytes
-    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
-
-class TunnelPortRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class TunnelPortResponse(_message.Message):
-    __slots__ = ("port",)
-    PORT_FIELD_NUMBER: _ClassVar[int]
-    port: int
-    def __init__(self, port: _Optional[int] = ...) -> None: ...
-
-class SetPeersRequest(_message.Message):
-    __slots__ = ("own", "others")
-    OWN_FIELD_NUMBER: _ClassVar[int]
-    OTHERS_FIELD_NUMBER: _ClassVar[int]
-    own: str
-    others: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class ListTunnelsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class ListTunnelsResponse(_message.Message):
-    __slots__ = ("networks",)
-    NETWORKS_FIELD_NUMBER: _ClassVar[int]
-    networks: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, networks: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class Addresses(_message.Message):
-    __slots__ = ("addresses",)
-    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    addresses: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class SetNetworkPeersRequest(_message.Message):
-    __slots__ = ("own", "others", "by_network")
-    class ByNetworkEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: Addresses
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
-    OWN_FIELD_NUMBER: _ClassVar[int]
-    OTHERS_FIELD_NUMBER: _ClassVar[int]
-    BY_NETWORK_FIELD_NUMBER: _ClassVar[int]
-    own: str
-    others: _containers.RepeatedScalarFieldContainer[str]
-    by_network: _containers.MessageMap[str, Addresses]
-    def __init__(self, own: _Optional[str] = ..., others: _Optional[_Iterable[str]] = ..., by_network: _Optional[_Mapping[str, Addresses]] = ...) -> None: ...
-
-class DiskSizesRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
-
-class DiskSizesResponse(_message.Message):
-    __slots__ = ("bytes",)
-    class BytesEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: int
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    BYTES_FIELD_NUMBER: _ClassVar[int]
-    bytes: _containers.ScalarMap[str, int]
-    def __init__(self, bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
-
-class ResizeRequest(_message.Message):
-    __slots__ = ("machine_id", "class_name")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    CLASS_NAME_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    class_name: str
-    def __init__(self, machine_id: _Optional[str] = ..., class_name: _Optional[str] = ...) -> None: ...
-
-class SetProfileRequest(_message.Message):
-    __slots__ = ("machine_id", "profile")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    PROFILE_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    profile: Profile
-    def __init__(self, machine_id: _Optional[str] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ...) -> None: ...
-
-class RestartRequest(_message.Message):
-    __slots__ = ("machine_id", "requested_at")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    requested_at: int
-    def __init__(self, machine_id: _Optional[str] = ..., requested_at: _Optional[int] = ...) -> None: ...
-
-class GetDetailsRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
-
-class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "restoring_for", "restore_lacks_keys", "restored_for", "restore_problem", "hook", "hook_has_passed", "hook_problem")
-    class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
-        __slots__ = ()
-        UNKNOWN: _ClassVar[Details.Readiness]
-        READY: _ClassVar[Details.Readiness]
-        NOT_READY: _ClassVar[Details.Readiness]
-    UNKNOWN: Details.Readiness
-    READY: Details.Readiness
-    NOT_READY: Details.Readiness
-    PROFILE_FIELD_NUMBER: _ClassVar[int]
-    PENDING_CHANGES_FIELD_NUMBER: _ClassVar[int]
-    RESTART_REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
-    IS_RESTARTING_FIELD_NUMBER: _ClassVar[int]
-    READINESS_FIELD_NUMBER: _ClassVar[int]
-    WHY_NOT_READY_FIELD_NUMBER: _ClassVar[int]
-    GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    MOVE_STAGE_FIELD_NUMBER: _ClassVar[int]
-    RESTORING_FOR_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_LACKS_KEYS_FIELD_NUMBER: _ClassVar[int]
-    RESTORED_FOR_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_PROBLEM_FIELD_NUMBER: _ClassVar[int]
-    HOOK_FIELD_NUMBER: _ClassVar[int]
-    HOOK_HAS_PASSED_FIELD_NUMBER: _ClassVar[int]
-    HOOK_PROBLEM_FIELD_NUMBER: _ClassVar[int]
-    profile: Profile
-    pending_changes: _containers.RepeatedScalarFieldContainer[str]
-    restart_requested_at: int
-    is_restarting: bool
-    readiness: Details.Readiness
-    why_not_ready: str
-    guest_addresses: _containers.RepeatedScalarFieldContainer[str]
-    knows_guest_addresses: bool
-    move_stage: str
-    restoring_for: int
-    restore_lacks_keys: bool
-    restored_for: int
-    restore_problem: str
-    hook: Hook
-    hook_has_passed: bool
-    hook_problem: str
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., restoring_for: _Optional[int] = ..., restore_lacks_keys: _Optional[bool] = ..., restored_for: _Optional[int] = ..., restore_problem: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ...) -> None: ...
-
 class Hook(_message.Message):
     __slots__ = ("id", "command", "timeout_seconds")
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -407,15 +310,89 @@ class Hook(_message.Message):
     timeout_seconds: int
     def __init__(self, id: _Optional[str] = ..., command: _Optional[_Iterable[str]] = ..., timeout_seconds: _Optional[int] = ...) -> None: ...
 
-class SetHookRequest(_message.Message):
-    __slots__ = ("machine_id", "hook")
+class GetDetailsRequest(_message.Message):
+    __slots__ = ("machine_id", "with_disk_sizes")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    HOOK_FIELD_NUMBER: _ClassVar[int]
+    WITH_DISK_SIZES_FIELD_NUMBER: _ClassVar[int]
     machine_id: str
-    hook: Hook
-    def __init__(self, machine_id: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ...) -> None: ...
+    with_disk_sizes: bool
+    def __init__(self, machine_id: _Optional[str] = ..., with_disk_sizes: _Optional[bool] = ...) -> None: ...
 
-class DeleteLeavingDisksRequest(_message.Message):
+class Details(_message.Message):
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores")
+    class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNKNOWN: _ClassVar[Details.Readiness]
+        READY: _ClassVar[Details.Readiness]
+        NOT_READY: _ClassVar[Details.Readiness]
+    UNKNOWN: Details.Readiness
+    READY: Details.Readiness
+    NOT_READY: Details.Readiness
+    class DiskSizesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class EndedRestoresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    PENDING_CHANGES_FIELD_NUMBER: _ClassVar[int]
+    RESTART_REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
+    IS_RESTARTING_FIELD_NUMBER: _ClassVar[int]
+    READINESS_FIELD_NUMBER: _ClassVar[int]
+    WHY_NOT_READY_FIELD_NUMBER: _ClassVar[int]
+    GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
+    MOVE_STAGE_FIELD_NUMBER: _ClassVar[int]
+    HOOK_FIELD_NUMBER: _ClassVar[int]
+    HOOK_HAS_PASSED_FIELD_NUMBER: _ClassVar[int]
+    HOOK_PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    OWNERSHIP_FIELD_NUMBER: _ClassVar[int]
+    JOBS_FIELD_NUMBER: _ClassVar[int]
+    DISK_SIZES_FIELD_NUMBER: _ClassVar[int]
+    RESTORE_FIELD_NUMBER: _ClassVar[int]
+    ENDED_RESTORES_FIELD_NUMBER: _ClassVar[int]
+    profile: Profile
+    pending_changes: _containers.RepeatedScalarFieldContainer[str]
+    restart_requested_at: int
+    is_restarting: bool
+    readiness: Details.Readiness
+    why_not_ready: str
+    guest_addresses: _containers.RepeatedScalarFieldContainer[str]
+    knows_guest_addresses: bool
+    move_stage: str
+    hook: Hook
+    hook_has_passed: bool
+    hook_problem: str
+    ownership: Ownership
+    jobs: _containers.RepeatedCompositeFieldContainer[Job]
+    disk_sizes: _containers.ScalarMap[str, int]
+    restore: OpenRestore
+    ended_restores: _containers.ScalarMap[str, str]
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ...) -> None: ...
+
+class Job(_message.Message):
+    __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    SUBJECT_FIELD_NUMBER: _ClassVar[int]
+    BYTES_DONE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TOTAL_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    kind: str
+    subject: str
+    bytes_done: int
+    bytes_total: int
+    def __init__(self, id: _Optional[str] = ..., kind: _Optional[str] = ..., subject: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ...) -> None: ...
+
+class PurgeVmRequest(_message.Message):
     __slots__ = ("machine_id", "key")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
@@ -423,13 +400,21 @@ class DeleteLeavingDisksRequest(_message.Message):
     key: str
     def __init__(self, machine_id: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
 
-class DiscardLeftDisksRequest(_message.Message):
+class DiscardRetainedDisksRequest(_message.Message):
     __slots__ = ("name", "key")
     NAME_FIELD_NUMBER: _ClassVar[int]
     KEY_FIELD_NUMBER: _ClassVar[int]
     name: str
     key: str
     def __init__(self, name: _Optional[str] = ..., key: _Optional[str] = ...) -> None: ...
+
+class ReadLogRequest(_message.Message):
+    __slots__ = ("machine_id", "follow")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    FOLLOW_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    follow: bool
+    def __init__(self, machine_id: _Optional[str] = ..., follow: _Optional[bool] = ...) -> None: ...
 
 class OpenStreamRequest(_message.Message):
     __slots__ = ("machine_id", "port")
@@ -438,28 +423,6 @@ class OpenStreamRequest(_message.Message):
     machine_id: str
     port: int
     def __init__(self, machine_id: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
-
-class ListImportedImagesRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class ListImportedImagesResponse(_message.Message):
-    __slots__ = ("names",)
-    NAMES_FIELD_NUMBER: _ClassVar[int]
-    names: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, names: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class DescribeMigrationsRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class MigrationAbilities(_message.Message):
-    __slots__ = ("most_at_once", "cpu_models")
-    MOST_AT_ONCE_FIELD_NUMBER: _ClassVar[int]
-    CPU_MODELS_FIELD_NUMBER: _ClassVar[int]
-    most_at_once: int
-    cpu_models: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, most_at_once: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class MoveRef(_message.Message):
     __slots__ = ("id", "name", "machine_id")
@@ -471,7 +434,7 @@ class MoveRef(_message.Message):
     machine_id: str
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_id: _Optional[str] = ...) -> None: ...
 
-class OfferMachineRequest(_message.Message):
+class OfferVmRequest(_message.Message):
     __slots__ = ("move", "cold", "dry_run")
     MOVE_FIELD_NUMBER: _ClassVar[int]
     COLD_FIELD_NUMBER: _ClassVar[int]
@@ -481,7 +444,7 @@ class OfferMachineRequest(_message.Message):
     dry_run: bool
     def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., cold: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
-class ExpectMachineRequest(_message.Message):
+class ExpectVmRequest(_message.Message):
     __slots__ = ("move", "certificate")
     MOVE_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
@@ -489,7 +452,7 @@ class ExpectMachineRequest(_message.Message):
     certificate: str
     def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., certificate: _Optional[str] = ...) -> None: ...
 
-class SendMachineRequest(_message.Message):
+class SendVmRequest(_message.Message):
     __slots__ = ("move_id", "host", "port", "certificate")
     MOVE_ID_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
@@ -509,13 +472,7 @@ class ConcludeMoveRequest(_message.Message):
     verdict: str
     def __init__(self, move_id: _Optional[str] = ..., verdict: _Optional[str] = ...) -> None: ...
 
-class ListMovesRequest(_message.Message):
-    __slots__ = ("id",)
-    ID_FIELD_NUMBER: _ClassVar[int]
-    id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
-
-class ListMovesResponse(_message.Message):
+class MovesResponse(_message.Message):
     __slots__ = ("moves",)
     MOVES_FIELD_NUMBER: _ClassVar[int]
     moves: _containers.RepeatedCompositeFieldContainer[Move]
@@ -543,42 +500,24 @@ class Move(_message.Message):
     has_succeeded: bool
     def __init__(self, ref: _Optional[_Union[MoveRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...
 
-class TakeSnapshotRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "name", "description")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+class SnapshotRef(_message.Message):
+    __slots__ = ("id", "name", "description")
+    ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    snapshot_id: str
+    id: str
     name: str
     description: str
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
 
-class DeleteSnapshotRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "name")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
-    NAME_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    snapshot_id: str
-    name: str
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., name: _Optional[str] = ...) -> None: ...
-
-class ListSnapshotsRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
-
-class ListSnapshotsResponse(_message.Message):
+class SnapshotsResponse(_message.Message):
     __slots__ = ("snapshots",)
     SNAPSHOTS_FIELD_NUMBER: _ClassVar[int]
     snapshots: _containers.RepeatedCompositeFieldContainer[Snapshot]
     def __init__(self, snapshots: _Optional[_Iterable[_Union[Snapshot, _Mapping]]] = ...) -> None: ...
 
 class Snapshot(_message.Message):
-    __slots__ = ("id", "name", "stage", "taken_at", "consistency", "message", "disk_sizes", "upload", "machine_id", "description")
+    __slots__ = ("id", "name", "stage", "taken_at", "consistency", "message", "disk_sizes", "upload", "machine_id", "description", "expires_at")
     class DiskSizesEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -596,6 +535,7 @@ class Snapshot(_message.Message):
     UPLOAD_FIELD_NUMBER: _ClassVar[int]
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
+    EXPIRES_AT_FIELD_NUMBER: _ClassVar[int]
     id: str
     name: str
     stage: str
@@ -606,7 +546,8 @@ class Snapshot(_message.Message):
     upload: Upload
     machine_id: str
     description: str
-    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., stage: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., message: _Optional[str] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., machine_id: _Optional[str] = ..., description: _Optional[str] = ...) -> None: ...
+    expires_at: int
+    def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., stage: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., message: _Optional[str] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., upload: _Optional[_Union[Upload, _Mapping]] = ..., machine_id: _Optional[str] = ..., description: _Optional[str] = ..., expires_at: _Optional[int] = ...) -> None: ...
 
 class Upload(_message.Message):
     __slots__ = ("is_done", "problem", "bytes_done", "bytes_total")
@@ -619,6 +560,18 @@ class Upload(_message.Message):
     bytes_done: int
     bytes_total: int
     def __init__(self, is_done: _Optional[bool] = ..., problem: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ...) -> None: ...
+
+class ExportDiskRequest(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "volume", "suffix")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    snapshot_id: str
+    volume: str
+    suffix: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
 
 class Target(_message.Message):
     __slots__ = ("repository", "environment", "repository_id")
@@ -651,67 +604,19 @@ class OpenTargetResponse(_message.Message):
     repository_id: str
     def __init__(self, repository_id: _Optional[str] = ...) -> None: ...
 
-class Restore(_message.Message):
-    __slots__ = ("requested_at", "snapshot_id", "target")
-    REQUESTED_AT_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    requested_at: int
-    snapshot_id: str
-    target: Target
-    def __init__(self, requested_at: _Optional[int] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ...) -> None: ...
-
-class RestoreMachineRequest(_message.Message):
-    __slots__ = ("machine_id", "restore")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    restore: Restore
-    def __init__(self, machine_id: _Optional[str] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
-
-class CreateRestoredMachineRequest(_message.Message):
-    __slots__ = ("machine", "hardware", "restore")
-    MACHINE_FIELD_NUMBER: _ClassVar[int]
-    HARDWARE_FIELD_NUMBER: _ClassVar[int]
-    RESTORE_FIELD_NUMBER: _ClassVar[int]
-    machine: _machine_pb2.Machine
-    hardware: Hardware
-    restore: Restore
-    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., restore: _Optional[_Union[Restore, _Mapping]] = ...) -> None: ...
-
-class ExportDiskRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "volume", "suffix")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
-    VOLUME_FIELD_NUMBER: _ClassVar[int]
-    SUFFIX_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    snapshot_id: str
-    volume: str
-    suffix: str
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
-
-class DiskChunk(_message.Message):
-    __slots__ = ("data",)
-    DATA_FIELD_NUMBER: _ClassVar[int]
-    data: bytes
-    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
-
-class BackUpRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "target", "description", "series", "keep")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+class BackupJob(_message.Message):
+    __slots__ = ("snapshot_id", "target", "description", "series", "keep")
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
     SERIES_FIELD_NUMBER: _ClassVar[int]
     KEEP_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
     snapshot_id: str
     target: Target
     description: bytes
     series: str
     keep: int
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., description: _Optional[bytes] = ..., series: _Optional[str] = ..., keep: _Optional[int] = ...) -> None: ...
+    def __init__(self, snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., description: _Optional[bytes] = ..., series: _Optional[str] = ..., keep: _Optional[int] = ...) -> None: ...
 
 class ListBackupsRequest(_message.Message):
     __slots__ = ("target", "namespace")
@@ -721,7 +626,7 @@ class ListBackupsRequest(_message.Message):
     namespace: str
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ...) -> None: ...
 
-class ListBackupsResponse(_message.Message):
+class Backups(_message.Message):
     __slots__ = ("backups", "gap")
     BACKUPS_FIELD_NUMBER: _ClassVar[int]
     GAP_FIELD_NUMBER: _ClassVar[int]
@@ -745,7 +650,7 @@ class Backup(_message.Message):
     machine_id: str
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_name: _Optional[str] = ..., taken_at: _Optional[int] = ..., consistency: _Optional[str] = ..., machine_id: _Optional[str] = ...) -> None: ...
 
-class DescribeBackupRequest(_message.Message):
+class BackupRequest(_message.Message):
     __slots__ = ("target", "namespace", "id")
     TARGET_FIELD_NUMBER: _ClassVar[int]
     NAMESPACE_FIELD_NUMBER: _ClassVar[int]
@@ -755,41 +660,35 @@ class DescribeBackupRequest(_message.Message):
     id: str
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
-class DescribeBackupResponse(_message.Message):
-    __slots__ = ("description",)
-    DESCRIPTION_FIELD_NUMBER: _ClassVar[int]
-    description: bytes
-    def __init__(self, description: _Optional[bytes] = ...) -> None: ...
-
-class DeleteBackupRequest(_message.Message):
-    __slots__ = ("target", "namespace", "id")
+class Restore(_message.Message):
+    __slots__ = ("id", "snapshot_id", "target", "undo")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
-    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
+    UNDO_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    snapshot_id: str
     target: Target
-    namespace: str
-    id: str
-    def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
+    undo: SnapshotRef
+    def __init__(self, id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., undo: _Optional[_Union[SnapshotRef, _Mapping]] = ...) -> None: ...
 
-class PurgeMachineRequest(_message.Message):
-    __slots__ = ("machine_id",)
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    def __init__(self, machine_id: _Optional[str] = ...) -> None: ...
-
-class SetManifestRequest(_message.Message):
-    __slots__ = ("machine_id", "manifest")
-    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
-    MANIFEST_FIELD_NUMBER: _ClassVar[int]
-    machine_id: str
-    manifest: bytes
-    def __init__(self, machine_id: _Optional[str] = ..., manifest: _Optional[bytes] = ...) -> None: ...
-
-class GetManifestRequest(_message.Message):
-    __slots__ = ("id",)
+class OpenRestore(_message.Message):
+    __slots__ = ("id", "stage", "lacks_keys")
     ID_FIELD_NUMBER: _ClassVar[int]
+    STAGE_FIELD_NUMBER: _ClassVar[int]
+    LACKS_KEYS_FIELD_NUMBER: _ClassVar[int]
     id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
+    stage: str
+    lacks_keys: bool
+    def __init__(self, id: _Optional[str] = ..., stage: _Optional[str] = ..., lacks_keys: _Optional[bool] = ...) -> None: ...
+
+class EndedRestore(_message.Message):
+    __slots__ = ("id", "why")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    WHY_FIELD_NUMBER: _ClassVar[int]
+    id: str
+    why: str
+    def __init__(self, id: _Optional[str] = ..., why: _Optional[str] = ...) -> None: ...
 
 class Manifest(_message.Message):
     __slots__ = ("manifest", "ignition_data")
@@ -799,11 +698,7 @@ class Manifest(_message.Message):
     ignition_data: bytes
     def __init__(self, manifest: _Optional[bytes] = ..., ignition_data: _Optional[bytes] = ...) -> None: ...
 
-class ListTrashRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class ListTrashResponse(_message.Message):
+class TrashResponse(_message.Message):
     __slots__ = ("entries",)
     ENTRIES_FIELD_NUMBER: _ClassVar[int]
     entries: _containers.RepeatedCompositeFieldContainer[TrashEntry]
@@ -831,56 +726,3 @@ class TrashEntry(_message.Message):
     bytes_used: int
     snapshots: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, id: _Optional[str] = ..., labels: _Optional[_Mapping[str, str]] = ..., deleted_at: _Optional[int] = ..., expires_at: _Optional[int] = ..., bytes_used: _Optional[int] = ..., snapshots: _Optional[_Iterable[str]] = ...) -> None: ...
-
-class PurgeFromTrashRequest(_message.Message):
-    __slots__ = ("id",)
-    ID_FIELD_NUMBER: _ClassVar[int]
-    id: str
-    def __init__(self, id: _Optional[str] = ...) -> None: ...
-
-class UndeleteMachineRequest(_message.Message):
-    __slots__ = ("machine", "hardware", "id")
-    MACHINE_FIELD_NUMBER: _ClassVar[int]
-    HARDWARE_FIELD_NUMBER: _ClassVar[int]
-    ID_FIELD_NUMBER: _ClassVar[int]
-    machine: _machine_pb2.Machine
-    hardware: Hardware
-    id: str
-    def __init__(self, machine: _Optional[_Union[_machine_pb2.Machine, _Mapping]] = ..., hardware: _Optional[_Union[Hardware, _Mapping]] = ..., id: _Optional[str] = ...) -> None: ...
-
-class DescribeHostRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
-
-class HostDescription(_message.Message):
-    __slots__ = ("addresses", "trash_bytes", "networks", "shortages")
-    class AddressesEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: Addresses
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
-    class TrashBytesEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: int
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
-    class ShortagesEntry(_message.Message):
-        __slots__ = ("key", "value")
-        KEY_FIELD_NUMBER: _ClassVar[int]
-        VALUE_FIELD_NUMBER: _ClassVar[int]
-        key: str
-        value: str
-        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
-    ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    TRASH_BYTES_FIELD_NUMBER: _ClassVar[int]
-    NETWORKS_FIELD_NUMBER: _ClassVar[int]
-    SHORTAGES_FIELD_NUMBER: _ClassVar[int]
-    addresses: _containers.MessageMap[str, Addresses]
-    trash_bytes: _containers.ScalarMap[str, int]
-    networks: _containers.RepeatedScalarFieldContainer[str]
-    shortages: _containers.ScalarMap[str, str]
-    def __init__(self, addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., networks: _Optional[_Iterable[str]] = ..., shortages: _Optional[_Mapping[str, str]] = ...) -> None: ...

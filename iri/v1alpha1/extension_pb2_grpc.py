@@ -37,253 +37,138 @@ class RuntimeExtensionStub:
         """
         self.Watch = channel.unary_stream(
                 '/poollet.v1alpha1.RuntimeExtension/Watch',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.WatchRequest.SerializeToString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Change.FromString,
+                _registered_method=True)
+        self.DescribeHost = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Host.FromString,
                 _registered_method=True)
         self.OfferClasses = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/OfferClasses',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OfferClassesRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
-        self.Room = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/Room',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RoomRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RoomResponse.FromString,
+        self.DescribeTunnels = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DescribeTunnels',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Tunnels.FromString,
                 _registered_method=True)
-        self.CreateMachineWithHardware = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithHardware',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.SerializeToString,
+        self.SetTunnelPeers = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetTunnelPeers',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                _registered_method=True)
+        self.CreateVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/CreateVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateVmRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-                _registered_method=True)
-        self.CreateMachineWithEfiVars = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithEfiVars',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithEfiVarsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-                _registered_method=True)
-        self.UpdateNetworkInterface = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/UpdateNetworkInterface',
-                request_serializer=iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.UpdateMachineLabels = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/UpdateMachineLabels',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.Vouch = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/Vouch',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.MarkRewound = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/MarkRewound',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.GetOwnership = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/GetOwnership',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Ownership.FromString,
-                _registered_method=True)
-        self.ListOperations = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ListOperations',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.FromString,
-                _registered_method=True)
-        self.ReadLog = channel.unary_stream(
-                '/poollet.v1alpha1.RuntimeExtension/ReadLog',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.LogChunk.FromString,
-                _registered_method=True)
-        self.TunnelPort = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/TunnelPort',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.FromString,
-                _registered_method=True)
-        self.SetPeers = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetPeers',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.ListTunnels = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ListTunnels',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.FromString,
-                _registered_method=True)
-        self.SetNetworkPeers = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetNetworkPeers',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.DiskSizes = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
-                _registered_method=True)
-        self.Resize = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/Resize',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.SetProfile = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetProfile',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.Restart = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/Restart',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
                 _registered_method=True)
         self.GetDetails = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/GetDetails',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetDetailsRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Details.FromString,
                 _registered_method=True)
+        self.UpdateVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/UpdateVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateVmRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                _registered_method=True)
+        self.PurgeVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/PurgeVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeVmRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                _registered_method=True)
+        self.DiscardRetainedDisks = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/DiscardRetainedDisks',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardRetainedDisksRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                _registered_method=True)
+        self.ReadLog = channel.unary_stream(
+                '/poollet.v1alpha1.RuntimeExtension/ReadLog',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
+                _registered_method=True)
         self.OpenStream = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/OpenStream',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenStreamRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.ExecResponse.FromString,
                 _registered_method=True)
-        self.ListImportedImages = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
+        self.Screenshot = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/Screenshot',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
                 _registered_method=True)
-        self.SetHook = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetHook',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+        self.OfferVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/OfferVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OfferVmRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
-        self.DeleteLeavingDisks = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DeleteLeavingDisks',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+        self.ExpectVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ExpectVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectVmRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
-        self.DiscardLeftDisks = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DiscardLeftDisks',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.DescribeMigrations = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.FromString,
-                _registered_method=True)
-        self.OfferMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/OfferMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.ExpectMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ExpectMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.SendMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SendMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+        self.SendVm = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SendVm',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SendVmRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
         self.ConcludeMove = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
         self.ListMoves = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ListMoves',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
-                _registered_method=True)
-        self.TakeSnapshot = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/TakeSnapshot',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.DeleteSnapshot = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DeleteSnapshot',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.FromString,
                 _registered_method=True)
         self.ListSnapshots = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ListSnapshots',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.FromString,
-                _registered_method=True)
-        self.RestoreMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/RestoreMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.CreateRestoredMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/CreateRestoredMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SnapshotsResponse.FromString,
                 _registered_method=True)
         self.ExportDisk = channel.unary_stream(
                 '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.FromString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
                 _registered_method=True)
         self.OpenTarget = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/OpenTarget',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetResponse.FromString,
                 _registered_method=True)
-        self.BackUp = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/BackUp',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
         self.ListBackups = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ListBackups',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.FromString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Backups.FromString,
                 _registered_method=True)
         self.DescribeBackup = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/DescribeBackup',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
                 _registered_method=True)
         self.DeleteBackup = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.PurgeMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/PurgeMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.SetManifest = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetManifest',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
         self.GetManifest = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/GetManifest',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.SerializeToString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Manifest.FromString,
                 _registered_method=True)
         self.ListTrash = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ListTrash',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TrashResponse.FromString,
                 _registered_method=True)
         self.PurgeFromTrash = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/PurgeFromTrash',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-                _registered_method=True)
-        self.UndeleteMachine = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/UndeleteMachine',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-                _registered_method=True)
-        self.DescribeHost = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.HostDescription.FromString,
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
 
 
@@ -297,6 +182,13 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def DescribeHost(self, request, context):
+        """What the host has, and what is left of it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def OfferClasses(self, request, context):
         """Sets the classes of a runtime that has no classes file.
         """
@@ -304,64 +196,50 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Room(self, request, context):
-        """How many more machines of each class fit.
+    def DescribeTunnels(self, request, context):
+        """The networks that the runtime joins across hosts.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def CreateMachineWithHardware(self, request, context):
-        """CreateMachine, with hardware that a class can't express.
+    def SetTunnelPeers(self, request, context):
+        """The addresses between which it is to do so.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def CreateMachineWithEfiVars(self, request, context):
-        """The same, for hardware that is only UEFI variables.
+    def CreateVm(self, request, context):
+        """CreateMachine, with what IRI can't express.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def UpdateNetworkInterface(self, request, context):
-        """Changes the attributes of a NIC without a replug.
+    def GetDetails(self, request, context):
+        """What is known of a VM beyond IRI's status.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def UpdateMachineLabels(self, request, context):
-        """Replaces the labels, which IRI fixes at creation.
+    def UpdateVm(self, request, context):
+        """A change for which IRI has no call. Each is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def Vouch(self, request, context):
-        """Says whether the API still knows the machine, which decides whether it may start.
+    def PurgeVm(self, request, context):
+        """DeleteMachine puts a VM's files in the trash. This one does not.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def MarkRewound(self, request, context):
-        """Says that the machine's object in the API is older than the machine, as after a restore.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def GetOwnership(self, request, context):
-        """Who may run the machine, as those two calls and the host's boots have left it.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ListOperations(self, request, context):
-        """The long work that the machine waits for.
+    def DiscardRetainedDisks(self, request, context):
+        """Deletes the disks that PurgeVm has retained for a VM that will not come.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -374,69 +252,6 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def TunnelPort(self, request, context):
-        """The UDP port on which the runtime joins networks across hosts, if it does.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SetPeers(self, request, context):
-        """The addresses between which it is to do so.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ListTunnels(self, request, context):
-        """The networks that it joins now. Each has the same name on all hosts.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SetNetworkPeers(self, request, context):
-        """SetPeers, with further peers for single networks.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def DiskSizes(self, request, context):
-        """The size that each local disk has, which may be more than was asked for.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Resize(self, request, context):
-        """Gives the machine another class from its next start on. The room for it is taken at once.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SetProfile(self, request, context):
-        """Replaces the machine's profile. Media and probe change at once, the rest at its next start.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def Restart(self, request, context):
-        """Shuts the guest down and starts it again, unless a request as late as this one came before.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def GetDetails(self, request, context):
-        """What those three calls have left, and what is known of the guest.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def OpenStream(self, request, context):
         """Like Exec, but for the guest's screen or one of its TCP ports.
         """
@@ -444,58 +259,28 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ListImportedImages(self, request, context):
-        """The names of the images that were imported on this host, and that no other can pull.
+    def Screenshot(self, request, context):
+        """The guest's screen, as PNG or PPM.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def SetHook(self, request, context):
-        """Has the guest's agent run a command until it succeeds. An empty hook withdraws it.
-        The runtime forgets it when it restarts.
+    def OfferVm(self, request, context):
+        """On the source: keeps the VM as it is, and makes the key with which it will be sent.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def DeleteLeavingDisks(self, request, context):
-        """DeleteMachine, but its local disks without an image stay for the next machine of its name.
-        That one has the same key in the annotation poollet.dev/inherits-disks.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def DiscardLeftDisks(self, request, context):
-        """Deletes such disks, if they wait for a machine that will not come.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def DescribeMigrations(self, request, context):
-        """What the runtime can do in migrations.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def OfferMachine(self, request, context):
-        """On the source: keeps the machine as it is, and makes the key with which it will be sent.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def ExpectMachine(self, request, context):
+    def ExpectVm(self, request, context):
         """On the target: listens for the holder of that key.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def SendMachine(self, request, context):
+    def SendVm(self, request, context):
         """On the source: starts to send. The runtimes then talk to each other.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -510,43 +295,14 @@ class RuntimeExtensionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ListMoves(self, request, context):
-        """The migrations that the runtime has a part in, or lately had.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def TakeSnapshot(self, request, context):
-        """Asks for a snapshot of all the machine's disks. It is taken once for each ID.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def DeleteSnapshot(self, request, context):
-        """It stays listed until it is gone.
+        """The runtime's part in that migration. Without an ID, in all that are not over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def ListSnapshots(self, request, context):
-        """Without a machine's ID, those of all machines.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def RestoreMachine(self, request, context):
-        """Brings the machine back to a snapshot or a backup, unless a request as late came before.
-        Without a restore, it withdraws one that has not begun.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def CreateRestoredMachine(self, request, context):
-        """CreateMachineWithHardware, for a machine whose disks come from a snapshot or a backup.
+        """Those of that VM. Without an ID, those of all.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -566,13 +322,6 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def BackUp(self, request, context):
-        """Starts to copy a snapshot to a target. The runtime keeps neither the request nor its keys.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def ListBackups(self, request, context):
         """A tenant's finished backups in a target.
         """
@@ -581,7 +330,7 @@ class RuntimeExtensionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def DescribeBackup(self, request, context):
-        """What BackUp was given as one's description.
+        """The description that a backup was made with.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -593,22 +342,8 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def PurgeMachine(self, request, context):
-        """DeleteMachine puts a machine's files in the trash. This one does not.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def SetManifest(self, request, context):
-        """Keeps the agent's description of a machine's objects, which goes to the trash with it.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
     def GetManifest(self, request, context):
-        """Of a machine, or of an entry of the trash.
+        """Of a VM, or of an entry of the trash.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -626,272 +361,143 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def UndeleteMachine(self, request, context):
-        """CreateMachineWithHardware, for a machine that gets the ID and the files of a deleted one.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
-    def DescribeHost(self, request, context):
-        """What the controller must know of the host, and no object tells.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_RuntimeExtensionServicer_to_server(servicer, server):
     rpc_method_handlers = {
             'Watch': grpc.unary_stream_rpc_method_handler(
                     servicer.Watch,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.WatchRequest.FromString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Change.SerializeToString,
+            ),
+            'DescribeHost': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeHost,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Host.SerializeToString,
             ),
             'OfferClasses': grpc.unary_unary_rpc_method_handler(
                     servicer.OfferClasses,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OfferClassesRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
-            'Room': grpc.unary_unary_rpc_method_handler(
-                    servicer.Room,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RoomRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.RoomResponse.SerializeToString,
+            'DescribeTunnels': grpc.unary_unary_rpc_method_handler(
+                    servicer.DescribeTunnels,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Tunnels.SerializeToString,
             ),
-            'CreateMachineWithHardware': grpc.unary_unary_rpc_method_handler(
-                    servicer.CreateMachineWithHardware,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.FromString,
+            'SetTunnelPeers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetTunnelPeers,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            ),
+            'CreateVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateVmRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
-            ),
-            'CreateMachineWithEfiVars': grpc.unary_unary_rpc_method_handler(
-                    servicer.CreateMachineWithEfiVars,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithEfiVarsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
-            ),
-            'UpdateNetworkInterface': grpc.unary_unary_rpc_method_handler(
-                    servicer.UpdateNetworkInterface,
-                    request_deserializer=iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'UpdateMachineLabels': grpc.unary_unary_rpc_method_handler(
-                    servicer.UpdateMachineLabels,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'Vouch': grpc.unary_unary_rpc_method_handler(
-                    servicer.Vouch,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'MarkRewound': grpc.unary_unary_rpc_method_handler(
-                    servicer.MarkRewound,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'GetOwnership': grpc.unary_unary_rpc_method_handler(
-                    servicer.GetOwnership,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Ownership.SerializeToString,
-            ),
-            'ListOperations': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListOperations,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.SerializeToString,
-            ),
-            'ReadLog': grpc.unary_stream_rpc_method_handler(
-                    servicer.ReadLog,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.LogChunk.SerializeToString,
-            ),
-            'TunnelPort': grpc.unary_unary_rpc_method_handler(
-                    servicer.TunnelPort,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.SerializeToString,
-            ),
-            'SetPeers': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetPeers,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'ListTunnels': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListTunnels,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.SerializeToString,
-            ),
-            'SetNetworkPeers': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetNetworkPeers,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'DiskSizes': grpc.unary_unary_rpc_method_handler(
-                    servicer.DiskSizes,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.SerializeToString,
-            ),
-            'Resize': grpc.unary_unary_rpc_method_handler(
-                    servicer.Resize,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'SetProfile': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetProfile,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'Restart': grpc.unary_unary_rpc_method_handler(
-                    servicer.Restart,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
             ),
             'GetDetails': grpc.unary_unary_rpc_method_handler(
                     servicer.GetDetails,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetDetailsRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Details.SerializeToString,
             ),
+            'UpdateVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.UpdateVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UpdateVmRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            ),
+            'PurgeVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.PurgeVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeVmRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            ),
+            'DiscardRetainedDisks': grpc.unary_unary_rpc_method_handler(
+                    servicer.DiscardRetainedDisks,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardRetainedDisksRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            ),
+            'ReadLog': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadLog,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
+            ),
             'OpenStream': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenStream,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenStreamRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_machine__pb2.ExecResponse.SerializeToString,
             ),
-            'ListImportedImages': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListImportedImages,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.SerializeToString,
+            'Screenshot': grpc.unary_unary_rpc_method_handler(
+                    servicer.Screenshot,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
             ),
-            'SetHook': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetHook,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            'OfferVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.OfferVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OfferVmRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
-            'DeleteLeavingDisks': grpc.unary_unary_rpc_method_handler(
-                    servicer.DeleteLeavingDisks,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            'ExpectVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.ExpectVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectVmRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
-            'DiscardLeftDisks': grpc.unary_unary_rpc_method_handler(
-                    servicer.DiscardLeftDisks,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'DescribeMigrations': grpc.unary_unary_rpc_method_handler(
-                    servicer.DescribeMigrations,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.SerializeToString,
-            ),
-            'OfferMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.OfferMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'ExpectMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.ExpectMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'SendMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.SendMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+            'SendVm': grpc.unary_unary_rpc_method_handler(
+                    servicer.SendVm,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SendVmRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
             'ConcludeMove': grpc.unary_unary_rpc_method_handler(
                     servicer.ConcludeMove,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
             'ListMoves': grpc.unary_unary_rpc_method_handler(
                     servicer.ListMoves,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.SerializeToString,
-            ),
-            'TakeSnapshot': grpc.unary_unary_rpc_method_handler(
-                    servicer.TakeSnapshot,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'DeleteSnapshot': grpc.unary_unary_rpc_method_handler(
-                    servicer.DeleteSnapshot,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.SerializeToString,
             ),
             'ListSnapshots': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSnapshots,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.SerializeToString,
-            ),
-            'RestoreMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.RestoreMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'CreateRestoredMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.CreateRestoredMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.SnapshotsResponse.SerializeToString,
             ),
             'ExportDisk': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportDisk,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.SerializeToString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
             ),
             'OpenTarget': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenTarget,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetResponse.SerializeToString,
             ),
-            'BackUp': grpc.unary_unary_rpc_method_handler(
-                    servicer.BackUp,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
             'ListBackups': grpc.unary_unary_rpc_method_handler(
                     servicer.ListBackups,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.SerializeToString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Backups.SerializeToString,
             ),
             'DescribeBackup': grpc.unary_unary_rpc_method_handler(
                     servicer.DescribeBackup,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
             ),
             'DeleteBackup': grpc.unary_unary_rpc_method_handler(
                     servicer.DeleteBackup,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'PurgeMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.PurgeMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'SetManifest': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetManifest,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
             'GetManifest': grpc.unary_unary_rpc_method_handler(
                     servicer.GetManifest,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.FromString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Manifest.SerializeToString,
             ),
             'ListTrash': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTrash,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.TrashResponse.SerializeToString,
             ),
             'PurgeFromTrash': grpc.unary_unary_rpc_method_handler(
                     servicer.PurgeFromTrash,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Done.SerializeToString,
-            ),
-            'UndeleteMachine': grpc.unary_unary_rpc_method_handler(
-                    servicer.UndeleteMachine,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.SerializeToString,
-            ),
-            'DescribeHost': grpc.unary_unary_rpc_method_handler(
-                    servicer.DescribeHost,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.HostDescription.SerializeToString,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -919,8 +525,35 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/Watch',
-            iri_dot_v1alpha1_dot_extension__pb2.WatchRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Change.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DescribeHost(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
+            iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Host.FromString,
             options,
             channel_credentials,
             insecure,
@@ -947,7 +580,7 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/OfferClasses',
             iri_dot_v1alpha1_dot_extension__pb2.OfferClassesRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -959,7 +592,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def Room(request,
+    def DescribeTunnels(request,
             target,
             options=(),
             channel_credentials=None,
@@ -972,9 +605,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/Room',
-            iri_dot_v1alpha1_dot_extension__pb2.RoomRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.RoomResponse.FromString,
+            '/poollet.v1alpha1.RuntimeExtension/DescribeTunnels',
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Tunnels.FromString,
             options,
             channel_credentials,
             insecure,
@@ -986,7 +619,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def CreateMachineWithHardware(request,
+    def SetTunnelPeers(request,
             target,
             options=(),
             channel_credentials=None,
@@ -999,441 +632,36 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithHardware',
-            iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithHardwareRequest.SerializeToString,
+            '/poollet.v1alpha1.RuntimeExtension/SetTunnelPeers',
+            iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateVm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/CreateVm',
+            iri_dot_v1alpha1_dot_extension__pb2.CreateVmRequest.SerializeToString,
             iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def CreateMachineWithEfiVars(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/CreateMachineWithEfiVars',
-            iri_dot_v1alpha1_dot_extension__pb2.CreateMachineWithEfiVarsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def UpdateNetworkInterface(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/UpdateNetworkInterface',
-            iri_dot_v1alpha1_dot_machine__pb2.AttachNetworkInterfaceRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def UpdateMachineLabels(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/UpdateMachineLabels',
-            iri_dot_v1alpha1_dot_extension__pb2.UpdateMachineLabelsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Vouch(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/Vouch',
-            iri_dot_v1alpha1_dot_extension__pb2.VouchRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def MarkRewound(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/MarkRewound',
-            iri_dot_v1alpha1_dot_extension__pb2.MarkRewoundRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def GetOwnership(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/GetOwnership',
-            iri_dot_v1alpha1_dot_extension__pb2.GetOwnershipRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Ownership.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ListOperations(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/ListOperations',
-            iri_dot_v1alpha1_dot_extension__pb2.ListOperationsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListOperationsResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ReadLog(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_stream(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/ReadLog',
-            iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.LogChunk.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def TunnelPort(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/TunnelPort',
-            iri_dot_v1alpha1_dot_extension__pb2.TunnelPortRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.TunnelPortResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SetPeers(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/SetPeers',
-            iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ListTunnels(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/ListTunnels',
-            iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListTunnelsResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SetNetworkPeers(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/SetNetworkPeers',
-            iri_dot_v1alpha1_dot_extension__pb2.SetNetworkPeersRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def DiskSizes(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/DiskSizes',
-            iri_dot_v1alpha1_dot_extension__pb2.DiskSizesRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.DiskSizesResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Resize(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/Resize',
-            iri_dot_v1alpha1_dot_extension__pb2.ResizeRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SetProfile(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/SetProfile',
-            iri_dot_v1alpha1_dot_extension__pb2.SetProfileRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def Restart(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/Restart',
-            iri_dot_v1alpha1_dot_extension__pb2.RestartRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1472,6 +700,114 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
+    def UpdateVm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/UpdateVm',
+            iri_dot_v1alpha1_dot_extension__pb2.UpdateVmRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def PurgeVm(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/PurgeVm',
+            iri_dot_v1alpha1_dot_extension__pb2.PurgeVmRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def DiscardRetainedDisks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/DiscardRetainedDisks',
+            iri_dot_v1alpha1_dot_extension__pb2.DiscardRetainedDisksRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadLog(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ReadLog',
+            iri_dot_v1alpha1_dot_extension__pb2.ReadLogRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def OpenStream(request,
             target,
             options=(),
@@ -1499,7 +835,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def ListImportedImages(request,
+    def Screenshot(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1512,9 +848,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/ListImportedImages',
-            iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListImportedImagesResponse.FromString,
+            '/poollet.v1alpha1.RuntimeExtension/Screenshot',
+            iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1526,7 +862,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def SetHook(request,
+    def OfferVm(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1539,9 +875,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/SetHook',
-            iri_dot_v1alpha1_dot_extension__pb2.SetHookRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            '/poollet.v1alpha1.RuntimeExtension/OfferVm',
+            iri_dot_v1alpha1_dot_extension__pb2.OfferVmRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1553,7 +889,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def DeleteLeavingDisks(request,
+    def ExpectVm(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1566,9 +902,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/DeleteLeavingDisks',
-            iri_dot_v1alpha1_dot_extension__pb2.DeleteLeavingDisksRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            '/poollet.v1alpha1.RuntimeExtension/ExpectVm',
+            iri_dot_v1alpha1_dot_extension__pb2.ExpectVmRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1580,7 +916,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def DiscardLeftDisks(request,
+    def SendVm(request,
             target,
             options=(),
             channel_credentials=None,
@@ -1593,117 +929,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/DiscardLeftDisks',
-            iri_dot_v1alpha1_dot_extension__pb2.DiscardLeftDisksRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def DescribeMigrations(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/DescribeMigrations',
-            iri_dot_v1alpha1_dot_extension__pb2.DescribeMigrationsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.MigrationAbilities.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def OfferMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/OfferMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.OfferMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def ExpectMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/ExpectMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.ExpectMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SendMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/SendMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.SendMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            '/poollet.v1alpha1.RuntimeExtension/SendVm',
+            iri_dot_v1alpha1_dot_extension__pb2.SendVmRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1730,7 +958,7 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
             iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1756,62 +984,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/ListMoves',
-            iri_dot_v1alpha1_dot_extension__pb2.ListMovesRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListMovesResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def TakeSnapshot(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/TakeSnapshot',
-            iri_dot_v1alpha1_dot_extension__pb2.TakeSnapshotRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def DeleteSnapshot(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/DeleteSnapshot',
-            iri_dot_v1alpha1_dot_extension__pb2.DeleteSnapshotRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1837,62 +1011,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/ListSnapshots',
-            iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListSnapshotsResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def RestoreMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/RestoreMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.RestoreMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def CreateRestoredMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/CreateRestoredMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.CreateRestoredMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.SnapshotsResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1919,7 +1039,7 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
             iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.DiskChunk.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1958,33 +1078,6 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def BackUp(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/BackUp',
-            iri_dot_v1alpha1_dot_extension__pb2.BackUpRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
     def ListBackups(request,
             target,
             options=(),
@@ -2000,7 +1093,7 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/ListBackups',
             iri_dot_v1alpha1_dot_extension__pb2.ListBackupsRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListBackupsResponse.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.Backups.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2026,8 +1119,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/DescribeBackup',
-            iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.DescribeBackupResponse.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2053,62 +1146,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/DeleteBackup',
-            iri_dot_v1alpha1_dot_extension__pb2.DeleteBackupRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def PurgeMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/PurgeMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.PurgeMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def SetManifest(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/SetManifest',
-            iri_dot_v1alpha1_dot_extension__pb2.SetManifestRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.BackupRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2134,7 +1173,7 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/GetManifest',
-            iri_dot_v1alpha1_dot_extension__pb2.GetManifestRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Manifest.FromString,
             options,
             channel_credentials,
@@ -2161,8 +1200,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/ListTrash',
-            iri_dot_v1alpha1_dot_extension__pb2.ListTrashRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.ListTrashResponse.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.TrashResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -2188,62 +1227,8 @@ class RuntimeExtension:
             request,
             target,
             '/poollet.v1alpha1.RuntimeExtension/PurgeFromTrash',
-            iri_dot_v1alpha1_dot_extension__pb2.PurgeFromTrashRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.Done.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def UndeleteMachine(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/UndeleteMachine',
-            iri_dot_v1alpha1_dot_extension__pb2.UndeleteMachineRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_machine__pb2.CreateMachineResponse.FromString,
-            options,
-            channel_credentials,
-            insecure,
-            call_credentials,
-            compression,
-            wait_for_ready,
-            timeout,
-            metadata,
-            _registered_method=True)
-
-    @staticmethod
-    def DescribeHost(request,
-            target,
-            options=(),
-            channel_credentials=None,
-            call_credentials=None,
-            insecure=False,
-            compression=None,
-            wait_for_ready=None,
-            timeout=None,
-            metadata=None):
-        return grpc.experimental.unary_unary(
-            request,
-            target,
-            '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
-            iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.HostDescription.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
             insecure,

@@ -1,9 +1,10 @@
 """compute.ironcore.dev"""
 
 import hashlib
-from typing import Annotated
+from typing import Annotated, Any, Self
 
 from msgspec import field
+from msgspec.structs import replace
 
 from iri import keys
 from iri.images import LONGEST_URL
@@ -29,7 +30,7 @@ from poollet.api.meta import (
     schema,
 )
 from poollet.api.networking import NetworkInterfaceTemplate
-from poollet.api.quantity import Quantity
+from poollet.api.quantity import Quantity, exactly, whole
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import VolumeTemplate
 
@@ -43,6 +44,8 @@ IMPORTED_IMAGES = "poollet.dev/imported-images"  # an annotation of the pool
 # Also of the pool: its plug-ins and LANs, with commas, and as JSON why no more of a class fit.
 NETWORKS = "poollet.dev/networks"
 SHORTAGES = "poollet.dev/shortages"
+MAX_MIGRATIONS = "poollet.dev/max-migrations"
+CPU_MODELS = "poollet.dev/cpu-models"
 MADE_FOR = "poollet.dev/made-for"  # of a class: the namespace of the command that made it
 CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
 # An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
@@ -182,6 +185,25 @@ class VolumeEntry(Part):
     def is_local_data(self) -> bool:
         """Whether it is on the host, and not from an image."""
         return bool(self.empty_disk or (self.local_disk and not self.local_disk.image))
+
+    @property
+    def size_limit(self) -> str:
+        """Of a local disk, if it names one."""
+        disk = self.local_disk or self.empty_disk
+        return str(disk.size_limit or "") if disk else ""
+
+    def with_size(self, size: str) -> Self:
+        """Only a local disk has one here."""
+        if self.local_disk:
+            return replace(self, local_disk=replace(self.local_disk, size_limit=size or None))
+        return (
+            replace(self, empty_disk=EmptyDisk(size_limit=size or None))
+            if self.empty_disk
+            else self
+        )
+
+    def at_least(self, size: int) -> Self:
+        return self.with_size(exactly(size)) if size > whole(self.size_limit or 0) else self
 
 
 class SecretKey(Part):
@@ -335,6 +357,31 @@ class Machine(Object, kw_only=True):
         moving = find(self.status.conditions, MOVING)
         return moving.message.removeprefix(_TO_POOL) if moving else ""
 
+    def is_moving_for(self, reason: MachineReason) -> bool:
+        moving = find(self.status.conditions, MOVING)
+        return moving is not None and moving.reason == reason
+
+    @property
+    def ready(self) -> Condition:
+        """Its condition `Ready`, which is empty until someone has reported one."""
+        return find(self.status.conditions, keys.READY) or Condition(type=keys.READY, status="")
+
+    @property
+    def is_current(self) -> bool:
+        """Whether its status speaks of its present spec."""
+        return self.status.observed_generation >= self.metadata.generation
+
+    @property
+    def has_its_power(self) -> bool:
+        wanted = "Shutdown" if self.spec.power == "Off" else "Running"
+        return self.is_current and self.status.state == wanted
+
+    @property
+    def is_off(self) -> bool:
+        """Or it has no VM."""
+        has_stopped = self.status.state == "Shutdown" or not self.status.machine_id
+        return not self.pool or (self.is_current and has_stopped)
+
     @property
     def is_being_handed_away(self) -> bool:
         return self.next_pool not in ("", self.pool)
@@ -413,6 +460,28 @@ class MachinePool(Object):
     """What the pool is to be."""
     status: MachinePoolStatus = MachinePoolStatus()
     """What the host has, as its agent reports it."""
+
+    @property
+    def is_silent(self) -> bool:
+        """Whether the controller has found that its Lease has lapsed."""
+        ready = find(self.status.conditions, keys.READY)
+        return ready is not None and ready.status == "Unknown"
+
+    @property
+    def max_migrations(self) -> int:
+        """0 for one whose runtime is not ours, and can neither migrate nor take over."""
+        said = self.metadata.annotations.get(MAX_MIGRATIONS, "")
+        return int(said) if said.isdecimal() and len(said) < 9 else 0
+
+    @property
+    def is_cordoned(self) -> bool:
+        return any(taint.key == CORDON for taint in self.spec.taints)
+
+    def cordon_patch(self, *, is_cordoned: bool) -> dict[str, Any]:
+        taints = [taint for taint in self.spec.taints if taint.key != CORDON]
+        if is_cordoned:
+            taints.append(Taint(key=CORDON, effect="NoSchedule"))
+        return {"spec": {"taints": taints or None}}
 
     def may_have(self, imported_image: str) -> bool:
         """A pool that does not tell its images may have any."""

@@ -11,10 +11,11 @@ HOST_REPORT = "poollet.dev/host-report"  # an annotation
 
 
 class HostReport(Part):
-    """Each is by namespace."""
+    """What a host has, whatever the API says."""
 
-    addresses: dict[str, list[str]] = {}  # those that its VMs have, whatever the API says
-    trash: dict[str, int] = {}  # in bytes
+    addresses: dict[str, list[str]] = {}  # by namespace, those of its VMs
+    trash: dict[str, int] = {}  # by namespace, in bytes
+    vms: dict[str, str] = {}  # by a VM's ID, the UID of its Machine
 
     def __str__(self) -> str:
         return msgspec.json.encode(self, order="sorted").decode()

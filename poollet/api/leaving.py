@@ -13,7 +13,7 @@ from poollet.api.reasons import MachineReason
 
 FLEET_FINALIZER = "poollet.dev/fleet"  # while a Machine has it, its agent does not delete the VM
 # Annotations of a Machine.
-ASKS_TO_STOP = "poollet.dev/asks-to-stop"  # by a drain: POOL@TIME
+ASKS_TO_STOP = "poollet.dev/asks-to-stop"  # by a PoolDrain: its UID
 LEAVING = "poollet.dev/leaving"  # by the controller: a `Leave`
 HOOK_PASSED = "poollet.dev/hook-passed"  # by the agent: the request of that `Leave`
 SKIP_HOOK = "poollet.dev/skip-hook"  # by a user
@@ -105,12 +105,3 @@ def has_taken_leave(machine: Machine) -> bool:
         return True
     is_off = machine.status.state == "Shutdown" and machine.spec.power == "Off"
     return is_off or machine.status.state == "Pending"
-
-
-def request_to_stop(pool_name: str, time: str) -> str:
-    return f"{pool_name}@{time}"
-
-
-def drained_pool(request: str) -> str:
-    """Empty for a request that is no drain's."""
-    return request.rpartition("@")[0]

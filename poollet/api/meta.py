@@ -257,6 +257,12 @@ class Object(Part):
             block_owner_deletion=True,
         )
 
+    def as_owner(self) -> OwnerReference:
+        """What it owns is deleted with it, and does not hold it up."""
+        return OwnerReference(
+            api_version=self.API_VERSION, kind=self.kind_name(), name=self.name, uid=self.uid
+        )
+
     def neighbour(self, name: str) -> Key:
         return Key(self.metadata.namespace, name)
 

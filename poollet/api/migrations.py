@@ -5,13 +5,9 @@ from typing import Annotated
 from msgspec import field
 
 from iri.moves import Stage
-from poollet.api.conditions import Condition
-from poollet.api.fleets import API_VERSION
-from poollet.api.meta import FIXED, Key, Name, Object, Part, Ref, Time, one_of, schema
+from poollet.api.meta import Key, Name, Part, Ref, one_of, schema
+from poollet.api.operations import Operation, OperationStatus, fixed_spec, names
 
-# Annotations of a pool whose runtime can migrate.
-MAX_MIGRATIONS = "poollet.dev/max-migrations"
-CPU_MODELS = "poollet.dev/cpu-models"
 SOURCE_FIELD = "status.sourcePool"
 TARGET_FIELD = "status.targetPool"
 NOT_UNDER_IRONCORE = "IronCore's API server lets a Machine's pool be set only once"
@@ -32,17 +28,7 @@ class MigrationSpec(Part):
     """Makes all checks on both hosts, and moves nothing."""
 
 
-_SPEC_RULES = schema(
-    x_validations=[
-        {"rule": "self == oldSelf", "message": "can't be changed"},
-        {"rule": "self.machineRef.?name.orValue('') != ''", "message": "machineRef needs a name"},
-        {
-            "rule": "!has(self.machinePoolRef) || self.machinePoolRef.?name.orValue('') != ''",
-            "message": "machinePoolRef needs a name: leave it out for the scheduler to choose",
-        },
-    ],
-    **FIXED.extra_json_schema,
-)
+_SPEC_RULES = fixed_spec(names("machineRef"), names("machinePoolRef"))
 
 
 class Side(Part):
@@ -69,11 +55,9 @@ class Side(Part):
 _PHASES = ("Pending", "Preparing", "Copying", "Finishing", "Succeeded", "Failed")
 
 
-class MigrationStatus(Part):
+class MigrationStatus(OperationStatus):
     phase: Annotated[str, one_of(*_PHASES)] = ""
     """After `Failed`, the Machine is where it was. `Finishing` means that the guest has moved."""
-    conditions: list[Condition] = []
-    """`Ready`, which is True once it has succeeded, and otherwise tells why not."""
     machine_uid: str = field(default="", name="machineUID")
     """The UID of the Machine."""
     machine_id: str = field(default="", name="machineID")
@@ -90,24 +74,17 @@ class MigrationStatus(Part):
     """What the source's agent reports."""
     target: Side = Side()
     """What the target's agent reports."""
-    completion_time: Time | None = None
-    """When it succeeded or failed."""
 
 
-class MachineMigration(Object, kw_only=True):
+class MachineMigration(Operation, kw_only=True):
     """One move of a Machine to another pool. Deleting it cancels the move."""
 
-    API_VERSION = API_VERSION
     PLURAL = "machinemigrations"
 
     spec: Annotated[MigrationSpec, _SPEC_RULES]
     """What is to move, and how."""
     status: MigrationStatus = MigrationStatus()
     """How it goes."""
-
-    @property
-    def is_over(self) -> bool:
-        return self.status.phase in ("Succeeded", "Failed")
 
     @property
     def is_under_way(self) -> bool:

@@ -74,6 +74,8 @@ class MachineReason(StrEnum):
     """A volume can't be attached, changed or detached yet.
 
     The message names the volume and the cause. `poollet explain NAME` shows all of them."""
+    VOLUME_BEING_MADE = "VolumeBeingMade"
+    """The image of a Volume is being pulled, copied or encrypted."""
     NIC_NOT_READY = "NetworkInterfaceNotReady"
     """A NIC can't be attached, changed or detached yet.
 
@@ -88,8 +90,8 @@ class MachineReason(StrEnum):
     """`poollet.dev/restart` is no time, or not the latest so far, or the runtime is not ours.
     Run `poollet restart NAME` again, or remove the annotation."""
     RESTORE_NOT_READY = "RestoreNotReady"
-    """The snapshot or the target in `poollet.dev/restore` can't be used, or that is malformed.
-    Mend the cause in the message, or remove the annotation."""
+    """The MachineRestore in `poollet.dev/starts-from` is missing, is not that far, or has failed.
+    Look at that object."""
     RESIZE_REFUSED = "ResizeRefused"
     """The VM keeps its size, since its GPUs would change, or its runtime can't resize.
     Set `machineClassRef` back."""
@@ -119,7 +121,8 @@ class MachineReason(StrEnum):
     VM_MISSING = "VMMissing"
     """The Machine had a VM that the runtime does not know. It may still run, so no other is made.
 
-    Check `--state-dir`. If the VM is gone, [clear its ID](operating.md#troubleshooting)."""
+    `poollet migrate NAME` finds it in another pool. Otherwise see
+    [troubleshooting](operating.md#troubleshooting)."""
     DUPLICATE_VM = "DuplicateVM"
     """The Machine has more than one VM, so none of them is changed.
 
@@ -178,6 +181,35 @@ class MigrationReason(StrEnum):
     INTERRUPTED = "Interrupted"
     """It has failed, and the VM stays where it was.
     Mend the cause in the message, and migrate again."""
+
+
+class RestoreReason(StrEnum):
+    """A MachineRestore's `Ready` is True once the Machine has that state."""
+
+    WAITING = "Waiting"
+    """Its Machine is yet to come or to get a pool, or is being migrated."""
+    UNDER_WAY = "UnderWay"
+    """The host checks, fetches, or replaces the disks."""
+    HOST_SILENT = "HostSilent"
+    """The Machine's host is silent, and only it knows how far the restore came.
+    Bring that host's agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    RESTORED = "Restored"
+    """The disks have that state. A snapshot keeps the one from before for a day."""
+    NOT_RESTORED = "NotRestored"
+    """It was refused or cancelled, and has changed nothing.
+    Mend the cause in the message, and make another."""
+
+
+class DrainReason(StrEnum):
+    """A PoolDrain's `Ready` is True once each Machine has moved or, if it may, was stopped."""
+
+    UNDER_WAY = "UnderWay"
+    """Machines are being moved or stopped."""
+    DRAINED = "Drained"
+    """No guest runs in the pool, orphans aside."""
+    NOT_DRAINED = "NotDrained"
+    """Machines are left, and `status.machines` says why. The pool stays cordoned.
+    Mend the causes, or drain again with `cold` or `stop`."""
 
 
 class SnapshotReason(StrEnum):

@@ -1,46 +1,111 @@
-"""A Machine's request to be restored. Pure.
+"""poollet.dev: bringing a Machine back to a snapshot or a backup."""
 
-It has a time, and only a later one counts. So a Machine from a backup of etcd restores nothing.
-"""
+from typing import Annotated, Any
 
-import msgspec
+from msgspec import field
 
-from poollet.api.compute import Machine
-from poollet.api.meta import Part
+from iri.snapshots import RestoreStage
+from poollet.api.meta import Key, Name, Part, Ref, Time, one_of, schema
+from poollet.api.operations import FAILED, SUCCEEDED, Operation, OperationStatus, fixed_spec, names
 
-# Annotations of a Machine.
-RESTORE = "poollet.dev/restore"  # the request, as JSON
-RESTORED = "poollet.dev/restored"  # the agent copies the request here once it has ended
-RESTORE_PROBLEM = "poollet.dev/restore-problem"  # why that one has changed nothing
+# An annotation of a new Machine: the MachineRestore that gives it its disks.
+STARTS_FROM = "poollet.dev/starts-from"
+RESTORE_FINALIZER = "poollet.dev/restore"
+RESTORE_POOL_FIELD = "status.pool"
+PREPARING = "Preparing"
+FETCHING = "Fetching"
+RESTORING = "Restoring"
 
-MALFORMED = (
-    f'{RESTORE} must be like {{"at": "2027-01-31T12:00:00Z", "snapshot": "NAME"}}, '
-    'or have "target" and "backup" in the place of "snapshot"'
+
+class BackupRef(Part):
+    """One backup in a target."""
+
+    target_ref: Ref
+    """The BackupTarget that has it."""
+    id: Annotated[str, schema(pattern="^[-0-9a-f]{36}$")]
+    """Its ID, from `poollet snapshot list --from TARGET`."""
+
+
+class RestoreSpec(Part):
+    """The Machine, and the state that it is to get."""
+
+    machine_ref: Ref
+    """The Machine, in the same namespace."""
+    snapshot_ref: Ref | None = None
+    """A MachineSnapshot of it. For a new Machine, one of any other in its pool."""
+    backup: BackupRef | None = None
+    """A backup, in the place of a snapshot."""
+    new_machine: bool = False
+    """The Machine is a new one, whose annotation `poollet.dev/starts-from` names this restore.
+    It must come within a minute, and is deleted again if the restore fails or is cancelled.
+    """
+
+
+_SPEC_RULES = fixed_spec(
+    names("machineRef"),
+    names("snapshotRef"),
+    ("has(self.snapshotRef) != has(self.backup)", "needs either snapshotRef or backup"),
 )
 
 
-class RestoreRequest(Part, forbid_unknown_fields=True):
-    at: str
-    snapshot: str = ""  # a MachineSnapshot's name
-    target: str = ""  # a BackupTarget's name
-    backup: str = ""  # the ID of a backup there
+class HostSide(Part):
+    """What the Machine's host reports of a restore."""
 
-    def __str__(self) -> str:
-        return msgspec.json.encode(self).decode()
+    stage: Annotated[str, one_of(*map(str, RestoreStage))] = ""
+    """How far the host is."""
+    problem: str = ""
+    """Why it has failed there."""
+    snapshot_id: str = field(default="", name="snapshotID")
+    """What the host knows the snapshot or the backup by."""
+    revived_vm: str = field(default="", name="revivedVM")
+    """The ID that a new Machine takes over from its backup."""
+    machine_class: Name = ""
+    """The class that the Machine had then."""
+    volumes: list[dict[str, Any]] = []
+    """The entries of the volumes that it had then, and has lost since."""
+    bytes_done: int = 0
+    """How much the host has fetched."""
+    bytes_total: int = 0
+    """How much it has to fetch in all."""
 
 
-def open_restore(machine: Machine) -> str:
-    """The request's text, unless the Machine says that it has ended."""
-    annotations = machine.metadata.annotations
-    request = annotations.get(RESTORE, "")
-    return "" if request == annotations.get(RESTORED) else request
+class RestoreStatus(OperationStatus):
+    """How far a restore is, and what a failure must undo."""
+
+    phase: Annotated[str, one_of("Pending", PREPARING, FETCHING, RESTORING, SUCCEEDED, FAILED)] = ""
+    """`Restoring` is the point of no return. After `Failed`, the Machine is as it was."""
+    machine_uid: str = field(default="", name="machineUID")
+    """The UID of the Machine."""
+    pool: str = ""
+    """The pool that does the work."""
+    cancelled: str = ""
+    """Why the host is to stop."""
+    added_volumes: list[str] = []
+    """The volumes that were given back to the Machine. A failure takes them away again."""
+    previous_class: Name = ""
+    """The class that a failure gives back to the Machine."""
+    host: HostSide = HostSide()
+    """What the pool's agent reports."""
+    last_update_time: Time | None = None
+    """When the controller last worked on it. One that was left for long is cancelled."""
 
 
-def parse_request(text: str) -> RestoreRequest | None:
-    try:
-        request = msgspec.json.decode(text, type=RestoreRequest)
-    except msgspec.DecodeError:
-        return None
-    is_of_snapshot = request.snapshot and not (request.target or request.backup)
-    is_of_backup = request.target and request.backup and not request.snapshot
-    return request if is_of_snapshot or is_of_backup else None
+class MachineRestore(Operation, kw_only=True):
+    """Brings a Machine back to a snapshot or a backup, once. Deleting it cancels that."""
+
+    PLURAL = "machinerestores"
+
+    spec: Annotated[RestoreSpec, _SPEC_RULES]
+    """What is restored, and to which state."""
+    status: RestoreStatus = RestoreStatus()
+    """How it goes."""
+
+    @property
+    def machine_key(self) -> Key:
+        return self.neighbour(self.spec.machine_ref.name)
+
+    @property
+    def undo_key(self) -> Key:
+        """Of the snapshot that keeps the state from before it."""
+        machine = self.spec.machine_ref.name[:200].rstrip(".-")
+        return self.neighbour(f"{machine}.before-restore-{self.uid[:6]}")

@@ -15,7 +15,6 @@ from poollet.api.conditions import Condition, TrackedCondition
 from poollet.api.dns import SecretRef
 from poollet.api.fleets import API_VERSION
 from poollet.api.meta import (
-    FIXED,
     EntryName,
     Key,
     LabelSelector,
@@ -29,10 +28,12 @@ from poollet.api.meta import (
     schema,
     timestamp,
 )
+from poollet.api.operations import fixed_spec, names
 from poollet.api.reasons import SnapshotReason
 
 SNAPSHOT_POOL_FIELD = "status.pool"
 SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule that made it
+TEMPORARY = "poollet.dev/temporary"  # of one that a command has taken for itself: it lasts a day
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
 BACKED_UP = "BackedUp"  # a condition of a snapshot
@@ -67,13 +68,7 @@ class SnapshotSpec(Part):
     """Also copies it off the host. That copy outlives the snapshot and its Machine."""
 
 
-_SPEC_RULES = schema(
-    x_validations=[
-        {"rule": "self == oldSelf", "message": "can't be changed"},
-        {"rule": "self.machineRef.?name.orValue('') != ''", "message": "machineRef needs a name"},
-    ],
-    **FIXED.extra_json_schema,
-)
+_SPEC_RULES = fixed_spec(names("machineRef"))
 
 
 class SnapshotStatus(Part):
@@ -95,6 +90,8 @@ class SnapshotStatus(Part):
     """The size in bytes of each volume that it holds."""
     machine: dict[str, Any] = {}
     """The Machine's labels, annotations and spec at that time."""
+    expires_at: Time | None = None
+    """When it is deleted, if it keeps the state from before a restore."""
 
     def in_state(self, state: State, reason: SnapshotReason, message: str) -> Self:
         ready = conditions.condition(READY, state is State.READY, reason, message)

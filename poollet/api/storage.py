@@ -32,7 +32,6 @@ TRASH_SECONDS = "poollet.dev/trash-seconds"  # how long a deleted image can be b
 CLONE_OF = "poollet.dev/clone-of"
 # Another: the volumeID of a deleted Volume, whose image it gets.
 UNDELETES_IMAGE = "poollet.dev/undeletes"
-BEING_MADE = "its image in Ceph is being made"
 
 
 class Encryption(Part):

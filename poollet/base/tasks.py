@@ -10,7 +10,7 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Job = Coroutine[Any, Any, Any]
+AnyCoroutine = Coroutine[Any, Any, Any]
 
 
 def cancel(task: asyncio.Task[Any]) -> None:
@@ -20,7 +20,7 @@ def cancel(task: asyncio.Task[Any]) -> None:
 
 
 @contextlib.asynccontextmanager
-async def background(*jobs: Job) -> AsyncIterator[None]:
+async def background(*jobs: AnyCoroutine) -> AsyncIterator[None]:
     """Runs the jobs beside the body and cancels them after it. A job's failure is raised here."""
     try:
         async with asyncio.TaskGroup() as group:
@@ -38,7 +38,7 @@ async def forever() -> None:
     await asyncio.Event().wait()
 
 
-async def together(*jobs: Job) -> None:
+async def together(*jobs: AnyCoroutine) -> None:
     """Runs the jobs until one fails."""
     async with background(*jobs):
         await forever()
@@ -95,11 +95,11 @@ async def to_its_end(job: Coroutine[Any, Any, T]) -> T:
                 await asyncio.wait([task])
 
 
-async def first_of(*jobs: Job) -> None:
+async def first_of(*jobs: AnyCoroutine) -> None:
     """Runs the jobs until one ends."""
     ended = asyncio.Event()
 
-    async def run(job: Job) -> None:
+    async def run(job: AnyCoroutine) -> None:
         await job
         ended.set()
 

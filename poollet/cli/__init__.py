@@ -28,7 +28,6 @@ from poollet.cli import (
     trash,
 )
 from poollet.cli.settings import with_go_switches
-from poollet.cli.start_up import collect_garbage_less_often, narrowed_to
 
 _ONLY_ON_HOSTS = ("libvirt", "libvirt_qemu", "pyroute2", "rattler")
 
@@ -80,11 +79,9 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it chatters on standard error
-    collect_garbage_less_often()
     try:
         arguments = with_go_switches(sys.argv[1:])
-        needed = narrowed_to(arguments[0], app) if arguments else app
-        sys.exit(needed(arguments, "poollet", standalone_mode=False))
+        sys.exit(app(arguments, "poollet", standalone_mode=False))
     except typer.TyperException as error:
         if error.format_message().startswith("Usage:"):  # a group without its command
             print(error.format_message())

@@ -14,6 +14,7 @@ from poollet.cli.snapshots import ByPool, From, backups_for, require_target_for_
 if TYPE_CHECKING:
     from poollet.api.compute import Machine
     from poollet.api.meta import Key
+    from poollet.client.launch_plan import Plan
     from poollet.client.session import Session
 
 app = typer.Typer()
@@ -35,10 +36,9 @@ def clone(
 ) -> None:
     """Make a new Machine from another's disks, with its own identity and addresses."""
     from poollet.api.meta import Key
-    from poollet.client import launch, snapshots
+    from poollet.client import restore, snapshots
     from poollet.client.copy_plan import CopyPlanner
     from poollet.client.launch_plan import require_free_name
-    from poollet.client.restore import request_for
     from poollet.kube.bundle import bundle_of
 
     require_target_for_pool(target, pool)
@@ -46,18 +46,22 @@ def clone(
 
     async def of_snapshot(session: "Session", key: "Key") -> "Machine":
         machine = await session.machine(name)
-        async with snapshots.given_or_passing(session, machine, snapshot, patience) as source:
+        given = await snapshots.find_ready(session, machine, snapshot) if snapshot else None
+        source_name = given.name if given else snapshots.temporary_name()
+
+        async def plan() -> "Plan":
+            source = given or await snapshots.take_temporary(
+                session, machine, source_name, patience
+            )
             bundle = await bundle_of(session.kube.get, source.machine_then, source.status.disks)
-            request = request_for(None, snapshot=source.name)
-            plan = await CopyPlanner(session, bundle, key, request, source.id).plan(machine.pool)
-            return await launch.launch(session, plan, wait=True, timeout=patience)
+            return await CopyPlanner(session, bundle, key, source.id).plan(machine.pool)
+
+        return await restore.make_machine(session, key, source_name, plan, patience)
 
     async def of_backup(session: "Session", key: "Key") -> "Machine":
         backups = await backups_for(session, name, target, pool)
         backup = await backups.find(session.key(name), snapshot)
-        request = request_for(None, target=target, backup=backup.id)
-        plan = await CopyPlanner(session, await backups.bundle_of(backup), key, request).plan(pool)
-        return await launch.launch(session, plan, wait=True, timeout=patience)
+        return await backups.make_machine(backup, key, pool, patience)
 
     async def work(session: "Session") -> None:
         source = session.key(name)
@@ -95,7 +99,7 @@ def export_disk(
 
     async def work(session: "Session") -> str:
         machine = await session.machine(name)
-        async with snapshots.given_or_passing(session, machine, snapshot, patience) as source:
+        async with snapshots.given_or_temporary(session, machine, snapshot, patience) as source:
             chosen = volume_to_export(source, volume)
             await export(session, machine, source, chosen, file)
         others = ", ".join(each for each in source.status.disks if each != chosen)

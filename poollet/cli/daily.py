@@ -219,18 +219,13 @@ def resize(
     async def work(session: "Session") -> None:
         machine = await session.machine(name)
         sizes = await resizing.disk_sizes(session, machine, disk or [])
+        new = None
         if class_name or cpus or memory:
             new = await resizing.wanted_class(session, machine, class_name, cpus, memory)
-            # Only the host's answer tells whether a restart would bring anything.
-            needed = seconds(timeout) if restart else patience
-            machine = await resizing.change_class(session, machine, new, needed)
-            if sizes:
-                session.news.say(
-                    f"{name} is in class {new.name} now, whatever becomes of its disks"
-                )
-        for index, size in sizes.items():
-            machine = await resizing.grow_disk(session, machine, index, size, patience)
-        is_pending = bool(class_name or cpus or memory) and resizing.may_need_restart(machine)
+        # Only the host's answer tells whether a restart would bring anything.
+        needed = seconds(timeout) if restart else patience
+        machine = await resizing.resize(session, machine, new, sizes, needed)
+        is_pending = bool(new) and resizing.may_need_restart(machine)
         if is_pending and restart:
             await power.restart(session, machine, patience)
         session.news.clear()

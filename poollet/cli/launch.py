@@ -72,7 +72,7 @@ def launch(
     from poollet.client import launch as launching
     from poollet.client.classes import is_volume_class_known
     from poollet.client.launch_plan import Wish, plan_launch
-    from poollet.client.waiting import is_ready, wait_until
+    from poollet.client.machine_waiting import is_ready, wait_until
 
     require_one_size(class_name, cpus, memory)
     if wait and no_wait:

@@ -1,5 +1,6 @@
 """The commands that move Machines between hosts, and that take a host out, through the API."""
 
+import math
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +11,6 @@ from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_t
 from poollet.cli.settings import Settings, takes
 
 if TYPE_CHECKING:
-    from poollet.api.migrations import MachineMigration
     from poollet.client.session import Session
 
 app = typer.Typer()
@@ -32,6 +32,8 @@ def migrate(
     no_wait: NoWait = False,
 ) -> None:
     """Move a Machine to another host, as it runs. Ctrl-C cancels, unless it has arrived."""
+    from poollet.api.meta import Ref
+    from poollet.api.migrations import MigrationSpec
     from poollet.client import migrate as moving
     from poollet.client.pools import find_pool
 
@@ -39,21 +41,20 @@ def migrate(
         raise Fatal("--dry-run has only its result to give, so it can't go with --no-wait")
 
     async def work(session: "Session") -> str:
-        def tell(migration: "MachineMigration") -> None:
-            session.news.progress(machine.name, moving.news_of(migration))
-
         await moving.require_own_control_plane(session)
         machine = await session.machine(name)
         if to:
             await find_pool(session, to)
-        wish = moving.Wish(to, cold, dry_run)
+        spec = MigrationSpec(
+            machine_ref=Ref(name=machine.name),
+            machine_pool_ref=Ref(name=to) if to else None,
+            cold=cold,
+            dry_run=dry_run,
+        )
         if no_wait:
-            ordered = await moving.order(session, machine, wish)
+            ordered = await moving.order(session, machine, spec)
             return f"{machine.name} will be moved by MachineMigration {ordered.name}"
-        try:
-            pool = await moving.migrate(session, machine, wish, tell)
-        except moving.NotMoved as error:
-            raise Fatal(f"{machine.name} was not moved: {error}") from None
+        pool = await moving.migrate(session, machine, spec)
         return f"{machine.name} {'could move' if dry_run else 'has moved'} to pool {pool}"
 
     print(with_session(settings, namespace, work))
@@ -78,35 +79,39 @@ def drain(
             metavar="DURATION", help="How long to wait for guests that stop, or that others move."
         ),
     ] = "10m",
+    no_wait: NoWait = False,
 ) -> None:
-    """Close a pool to new Machines, and move its Machines to other hosts."""
-    from poollet.client.drain import Drain
+    """Close a pool to new Machines, and move its Machines away. It goes on without the command."""
+    from poollet.api.drains import DrainSpec, DrainStep
+    from poollet.api.meta import Ref
+    from poollet.api.operations import FAILED
+    from poollet.client import drain as draining
     from poollet.client.migrate import require_own_control_plane
 
     if ignore_fleets and not (cold or stop):
         raise Fatal("--ignore-fleets is for --cold or --stop: a live move asks no fleet")
-    patience = seconds(timeout)
+    spec = DrainSpec(
+        machine_pool_ref=Ref(name=pool),
+        cold=cold,
+        stop=stop,
+        ignore_fleets=ignore_fleets,
+        timeout_seconds=math.ceil(seconds(timeout)),
+    )
 
-    async def work(session: "Session") -> Drain:
+    async def work(session: "Session") -> str:
         await require_own_control_plane(session)
-        draining = Drain(
-            session,
-            pool,
-            may_go_cold=cold,
-            may_stop=stop,
-            timeout=patience,
-            asks_fleets=not ignore_fleets,
-        )
-        await draining.run()
-        return draining
+        ordered = await draining.order(session, spec)
+        if no_wait:
+            return f"pool {pool} will be drained by {ordered}"
+        status = (await draining.until_drained(session, ordered)).status
+        session.news.clear()
+        if stopped := status.in_step(DrainStep.STOPPED):
+            print(f"stopped, and still in pool {pool}: {' '.join(stopped)}")
+        if status.phase == FAILED:
+            raise Fatal(status.ready.message)
+        return f"{status.ready.message}. `poollet uncordon {pool}` opens it again"
 
-    result = with_session(settings, "", work)
-    if result.stopped:
-        print(f"stopped, and still in pool {pool}: {' '.join(map(str, sorted(result.stopped)))}")
-    if result.left:
-        names = ", ".join(map(str, sorted(result.left)))
-        raise Fatal(f"{result.moved} moved, and pool {pool} is cordoned, but still has {names}")
-    print(f"pool {pool} is drained: {result.moved} moved. `poollet uncordon {pool}` opens it again")
+    print(with_session(settings, "", work))
 
 
 @app.command()

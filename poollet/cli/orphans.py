@@ -27,6 +27,7 @@ def adopt(
     """Give an orphan, as it runs, to a Machine. Do this first, and then create that Machine."""
     from iri.keys import OFFERED_TO
     from iri.ownership import is_orphan
+    from iri.v1alpha1.extension_pb2 import Update
     from poollet.agent.machine import matching
     from poollet.api.meta import Key
     from poollet.cli.local import with_runtime
@@ -45,9 +46,8 @@ def adopt(
         for other in await runtime.list_machines(labels=matching.name_labels(heir_key)):
             if not await is_orphan(runtime, other):
                 raise Fatal(f"{heir} already has a VM: name a Machine that does not exist yet")
-        await runtime.update_machine_labels(
-            vm.metadata.id, {**vm.metadata.labels, OFFERED_TO: heir}
-        )
+        labels = {**vm.metadata.labels, OFFERED_TO: heir}
+        await runtime.update_vm(vm.metadata.id, Update(labels={"labels": labels}))
         print(f"{vm.metadata.id} goes to Machine {heir}, once that is bound to this pool")
 
     with_runtime(settings.get(LocalOptions), offer)

@@ -14,7 +14,6 @@ import typer
 
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
-from poollet.cli.start_up import import_common_libraries
 from poollet.cli.values import ValueType, boolean
 
 T = TypeVar("T")
@@ -171,7 +170,6 @@ def takes(*declared: type) -> Callable[[Command], Command]:
         def command(config: str | None, **arguments: Any) -> None:
             flags = {option.field: arguments.pop(option.field) for option in options}
             settings = Settings(flags, config)
-            import_common_libraries()
             function(settings, **arguments)
 
         keyword = inspect.Parameter.KEYWORD_ONLY

@@ -116,14 +116,12 @@ def restore_snapshot(
     """Bring a Machine back to a snapshot. From a backup, one that is gone is made anew."""
     from poollet.api.compute import Machine
     from poollet.api.snapshots import MachineSnapshot
-    from poollet.client import launch, restore, snapshots
-    from poollet.client.copy_plan import CopyPlanner
+    from poollet.client import restore, snapshots
 
     require_target_for_pool(target, pool)
     if not (snapshot or target):
         raise Fatal(f"name a snapshot: `poollet snapshot list {name}` shows them")
-    patience = seconds(timeout)
-    wait = None if no_wait else patience
+    wait = None if no_wait else seconds(timeout)
 
     async def find(session: "Session") -> "tuple[Machine | None, MachineSnapshot | Backup]":
         if not target:
@@ -133,36 +131,25 @@ def restore_snapshot(
         if present and pool not in ("", present.pool):
             raise Fatal(f"{name} is in pool {present.pool}: delete it first, or leave out --pool")
         backups = await backups_for(session, name, target, pool)
-        backup = await backups.find(session.key(name), snapshot)
-        if present and present.status.vm_id not in ("", backup.vm):
-            raise Fatal(
-                f"backup {backup.name} is of another VM than today's {name}, whose disks it would "
-                f"replace: `poollet clone {name} NEW --from {target}`, or delete {name} first"
-            )
-        return present, backup
+        return present, await backups.find(session.key(name), snapshot)
 
-    async def work(session: "Session") -> None:
+    async def work(session: "Session") -> str:
         if isinstance(source, MachineSnapshot):
             assert machine
-            request = restore.request_for(machine, snapshot=source.name)
-            disks = source.status.disks
-            await restore.restore(session, machine, request, source.machine_then, disks, wait)
-            return
-        bundle = await (await backups_for(session, name, target, pool)).bundle_of(source)
-        request = restore.request_for(machine, target=target, backup=source.id)
+            return await restore.restore(session, machine, source.name, wait)
+        backups = await backups_for(session, name, target, pool)
         if machine:
-            await restore.restore(session, machine, request, bundle.machine, bundle.disks, wait)
-        else:
-            plan = await CopyPlanner(session, bundle, session.key(name), request).plan(pool)
-            await launch.launch(session, plan, wait=not no_wait, timeout=patience)
+            return await restore.restore(session, machine, backups.ref_to(source), wait)
+        await backups.make_machine(source, session.key(name), pool, wait)
+        return ""
 
     machine, source = with_session(settings, namespace, find)
     own_name = snapshots.short_name(source.name, name.rpartition("/")[2])
     state = f"backup {own_name}" if target else f"snapshot {own_name}"
     if machine:
-        confirm(f"Stop {machine.key}, and drop all that it has written since {state}?", yes=yes)
-    with_session(settings, namespace, work)
-    print(f"{name} {'will be' if no_wait else 'is'} restored from {state}")
+        confirm(f"Stop {machine.key}, and bring it back to {state}?", yes=yes)
+    note = with_session(settings, namespace, work)
+    print(f"{name} {'will be' if no_wait else 'is'} restored from {state}{note and f': {note}'}")
 
 
 @app.command("delete")

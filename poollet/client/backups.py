@@ -9,13 +9,16 @@ import msgspec
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import MachinePool
+from poollet.api.compute import Machine, MachinePool
 from poollet.api.core import Lease, LeaseSpec
-from poollet.api.meta import DNS_NAME, Key
+from poollet.api.meta import DNS_NAME, Key, Ref
+from poollet.api.restores import BackupRef
 from poollet.api.rights import ASKS_TARGET
 from poollet.api.snapshots import BACKUPS_PATH, Backup, BackupList
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
+from poollet.client import restore
+from poollet.client.copy_plan import CopyPlanner
 from poollet.client.doors import Door, answer_behind, door_in
 from poollet.client.pools import find_pool
 from poollet.client.session import Session
@@ -27,6 +30,7 @@ from poollet.kube.errors import Denied
 
 class Backups:
     def __init__(self, session: Session, door: Door, target: str, request: Lease) -> None:
+        self._session = session
         self._kube = session.kube
         self._request = request
         self._door = door
@@ -76,6 +80,18 @@ class Backups:
             hint = nearest(name, (short_name(each.name, machine.name) for each in own))
             raise Fatal(f"target {self.target} has no backup {name[:253]} of {machine}{hint}")
         return found[0]
+
+    def ref_to(self, backup: Backup) -> BackupRef:
+        return BackupRef(target_ref=Ref(name=self.target), id=backup.id)
+
+    async def make_machine(
+        self, backup: Backup, key: Key, pool: str, timeout: float | None
+    ) -> Machine:
+        """Under the name that it had, it is the Machine itself. Under another, it is a clone."""
+        planner = CopyPlanner(self._session, await self.bundle_of(backup), key)
+        return await restore.make_machine(
+            self._session, key, self.ref_to(backup), lambda: planner.plan(pool), timeout
+        )
 
     async def bundle_of(self, backup: Backup) -> Bundle:
         return msgspec.json.decode(await self._ask(self._door_of(backup)), type=Bundle)

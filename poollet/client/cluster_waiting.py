@@ -14,40 +14,41 @@ from poollet.api.reasons import FleetReason
 from poollet.base.errors import Fatal, Transient
 from poollet.client.clusters import GuestCluster
 from poollet.client.doors import log_of
-from poollet.client.waiting import Blocked, TimedOut, give_up_if_blocked
+from poollet.client.machine_waiting import pending_of
+from poollet.client.waiting import Blocked, Pending, TimedOut, wait
 
 _GUESTS_ERROR = re.compile(rb"cluster error: ([ -~]{1,200})")
 # In seconds.
-_LOOK_EVERY = 1.0
 _READ_LOGS_EVERY = 10.0
 _FOR_AN_ADDRESS = 5.0
 
 
 async def wait_until_complete(cluster: GuestCluster, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
     next_reading = 0.0
-    said_since: dict[tuple[str, str], float] = {}  # by Machine and reason
-    while news := _left_to_do(await cluster.all_of(MachineGroup)):
-        now = time.monotonic()
+
+    async def check() -> Pending | None:
+        nonlocal next_reading
+        left = _left_to_do(await cluster.all_of(MachineGroup))
+        if not left:
+            return None
         for balancer in await cluster.all_of(LoadBalancer):
             said = conditions.find(balancer.status.conditions, READY)
-            is_stuck = said and _lasts(said_since, balancer.uid, said.reason) > _FOR_AN_ADDRESS
-            if said and said.status == "False" and is_stuck:
-                raise Blocked(f"{balancer}: {said.message}")
+            if said and said.status == "False":
+                return Pending(f"{balancer}: {said.message}", said.reason, _FOR_AN_ADDRESS)
         starting = [each for each in await cluster.all_of(Machine) if not each.is_ready]
-        for machine in starting:
-            ready = conditions.find(machine.status.conditions, READY)
-            lasting_for = _lasts(said_since, machine.uid, ready.reason if ready else "")
-            give_up_if_blocked(machine, ready, lasting_for)
-            if now >= next_reading and machine.status.state == "Running":
+        if time.monotonic() >= next_reading:
+            for machine in (each for each in starting if each.status.state == "Running"):
                 await _give_up_if_its_guest_has(cluster, machine)
-        if now >= next_reading:
-            next_reading = now + _READ_LOGS_EVERY
-        if now > deadline:
-            hint = ". `poollet logs MACHINE` shows what a guest has said" if starting else ""
-            raise TimedOut(f"gave up after {timeout:g} s: {news}{hint}")
-        cluster.session.news.progress(cluster.key.name, news)
-        await asyncio.sleep(_LOOK_EVERY)
+            next_reading = time.monotonic() + _READ_LOGS_EVERY
+        for machine in starting:
+            if (pending := pending_of(machine)).limit:
+                return pending._replace(reason=f"{machine.uid} {pending.reason}")
+        return Pending(left)
+
+    try:
+        await wait(cluster.session, cluster.key.name, check, timeout, asyncio.Event())
+    except TimedOut as error:
+        raise TimedOut(f"{error}. `poollet logs MACHINE` shows what a guest has said") from None
 
 
 def _left_to_do(groups: list[MachineGroup]) -> str:
@@ -63,10 +64,6 @@ def _left_to_do(groups: list[MachineGroup]) -> str:
         elif ready.status != "True":
             waits.append(ready.message)
     return waits[0] if waits else ""
-
-
-def _lasts(said_since: dict[tuple[str, str], float], uid: str, reason: str) -> float:
-    return time.monotonic() - said_since.setdefault((uid, reason), time.monotonic())
 
 
 async def _give_up_if_its_guest_has(cluster: GuestCluster, machine: Machine) -> None:

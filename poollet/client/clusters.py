@@ -13,9 +13,9 @@ from poollet.api.profiles import MachineProfile
 from poollet.base.errors import Fatal
 from poollet.base.tasks import several_at_once
 from poollet.client.cluster_plan import Plan
+from poollet.client.machine_waiting import wait_until_gone
 from poollet.client.recipes import CLUSTER_LABEL, RECIPE_LABEL, ROLE_LABEL, Recipe
 from poollet.client.session import Session
-from poollet.client.waiting import wait_until_gone
 from poollet.kube.client import Scope
 from poollet.kube.errors import Conflict, NotServed
 

@@ -22,7 +22,8 @@ from poollet.api.leaving import OF_A_FLEET
 from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
-from poollet.api.restores import RESTORE, RESTORE_PROBLEM, RESTORED, RestoreRequest
+from poollet.api.resizes import RESIZE, RESIZE_REFUSED
+from poollet.api.restores import STARTS_FROM
 from poollet.api.snapshots import LOST_SNAPSHOTS
 from poollet.api.storage import CLONE_OF, Volume
 from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
@@ -35,27 +36,20 @@ from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
 
 _OF_ITS_PAST = (
-    *(RESTART, RESTARTED, RESTORE, RESTORED, RESTORE_PROBLEM, GUEST_ADDRESSES, HOLD),
+    *(RESTART, RESTARTED, STARTS_FROM, RESIZE, RESIZE_REFUSED, GUEST_ADDRESSES, HOLD),
     *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES),
 )
 
 
 class CopyPlanner:
-    """`snapshot_id` is that of the MachineSnapshot, unless the request is for a backup."""
+    """`snapshot_id` is that of the MachineSnapshot. Without one, the disks come from a backup."""
 
-    def __init__(
-        self,
-        session: Session,
-        bundle: Bundle,
-        key: Key,
-        request: RestoreRequest,
-        snapshot_id: str = "",
-    ) -> None:
+    def __init__(self, session: Session, bundle: Bundle, key: Key, snapshot_id: str = "") -> None:
         self._session = session
         self._bundle = bundle
         self._then = bundle.machine
         self._key = key
-        self._request = request
+        self._is_from_backup = not snapshot_id
         self._snapshot_id = snapshot_id
         self._is_revival = key == bundle.machine.key
         self._shared: list[Object] = []
@@ -78,7 +72,6 @@ class CopyPlanner:
         )
         dropped = {*_OF_ITS_PAST, *OF_A_FLEET, MEMBER}
         annotations = {k: text for k, text in then.metadata.annotations.items() if k not in dropped}
-        annotations |= self._origin()
         labels = dict(then.metadata.labels)
         if PROFILE in annotations:
             annotations[PROFILE] = await self._profile(annotations[PROFILE])
@@ -88,10 +81,6 @@ class CopyPlanner:
             labels.pop(PROTECTED, None)
         metadata = named(self._key, labels=labels, annotations=annotations)
         return Plan(self._shared, self._own, Machine(metadata=metadata, spec=spec))
-
-    def _origin(self) -> dict[str, str]:
-        """The annotations that tell its host where its disks come from."""
-        return {RESTORE: str(self._request)}
 
     async def _class(self) -> str:
         had = self._bundle.machine_class
@@ -119,7 +108,7 @@ class CopyPlanner:
         if not had:
             raise Fatal(f"its MachineProfile {key} is gone: make it again")
         spec = had.spec
-        if self._request.backup and any(not drive.ejected for drive in spec.cdroms):
+        if self._is_from_backup and any(not drive.ejected for drive in spec.cdroms):
             self._session.news.say("its CD-ROMs are ejected, since no backup has their images")
             spec = replace(spec, cdroms=[replace(drive, ejected=True) for drive in spec.cdroms])
         if present or had.controller:
@@ -138,17 +127,12 @@ class CopyPlanner:
 
     async def _volume(self, entry: VolumeEntry) -> VolumeEntry:
         size = self._bundle.disks[entry.name]
-        if entry.local_disk:
-            limit = _at_least(entry.local_disk.size_limit, size)
-            return replace(entry, local_disk=replace(entry.local_disk, size_limit=limit))
-        if entry.empty_disk:
-            limit = _at_least(entry.empty_disk.size_limit, size)
-            return replace(entry, empty_disk=compute.EmptyDisk(size_limit=limit))
-
+        if entry.local_disk or entry.empty_disk:
+            return entry.at_least(size)
         had = self._bundle.volumes.get(self._then.object_name(entry))
         if not had:
             raise Fatal(f'the Volume behind its volume "{entry.name}" is gone')
-        if not self._request.backup:
+        if not self._is_from_backup:
             if not had.is_served_by_controller:
                 raise Fatal(f"another provider serves {had}, so only a backup of it can be cloned")
         elif not await is_volume_class_known(self._session, had.class_name):
@@ -198,10 +182,6 @@ class CopyPlanner:
 
     def _new_key(self) -> Key:
         return Key(self._key.namespace, f"{self._key.name}-{random_letters()}")
-
-
-def _at_least(limit: str | int | None, size: int) -> str | int:
-    return limit if limit and whole(limit) >= size else exactly(size)
 
 
 def labels_of(volume: Volume) -> dict[str, str]:

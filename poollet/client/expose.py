@@ -1,8 +1,8 @@
 """Gives a Machine or a fleet a public address, and opens its ports."""
 
-import asyncio
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -22,14 +22,14 @@ from poollet.api.network_services import BalancedPort, LoadBalancer, LoadBalance
 from poollet.api.networking import Network, NetworkInterface
 from poollet.base.errors import Fatal
 from poollet.client.session import Session
+from poollet.client.waiting import Pending, follow
 from poollet.kube.client import named
 
 _PORT = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/(tcp|udp|sctp))?", re.IGNORECASE)
+T = TypeVar("T", bound=Object)
 _MANAGER = "poollet-expose"
 _EXPOSED = "poollet.dev/exposed"  # a label of the NIC: its own UID
-# In seconds.
-_LOOK_EVERY = 0.05
-_WITHOUT_WAITING = 30.0  # for a policy, which must be in force before the address is
+_FOR_THE_POLICY = 30.0  # seconds; it must be in force before the address is
 
 
 def port_in(text: str) -> BalancedPort:
@@ -44,22 +44,29 @@ async def expose(
     session: Session, name: str, ports: Sequence[BalancedPort], timeout: float | None
 ) -> str:
     """Gives the address, if it waits. A second call replaces the ports of the first."""
-    try:
-        async with asyncio.timeout(timeout or _WITHOUT_WAITING):
-            made = await _make(session, name, ports)
-            return await _once_in_force(session, made) if timeout else ""
-    except TimeoutError:
-        raise Fatal(f"gave up on {name}: does it have a VM, and does the controller run?") from None
+    made = await _make(session, name, ports)
+    if not timeout:
+        return ""
+    made = await follow(session, made, _not_in_force, timeout, name)
+    return (
+        made.status.virtual_ip or ""
+        if isinstance(made, NetworkInterface)
+        else ", ".join(made.status.ips)
+    )
 
 
-async def _make(session: Session, name: str, ports: Sequence[BalancedPort]) -> Object:
+async def _make(
+    session: Session, name: str, ports: Sequence[BalancedPort]
+) -> NetworkInterface | LoadBalancer:
     for kind in FLEET_KINDS:
         if fleet := await session.kube.get(kind, session.key(name)):
             return await _expose_fleet(session, fleet, ports)
     return await _expose_machine(session, await session.machine(name), ports)
 
 
-async def _expose_fleet(session: Session, fleet: Fleet, ports: Sequence[BalancedPort]) -> Object:
+async def _expose_fleet(
+    session: Session, fleet: Fleet, ports: Sequence[BalancedPort]
+) -> LoadBalancer:
     network = await _require_ovn(session, fleet, _first_network(fleet.spec.template.spec, fleet))
     selector = LabelSelector(match_labels={FLEET_LABEL: label_value(fleet.name)})
     spec = LoadBalancerSpec(
@@ -73,7 +80,7 @@ async def _expose_fleet(session: Session, fleet: Fleet, ports: Sequence[Balanced
 
 async def _expose_machine(
     session: Session, machine: Machine, ports: Sequence[BalancedPort]
-) -> Object:
+) -> NetworkInterface:
     """A VirtualIP passes all ports, so a policy closes the others first."""
     entries = machine.spec.network_interfaces
     if not entries:
@@ -91,7 +98,7 @@ async def _expose_machine(
     )
     metadata = replace(_owned_by(machine), annotations={ONLY_OUTSIDE: "true"})
     policy = await _put(session, NetworkPolicy(metadata=metadata, spec=spec), machine)
-    await _once_in_force(session, policy)
+    await follow(session, policy, _not_in_force, _FOR_THE_POLICY, machine.name)
     patch: dict[str, object] = {"metadata": {"labels": {_EXPOSED: nic.uid}}}
     if not nic.virtual_ip_name:
         patch["spec"] = {"virtualIP": {"ephemeral": {"virtualIPTemplate": {}}}}
@@ -119,28 +126,21 @@ async def _require_ovn(session: Session, subject: Object, name: str) -> Network:
 
 def _owned_by(owner: Object) -> ObjectMeta:
     key = owner.neighbour(f"{owner.name[:245]}-exposed")
-    reference = replace(owner.as_controller(), block_owner_deletion=False)
-    return named(key, owner_references=[reference])
+    return named(key, owner_references=[replace(owner.as_owner(), controller=True)])
 
 
-async def _put(session: Session, wanted: Object, owner: Object) -> Object:
+async def _put(session: Session, wanted: T, owner: Object) -> T:
     present = await session.kube.get(type(wanted), wanted.key)
     if present and not present.is_controlled_by(owner):
         raise Fatal(f"{present} exists, and does not belong to {owner}")
     return await session.kube.apply(wanted, _MANAGER)
 
 
-async def _once_in_force(session: Session, subject: Object) -> str:
-    """Gives its public address, if it has one."""
-    while now := await session.kube.get(type(subject), subject.key):
-        assert isinstance(now, NetworkInterface | LoadBalancer | NetworkPolicy)
-        ready = conditions.find(now.status.conditions, READY)
-        is_current = ready is not None and ready.observed_generation >= now.metadata.generation
-        if ready and is_current and ready.status == "False":
-            raise Fatal(f"{now}: {ready.message}")
-        if isinstance(now, NetworkInterface) and now.status.virtual_ip:
-            return now.status.virtual_ip
-        if is_current:
-            return ", ".join(now.status.ips) if isinstance(now, LoadBalancer) else ""
-        await asyncio.sleep(_LOOK_EVERY)
-    raise Fatal(f"{subject} was deleted meanwhile")
+async def _not_in_force(now: NetworkInterface | LoadBalancer | NetworkPolicy) -> Pending | None:
+    ready = conditions.find(now.status.conditions, READY)
+    is_current = ready is not None and ready.observed_generation >= now.metadata.generation
+    if ready and is_current and ready.status == "False":
+        raise Fatal(f"{now}: {ready.message}")
+    if is_current or (isinstance(now, NetworkInterface) and now.status.virtual_ip):
+        return None
+    return Pending("waiting for the controller, and for its VM")

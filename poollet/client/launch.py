@@ -8,18 +8,16 @@ from msgspec.structs import replace
 from poollet.api.compute import Machine, MachineClass, NicEntry
 from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
-from poollet.api.meta import Object
+from poollet.api.meta import Object, OwnerReference
 from poollet.api.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
-from poollet.api.restores import open_restore
 from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
 from poollet.base.documents import as_readable_yaml
 from poollet.base.errors import Fatal, Transient
 from poollet.client.classes import remove_if_unused
 from poollet.client.launch_plan import Plan
-from poollet.client.restore import is_restored
+from poollet.client.machine_waiting import wait_until, wait_until_gone
 from poollet.client.session import Session
-from poollet.client.waiting import wait_until, wait_until_gone
 from poollet.kube.client import Scope, manifest
 from poollet.kube.errors import Conflict, NotFound
 
@@ -32,26 +30,36 @@ async def launch(
     """Gives the Machine. If it was waited for, it has its disks, and the power that it asks for."""
     made: list[Object] = []
     try:
-        for each in plan.shared:
-            with contextlib.suppress(Conflict):  # another launch was quicker
-                made.append(await session.kube.create(each))
+        await create_shared(session, plan, made)
         own = []
         for each in plan.own:
             own.append(await session.kube.create(each))
             made.append(own[-1])
         machine = await session.kube.create(plan.machine)
         made.append(machine)
-        owner = replace(machine.as_controller(), block_owner_deletion=False)
+        owner = owner_of_own(machine)
         for each in own:
             await session.kube.patch(each, {"metadata": {"ownerReferences": [owner]}})
-        return await wait_until(session, machine, is_restored, timeout) if wait else machine
+        if wait:
+            return await wait_until(session, machine, lambda now: now.has_its_power, timeout)
+        return machine
     except (Fatal, Transient, asyncio.CancelledError):
         if takes_back:
-            await _take_back(session, made)
+            await take_back(session, made)
         raise
 
 
-async def _take_back(session: Session, made: list[Object]) -> None:
+async def create_shared(session: Session, plan: Plan, made: list[Object]) -> None:
+    for each in plan.shared:
+        with contextlib.suppress(Conflict):  # another launch was quicker
+            made.append(await session.kube.create(each))
+
+
+def owner_of_own(machine: Machine) -> OwnerReference:
+    return replace(machine.as_owner(), controller=True)
+
+
+async def take_back(session: Session, made: list[Object]) -> None:
     try:
         if await _has_started(session, made):
             session.news.say("its guest has started after all, so it stays")
@@ -70,8 +78,6 @@ async def _has_started(session: Session, made: list[Object]) -> bool:
     if not (made and isinstance(made[-1], Machine)):
         return False
     now = await session.kube.get(Machine, made[-1].key)
-    if now and open_restore(now):
-        return False
     return now is not None and now.status.state not in ("", "Pending", "Terminating")
 
 

@@ -1,13 +1,11 @@
 """What an operator says of a pool: that it takes no Machines, or that its host is off."""
 
-import asyncio
-import time
 from collections.abc import Mapping, Sequence
 
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import (
-    CORDON,
+    CPU_MODELS,
     FENCED,
     LEASE_NAMESPACE,
     POOL_FIELD,
@@ -17,16 +15,14 @@ from poollet.api.compute import (
 )
 from poollet.api.core import Lease
 from poollet.api.leaving import is_lost
-from poollet.api.meta import Key, Taint, metadata_of
-from poollet.api.migrations import CPU_MODELS
+from poollet.api.meta import Key, metadata_of
 from poollet.base.errors import Fatal
 from poollet.base.retries import keep_trying
 from poollet.base.spelling import nearest
 from poollet.client.session import Session
+from poollet.client.waiting import Pending, TimedOut, wait
 from poollet.kube.client import Scope
 from poollet.kube.errors import Conflict
-
-_LOOK_EVERY = 0.5  # seconds
 
 
 async def find_pool(session: Session, name: str) -> MachinePool:
@@ -58,21 +54,21 @@ async def fence(session: Session, name: str, timeout: float | None) -> None:
     """The controller acts once the pool's Lease has lapsed. A renewal makes the fence void."""
     lease_key = Key(LEASE_NAMESPACE, name)
     mark = fence_for(await session.kube.get(Lease, lease_key))
-    was_cordoned = any(
-        taint.key == CORDON for taint in (await find_pool(session, name)).spec.taints
-    )
+    was_cordoned = (await find_pool(session, name)).is_cordoned
     await _edit(session, name, is_cordoned=True, annotations={FENCED: mark})
-    if not timeout:
-        return
-    deadline = time.monotonic() + timeout
-    while news := await _left_to_do(session, name):
-        if fence_for(await session.kube.get(Lease, lease_key)) != mark:
+
+    async def check() -> Pending | None:
+        left = await _left_to_do(session, name)
+        if left and fence_for(await session.kube.get(Lease, lease_key)) != mark:
             await _edit(session, name, is_cordoned=was_cordoned, annotations={FENCED: None})
             raise Fatal(f"pool {name} is not fenced, since its agent is alive: is the host off?")
-        if time.monotonic() > deadline:
-            raise Fatal(f"gave up on pool {name} after {timeout:g} s, and it stays fenced: {news}")
-        session.news.progress(name, news)
-        await asyncio.sleep(_LOOK_EVERY)
+        return Pending(left) if left else None
+
+    if timeout:
+        try:
+            await wait(session, name, check, timeout)
+        except TimedOut as error:
+            raise TimedOut(f"{error}. It stays fenced") from None
 
 
 async def fate_of(session: Session, machine: Machine) -> str:
@@ -113,10 +109,7 @@ async def _edit(
 ) -> None:
     async def edit() -> None:
         pool = await find_pool(session, name)
-        taints = [taint for taint in pool.spec.taints if taint.key != CORDON]
-        if is_cordoned:
-            taints.append(Taint(key=CORDON, effect="NoSchedule"))
-        patch = {"metadata": {"annotations": annotations}, "spec": {"taints": taints or None}}
-        await session.kube.patch(pool, patch)
+        patch = pool.cordon_patch(is_cordoned=is_cordoned)
+        await session.kube.patch(pool, patch | {"metadata": {"annotations": annotations}})
 
     await keep_trying(edit, Conflict, rest_after=lambda _: 0.05)

@@ -2,18 +2,16 @@
 
 import contextlib
 import datetime
-import time
 from collections.abc import Iterable, Sequence
 
-from iri.keys import READY
-from poollet.api import conditions
 from poollet.api.compute import RESTART, RESTARTED, Machine
 from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.api.trash import PROTECTED
 from poollet.base.errors import Fatal
+from poollet.client.machine_waiting import is_running, pending_of, wait_until, wait_until_gone
 from poollet.client.session import Session
-from poollet.client.waiting import Blocked, is_current, is_running, wait_until, wait_until_gone
+from poollet.client.waiting import Blocked, Pending, follow
 from poollet.kube.errors import Denied
 
 _TIME_TO_ANSWER = 10.0  # seconds
@@ -26,35 +24,30 @@ async def start(session: Session, machine: Machine, timeout: float | None) -> No
 
 
 async def stop(session: Session, machine: Machine, timeout: float | None) -> None:
-    def is_off(now: Machine) -> bool:
-        has_no_vm = not now.pool or (is_current(now) and not now.status.machine_id)
-        return has_no_vm or (is_current(now) and now.status.state == "Shutdown")
-
     machine = await session.edit(machine, {"spec": {"power": "Off"}})
     if timeout:
-        await wait_until(session, machine, is_off, timeout)
+        await wait_until(session, machine, lambda now: now.is_off, timeout)
 
 
 async def restart(session: Session, machine: Machine, timeout: float | None) -> None:
     """A Machine that is off is started."""
     _require_discs(machine)
     request = later_than(machine.metadata.annotations.get(key, "") for key in (RESTART, RESTARTED))
-    answered_by = time.monotonic() + _TIME_TO_ANSWER
 
-    def has_restarted(now: Machine) -> bool:
+    async def check(now: Machine) -> Pending | None:
         _require_discs(now)
-        ready = conditions.find(now.status.conditions, READY)
-        is_refused = ready is not None and ready.reason == MachineReason.RESTART_REFUSED
-        if ready and is_refused and time.monotonic() > answered_by:  # and not an earlier request
-            raise Blocked(ready.message)
         annotations = now.metadata.annotations
         # Someone else's later request does as well as ours.
-        return annotations.get(RESTARTED) == annotations.get(RESTART) and is_running(now)
+        if annotations.get(RESTARTED) == annotations.get(RESTART) and is_running(now):
+            return None
+        if now.ready.reason == MachineReason.RESTART_REFUSED:  # it may be of an earlier request
+            return Pending(now.ready.message, now.ready.reason, _TIME_TO_ANSWER)
+        return pending_of(now)
 
     patch = {"metadata": {"annotations": {RESTART: request}}, "spec": {"power": "On"}}
     machine = await session.edit(machine, patch)
     if timeout:
-        await wait_until(session, machine, has_restarted, timeout)
+        await follow(session, machine, check, timeout)
 
 
 async def delete(
@@ -83,8 +76,8 @@ async def set_protection(session: Session, machine: Machine, *, is_protected: bo
 
 def _require_discs(machine: Machine) -> None:
     """Its host stops no guest for a restart while a CD-ROM's image can't be had."""
-    ready = conditions.find(machine.status.conditions, READY)
-    if ready and ready.status == "True" and ready.reason == "PrepareFailed":
+    ready = machine.ready
+    if ready.status == "True" and ready.reason == "PrepareFailed":
         raise Blocked(f"{machine.name} runs on, since it could not start again: {ready.message}")
 
 

@@ -1,29 +1,27 @@
-"""Gives a Machine another class, or larger disks. What its host refuses is undone."""
+"""Gives a Machine another class, or larger disks. The controller undoes what its host refuses."""
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from typing import Any
 
-from iri.keys import HARDWARE_APPLIED, READY, VOLUMES_READY
+from iri.keys import HARDWARE_APPLIED, READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass, VolumeEntry
 from poollet.api.meta import Key
 from poollet.api.quantity import exactly, whole
-from poollet.api.reasons import KEEPS_ITS_SIZE, MachineReason
+from poollet.api.resizes import RESIZE_REFUSED, Resize, refusal_of, with_disk_sizes
 from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
+from poollet.base.retries import keep_trying
 from poollet.client.classes import class_named, class_with, remove_if_unused
 from poollet.client.doors import door_of, explanation_behind
+from poollet.client.machine_waiting import pending_of
 from poollet.client.session import Session
 from poollet.client.sizes import is_relative, size_in
-from poollet.client.waiting import is_current, wait_until
-from poollet.kube.errors import Conflict, Denied
+from poollet.client.waiting import Pending, follow
+from poollet.kube.errors import Conflict
 
-# In seconds.
-_TIME_FOR_A_NEW_CLASS = 5.0
-_LOOK_EVERY = 0.2
+_FOR_THE_UNDO = 20.0  # seconds
 
 
 async def wanted_class(
@@ -46,27 +44,76 @@ async def wanted_class(
     return await class_with(session, size)
 
 
-async def change_class(
-    session: Session, machine: Machine, new: MachineClass, timeout: float | None
+async def resize(
+    session: Session,
+    machine: Machine,
+    new_class: MachineClass | None,
+    sizes: Mapping[str, str],
+    timeout: float | None,
 ) -> Machine:
+    """The class and the local disks change by one write. A Volume can't shrink, so it is last."""
+    entries = [entry for entry in machine.spec.volumes if entry.name in sizes]
+    volumes = {}
+    for entry in entries:
+        if name := machine.object_name(entry):
+            volumes[entry.name] = await _growable(
+                session, machine.neighbour(name), sizes[entry.name]
+            )
+    change = Resize(
+        machine_class=(machine.spec.machine_class_ref.name, new_class.name) if new_class else None,
+        disks={e.name: (e.size_limit, sizes[e.name]) for e in entries if e.name not in volumes},
+    )
+    if change != Resize():
+        machine = await _with_class(session, new_class, _change(session, machine, change, timeout))
+    for name, volume in volumes.items():
+        await _grow(session, volume, sizes[name], timeout)
+    return machine
+
+
+async def _with_class(
+    session: Session, new: MachineClass | None, work: Awaitable[Machine]
+) -> Machine:
+    """Makes a class that is new, and removes it again if it was made in vain."""
     made = None
-    if not new.uid:
+    if new and not new.uid:
         with contextlib.suppress(Conflict):
             made = await session.kube.create(new)
     try:
-        changed = await session.edit(machine, _in_class(new.name))
-        if not (timeout and machine.status.machine_id):
-            return changed
-        changed = await _answer_of_host(session, changed, timeout)
-        if refusal := _refusal_in(changed):
-            undone = await session.edit(changed, _in_class(machine.spec.machine_class_ref.name))
-            await wait_until(session, undone, is_current, timeout)
-            raise Fatal(f"{refusal}. It stays as it was")
-        return changed
+        return await work
     except (Fatal, Transient):
         if made:
             await remove_if_unused(session, made)
         raise
+
+
+async def _change(
+    session: Session, machine: Machine, change: Resize, timeout: float | None
+) -> Machine:
+    async def write() -> Machine:
+        now = await session.kube.get(Machine, machine.key)
+        if not now or now.uid != machine.uid:
+            raise Fatal(f"{machine.name} was deleted meanwhile")
+        spec: dict[str, Any] = {}
+        if change.machine_class:
+            spec["machineClassRef"] = {"name": change.machine_class[1]}
+        if change.disks:
+            spec["volumes"] = with_disk_sizes(now, {n: new for n, (_, new) in change.disks.items()})
+        return await session.kube.patch(
+            now, {"metadata": {"annotations": change.annotations}, "spec": spec}
+        )
+
+    async def check(now: Machine) -> Pending | None:
+        if not now.is_current:
+            return pending_of(now)
+        if why := now.metadata.annotations.get(RESIZE_REFUSED):
+            raise Fatal(f"{why}. It stays as it was")
+        refusal = refusal_of(now, change)
+        return Pending(refusal.message, refusal.reason, _FOR_THE_UNDO) if refusal else None
+
+    changed = await keep_trying(write, Conflict, rest_after=lambda _: 0.05)
+    if not (timeout and machine.status.machine_id):
+        return changed
+    return await follow(session, changed, check, timeout)
 
 
 def may_need_restart(machine: Machine) -> bool:
@@ -75,8 +122,8 @@ def may_need_restart(machine: Machine) -> bool:
     return applied is not None and applied.status != "True"
 
 
-async def disk_sizes(session: Session, machine: Machine, asked: Sequence[str]) -> dict[int, str]:
-    """From VOLUME=SIZE, by each volume's place in the Machine."""
+async def disk_sizes(session: Session, machine: Machine, asked: Sequence[str]) -> dict[str, str]:
+    """From VOLUME=SIZE, by each volume's name."""
     names = [entry.name for entry in machine.spec.volumes]
     sizes = {}
     for text in asked:
@@ -90,7 +137,7 @@ async def disk_sizes(session: Session, machine: Machine, asked: Sequence[str]) -
         wanted = size_in("--disk", size, present or None)
         if wanted < present:
             raise Fatal(f'volume "{name}" is larger than {size}, and a disk can\'t shrink')
-        sizes[names.index(name)] = exactly(wanted)
+        sizes[name] = exactly(wanted)
     return sizes
 
 
@@ -114,31 +161,7 @@ def _size_of_volume(volume: Volume) -> int:
     return whole(sizes.get("storage", 0))
 
 
-async def grow_disk(
-    session: Session, machine: Machine, index: int, size: str, timeout: float | None
-) -> Machine:
-    entry = machine.spec.volumes[index]
-    disk = entry.local_disk or entry.empty_disk
-    if not disk:
-        await _grow_volume(session, machine.neighbour(machine.object_name(entry)), size, timeout)
-        return machine
-    path = "localDisk/sizeLimit" if entry.local_disk else "emptyDisk/sizeLimit"
-    changed = await session.edit_entry(machine, index, path, size)
-    if not (timeout and machine.status.machine_id):
-        return changed
-    changed = await wait_until(session, changed, is_current, timeout)
-    before = conditions.find(machine.status.conditions, VOLUMES_READY)
-    after = conditions.find(changed.status.conditions, VOLUMES_READY)
-    if after and after.status == "False" and not (before and before.message == after.message):
-        try:
-            await session.edit_entry(changed, index, path, str(disk.size_limit or ""))
-        except Denied:  # a quota lets no sizeLimit go down
-            raise Fatal(f"{machine.name}: {after.message}. It goes on asking for {size}") from None
-        raise Fatal(f"{machine.name}: {after.message}")
-    return changed
-
-
-async def _grow_volume(session: Session, key: Key, size: str, timeout: float | None) -> None:
+async def _growable(session: Session, key: Key, size: str) -> Volume:
     volume = await session.kube.get(Volume, key)
     if not volume:
         raise Fatal(f"there is no Volume {key}")
@@ -148,43 +171,19 @@ async def _grow_volume(session: Session, key: Key, size: str, timeout: float | N
             raise Fatal(
                 f"{volume} can't grow: its VolumeClass {volume.class_name} is not ExpandOnly"
             )
-    await session.kube.patch(volume, {"spec": {"resources": {"storage": size}}})
+    return volume
+
+
+async def _grow(session: Session, volume: Volume, size: str, timeout: float | None) -> None:
+    async def check(now: Volume) -> Pending | None:
+        ready = conditions.find(now.status.conditions, READY)
+        has_grown = _size_of_volume(now) >= whole(size)
+        return None if has_grown else Pending((ready and ready.message) or "growing")
+
+    await session.edit(volume, {"spec": {"resources": {"storage": size}}})
     if not volume.is_served_by_controller:
         session.news.say(
             f"{volume} asks for {size}. The guest sees that once its provider has grown it"
         )
     elif timeout:
-        await _until_grown(session, key, whole(size), timeout)
-
-
-async def _until_grown(session: Session, key: Key, size: int, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    while volume := await session.kube.get(Volume, key):
-        if _size_of_volume(volume) >= size:
-            return
-        if time.monotonic() > deadline:
-            ready = conditions.find(volume.status.conditions, READY)
-            raise Fatal(f"{volume} has not grown: {ready.message if ready else 'no answer'}")
-        await asyncio.sleep(_LOOK_EVERY)
-    raise Fatal(f"Volume {key} was deleted meanwhile")
-
-
-def _in_class(name: str) -> dict[str, Any]:
-    return {"spec": {"machineClassRef": {"name": name}}}
-
-
-async def _answer_of_host(session: Session, machine: Machine, timeout: float) -> Machine:
-    """A class that is new may reach the host a moment after the Machine's change."""
-    patient_until = time.monotonic() + _TIME_FOR_A_NEW_CLASS
-
-    def has_answer(now: Machine) -> bool:
-        applied = conditions.find(now.status.conditions, HARDWARE_APPLIED)
-        lacks_class = applied is not None and applied.reason == MachineReason.CLASS_NOT_READY
-        return is_current(now) and (not lacks_class or time.monotonic() > patient_until)
-
-    return await wait_until(session, machine, has_answer, timeout)
-
-
-def _refusal_in(machine: Machine) -> str:
-    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
-    return applied.message if applied and applied.reason in KEEPS_ITS_SIZE else ""
+        await follow(session, volume, check, timeout)

@@ -1,141 +1,120 @@
-"""Brings a Machine that exists back to a snapshot or a backup."""
+"""Restores a Machine, or makes a new one from a snapshot or a backup, by a MachineRestore."""
 
 import asyncio
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable
 
-import msgspec
+from msgspec.structs import replace
 
-from iri.keys import VOLUMES_READY
-from poollet.api import conditions
-from poollet.api.compute import Machine, VolumeEntry
+from iri.snapshots import RestoreStage
+from poollet.api.compute import Machine
+from poollet.api.meta import Key, Object, Ref
+from poollet.api.operations import FAILED
+from poollet.api.reasons import MachineReason, RestoreReason
 from poollet.api.restores import (
-    RESTORE,
-    RESTORE_PROBLEM,
-    RESTORED,
-    RestoreRequest,
-    open_restore,
-    parse_request,
+    RESTORE_FINALIZER,
+    RESTORING,
+    STARTS_FROM,
+    BackupRef,
+    MachineRestore,
+    RestoreSpec,
 )
-from poollet.api.storage import Volume
 from poollet.base.errors import Fatal, Transient
-from poollet.client import resize
-from poollet.client.classes import class_named
-from poollet.client.power import later_than
+from poollet.client import launch
+from poollet.client.launch_plan import Plan
+from poollet.client.machine_waiting import pending_of, wait_until
+from poollet.client.operations import cancelled_on_failure, metadata_for, until_over
 from poollet.client.session import Session
-from poollet.client.waiting import has_its_power, is_current, wait_until
-from poollet.kube.errors import Denied, Rejected
+from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, wait
 
-_FOR_A_DISK = 60.0  # seconds
-
-
-def request_for(machine: Machine | None, **source: str) -> RestoreRequest:
-    annotations = machine.metadata.annotations if machine else {}
-    earlier = (parse_request(annotations.get(key, "")) for key in (RESTORE, RESTORED))
-    return RestoreRequest(at=later_than(each.at for each in earlier if each), **source)
+Source = str | BackupRef  # the name of a MachineSnapshot, or a backup
+_FOR_A_SILENT_HOST = 5.0  # seconds
 
 
-def is_restored(machine: Machine) -> bool:
-    return not open_restore(machine) and has_its_power(machine)
+async def restore(session: Session, machine: Machine, source: Source, timeout: float | None) -> str:
+    """Gives what the restore says at its end. Without a timeout, it does not wait for that."""
+    made = await session.kube.create(_restore_of(machine.key, source, is_new=False))
+    if not timeout:
+        return f"by {made}"
+    async with cancelled_on_failure(session, made):
+        made = await _until_over(session, made, timeout)
+    if made.status.phase == FAILED:
+        raise Fatal(f"{machine.name} keeps its present state: {made.status.ready.message}")
+    await wait_until(session, machine, lambda now: now.has_its_power, timeout)
+    return made.status.ready.message
 
 
-async def restore(
+async def make_machine(
     session: Session,
-    machine: Machine,
-    request: RestoreRequest,
-    then: Machine,
-    disks: Mapping[str, int],
+    key: Key,
+    source: Source,
+    planned: Callable[[], Awaitable[Plan]],
     timeout: float | None,
-) -> None:
-    """`then` is the Machine as it was, which had those disks. A disk that it got since stays."""
-    if open_restore(machine):
-        raise Fatal(f"a restore of {machine.name} is under way: its annotation {RESTORE} has it")
-    before = machine
-    listed = {entry.name for entry in machine.spec.volumes}
-    missing = [each for each in then.spec.volumes if each.name in disks.keys() - listed]
-    await _require_volumes(session, machine, missing, is_from_backup=bool(request.backup))
-    patience = timeout or _FOR_A_DISK
+) -> Machine:
+    """The restore comes first, so that the controller removes the rest whatever becomes of us."""
+    made = await session.kube.create(_restore_of(key, source, is_new=True))
+    shared: list[Object] = []
     try:
-        machine = await _with_volumes(session, machine, missing, patience)
-        machine = await _with_class_of(session, machine, then, patience)
-        machine = await session.edit(
-            machine, {"metadata": {"annotations": {RESTORE: str(request)}}}
-        )
-        if not timeout:
-            return
-        machine = await wait_until(session, machine, lambda now: not open_restore(now), timeout)
+        async with cancelled_on_failure(session, made):
+            plan = await planned()
+            await launch.create_shared(session, plan, shared)
+            annotations = plan.machine.metadata.annotations | {STARTS_FROM: made.name}
+            metadata = replace(plan.machine.metadata, annotations=annotations)
+            machine = await session.kube.create(replace(plan.machine, metadata=metadata))
+            for each in plan.own:
+                owned = replace(each.metadata, owner_references=[launch.owner_of_own(machine)])
+                await session.kube.create(replace(each, metadata=owned))
+            if not timeout:
+                return machine
+            made = await _until_over(session, made, timeout)
+            if made.status.phase == FAILED:
+                raise Fatal(f"{key.name} was not made: {made.status.ready.message}")
     except (Fatal, Transient, asyncio.CancelledError):
-        await _withdraw(session, before, request)
+        await _until_undone(session, made, shared)
         raise
-
-    if problem := machine.metadata.annotations.get(RESTORE_PROBLEM):
-        await _put_class_back(session, before)
-        if missing:
-            await session.edit(before, {"spec": {"volumes": before.spec.volumes}})
-        raise Fatal(f"{machine.name} keeps its present state: {problem}")
-    await wait_until(session, machine, has_its_power, timeout)
+    return await wait_until(session, machine, lambda now: now.has_its_power, timeout)
 
 
-async def _require_volumes(
-    session: Session, machine: Machine, entries: Sequence[VolumeEntry], *, is_from_backup: bool
-) -> None:
-    """Only a backup can fill one that is made anew."""
-    for entry in entries:
-        name = machine.object_name(entry)
-        is_needed = name and not (is_from_backup and entry.ephemeral)
-        if is_needed and not await session.kube.get(Volume, machine.neighbour(name)):
-            raise Fatal(
-                f'{machine.name} is not restored: its "{entry.name}", Volume {name}, is gone'
-            )
+def _restore_of(key: Key, source: Source, *, is_new: bool) -> MachineRestore:
+    spec = RestoreSpec(
+        machine_ref=Ref(name=key.name),
+        snapshot_ref=Ref(name=source) if isinstance(source, str) else None,
+        backup=None if isinstance(source, str) else source,
+        new_machine=is_new,
+    )
+    # With it from the start, a cancellation reaches even a controller that comes late.
+    metadata = replace(metadata_for(key), finalizers=[RESTORE_FINALIZER])
+    return MachineRestore(metadata=metadata, spec=spec)
 
 
-async def _with_volumes(
-    session: Session, machine: Machine, missing: Sequence[VolumeEntry], timeout: float
-) -> Machine:
-    """A removed disk is kept for as long as a snapshot has a part in it."""
-    if not missing:
-        return machine
-    session.news.say(f"it gets its volumes back: {', '.join(each.name for each in missing)}")
-    taken = {entry.device for entry in machine.spec.volumes}
-    volumes = [*machine.spec.volumes, *(_on_free_device(each, taken) for each in missing)]
-    machine = await session.kube.patch(machine, {"spec": {"volumes": volumes}})
+async def _until_over(session: Session, made: MachineRestore, timeout: float) -> MachineRestore:
+    async def progress(now: MachineRestore) -> Pending:
+        ready = now.status.ready
+        if ready.reason == RestoreReason.HOST_SILENT:
+            return Pending(ready.message, ready.reason, _FOR_A_SILENT_HOST)
+        if now.spec.new_machine or now.status.phase == RESTORING:
+            machine = await session.kube.get(Machine, now.machine_key)
+            pending = pending_of(machine) if machine else Pending("")
+            if pending.limit and pending.reason not in ("", MachineReason.RESTORE_NOT_READY):
+                return pending
+        is_copying = now.status.host.stage not in ("", RestoreStage.PLANNED)
+        return Pending(ready.message, ready.reason, is_timed=not is_copying)
 
-    def has_them(now: Machine) -> bool:
-        return is_current(now) and conditions.is_true(now.status.conditions, VOLUMES_READY)
-
-    return await wait_until(session, machine, has_them, min(timeout, _FOR_A_DISK))
-
-
-def _on_free_device(entry: VolumeEntry, taken: set[str]) -> VolumeEntry:
-    return msgspec.structs.replace(entry, device="") if entry.device in taken else entry
+    return await until_over(session, made, made.machine_key.name, progress, timeout)
 
 
-async def _with_class_of(
-    session: Session, machine: Machine, then: Machine, timeout: float
-) -> Machine:
-    """Its data matters more than its size."""
-    name = then.spec.machine_class_ref.name
-    if name == machine.spec.machine_class_ref.name:
-        return machine
-    try:
-        machine = await resize.change_class(
-            session, machine, await class_named(session, name), timeout
-        )
-        session.news.say(f"it gets its class back: {name}")
-    except (Fatal, Denied, Rejected) as error:
-        session.news.say(f"it keeps its present class: {error}")
-    return machine
+async def _until_undone(session: Session, made: MachineRestore, shared: list[Object]) -> None:
+    """So that the name is free again. A restore that was past its point of no return stays."""
 
+    async def going() -> Pending | None:
+        now = await session.kube.get(Machine, made.machine_key)
+        if not now or now.metadata.annotations.get(STARTS_FROM) != made.name:
+            return None
+        if not (now.deleting or await session.kube.get(MachineRestore, made.key)):
+            await session.kube.delete(now)  # it came after the restore had ended
+        return Pending("removing what was made for it")
 
-async def _put_class_back(session: Session, before: Machine) -> None:
-    await session.edit(before, {"spec": {"machineClassRef": before.spec.machine_class_ref}})
-
-
-async def _withdraw(session: Session, before: Machine, request: RestoreRequest) -> None:
-    """Or it could begin much later. The host finishes one that has begun."""
-    with contextlib.suppress(Transient):
-        now = await session.kube.get(Machine, before.key)
-        if now and open_restore(now) == str(request):
-            await session.edit(now, {"metadata": {"annotations": {RESTORE: None}}})
-            session.news.say("the restore is withdrawn, unless its host has begun to replace disks")
-        await _put_class_back(session, before)
+    with contextlib.suppress(Fatal, Transient):
+        await wait(session, made.machine_key.name, going, FOR_THE_CONTROLLER)
+        if not await session.kube.get(Machine, made.machine_key):
+            await launch.take_back(session, shared)

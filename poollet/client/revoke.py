@@ -1,17 +1,14 @@
 """Shuts one host out."""
 
-import asyncio
-
 from poollet.api.compute import POOLS_GROUP, MachinePool
 from poollet.api.meta import Key
 from poollet.api.rights import AGENT, ClusterRoleBinding, Role, grant_name
 from poollet.base.errors import Fatal
 from poollet.client.pools import cordon, find_pool
 from poollet.client.session import Session
+from poollet.client.waiting import Pending, wait
 from poollet.kube.client import Scope
 from poollet.manifests.host_policy import revocation
-
-_LOOK_EVERY = 0.1  # seconds
 
 
 async def require_revocable(session: Session, name: str) -> None:
@@ -26,14 +23,13 @@ async def revoke(session: Session, name: str, timeout: float | None) -> None:
     await session.kube.install(revocation(name), "poollet")
     if await session.kube.get(MachinePool, Key("", name)):
         await cordon(session, name)
-    try:
-        async with asyncio.timeout(timeout):
-            while timeout and await _can_read(session, name):
-                await asyncio.sleep(_LOOK_EVERY)
-    except TimeoutError:
-        raise Fatal(
-            f"pool {name} can't write, but still reads: is the controller running?"
-        ) from None
+
+    async def check() -> Pending | None:
+        still_reads = Pending("it can't write, but still reads: is the controller running?")
+        return still_reads if await _can_read(session, name) else None
+
+    if timeout:
+        await wait(session, name, check, timeout)
 
 
 async def _can_read(session: Session, name: str) -> bool:

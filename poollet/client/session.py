@@ -13,7 +13,7 @@ from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client.news import News
 from poollet.credentials.connect import connect
-from poollet.kube.client import Kube, Scope, path_of
+from poollet.kube.client import MERGE_PATCH, Kube, Scope, path_of
 
 T = TypeVar("T", bound=Object)
 
@@ -43,30 +43,16 @@ class Session:
     async def edit(self, subject: T, patch: dict[str, Any]) -> T:
         """A merge patch. It does not mind other changes, but spares a successor of that name."""
         body = patch | {"metadata": patch.get("metadata", {}) | {"uid": subject.uid}}
-        return await self._patch(subject, body, "merge-patch")
-
-    async def edit_entry(self, machine: Machine, index: int, path: str, value: str) -> Machine:
-        """Sets one field of a volume, and leaves the rest of the list as the API has it."""
-        entry = f"/spec/volumes/{index}"
-        steps = [
-            {"op": "test", "path": "/metadata/uid", "value": machine.uid},
-            {"op": "test", "path": f"{entry}/name", "value": machine.spec.volumes[index].name},
-            {"op": "add", "path": f"{entry}/{path}", "value": value or None},
-        ]
-        return await self._patch(machine, steps, "json-patch")
+        reply = await self.kube.transport.request(
+            "PATCH", path_of(type(subject), subject.key), body=body, content_type=MERGE_PATCH
+        )
+        return msgspec.json.decode(reply, type=type(subject))
 
     async def is_under_ironcore(self) -> bool:
         """Only IronCore's own API server serves consoles."""
         served = await self.kube.transport.request("GET", f"/apis/{Machine.API_VERSION}")
         resources = msgspec.json.decode(served)["resources"]
         return any(each["name"] == "machines/exec" for each in resources)
-
-    async def _patch(self, subject: T, body: object, kind: str) -> T:
-        path = path_of(type(subject), subject.key)
-        reply = await self.kube.transport.request(
-            "PATCH", path, body=body, content_type=f"application/{kind}+json"
-        )
-        return msgspec.json.decode(reply, type=type(subject))
 
 
 @contextlib.asynccontextmanager

@@ -1,6 +1,5 @@
 """Takes, finds and deletes a Machine's snapshots."""
 
-import asyncio
 import contextlib
 import datetime
 import secrets
@@ -10,16 +9,16 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.meta import DNS_NAME, Ref
-from poollet.api.snapshots import BACKED_UP, BackupWish, MachineSnapshot, SnapshotSpec
-from poollet.base.errors import Fatal, Transient
+from poollet.api.snapshots import BACKED_UP, TEMPORARY, BackupWish, MachineSnapshot, SnapshotSpec
+from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
+from poollet.client.operations import cancelled_on_failure
 from poollet.client.session import Session
+from poollet.client.waiting import FOR_THE_CONTROLLER, Deleted, Pending, follow
 from poollet.kube.client import Scope, named
 from poollet.kube.errors import Conflict
-from poollet.kube.informer import watching
 
 _LONGEST_NAME = 120
-_FOR_THE_CONTROLLER = 60.0  # seconds
 
 
 def short_name(object_name: str, machine_name: str) -> str:
@@ -56,7 +55,9 @@ async def find_ready(session: Session, machine: Machine, name: str) -> MachineSn
     return snapshot
 
 
-async def order(session: Session, machine: Machine, name: str, target: str = "") -> MachineSnapshot:
+async def order(
+    session: Session, machine: Machine, name: str, target: str = "", *, is_temporary: bool = False
+) -> MachineSnapshot:
     """Without a name, it is named after the time."""
     taken = {short_name(each.name, machine.name) for each in await snapshots_of(session, machine)}
     if not name:
@@ -71,7 +72,8 @@ async def order(session: Session, machine: Machine, name: str, target: str = "")
     spec = SnapshotSpec(machine_ref=Ref(name=machine.name), backup=backup)
 
     async def create(object_name: str) -> MachineSnapshot:
-        metadata = named(machine.neighbour(object_name))
+        annotations = {TEMPORARY: "true"} if is_temporary else {}
+        metadata = named(machine.neighbour(object_name), annotations=annotations)
         return await session.kube.create(MachineSnapshot(metadata=metadata, spec=spec))
 
     try:
@@ -84,14 +86,10 @@ async def until_taken(
     session: Session, snapshot: MachineSnapshot, timeout: float
 ) -> MachineSnapshot:
     """One that is not taken is removed, so that it does not come later as a surprise."""
-    try:
+    async with cancelled_on_failure(session, snapshot):
         now = await _follow(session, snapshot, lambda each: not each.is_pending, timeout)
-        if not (now and now.is_ready):
-            why = news_of(now) if now else "it was deleted"
-            raise Fatal(f"{snapshot.spec.machine_ref.name} got no snapshot: {why}")
-    except (Fatal, asyncio.CancelledError):
-        await _remove_quietly(session, snapshot)
-        raise
+        if not now.is_ready:
+            raise Fatal(f"{snapshot.spec.machine_ref.name} got no snapshot: {news_of(now)}")
     return now
 
 
@@ -102,31 +100,42 @@ async def until_backed_up(session: Session, snapshot: MachineSnapshot) -> None:
         return now.is_backed_up or bool(now.backup_problem) or not now.is_ready
 
     now = await _follow(session, snapshot, has_result, timeout=None)
-    if not (now and now.is_backed_up):
-        why = news_of(now) if now else "it was deleted"
-        again = ". The host tries again until you delete it" if now and now.is_ready else ""
-        raise Fatal(f"snapshot {snapshot.name} is taken, but not backed up: {why}{again}")
+    if not now.is_backed_up:
+        again = ". The host tries again until you delete it" if now.is_ready else ""
+        raise Fatal(f"snapshot {snapshot.name} is taken, but not backed up: {news_of(now)}{again}")
 
 
 async def delete(session: Session, snapshot: MachineSnapshot, timeout: float | None) -> None:
     await session.kube.delete(snapshot)
     if timeout:
-        await _follow(session, snapshot, lambda _: False, timeout)
+        with contextlib.suppress(Deleted):
+            await _follow(session, snapshot, lambda _: False, timeout)
+
+
+def temporary_name() -> str:
+    return f"temporary-{secrets.token_hex(4)}"
+
+
+async def take_temporary(
+    session: Session, machine: Machine, name: str, timeout: float
+) -> MachineSnapshot:
+    """The controller deletes it when a restore from it has ended, or after a day."""
+    snapshot = await order(session, machine, name, is_temporary=True)
+    return await until_taken(session, snapshot, timeout)
 
 
 @contextlib.asynccontextmanager
-async def given_or_passing(
+async def given_or_temporary(
     session: Session, machine: Machine, name: str, timeout: float
 ) -> AsyncIterator[MachineSnapshot]:
     """The snapshot of that name or, without one, a new one that is deleted after the body."""
     if name:
         yield await find_ready(session, machine, name)
         return
-    snapshot = await order(session, machine, f"passing-{secrets.token_hex(3)}")
-    try:
-        yield await until_taken(session, snapshot, timeout)
-    finally:
-        await _remove_quietly(session, snapshot)
+    snapshot = await take_temporary(session, machine, temporary_name(), timeout)
+    async with cancelled_on_failure(session, snapshot):
+        yield snapshot
+    await session.kube.delete(snapshot)
 
 
 def news_of(snapshot: MachineSnapshot) -> str:
@@ -139,36 +148,14 @@ def news_of(snapshot: MachineSnapshot) -> str:
     return ready.message if ready else "waiting for the controller"
 
 
-async def _remove_quietly(session: Session, snapshot: MachineSnapshot) -> None:
-    try:
-        await session.kube.delete(snapshot)
-    except Transient as error:
-        session.news.say(f"{snapshot} is left, as removing it failed: {error}")
-
-
 async def _follow(
     session: Session,
     snapshot: MachineSnapshot,
     reached: Callable[[MachineSnapshot], bool],
     timeout: float | None,
-) -> MachineSnapshot | None:
-    """None once it is gone."""
-    changed = asyncio.Event()
-    machine_name = snapshot.spec.machine_ref.name
-    scope = Scope.only(snapshot.key)
-    now: MachineSnapshot | None = snapshot
-    try:
-        async with (
-            asyncio.timeout(timeout),
-            watching(session.kube, MachineSnapshot, lambda _: changed.set(), scope) as watch,
-        ):
-            while (now := watch.get(snapshot.key)) and now.uid == snapshot.uid:
-                if reached(now):
-                    return now
-                changed.clear()
-                session.news.progress(machine_name, news_of(now))
-                async with asyncio.timeout(None if now.status.state else _FOR_THE_CONTROLLER):
-                    await changed.wait()
-    except TimeoutError:
-        raise Fatal(f"gave up on snapshot {snapshot.name}: {news_of(now or snapshot)}") from None
-    return None
+) -> MachineSnapshot:
+    async def check(now: MachineSnapshot) -> Pending | None:
+        limit = None if now.status.state else FOR_THE_CONTROLLER
+        return None if reached(now) else Pending(news_of(now), now.status.state, limit)
+
+    return await follow(session, snapshot, check, timeout, snapshot.spec.machine_ref.name)

@@ -1,6 +1,5 @@
 """Makes a tenant: a namespace, its rights, its quota and a kubeconfig."""
 
-import asyncio
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import urlsplit
@@ -15,11 +14,11 @@ from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
 from poollet.client import networks
 from poollet.client.session import Session
+from poollet.client.waiting import Pending, follow
 from poollet.credentials.current_context import current_context, read_sources
 from poollet.credentials.joining import CLUSTER_INFO, read_cluster_info
 from poollet.credentials.kubeconfig import kubeconfig
-from poollet.kube.client import Scope, named
-from poollet.kube.informer import watching
+from poollet.kube.client import named
 from poollet.manifests.users import TENANT_ACCOUNT, tenant_rights, user_roles
 
 _LABEL = "poollet.dev/tenant"
@@ -63,24 +62,15 @@ async def _set_quota(session: Session, namespace: str, limits: Mapping[str, str]
     key = Key(namespace, _QUOTA)
     before = await session.kube.get(kind, key)
     hard = {**(before.spec.hard if before else {}), **limits}
-    await session.kube.apply(kind(metadata=named(key), spec=QuotaSpec(hard=hard)), _MANAGER)
+    made = await session.kube.apply(kind(metadata=named(key), spec=QuotaSpec(hard=hard)), _MANAGER)
 
-    def holds(quota: ResourceQuota) -> bool:
+    async def check(quota: ResourceQuota) -> Pending | None:
         told = quota.metadata.annotations.get(USED, "")
         ours = [] if is_ironcore else [name for name in hard if name in LIMITED]
-        return hard.keys() <= quota.status.used.keys() and all(name in told for name in ours)
+        holds = hard.keys() <= quota.status.used.keys() and all(name in told for name in ours)
+        return None if holds else Pending("waiting for the controller to enforce the quota")
 
-    changed = asyncio.Event()
-    try:
-        async with (
-            asyncio.timeout(_TIME_TO_HOLD),
-            watching(session.kube, kind, lambda _: changed.set(), Scope.only(key)) as quotas,
-        ):
-            while not any(map(holds, quotas.objects.values())):
-                await changed.wait()
-                changed.clear()
-    except TimeoutError:
-        raise Fatal("nothing enforces the quota: does the cluster's controller run?") from None
+    await follow(session, made, check, _TIME_TO_HOLD, namespace)
 
 
 async def _token(session: Session, namespace: str, lifetime: float) -> str:

@@ -1,9 +1,6 @@
 """Makes a deleted Machine's objects again, and has its host give it the files in the trash."""
 
-import asyncio
 import contextlib
-import time
-from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
 
@@ -13,24 +10,20 @@ from poollet.api.core import Namespace, Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Key, Object, TemplateMeta
 from poollet.api.networking import NetworkInterface
-from poollet.api.restores import RestoreRequest
 from poollet.api.storage import CLONE_OF, UNDELETES_IMAGE, Volume
 from poollet.api.trash import UNDELETES, DeletedMachine
 from poollet.base.errors import Fatal
-from poollet.client import launch
+from poollet.client import launch, waiting
 from poollet.client.copy_plan import CopyPlanner, labels_of
+from poollet.client.machine_waiting import wait_until
 from poollet.client.session import Session
 from poollet.client.snapshots import snapshots_of
 from poollet.client.trash import bundle_in
-from poollet.client.waiting import has_its_power, wait_until
+from poollet.client.waiting import FOR_THE_CONTROLLER, Pending
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
 from poollet.kube.errors import Conflict, Denied
 from poollet.kube.kinds import is_namespace_going
-
-# In seconds.
-_LOOK_EVERY = 0.2
-_FOR_THE_CONTROLLER = 60.0
 
 
 async def undelete(
@@ -53,18 +46,19 @@ async def undelete(
         )
 
     bundle = await bundle_in(session, entry)
-    await _until(session, entry, lambda: _what_is_still_going(session, bundle), timeout)
+    await waiting.wait(session, key.name, lambda: _what_is_still_going(session, bundle), timeout)
     with contextlib.suppress(Denied, Conflict):
         if not await session.kube.get(Namespace, Key("", key.namespace)):
             await session.kube.create(Namespace(metadata=named(Key("", key.namespace))))
-    plan = await _Planner(session, bundle, entry).plan(entry.pool)
+    plan = await _Planner(session, bundle).plan(entry.pool)
+    plan.machine.metadata.annotations[UNDELETES] = entry.id
     # A VM that is still there must not be stopped by a failure.
     machine = await launch.launch(
         session, plan, wait=wait, timeout=timeout, takes_back=bool(entry.deleted_at)
     )
     if wait and entry.snapshots:
-        await _until(
-            session, entry, lambda: _unlisted(session, machine, entry), _FOR_THE_CONTROLLER
+        await waiting.wait(
+            session, key.name, lambda: _unlisted(session, machine, entry), FOR_THE_CONTROLLER
         )
     return machine
 
@@ -72,14 +66,11 @@ async def undelete(
 class _Planner(CopyPlanner):
     """Its disks are where they were."""
 
-    def __init__(self, session: Session, bundle: Bundle, entry: DeletedMachine) -> None:
+    def __init__(self, session: Session, bundle: Bundle) -> None:
         listed = {each.name: 0 for each in bundle.machine.spec.volumes}
         whole = replace(bundle, disks=listed | bundle.disks)
-        super().__init__(session, whole, bundle.machine.key, RestoreRequest(at=""))
-        self._entry = entry
-
-    def _origin(self) -> dict[str, str]:
-        return {UNDELETES: self._entry.id}
+        super().__init__(session, whole, bundle.machine.key)
+        self._is_from_backup = False
 
     async def _first_boot(self) -> compute.SecretKey | None:
         ref = self._then.spec.ignition_ref
@@ -129,14 +120,14 @@ class _Planner(CopyPlanner):
 
 
 def _has_its_vm(machine: Machine) -> bool:
-    return UNDELETES not in machine.metadata.annotations and has_its_power(machine)
+    return UNDELETES not in machine.metadata.annotations and machine.has_its_power
 
 
-async def _what_is_still_going(session: Session, bundle: Bundle) -> str:
+async def _what_is_still_going(session: Session, bundle: Bundle) -> Pending | None:
     """Its names and addresses are free only once that is gone."""
     machine = bundle.machine
     if await is_namespace_going(session.kube, machine.key.namespace):
-        return f"the deletion of Namespace {machine.key.namespace} has yet to end"
+        return Pending(f"the deletion of Namespace {machine.key.namespace} has yet to end")
     own_nics = [each for each in bundle.nics.values() if each.is_controlled_by(machine)]
     leftovers: list[Object] = [machine, *own_nics]
     for prefix in bundle.prefixes.values():
@@ -148,29 +139,16 @@ async def _what_is_still_going(session: Session, bundle: Bundle) -> str:
             now.deleting or (isinstance(now, NetworkInterface | Prefix) and now.controller)
         )
         if now and now.uid == each.uid and is_going:
-            return f"the deletion of {each} has yet to end"
+            return Pending(f"the deletion of {each} has yet to end")
     for prefix in bundle.prefixes.values():
         parent = await session.kube.get(Prefix, prefix.neighbour(prefix.parent_name))
         if parent and prefix in leftovers and prefix.uid in parent.status.holders.values():
-            return f"{parent} has yet to take its address back"
-    return ""
+            return Pending(f"{parent} has yet to take its address back")
+    return None
 
 
-async def _unlisted(session: Session, machine: Machine, entry: DeletedMachine) -> str:
+async def _unlisted(session: Session, machine: Machine, entry: DeletedMachine) -> Pending | None:
     ready = {each.id for each in await snapshots_of(session, machine) if each.is_ready}
-    return (
-        ""
-        if ready.issuperset(entry.snapshots)
-        else "it is back, but its snapshots are not listed yet"
-    )
-
-
-async def _until(
-    session: Session, entry: DeletedMachine, obstacle: Callable[[], Awaitable[str]], timeout: float
-) -> None:
-    deadline = time.monotonic() + timeout
-    while why := await obstacle():
-        if time.monotonic() > deadline:
-            raise Fatal(f"gave up on {entry.name}: {why}")
-        session.news.progress(entry.name, why)
-        await asyncio.sleep(_LOOK_EVERY)
+    if ready.issuperset(entry.snapshots):
+        return None
+    return Pending("it is back, but its snapshots are not listed yet")

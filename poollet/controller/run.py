@@ -12,15 +12,16 @@ from poollet.controller.addresses.nics import Nics
 from poollet.controller.addresses.prefixes import Addresses
 from poollet.controller.addresses.unserved import Unserved
 from poollet.controller.addresses.used import UsedAddresses
-from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import ephemeral_devices
 from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
+from poollet.controller.drains.controller import Drains
 from poollet.controller.fleets.bootstrap import Bootstraps
 from poollet.controller.fleets.deployments import Deployments
 from poollet.controller.fleets.groups import Groups
 from poollet.controller.fleets.removals import Removals
 from poollet.controller.fleets.sets import Sets
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.roles import HostRoles
 from poollet.controller.hosts.secrets import SecretGrants
 from poollet.controller.migrations.controller import Migrations, refuse_all
@@ -31,6 +32,8 @@ from poollet.controller.pools.lost_machines import LostMachines
 from poollet.controller.pools.silence import Silence
 from poollet.controller.pools.unattended import UnattendedMachines
 from poollet.controller.quotas.webhook import Quotas
+from poollet.controller.resizes import Resizes
+from poollet.controller.restores.controller import Restores
 from poollet.controller.scheduling.scheduler import Scheduler
 from poollet.controller.snapshots.binder import Binder
 from poollet.controller.snapshots.lost import LostSnapshots
@@ -53,6 +56,9 @@ _OWN_PART = (
     Binder,
     Schedules,
     LostSnapshots,
+    Restores,
+    Resizes,
+    Drains,
 )
 _IRONCORES_PART = (
     Scheduler,

@@ -14,6 +14,7 @@ from poollet.agent.pool.cloud_networks import until_cluster_has_ovn
 from poollet.agent.pool.init import MachinePoolInit
 from poollet.agent.pool.peers import Peers
 from poollet.agent.pool.reconciler import MachinePoolReconciler
+from poollet.agent.restore.reconciler import RestoreReconciler
 from poollet.agent.server.announce import announce_certificate
 from poollet.agent.server.console import ConsoleProxy
 from poollet.agent.server.gate import Gate
@@ -101,7 +102,10 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         peers = Peers(kube, runtime, options.pool_name)
         migrations = MigrationReconciler(kube, runtime, options)
         snapshots = SnapshotReconciler(kube, runtime, options.pool_name)
-        health.watch_over([pool.queue, machines.queue, migrations.queue, snapshots.queue])
+        restores = RestoreReconciler(kube, runtime, options.pool_name)
+        health.watch_over(
+            [each.queue for each in (pool, machines, migrations, snapshots, restores)]
+        )
         health.ready["registered"] = lambda: not init.waiting_for
         health.ready["api"] = lambda: kube.transport.answers
         health.ready["runtime"] = lambda: pool.runtime_answers
@@ -152,6 +156,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             machines.run(),
             migrations.run(),
             snapshots.run(),
+            restores.run(),
             tls.follow_files(),
             announce,
             peers.run(),

@@ -7,10 +7,10 @@ import gc
 import resource
 import signal
 
-from poollet.base.tasks import Job
+from poollet.base.tasks import AnyCoroutine
 
 
-def run_until_stopped(job: Job) -> None:
+def run_until_stopped(job: AnyCoroutine) -> None:
     """A signal cancels the job. Guests are libvirt's children, and never notice."""
 
     async def main() -> None:

@@ -16,6 +16,7 @@ from poollet.runtime.host.firmware import find_firmware
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.hypervisor.migration import missing_symbols
 from poollet.runtime.model.hardware import Hardware
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
@@ -47,6 +48,14 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         remedy = f"systemctl enable --now {daemon}.socket"
         yield judge(f"{driver} driver", "answers", trouble, remedy, grave=needed)
 
+    lacking = ", ".join(missing_symbols())
+    yield judge(
+        "live migration",
+        "libvirt exports its five phases",
+        lacking and f"this libvirt does not export {lacking}",
+        "move Machines with --cold, and report your libvirt's version to poollet",
+        grave=False,
+    )
     yield judge(
         "KVM",
         f"guests are of type {host.domain_type}",

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from poollet.base.errors import Transient
 from poollet.base.sizes import quantity
-from poollet.base.tasks import Job, first_of, in_thread
+from poollet.base.tasks import AnyCoroutine, first_of, in_thread
 from poollet.images.formats import BadImage
 
 CHUNK = 1 << 20
@@ -68,7 +68,7 @@ def require_room_to_merge(folder: Path, for_bytes: int) -> None:
         raise Transient(f"giving a snapshot's space back needs {quantity(needed)} of free space")
 
 
-async def within_reserve(folder: Path, job: Job) -> None:
+async def within_reserve(folder: Path, job: AnyCoroutine) -> None:
     """Runs a program that writes there, and ends it before it has taken the guests' last space."""
 
     async def watch() -> None:

@@ -20,7 +20,7 @@ D = TypeVar("D")
 log = structlog.get_logger()
 
 FIELD_MANAGER = "machinepoollet.ironcore.dev/field-owner"
-_MERGE_PATCH = "application/merge-patch+json"
+MERGE_PATCH = "application/merge-patch+json"
 
 
 @dataclass(frozen=True)
@@ -150,7 +150,7 @@ class Kube:
         unchanged = {"uid": seen.uid, "resourceVersion": seen.metadata.resource_version}
         body = patch | {"metadata": patch.get("metadata", {}) | unchanged}
         path = path_of(type(seen), seen.key, subresource)
-        reply = await self.transport.request("PATCH", path, None, body, _MERGE_PATCH)
+        reply = await self.transport.request("PATCH", path, None, body, MERGE_PATCH)
         return self._written(_decode(reply, type(seen)))
 
     async def apply(self, wanted: T, manager: str = FIELD_MANAGER) -> T:

@@ -34,11 +34,20 @@ class Informer(Generic[T]):
         self._version = ""
         self.objects: dict[Key, T] = {}
         self.handlers: list[Handler[T]] = []
+        self._indexes: dict[object, Index[T]] = {}
         self.synced = asyncio.Event()
         self.task = asyncio.create_task(self._run())
 
     def get(self, key: Key) -> T | None:
         return self.objects.get(key)
+
+    def index(self, terms: Callable[[T], Iterable[Hashable]]) -> "Index[T]":
+        """All who ask with the same function share one. It is current before any handler runs."""
+        if terms not in self._indexes:
+            self._indexes[terms] = Index(terms)
+            for subject in self.objects.values():
+                self._indexes[terms].update(Change("present", subject, None))
+        return self._indexes[terms]
 
     def note_write(self, written: T) -> None:
         """Caches what we have just written, so that the writer never reads an older version."""
@@ -115,6 +124,8 @@ class Informer(Generic[T]):
         self._tell(Change("present", subject, before))
 
     def _tell(self, change: Change[T]) -> None:
+        for index in self._indexes.values():
+            index.update(change)
         for handler in list(self.handlers):
             handler(change)
 
@@ -167,6 +178,9 @@ class Index(Generic[T]):
 
     def __getitem__(self, term: Hashable) -> list[T]:
         return list(self._found.get(term, {}).values())
+
+    def keys(self, term: Hashable) -> list[Key]:
+        return list(self._found.get(term, ()))
 
     def update(self, change: Change[T]) -> None:
         key = change.subject.key

@@ -22,6 +22,7 @@ from poollet.api.core import (
     WebhookConfiguration,
 )
 from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.drains import PoolDrain
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.migrations import MachineMigration
@@ -30,6 +31,7 @@ from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import QUOTA_WEBHOOK
+from poollet.api.restores import MachineRestore
 from poollet.api.rights import (
     AGENT,
     HOST,
@@ -60,6 +62,8 @@ _OTHER_OWNERS = MachineDeployment, MachineGroup, LoadBalancer
 _REPORTED = (
     Machine,
     MachineMigration,
+    MachineRestore,
+    PoolDrain,
     MachinePool,
     NetworkInterface,
     Network,
@@ -95,7 +99,8 @@ _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
-    *(allow(READ, kind) for kind in (MachineClass, MachinePool, CertificateSigningRequest)),
+    *(allow(READ, kind) for kind in (MachineClass, PoolDrain, CertificateSigningRequest)),
+    *(allow(f"{READ} patch", kind) for kind in (MachinePool, MachineRestore)),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),
     allow("get", Namespace),
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),

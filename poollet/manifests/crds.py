@@ -2,6 +2,7 @@
 
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.drains import PoolDrain
 from poollet.api.fleets import FLEET_KINDS, MachineDeployment, MachineGroup, MachineSet
 from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
@@ -10,6 +11,7 @@ from poollet.api.network_policies import NetworkPolicy
 from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
+from poollet.api.restores import RESTORE_POOL_FIELD, MachineRestore
 from poollet.api.snapshots import (
     SNAPSHOT_POOL_FIELD,
     BackupTarget,
@@ -91,6 +93,11 @@ _FLEET = {
     "Current": ".status.replicas",
     "Available": ".status.availableReplicas",
 }
+_OPERATION = {
+    "Phase": ".status.phase",
+    "Reason": f"{_READY}.reason",
+    "Message+": f"{_READY}.message",
+}
 _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
     MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
@@ -100,9 +107,7 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
         "Machine": ".spec.machineRef.name",
         "From": f".{SOURCE_FIELD}",
         "To": f".{TARGET_FIELD}",
-        "Phase": ".status.phase",
-        "Reason": f"{_READY}.reason",
-        "Message+": f"{_READY}.message",
+        **_OPERATION,
     },
     MachineSnapshot: {
         "Machine": ".spec.machineRef.name",
@@ -111,6 +116,8 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
         "Backup": '.status.conditions[?(@.type=="BackedUp")].reason',
         "Message+": f"{_READY}.message",
     },
+    MachineRestore: {"Machine": ".spec.machineRef.name"} | _OPERATION,
+    PoolDrain: {"Pool": ".spec.machinePoolRef.name"} | _OPERATION,
     SnapshotSchedule: {"Cron": ".spec.cron", "Last": ".status.lastScheduleTime"} | _VERDICT,
     BackupTarget: {"Repository": ".spec.repository", "Namespaces": ".spec.namespaces"},
     DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
@@ -121,6 +128,7 @@ _SELECTABLE: dict[type[Object], list[str]] = {
     Machine: [POOL_FIELD],
     MachineMigration: [SOURCE_FIELD, TARGET_FIELD],
     MachineSnapshot: [SNAPSHOT_POOL_FIELD],
+    MachineRestore: [RESTORE_POOL_FIELD],
 }
 IRONCORE_KINDS = list(_COLUMNS)
 

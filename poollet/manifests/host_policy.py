@@ -16,10 +16,10 @@ from poollet.api.compute import (
 )
 from poollet.api.core import Lease
 from poollet.api.leaving import HOOK_PASSED
-from poollet.api.meta import POOL_LABEL, Object
+from poollet.api.meta import POOL_LABEL, Object, Part
 from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import NetworkInterface
-from poollet.api.restores import RESTORE, RESTORE_PROBLEM, RESTORED
+from poollet.api.restores import MachineRestore, RestoreStatus
 from poollet.api.rights import REVOKED_LABEL, revocation_name
 from poollet.api.snapshots import LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
@@ -30,8 +30,6 @@ _POLICY = "poollet-own-pool-only"
 _NOTES_OF_AGENTS = [
     RESTARTED,
     GUEST_ADDRESSES,
-    RESTORED,
-    RESTORE_PROBLEM,
     HOOK_PASSED,
     LOST_SNAPSHOTS,
     UNDELETES,
@@ -63,9 +61,9 @@ def own_pool_only() -> Iterator[Manifest]:
     def is_bound_here(subject: str) -> str:
         return f"{subject}.spec.?machinePoolRef.?name.orValue('') == variables.pool"
 
-    def only_own_side(side: str) -> str:
-        is_that_side = f"oldObject.?status.?{side}Pool.orValue('') == variables.pool"
-        others = [each.encode_name for each in fields(MigrationStatus) if each.name != side]
+    def only_own_side(status: type[Part], side: str, pool_field: str) -> str:
+        is_that_side = f"oldObject.?status.?{pool_field}.orValue('') == variables.pool"
+        others = [each.encode_name for each in fields(status) if each.name != side]
         return f"({' && '.join([is_that_side, *map(is_kept, others)])})"
 
     def is_kept(field: str) -> str:
@@ -78,7 +76,10 @@ def own_pool_only() -> Iterator[Manifest]:
         (
             Machine,
         ): f"{is_bound_here('oldObject')} && (object == null || {is_bound_here('object')})",
-        (MachineMigration,): f"{only_own_side('source')} || {only_own_side('target')}",
+        (MachineMigration,): " || ".join(
+            only_own_side(MigrationStatus, side, f"{side}Pool") for side in ("source", "target")
+        ),
+        (MachineRestore,): only_own_side(RestoreStatus, "host", "pool"),
         (MachineSnapshot,): f"{has_the_snapshot} && {is_kept('pool')} && {is_kept('machineUID')}",
         (BackupTarget,): (
             "oldObject.?status.?repository.orValue('') != oldObject.spec.repository"
@@ -151,7 +152,6 @@ def _only_what_agents_write() -> Iterator[Manifest]:
     def annotation(key: str) -> str:
         return f"metadata.?annotations[?'{key}']"
 
-    restored = annotation(RESTORED)
     others = f"metadata.?finalizers.orValue([]).filter(f, f != '{AGENT_FINALIZER}')"
     is_ours = "(k.startsWith('poollet.dev/') || k.startsWith('common.ironcore.dev/'))"
     claim = "oldObject.spec.?machineRef.or(oldObject.spec.?claimRef)"
@@ -163,8 +163,6 @@ def _only_what_agents_write() -> Iterator[Manifest]:
             is_kept("metadata.?labels"),
             is_kept(others),
             is_kept_but("metadata.?annotations", f"!{is_ours} || k in {_NOTES_OF_AGENTS}"),
-            # To open a restore again would give it that target's Secret.
-            f"({is_kept(restored)} || object.{restored} == object.{annotation(RESTORE)})",
         ],
         (NetworkInterface, Volume): [
             is_kept_but("?spec", "k in ['machineRef', 'claimRef', 'providerID']"),

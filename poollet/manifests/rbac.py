@@ -26,6 +26,7 @@ from poollet.api.meta import Object
 from poollet.api.migrations import MachineMigration
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
+from poollet.api.restores import MachineRestore
 from poollet.api.rights import AGENT, HOST, RBAC
 from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
@@ -78,6 +79,7 @@ NEEDED_BY_AGENT = {
     ],
     LEASE_NAMESPACE: [allow("get create patch", Lease)],
 }
+_REPORTED_ON = MachineMigration, MachineSnapshot, MachineRestore, BackupTarget
 # IronCore's role lacks these, and the agent does without them there.
 _USEFUL_TO_AGENT = [
     allow(
@@ -86,12 +88,8 @@ _USEFUL_TO_AGENT = [
         resourceNames=[crd_name(Machine), crd_name(MachineSnapshot)],
     ),
     allow(READ, MachineProfile),
-    allow(READ, MachineMigration),
-    allow("patch", MachineMigration, "status"),
-    allow(READ, MachineSnapshot),
-    allow("patch", MachineSnapshot, "status"),
-    allow(READ, BackupTarget),
-    allow("patch", BackupTarget, "status"),
+    *(allow(READ, kind) for kind in _REPORTED_ON),
+    *(allow("patch", kind, "status") for kind in _REPORTED_ON),
     allow("get", Namespace),
 ]
 _OF_A_HOST = [*NEEDED_BY_AGENT[""], *_USEFUL_TO_AGENT]

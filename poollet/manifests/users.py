@@ -14,6 +14,7 @@ from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
+from poollet.api.restores import MachineRestore
 from poollet.api.rights import RBAC
 from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot
@@ -34,6 +35,7 @@ _KINDS = (
     MachineProfile,
     DNSRecord,
     MachineSnapshot,
+    MachineRestore,
     SnapshotSchedule,
     VolumeSnapshot,
 )

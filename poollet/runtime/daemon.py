@@ -15,37 +15,38 @@ from poollet.base.files import PRIVATE, make_dir
 from poollet.base.tasks import background, in_thread
 from poollet.images.cache import ImageCache
 from poollet.runtime import recovery
+from poollet.runtime.backups.calls import BackupCalls
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.cdroms import CdRoms
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.nics.apinet import ApinetClient
+from poollet.runtime.devices.pulls import Pulls
 from poollet.runtime.devices.registry import nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.watch import GuestWatch
-from poollet.runtime.host.abilities import check_abilities
+from poollet.runtime.host.abilities import check_abilities, cpu_models
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.jobs import Jobs
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
 from poollet.runtime.migration.moves import Moves
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model.profile import Platform
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
-from poollet.runtime.operations.journal import Journal
-from poollet.runtime.operations.pulls import Pulls
-from poollet.runtime.operations.runner import Operations
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate
 from poollet.runtime.reconcile.loop import VmLoop
 from poollet.runtime.reconcile.step_runner import StepRunner
+from poollet.runtime.restores.calls import RestoreCalls
 from poollet.runtime.snapshots.calls import SnapshotCalls
-from poollet.runtime.snapshots.jobs import Jobs
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
 from poollet.runtime.takeover.adoption import refuse_while_served, take_over
 from poollet.runtime.trash.trash import Trash
+from poollet.runtime.updates import VmUpdates
 
 log = structlog.get_logger()
 
@@ -70,14 +71,14 @@ class RuntimeDaemon:
         hypervisor = Hypervisor(options.full_libvirt_uri)
         feed = Feed(options.machine_event_max_events, options.machine_event_ttl)
         inventory = Inventory(options, store, hypervisor, feed, classes, self._wake)
-        operations = Operations(Journal(options.private_dir / "operations"), self._wake)
+        jobs = Jobs(self._wake)
         networks = HostNetworks()
         tunnels = Tunnels(options, networks, feed.tunnels_changed)
         images = ImageCache(options)
-        pulls = Pulls(images, operations)
+        pulls = Pulls(images, jobs)
         drivers = Drivers(
             local=LocalDisks(options, pulls),
-            remote=volume_drivers(options, hypervisor),
+            remote=volume_drivers(options, hypervisor, jobs),
             networks=nic_drivers(
                 options,
                 hypervisor,
@@ -91,13 +92,16 @@ class RuntimeDaemon:
             options=options,
         )
         gate = StartGate(options, needs_agent=vouching)
-        jobs = Jobs(self._wake)
         trash = Trash(options, store, feed)
-        runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash)
+        backups = BackupCalls(options, store, feed, jobs)
+        restores = RestoreCalls(store, jobs, backups)
+        runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash, restores)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
         store.on_change = self._loop.queue.enqueue
 
+        unfinished_work = self._loop.unfinished_work
+        parts = Parts(options, store, hypervisor, inventory, drivers, images, feed, unfinished_work)
         self.service = LibvirtRuntime(
             options=options,
             store=store,
@@ -106,7 +110,7 @@ class RuntimeDaemon:
             drivers=drivers,
             statuses=self._loop.statuses,
             gate=gate,
-            operations=operations,
+            jobs=jobs,
             feed=feed,
             consoles=Consoles(options, hypervisor),
             tunnels=tunnels,
@@ -114,19 +118,11 @@ class RuntimeDaemon:
             hooks=Hooks(store, hypervisor, feed),
             images=images,
             trash=trash,
-            snapshots=SnapshotCalls(options, store, feed, jobs),
-            moves=Moves(
-                Parts(
-                    options,
-                    store,
-                    hypervisor,
-                    inventory,
-                    drivers,
-                    images,
-                    feed,
-                    self._loop.unfinished_work,
-                )
-            ),
+            snapshots=SnapshotCalls(options, store),
+            backups=backups,
+            restores=restores,
+            moves=Moves(parts, jobs),
+            updates=VmUpdates(options, store, hypervisor, inventory, drivers, feed, gate),
         )
         self.queues = [self._loop.queue, inventory.queue, networks.queue, guests.queue]
         self.connected = asyncio.Event()
@@ -160,14 +156,15 @@ class RuntimeDaemon:
 
     async def _reconcile_vms(self) -> None:
         await self.connected.wait()
-        await self.service.operations.resume(self._store.records)
         await self._loop.queue.run()
 
     async def _on_connected(self) -> None:
         described = await self._hypervisor.describe_host()
         host = await in_thread(survey, described, self._options)
+        able = await self._hypervisor.domain_capabilities(host.domain_type, host.machine_type)
+        self.service.cpu_models = cpu_models(able)
         if host.cpu_model:
-            await self._check_cpu_model(host)
+            _check_cpu_model(host, able)
         if not self.connected.is_set():
             await self._complete_records(host)
         for driver in self.service.drivers.all:
@@ -176,14 +173,6 @@ class RuntimeDaemon:
         for machine_id in self._store.records:
             self._wake(machine_id)
         self.connected.set()
-
-    async def _check_cpu_model(self, host: Host) -> None:
-        """Otherwise no guest that stops would start again."""
-        able = await self._hypervisor.domain_capabilities(host.domain_type, host.machine_type)
-        try:
-            check_abilities(Platform(cpu_model=host.cpu_model), host.architecture, able)
-        except Invalid as error:
-            raise Fatal(f"--cpu-model: {error}") from None
 
     async def _complete_records(self, host: Host) -> None:
         options = self._options
@@ -208,8 +197,17 @@ class RuntimeDaemon:
         period = min(600, max(1, self._options.detached_disk_retention / 4))
         while True:
             await asyncio.sleep(period)
-            for machine_id in list(self._store.records):
+            for record in list(self._store.records.values()):
+                await self.service.snapshots.expire(record)
                 try:
-                    await self.service.drivers.local.expire(machine_id, self._store.records)
+                    await self.service.drivers.local.expire(record.id, self._store.records)
                 except OSError as error:
                     log.warning("a detached disk can't be deleted", cause=describe(error))
+
+
+def _check_cpu_model(host: Host, abilities: str) -> None:
+    """Otherwise no guest that stops would start again."""
+    try:
+        check_abilities(Platform(cpu_model=host.cpu_model), host.architecture, abilities)
+    except Invalid as error:
+        raise Fatal(f"--cpu-model: {error}") from None

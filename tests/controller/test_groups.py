@@ -6,8 +6,7 @@ import json
 import pytest
 from cryptography import x509
 
-from poollet.api.compute import LEASE_NAMESPACE
-from poollet.api.migrations import MAX_MIGRATIONS
+from poollet.api.compute import LEASE_NAMESPACE, MAX_MIGRATIONS
 from poollet.base.pki import Identity
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal
@@ -63,10 +62,8 @@ def waits(api, text, reason="Rolling", kind="MachineGroup"):
 
 def ask_to_stop(api, name):
     pool = api.get("Machine", name)["spec"]["machinePoolRef"]["name"]
-    cordon = {"key": "poollet.dev/cordoned", "effect": "NoSchedule"}
-    api.patch("MachinePool", pool, spec={"taints": [cordon]})
-    marks = {"poollet.dev/asks-to-stop": f"{pool}@now"}
-    api.patch("Machine", name, metadata={"annotations": marks})
+    api.put("PoolDrain", pool, spec={"machinePoolRef": {"name": pool}, "stop": True})
+    eventually(lambda: "poollet.dev/asks-to-stop" in notes(api, name))
 
 
 def started_group(api, replicas=3, **more):

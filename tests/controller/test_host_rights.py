@@ -63,8 +63,7 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
     api.put("Volume", "promised", spec={"claimRef": {"name": "other", "uid": other}})
     for kind, name, patch in (
         ("Machine", "own", {"spec": {"ignitionRef": {"name": "unused"}}}),
-        ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/restore": "{}"}}}),
-        ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/restored": "{}"}}}),
+        ("Machine", "own", {"metadata": {"annotations": {"poollet.dev/starts-from": "x"}}}),
         ("Machine", "own", {"metadata": {"labels": {"app": "db"}}}),
         ("NetworkInterface", "free", {"metadata": {"labels": {"app": "db"}}}),
         ("NetworkInterface", "free", {"spec": {"ips": [{"value": "10.0.0.6"}]}}),
@@ -74,6 +73,13 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
     ):
         with pytest.raises(Refusal, match="a host may not make this change"):
             thief.patch(kind, name, **patch)
+
+    spec = {"machineRef": {"name": "other"}, "snapshotRef": {"name": "old"}}
+    assert not may(lambda: thief.put("MachineRestore", "mine", spec=spec))
+    api.put("MachineRestore", "theirs", spec=spec)
+    for status in ({"phase": "Restoring"}, {"host": {"stage": "Succeeded"}}):
+        with pytest.raises(Refusal, match="a host may not make this change"):
+            thief.patch("MachineRestore", "theirs", status=status)
 
 
 def test_a_host_reads_a_targets_secret_only_while_it_is_asked_to(api, thief):

@@ -209,6 +209,7 @@ def doctor(host, **flags):
 def test_doctor_passes_a_sound_host(make_host, virt):
     host = make_host(network_interface_plugin_name="bridge")
     status, findings = doctor(host)
+    assert findings["live migration"]["verdict"] == "ok"
     assert status == 0, findings
     for check in ("nwfilter driver", "firmware", "trial domain", "CRDs", "rights", "port"):
         assert findings[check]["verdict"] == "ok"

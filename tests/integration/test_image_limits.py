@@ -11,16 +11,16 @@ import sys
 import tarfile
 
 import pytest
+from poollet.runtime.operations.journal import Journal
+from poollet.runtime.operations.operation import Waiter
+from poollet.runtime.operations.runner import Operations
 
 from iri.images import Reference
 from poollet.base.errors import Transient, Waiting
 from poollet.images import saving
 from poollet.images.cache import ImageCache
 from poollet.images.options import ImageOptions
-from poollet.runtime.operations import pulls
-from poollet.runtime.operations.journal import Journal
-from poollet.runtime.operations.operation import Waiter
-from poollet.runtime.operations.runner import Operations
+from poollet.runtime.devices import pulls
 from tests.integration.test_images import LAYER, archive
 from tests.lab.base import eventually, sh, side_by_side, unique
 from tests.lab.drip import dripping_registry

@@ -18,7 +18,7 @@ from poollet.base.errors import Transient
 from poollet.ceph.client import in_memory
 from poollet.restic.process import Locked, NoRepository, Restic
 from poollet.restic.repository import Repository
-from poollet.runtime.snapshots.archive import Archive, Retention
+from poollet.runtime.backups.archive import Archive, Retention
 from tests.lab.base import call, eventually, sh, unique
 from tests.lab.faulty_proxy import FaultyProxy
 from tests.lab.restic import VERSIONS, path_with

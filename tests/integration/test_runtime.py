@@ -6,7 +6,7 @@ import pytest
 
 from iri.service import Invalid, NoRoom, NotFound, Refused
 from iri.v1alpha1 import machine_pb2 as iri
-from iri.v1alpha1.extension_pb2 import Hardware, Ownership
+from iri.v1alpha1.extension_pb2 import Ownership, Update
 from tests.lab.base import eventually
 from tests.lab.host import POOLLET, Daemon, runtime_client
 
@@ -153,29 +153,19 @@ def test_quantities_are_those_of_the_empty_host(runtime):
     before = {each.machine_class.name: each.quantity for each in runtime.status()}
     runtime.create_machine(machine())
     assert {each.machine_class.name: each.quantity for each in runtime.status()} == before
-    assert runtime.room({}) == {"tiny": before["tiny"] - 1, "huge": 0}
+    assert runtime.describe_host({}).allocatable == {"tiny": before["tiny"] - 1, "huge": 0}
     assert runtime.version().runtime_name == "poollet"
 
 
-def test_hardware_that_is_asked_for_goes_before_the_classes(runtime, virt):
-    made = runtime.create_machine_with_hardware(machine(), Hardware(memory_bytes=96 << 20))
-    eventually(lambda: virt.connection.listAllDomains())
-    _, kibibytes, _, cpus, _ = virt.connection.lookupByUUIDString(made.metadata.id).info()
-    assert (kibibytes, cpus) == (96 << 10, 1)
-    with pytest.raises(NoRoom, match="too little free nvidia"):
-        runtime.create_machine_with_hardware(machine(), Hardware(gpus=1))
-    with pytest.raises(NoRoom, match="at least 1 cpu"):
-        runtime.create_machine_with_hardware(machine(), Hardware(cpus=-1))
-
-
 def test_ownership_is_one_state_that_each_call_moves(runtime):
+    def after(state, generation=0):
+        runtime.update_vm(vm, Update(ownership={"state": state, "machine_generation": generation}))
+        told = runtime.get_details(vm).ownership
+        return Ownership.State.Name(told.state), told.machine_generation
+
     vm = runtime.create_machine(machine()).metadata.id
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.CONFIRMED)
-    runtime.mark_rewound(vm, 3)
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.REWOUND, machine_generation=3)
-    runtime.vouch(vm, orphan=True)
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.ORPHANED)
-    runtime.mark_rewound(vm, 4)
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.ORPHANED, machine_generation=4)
-    runtime.vouch(vm, orphan=False)
-    assert runtime.get_ownership(vm) == Ownership(state=Ownership.CONFIRMED)
+    assert runtime.get_details(vm).ownership.state == Ownership.CONFIRMED
+    assert after("REWOUND", 3) == ("REWOUND", 3)
+    assert after("ORPHANED") == ("ORPHANED", 0)
+    assert after("REWOUND", 4) == ("ORPHANED", 4)
+    assert after("CONFIRMED") == ("CONFIRMED", 0)

@@ -8,12 +8,12 @@ from pathlib import Path
 import pytest
 import yaml
 
-from poollet.cli.manual.pages import PAGES
 from poollet.cli.settings import Settings
 from poollet.options import AgentOptions, MonitoringOptions
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import sh
 from tests.lab.host import POOLLET, poollet
+from tools.manual.pages import PAGES
 
 ROOT = Path(__file__).parents[2]
 

@@ -18,7 +18,7 @@ async def main(state, own, other):
     options = RuntimeOptions(state_dir=pathlib.Path(state), network_interface_plugin_name="bridge")
     networks = HostNetworks()
     tunnels = Tunnels(options, networks)
-    await tunnels.set_peers(own, [other])
+    await tunnels.set_peers(own, dict.fromkeys(await tunnels.networks(), [other]))
     print("mtu", await tunnels.mtu(), flush=True)
     await networks.queue.run()
 

@@ -80,6 +80,13 @@ class Keeper(Traveller):
     def snapshots(self, *arguments):
         return {row["name"]: row for row in json.loads(self.snapshot("list", "-ojson", *arguments))}
 
+    def undo_snapshots(self):
+        return [name for name in self.snapshots() if "before-restore" in name]
+
+    def delete_undo_snapshots(self):
+        for name in self.undo_snapshots():
+            self.snapshot("delete", name, "--yes")
+
     def exported(self, snapshot, volume):
         file = self.cloud.folder / f"{unique('export')}.raw"
         self.cloud.operator("export", self.name, file, "--snapshot", snapshot, "--volume", volume)

@@ -9,7 +9,7 @@ import subprocess
 
 import yaml
 
-from tests.lab.base import free_ports, unique
+from tests.lab.base import eventually, free_ports, unique
 from tests.lab.cluster import Api
 from tests.lab.host import POOLLET, Daemon, poollet
 from tests.lab.images import COMMAND_LINE, guest_files
@@ -42,6 +42,14 @@ class User:
         return subprocess.run(
             command, input=given, capture_output=True, text=True, env=self.environment, timeout=3600
         )
+
+    def killed_once(self, condition, *arguments):
+        """Starts a command, and ends it by SIGKILL as soon as the condition holds."""
+        with subprocess.Popen([POOLLET, *map(str, arguments)], env=self.environment) as command:
+            try:
+                eventually(condition, every=0.02)
+            finally:
+                command.kill()
 
     def __call__(self, *arguments):
         done = self.attempt(*arguments)

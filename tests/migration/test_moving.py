@@ -173,9 +173,9 @@ def test_a_drain_names_what_cannot_move_and_ends(cloud, web):
     done = cloud.operator.attempt("drain", source.pool)
     assert done.returncode == 1
     lines = done.stderr.splitlines()
-    assert "default/tied can't move: no pool can take tied" in lines[1]
-    assert "--stop" in lines[1]
-    assert "[####################] 2 of 2 moved" in done.stderr
+    (refusal,) = (line for line in lines if "default/tied can't move: no pool can take" in line)
+    assert "--stop" in refusal
+    assert "2 moved" in lines[-1]
     for each in (web, off):
         each.assert_only_on(target)
     web.assert_unharmed()

@@ -1,4 +1,4 @@
-"""An API server in memory, in the place of poollet's transport. It can lie in four ways."""
+"""An API server in memory, in the place of poollet's transport. It can lie in five ways."""
 
 import asyncio
 import copy
@@ -7,13 +7,15 @@ import re
 
 import msgspec
 
+from poollet.api.meta import timestamp
 from poollet.kube.errors import ApiError, error_for
 
 _PATH = re.compile(
     r"/apis?/(?:[^/]+/)?v1\w*(?:/namespaces/[^/]+)?(?:/(\w+))?(?:/([^/]+))?(/status)?"
 )
+_DELETED = {"metadata": {"deletionTimestamp": "2000-01-01T00:00:00Z"}}
 _SERVED = ("machines", "machinesnapshots")
-_CLUSTER_WIDE = ("machineclasses", "machinepools")
+_CLUSTER_WIDE = ("machineclasses", "machinepools", "backuptargets")
 
 
 def merged(old, patch):
@@ -53,6 +55,7 @@ class FakeApi:
         self.history = []  # (resource, before, after); its length is the resource version
         self._changed = asyncio.Event()
         self.on_change = lambda resource, before, after: None
+        self.now = timestamp
         self.away = False
         self.replies_to_lose = 0
         self.watches_held = False
@@ -70,6 +73,7 @@ class FakeApi:
     def create(self, kind, name, metadata=None, **content):
         given = metadata or {}
         metadata = {"name": name, "uid": f"uid-{len(self.history)}", "generation": 1, **given}
+        metadata["creationTimestamp"] = self.now()
         if plural(kind) not in _CLUSTER_WIDE:
             metadata.setdefault("namespace", "default")
         self._store(plural(kind), name, {"metadata": metadata, **content})
@@ -79,12 +83,24 @@ class FakeApi:
             self._store(plural(kind), name, merged(current, patch))
 
     def delete(self, kind, name):
-        self.patch(kind, name, metadata={"deletionTimestamp": "2000-01-01T00:00:00Z"})
+        self.patch(kind, name, **_DELETED)
 
     def expire_watches(self):
         """What they have not delivered is lost."""
         self._watch_epoch += 1
         self.wake_watches()
+
+    def rewind(self, version):
+        """As a restore of etcd does. Its revision is raised, so that no version comes twice."""
+        then = {(r, (b or a)["metadata"]["name"]): a for r, b, a in self.history[:version]}
+        for key in sorted(then.keys() | self.objects.keys()):
+            before, after = self.objects.pop(key, None), copy.deepcopy(then.get(key))
+            if after:
+                after["metadata"]["resourceVersion"] = str(len(self.history) + 1)
+                self.objects[key] = after
+            if before or after:
+                self.history.append((key[0], before, after))
+        self.expire_watches()
 
     def wake_watches(self):
         self._changed.set()
@@ -131,6 +147,13 @@ class FakeApi:
             return {"resources": [{"name": name, "verbs": ["create"]} for name in _SERVED]}
         if resource == "events":
             return {}
+        if method == "POST":
+            name = body["metadata"]["name"]
+            if (resource, name) in self.objects:
+                raise error_for(b"", name, 409)
+            content = {key: body[key] for key in body.keys() - {"kind", "metadata"}}
+            self.create(body["kind"], name, body["metadata"], **content)
+            return self.objects[resource, name]
         if not name:
             version = max(0, len(self.history) - behind_by)
             then = {
@@ -144,6 +167,10 @@ class FakeApi:
             raise error_for(json.dumps({"details": {"name": name}}).encode(), name, 404)
         if method == "GET":
             return current
+        if method == "DELETE":
+            if not body["preconditions"].items() <= current["metadata"].items():
+                raise error_for(b"", name, 409)
+            return self._store(resource, name, merged(current, _DELETED))
         patch = msgspec.to_builtins(body)
         if patch["metadata"]["resourceVersion"] != current["metadata"]["resourceVersion"]:
             raise error_for(b"", name, 409)

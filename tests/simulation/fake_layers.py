@@ -38,6 +38,14 @@ def content_of(chain):
     return content
 
 
+def content_named(name_for_qemu):
+    node, chain = json.loads(name_for_qemu.removeprefix("json:")), []
+    while node:
+        chain.append(node["file"]["filename"])
+        node = node.get("backing")
+    return content_of(chain)
+
+
 def chain_of(disk):
     return [each.get("file") for each in disk.iter("source")]
 
@@ -46,6 +54,9 @@ def qemu_img(command, *arguments):
     if command == "create":
         header = b"QFI\xfb\0\0\0\3".ljust(24, b"\0") + int(arguments[-1]).to_bytes(8)
         Path(arguments[-2]).write_bytes(header.ljust(_BLOCKS_AT, b"\0"))
+    elif command == "convert":
+        qemu_img("create", arguments[-1], 4096)
+        write_blocks(str(arguments[-1]), content_named(arguments[-2]))
     elif command == "commit":
         top = json.loads(arguments[-1].removeprefix("json:"))
         write_blocks(top["backing"]["file"]["filename"], blocks_in(top["file"]["filename"]))

@@ -6,12 +6,17 @@ import json
 import os
 import uuid
 
+import msgspec
 import pytest
 
+from poollet.agent.restore.reconciler import RestoreReconciler
 from poollet.agent.snapshot.reconciler import SnapshotReconciler
+from poollet.api.snapshots import MachineSnapshot
 from poollet.base.tasks import together
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.restores.controller import Restores
 from poollet.controller.snapshots.binder import Binder
+from poollet.controller.snapshots.lost import LostSnapshots
 from poollet.kube.client import Kube
 from tests.lab.host import empty_disk
 from tests.lab.invariants import Witness
@@ -57,7 +62,8 @@ class KeepingWitness(Witness):
 class KeepingHost(Host):
     async def run_agent(self, kube, runtime):
         snapshots = SnapshotReconciler(kube, runtime, self.pool)
-        await together(super().run_agent(kube, runtime), snapshots.run())
+        restores = RestoreReconciler(kube, runtime, self.pool)
+        await together(super().run_agent(kube, runtime), snapshots.run(), restores.run())
 
 
 class KeepingWorld(World):
@@ -69,7 +75,8 @@ class KeepingWorld(World):
         self.libvirt.touching_files = self.allowed_to_block
         self.libvirt.has_apparmor = self.HAS_APPARMOR
         self.processes.append(Process(self._controller, self.bugs))
-        self.writes = self.requests = 0
+        self.writes = 0
+        self.api.create("MachinePool", "pool")
         self.machine("web", volumes=[empty_disk("one", 4096), empty_disk("two", 4096)])
 
     def make_hosts(self):
@@ -77,7 +84,8 @@ class KeepingWorld(World):
 
     async def _controller(self):
         cluster = Cluster(Kube(self.api))
-        Binder(cluster)
+        for start in (Binder, LostSnapshots, Restores):
+            start(cluster)
         await cluster.run()
 
     def more_seams(self):
@@ -93,9 +101,9 @@ class KeepingWorld(World):
         return {
             "tests.simulation.fake_libvirt.Domain": LayeredDomain,
             "poollet.runtime.devices.volumes.disk_folder.qemu_img_blocking": blocking,
-            "poollet.runtime.reconcile.merge_steps.qemu_img_blocking": blocking,
-            "poollet.runtime.reconcile.merge_steps.qemu_img": slow,
-            "poollet.runtime.reconcile.snapshot_steps.RESERVE": 0,
+            "poollet.runtime.snapshots.merge_steps.qemu_img_blocking": blocking,
+            "poollet.runtime.snapshots.merge_steps.qemu_img": slow,
+            "poollet.runtime.snapshots.steps.RESERVE": 0,
         }
 
     def effect(self, name):
@@ -119,16 +127,19 @@ class KeepingWorld(World):
     def restore(self, name):
         self.check_snapshots()
         if name in self.ready():
-            self.requests += 1
             self.witness.may_return_to.append(self.witness.held[self.ready()[name]])
-            request = {"at": f"2030-01-01T00:00:00.{self.requests:06}Z", "snapshot": name}
-            notes = {"poollet.dev/restore": json.dumps(request)}
-            self.api.patch("Machine", "web", metadata={"annotations": notes})
+            uid = str(uuid.UUID(int=self.chance.getrandbits(128)))
+            spec = {"machineRef": {"name": "web"}, "snapshotRef": {"name": name}}
+            self.api.create("MachineRestore", uid, {"uid": uid}, spec=spec)
+
+    def delete_snapshots(self):
+        for each in self.api.list("MachineSnapshot"):
+            self.api.delete("MachineSnapshot", each["metadata"]["name"])
 
     def ready(self):
-        """The UID of each, by its name."""
+        """The ID of each, by its name."""
         return {
-            each["metadata"]["name"]: each["metadata"]["uid"]
+            each["metadata"]["name"]: msgspec.convert(each, MachineSnapshot).id
             for each in self.api.list("MachineSnapshot")
             if each.get("status", {}).get("state") == "Ready"
             and "deletionTimestamp" not in each["metadata"]
@@ -160,8 +171,8 @@ class KeepingWorld(World):
         for each in self.api.list("MachineSnapshot"):
             assert each["status"]["state"] in ("Ready", "Failed"), each
             assert "deletionTimestamp" not in each["metadata"], each
-        notes = self.api.get("Machine", "web")["metadata"].get("annotations", {})
-        assert notes.get("poollet.dev/restore") == notes.get("poollet.dev/restored")
+        for each in self.api.list("MachineRestore"):
+            assert each["status"]["phase"] in ("Succeeded", "Failed"), each
         if not self.ready():
             for folder in self.disk_folders():
                 assert len([*folder.glob("layer-*"), *folder.glob("disk.raw")]) == 1, (
@@ -181,7 +192,7 @@ class ConfinedWorld(KeepingWorld):
         )
         return super().more_seams() | {
             "tests.simulation.fake_libvirt.CAPABILITIES": secured,
-            "poollet.runtime.reconcile.pull_steps.MOST_WAITING": 1,
+            "poollet.runtime.snapshots.pull_steps.MOST_WAITING": 1,
         }
 
 
@@ -205,7 +216,7 @@ def life(crash_at):
             lambda: world.take("b"),
             lambda: api.delete("MachineSnapshot", "a"),
             lambda: world.restore("b"),
-            lambda: api.delete("MachineSnapshot", "b"),
+            world.delete_snapshots,
         ):
             act()
             await world.settle()
@@ -257,16 +268,16 @@ def act(world):
 
 async def history(world):
     await world.settle()
-    for round_ in range(4):
+    for _ in range(4):
         for _ in range(10):
             act(world)
             await asyncio.sleep(world.chance.choice((0, 0.03, 0.1, 0.2, 3)))
             world.write()
             world.check_snapshots()
-        for name in "abc" if round_ == 3 else "":
-            world.api.delete("MachineSnapshot", name)
         world.crash_at = None
         await world.settle()
+    world.delete_snapshots()
+    await world.settle()
 
 
 @pytest.mark.parametrize("first", range(0, COUNT, 25))

@@ -10,6 +10,7 @@ from xml.etree import ElementTree
 import pytest
 
 from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1.extension_pb2 import Update
 from poollet.api.compute import Machine
 from poollet.api.meta import POOL_LABEL, Key
 from poollet.kube.errors import Denied
@@ -137,7 +138,7 @@ def test_of_two_vms_for_one_machine_none_is_changed_and_both_are_named():
         runtime = world.daemon.service
         (first,) = await runtime.list_machines()
         twin = await runtime.create_machine(iri.Machine(spec={"class_name": "tiny", "power": 1}))
-        await runtime.update_machine_labels(twin.metadata.id, first.metadata.labels)
+        await runtime.update_vm(twin.metadata.id, Update(labels={"labels": first.metadata.labels}))
         world.api.patch("Machine", "a", spec={"power": "Off"})
         await asyncio.sleep(30)
         message = world.api.get("Machine", "a")["status"]["conditions"][0]["message"]

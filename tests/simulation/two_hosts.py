@@ -8,7 +8,7 @@ from poollet import AgentOptions
 from poollet.agent.migration.reconciler import MigrationReconciler
 from poollet.api.compute import CORDON, FENCED, LEASE_NAMESPACE
 from poollet.base.tasks import together
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.migrations.controller import Migrations
 from poollet.controller.pools.lost_machines import LostMachines
 from poollet.kube.client import Kube
@@ -107,6 +107,7 @@ class MovingHost(Host):
 
 class TwoHosts(World):
     WITNESS = MovingWitness
+    CONTROLLERS = (Migrations, LostMachines)
 
     def __init__(self, folder, chance):
         super().__init__(folder, chance)
@@ -175,6 +176,9 @@ class TwoHosts(World):
     def fence(self, host):
         for domain in host.libvirt.domains.values():
             self.witness.may_go_back.add(machine_uid(domain))
+        self.mark_as_fenced(host)
+
+    def mark_as_fenced(self, host):
         mark = self.api.get("Lease", host.pool)["spec"]["renewTime"]
         spec = {"taints": [{"key": CORDON, "effect": "NoSchedule"}]}
         self.api.patch(
@@ -216,6 +220,6 @@ class TwoHosts(World):
 
     async def _control(self):
         cluster = Cluster(Kube(self.api))
-        Migrations(cluster)
-        LostMachines(cluster)
+        for start in self.CONTROLLERS:
+            start(cluster)
         await cluster.run()

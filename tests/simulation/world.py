@@ -247,6 +247,8 @@ class World:
     def ceph_answers(self, command):
         if command[0] == "status":
             return json.dumps({"watchers": [{"address": command[-1]}]})  # named after its image
+        if command[:2] == ("snap", "list"):
+            return "[]"
         if command[:2] == ("osd", "blocklist"):
             self.effect("blocklist")
             self.witness.blocklisted(command[-2])
@@ -318,6 +320,7 @@ class World:
             "poollet.ceph.image.qemu_img": qemu_img,
             "poollet.runtime.devices.volumes.local.qemu_img": qemu_img,
             "poollet.ceph.client.output_of": ceph_program,
+            "shutil.which": lambda program: program,
             "poollet.runtime.devices.volumes.ceph_clients.CephClients.note_soon": lambda *_: None,
             **self.more_seams(),
         }
@@ -345,7 +348,7 @@ class _Wire:
             reply = await method(*args, **kwargs)
             await asyncio.sleep(0.001)
             if world.runtime_replies_to_lose and name.startswith(
-                ("create", "attach", "de", "update", "res", "offer", "expect", "send", "conclude")
+                ("create", "attach", "de", "update", "offer", "expect", "send", "conclude")
             ):
                 world.runtime_replies_to_lose -= 1
                 raise RuntimeFailure("the reply was lost")

@@ -168,13 +168,15 @@ def test_a_restore_is_finished_and_keeps_the_newer_snapshots(cloud, web, part):
         web.snapshot("restore", "old", "--yes", "--no-wait")
 
     def is_over():
-        notes = cloud.api.get("Machine", "web")["metadata"]["annotations"]
-        return notes["poollet.dev/restore"] == notes["poollet.dev/restored"]
+        return {each["status"]["phase"] for each in cloud.api.list("MachineRestore")} == {
+            "Succeeded"
+        }
 
     for _ in at_each_step(cloud, web, part, lambda: None, restore, is_over):
         assert instant_in(web.await_boot(web.boots + 1).guest) in old
         web.write_on()
     assert web.instant_of("new") in new
+    web.delete_undo_snapshots()
     cloud.api.delete("MachineSnapshot", "new")
     remove(cloud, web, "old")
 

@@ -1,6 +1,7 @@
 """Snapshots on a host whose state directory fills up."""
 
 import contextlib
+import os
 
 import pytest
 
@@ -23,6 +24,12 @@ def test_a_full_disk_refuses_a_snapshot_and_harms_none(folder, own_cluster):
         with (state / "filler").open("wb", 0) as filler:
             filler.write(bytes(200 << 20))
             assert "less free space" in cloud.operator.refused("snapshot", "create", "web")
+            with pytest.raises(OSError, match="No space"):
+                filler.writelines(iter(lambda: bytes(4096), None))
+            filler.truncate(filler.tell() - (100 << 10))
+            refusal = cloud.operator.refused("snapshot", "restore", "web", "first", "--yes")
+            assert "keeps its present state" in refusal
+            filler.seek(0, os.SEEK_END)
             with pytest.raises(OSError, match="No space"):
                 filler.writelines(iter(lambda: bytes(4096), None))
         cloud.operator.refused("snapshot", "create", "web", "--timeout=3s")

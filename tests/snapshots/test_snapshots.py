@@ -38,8 +38,11 @@ def test_snapshots_are_restored_and_deleted_in_any_order(cloud, web):
     assert "did you mean first" in cloud.operator.refused("snapshot", "restore", "web", "frist")
     assert "give --yes" in cloud.operator.refused("snapshot", "restore", "web", "first")
 
+    present = web.rounds()
     assert web.restore("first") in first
     assert identity_of(web) == before
+    (undo,) = web.undo_snapshots()
+    assert web.instant_of(undo) >= present
     web.write_on()
     assert web.instant_of("second") in second
     web.snapshot("delete", "second", "--yes")
@@ -49,6 +52,7 @@ def test_snapshots_are_restored_and_deleted_in_any_order(cloud, web):
 
     web.write_on()
     web.snapshot("delete", "third", "--yes")
+    web.delete_undo_snapshots()
     eventually(lambda: web.most_layers() == 1)
     web.assert_writing()
 
@@ -176,17 +180,6 @@ def test_snapshots_count_against_a_quota_and_a_bad_request_changes_nothing(cloud
         "snapshot", "create", "small"
     )
     api.delete("ResourceQuota", "disks")
-
-    def notes():
-        return api.get("Machine", "small")["metadata"]["annotations"]
-
-    for request, cause in (
-        ("one", "must be like"),
-        ('{"at": "2027-01-01T00:00:00Z", "snapshot": "two"}', "default/two does not exist"),
-    ):
-        api.patch("Machine", "small", metadata={"annotations": {"poollet.dev/restore": request}})
-        eventually(lambda request=request: notes()["poollet.dev/restored"] == request)
-        assert cause in notes()["poollet.dev/restore-problem"]
 
     api.put("MachineSnapshot", "stray", spec={"machineRef": {"name": "nobody"}})
     eventually(lambda: api.get("MachineSnapshot", "stray")["status"]["state"] == "Failed")

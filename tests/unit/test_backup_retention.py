@@ -3,7 +3,7 @@
 import datetime
 
 from poollet.restic.repository import Stored
-from poollet.runtime.snapshots.archive import Retention, finished, outdated
+from poollet.runtime.backups.archive import Retention, finished, outdated
 
 NOW = datetime.datetime(2030, 1, 31, tzinfo=datetime.UTC)
 

@@ -13,9 +13,9 @@ from poollet.base.errors import Transient
 from poollet.controller.migrations.progress import Hosts, standing_of
 from poollet.runtime.host.abilities import own_cpu
 from poollet.runtime.migration import baggage
-from poollet.runtime.migration.admission import _decoded, check_cpu
+from poollet.runtime.migration.admission import admit, check_cpu
 from poollet.runtime.migration.file_transfer import _next_chunk
-from poollet.runtime.migration.messages import Running
+from poollet.runtime.migration.messages import Offer, Running
 from poollet.runtime.model import stored
 from poollet.runtime.model.move import Move
 from tests.unit.vms import record
@@ -54,11 +54,10 @@ def test_it_does_onto_the_same_cpu_or_with_a_shared_model():
     assert check_cpu(Running("kvm", "Skylake-Server", [], False), "kvm", host_with("X")) is None
 
 
-def test_a_record_with_a_later_releases_field_is_refused():
-    sent = stored.encode(record())
-    assert _decoded(sent) == record()
+async def test_a_record_of_a_later_schema_is_refused():
+    offer = Offer(stored.encode(record()), "", "", [], 0, None, False, schema=stored.SCHEMA + 1)
     with pytest.raises(Transient, match="older than the source's"):
-        _decoded(sent.replace(b'"hardware":{', b'"hardware":{"numa":1,'))
+        await admit(None, None, offer)
 
 
 @pytest.mark.parametrize("name", ["../other/disk.raw", "/etc/passwd", "volumes/../../x"])

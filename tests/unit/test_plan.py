@@ -6,10 +6,10 @@ from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.hardware import Firmware, NextHardware
 from poollet.runtime.model.profile import Platform
-from poollet.runtime.reconcile.foreign_disks import ForeignDisk
 from poollet.runtime.reconcile.plan import can_define, plan
-from poollet.runtime.reconcile.progress import Attempt
-from poollet.runtime.reconcile.step import Action, Step
+from poollet.runtime.steps.foreign_disks import ForeignDisk
+from poollet.runtime.steps.progress import Attempt
+from poollet.runtime.steps.step import Action, Step
 from tests.unit.vms import BIGGER, DISK, NIC, aliases, leaving, off, prepared, record, running
 
 ABSENT = Observed()

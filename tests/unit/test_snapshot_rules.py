@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from poollet.api.conditions import condition
 from poollet.api.meta import LabelSelector, ObjectMeta, Ref
-from poollet.api.restores import parse_request
 from poollet.api.snapshots import (
     BackupWish,
     MachineSnapshot,
@@ -111,20 +110,6 @@ def test_a_time_is_due_from_its_first_instant_in_its_own_zone():
 def test_a_schedule_without_times_says_so(cron, zone, said):
     with pytest.raises(ValueError, match=said):
         timetable(cron, zone)
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        '"a"',
-        '{"at": "t"}',
-        '{"at": "t", "target": "t"}',
-        '{"at": "t", "snapshot": "s", "backup": "b"}',
-        '{"at": "t", "snapshot": "s", "force": true}',
-    ],
-)
-def test_a_restore_names_exactly_one_source(text):
-    assert parse_request(text) is None
 
 
 @pytest.mark.parametrize("zone", ["Europe/Berlin", "America/New_York", "Australia/Lord_Howe"])

@@ -5,13 +5,12 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from msgspec.structs import replace
 
 from poollet.base.errors import Fatal
 from poollet.runtime.model import stored
 from poollet.runtime.model.hardware import Hardware
 from poollet.runtime.model.ownership import Confirmed, Orphaned, Unconfirmed
-from poollet.runtime.state.store import MIGRATIONS, Store
+from poollet.runtime.state.store import Store
 from tests.unit import vms
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
@@ -37,21 +36,18 @@ def test_a_database_of_schema_1_opens_whole(tmp_path):
 
 def test_a_database_from_a_newer_release_is_refused_and_left_as_it_is(tmp_path):
     with closing(sqlite3.connect(tmp_path / "db")) as newer:
-        newer.execute(f"PRAGMA user_version={len(MIGRATIONS) + 1}")
+        newer.execute(f"PRAGMA user_version={stored.SCHEMA + 1}")
     before = (tmp_path / "db").read_bytes()
     with pytest.raises(Fatal, match="from a newer poollet"):
         Store(tmp_path / "db")
     assert (tmp_path / "db").read_bytes() == before
 
 
-def test_a_database_is_copied_before_it_is_migrated(tmp_path, monkeypatch):
-    path = Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path / "machines.db"))
-    with monkeypatch.context() as later:
-        later.setattr(
-            "poollet.runtime.state.store.MIGRATIONS", [*MIGRATIONS, "DELETE FROM machines"]
-        )
-        assert not Store(path).records
+def test_a_database_is_copied_before_it_is_migrated(tmp_path):
+    Store(Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path / "machines.db")))
     copy = tmp_path / "machines.schema-1.db"
+    with closing(sqlite3.connect(copy)) as kept:
+        assert kept.execute("PRAGMA user_version").fetchone() == (1,)
     assert (len(Store(copy).records), copy.stat().st_mode & 0o777) == (1, 0o600)
 
 
@@ -63,32 +59,14 @@ def test_a_database_is_copied_before_it_is_migrated(tmp_path, monkeypatch):
         ({"orphan": False, "vouched_in_boot": ""}, Unconfirmed()),
     ],
 )
-def test_ownership_is_read_from_the_fields_of_older_records_and_written_to_them(
-    older_fields, ownership
-):
-    document = json.loads(stored.encode(vms.record(ownership=ownership)))
-    assert older_fields.items() <= document.items()
+def test_ownership_is_read_from_the_fields_of_older_records(older_fields, ownership):
+    document = json.loads(stored.encode(vms.record())) | older_fields
     del document["ownership"]
     assert stored.decode(json.dumps(document)).ownership == ownership
 
 
-async def test_fields_of_a_later_release_survive_a_rewrite(tmp_path):
-    path = Path(shutil.copy(FIXTURES / "schema-1.db", tmp_path))
-    with closing(sqlite3.connect(path, isolation_level=None)) as database:
-
-        def read():
-            return json.loads(database.execute("SELECT record FROM machines").fetchone()[0])
-
-        later = read()
-        for part in (later, later["hardware"], *later["devices"], *later["efi_vars"]):
-            part["later"] = f"of {part.get('name')}"
-        database.execute("UPDATE machines SET record = ?", [json.dumps(later).encode()])
-
-        store = Store(path)
-        (record,) = store.records.values()
-        await store.put(replace(record.without(record.devices[0]), labels={}, power_on=True))
-        now = read()
-    assert (now["labels"], now["power_on"]) == ({}, True)
-    parts = (now, now["hardware"], *now["devices"], *now["efi_vars"])
-    assert [part["later"] for part in parts] == [f"of {part.get('name')}" for part in parts]
-    assert [device["name"] for device in now["devices"]] == ["root", "old"]
+def test_a_restore_that_had_begun_under_schema_2_is_finished():
+    restore = {"requested_at": 1, "snapshot_id": "s", "has_begun": True, "replaces_all_disks": True}
+    older = {"restore": restore, "restored": {"requested_at": 0, "problem": ""}}
+    record = stored.decode(json.dumps(json.loads(stored.encode(vms.record())) | older))
+    assert (record.open_restore.stage, record.restore.snapshot_id) == ("Committed", "s")

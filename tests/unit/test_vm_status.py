@@ -5,9 +5,9 @@ import pytest
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.ownership import Hold
-from poollet.runtime.reconcile.progress import Attempt
-from poollet.runtime.reconcile.step import Action, Step
 from poollet.runtime.reconcile.vm_status import status_of
+from poollet.runtime.steps.progress import Attempt
+from poollet.runtime.steps.step import Action, Step
 from tests.unit.vms import BIGGER, DISK, NIC, aliases, leaving, off, prepared, record, running
 
 

@@ -10,7 +10,7 @@ from poollet.runtime.model.device import Device, kind_of, serialized
 from poollet.runtime.model.hardware import Hardware
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
-from poollet.runtime.reconcile.progress import Progress
+from poollet.runtime.steps.progress import Progress
 
 
 def device(message, port):

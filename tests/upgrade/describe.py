@@ -55,6 +55,9 @@ def python_name(described):
         return function(described)
     members = inspect.getmembers(described, inspect.isfunction)
     public = {n: function(f) for n, f in members if n == "__init__" or not n.startswith("_")}
+    if issubclass(described, poollet.RuntimeService):  # the extension is private
+        own = {"__init__", *poollet.RuntimeService.__abstractmethods__}
+        public = {name: public[name] for name in public.keys() & own}
     if dataclasses.is_dataclass(described):
         defaults = {f.name: repr(f.default_factory()) for f in dataclasses.fields(described)}
         return public | {"defaults": defaults}
@@ -85,6 +88,6 @@ def messages(module_name):
 description = {
     "poollet": command(typer.main.get_command(app)),
     "python": {name: python_name(getattr(poollet, name)) for name in poollet.__all__},
-    "iri": {name: messages(name) for name in ("event", "extension", "machine", "meta")},
+    "iri": {name: messages(name) for name in ("event", "machine", "meta")},
 }
 print(json.dumps(description))

@@ -39,7 +39,7 @@ class DeviceCall:
             case "attach", iri.NetworkInterface() as nic:
                 await runtime.attach_network_interface(machine_id, nic)
             case "update", iri.NetworkInterface() as nic:
-                await runtime.update_network_interface(machine_id, nic)
+                await runtime.update_vm(machine_id, extension.Update(nic=nic))
             case "detach", iri.NetworkInterface() as nic:
                 await runtime.detach_network_interface(machine_id, nic.name)
 
@@ -61,94 +61,53 @@ class PowerCall:
 
 
 @dataclass(frozen=True)
-class MetadataCall:
-    what: Literal["labels", "annotations"]
-    entries: Mapping[str, str]
+class AnnotationsCall:
+    """Replaces a VM's annotations."""
+
+    annotations: Mapping[str, str]
     verb = "update"
     takes_away = False
 
     def __str__(self) -> str:
-        return f"update {self.what}"
+        return "update annotations"
 
     async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        if self.what == "labels":
-            await runtime.update_machine_labels(machine_id, self.entries)
-        else:
-            await runtime.update_machine_annotations(machine_id, self.entries)
+        await runtime.update_machine_annotations(machine_id, self.annotations)
+
+
+# By the field of an update: its verb, and what it says to people.
+_WORDS = {
+    "labels": ("update", "labels"),
+    "class_name": ("resize", 'to class "{0.class_name}"'),
+    "profile": ("change", "its profile"),
+    "restart_at": ("restart", ""),
+    "hook": ("run", "its hook"),
+}
 
 
 @dataclass(frozen=True)
-class ResizeCall:
-    class_name: str
-    verb = "resize"
-    takes_away = False
+class UpdateCall:
+    """A change that only our own runtime takes."""
+
+    update: extension.Update
+
+    @property
+    def change(self) -> str:
+        return str(self.update.WhichOneof("change"))
+
+    @property
+    def verb(self) -> str:
+        return _WORDS[self.change][0]
+
+    @property
+    def takes_away(self) -> bool:
+        return self.change in ("profile", "restart_at")  # a profile may eject a disc
 
     def __str__(self) -> str:
-        return f'resize to class "{self.class_name}"'
+        return " ".join(_WORDS[self.change]).format(self.update).strip()
 
     async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.resize(machine_id, self.class_name)
+        await runtime.update_vm(machine_id, self.update)
 
 
-@dataclass(frozen=True)
-class ProfileCall:
-    profile: extension.Profile
-    verb = "change"
-    takes_away = True  # it may eject a disc
-
-    def __str__(self) -> str:
-        return "change its profile"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.set_profile(machine_id, self.profile)
-
-
-@dataclass(frozen=True)
-class RestartCall:
-    requested_at: int
-    verb = "restart"
-    takes_away = True
-
-    def __str__(self) -> str:
-        return "restart"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.restart(machine_id, self.requested_at)
-
-
-@dataclass(frozen=True, repr=False)  # it has a target's keys
-class RestoreCall:
-    restore: extension.Restore
-    verb = "restore"
-    takes_away = True
-
-    def __str__(self) -> str:
-        return "restore its disks" if self.restore.requested_at else "withdraw its restore"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.restore_machine(machine_id, self.restore)
-
-
-@dataclass(frozen=True)
-class HookCall:
-    hook: extension.Hook
-    verb = "run"
-    takes_away = False
-
-    def __str__(self) -> str:
-        return "run its hook" if self.hook.id else "end its hook"
-
-    async def send(self, runtime: RuntimeService, machine_id: str) -> None:
-        await runtime.set_hook(machine_id, self.hook)
-
-
-Call = (
-    DeviceCall
-    | PowerCall
-    | MetadataCall
-    | ResizeCall
-    | ProfileCall
-    | RestartCall
-    | RestoreCall
-    | HookCall
-)
+Call = DeviceCall | PowerCall | AnnotationsCall | UpdateCall

@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from iri.ownership import may_be_held, ownership_of
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
-from iri.v1alpha1.extension_pb2 import Ownership
+from iri.v1alpha1.extension_pb2 import Details, Ownership, Update
 from poollet.agent.machine.calls import Call
 from poollet.agent.machine.claims import Claims, object_uid
-from poollet.agent.machine.problems import Problem, is_older_than_vm, rewound
+from poollet.agent.machine.problems import Problem, rewound
 from poollet.api.compute import Machine
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
@@ -32,12 +31,8 @@ class Confirmation:
         self._claims = claims
         self._rewound: dict[str, Ownership] = {}  # by VM, if the runtime can't keep that
 
-    async def ownership(self, machine: Machine, vm: iri.Machine) -> Ownership:
-        if vm.metadata.id in self._rewound:
-            return self._rewound[vm.metadata.id]
-        if may_be_held(vm) or is_older_than_vm(machine, vm):
-            return await ownership_of(self._runtime, vm)
-        return Ownership(state=Ownership.CONFIRMED)
+    def ownership(self, vm: iri.Machine, details: Details | None) -> Ownership:
+        return details.ownership if details else self._rewound.get(vm.metadata.id, Ownership())
 
     async def hold_if_rewound(
         self, machine: Machine, vm: iri.Machine, ownership: Ownership, calls: Sequence[Call]
@@ -46,10 +41,10 @@ class Confirmation:
         problem = rewound(machine, vm, ownership, calls)
         generation = machine.metadata.generation
         if problem and ownership.machine_generation != generation:
+            marked = Ownership(state=Ownership.REWOUND, machine_generation=generation)
             try:
-                await self._runtime.mark_rewound(vm.metadata.id, generation)
+                await self._runtime.update_vm(vm.metadata.id, Update(ownership=marked))
             except Unsupported:
-                marked = Ownership(state=Ownership.REWOUND, machine_generation=generation)
                 self._rewound[vm.metadata.id] = marked
         return problem
 
@@ -57,14 +52,13 @@ class Confirmation:
         self, machine: Machine, vm: iri.Machine, ownership: Ownership
     ) -> bool:
         """Lets a held VM start again, once its Machine and all its claims are confirmed."""
-        if self._rewound.pop(vm.metadata.id, None):
-            ownership = await ownership_of(self._runtime, vm)
-        if ownership.state == Ownership.CONFIRMED:
+        if self._rewound.pop(vm.metadata.id, None) or ownership.state == Ownership.CONFIRMED:
             return False
         claimed = {each.uid for each in self._claims.held_by(machine)}
         remote = [volume for volume in vm.spec.volumes if volume.HasField("connection")]
         if not all(object_uid(volume) in claimed for volume in remote):
             return False
         await confirm_unchanged(self._kube, machine)
-        await self._runtime.vouch(vm.metadata.id, orphan=False)
+        confirmed = Ownership(state=Ownership.CONFIRMED)
+        await self._runtime.update_vm(vm.metadata.id, Update(ownership=confirmed))
         return True

@@ -1,11 +1,9 @@
 """Making a Machine's VM."""
 
-import contextlib
 import uuid
 from collections.abc import Mapping
 
-from iri.hardware import hardware_of
-from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.service import Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import map_classes
@@ -29,8 +27,9 @@ def require_no_earlier_vm(machine: Machine) -> None:
     is_undeleted = UNDELETES in machine.metadata.annotations
     if machine.status.machine_id and not (fenced_at(machine) or is_undeleted):
         raise VmMissing(
-            f"it had the VM {machine.status.machine_id}, which the runtime does not know; "
-            f"try `poollet undelete {machine.name}` or, if it is gone, clear status.machineID"
+            f"it had the VM {machine.status.machine_id}, which the runtime does not know: "
+            f"`poollet migrate {machine.name}` finds it in another pool, and "
+            f"`poollet undelete {machine.name}` in the trash"
         )
 
 
@@ -73,36 +72,20 @@ async def create_vm(
     )
     if fenced_at(machine):  # so that it keeps its MACs, serials and cloud-init's instance ID
         vm.metadata.id = machine.status.vm_id or str(uuid.uuid4())
-    hardware = hardware_of(runtime_class.capabilities.resources)
-    for each in machine.spec.efi_vars:
-        hardware.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
     assert not isinstance(desired.profile, Unknown)
+    assert not isinstance(desired.restore, Unknown)
+    extras = extension.Extras(profile=desired.profile, restore=desired.restore)
     if (entry_id := machine.metadata.annotations.get(UNDELETES)) and not fenced_at(machine):
-        hardware.profile.CopyFrom(desired.profile)
-        return await runtime.undelete_machine(vm, hardware, entry_id)
-    if isinstance(desired.restore, extension.Restore) and not fenced_at(machine):
-        hardware.profile.CopyFrom(desired.profile)
-        return await runtime.create_restored_machine(vm, hardware, desired.restore)
-    if desired.profile != extension.Profile():
-        await _require_profiles(runtime)
-        hardware.profile.CopyFrom(desired.profile)
-        return await runtime.create_machine_with_hardware(vm, hardware)
-    if not hardware.efi_vars:  # the class says it all, so IRI's own call will do
-        return await runtime.create_machine(vm)
-    with contextlib.suppress(Unsupported):
-        return await runtime.create_machine_with_hardware(vm, hardware)
-    with contextlib.suppress(Unsupported):
-        return await runtime.create_machine_with_efi_vars(vm, hardware.efi_vars)
-    # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
-    vm.metadata.annotations[WITHOUT_EFI_VARS] = "true"
+        extras.undeletes = entry_id
+    needs_our_runtime = extras.WhichOneof("source") or extras.profile != extension.Profile()
+    for each in machine.spec.efi_vars:
+        extras.efi_vars.add(name=each.name, uuid=each.uuid, value=each.value)
+    if needs_our_runtime or extras.efi_vars:
+        try:
+            return await runtime.create_vm(vm, extras)
+        except Unsupported:
+            if needs_our_runtime:
+                raise
+        # IronCore's agent drops them, so a Machine that has some must still run on its runtime.
+        vm.metadata.annotations[WITHOUT_EFI_VARS] = "true"
     return await runtime.create_machine(vm)
-
-
-async def _require_profiles(runtime: RuntimeService) -> None:
-    """A runtime from before profiles would take the message, and overlook that part."""
-    try:
-        await runtime.get_details("")
-    except Unsupported:
-        raise Refused("it has a MachineProfile, and the runtime knows no profiles") from None
-    except NotFound:
-        return

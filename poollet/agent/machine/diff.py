@@ -5,8 +5,9 @@ from typing import TypeVar
 
 from iri import keys
 from iri.identity import Message, is_same_device
+from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine.calls import Call, DeviceCall, MetadataCall, PowerCall
+from poollet.agent.machine.calls import AnnotationsCall, Call, DeviceCall, PowerCall, UpdateCall
 from poollet.agent.machine.resolve import Desired, Unknown
 
 M = TypeVar("M", iri.Volume, iri.NetworkInterface)
@@ -30,9 +31,9 @@ def diff(desired: Desired, vm: iri.Machine) -> list[Call]:
     if desired.power != spec.power and not (would_boot and is_replugging):
         calls.append(PowerCall(desired.power))
     if _comparable(desired.annotations) != _comparable(vm.metadata.annotations):
-        calls.append(MetadataCall("annotations", desired.annotations))
+        calls.append(AnnotationsCall(desired.annotations))
     if desired.labels != dict(vm.metadata.labels):
-        calls.append(MetadataCall("labels", desired.labels))
+        calls.append(UpdateCall(extension.Update(labels={"labels": desired.labels})))
     return calls
 
 

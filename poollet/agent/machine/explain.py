@@ -1,14 +1,11 @@
 """What the reconciler sees for a Machine, and would do next. It changes nothing."""
 
-import contextlib
-import copy
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from iri import keys
 from iri.identity import Message
 from iri.images import shown
-from iri.ownership import ownership_of
-from iri.service import NotFound, Refused, RuntimeService, Unsupported
+from iri.service import Refused, RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
@@ -18,7 +15,6 @@ from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.inputs import gather
 from poollet.agent.machine.problems import Problem, refused_creation, rewound, waits, without_effect
 from poollet.agent.machine.resolve import Desired, Unknown, resolve
-from poollet.agent.machine.restores import plan_restore
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.explanation import DeviceRow, Explanation, OperationRow, as_reported
 from poollet.api.meta import Key
@@ -44,15 +40,20 @@ async def explain(
     inputs = await gather(machine, lambda need: kube.get(*need), with_ignition=not vm)
     desired = resolve(machine, inputs, vm, options)
 
+    details = await details_of(runtime, vm, with_disk_sizes=True) if vm else None
+    known = details or extension.Details()
     problems: list[Problem] = []
     if machine.deleting:
         next_calls = _of_deletion(vm)
     elif vm:
-        next_calls, problems = await _of_update(kube, runtime, machine, desired, vm)
+        next_calls, problems = await _of_update(kube, runtime, machine, desired, vm, details)
     else:
         next_calls, problems = await _of_creation(kube, runtime, machine, desired)
 
-    seen = await _with_real_sizes(runtime, vm) if vm else iri.Machine()
+    seen = vm or iri.Machine()
+    for volume in seen.spec.volumes:  # a disk may be larger than was asked for
+        if volume.HasField("local_disk") and volume.name in known.disk_sizes:
+            volume.local_disk.size_bytes = known.disk_sizes[volume.name]
     said = [
         *(problem.message for problem in problems),
         *(each.message for each in seen.status.machine_conditions if each.status == "False"),
@@ -72,7 +73,10 @@ async def explain(
         next_calls=next_calls,
         pool=machine.pool,
         disk_sizes={v.name: size for v in seen.spec.volumes if (size := v.local_disk.size_bytes)},
-        operations=await _operations(runtime, vm) if vm else [],
+        operations=[
+            OperationRow(each.id, each.kind, each.subject, each.bytes_done, each.bytes_total)
+            for each in known.jobs
+        ],
     )
 
 
@@ -83,18 +87,22 @@ def _of_deletion(vm: iri.Machine | None) -> list[str]:
 
 
 async def _of_update(
-    kube: Kube, runtime: RuntimeService, machine: Machine, desired: Desired, vm: iri.Machine
+    kube: Kube,
+    runtime: RuntimeService,
+    machine: Machine,
+    desired: Desired,
+    vm: iri.Machine,
+    details: extension.Details | None,
 ) -> tuple[list[str], list[Problem]]:
-    details = await details_of(runtime, vm)
     classes = await _classes(kube)
     hardware = await plan_hardware(runtime, machine, desired, vm, details, classes, offer=False)
-    calls = [*plan_restore(machine, desired, details).calls, *hardware.calls, *diff(desired, vm)]
+    calls = [*hardware.calls, *diff(desired, vm)]
     problems = (
         waits(machine, desired, has_vm=True) + without_effect(machine, vm) + hardware.problems
     )
     if details:
         problems += _of_details(details)
-    if from_a_backup := rewound(machine, vm, await ownership_of(runtime, vm), calls):
+    if from_a_backup := rewound(machine, vm, (details or extension.Details()).ownership, calls):
         problems.append(from_a_backup)
     return [str(call) for call in calls], problems
 
@@ -124,28 +132,6 @@ async def _of_creation(
     if problems:
         return [], problems
     return [f'create a VM of class "{found.name}"'], []
-
-
-async def _operations(runtime: RuntimeService, vm: iri.Machine) -> list[OperationRow]:
-    try:
-        operations = await runtime.list_operations(vm.metadata.id)
-    except (Unsupported, NotFound):
-        return []
-    return [
-        OperationRow(each.id, each.kind, each.subject, each.bytes_done, each.bytes_total)
-        for each in operations
-    ]
-
-
-async def _with_real_sizes(runtime: RuntimeService, vm: iri.Machine) -> iri.Machine:
-    """A disk may be larger than was asked for, since it never shrinks."""
-    real = copy.deepcopy(vm)
-    with contextlib.suppress(Unsupported, NotFound):
-        sizes = await runtime.disk_sizes(vm.metadata.id)
-        for volume in real.spec.volumes:
-            if volume.name in sizes:
-                volume.local_disk.size_bytes = sizes[volume.name]
-    return real
 
 
 def _rows(

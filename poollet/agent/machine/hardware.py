@@ -8,7 +8,7 @@ from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import restarts
-from poollet.agent.machine.calls import Call, ProfileCall, ResizeCall, RestartCall
+from poollet.agent.machine.calls import Call, UpdateCall
 from poollet.agent.machine.creation import ClassNotReady, find_class
 from poollet.agent.machine.problems import Problem
 from poollet.agent.machine.resolve import Desired, Unknown
@@ -23,10 +23,12 @@ class HardwarePlan(NamedTuple):
     problems: list[Problem]
 
 
-async def details_of(runtime: RuntimeService, vm: iri.Machine) -> extension.Details | None:
+async def details_of(
+    runtime: RuntimeService, vm: iri.Machine, *, with_disk_sizes: bool = False
+) -> extension.Details | None:
     """None from a runtime that has none to tell."""
     try:
-        return await runtime.get_details(vm.metadata.id)
+        return await runtime.get_details(vm.metadata.id, with_disk_sizes)
     except Unsupported:
         return None
     except NotFound:
@@ -50,14 +52,14 @@ async def plan_hardware(
         try:
             wanted = await find_class(runtime, machine, classes, offer=offer)
             if wanted.name != vm.spec.class_name:  # the runtime may call a class otherwise
-                calls.append(ResizeCall(wanted.name))
+                calls.append(UpdateCall(extension.Update(class_name=wanted.name)))
         except ClassNotReady as refusal:
             message = f"{machine.name} keeps its size: {refusal}"
             problems.append(Problem(keys.HARDWARE_APPLIED, MachineReason.CLASS_NOT_READY, message))
 
     known = details or extension.Details()
     if not isinstance(desired.profile, Unknown) and desired.profile != known.profile:
-        calls.append(ProfileCall(desired.profile))
+        calls.append(UpdateCall(extension.Update(profile=desired.profile)))
 
     if request := restarts.open_request(machine):
         requested_at = restarts.requested_at(request)
@@ -66,7 +68,7 @@ async def plan_hardware(
             message = f"{machine.name} is not restarted: {RESTART} must be a time after {latest}"
             problems.append(Problem(keys.READY, MachineReason.RESTART_REFUSED, message))
         elif requested_at > known.restart_requested_at:
-            calls.append(RestartCall(requested_at))
+            calls.append(UpdateCall(extension.Update(restart_at=requested_at)))
     return HardwarePlan(calls, problems)
 
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from iri import keys
 from iri.v1alpha1 import extension_pb2 as extension
-from poollet.agent.machine.calls import Call, HookCall
+from poollet.agent.machine.calls import Call, UpdateCall
 from poollet.agent.machine.problems import Problem
 from poollet.api.compute import Machine
 from poollet.api.leaving import HOOK_PASSED, SKIP_HOOK, leave_of, open_hook
@@ -19,14 +19,15 @@ class HookPlan(NamedTuple):
 
 def plan_hook(machine: Machine, details: extension.Details | None) -> HookPlan:
     wanted = _message_of(machine)
+    call = UpdateCall(extension.Update(hook=wanted))
     if not wanted.id:
-        calls: list[Call] = [HookCall(wanted)] if details and details.hook.id else []
+        calls: list[Call] = [call] if details and details.hook.id else []
         waits = [_waits(machine, "its fleet's controller")] if machine.deleting else []
         return HookPlan(calls, waits, {})
     if not details:
         return HookPlan([], [_failed(machine, "the runtime runs no commands in guests")], {})
     if details.hook != wanted:
-        return HookPlan([HookCall(wanted)], [_waits(machine, "its hook")], {})
+        return HookPlan([call], [_waits(machine, "its hook")], {})
     if details.hook_problem:
         return HookPlan([], [_failed(machine, details.hook_problem)], {})
     notes = {HOOK_PASSED: wanted.id} if details.hook_has_passed else {}

@@ -9,8 +9,8 @@ from poollet.api.core import Secret
 from poollet.api.ipam import Prefix
 from poollet.api.meta import POOL_LABEL, Key, Need, Object
 from poollet.api.networking import Network, NetworkInterface
-from poollet.api.restores import open_restore, parse_request
-from poollet.api.snapshots import BackupTarget, MachineSnapshot
+from poollet.api.restores import FETCHING, STARTS_FROM, MachineRestore
+from poollet.api.snapshots import BackupTarget
 from poollet.api.storage import Volume
 from poollet.base.tasks import several_at_once
 from poollet.kube.errors import Denied, NotServed
@@ -41,8 +41,8 @@ async def gather_direct(machine: Machine, get: Getter, *, with_ignition: bool) -
         needs.add(Need(Secret, machine.neighbour(machine.spec.ignition_ref.name)))
     if profile := profile_need(machine):
         needs.add(profile)
-    if source := restore_need(machine):
-        needs.add(source)
+    if with_ignition and (restore := machine.metadata.annotations.get(STARTS_FROM)):
+        needs.add(Need(MachineRestore, machine.neighbour(restore)))
     return await _fetch(needs, get)
 
 
@@ -77,15 +77,6 @@ def device_needs(machine: Machine) -> Iterator[Need]:
             yield Need(Volume, machine.neighbour(name))
 
 
-def restore_need(machine: Machine) -> Need | None:
-    request = parse_request(open_restore(machine))
-    if not request:
-        return None
-    if request.snapshot:
-        return Need(MachineSnapshot, machine.neighbour(request.snapshot))
-    return Need(BackupTarget, Key("", request.target))
-
-
 def is_namesake(subject: NetworkInterface | Volume, machine: Machine) -> bool:
     """Whether it merely has the name of an ephemeral device of the Machine."""
     spec = machine.spec
@@ -106,6 +97,9 @@ def _further_needs(subject: object) -> Iterator[Need]:
         for index, source in enumerate(subject.spec.ips or ()):
             if source.ephemeral:
                 yield Need(Prefix, subject.neighbour(subject.prefix_name(index)))
+    elif isinstance(subject, MachineRestore):
+        if subject.spec.backup and subject.status.phase == FETCHING:
+            yield Need(BackupTarget, Key("", subject.spec.backup.target_ref.name))
     elif isinstance(subject, BackupTarget):
         yield Need(Secret, subject.secret_key)
     elif isinstance(subject, Volume):

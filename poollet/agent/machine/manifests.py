@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1.extension_pb2 import Update
 from poollet.agent.machine.inputs import Inputs
 from poollet.api.compute import Machine, MachineClass, MachineStatus
 from poollet.api.ipam import Prefix
@@ -51,7 +52,7 @@ class Manifests:
             manifest = msgspec.json.encode(await _bundle(get_parents_too, machine, vm))
             with contextlib.suppress(Refused, NotFound):
                 with contextlib.suppress(Unsupported):
-                    await self._runtime.set_manifest(vm.metadata.id, manifest)
+                    await self._runtime.update_vm(vm.metadata.id, Update(manifest=manifest))
                 self._kept[machine.key] = sent
 
     def forget(self, key: Key) -> None:
@@ -73,7 +74,7 @@ async def complete_manifest(
         bundle = await _bundle(get, machine, vm)
         with contextlib.suppress(msgspec.DecodeError):
             bundle = bundle.over(msgspec.json.decode(earlier, type=Bundle))
-        await runtime.set_manifest(vm.metadata.id, msgspec.json.encode(bundle))
+        await runtime.update_vm(vm.metadata.id, Update(manifest=msgspec.json.encode(bundle)))
 
 
 async def _bundle(get: Getter, machine: Machine, vm: iri.Machine) -> Bundle:

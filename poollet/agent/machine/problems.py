@@ -7,7 +7,7 @@ from iri import keys
 from iri.service import NoRoom, Refused, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
-from poollet.agent.machine.calls import Call, DeviceCall, ProfileCall, ResizeCall, RestartCall
+from poollet.agent.machine.calls import Call, DeviceCall
 from poollet.agent.machine.creation import ClassNotReady, VmMissing
 from poollet.agent.machine.matching import RECONCILE_REQUEST, why_not_handled
 from poollet.agent.machine.resolve import (
@@ -50,15 +50,18 @@ def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[P
         message = f"{machine.name} waits for its profile: {desired.profile.why}"
         kind = keys.HARDWARE_APPLIED if has_vm else keys.READY
         problems.append(Problem(kind, MachineReason.PROFILE_NOT_READY, message))
-    if isinstance(desired.restore, Unknown) and not has_vm:
+    if isinstance(desired.restore, Unknown):
         message = f"{machine.name} waits for the state that it starts from: {desired.restore.why}"
-        problems.append(Problem(keys.READY, MachineReason.RESTORE_NOT_READY, message))
+        problems.append(
+            Problem(keys.READY, MachineReason.RESTORE_NOT_READY, message, is_routine=True)
+        )
     for noun, devices in (("volume", desired.volumes), ("NIC", desired.nics)):
         for name, device in devices.items():
             if isinstance(device, Unknown):
                 message = f'{machine.name} waits for {noun} "{name}": {device.why}'
-                problems.append(Problem(CONDITION_OF[noun], REASON_OF[noun], message))
-    return problems
+                reason = device.reason or REASON_OF[noun]
+                problems.append(Problem(CONDITION_OF[noun], reason, message))
+    return sorted(problems, key=lambda each: each.reason != MachineReason.VOLUME_BEING_MADE)
 
 
 def nic_troubles(machine: Machine, desired: Desired) -> list[Problem]:
@@ -108,12 +111,12 @@ def refused_call(machine: Machine, call: Call, refusal: Refused) -> Problem | No
     if isinstance(refusal, Unsupported) and call.verb == "update":
         return None  # new labels are not worth a replug
     message = f"{machine.name} can't {call}: {refusal}"
-    if isinstance(call, ResizeCall):
+    if call.verb == "resize":
         reason = _REASON_OF_REFUSAL.get(type(refusal), MachineReason.RESIZE_REFUSED)
         return Problem(keys.HARDWARE_APPLIED, reason, message, is_refusal=True)
-    if isinstance(call, ProfileCall):
+    if call.verb == "change":
         return Problem(keys.HARDWARE_APPLIED, MachineReason.REFUSED, message, is_refusal=True)
-    if isinstance(call, RestartCall):
+    if call.verb == "restart":
         return Problem(keys.READY, MachineReason.RESTART_REFUSED, message, is_refusal=True)
     if isinstance(call, DeviceCall):
         return Problem(CONDITION_OF[call.noun], REASON_OF[call.noun], message, is_refusal=True)

@@ -14,7 +14,7 @@ from iri.identity import NUMBERED
 from iri.service import Refused
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine import downward, restarts
+from poollet.agent.machine import downward
 from poollet.agent.machine.inputs import Inputs, Unreadable, is_claimed_elsewhere, is_namesake
 from poollet.agent.machine.matching import fenced_at
 from poollet.agent.machine.profile import message_of, misfit, profile_need
@@ -28,8 +28,9 @@ from poollet.api.meta import POOL_LABEL, Key, Need, Object, Ref
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.profiles import MachineProfile
 from poollet.api.quantity import whole
-from poollet.api.restores import MALFORMED, open_restore, parse_request
-from poollet.api.snapshots import BackupTarget, MachineSnapshot
+from poollet.api.reasons import MachineReason, VolumeReason
+from poollet.api.restores import FETCHING, STARTS_FROM, MachineRestore
+from poollet.api.snapshots import BackupTarget
 from poollet.api.storage import Volume
 from poollet.options import AgentOptions
 
@@ -49,6 +50,7 @@ class Unknown(Exception):
 
     why: str
     until: Need | None = None  # the object whose change may settle it
+    reason: str = ""  # for the condition, if it is not the usual one
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,7 @@ def resolve(
         },
         nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
         profile=_or_unknown(resolver.profile),
-        restore=_or_unknown(resolver.restore),
+        restore=None if vm else _or_unknown(resolver.restore),
         nic_troubles=resolver.nic_troubles(),
     )
 
@@ -176,22 +178,18 @@ class _Resolver:
         return message_of(profile)
 
     def restore(self) -> extension.Restore | None:
-        text = open_restore(self.machine)
-        if not text:
+        name = self.machine.metadata.annotations.get(STARTS_FROM)
+        if not name:
             return None
-        request = parse_request(text)
-        requested_at = restarts.requested_at(request.at) if request else None
-        if not (request and requested_at):
-            raise Unknown(MALFORMED)
-        if request.target:
-            target = self._target(request.target)
-            return extension.Restore(
-                requested_at=requested_at, snapshot_id=request.backup, target=target
-            )
-        snapshot = self._get(MachineSnapshot, request.snapshot)
-        if not snapshot.is_ready:
-            raise _until(snapshot, "is not Ready")
-        return extension.Restore(requested_at=requested_at, snapshot_id=snapshot.id)
+        restore = self._get(MachineRestore, name)
+        status = restore.status
+        if status.machine_uid not in ("", self.machine.uid):
+            raise _until(restore, "is of another Machine")
+        if status.phase != FETCHING or status.cancelled:
+            raise _until(restore, f"says: {status.ready.message}")
+        backup = restore.spec.backup
+        target = self._target(backup.target_ref.name) if backup else None
+        return extension.Restore(id=restore.uid, snapshot_id=status.host.snapshot_id, target=target)
 
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
         if entry.volume_ref or entry.ephemeral:
@@ -279,7 +277,10 @@ class _Resolver:
         if volume.status.state != "Available":
             state = f"is {volume.status.state or 'Pending'}, not Available"
             ready = conditions.find(volume.status.conditions, keys.READY)
-            raise _until(volume, f"{state}: {ready.message}" if ready and ready.message else state)
+            unknown = _until(volume, f"{state}: {ready.message}" if ready else state)
+            if ready and ready.reason == VolumeReason.BEING_MADE:
+                unknown.reason = MachineReason.VOLUME_BEING_MADE
+            raise unknown
         if not (access and access.driver and access.handle):
             raise _until(volume, "has no status.access with a driver and a handle")
         size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 import structlog
 
 from iri import keys
-from iri.ownership import is_moving, is_orphan
+from iri.ownership import is_moving, is_orphan, mark_as_orphan
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
+from iri.v1alpha1.extension_pb2 import Update
 from poollet.agent.machine.claims import Claimable, Claims
 from poollet.agent.machine.deletion import KIND_IS_GOING
 from poollet.agent.machine.matching import key_in, machine_uid, name_labels
@@ -109,7 +110,7 @@ class Vanished:
                 outlives = OUTLIVES_MACHINE in vm.metadata.annotations  # until it is relabelled
                 mark = {OUTLIVES_MACHINE: "true"} if outlives else {}
                 await self._runtime.update_machine_annotations(vm.metadata.id, mark)
-                await self._runtime.update_machine_labels(vm.metadata.id, labels)
+                await self._runtime.update_vm(vm.metadata.id, Update(labels={"labels": labels}))
                 log.info("adopted an orphan", vm=vm.metadata.id)
                 return await self._runtime.list_machines(vm.metadata.id)
         return []
@@ -121,7 +122,7 @@ class Vanished:
             log.warning(why or missing, vm=vm.metadata.id)
         if not await is_orphan(self._runtime, vm):
             with contextlib.suppress(Unsupported):
-                await self._runtime.vouch(vm.metadata.id, orphan=True)
+                await mark_as_orphan(self._runtime, vm.metadata.id)
 
 
 def _not_bound_here(machine: Machine) -> str:

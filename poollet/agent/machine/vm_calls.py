@@ -11,7 +11,7 @@ from iri.ownership import is_moving
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine.calls import Call, MetadataCall
+from poollet.agent.machine.calls import Call, DeviceCall
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import Confirmation, confirm_unchanged
 from poollet.agent.machine.creation import create_vm, find_class, require_no_earlier_vm
@@ -21,7 +21,6 @@ from poollet.agent.machine.hooks import plan_hook
 from poollet.agent.machine.manifests import complete_manifest
 from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
 from poollet.agent.machine.resolve import Desired
-from poollet.agent.machine.restores import plan_restore
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
 from poollet.api.leaving import LEAVES_DISKS
@@ -101,11 +100,9 @@ class VmCalls:
             return Outcome(vm, details=details)
         classes = self._watches.classes
         hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
-        restore = plan_restore(machine, desired, details)
         hook = plan_hook(machine, details)
-        # The restore goes first, or a power-on would boot the state that is to be replaced.
-        calls = [*restore.calls, *hardware.calls, *diff(desired, vm), *hook.calls]
-        ownership = await self._confirmation.ownership(machine, vm)
+        calls = [*hardware.calls, *diff(desired, vm), *hook.calls]
+        ownership = self._confirmation.ownership(vm, details)
         if not even_if_rewound:
             rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
             if rewound:
@@ -125,7 +122,7 @@ class VmCalls:
             refused_calls=refused,
             details=details,
             has_plain_runtime=not details,
-            notes=restore.notes | hook.notes,
+            notes=hook.notes,
             of_leaving=hook.problems,
         )
 
@@ -143,7 +140,7 @@ class VmCalls:
         if key and LEAVES_DISKS not in machine.metadata.annotations:
             await confirm_unchanged(self._kube, machine)
             with contextlib.suppress(Unsupported):
-                await self._runtime.discard_left_disks(str(machine.key), key)
+                await self._runtime.discard_retained_disks(str(machine.key), key)
 
     async def spare(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
         for vm in vms:
@@ -165,7 +162,7 @@ class VmCalls:
                     problems.append(problem)
             else:
                 self._watches.expect_news()
-                if not isinstance(call, MetadataCall):
+                if call.verb != "update" or isinstance(call, DeviceCall):
                     log.info(str(call))
         return problems
 
@@ -187,11 +184,11 @@ async def delete_vm(kube: Kube, runtime: RuntimeService, machine: Machine, vm: i
     """Raises `Unsupported` if the Machine's disks are to outlive it, and can't."""
     with contextlib.suppress(NotFound):
         if key := machine.metadata.annotations.get(LEAVES_DISKS):
-            await runtime.delete_leaving_disks(vm.metadata.id, key)
+            await runtime.purge_vm(vm.metadata.id, key)
             return
         if machine.metadata.annotations.get(SKIP_TRASH) == "true":
             with contextlib.suppress(Unsupported):
-                await runtime.purge_machine(vm.metadata.id)
+                await runtime.purge_vm(vm.metadata.id)
                 return
         await complete_manifest(kube, runtime, machine, vm)
         await runtime.delete_machine(vm.metadata.id)

@@ -134,7 +134,7 @@ class Watches:
                 self._pass_on(change.event.spec)
             case "capacity":
                 self._room_changed()
-            case "move" | "snapshot" | "tunnels":
+            case "move" | "snapshot" | "tunnels" | "restore":
                 pass
             case _:  # the watch is new, and the runtime may be another
                 self._runtime_name = ""

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from msgspec.structs import replace
 
 from iri.moves import Stage, Verdict
+from iri.ownership import mark_as_orphan
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1.extension_pb2 import Change, Move, MoveRef
 from poollet.agent.machine.matching import fenced_at, key_in, machine_uid
@@ -105,15 +106,15 @@ class MigrationReconciler:
         ref = _ref_of(migration)
         if is_target:
             if source.certificate and not target.stage:
-                await self._runtime.expect_machine(ref, source.certificate)
+                await self._runtime.expect_vm(ref, source.certificate)
         elif not source.stage:
             try:
-                await self._runtime.offer_machine(ref, cold=spec.cold, dry_run=spec.dry_run)
+                await self._runtime.offer_vm(ref, spec.cold, spec.dry_run)
             except NotFound:
                 raise Refused("the runtime does not know its VM") from None
         elif source.stage == Stage.OFFERED and target.certificate:
             with contextlib.suppress(NotFound):  # it has restarted, which ends the migration
-                await self._runtime.send_machine(
+                await self._runtime.send_vm(
                     migration.uid, target.host, target.port, target.certificate
                 )
 
@@ -171,7 +172,7 @@ class MigrationReconciler:
         for now in await self._runtime.list_moves(move.ref.id):
             if now.stage in _LEFT_TO_AN_OPERATOR and not machine:
                 with contextlib.suppress(NotFound):
-                    await self._runtime.vouch(move.ref.machine_id, orphan=True)
+                    await mark_as_orphan(self._runtime, move.ref.machine_id)
 
     async def _own_machine_of(self, move: Move) -> Machine | None:
         """The VM's Machine, if the API itself has it in this pool."""

@@ -1,6 +1,7 @@
 """Tells a runtime that joins bridges across hosts which other hosts have each of them."""
 
 import contextlib
+from collections.abc import Sequence
 
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
@@ -15,7 +16,6 @@ from poollet.kube.informer import Change, Informer, subscribe, unsubscribe, watc
 
 # Labels of the pools that take part.
 TUNNEL_PORT = "poollet.dev/tunnel-port"
-NAMES_ITS_NETWORKS = "poollet.dev/names-networks"  # an older poollet may be on any
 NETWORK_PREFIX = "network.poollet.dev/"  # and then the bridge's name
 _MOST_WATCHES = 32  # each takes a connection
 _ASK_AGAIN = 10  # the runtime may get other options
@@ -41,41 +41,29 @@ class Peers:
         self._queue.enqueue(self._key)
 
     async def _reconcile(self, key: Key) -> float:
-        port = ""
-        networks = None  # for a runtime that does not tell them
+        tunnels = extension.Tunnels()
         with contextlib.suppress(Unsupported):
-            port = str(await self._runtime.tunnel_port())
-            networks = await self._runtime.list_tunnels()
+            tunnels = await self._runtime.describe_tunnels()
         if pool := self._own.get(key):
-            await self._label(pool, port, networks)
-            self._watch(_scopes_for(port, networks))
-            if port and (own := _address_of(pool)):
-                await self._tell(own, networks)
+            await self._label(pool, tunnels)
+            self._watch(_scopes_for(tunnels))
+            if tunnels.port and (own := _address_of(pool)):
+                await self._send_peers(own, tunnels.networks)
         return _ASK_AGAIN
 
-    async def _label(self, pool: MachinePool, port: str, networks: list[str] | None) -> None:
-        wanted = {NETWORK_PREFIX + name: "true" for name in networks or ()}
-        if port:
-            wanted[TUNNEL_PORT] = port
-        if networks is not None:
-            wanted[NAMES_ITS_NETWORKS] = "true"
+    async def _label(self, pool: MachinePool, tunnels: extension.Tunnels) -> None:
+        wanted = {NETWORK_PREFIX + name: "true" for name in tunnels.networks}
+        wanted = wanted | {TUNNEL_PORT: str(tunnels.port)} if tunnels.port else {}
         present = _own_labels(pool)
         if present != wanted:
             await self._kube.patch(pool, {"metadata": {"labels": dict.fromkeys(present) | wanted}})
 
-    async def _tell(self, own: str, networks: list[str] | None) -> None:
+    async def _send_peers(self, own: str, networks: Sequence[str]) -> None:
         for watch in self._watches.values():
             await watch.synced.wait()
         pools = [pool for watch in self._watches.values() for pool in watch.objects.values()]
-        if networks is None:
-            await self._runtime.set_peers(own, _addresses_of(pools))
-            return
-        older = [pool for pool in pools if NAMES_ITS_NETWORKS not in pool.metadata.labels]
-        by_network = {
-            name: _addresses_of([p for p in pools if NETWORK_PREFIX + name in p.metadata.labels])
-            for name in networks
-        }
-        await self._runtime.set_network_peers(own, _addresses_of(older), by_network)
+        by_network = {name: _addresses_on(name, pools) for name in networks}
+        await self._runtime.set_tunnel_peers(own, by_network)
 
     def _watch(self, scopes: set[Scope]) -> None:
         for scope in self._watches.keys() - scopes:
@@ -94,22 +82,21 @@ class Peers:
             self._wake()
 
 
-def _scopes_for(port: str, networks: list[str] | None) -> set[Scope]:
+def _scopes_for(tunnels: extension.Tunnels) -> set[Scope]:
     """A selector can't ask for one of several labels, so each Network takes a watch."""
-    if not port or networks == []:
+    if not tunnels.port:
         return set()
-    all_peers = f"{TUNNEL_PORT}={port}"
-    if networks is None or len(networks) > _MOST_WATCHES:
+    all_peers = f"{TUNNEL_PORT}={tunnels.port}"
+    if len(tunnels.networks) > _MOST_WATCHES:
         return {Scope(labels=all_peers)}
-    terms = [f"!{NAMES_ITS_NETWORKS}", *(NETWORK_PREFIX + name for name in networks)]
-    return {Scope(labels=f"{all_peers},{term}") for term in terms}
+    return {Scope(labels=f"{all_peers},{NETWORK_PREFIX}{name}") for name in tunnels.networks}
 
 
 def _own_labels(pool: MachinePool) -> dict[str, str]:
     return {
         key: value
         for key, value in pool.metadata.labels.items()
-        if key in (TUNNEL_PORT, NAMES_ITS_NETWORKS) or key.startswith(NETWORK_PREFIX)
+        if key == TUNNEL_PORT or key.startswith(NETWORK_PREFIX)
     }
 
 
@@ -117,8 +104,9 @@ def _concern(pool: MachinePool) -> object:
     return _address_of(pool), _own_labels(pool)
 
 
-def _addresses_of(pools: list[MachinePool]) -> list[str]:
-    return sorted(set(filter(None, map(_address_of, pools))))
+def _addresses_on(network: str, pools: list[MachinePool]) -> extension.Addresses:
+    members = (pool for pool in pools if NETWORK_PREFIX + network in pool.metadata.labels)
+    return extension.Addresses(addresses=sorted(set(filter(None, map(_address_of, members)))))
 
 
 def _address_of(pool: MachinePool) -> str:

@@ -1,7 +1,6 @@
 """Keeps the MachinePool true, and its Lease alive."""
 
 import asyncio
-import contextlib
 import datetime
 
 import msgspec
@@ -15,7 +14,9 @@ from poollet.agent.pool.registration import pool_lease, register
 from poollet.agent.pool.status import Room, estimate_room, is_promised_room, status_of
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import (
+    CPU_MODELS,
     IMPORTED_IMAGES,
+    MAX_MIGRATIONS,
     NETWORKS,
     POOL_FIELD,
     SHORTAGES,
@@ -25,7 +26,6 @@ from poollet.api.compute import (
 )
 from poollet.api.host_report import HOST_REPORT, HostReport
 from poollet.api.meta import Key, timestamp
-from poollet.api.migrations import CPU_MODELS, MAX_MIGRATIONS
 from poollet.base.tasks import in_thread, together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
@@ -57,7 +57,6 @@ class MachinePoolReconciler:
         self.queue = WorkQueue("pool", self._reconcile)
         self.runtime_answers = False
         self.machine_count = 0
-        self._migration_notes: dict[str, str | None] = {}
 
     async def run(self) -> None:
         """Runs until it is cancelled. Raises `Fatal` if another agent takes the pool."""
@@ -87,8 +86,6 @@ class MachinePoolReconciler:
     def _runtime_changed(self, change: extension.Change) -> None:
         if change.WhichOneof("subject") in (None, "capacity"):
             self._wake()
-        if not change.WhichOneof("subject"):  # the runtime may be another
-            self._migration_notes = {}
 
     async def _reconcile(self, key: Key) -> float:
         if self.runtime_answers:
@@ -97,7 +94,7 @@ class MachinePoolReconciler:
         room: Room | RuntimeFailure
         try:
             async with asyncio.timeout(self._options.heartbeat_status_timeout):
-                room = await self._room()
+                room, host = await self._describe_host()
         except RuntimeFailure as error:
             room = error.with_traceback(None)
         except TimeoutError:
@@ -106,48 +103,37 @@ class MachinePoolReconciler:
         self.machine_count = len(self._machines.objects)
         if isinstance(room, Room):
             _measure(room)
-            pool = await self._annotate(pool, room)
+            pool = await self._annotate(pool, room, host)
         status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
         return min(self._options.heartbeat_interval, self._options.relist_period)
 
-    async def _annotate(self, pool: MachinePool, room: Room) -> MachinePool:
+    async def _annotate(
+        self, pool: MachinePool, room: Room, host: extension.Host | None
+    ) -> MachinePool:
         """Tells the controller what IronCore's status has no field for."""
-        self._migration_notes = self._migration_notes or await self._ask_about_migrations()
-        notes = {IMPORTED_IMAGES: await self._imported_images(), **self._migration_notes}
-        with contextlib.suppress(Unsupported):
-            notes |= self._report(await self._runtime.describe_host(), room)
+        keys = IMPORTED_IMAGES, NETWORKS, SHORTAGES, MAX_MIGRATIONS, CPU_MODELS
+        notes: dict[str, str | None] = dict.fromkeys(keys)
+        if host:
+            addresses = {name: list(each.addresses) for name, each in host.addresses.items()}
+            report = HostReport(
+                addresses=addresses, trash=dict(host.trash_bytes), vms=dict(host.vms)
+            )
+            self._lease.annotate({HOST_REPORT: str(report)})
+            short = {name: why for name, why in host.shortages.items() if room.capacity.get(name)}
+            notes = {
+                IMPORTED_IMAGES: ",".join(host.imported_images),
+                NETWORKS: ",".join(host.networks),
+                SHORTAGES: msgspec.json.encode(short, order="sorted").decode() if short else None,
+                MAX_MIGRATIONS: str(host.max_migrations),
+                CPU_MODELS: ",".join(host.cpu_models),
+            }
         if all(pool.metadata.annotations.get(key) == text for key, text in notes.items()):
             return pool
         return await self._kube.patch(pool, {"metadata": {"annotations": notes}})
 
-    def _report(self, host: extension.HostDescription, room: Room) -> dict[str, str | None]:
-        """Gives the part that is for the pool's annotations."""
-        addresses = {name: list(each.addresses) for name, each in host.addresses.items()}
-        self._lease.annotate(
-            {HOST_REPORT: str(HostReport(addresses=addresses, trash=dict(host.trash_bytes)))}
-        )
-        short = {name: why for name, why in host.shortages.items() if room.capacity.get(name)}
-        shortages = msgspec.json.encode(short, order="sorted").decode() if short else None
-        return {NETWORKS: ",".join(host.networks), SHORTAGES: shortages}
-
-    async def _imported_images(self) -> str | None:
-        try:
-            return ",".join(await self._runtime.list_imported_images())
-        except Unsupported:
-            return None
-
-    async def _ask_about_migrations(self) -> dict[str, str | None]:
-        try:
-            able = await self._runtime.describe_migrations()
-        except Unsupported:
-            return {MAX_MIGRATIONS: None, CPU_MODELS: None}
-        except RuntimeFailure:  # it must not hold up the pool's status
-            return {}
-        return {MAX_MIGRATIONS: str(able.most_at_once), CPU_MODELS: ",".join(able.cpu_models)}
-
-    async def _room(self) -> Room:
+    async def _describe_host(self) -> tuple[Room, extension.Host | None]:
         mapped = await map_classes(self._runtime, self._classes.objects.values())
         capacity = {name: found.quantity for name, found in mapped.items()}
         now = datetime.datetime.now(datetime.UTC)
@@ -158,11 +144,12 @@ class MachinePoolReconciler:
             and is_promised_room(machine, now)
         }
         try:
-            room = await self._runtime.room(promised)
+            host = await self._runtime.describe_host(promised)
         except Unsupported:
             in_use = (each.spec.machine_class_ref.name for each in self._machines.objects.values())
-            return Room(capacity, estimate_room(capacity, in_use))
-        return Room(capacity, {n: room.get(c.machine_class.name, 0) for n, c in mapped.items()})
+            return Room(capacity, estimate_room(capacity, in_use)), None
+        left = {name: host.allocatable[each.machine_class.name] for name, each in mapped.items()}
+        return Room(capacity, left), host
 
 
 def _measure(room: Room) -> None:

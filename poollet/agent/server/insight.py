@@ -1,4 +1,4 @@
-"""Serves a Machine's boot log and its explanation, for those who are not on its host."""
+"""Serves a Machine's boot log, explanation and screenshot, for those who are not on its host."""
 
 import contextlib
 from collections import Counter
@@ -30,7 +30,13 @@ class Insight:
         return [
             web.get(MACHINE_PATH + "log", self._log, allow_head=False),
             web.get(MACHINE_PATH + "explain", self._explanation, allow_head=False),
+            web.get(MACHINE_PATH + "screen/picture", self._screenshot, allow_head=False),
         ]
+
+    async def _screenshot(self, request: web.Request) -> web.Response:
+        key, _ = await self._gate.admit(request, "screen")
+        with as_http(key):
+            return web.Response(body=await self._runtime.screenshot(await self._gate.vm_of(key)))
 
     async def _explanation(self, request: web.Request) -> web.Response:
         key, _ = await self._gate.admit(request, "explain")

@@ -42,13 +42,8 @@ class Stored:
     async def _export(self, request: web.Request) -> web.StreamResponse:
         key, user = await self._gate.admit(request, "export")
         with as_http(key):
-            asked = extension.ExportDiskRequest(
-                machine_id=await self._gate.vm_of(key),
-                snapshot_id=request.query.get("snapshot", ""),
-                volume=request.query.get("volume", ""),
-                suffix=request.query.get("suffix", ""),
-            )
-            chunks = self._runtime.export_disk(asked)
+            asked = (request.query.get(name, "") for name in ("snapshot", "volume", "suffix"))
+            chunks = self._runtime.export_disk(await self._gate.vm_of(key), *asked)
         log.info("a disk is exported", machine=str(key), user=user)
         return await streamed(request, chunks)
 

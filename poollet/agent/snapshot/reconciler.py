@@ -124,7 +124,8 @@ class SnapshotReconciler:
         kept = Description(record_of(machine), snapshot.metadata.annotations.get(SCHEDULE, ""))
         await write_status(self._kube, snapshot, replace(status, machine=kept.machine))
         description = msgspec.json.encode(kept).decode()
-        await self._runtime.take_snapshot(vm_id, snapshot.id, str(snapshot.key), description)
+        ref = extension.SnapshotRef(id=snapshot.id, name=str(snapshot.key), description=description)
+        await self._runtime.update_vm(vm_id, extension.Update(take_snapshot=ref))
 
     async def _back_up(
         self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish, told: extension.Snapshot
@@ -143,15 +144,14 @@ class SnapshotReconciler:
     async def _start_upload(self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish) -> None:
         namespace = snapshot.key.namespace
         bundle = await bundle_of(self._kube.get, snapshot.machine_then, snapshot.status.disks)
-        request = extension.BackUpRequest(
-            machine_id=vm_id,
+        job = extension.BackupJob(
             snapshot_id=snapshot.id,
             target=await self._targets.find(wish.target_ref.name, namespace, for_backup=True),
             description=msgspec.json.encode(bundle),
             series=wish.series,
             keep=wish.keep,
         )
-        await self._runtime.back_up(request)
+        await self._runtime.update_vm(vm_id, extension.Update(back_up=job))
 
     async def _delete(self, snapshot: MachineSnapshot) -> float | None:
         """The controller removes the finalizer, once this has said that it is Deleted."""
@@ -190,7 +190,8 @@ class SnapshotReconciler:
         if await is_namespace_going(self._kube, snapshot.key.namespace):
             raise _NotNow("it goes to the trash with its Machine")
         try:
-            await self._runtime.delete_snapshot(vm_id, snapshot.id, str(snapshot.key))
+            ref = extension.SnapshotRef(id=snapshot.id, name=str(snapshot.key))
+            await self._runtime.update_vm(vm_id, extension.Update(delete_snapshot=ref))
         except Unsupported:
             return
         except Refused as refusal:

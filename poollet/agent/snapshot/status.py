@@ -47,6 +47,7 @@ def as_told(status: SnapshotStatus, told: extension.Snapshot) -> SnapshotStatus:
         taken_at=as_request(told.taken_at),
         consistency=told.consistency,
         disks=dict(told.disk_sizes),
+        expires_at=as_request(told.expires_at) if told.expires_at else None,
     )
 
 

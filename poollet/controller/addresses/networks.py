@@ -3,10 +3,8 @@
 from msgspec.structs import replace
 
 from iri.identity import LAST_NETWORK_NUMBER, NUMBERED, first_network_number
-from poollet.api.meta import Key
 from poollet.api.networking import Network, PeeringStatus
-from poollet.controller.cluster import Cluster
-from poollet.kube.informer import Change, Index
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import write_status
 
 
@@ -14,13 +12,13 @@ class Networks:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events
-        self._by_id: Index[Network] = Index(lambda network: [network.spec.provider_id])
-        self._queue = cluster.queue("network", self._reconcile, workers=1)
-        self._networks = cluster.watch(Network, self._changed)
+        self._by_id = cluster.index(Network, _by_provider_id)
+        cluster.for_kind(Network, "network", self._reconcile, workers=1).watches(
+            Network, lambda network: self._by_id.keys(network.spec.provider_id)
+        )
 
-    async def _reconcile(self, key: Key) -> None:
-        network = self._networks.get(key)
-        if not network or network.deleting:
+    async def _reconcile(self, network: Network) -> None:
+        if network.deleting:
             return
         if not network.spec.provider_id or self._has_anothers_number(network):
             number = first_network_number(network.uid)
@@ -48,8 +46,6 @@ class Networks:
         numbered = network.spec.provider_id.startswith(NUMBERED)
         return numbered and min(rivals, key=right, default=network).uid != network.uid
 
-    def _changed(self, change: Change[Network]) -> None:
-        self._by_id.update(change)
-        provider_id = change.subject.spec.provider_id
-        for each in self._by_id[provider_id] if provider_id else [change.subject]:
-            self._queue.enqueue(each.key)
+
+def _by_provider_id(network: Network) -> list[str]:
+    return [network.spec.provider_id] if network.spec.provider_id else []

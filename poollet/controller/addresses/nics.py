@@ -7,23 +7,23 @@ from msgspec.structs import replace
 from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
 from poollet.api.networking import AddressSource, Network, NetworkInterface
-from poollet.controller.apply import Outcome, Parents, from_template
-from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import EPHEMERAL
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_network
+from poollet.controller.framework.parents import Outcome, Parents, from_template
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change, Index
 
 IN_USE = "poollet.dev/in-use"  # a finalizer, which used.py removes
 
 
 class Nics:
     def __init__(self, cluster: Cluster) -> None:
-        self._on_network: Index[NetworkInterface] = Index(lambda nic: [nic.network_key])
-        self._nics = Parents(
+        self._networks = cluster.watch(Network)
+        on_network = cluster.index(NetworkInterface, by_network)
+        nics = Parents(
             cluster, "nic", NetworkInterface, {Prefix: Scope()}, self._handle, mark=EPHEMERAL
         )
-        cluster.watch(NetworkInterface, self._on_network.update)
-        self._networks = cluster.watch(Network, self._network_changed)
+        nics.controller.watches(Network, lambda network: on_network.keys(network.key))
 
     async def _handle(self, nic: NetworkInterface, made: list[Prefix]) -> Outcome:
         prefixes = {each.name: each for each in prefixes_for(nic)}
@@ -51,10 +51,6 @@ class Nics:
         # The agent is about to claim a new NIC, and a write of ours would only get in its way.
         about_to_change = not all(prefix.uid for prefix in prefixes.values())
         return Outcome(list(prefixes.values()), None if about_to_change else status)
-
-    def _network_changed(self, change: Change[Network]) -> None:
-        for nic in self._on_network[change.subject.key]:
-            self._nics.wake(nic.key)
 
 
 def prefixes_for(nic: NetworkInterface) -> Iterator[Prefix]:

@@ -12,15 +12,15 @@ from iri.keys import SUBNETS
 from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
 from poollet.api.networking import NetworkInterface
-from poollet.base.errors import Lasting
 from poollet.base.options import Subnet
 from poollet.base.tasks import several_at_once
 from poollet.controller.addresses.nics import IN_USE
 from poollet.controller.addresses.ranges import Allotment, allot, is_root, parsed
-from poollet.controller.cluster import Cluster
-from poollet.controller.host_reports import HostReports
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.host_reports import HostReports
+from poollet.controller.framework.indexes import by_namespace
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
 
 # Were a parent to go before its children, their ranges could be cut again.
@@ -31,14 +31,15 @@ class Addresses:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events
-        self._in_namespace: Index[Prefix] = Index(lambda prefix: [prefix.metadata.namespace])
-        self._queue = cluster.queue("addresses", self._reconcile)
-        self._with_literal: Index[NetworkInterface] = Index(
-            lambda nic: [nic.metadata.namespace] if nic.fixed_ips else []
+        self._in_namespace = cluster.index(Prefix, by_namespace)
+        self._with_literal = cluster.index(NetworkInterface, _with_fixed_address)
+        self._controller = (
+            cluster.for_keys("addresses", self._reconcile)
+            .watches(Prefix, by_namespace)
+            .watches(NetworkInterface, _with_fixed_address, changes(lambda nic: nic.fixed_ips))
         )
-        self._hosts = HostReports(cluster, self._wake_if_waiting)
-        cluster.watch(NetworkInterface, self._nic_changed)
-        cluster.watch(Prefix, self._changed)
+        self._hosts = cluster.shared(HostReports)
+        self._hosts.listeners.append(self._wake_if_waiting)
 
     async def _reconcile(self, namespace: str) -> None:
         prefixes = self._in_namespace[namespace]
@@ -55,8 +56,6 @@ class Addresses:
             parent = await set_finalizer(self._kube, parent, _FINALIZER, held=True)
             status = replace(parent.status, holders=holders, used=list(holders))
             parent = await write_status(self._kube, parent, status)
-            if parent.status.holders != holders:
-                raise Lasting("the Prefix CRD is too old: apply `poollet manifests crds`")
         return await set_finalizer(self._kube, parent, _FINALIZER, held=bool(holders))
 
     async def _copy(self, prefix: Prefix, allotment: Allotment) -> None:
@@ -98,18 +97,13 @@ class Addresses:
         literals = (each for nic in self._with_literal[namespace] for each in nic.fixed_ips)
         return set(filter(None, map(parsed, {*literals, *self._hosts.addresses_in(namespace)})))
 
-    def _nic_changed(self, change: Change[NetworkInterface]) -> None:
-        self._with_literal.update(change)
-        if change.before and change.before.fixed_ips:
-            self._wake_if_waiting(change.subject.metadata.namespace)
-
     def _wake_if_waiting(self, namespace: str) -> None:
         if _has_pending(self._in_namespace[namespace]):
-            self._queue.enqueue(namespace)
+            self._controller.wake(namespace)
 
-    def _changed(self, change: Change[Prefix]) -> None:
-        self._in_namespace.update(change)
-        self._queue.enqueue(change.subject.metadata.namespace)
+
+def _with_fixed_address(nic: NetworkInterface) -> list[str]:
+    return by_namespace(nic) if nic.fixed_ips else []
 
 
 def _has_pending(prefixes: Sequence[Prefix]) -> bool:

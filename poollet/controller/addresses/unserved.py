@@ -11,8 +11,9 @@ from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
 from poollet.controller.addresses.verdicts import Subject, Verdict, write_verdict
-from poollet.controller.cluster import Cluster
-from poollet.kube.informer import Change, Index, Informer
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_network
+from poollet.kube.informer import Index, Informer
 from poollet.kube.writes import write_status
 
 _NO_OVN = "the cluster has no OVN, which --standalone-ovn or --ovn-northbound gives it"
@@ -31,17 +32,17 @@ class Unserved:
     def __init__(self, cluster: Cluster, *, has_ovn: bool) -> None:
         self._cluster = cluster
         self._has_ovn = has_ovn
-        self._wake = cluster.queue("unserved", self._reconcile).enqueue
         self._members: dict[Any, Index[Any]] = {
-            kind: Index(lambda each: [each.network_key]) for kind in (NetworkInterface, *_SERVICES)
+            k: cluster.index(k, by_network) for k in (NetworkInterface, *_SERVICES)
         }
-        self._caches: dict[Any, Informer[Any]] = {
-            Network: cluster.watch(Network, self._network_changed)
-        }
-        for kind in self._members:
-            self._caches[kind] = cluster.watch(kind, self._member_changed)
-        if not has_ovn:
-            self._caches[VirtualIP] = cluster.watch(VirtualIP, lambda c: self._look_at(c.subject))
+        kinds: list[Any] = [Network, *self._members, *([] if has_ovn else [VirtualIP])]
+        self._caches: dict[Any, Informer[Any]] = {kind: cluster.watch(kind) for kind in kinds}
+        controller = cluster.for_keys("unserved", self._reconcile)
+        for kind in kinds:
+            controller.watches(kind, lambda each: [Need(type(each), each.key)])
+        controller.watches(Network, lambda network: self._on(network.key, *self._members))
+        for kind in _SERVICES:
+            controller.watches(kind, self._nics_beside)
 
     async def _reconcile(self, need: Need) -> None:
         subject = self._caches[need.kind].get(need.key)
@@ -80,21 +81,12 @@ class Unserved:
     async def _say(self, subject: Subject, message: str) -> None:
         await write_verdict(self._cluster, subject, Verdict(NetworkReason.NOT_SERVED, message))
 
-    def _network_changed(self, change: Change[Network]) -> None:
-        self._look_at(change.subject)
-        for members in self._members.values():
-            self._look_at(*members[change.subject.key])
+    def _on(self, network: Key, *kinds: Any) -> list[Need]:
+        return [Need(kind, key) for kind in kinds for key in self._members[kind].keys(network)]
 
-    def _member_changed(self, change: Change[Any]) -> None:
-        member = change.subject
-        self._members[type(member)].update(change)
-        self._look_at(member)
-        if isinstance(member, _SERVICES) and self._why_not(member.network_key):
-            self._look_at(*self._members[NetworkInterface][member.network_key])
-
-    def _look_at(self, *subjects: Subject) -> None:
-        for subject in subjects:
-            self._wake(Need(type(subject), subject.key))
+    def _nics_beside(self, service: Any) -> list[Need]:
+        network = service.network_key
+        return self._on(network, NetworkInterface) if self._why_not(network) else []
 
 
 def _concerns(service: NetworkPolicy | LoadBalancer | NATGateway, nic: NetworkInterface) -> bool:

@@ -7,8 +7,7 @@ from poollet.api.ipam import Prefix
 from poollet.api.meta import Key
 from poollet.api.networking import NetworkInterface
 from poollet.controller.addresses.nics import IN_USE, prefixes_for
-from poollet.controller.cluster import Cluster
-from poollet.kube.informer import Change, Index
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import set_finalizer
 
 
@@ -17,12 +16,15 @@ class UsedAddresses:
 
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._held: Index[Prefix] = Index(_nic_behind)
-        self._users: Index[Machine] = Index(_nics_in_guest)
-        self._wake = cluster.queue("used-addresses", self._reconcile).enqueue
-        self._nics = cluster.watch(NetworkInterface, lambda c: self._wake(c.subject.key))
-        cluster.watch(Prefix, self._prefix_changed)
-        cluster.watch(Machine, self._machine_changed)
+        self._held = cluster.index(Prefix, _nic_behind)
+        self._users = cluster.index(Machine, _nics_in_guest)
+        self._nics = cluster.watch(NetworkInterface)
+        (
+            cluster.for_keys("used-addresses", self._reconcile)
+            .watches(NetworkInterface, lambda nic: [nic.key])
+            .watches(Prefix, _nic_behind)
+            .watches(Machine, lambda machine: filter(self._held.keys, _nics_in_guest(machine)))
+        )
 
     async def _reconcile(self, key: Key) -> None:
         nic = self._nics.get(key)
@@ -33,17 +35,6 @@ class UsedAddresses:
             )
             if replaced or not self._users[key]:
                 await set_finalizer(self._kube, prefix, IN_USE, held=False)
-
-    def _prefix_changed(self, change: Change[Prefix]) -> None:
-        self._held.update(change)
-        for key in _nic_behind(change.subject):
-            self._wake(key)
-
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        self._users.update(change)
-        for machine in filter(None, (change.before, change.subject)):
-            for key in filter(self._held.__getitem__, _nics_in_guest(machine)):
-                self._wake(key)
 
 
 def _nic_behind(prefix: Prefix) -> Iterator[Key]:

@@ -12,7 +12,7 @@ from poollet.api.network_policies import NetworkPolicy
 from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import write_status
 
 Member = NetworkInterface | NetworkPolicy | LoadBalancer | NATGateway

@@ -10,10 +10,12 @@ from poollet.api.meta import POOL_LABEL, Claim
 from poollet.api.networking import NetworkInterface
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume
-from poollet.controller.apply import Outcome, Parents, from_template
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.builder import is_gone
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_machine
+from poollet.controller.framework.parents import Outcome, Parents, from_template
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change, Index
+from poollet.kube.informer import Index
 
 EPHEMERAL = "common.ironcore.dev/ephemeral-managed-by", "ephemeral-manager"
 Device = NetworkInterface | Volume
@@ -21,16 +23,10 @@ Device = NetworkInterface | Volume
 
 def ephemeral_devices(cluster: Cluster) -> None:
     kinds = dict.fromkeys((NetworkInterface, Volume), Scope())
-    snapshots: Index[MachineSnapshot] = Index(lambda each: [each.status.machine_uid])
+    snapshots = cluster.index(MachineSnapshot, by_machine)
     handler = functools.partial(_devices, snapshots)
     machines = Parents(cluster, "devices", Machine, kinds, handler, mark=EPHEMERAL)
-
-    def snapshot_changed(change: Change[MachineSnapshot]) -> None:
-        snapshots.update(change)
-        if change.what != "present":
-            machines.wake(change.subject.machine_key)
-
-    cluster.watch(MachineSnapshot, snapshot_changed)
+    machines.controller.watches(MachineSnapshot, by_machine, is_gone)
 
 
 async def _devices(
@@ -40,7 +36,8 @@ async def _devices(
 
     A device outlives its entry until the guest has let go of it, and no snapshot has a part in it.
     """
-    in_snapshots = {name for each in snapshots[machine.uid] for name in _volumes_in(each)}
+    own = (each for each in snapshots[machine.key] if each.status.machine_uid == machine.uid)
+    in_snapshots = {name for each in own for name in _volumes_in(each)}
     wanted = {(type(each), each.name): each for each in _from_templates(machine)}
     for each in made:
         is_in_a_snapshot = isinstance(each, Volume) and each.name in in_snapshots

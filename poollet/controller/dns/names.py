@@ -10,38 +10,41 @@ from poollet.api.dns import DNS_NAME_ANNOTATION, DNSRecord, RecordSpec
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.meta import Key, Object, ObjectMeta
 from poollet.api.networking import NetworkInterface
-from poollet.controller.apply import Outcome, Parents, owner_uid
-from poollet.controller.cluster import Cluster
 from poollet.controller.dns.values import plain_name
+from poollet.controller.fleets.owners import Owners
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_owner
+from poollet.controller.framework.parents import Outcome, Parents
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change, Index
 
 
 class Names:
     def __init__(self, cluster: Cluster) -> None:
         records: dict[type[Object], Scope] = {DNSRecord: Scope()}
-        self._of_machines = Parents(cluster, "machine-name", Machine, records, self._of_machine)
-        self._of_deployments = Parents(
+        self._owners = cluster.shared(Owners)
+        self._sets_of = cluster.index(MachineSet, by_owner)
+        self._machines = cluster.watch(Machine)
+        self._nics = cluster.watch(NetworkInterface)
+        machines = Parents(cluster, "machine-name", Machine, records, self._of_machine).controller
+        machines.watches(NetworkInterface, lambda nic: [each.key for each in self._holder_of(nic)])
+        groups = Parents(cluster, "group-name", MachineGroup, records, self._of_group).controller
+        deployments = Parents(
             cluster, "deployment-name", MachineDeployment, records, self._of_deployment
-        )
-        self._of_groups = Parents(cluster, "group-name", MachineGroup, records, self._of_group)
-        self._machines_of: Index[Machine] = Index(owner_uid)
-        self._sets_of: Index[MachineSet] = Index(owner_uid)
-        self._sets = cluster.watch(MachineSet, self._set_changed)
-        self._machines = cluster.watch(Machine, self._machine_changed)
-        self._nics = cluster.watch(NetworkInterface, self._nic_changed)
+        ).controller.owns(MachineSet)
+        for fleets in (groups, deployments):
+            fleets.watches(Machine, lambda machine: self._fleets_of([machine]))
+            fleets.watches(NetworkInterface, lambda nic: self._fleets_of(self._holder_of(nic)))
 
     async def _of_machine(self, machine: Machine, made: list[DNSRecord]) -> Outcome:
         return self._records(machine, [machine], made)
 
     async def _of_deployment(self, deployment: MachineDeployment, made: list[DNSRecord]) -> Outcome:
-        machines = (
-            m for each in self._sets_of[deployment.uid] for m in self._machines_of[each.uid]
-        )
+        sets = self._sets_of[deployment.uid]
+        machines = (machine for each in sets for machine in self._owners.machines_of(each))
         return self._records(deployment, machines, made)
 
     async def _of_group(self, group: MachineGroup, made: list[DNSRecord]) -> Outcome:
-        return self._records(group, self._machines_of[group.uid], made)
+        return self._records(group, self._owners.machines_of(group), made)
 
     def _records(
         self, parent: Object, machines: Iterable[Machine], made: list[DNSRecord]
@@ -74,31 +77,9 @@ class Names:
                 if nic and entry.state == "Attached":
                     yield from nic.status.ips or (s.value for s in nic.spec.ips or () if s.value)
 
-    def _nic_changed(self, change: Change[NetworkInterface]) -> None:
-        nic = change.subject
-        if nic.claim and (machine := self._machines.get(nic.neighbour(nic.claim.name))):
-            self._of_machines.wake(machine.key)
-            self._wake_fleet_of(machine)
+    def _holder_of(self, nic: NetworkInterface) -> list[Machine]:
+        machine = self._machines.get(nic.neighbour(nic.claim.name)) if nic.claim else None
+        return [machine] if machine else []
 
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        self._machines_of.update(change)
-        for machine in filter(None, (change.before, change.subject)):
-            self._wake_fleet_of(machine)
-
-    def _set_changed(self, change: Change[MachineSet]) -> None:
-        self._sets_of.update(change)
-        self._wake_deployment_of(change.subject)
-
-    def _wake_fleet_of(self, machine: Machine) -> None:
-        if machine.controller and machine.controller.kind == MachineGroup.kind_name():
-            self._of_groups.wake(_owner_key(machine))
-        else:
-            self._wake_deployment_of(self._sets.get(_owner_key(machine)))
-
-    def _wake_deployment_of(self, fleet: MachineSet | None) -> None:
-        if fleet and fleet.controller:
-            self._of_deployments.wake(_owner_key(fleet))
-
-
-def _owner_key(subject: Object) -> Key:
-    return subject.neighbour(subject.controller.name if subject.controller else "")
+    def _fleets_of(self, machines: list[Machine]) -> list[Key]:
+        return [fleet.key for fleet in map(self._owners.outermost_of, machines) if fleet]

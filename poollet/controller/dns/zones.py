@@ -18,12 +18,12 @@ from poollet.api.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
 from poollet.api.meta import Key, Need, Object, timestamp
 from poollet.api.reasons import DnsReason
 from poollet.base.tasks import several_at_once
-from poollet.controller.cluster import Cluster
 from poollet.controller.dns.plan import Objection, wishes_of
 from poollet.controller.dns.publisher import Publisher
 from poollet.controller.dns.values import plain_name
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.errors import ApiError
-from poollet.kube.informer import Change
 from poollet.kube.waits import Waits
 from poollet.kube.writes import set_finalizer, write_status
 
@@ -37,10 +37,14 @@ class Zones:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._publishers: defaultdict[str, Publisher] = defaultdict(Publisher)
-        self._wake = cluster.queue("zone", self._reconcile).enqueue
-        self._secrets = Waits(self._kube, self._wake)
-        self._zones = cluster.watch(DNSZone, self._zone_changed)
-        self._records = cluster.watch(DNSRecord, self._record_changed)
+        self._zones = cluster.watch(DNSZone)
+        self._records = cluster.watch(DNSRecord)
+        controller = (
+            cluster.for_keys("zone", self._reconcile)
+            .watches(DNSRecord, lambda record: [self._zone_of(record)])
+            .watches(DNSZone, self._all_zones, changes(lambda zone: zone.spec))
+        )
+        self._secrets = Waits(self._kube, controller.wake)
 
     async def _reconcile(self, name: str) -> float | None:
         records = [r for r in self._records.objects.values() if self._zone_of(r) == name]
@@ -126,17 +130,8 @@ class Zones:
         ]
         return max(covering, key=fit).name if covering else _NO_ZONE
 
-    def _record_changed(self, change: Change[DNSRecord]) -> None:
-        self._wake(self._zone_of(change.subject))
-
-    def _zone_changed(self, change: Change[DNSZone]) -> None:
-        if (
-            change.what != "present"
-            or not change.before
-            or change.before.spec != change.subject.spec
-        ):
-            for name in (_NO_ZONE, change.subject.name, *(key.name for key in self._zones.objects)):
-                self._wake(name)
+    def _all_zones(self, changed: DNSZone) -> list[str]:
+        return [_NO_ZONE, changed.name, *(key.name for key in self._zones.objects)]
 
 
 def _ready(subject: Object, objection: Objection | None, if_well: DnsReason) -> TrackedCondition:

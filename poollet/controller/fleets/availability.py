@@ -8,7 +8,6 @@ from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool
 from poollet.api.leaving import is_leaving
 from poollet.api.meta import Key
-from poollet.controller.pools.silence import is_unknown
 
 
 class Availability:
@@ -27,7 +26,7 @@ class Availability:
         self.changes_in: float | None = None  # seconds until the next becomes available
         for machine in machines:
             pool = pools.get(Key("", machine.pool))  # under IronCore, only its pool tells
-            if machine.status.state == UNKNOWN or (pool and is_unknown(pool)):
+            if machine.status.state == UNKNOWN or (pool and pool.is_silent):
                 self.unheard_of.add(machine.uid)
             elif is_serving(machine):
                 self._count_ready(machine, min_ready_seconds, now)

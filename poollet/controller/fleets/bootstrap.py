@@ -4,20 +4,19 @@ import asyncio
 import functools
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
 
 from poollet.api.bootstrap import Bootstrap
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine
 from poollet.api.core import Secret
 from poollet.api.meta import Object, ObjectMeta, metadata_of
-from poollet.controller.apply import MANAGED_BY, Outcome, Parents
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.naming import BOOTSTRAP_SUFFIX
-from poollet.controller.fleets.owners import Owners
+from poollet.controller.fleets.owners import OWNER_KINDS, Owners
 from poollet.controller.fleets.templates import BadDocument, Template, parse
 from poollet.controller.fleets.values import Missing, Values, needs_a_group
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import MANAGED_BY, Outcome, Parents
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change
 
 _NAME = "bootstrap"
 _PARSER = ThreadPoolExecutor(1)  # a large document takes seconds, which the Lease does not have
@@ -49,8 +48,12 @@ class Bootstraps:
         self._values = Values(cluster)
         # Without their data, which for a large fleet is hundreds of megabytes.
         only_ours = {metadata_of(Secret): Scope(labels=f"{MANAGED_BY}={_NAME}")}
-        self._machines = Parents(cluster, _NAME, Machine, only_ours, self._secret)
-        self._owners = Owners(cluster, self._owner_changed)
+        self._owners = cluster.shared(Owners)
+        controller = Parents(cluster, _NAME, Machine, only_ours, self._secret).controller
+        for kind in OWNER_KINDS.values():
+            controller.watches(
+                kind, self._owners.keys_of_machines, changes(lambda owner: owner.spec.bootstrap)
+            )
 
     async def _secret(self, machine: Machine, made: list[Object]) -> Outcome:
         """A guest reads it once, so it is made once."""
@@ -68,8 +71,3 @@ class Bootstraps:
             return Outcome(problems=[f"its bootstrap document can't be used: {error}"], again_in=60)
         metadata = ObjectMeta(name=ref.name, labels={MANAGED_BY: _NAME})
         return Outcome([Secret(metadata=metadata, data=data)])
-
-    def _owner_changed(self, change: Change[Any]) -> None:
-        if not change.before or change.before.spec.bootstrap != change.subject.spec.bootstrap:
-            for machine in self._owners.machines_of(change.subject):
-                self._machines.wake(machine.key)

@@ -8,9 +8,7 @@ from msgspec.structs import replace
 from poollet.api.compute import Machine
 from poollet.api.fleets import FleetSpec, MachineDeployment, MachineSet
 from poollet.api.leaving import ASKS_TO_STOP
-from poollet.api.meta import ObjectMeta
-from poollet.controller.apply import Outcome, Parents
-from poollet.controller.cluster import Cluster
+from poollet.api.meta import Key, ObjectMeta
 from poollet.controller.fleets.availability import is_serving
 from poollet.controller.fleets.flaws import flaw_of
 from poollet.controller.fleets.leaves import let_go
@@ -18,8 +16,10 @@ from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.fleets.progress import status_of
 from poollet.controller.fleets.rollout import Tally, next_sizes
+from poollet.controller.framework.builder import has_annotation
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import Outcome, Parents
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change
 
 REVISION = "poollet.dev/revision"
 
@@ -27,8 +27,8 @@ REVISION = "poollet.dev/revision"
 class Deployments:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._owners = Owners(cluster)
-        self._deployments = Parents(
+        self._owners = cluster.shared(Owners)
+        deployments = Parents(
             cluster,
             "deployment",
             MachineDeployment,
@@ -36,7 +36,7 @@ class Deployments:
             self._sets,
             selector=lambda deployment: deployment.spec.selector,
         )
-        cluster.watch(Machine, self._machine_changed)
+        deployments.controller.watches(Machine, self._fleet_of, has_annotation(ASKS_TO_STOP))
 
     async def _sets(self, deployment: MachineDeployment, owned: list[MachineSet]) -> Outcome:
         spec = deployment.spec
@@ -87,11 +87,9 @@ class Deployments:
         available = min(serving, fleet.status.available_replicas)
         return Tally(fleet.spec.replicas, fleet.status.replicas, available)
 
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        if ASKS_TO_STOP in change.subject.metadata.annotations:
-            owner = self._owners.owner_of(change.subject)
-            if owner and owner.controller:
-                self._deployments.wake(owner.neighbour(owner.controller.name))
+    def _fleet_of(self, machine: Machine) -> list[Key]:
+        fleet = self._owners.outermost_of(machine)
+        return [fleet.key] if fleet else []
 
 
 def _set_for(deployment: MachineDeployment) -> MachineSet:

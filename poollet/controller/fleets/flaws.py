@@ -3,8 +3,8 @@
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.fleets import FleetSpec
 from poollet.api.meta import Key
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.bootstrap import flaw_in
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.pools.eviction import evicting
 from poollet.kube.client import Kube
 

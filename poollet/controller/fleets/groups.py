@@ -11,13 +11,10 @@ from poollet.api.compute import Machine, MachinePool
 from poollet.api.fleets import GroupStatus, MachineGroup, MemberStatus, member_number
 from poollet.api.leaving import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.meta import Key, Object, timestamp
-from poollet.api.migrations import MAX_MIGRATIONS
 from poollet.api.networking import NetworkInterface
 from poollet.api.reasons import FleetReason
 from poollet.api.storage import Volume
 from poollet.base.errors import Stale
-from poollet.controller.apply import Outcome, Parents
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.availability import Availability
 from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
 from poollet.controller.fleets.group_steps import GroupStep, is_retired, is_up_to_date, next_step
@@ -31,9 +28,10 @@ from poollet.controller.fleets.members import (
     new_member,
     remembered,
 )
-from poollet.controller.pools.silence import has_silence_changed
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import Outcome, Parents
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change
 
 _WHILE_FLAWED = 30.0  # seconds until the next look
 
@@ -43,7 +41,10 @@ class Groups:
         self._cluster = cluster
         kinds = dict.fromkeys((Machine, NetworkInterface, Volume), Scope())
         self._groups = Parents(cluster, "group", MachineGroup, kinds, self._handle)
-        self._pools = cluster.watch(MachinePool, self._pool_changed)
+        self._pools = cluster.watch(MachinePool)
+        self._groups.controller.watches(
+            MachinePool, lambda _: self._groups.parents.objects, changes(lambda p: p.is_silent)
+        )
 
     async def _handle(self, group: MachineGroup, owned: list[Object]) -> Outcome:
         machines = [each for each in owned if isinstance(each, Machine)]
@@ -88,16 +89,11 @@ class Groups:
             flaw = flaw or await eviction_awaits(self._cluster.kube, machine)
         for machine in step.to_delete:
             pool = self._pools.get(Key("", machine.pool))
-            is_other_agent = pool and MAX_MIGRATIONS not in pool.metadata.annotations
+            is_other_agent = pool and not pool.max_migrations
             if is_other_agent and LEAVES_DISKS in machine.metadata.annotations:
                 flaw = flaw or f"pool {machine.pool} would lose the local disks of {machine.name}"
             flaw = flaw or _pinned_elsewhere(group, machine)
         return flaw
-
-    def _pool_changed(self, change: Change[MachinePool]) -> None:
-        if has_silence_changed(change):
-            for key in self._groups.parents.objects:
-                self._groups.wake(key)
 
 
 def _pinned_elsewhere(group: MachineGroup, machine: Machine) -> str:

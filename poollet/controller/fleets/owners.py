@@ -1,30 +1,35 @@
 """Which fleet a Machine belongs to, and which Machines a fleet has."""
 
-from collections.abc import Callable
 from typing import Any
 
 from poollet.api.compute import Machine
-from poollet.api.fleets import MachineGroup, MachineSet
-from poollet.api.meta import Object
-from poollet.controller.apply import owner_uid
-from poollet.controller.cluster import Cluster
-from poollet.kube.informer import Change, Informer
+from poollet.api.fleets import Fleet, MachineDeployment, MachineGroup, MachineSet
+from poollet.api.meta import Key, Object
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_owner
+from poollet.kube.informer import Informer
 
 Owner = MachineSet | MachineGroup
 OWNER_KINDS: dict[str, type[Owner]] = {k.kind_name(): k for k in (MachineSet, MachineGroup)}
 
 
 class Owners:
-    """`changed` hears of each change to a set or a group."""
+    """Looks both up in the caches."""
 
-    def __init__(
-        self, cluster: Cluster, changed: Callable[[Change[Any]], None] = lambda _: None
-    ) -> None:
-        self._machines = cluster.index(Machine, owner_uid)
-        self._sets = cluster.index(MachineSet, owner_uid)
+    def __init__(self, cluster: Cluster) -> None:
+        self._machines = cluster.index(Machine, by_owner)
+        self._sets = cluster.index(MachineSet, by_owner)
+        self._deployments = cluster.watch(MachineDeployment)
         self._owners: dict[str, Informer[Any]] = {
-            name: cluster.watch(kind, changed) for name, kind in OWNER_KINDS.items()
+            name: cluster.watch(kind) for name, kind in OWNER_KINDS.items()
         }
+
+    def outermost_of(self, machine: Machine) -> Fleet | None:
+        """Its set's deployment, if there is one."""
+        owner = self.owner_of(machine)
+        if isinstance(owner, MachineSet) and owner.controller:
+            return self._deployments.get(owner.neighbour(owner.controller.name)) or owner
+        return owner
 
     def owner_of(self, machine: Machine) -> Owner | None:
         named = machine.controller
@@ -35,6 +40,9 @@ class Owners:
 
     def machines_of(self, owner: Object) -> list[Machine]:
         return self._machines[owner.uid]
+
+    def keys_of_machines(self, owner: Object) -> list[Key]:
+        return self._machines.keys(owner.uid)
 
     def whole_fleet_of(self, owner: Owner) -> list[Machine]:
         """With those of its deployment's other sets."""

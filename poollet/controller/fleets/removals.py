@@ -1,11 +1,9 @@
 """Holds a fleet's deleted Machine until its hook has passed, and its disks are decided on."""
 
-from typing import Any
-
 from msgspec.structs import replace
 
-from poollet.api.compute import CORDON, Machine, MachinePool
-from poollet.api.core import Namespace
+from poollet.api.compute import Machine
+from poollet.api.drains import DrainStep, PoolDrain
 from poollet.api.fleets import MachineGroup
 from poollet.api.leaving import (
     ASKS_TO_STOP,
@@ -14,18 +12,17 @@ from poollet.api.leaving import (
     LEAVES_DISKS,
     LEAVING,
     Leave,
-    drained_pool,
     has_taken_leave,
     leave_of,
 )
 from poollet.api.meta import Key
 from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
-from poollet.controller.cluster import Cluster, by_namespace
 from poollet.controller.fleets.members import has_disks, is_wanted, remembered
 from poollet.controller.fleets.owners import OWNER_KINDS, Owner, Owners
-from poollet.kube.informer import Change, Index
-from poollet.kube.kinds import is_kind_going
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.kube.kinds import is_kind_going, is_namespace_going
 from poollet.kube.writes import set_finalizer
 
 _DELETION = "deletion"  # the request of its leave
@@ -34,43 +31,41 @@ _DELETION = "deletion"  # the request of its leave
 class Removals:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._wake = cluster.queue("removal", self._reconcile, group_of=by_namespace).enqueue
-        self._asking: Index[Machine] = Index(_asked_by)
-        self._owners = Owners(cluster, self._owner_changed)
-        cluster.watch(MachinePool, self._pool_changed)
-        self._machines = cluster.watch(Machine, self._machine_changed)
+        self._owners = cluster.shared(Owners)
+        self._drains = cluster.index(PoolDrain, _guests_to_stop)
+        controller = cluster.for_kind(
+            Machine,
+            "removal",
+            self._reconcile,
+            lambda c: _is_concerned(c.subject) or (c.subject.controller and not c.before),
+        ).watches(PoolDrain, _guests_to_stop)
+        for kind in OWNER_KINDS.values():
+            has_other_hook = changes(lambda owner: (owner.spec.before_removal, owner.deleting))
+            controller.watches(kind, self._owners.keys_of_machines, has_other_hook)
+            controller.watches(kind, self._deleted_machines_of)
 
-    async def _reconcile(self, key: Key) -> None:
-        machine = self._machines.get(key)
-        if not machine:
-            return
+    async def _reconcile(self, machine: Machine) -> None:
         owner = self._owners.owner_of(machine)
         if not owner or owner.deleting:
             await self._release(machine)
         elif not machine.deleting:
-            machine = await self._annotate(machine, await self._of_drain(machine, owner))
+            machine = await self._annotate(machine, self._of_drain(machine, owner))
             await set_finalizer(self._kube, machine, FLEET_FINALIZER, held=is_held(owner))
         elif FLEET_FINALIZER in machine.metadata.finalizers:
             await self._see_off(machine, owner)
 
-    async def _of_drain(self, machine: Machine, owner: Owner) -> dict[str, str | None]:
-        """A drain's request ends with its cordon, or once the Machine is elsewhere."""
+    def _of_drain(self, machine: Machine, owner: Owner) -> dict[str, str | None]:
+        """A drain's request ends with the drain, or once that is done with the Machine."""
         request = machine.metadata.annotations.get(ASKS_TO_STOP)
-        if request and not await self._is_draining(machine, drained_pool(request)):
+        if request not in [drain.uid for drain in self._drains[machine.key]]:
             request = None
         leave = leave_of(machine)
         if not leave or (leave.occasion == "stop" and leave.request != request):
             return {ASKS_TO_STOP: request, LEAVING: None}
         return {ASKS_TO_STOP: request, LEAVING: str(replace(leave, hook=owner.spec.before_removal))}
 
-    async def _is_draining(self, machine: Machine, pool_name: str) -> bool:
-        """The cache may not show the cordon yet."""
-        pool = await self._kube.get(MachinePool, Key("", pool_name))
-        is_cordoned = pool is not None and any(each.key == CORDON for each in pool.spec.taints)
-        return is_cordoned and machine.pool == pool_name
-
     async def _see_off(self, machine: Machine, owner: Owner) -> None:
-        if await self._is_namespace_going(machine):
+        if await is_namespace_going(self._kube, machine.key.namespace):
             await self._let_go_for_good(machine)
             return
         returns = isinstance(owner, MachineGroup) and is_wanted(owner, machine)
@@ -112,34 +107,14 @@ class Removals:
         machine = await self._annotate(machine, {LEAVES_DISKS: None, LEAVING: None})
         await set_finalizer(self._kube, machine, FLEET_FINALIZER, held=False)
 
-    async def _is_namespace_going(self, machine: Machine) -> bool:
-        namespace = await self._kube.get(Namespace, Key("", machine.key.namespace))
-        return namespace is not None and namespace.deleting
-
     async def _annotate(self, machine: Machine, wanted: dict[str, str | None]) -> Machine:
         if all(machine.metadata.annotations.get(key) == text for key, text in wanted.items()):
             return machine
         return await self._kube.patch(machine, {"metadata": {"annotations": wanted}})
 
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        self._asking.update(change)
-        if _is_concerned(change.subject) or (change.subject.controller and not change.before):
-            self._wake(change.subject.key)
-
-    def _owner_changed(self, change: Change[Any]) -> None:
-        owner = change.subject
-        has_other_hook = not change.before or (
-            change.before.spec.before_removal != owner.spec.before_removal
-        )
-        is_going = change.what != "present" or owner.deleting
-        if has_other_hook or is_held(owner):
-            for machine in self._owners.machines_of(owner):
-                if has_other_hook or is_going or machine.deleting:
-                    self._wake(machine.key)
-
-    def _pool_changed(self, change: Change[MachinePool]) -> None:
-        for machine in self._asking[change.subject.name]:
-            self._wake(machine.key)
+    def _deleted_machines_of(self, owner: Owner) -> list[Key]:
+        machines = self._owners.machines_of(owner) if is_held(owner) else ()
+        return [each.key for each in machines if each.deleting]
 
 
 def is_held(owner: Owner) -> bool:
@@ -159,6 +134,6 @@ def _is_concerned(machine: Machine) -> bool:
     return has_mark or FLEET_FINALIZER in machine.metadata.finalizers
 
 
-def _asked_by(machine: Machine) -> list[str]:
-    request = machine.metadata.annotations.get(ASKS_TO_STOP)
-    return [drained_pool(request)] if request else []
+def _guests_to_stop(drain: PoolDrain) -> list[Key]:
+    entries = () if drain.is_over or drain.deleting else drain.status.machines
+    return [each.key for each in entries if each.step in (DrainStep.COLD, DrainStep.STOPPING)]

@@ -15,16 +15,15 @@ from poollet.api.leaving import FLEET_FINALIZER, hook_failure
 from poollet.api.meta import Key, Need, timestamp
 from poollet.api.reasons import FleetReason
 from poollet.api.trash import SKIP_TRASH
-from poollet.controller.apply import Outcome, Parents, from_template
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.availability import Availability
 from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
 from poollet.controller.fleets.leaves import let_go
 from poollet.controller.fleets.naming import random_letters, secret_name
-from poollet.controller.pools.silence import has_silence_changed
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import Outcome, Parents, from_template
 from poollet.controller.scheduling.spreading import zone_of
 from poollet.kube.client import Scope
-from poollet.kube.informer import Change
 
 
 class Sets:
@@ -39,7 +38,10 @@ class Sets:
             selector=lambda fleet: fleet.spec.selector,
             on_deletion={SKIP_TRASH: "true"},  # its members are alike, and are replaced at will
         )
-        self._pools = cluster.watch(MachinePool, self._pool_changed)
+        self._pools = cluster.watch(MachinePool)
+        self._sets.controller.watches(
+            MachinePool, lambda _: self._sets.parents.objects, changes(lambda pool: pool.is_silent)
+        )
 
     async def _machines(self, fleet: MachineSet, owned: list[Machine]) -> Outcome:
         spec = fleet.spec
@@ -86,11 +88,6 @@ class Sets:
             return uid not in state.ready, uid not in state.available, elders.get(uid, 0)
 
         return sorted(oldest_first, key=worth)
-
-    def _pool_changed(self, change: Change[MachinePool]) -> None:
-        if has_silence_changed(change):
-            for key in self._sets.parents.objects:
-                self._sets.wake(key)
 
 
 def _ready(

@@ -26,11 +26,11 @@ from poollet.api.network_services import LoadBalancer
 from poollet.api.networking import NetworkInterface
 from poollet.api.quantity import whole
 from poollet.base.pki import Identity, key_pem
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.members import new_member
 from poollet.controller.fleets.naming import TEMPLATE_HASH
 from poollet.controller.fleets.owners import Owner
 from poollet.controller.fleets.templates import BadDocument, expand
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.client import named
 
 T = TypeVar("T", bound=Object)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from poollet.api.meta import Key, LabelSelector
 from poollet.api.rights import REVOKED_LABEL, AdmissionPolicy, revocation_name
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.client import Scope
 
 

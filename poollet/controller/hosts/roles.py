@@ -18,7 +18,7 @@ from poollet.api.rights import (
     pool_of_grant,
 )
 from poollet.base.errors import Stale
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.kube.client import Kube, Scope, named
 
@@ -40,14 +40,18 @@ async def bind(kube: Kube, pool_name: str) -> None:
 class HostRoles:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        wake = cluster.queue("host-role", self._reconcile).enqueue
-        narrow = cluster.queue("wide-role", self._narrow, workers=1).enqueue
-        self._revocations = Revocations(cluster, wake)
-        self._pools = cluster.watch(MachinePool, lambda change: wake(change.subject.name))
-        self._bindings = cluster.watch(
-            ClusterRoleBinding, lambda change: wake(pool_of_grant(change.subject.key)), OURS
+        self._pools = cluster.watch(MachinePool)
+        self._bindings = cluster.watch(ClusterRoleBinding, scope=OURS)
+        self._wide = cluster.watch(ClusterRoleBinding, scope=Scope.only(_WIDE))
+        roles = (
+            cluster.for_keys("host-role", self._reconcile)
+            .watches(MachinePool, lambda pool: [pool.name])
+            .watches(ClusterRoleBinding, lambda each: [pool_of_grant(each.key)], scope=OURS)
         )
-        self._wide = cluster.watch(ClusterRoleBinding, lambda _: narrow(_WIDE), Scope.only(_WIDE))
+        self._revocations = Revocations(cluster, roles.wake)
+        cluster.for_keys("wide-role", self._narrow, workers=1).watches(
+            ClusterRoleBinding, lambda each: [each.key], scope=Scope.only(_WIDE)
+        )
 
     async def _reconcile(self, pool_name: str) -> None:
         """A deleted pool's binding stays, since its agent may be alive."""

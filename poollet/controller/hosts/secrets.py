@@ -10,7 +10,7 @@ from typing import Any
 from poollet.api.compute import Machine
 from poollet.api.core import Lease
 from poollet.api.meta import DNS_NAME, Key, metadata_of
-from poollet.api.restores import open_restore, parse_request
+from poollet.api.restores import MachineRestore
 from poollet.api.rights import (
     ASKING_LASTS,
     ASKS_TARGET,
@@ -24,13 +24,17 @@ from poollet.api.rights import (
 )
 from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.controller.hosts.roles import OURS
 from poollet.kube.client import Scope, named
-from poollet.kube.informer import Change, Index
 
-TargetUser = Machine | MachineSnapshot | Lease
+TargetUser = MachineRestore | MachineSnapshot | Lease
+_TARGET_USERS: dict[Any, Scope] = {
+    MachineRestore: Scope(),
+    MachineSnapshot: Scope(),
+    Lease: Scope(labels=ASKS_TARGET),
+}
 
 
 class SecretGrants:
@@ -38,22 +42,25 @@ class SecretGrants:
 
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._machines: Index[Machine] = Index(_terms_of)
-        self._target_users: dict[Any, Index[Any]] = {
-            kind: Index(_target_terms) for kind in (Machine, MachineSnapshot, Lease)
-        }
-        self._wake = cluster.queue("secret-grant", self._reconcile).enqueue
-        self._revocations = Revocations(cluster, self._wake_pool)
-        self._roles = cluster.watch(Role, lambda change: self._wake(change.subject.key), OURS)
-        self._bindings = cluster.watch(
-            metadata_of(RoleBinding), lambda change: self._wake(change.subject.key), OURS
+        self._machines = cluster.index(Machine, _terms_of)
+        self._target_users = [
+            cluster.index(kind, _target_terms, scope) for kind, scope in _TARGET_USERS.items()
+        ]
+        self._roles = cluster.watch(Role, scope=OURS)
+        self._bindings = cluster.watch(metadata_of(RoleBinding), scope=OURS)
+        self._volumes = cluster.watch(Volume)
+        self._targets = cluster.watch(BackupTarget)
+        self._controller = (
+            cluster.for_keys("secret-grant", self._reconcile)
+            .watches(Role, lambda role: [role.key], scope=OURS)
+            .watches(metadata_of(RoleBinding), lambda binding: [binding.key], scope=OURS)
+            .watches(Machine, lambda machine: [_grant_key(machine)] if machine.pool else [])
+            .watches(Volume, lambda volume: map(_grant_key, self._machines["lists", volume.key]))
+            .watches(BackupTarget, self._grants_of_target)
         )
-        self._volumes = cluster.watch(Volume, self._volume_changed)
-        self._targets = cluster.watch(BackupTarget, self._target_changed)
-        cluster.watch(Machine, self._machine_changed)
-        cluster.watch(Machine, self._target_user_changed)
-        cluster.watch(MachineSnapshot, self._target_user_changed)
-        cluster.watch(Lease, self._target_user_changed, Scope(labels=ASKS_TARGET))
+        for kind, scope in _TARGET_USERS.items():
+            self._controller.watches(kind, self._grants_of_user, scope=scope)
+        self._revocations = Revocations(cluster, self._wake_pool)
 
     async def _reconcile(self, key: Key) -> float | None:
         pool_name = pool_of_grant(key)
@@ -96,35 +103,22 @@ class SecretGrants:
                 yield target.secret_key.name
 
     def _users(self, term: Hashable) -> list[TargetUser]:
-        return [user for index in self._target_users.values() for user in index[term]]
+        return [user for index in self._target_users for user in index[term]]
 
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        self._machines.update(change)
-        for machine in filter(None, (change.before, change.subject)):
-            if machine.pool:
-                self._wake(_grant_key(machine))
+    def _grants_of_user(self, user: TargetUser) -> Iterator[Key]:
+        for target_name, pool_name in _target_and_pool(user):
+            if target := self._targets.get(Key("", target_name)):
+                yield Key(target.secret_key.namespace, grant_name(pool_name))
 
-    def _volume_changed(self, change: Change[Volume]) -> None:
-        for machine in self._machines["lists", change.subject.key]:
-            self._wake(_grant_key(machine))
-
-    def _target_user_changed(self, change: Change[Any]) -> None:
-        self._target_users[type(change.subject)].update(change)
-        for user in filter(None, (change.before, change.subject)):
-            for target_name, pool_name in _target_and_pool(user):
-                if target := self._targets.get(Key("", target_name)):
-                    self._wake(Key(target.secret_key.namespace, grant_name(pool_name)))
-
-    def _target_changed(self, change: Change[BackupTarget]) -> None:
-        for target in filter(None, (change.before, change.subject)):
-            for user in self._users(target.name):
-                for _, pool_name in _target_and_pool(user):
-                    self._wake(Key(target.secret_key.namespace, grant_name(pool_name)))
+    def _grants_of_target(self, target: BackupTarget) -> Iterator[Key]:
+        for user in self._users(target.name):
+            for _, pool_name in _target_and_pool(user):
+                yield Key(target.secret_key.namespace, grant_name(pool_name))
 
     def _wake_pool(self, pool_name: str) -> None:
         held = [key for key in self._roles.objects if pool_of_grant(key) == pool_name]
         for key in {*held, *map(_grant_key, self._machines["on", pool_name])}:
-            self._wake(key)
+            self._controller.wake(key)
 
 
 def _grant_key(machine: Machine) -> Key:
@@ -153,10 +147,10 @@ def _target_and_pool(user: TargetUser) -> list[tuple[str, str]]:
     if isinstance(user, Lease):
         target_name = user.metadata.annotations.get(ASKS_TARGET, "")
         pool_name = user.spec.holder_identity
-    elif isinstance(user, Machine):
-        request = parse_request(open_restore(user))
-        target_name = request.target if request else ""
-        pool_name = user.pool
+    elif isinstance(user, MachineRestore):
+        if user.spec.backup and not user.is_over:
+            target_name = user.spec.backup.target_ref.name
+        pool_name = user.status.pool
     else:
         if user.spec.backup and (user.is_pending or user.is_ready) and not user.is_backed_up:
             target_name = user.spec.backup.target_ref.name

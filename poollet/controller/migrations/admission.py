@@ -5,15 +5,13 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachineClass, MachinePool
-from poollet.api.meta import Key
+from poollet.api.compute import Machine
 from poollet.api.migrations import MachineMigration
-from poollet.api.networking import Network
 from poollet.api.reasons import MigrationReason
+from poollet.api.restores import MachineRestore
 from poollet.base.spelling import nearest
-from poollet.controller.scheduling.placement import NoPoolFits
-from poollet.controller.scheduling.relocation import most_migrations, relocate
-from poollet.controller.scheduling.spreading import Crowd
+from poollet.controller.framework.capacity import Ledger
+from poollet.controller.scheduling.placement import Needs, NoPoolFits, relocate
 
 
 class NotNow(NamedTuple):
@@ -25,12 +23,12 @@ class Never(NamedTuple):
 
 
 class View(NamedTuple):
-    machines: Mapping[Key, Machine]
-    pools: Mapping[Key, MachinePool]
-    classes: Mapping[Key, MachineClass]
+    """What admission goes by."""
+
+    ledgers: Mapping[str, Ledger]
     under_way: Sequence[MachineMigration]
-    crowd: Crowd | None = None
-    networks: Sequence[Network] = ()  # the Machine's
+    needs: Needs  # the Machine's
+    restores: Sequence[MachineRestore] = ()  # its open ones
 
 
 def target_for(migration: MachineMigration, machine: Machine, view: View) -> str | NotNow | Never:
@@ -39,29 +37,25 @@ def target_for(migration: MachineMigration, machine: Machine, view: View) -> str
     for other in view.under_way:
         if other.status.machine_uid == machine.uid:
             return NotNow(f"{machine.name} is being moved by migration {other.name}")
+    for restore in view.restores:
+        return NotNow(f"it waits for {restore}")
     busy = _busy_pools(view)
     if machine.pool in busy:
         return NotNow(f"it waits for other migrations of pool {machine.pool}")
     candidates = _candidates(migration, view)
-    on_their_way = [
-        (view.machines[other.machine_key], other.status.target_pool)
-        for other in view.under_way
-        if other.machine_key in view.machines
-    ]
-    idle = [pool for pool in candidates if pool.name not in busy]
-    choice = relocate(machine, idle, view.classes, on_their_way, (), view.crowd, view.networks)
+    needs = view.needs._replace(images=())  # they come along
+    choice = relocate(machine, needs, (each for each in candidates if each.pool.name not in busy))
     if not isinstance(choice, NoPoolFits):
         return choice
-    once_others_are_over = relocate(
-        machine, candidates, view.classes, (), (), view.crowd, view.networks
-    )
+    as_reported = (Ledger(each.pool, each.pool) for each in candidates)
+    once_others_are_over = relocate(machine, needs, as_reported)
     if isinstance(once_others_are_over, NoPoolFits):
         return Never(f"no pool can take {machine.name}: {once_others_are_over.why}")
     return NotNow(f"it waits for other migrations of pool {once_others_are_over}")
 
 
 def _why_never(migration: MachineMigration, machine: Machine, view: View) -> str:
-    source = view.pools.get(Key("", machine.pool))
+    source = view.ledgers[machine.pool].pool if machine.pool in view.ledgers else None
     if machine.deleting:
         return f"{machine.name} is being deleted"
     if migration.spec.from_pool not in ("", machine.pool):
@@ -70,36 +64,30 @@ def _why_never(migration: MachineMigration, machine: Machine, view: View) -> str
         return f"{machine.name} has no VM yet"
     if not source or not conditions.is_true(source.status.conditions, "Ready"):
         return f"its pool {machine.pool} is not Ready; if that host is off, fence it"
-    if not most_migrations(source):
-        return f"the runtime of pool {machine.pool} can't migrate: upgrade it to this poollet"
+    if not source.max_migrations:
+        return f"the runtime of pool {machine.pool} is not poollet's, and can't migrate"
     if wanted := migration.spec.machine_pool_ref:
         if wanted.name == machine.pool:
             return f"{machine.name} is in pool {machine.pool} already"
         if wanted.name in migration.spec.avoided_pools:
             return f"pool {wanted.name} is both asked for and avoided"
-        if Key("", wanted.name) not in view.pools:
-            hint = nearest(wanted.name, (key.name for key in view.pools))
+        if wanted.name not in view.ledgers:
+            hint = nearest(wanted.name, view.ledgers)
             return f"there is no MachinePool {wanted.name}{hint}"
     return ""
 
 
-def _candidates(migration: MachineMigration, view: View) -> list[MachinePool]:
+def _candidates(migration: MachineMigration, view: View) -> list[Ledger]:
     spec = migration.spec
-    pools = [pool for pool in view.pools.values() if pool.name not in spec.avoided_pools]
-    if spec.machine_pool_ref:
-        return [pool for pool in pools if pool.name == spec.machine_pool_ref.name]
-    return pools
+    names = [spec.machine_pool_ref.name] if spec.machine_pool_ref else view.ledgers
+    return [view.ledgers[name] for name in names if name not in spec.avoided_pools]
 
 
 def _busy_pools(view: View) -> set[str]:
     """A migration that waits for a silent host carries nothing, and holds up no other."""
     counts: Counter[str] = Counter()
     for each in view.under_way:
-        ready = conditions.find(each.status.conditions, "Ready")
-        if not (ready and ready.reason == MigrationReason.HOST_SILENT):
+        if each.status.ready.reason != MigrationReason.HOST_SILENT:
             counts.update([each.status.source_pool, each.status.target_pool])
-    return {
-        name
-        for name, count in counts.items()
-        if count >= most_migrations(view.pools.get(Key("", name)))
-    }
+    known = counts.keys() & view.ledgers.keys()
+    return {name for name in known if counts[name] >= view.ledgers[name].pool.max_migrations}

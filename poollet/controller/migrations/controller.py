@@ -7,24 +7,24 @@ from collections.abc import Hashable
 import structlog
 from msgspec.structs import replace
 
-from iri.keys import READY
 from iri.moves import Stage
-from poollet.api import conditions
-from poollet.api.compute import Machine, MachineClass, MachinePool
-from poollet.api.meta import Key, timestamp
+from poollet.api.compute import Machine, MachinePool
+from poollet.api.meta import Key
 from poollet.api.migrations import NOT_UNDER_IRONCORE, MachineMigration, MigrationStatus
 from poollet.api.reasons import MachineReason, MigrationReason
+from poollet.api.restores import MachineRestore
 from poollet.base.errors import Stale
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.builder import changes, is_gone
+from poollet.controller.framework.capacity import Capacity
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.host_reports import HostReports
+from poollet.controller.framework.indexes import open_by_machine
+from poollet.controller.framework.liveness import Liveness, PoolState
 from poollet.controller.migrations.admission import Never, NotNow, View, target_for
 from poollet.controller.migrations.progress import Hosts, Standing, standing_of
-from poollet.controller.pools.fences import Fences
-from poollet.controller.pools.silence import is_unknown
 from poollet.controller.scheduling import handover
-from poollet.controller.scheduling.crowds import Crowds
-from poollet.controller.scheduling.networks import MachineNetworks
+from poollet.controller.scheduling.constraints import Constraints
 from poollet.kube.client import Kube
-from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
 
 log = structlog.get_logger()
@@ -37,25 +37,29 @@ _LOOK_AGAIN = 3.0
 
 
 class Migrations:
+    """Admits each MachineMigration, and follows what its two hosts report."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events
-        self._fences = Fences(cluster)
-        self._crowds = Crowds(cluster)
-        self._networks = MachineNetworks(cluster)
-        self._open: Index[MachineMigration] = Index(_terms_of)
+        self._liveness = cluster.shared(Liveness)
+        self._capacity = cluster.shared(Capacity)
+        self._constraints = cluster.shared(Constraints)
+        self._hosts = cluster.shared(HostReports)
         self._refused_since: dict[str, float] = {}
         self._starting = asyncio.Lock()  # or two could take the same turn
-        self._wake = cluster.queue("migration", self._reconcile).enqueue
-        self._classes = cluster.watch(MachineClass)
-        self._pools = cluster.watch(MachinePool, self._pool_changed)
-        self._machines = cluster.watch(Machine, self._machine_changed)
-        self._migrations = cluster.watch(MachineMigration, self._migration_changed)
+        self._machines = cluster.watch(Machine)
+        self._open = cluster.index(MachineMigration, _terms_of)
+        self._restores = cluster.index(MachineRestore, open_by_machine)
+        (
+            cluster.for_kind(MachineMigration, "migration", self._reconcile)
+            .watches(MachinePool, lambda pool: self._oldest_first(("pool", pool.name)))
+            .watches(Machine, lambda machine: self._oldest_first(machine.key))
+            .watches(MachineMigration, self._queued, lambda c: is_gone(c) or c.subject.is_over)
+            .watches(MachineRestore, self._queued, changes(lambda each: each.is_over))
+        )
 
-    async def _reconcile(self, key: Key) -> float | None:
-        migration = self._migrations.get(key)
-        if not migration:
-            return None
+    async def _reconcile(self, migration: MachineMigration) -> float | None:
         if migration.is_under_way:
             return await self._follow(migration)
         if migration.is_over or migration.deleting:
@@ -69,18 +73,11 @@ class Migrations:
         if not machine:
             await refuse(self._kube, migration, f"there is no Machine {migration.machine_key}")
             return None
-        networks = await self._networks.of(machine)
-        begun = self._open["begun"]
-        going_to = {m.status.machine_uid: m.status.target_pool for m in begun if not m.spec.dry_run}
-        crowd = self._crowds.around(machine, going_to)
-        view = View(
-            self._machines.objects,
-            self._pools.objects,
-            self._classes.objects,
-            begun,
-            crowd,
-            networks,
-        )
+        if machine.ready.reason == MachineReason.VM_MISSING:
+            await self._follow_vm(migration, machine)
+            return None
+        needs = await self._constraints.of(machine)
+        view = View(self._capacity.ledgers, self._open["begun"], needs, self._restores[machine.key])
         target = target_for(migration, machine, view)
         refused_since = self._refused_since.pop(migration.uid, time.monotonic())
         if isinstance(target, NotNow):
@@ -103,6 +100,23 @@ class Migrations:
         )
         await self._report(migration, status, machine, Hosts(set(), set()))
         return None
+
+    async def _follow_vm(self, migration: MachineMigration, machine: Machine) -> None:
+        """Binds a Machine to the pool that has its VM, as it must after a restore of etcd."""
+        spec = migration.spec
+        names = [spec.machine_pool_ref.name] if spec.machine_pool_ref else self._capacity.ledgers
+        vm_id = machine.status.vm_id
+        pools = [name for name in names if self._hosts.vms_in(name).get(vm_id) == machine.uid]
+        if spec.from_pool or len(pools) != 1 or pools == [machine.pool]:
+            found = f"these have one, so name it: {', '.join(pools)}" if pools else "no other has"
+            await refuse(self._kube, migration, f"pool {machine.pool} lacks its VM, and {found}")
+            return
+        if not spec.dry_run:
+            machine = await handover.announce(self._kube, machine, pools[0], MachineReason.MIGRATED)
+            await handover.complete(self._kube, machine)
+        reason = MigrationReason.WOULD_MOVE if spec.dry_run else MigrationReason.MOVED
+        standing = Standing("Succeeded", reason, f"its VM is in pool {pools[0]} already")
+        await _write(self._kube, migration, standing, MigrationStatus(target_pool=pools[0]))
 
     async def _follow(self, migration: MachineMigration) -> float | None:
         hosts = await self._hosts_of(migration)
@@ -159,44 +173,29 @@ class Migrations:
     async def _hosts_of(self, migration: MachineMigration) -> Hosts:
         hosts = Hosts(set(), set())
         for name in (migration.status.source_pool, migration.status.target_pool):
-            pool = self._pools.get(Key("", name))
-            if not pool or is_unknown(pool):
+            state = await self._liveness.state_of(name)
+            if state is not PoolState.ALIVE:
                 hosts.silent.add(name)
-                if await self._fences.holds(name) or await self._fences.is_removed(name):
-                    hosts.fenced.add(name)
+            if state.is_off:
+                hosts.fenced.add(name)
         return hosts
 
-    def _migration_changed(self, change: Change[MachineMigration]) -> None:
-        self._open.update(change)
-        self._wake(change.subject.key)
-        if change.what != "present":
-            self._refused_since.pop(change.subject.uid, None)
-        if change.what != "present" or change.subject.is_over:
-            self._wake_all("queued")
+    def _queued(self, _: object) -> list[Key]:
+        return self._oldest_first("queued")
 
-    def _pool_changed(self, change: Change[MachinePool]) -> None:
-        self._wake_all(("pool", change.subject.name))
-
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        self._wake_all(change.subject.key)
-
-    def _wake_all(self, term: Hashable) -> None:
-        for migration in sorted(
-            self._open[term], key=lambda m: m.metadata.creation_timestamp or ""
-        ):
-            self._wake(migration.key)
+    def _oldest_first(self, term: Hashable) -> list[Key]:
+        migrations = sorted(self._open[term], key=lambda m: m.metadata.creation_timestamp or "")
+        return [each.key for each in migrations]
 
 
 def refuse_all(cluster: Cluster) -> None:
     """Under IronCore."""
 
-    async def reconcile(key: Key) -> None:
-        migration = migrations.get(key)
-        if migration and not migration.is_over:
+    async def reconcile(migration: MachineMigration) -> None:
+        if not migration.is_over:
             await refuse(cluster.kube, migration, NOT_UNDER_IRONCORE)
 
-    queue = cluster.queue("migration", reconcile)
-    migrations = cluster.watch(MachineMigration, lambda change: queue.enqueue(change.subject.key))
+    cluster.for_kind(MachineMigration, "migration", reconcile)
 
 
 async def refuse(kube: Kube, migration: MachineMigration, why: str) -> None:
@@ -209,16 +208,7 @@ async def _write(
     standing: Standing,
     status: MigrationStatus | None = None,
 ) -> MachineMigration:
-    status = status or migration.status
-    now = timestamp()
-    ready = conditions.condition(READY, standing.phase == "Succeeded", *standing[1:])
-    status = replace(
-        status,
-        phase=standing.phase,
-        conditions=conditions.merged(status.conditions, [ready], now),
-        completion_time=now if standing.phase in _EVENT_REASONS else None,
-    )
-    return await write_status(kube, migration, status)
+    return await write_status(kube, migration, (status or migration.status).in_phase(*standing))
 
 
 def _is_to_be_handed_over(status: MigrationStatus) -> bool:

@@ -8,7 +8,7 @@ from poollet.api.chassis import Chassis, Settings, chassis_of, own_chassis_name
 from poollet.api.compute import OVN_SETTINGS, MachinePool
 from poollet.api.core import ConfigMap
 from poollet.api.meta import Key, Object
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.controller.ovn.rows.layout import Flaw, address_in
 from poollet.controller.ovn.rows.row import Address
@@ -34,7 +34,7 @@ class Hosts:
         self._changed = changed
         self._renamed = renamed
         self._chassis: dict[str, Chassis] = {}  # by pool
-        self._wake = cluster.queue("ovn-settings", self._publish, workers=1).enqueue
+        self._wake = cluster.for_keys("ovn-settings", self._publish, workers=1).wake
         self._revocations = Revocations(cluster, lambda _: self._tell())
         self._published = cluster.watch(
             ConfigMap, lambda _: self._wake(OVN_SETTINGS), Scope.only(OVN_SETTINGS)

@@ -3,9 +3,9 @@
 from poollet.api.ipam import Prefix
 from poollet.api.network_services import LoadBalancer
 from poollet.controller.addresses.nics import prefix_from
-from poollet.controller.apply import Outcome, Parents
-from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import EPHEMERAL
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import Outcome, Parents
 from poollet.kube.client import Scope
 
 

@@ -10,7 +10,7 @@ from poollet.api.network_services import PUBLIC_LABEL, PUBLIC_NAMESPACE, LoadBal
 from poollet.api.networking import Network
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Stale
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.ovn.rows.layout import (
     Flaw,
     Uplink,
@@ -48,8 +48,11 @@ class PublicAddresses:
         self._kube = cluster.kube
         self._changed = changed
         self._asked_for: dict[Key, Prefix] = {}
-        self._wake = cluster.queue("public-address", self._reconcile).enqueue
-        self._owners = {kind: cluster.watch(kind, self._owner_changed) for kind in _KINDS.values()}
+        controller = cluster.for_keys("public-address", self._reconcile)
+        self._wake = controller.wake
+        self._owners = {kind: cluster.watch(kind) for kind in _KINDS.values()}
+        for kind in self._owners:
+            controller.watches(kind, lambda owner: [_key_for(owner, 4), _key_for(owner, 6)])
         self._prefixes = cluster.watch(Prefix, self._prefix_changed)
 
     def obtain(self, owner: Object, version: int) -> Address:
@@ -105,10 +108,6 @@ class PublicAddresses:
         if await self._in_ovn((prefix.spec.prefix or "").partition("/")[0]):
             raise Stale("its rows are yet to go")
         await self._kube.delete(prefix)
-
-    def _owner_changed(self, change: Change[Object]) -> None:
-        for version in (4, 6):
-            self._wake(_key_for(change.subject, version))
 
     def _prefix_changed(self, change: Change[Prefix]) -> None:
         if owner := _owner_of(change.subject):

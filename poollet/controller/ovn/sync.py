@@ -13,7 +13,7 @@ from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Lasting, Stale, Transient
 from poollet.controller.addresses.verdicts import Member, Verdict, write_verdict
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.ovn.hosts import Hosts
 from poollet.controller.ovn.member_plans import MemberPlanner, Plan
 from poollet.controller.ovn.network_plan import NetworkPlanner
@@ -47,9 +47,9 @@ class Sync:
         # By UID, with the generation that each speaks of.
         self._verdicts: dict[str, tuple[int, Verdict]] = {}
         self._reported_strangers: set[str] = set()
-        self._wake = cluster.queue("ovn", self._reconcile, 4, lambda key: key.namespace).enqueue
-        self._wake_shared = cluster.queue("ovn-shared", self._reconcile_shared, 1).enqueue
-        self._wake_status = cluster.queue("ovn-status", self._write_verdict).enqueue
+        self._wake = cluster.for_keys("ovn", self._reconcile, 4, lambda key: key.namespace).wake
+        self._wake_shared = cluster.for_keys("ovn-shared", self._reconcile_shared, 1).wake
+        self._wake_status = cluster.for_keys("ovn-status", self._write_verdict).wake
         self._northbound = Northbound(
             options.ovn_northbound, options.ovn_tls_dir, self._row_changed, self._start_over
         )

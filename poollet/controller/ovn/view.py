@@ -13,8 +13,9 @@ from poollet.api.network_policies import NetworkPolicy
 from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface, PeerRef
 from poollet.controller.addresses.verdicts import Member
-from poollet.controller.cluster import Cluster
 from poollet.controller.fleets.owners import Owners
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_namespace
 from poollet.controller.ovn.public_addresses import is_public_range
 from poollet.controller.ovn.virtual_ips import virtual_ip_key
 from poollet.kube.informer import Change, Index, Informer
@@ -37,12 +38,14 @@ class View:
         self._touch = touch
         self._gone = gone
         self.by_uid: dict[str, Network | Member] = {}
-        self.members: dict[Any, Index[Any]] = {k: Index(_terms_of) for k in _MEMBER_KINDS}
-        self.by_address: Index[NetworkInterface] = Index(_addresses_in_use)
-        self.moves: Index[MachineMigration] = Index(_moved_machine)
-        self.virtual_ips_in: Index[VirtualIP] = Index(lambda each: [each.key.namespace])
-        self._askers: Index[NetworkInterface] = Index(virtual_ip_key)
-        self._peering: Index[Network] = Index(_peered_namespaces)
+        self.members: dict[Any, Index[Any]] = {
+            k: cluster.index(k, _terms_of) for k in _MEMBER_KINDS
+        }
+        self.by_address = cluster.index(NetworkInterface, _addresses_in_use)
+        self.moves = cluster.index(MachineMigration, _moved_machine)
+        self.virtual_ips_in = cluster.index(VirtualIP, by_namespace)
+        self._askers = cluster.index(NetworkInterface, virtual_ip_key)
+        self._peering = cluster.index(Network, _peered_namespaces)
         self.networks = cluster.watch(Network, self._network_changed)
         self.caches: dict[Any, Informer[Any]] = {
             kind: cluster.watch(kind, self._member_changed) for kind in _MEMBER_KINDS
@@ -50,7 +53,7 @@ class View:
         self.machines = cluster.watch(Machine, self._machine_changed)
         self.virtual_ips = cluster.watch(VirtualIP, self._virtual_ip_changed)
         self.prefixes = cluster.watch(Prefix, self._prefix_changed)
-        self._owners = Owners(cluster)
+        self._owners = cluster.shared(Owners)
         cluster.watch(MachineMigration, self._migration_changed)
 
     def members_of(self, network: Key) -> list[Member]:
@@ -93,7 +96,6 @@ class View:
 
     def _network_changed(self, change: Change[Network]) -> None:
         self._note(change)
-        self._peering.update(change)
         self._touch(change.subject.key)
         self._touch_peers_of(change.subject.key.namespace)
 
@@ -104,15 +106,12 @@ class View:
     def _member_changed(self, change: Change[Any]) -> None:
         member = change.subject
         self._note(change)
-        self.members[type(member)].update(change)
         if change.what != "present":
             self._gone(member.network_key, change)
         self._touch_all(member)
         if isinstance(member, LoadBalancer):
             self._touch_all(*self.members[NetworkPolicy]["names objects", member.key.namespace])
         if isinstance(member, NetworkInterface):
-            self.by_address.update(change)
-            self._askers.update(change)
             for term in _addresses_in_use(change.before or member) + _addresses_in_use(member):
                 self._touch_all(*self.by_address[term])
 
@@ -123,13 +122,11 @@ class View:
                 self._touch_all(nic)
 
     def _migration_changed(self, change: Change[MachineMigration]) -> None:
-        self.moves.update(change)
         if machine := self.machines.get(change.subject.machine_key):
             self._machine_changed(Change("present", machine, machine))
 
     def _virtual_ip_changed(self, change: Change[VirtualIP]) -> None:
         key = change.subject.key
-        self.virtual_ips_in.update(change)
         for nic in self._askers[key]:
             if change.what != "present":
                 self._gone(nic.network_key, change)

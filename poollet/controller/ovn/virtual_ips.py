@@ -10,12 +10,11 @@ from poollet.api.networking import Network, NetworkInterface, VirtualIPTemplate
 from poollet.api.reasons import NetworkReason
 from poollet.controller.addresses.unserved import why_not_served
 from poollet.controller.addresses.verdicts import Verdict, write_verdict
-from poollet.controller.apply import from_template
-from poollet.controller.cluster import Cluster
 from poollet.controller.devices.ephemeral import EPHEMERAL
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.parents import from_template
 from poollet.controller.ovn.public_addresses import PublicAddresses, Underway
 from poollet.controller.ovn.rows.layout import Flaw, version_of
-from poollet.kube.informer import Change, Index
 
 
 def virtual_ip_key(nic: NetworkInterface) -> list[Key]:
@@ -28,11 +27,13 @@ class VirtualIps:
         self._cluster = cluster
         self._kube = cluster.kube
         self._addresses = addresses
-        self._askers: Index[NetworkInterface] = Index(virtual_ip_key)
-        self.wake = cluster.queue("virtual-ip", self._reconcile).enqueue
+        self._askers = cluster.index(NetworkInterface, virtual_ip_key)
         self._networks = cluster.watch(Network)
-        self._nics = cluster.watch(NetworkInterface, self._nic_changed)
-        self._virtual_ips = cluster.watch(VirtualIP, lambda change: self.wake(change.subject.key))
+        self._nics = cluster.watch(NetworkInterface)
+        self._virtual_ips = cluster.watch(VirtualIP)
+        controller = cluster.for_keys("virtual-ip", self._reconcile)
+        controller.watches(VirtualIP, lambda each: [each.key])
+        self.wake = controller.watches(NetworkInterface, virtual_ip_key).wake
 
     async def _reconcile(self, key: Key) -> None:
         virtual_ip = self._virtual_ips.get(key)
@@ -78,12 +79,6 @@ class VirtualIps:
         if trouble and trouble.reason in list(NetworkReason):
             return Verdict(NetworkReason(trouble.reason), f"{nic}: {trouble.message}", status)
         return Verdict(NetworkReason.ALLOCATED, "", status)
-
-    def _nic_changed(self, change: Change[NetworkInterface]) -> None:
-        self._askers.update(change)
-        for nic in filter(None, (change.before, change.subject)):
-            for key in virtual_ip_key(nic):
-                self.wake(key)
 
 
 def _ephemeral_of(nic: NetworkInterface) -> VirtualIP | None:

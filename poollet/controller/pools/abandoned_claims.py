@@ -9,25 +9,31 @@ from poollet.api.compute import Machine, MachinePool, pool_label
 from poollet.api.meta import POOL_LABEL, Need
 from poollet.api.networking import NetworkInterface
 from poollet.api.storage import Volume
-from poollet.controller.cluster import Cluster
-from poollet.controller.pools.heartbeats import Heartbeats
-from poollet.kube.informer import Change, Index, Informer
+from poollet.controller.framework.builder import is_gone
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.liveness import Liveness
+from poollet.kube.informer import Informer
 
 _KINDS = NetworkInterface, Volume
 
 
 class AbandonedClaims:
+    """Frees a NIC or Volume whose Machine and pool are both gone."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._queue = cluster.queue("claim", self._reconcile)
-        self._heartbeats = Heartbeats(cluster)
-        self._by_holder = {kind: Index(_holders) for kind in _KINDS}
-        self._by_label: Index[MachinePool] = Index(lambda pool: [pool_label(pool.name)])
-        self._claimed: dict[type, Informer[Any]] = {
-            kind: cluster.watch(kind, self._changed) for kind in _KINDS
-        }
-        self._machines = cluster.watch(Machine, self._machine_changed)
-        cluster.watch(MachinePool, self._pool_changed)
+        self._liveness = cluster.shared(Liveness)
+        self._by_holder = {kind: cluster.index(kind, _holders) for kind in _KINDS}
+        self._by_label = cluster.index(MachinePool, lambda pool: [pool_label(pool.name)])
+        self._claimed: dict[type, Informer[Any]] = {kind: cluster.watch(kind) for kind in _KINDS}
+        self._machines = cluster.watch(Machine)
+        controller = (
+            cluster.for_keys("claim", self._reconcile)
+            .watches(Machine, lambda machine: self._held_by(machine.uid), is_gone)
+            .watches(MachinePool, lambda pool: self._held_by(pool_label(pool.name)), is_gone)
+        )
+        for kind in _KINDS:
+            controller.watches(kind, lambda each: [Need(type(each), each.key)])
 
     async def _reconcile(self, need: Need) -> float | None:
         subject = self._claimed[need.kind].get(need.key)
@@ -41,29 +47,14 @@ class AbandonedClaims:
             return None
         # An agent that runs makes its pool again, and its guest may still have the device.
         label = subject.metadata.labels.get(POOL_LABEL, "")
-        if rest := await self._heartbeats.time_left_of_deleted(label):
+        if rest := await self._liveness.time_left_of_deleted(label):
             return rest
         if not _is(await self._kube.get(Machine, key), subject.claim.uid):
             await self._kube.patch(subject, subject.claim_patch(None, None))
         return None
 
-    def _changed(self, change: Change[Any]) -> None:
-        self._by_holder[type(change.subject)].update(change)
-        self._queue.enqueue(Need(type(change.subject), change.subject.key))
-
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        if change.what != "present":
-            self._wake_claims_of(change.subject.uid)
-
-    def _pool_changed(self, change: Change[MachinePool]) -> None:
-        self._by_label.update(change)
-        if change.what != "present":
-            self._wake_claims_of(pool_label(change.subject.name))
-
-    def _wake_claims_of(self, holder: str) -> None:
-        for kind, index in self._by_holder.items():
-            for subject in index[holder]:
-                self._queue.enqueue(Need(kind, subject.key))
+    def _held_by(self, holder: str) -> list[Need]:
+        return [Need(kind, key) for kind in _KINDS for key in self._by_holder[kind].keys(holder)]
 
 
 def _holders(subject: Any) -> list[str]:

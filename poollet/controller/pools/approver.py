@@ -19,7 +19,7 @@ from poollet.api.compute import (
 from poollet.api.conditions import condition
 from poollet.api.core import CLIENT_SIGNER, CLIENT_USAGES, CertificateSigningRequest, CsrSpec
 from poollet.api.meta import DNS_NAME, Key
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.controller.hosts.roles import bind
 
@@ -31,14 +31,10 @@ class Approver:
         self._kube = cluster.kube
         self._revocations = Revocations(cluster)
         # One at a time, or two tokens could both get a name that is still free.
-        queue = cluster.queue("csr", self._reconcile, workers=1)
-        self._requests = cluster.watch(
-            CertificateSigningRequest, lambda change: queue.enqueue(change.subject.key)
-        )
+        cluster.for_kind(CertificateSigningRequest, "csr", self._reconcile, workers=1)
 
-    async def _reconcile(self, key: Key) -> None:
-        request = self._requests.get(key)
-        if not request or request.status.conditions or request.spec.signer_name != CLIENT_SIGNER:
+    async def _reconcile(self, request: CertificateSigningRequest) -> None:
+        if request.status.conditions or request.spec.signer_name != CLIENT_SIGNER:
             return
         if not {BOOTSTRAP_GROUP, POOLS_GROUP} & set(request.spec.groups):
             return

@@ -16,8 +16,9 @@ from poollet.api.quotas import CPU, FORMER_SIZES, MEMORY, STORAGE
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.api.trash import UNDELETES
-from poollet.controller.cluster import Cluster
-from poollet.controller.host_reports import HostReports
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.host_reports import HostReports
+from poollet.controller.framework.indexes import by_namespace
 from poollet.controller.quotas import former
 from poollet.controller.quotas.former import Former
 from poollet.controller.quotas.usage import (
@@ -50,11 +51,11 @@ class Accounts:
         self._changed = changed
         self._promises: defaultdict[str, dict[Need, _Promise]] = defaultdict(dict)
         self._in_namespace: dict[type, Index[Any]] = {
-            kind: Index(lambda subject: [subject.metadata.namespace])
-            for kind in (*_KINDS, ResourceQuota)
+            kind: cluster.index(kind, by_namespace) for kind in (*_KINDS, ResourceQuota)
         }
         self._former: defaultdict[str, Former] = defaultdict(Former)  # by UID
-        self._hosts = HostReports(cluster, self._trash_changed)
+        self._hosts = cluster.shared(HostReports)
+        self._hosts.listeners.append(self._trash_changed)
         self._classes = cluster.watch(MachineClass)
         self._quotas = cluster.watch(ResourceQuota, self._note)
         self._machines = cluster.watch(Machine, self._note)
@@ -168,7 +169,6 @@ class Accounts:
     def _note(self, change: Change[Any]) -> None:
         subject = change.subject
         namespace = subject.metadata.namespace
-        self._in_namespace[type(subject)].update(change)
         if isinstance(subject, Machine):
             self._note_class(change)
         elif isinstance(subject, ResourceQuota) and not change.before:

@@ -22,7 +22,7 @@ from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.base.http import listening
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.quotas.accounts import Accounts
 from poollet.controller.quotas.usage import OverQuota, limits_of, spelled
 from poollet.kube.client import named
@@ -64,9 +64,9 @@ class Quotas:
         self._serving = cluster.resources
         self._client_config: dict[str, str] = {}
         self._registered: list[str] | None = None
-        self._queue = cluster.queue("quota", self._reconcile, workers=1)
-        self._accounts = Accounts(cluster, self._queue.enqueue)
-        self._queue.enqueue(_ALL_NAMESPACES)
+        self._wake = cluster.for_keys("quota", self._reconcile, workers=1).wake
+        self._accounts = Accounts(cluster, self._wake)
+        self._wake(_ALL_NAMESPACES)
 
     async def _reconcile(self, namespace: str) -> float | None:
         limited = self._accounts.limited_namespaces()
@@ -75,7 +75,7 @@ class Quotas:
             return _REGISTER_AGAIN if limited else None
         if limited != self._registered:
             await self._register(limited)
-            self._queue.enqueue(_ALL_NAMESPACES)
+            self._wake(_ALL_NAMESPACES)
         await self._tell_use(namespace)
         return None
 

@@ -1,17 +1,15 @@
 """Which pool a Machine goes to, or why none will do. Pure."""
 
 import contextlib
-import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from fractions import Fraction
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import msgspec
 
 from iri.images import is_imported, parse_image
 from iri.keys import LAN_BRIDGE, OVN, PLUGIN
-from iri.resources import SETTINGS
 from iri.service import Invalid
 from poollet.api import conditions
 from poollet.api.chassis import HAS_OVN
@@ -21,54 +19,22 @@ from poollet.api.compute import (
     NETWORKS,
     SHORTAGES,
     Machine,
-    MachineClass,
     MachinePool,
 )
 from poollet.api.networking import Network
 from poollet.api.profiles import MachineProfile
-from poollet.api.quantity import whole
-from poollet.api.restores import open_restore
+from poollet.api.restores import STARTS_FROM
+from poollet.controller.framework.capacity import Ledger, Resources
 from poollet.controller.scheduling.spreading import Crowd
 
-Resources = Mapping[str, int]
 
+class Needs(NamedTuple):
+    """What a pool must offer a Machine."""
 
-@dataclass
-class Ledger:
-    """A pool's room. Its status lags behind a burst, so recent Machines are counted here."""
-
-    pool: MachinePool
-    settled: MachinePool  # as it was when it last had been quiet for a while
-    recent: dict[str, Resources] = field(default_factory=dict)  # by UID: those since then
-    unseen: set[str] = field(default_factory=set)  # of them, those that its agent has yet to see
-    rooms: dict[str, int] = field(default_factory=dict)  # a cache, by class
-
-    def count(self, uid: str, resources: Resources) -> None:
-        self.recent[uid] = resources
-        self.unseen.add(uid)
-        self.rooms.clear()
-
-    def discount(self, uid: str) -> None:
-        self.recent.pop(uid, None)
-        self.unseen.discard(uid)
-        self.rooms.clear()
-
-    def settle(self) -> None:
-        self.settled = self.pool
-        self.recent = {uid: self.recent[uid] for uid in self.unseen}
-        self.rooms.clear()
-
-    def room(self, class_name: str, wanted: Resources) -> int:
-        if class_name not in self.rooms:
-            # Which resource is scarce on the host is not known, so the worst one counts.
-            shares = (
-                Fraction(sum(each.get(name, 0) for each in self.recent.values()), need)
-                for name, need in wanted.items()
-                if need > 0
-            )
-            left = _allocatable(self.settled, class_name) - math.ceil(max(shares, default=0))
-            self.rooms[class_name] = min(left, _allocatable(self.pool, class_name))
-        return self.rooms[class_name]
+    resources: Resources
+    images: Sequence[str] = ()  # those that it must have or pull
+    crowd: Crowd | None = None
+    networks: Sequence[Network] = ()
 
 
 @dataclass(frozen=True)
@@ -76,18 +42,18 @@ class NoPoolFits:
     why: str
 
 
-def place(
-    machine: Machine,
-    wanted: Resources,
-    ledgers: Iterable[Ledger],
-    images: Sequence[str] = (),
-    crowd: Crowd | None = None,
-    networks: Sequence[Network] = (),
-) -> Ledger | NoPoolFits:
-    """The fitting pool with the fewest of its fleet, and then with most room.
+def relocate(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> str | NoPoolFits:
+    """Another pool for a Machine that has one."""
+    able = [each for each in ledgers if each.pool.name != machine.pool and each.pool.max_migrations]
+    if not able:
+        return NoPoolFits("there is no other pool whose poollet can take it")
+    placement = place(machine, needs, able)
+    return placement if isinstance(placement, NoPoolFits) else placement.pool.name
 
-    `images` are those that it must have or pull.
-    """
+
+def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger | NoPoolFits:
+    """The fitting pool with the fewest of its fleet, and then with the most capacity."""
+    wanted, images, crowd, networks = needs
     imported = _imported(images)
     class_name = machine.spec.machine_class_ref.name
     fitting = []
@@ -115,18 +81,10 @@ def place(
 
 def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
     disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
-    if open_restore(machine):  # it brings its own
+    if STARTS_FROM in machine.metadata.annotations:  # it brings its own
         disks = []
     drives = profile.spec.cdroms if profile else []
     return [*disks, *(cdrom.image for cdrom in drives if not cdrom.ejected)]
-
-
-def resources_of(machine_class: MachineClass | None) -> Resources:
-    with contextlib.suppress(ValueError):
-        if machine_class:
-            given = machine_class.capabilities
-            return {name: whole(given[name]) for name in given if name not in SETTINGS}
-    return {}
 
 
 def _imported(images: Iterable[str]) -> list[str]:
@@ -184,10 +142,3 @@ def _objection(machine: Machine, pool: MachinePool, crowd: Crowd | None) -> tupl
     if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
         return "does", f'not offer "{name}" (it may be larger than the host)'
     return crowd.objection(pool) if crowd else None
-
-
-def _allocatable(pool: MachinePool, class_name: str) -> int:
-    try:
-        return whole(pool.status.allocatable.get(CLASS_PREFIX + class_name, 0))
-    except ValueError:
-        return 0

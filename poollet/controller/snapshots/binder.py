@@ -1,33 +1,41 @@
 """Keeps each MachineSnapshot with its Machine: in its pool, and until its end."""
 
 import contextlib
+import datetime
 
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.meta import Key
 from poollet.api.reasons import SnapshotReason
-from poollet.api.snapshots import MachineSnapshot, State
-from poollet.controller.cluster import Cluster, by_namespace
+from poollet.api.snapshots import TEMPORARY, MachineSnapshot, State
+from poollet.controller.framework.builder import changes
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_machine
 from poollet.kube.errors import NotServed
-from poollet.kube.informer import Change, Index
 from poollet.kube.writes import set_finalizer, write_status
 
 FINALIZER = "poollet.dev/snapshot"
 
 
+_TEMPORARY_LASTS = datetime.timedelta(days=1)
+
+
 class Binder:
+    """Gives each snapshot to its Machine's pool, and deletes one that has expired."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._of_machine: Index[MachineSnapshot] = Index(lambda each: [each.machine_key])
-        self._wake = cluster.queue("snapshot", self._reconcile, group_of=by_namespace).enqueue
-        self._machines = cluster.watch(Machine, self._machine_changed)
-        self._snapshots = cluster.watch(MachineSnapshot, self._snapshot_changed)
+        self._machines = cluster.watch(Machine)
+        of_machine = cluster.index(MachineSnapshot, by_machine)
+        cluster.for_kind(MachineSnapshot, "snapshot", self._reconcile).watches(
+            Machine, lambda machine: of_machine.keys(machine.key), changes(lambda each: each.pool)
+        )
 
-    async def _reconcile(self, key: Key) -> None:
-        snapshot = self._snapshots.get(key)
-        if not snapshot:
-            return
+    async def _reconcile(self, snapshot: MachineSnapshot) -> float | None:
+        time_left = None if snapshot.deleting else _time_left(snapshot)
+        if time_left == 0:
+            await self._kube.delete(snapshot)
+            return None
         machine = await self._machine_of(snapshot)
         is_on_no_host = not (machine and snapshot.status.pool)
         is_done = snapshot.status.state == State.DELETED or snapshot.outlives_its_kind
@@ -39,6 +47,7 @@ class Binder:
             message = f"there is no Machine {snapshot.machine_key}"
             failed = snapshot.status.in_state(State.FAILED, SnapshotReason.NOT_TAKEN, message)
             await write_status(self._kube, snapshot, failed)
+        return time_left
 
     async def _bind(self, snapshot: MachineSnapshot, machine: Machine) -> None:
         status = snapshot.status
@@ -48,9 +57,7 @@ class Binder:
             owners = [
                 each for each in snapshot.metadata.owner_references if each.uid != machine.uid
             ]
-            owners.append(
-                replace(machine.as_controller(), controller=False, block_owner_deletion=False)
-            )
+            owners.append(machine.as_owner())
             finalizers = list(dict.fromkeys([*snapshot.metadata.finalizers, FINALIZER]))
             patch = {"metadata": {"ownerReferences": owners, "finalizers": finalizers}}
             snapshot = await self._kube.patch(snapshot, patch)
@@ -72,12 +79,13 @@ class Binder:
                 machine = await self._kube.get(Machine, snapshot.machine_key)
         return machine if is_meant(machine) else None
 
-    def _snapshot_changed(self, change: Change[MachineSnapshot]) -> None:
-        self._of_machine.update(change)
-        self._wake(change.subject.key)
 
-    def _machine_changed(self, change: Change[Machine]) -> None:
-        before = change.before
-        if change.what != "present" or not before or before.pool != change.subject.pool:
-            for snapshot in self._of_machine[change.subject.key]:
-                self._wake(snapshot.key)
+def _time_left(snapshot: MachineSnapshot) -> float | None:
+    """In seconds. None for one that never expires."""
+    if snapshot.status.expires_at:
+        end = datetime.datetime.fromisoformat(snapshot.status.expires_at)
+    elif TEMPORARY in snapshot.metadata.annotations:
+        end = snapshot.made_at + _TEMPORARY_LASTS
+    else:
+        return None
+    return max(0, (end - datetime.datetime.now(datetime.UTC)).total_seconds())

@@ -6,7 +6,7 @@ import msgspec
 
 from iri.snapshots import MOST_SNAPSHOTS
 from poollet.api.compute import Machine
-from poollet.api.meta import Key, Ref
+from poollet.api.meta import Ref
 from poollet.api.snapshots import (
     LOST_SNAPSHOTS,
     SCHEDULE,
@@ -16,20 +16,18 @@ from poollet.api.snapshots import (
     SnapshotSpec,
 )
 from poollet.base.errors import Waiting
-from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.framework.builder import has_annotation
+from poollet.controller.framework.cluster import Cluster
 from poollet.kube.client import named
-from poollet.kube.informer import Change
 
 
 class LostSnapshots:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
-        self._wake = cluster.queue("lost-snapshot", self._reconcile, group_of=by_namespace).enqueue
-        self._machines = cluster.watch(Machine, self._changed)
+        cluster.for_kind(Machine, "lost-snapshot", self._reconcile, has_annotation(LOST_SNAPSHOTS))
 
-    async def _reconcile(self, key: Key) -> None:
-        machine = self._machines.get(key)
-        if not machine or machine.deleting or LOST_SNAPSHOTS not in machine.metadata.annotations:
+    async def _reconcile(self, machine: Machine) -> None:
+        if machine.deleting or LOST_SNAPSHOTS not in machine.metadata.annotations:
             return
         text = machine.metadata.annotations[LOST_SNAPSHOTS]
         with contextlib.suppress(msgspec.DecodeError):
@@ -52,7 +50,3 @@ class LostSnapshots:
                 if present.status.machine_uid not in ("", machine.uid):
                     raise Waiting(f"{present} has yet to go with the Machine that was deleted")
                 return
-
-    def _changed(self, change: Change[Machine]) -> None:
-        if LOST_SNAPSHOTS in change.subject.metadata.annotations:
-            self._wake(change.subject.key)

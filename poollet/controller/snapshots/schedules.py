@@ -20,12 +20,12 @@ from poollet.api.snapshots import (
     SnapshotSchedule,
     SnapshotSpec,
 )
-from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import by_namespace
 from poollet.controller.snapshots import retention
 from poollet.controller.snapshots.timetable import Timetable
 from poollet.kube.client import named
 from poollet.kube.errors import Conflict, Denied, Rejected
-from poollet.kube.informer import Change, Index
 from poollet.kube.writes import write_status
 
 BEHIND = prometheus.Gauge(
@@ -41,12 +41,14 @@ class Schedules:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events
-        self._in_namespace: Index[Machine] = Index(lambda each: [each.key.namespace])
-        self._made: Index[MachineSnapshot] = Index(_series_of)
-        self._wake = cluster.queue("schedule", self._reconcile, group_of=by_namespace).enqueue
-        cluster.watch(Machine, self._in_namespace.update)
-        cluster.watch(MachineSnapshot, self._snapshot_changed)
-        self._schedules = cluster.watch(SnapshotSchedule, lambda c: self._wake(c.subject.key))
+        self._in_namespace = cluster.index(Machine, by_namespace)
+        self._made = cluster.index(MachineSnapshot, _series_of)
+        self._schedules = cluster.watch(SnapshotSchedule)
+        (
+            cluster.for_keys("schedule", self._reconcile, group_of=lambda key: key.namespace)
+            .watches(SnapshotSchedule, lambda schedule: [schedule.key])
+            .watches(MachineSnapshot, lambda each: [key for key, _ in _series_of(each)])
+        )
 
     async def _reconcile(self, key: Key) -> float | None:
         schedule = self._schedules.get(key)
@@ -166,11 +168,6 @@ class Schedules:
     def _series(self, schedule: SnapshotSchedule, machine: Machine) -> list[MachineSnapshot]:
         made = self._made[schedule.key, machine.name]
         return [each for each in made if each.status.machine_uid in ("", machine.uid)]
-
-    def _snapshot_changed(self, change: Change[MachineSnapshot]) -> None:
-        self._made.update(change)
-        if schedule := change.subject.metadata.annotations.get(SCHEDULE):
-            self._wake(change.subject.neighbour(schedule))
 
 
 def _series_of(snapshot: MachineSnapshot) -> list[tuple[Key, str]]:

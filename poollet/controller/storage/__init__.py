@@ -1,6 +1,6 @@
 """Serves VolumePools, Volumes and VolumeSnapshots from Ceph. Without such a pool, it is idle."""
 
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.storage.pools import Pools
 from poollet.controller.storage.snapshots import VolumeSnapshots
 from poollet.controller.storage.volumes import Volumes

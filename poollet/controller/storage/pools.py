@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from typing import Any
 
 from msgspec.structs import replace
 
@@ -24,9 +23,9 @@ from poollet.api.storage import (
 )
 from poollet.base.errors import Lasting, Stale, Transient, describe
 from poollet.ceph.pool import CephPool, Room
-from poollet.controller.cluster import Cluster
+from poollet.controller.framework.builder import is_no_status_write
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.storage.place import Place
-from poollet.kube.informer import Change
 from poollet.kube.kinds import is_kind_going
 from poollet.kube.writes import write_status
 
@@ -45,9 +44,11 @@ class Pools:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._emptying: dict[Key, asyncio.Task[None]] = {}
-        self._wake = cluster.queue("volumepool", self._reconcile).enqueue
-        self._pools = cluster.watch(VolumePool, self._pool_changed)
-        self.classes = cluster.watch(VolumeClass, self._class_changed)
+        self._pools = cluster.watch(VolumePool)
+        self.classes = cluster.watch(VolumeClass)
+        cluster.for_kind(VolumePool, "volumepool", self._reconcile, is_no_status_write).watches(
+            VolumeClass, lambda _: [pool.key for pool in self.ours]
+        )
 
     @property
     def ours(self) -> list[VolumePool]:
@@ -85,9 +86,9 @@ class Pools:
             raise Transient(f"there is no VolumePool {name} in Ceph")
         return pool
 
-    async def _reconcile(self, key: Key) -> float | None:
-        pool = self._pools.get(key)
-        if not (pool and pool.is_served_by_controller):
+    async def _reconcile(self, pool: VolumePool) -> float | None:
+        key = pool.key
+        if not pool.is_served_by_controller:
             return None
         try:
             _trash_time(pool)
@@ -124,14 +125,6 @@ class Pools:
         listed = pool.metadata.annotations.get(VOLUME_CLASSES, "").replace(",", " ").split()
         names = sorted(key.name for key in self.classes.objects)
         return [name for name in names if name in listed or not listed]
-
-    def _pool_changed(self, change: Change[VolumePool]) -> None:
-        if not change.before or change.before.status == change.subject.status:
-            self._wake(change.subject.key)
-
-    def _class_changed(self, _: Change[Any]) -> None:
-        for pool in self.ours:
-            self._wake(pool.key)
 
 
 def _serves(pool: VolumePool, class_name: str) -> bool:

@@ -6,7 +6,7 @@ from poollet.api.meta import Key, timestamp
 from poollet.api.storage import Volume, VolumeSnapshot
 from poollet.base.errors import Stale, Transient, describe
 from poollet.ceph.image import snapshot_name
-from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.storage.place import BASE, FINALIZER, Place
 from poollet.controller.storage.pools import Pools
 from poollet.kube.errors import ApiError
@@ -21,14 +21,11 @@ class VolumeSnapshots:
         self._events = cluster.events
         self._pools = pools
         self._told: dict[Key, str] = {}
-        wake = cluster.queue("volumesnapshot", self._reconcile, 4, by_namespace).enqueue
-        self._snapshots = cluster.watch(VolumeSnapshot, lambda change: wake(change.subject.key))
+        cluster.for_kind(VolumeSnapshot, "volumesnapshot", self._reconcile, workers=4)
 
-    async def _reconcile(self, key: Key) -> float | None:
-        snapshot = self._snapshots.get(key)
+    async def _reconcile(self, snapshot: VolumeSnapshot) -> float | None:
+        key = snapshot.key
         told = self._told.pop(key, "")
-        if not snapshot:
-            return None
         place = Place.parse(snapshot.status.snapshot_id)
         is_anothers = snapshot.status.snapshot_id and not place
         try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from typing import Any
 
 import structlog
 from msgspec.structs import replace
@@ -14,13 +13,14 @@ from poollet.api.core import Secret
 from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.quantity import exactly, whole
 from poollet.api.reasons import VolumeReason
-from poollet.api.storage import BEING_MADE, Access, Volume, VolumeClass, VolumePool, VolumeStatus
+from poollet.api.storage import Access, Volume, VolumeClass, VolumePool, VolumeStatus
 from poollet.base.errors import Stale, Transient, Waiting, describe
 from poollet.base.sizes import quantity
 from poollet.base.tasks import cancel
 from poollet.ceph.image import RbdImage
 from poollet.ceph.pool import CephPool
-from poollet.controller.cluster import Cluster, by_namespace
+from poollet.controller.framework.builder import is_no_status_write
+from poollet.controller.framework.cluster import Cluster
 from poollet.controller.storage import undeleting
 from poollet.controller.storage.making import Maker, is_encrypted, stored_size
 from poollet.controller.storage.place import FINALIZER, Place
@@ -54,14 +54,16 @@ class Volumes:
         self._making: dict[str, asyncio.Task[int]] = {}  # by UID
         self._undeleting = asyncio.Lock()  # or two could get the same image
         self._limits_set: dict[str, dict[str, int]] = {}  # by UID
-        self._wake = cluster.queue("volume", self._reconcile, 4, by_namespace).enqueue
-        self._volumes = cluster.watch(Volume, self._volume_changed)
-        cluster.watch(VolumePool, self._wake_all)
-        cluster.watch(VolumeClass, self._wake_all)
+        self._volumes = cluster.watch(Volume, self._forget_if_gone)
+        self._wake = (
+            cluster.for_kind(Volume, "volume", self._reconcile, is_no_status_write, workers=4)
+            .watches(VolumeClass, lambda _: self._volumes.objects)
+            .watches(VolumePool, self._not_ready)
+            .wake
+        )
 
-    async def _reconcile(self, key: Key) -> float | None:
-        volume = self._volumes.get(key)
-        if not (volume and self._is_ours(volume)):
+    async def _reconcile(self, volume: Volume) -> float | None:
+        if not self._is_ours(volume):
             return None
         try:
             await self._advance(volume, Place.parse(volume.status.volume_id))
@@ -69,7 +71,7 @@ class Volumes:
             raise
         except Transient as error:
             reason = _REASONS.get(type(error), VolumeReason.CEPH_AWAY)
-            volume = self._volumes.get(key) or volume
+            volume = self._volumes.get(volume.key) or volume
             await self._report(volume, volume.status, reason, describe(error))
             return _LOOK_AGAIN
         return None
@@ -120,7 +122,9 @@ class Volumes:
         volume = await set_finalizer(self._kube, volume, FINALIZER, held=True)
         volume = await self._kube.patch(volume, {"spec": {"volumePoolRef": {"name": place.pool}}})
         status = replace(volume.status, volume_id=str(place))
-        await self._report(volume, status, VolumeReason.BEING_MADE, BEING_MADE)
+        await self._report(
+            volume, status, VolumeReason.BEING_MADE, "its image in Ceph is being made"
+        )
         self._wake(volume.key)
 
     async def _make(self, volume: Volume, place: Place) -> None:
@@ -276,18 +280,12 @@ class Volumes:
     def _class_of(self, volume: Volume) -> VolumeClass | None:
         return self._pools.classes.get(Key("", volume.class_name))
 
-    def _volume_changed(self, change: Change[Volume]) -> None:
-        volume = change.subject
-        before = change.before
+    def _forget_if_gone(self, change: Change[Volume]) -> None:
         if change.what != "present":
-            self._limits_set.pop(volume.uid, None)
-            if making := self._making.pop(volume.uid, None):
+            self._limits_set.pop(change.subject.uid, None)
+            if making := self._making.pop(change.subject.uid, None):
                 cancel(making)
-        elif not before or before.status == volume.status:  # or a failure would wake itself
-            self._wake(volume.key)
 
-    def _wake_all(self, change: Change[Any]) -> None:
-        is_class = isinstance(change.subject, VolumeClass)
-        for volume in self._volumes.objects.values():
-            if is_class or not conditions.is_true(volume.status.conditions, READY):
-                self._wake(volume.key)
+    def _not_ready(self, _: object) -> list[Key]:
+        volumes = self._volumes.objects.values()
+        return [v.key for v in volumes if not conditions.is_true(v.status.conditions, READY)]

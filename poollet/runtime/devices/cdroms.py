@@ -5,18 +5,17 @@ import os
 from pathlib import Path
 
 from iri.images import shown
-from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Lasting
 from poollet.base.files import make_dir
 from poollet.base.tasks import in_thread
 from poollet.runtime.devices.driver import Driver
+from poollet.runtime.devices.pulls import Pulls
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.jobs import Waiter
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.plug import Plug
 from poollet.runtime.model.record import Record
-from poollet.runtime.operations.operation import Waiter
-from poollet.runtime.operations.pulls import Pulls
 from poollet.runtime.options import RuntimeOptions
 
 
@@ -41,14 +40,14 @@ class CdRoms(Driver):
     async def release(self, record: Record, device: Device) -> None:
         """The drive no longer waits for this image."""
         if name := _image_in(device):
-            await self._pulls.leave(name, Waiter(record.id, device.alias))
+            self._pulls.leave(name, Waiter(record.id, device.alias))
 
     async def _disc(self, record: Record, device: Device) -> Path:
         name = _image_in(device)
         link = self._link_to(record, name)
         if await in_thread(link.exists):
             return link
-        tenant = record.labels.get(MACHINE_NAMESPACE, "")
+        tenant = record.namespace
         image = await self._pulls.image(name, Waiter(record.id, device.alias), tenant)
         if image.format != "raw":
             raise Lasting(f"image {shown(name)} is no ISO")

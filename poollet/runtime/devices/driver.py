@@ -1,6 +1,7 @@
 """What a volume driver or a network plug-in must do. It never touches a domain."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from iri.identity import Message
@@ -48,8 +49,11 @@ class Driver(ABC):
     async def in_use(self, record: Record, device: Device) -> None:  # noqa: B027
         """A guest on this host has just begun to use the device. It must not take long."""
 
-    async def shut_out_others(self, record: Record, device: Device) -> None:  # noqa: B027
-        """Makes sure that no guest of a fenced host can ever use the device again."""
+    async def before_first_start(self, record: Record, device: Device) -> None:  # noqa: B027
+        """Raises if another host's guest uses it. Comes until this process has seen the VM run."""
+
+    async def take_over(self, record: Record, devices: Sequence[Device]) -> None:  # noqa: B027
+        """Makes sure that no guest of a fenced host can ever use the devices again."""
 
     async def has_remains(self, record: Record, device: Device) -> bool:
         """Whether the host still acts as if a guest had the device, though libvirt shows none."""

@@ -13,15 +13,18 @@ from poollet.runtime.devices.nics.providernet import ProviderNetworks
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.jobs import Jobs
 from poollet.runtime.model.record import Record
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 
 
-def volume_drivers(options: RuntimeOptions, hypervisor: Hypervisor) -> dict[str, RemoteVolumes]:
+def volume_drivers(
+    options: RuntimeOptions, hypervisor: Hypervisor, jobs: Jobs
+) -> dict[str, RemoteVolumes]:
     """By the name in a Volume's `status.access.driver`."""
-    return {"ceph": CephVolumes(options, hypervisor)}
+    return {"ceph": CephVolumes(options, hypervisor, jobs)}
 
 
 def nic_drivers(

@@ -1,6 +1,7 @@
 """What is asked of one domain."""
 
 import contextlib
+import io
 import socket
 from collections.abc import AsyncIterator, Callable, Collection, Sequence
 from typing import Any, TypeVar
@@ -158,6 +159,17 @@ class Guest:
         return await self._call(
             lambda subject: socket.socket(fileno=subject.openGraphicsFD(0, skip_password))
         )
+
+    async def screenshot(self) -> bytes:
+        def work(subject: libvirt.virDomain) -> bytes:
+            stream = subject.connect().newStream()
+            subject.screenshot(stream, 0)
+            picture = io.BytesIO()
+            stream.recvAll(lambda _stream, data, _: picture.write(data), None)
+            stream.finish()
+            return picture.getvalue()
+
+        return await self._call(work)
 
     async def addresses_by_agent(self) -> list[str]:
         """What the guest says. A guest that is slow to say it holds up no other call."""

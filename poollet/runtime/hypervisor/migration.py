@@ -235,6 +235,12 @@ def _typed(texts: Sequence[tuple[str, str]]) -> Iterator[tuple[c_void_p, c_int]]
         _library().virTypedParamsFree(array, length)
 
 
+def missing_symbols() -> list[str]:
+    """Those that we call, and that this libvirt does not export."""
+    names = (f"virDomainMigrate{name}3Params" for name in _SIGNATURES)
+    return [name for name in names if not hasattr(_library(), name)]
+
+
 def _phase(name: str) -> Callable[..., int]:
     return ctypes.CFUNCTYPE(*_SIGNATURES[name])((f"virDomainMigrate{name}3Params", _library()))
 

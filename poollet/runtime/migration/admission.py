@@ -2,7 +2,6 @@
 
 import time
 
-import msgspec
 from msgspec.structs import replace
 
 from iri.keys import MACHINE_UID
@@ -28,7 +27,9 @@ _WAY_TO_A_SHARED_CPU = "see `poollet cpu-models`, or move it --cold"
 
 async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
     """Stores the VM's record, which takes its room. Raises why it can't come."""
-    theirs = _decoded(offer.record)
+    if offer.schema > stored.SCHEMA:
+        raise Transient("its poollet is older than the source's, and would lose settings of the VM")
+    theirs = stored.decode(offer.record)
     if theirs.id != ref.machine_id:
         raise Transient("the source offers another VM than the migration names")
     _require_no_copy(parts, theirs)
@@ -74,14 +75,6 @@ async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
     await parts.store.commit(theirs.id, admitted)
     parts.feed.capacity_changed()
     return parts.store.get(theirs.id)
-
-
-def _decoded(sent: bytes) -> Record:
-    record = stored.decode(sent)
-    known = msgspec.json.decode(stored.encode(record))
-    if msgspec.json.decode(stored.encode(record, replacing=sent)) != known:
-        raise Transient("its poollet is older than the source's, and would lose settings of the VM")
-    return record
 
 
 def _require_no_copy(parts: Parts, record: Record) -> None:

@@ -45,6 +45,7 @@ class Offer(Message, frozen=True):
     bytes_used: int  # by all files but the images
     running: Running | None
     is_dry_run: bool
+    schema: int = 0  # of the record
 
 
 class Accepted(Message, frozen=True):

@@ -12,7 +12,7 @@ from poollet.base.errors import Transient
 from poollet.base.files import remove_dir
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
-from poollet.runtime.host.abilities import cpu_models
+from poollet.runtime.jobs import Jobs
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model.move import Move
 from poollet.runtime.model.ownership import is_orphaned
@@ -27,10 +27,12 @@ _REMEMBERED = 100  # sessions that are over, so that the agent can ask how they 
 
 
 class Moves:
-    def __init__(self, parts: Parts) -> None:
+    """This host's part in all migrations."""
+
+    def __init__(self, parts: Parts, jobs: Jobs) -> None:
         self._parts = parts
         self._sessions: dict[str, Session] = {}
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._jobs = jobs
         self._starting = asyncio.Lock()
 
     async def recover(self) -> None:
@@ -40,12 +42,6 @@ class Moves:
                 await self._parts.change_move(record.id, record.move.id, Move.interrupted)
         await in_thread(remove_dir, self._parts.options.state_dir / "moves")
 
-    async def describe(self) -> extension.MigrationAbilities:
-        return extension.MigrationAbilities(
-            most_at_once=self._parts.options.max_migrations,
-            cpu_models=cpu_models(await self._parts.abilities()),
-        )
-
     async def offer(self, ref: extension.MoveRef, *, cold: bool, dry_run: bool) -> None:
         from poollet.runtime.migration.sender import Sender
 
@@ -54,6 +50,8 @@ class Moves:
                 raise Refused("its VM is being deleted")
             if is_orphaned(record.ownership):
                 raise Refused("its VM is an orphan")
+            if record.restore:
+                raise Refused("it is being restored")
             if record.move and record.move.stage in (Stage.ARRIVED, Stage.KEPT, Stage.STAYING):
                 raise RuntimeFailure("its last migration is still ending")
             if record.move:
@@ -111,6 +109,16 @@ class Moves:
         talking = [each.id for each in self._sessions.values() if not each.is_over]
         return list(filter(None, map(self._report, dict.fromkeys([*stored, *talking]))))
 
+    def add_details(self, record: Record, details: extension.Details) -> None:
+        if record.move and (report := self._report(record.move.id)):
+            details.jobs.add(
+                id=report.ref.id,
+                kind="migration",
+                subject=report.ref.name,
+                bytes_done=report.bytes_done,
+                bytes_total=report.bytes_total,
+            )
+
     def _report(self, move_id: str) -> extension.Move | None:
         report = extension.Move()
         session = self._sessions.get(move_id)
@@ -146,9 +154,7 @@ class Moves:
         for oldest in over[:-_REMEMBERED]:
             del self._sessions[oldest.id]
         self._sessions[session.id] = session
-        task = asyncio.create_task(session.run())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
+        self._jobs.start("migration", session.id, lambda _: session.run())
 
     @functools.cached_property
     def _pace(self) -> "Pace":

@@ -43,6 +43,7 @@ async def offer_of(
         bytes_used=await in_thread(baggage.bytes_used, own),
         running=await _running(parts, record, seen) if is_live else None,
         is_dry_run=is_dry_run,
+        schema=stored.SCHEMA,
     )
 
 

@@ -147,7 +147,7 @@ class VmReason(StrEnum):
     Make room in the state directory. It is tried again by itself."""
     FETCH_FAILED = "FetchFailed"
     """The snapshot or backup that a new Machine is to start from can't be had.
-    Mend the cause in the message, or delete the Machine. It is tried again by itself."""
+    Delete the Machine, mend the cause in the message, and make it again."""
     STOP_FOR_RESTORE_FAILED = "StopForRestoreFailed"
     """QEMU did not end for a restore. It probably waits for storage that hangs.
     Bring that storage back. It is tried again by itself."""

@@ -8,9 +8,10 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from iri.identity import Message, as_host_name
-from iri.keys import MACHINE_NAME, PLUGIN
+from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE, PLUGIN
 from iri.moves import Stage
-from iri.service import NoRoom
+from iri.service import NoRoom, Refused
+from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
@@ -18,13 +19,18 @@ from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
 from poollet.runtime.model.move import Move
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
-from poollet.runtime.model.snapshot import Restore, Restored, Snapshot
+from poollet.runtime.model.snapshot import Restore, Snapshot
 
 ROOT_PORTS = 30
 SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
 
 
+_MOST_ENDED_RESTORES = 32
+
+
 class Record(Struct, frozen=True, kw_only=True):
+    """All that was asked for one VM."""
+
     id: str
     labels: dict[str, str] = {}
     annotations: dict[str, str] = {}
@@ -56,11 +62,11 @@ class Record(Struct, frozen=True, kw_only=True):
     snapshots: dict[str, Snapshot] = {}  # by ID
     has_layers: bool = False  # a snapshot or a restore may have given a local disk more files
     restore: Restore | None = None
-    restored: Restored = Restored()
+    ended_restores: tuple[tuple[str, str], ...] = ()  # each one's ID, and why it has failed
     # Set before we freeze or pause the guest, so that a crash does not leave it so.
     must_thaw: bool = False
     must_resume: bool = False
-    # Keys of local disks that pass between VMs of one name: see `legacies`.
+    # Keys of local disks that pass between VMs of one name: see `retained`.
     inherits: str = ""  # until it has them
     leaves_disks_to: str = ""
     # Of a deleted VM that goes to the trash: its devices as they were, since it lets them go.
@@ -69,6 +75,16 @@ class Record(Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Record({self.id})"  # the default would show keys and Ignition data
+
+    @property
+    def namespace(self) -> str:
+        return self.labels.get(MACHINE_NAMESPACE, "")
+
+    @property
+    def open_restore(self) -> Restore | None:
+        """A new VM keeps its failed restore, so that it never starts with empty disks."""
+        has_ended = self.restore and self.restore.id in dict(self.ended_restores)
+        return None if has_ended else self.restore
 
     @property
     def wanted(self) -> list[Device]:
@@ -170,10 +186,21 @@ class Record(Struct, frozen=True, kw_only=True):
         others = {each.id: each for each in self.snapshots.values() if each.id != snapshot_id}
         return replace(self, snapshots=others)
 
-    def with_restore_ended(self, problem: str = "") -> Self:
-        assert self.restore
-        restored = Restored(self.restore.requested_at, problem)
-        return replace(self, restore=None, restored=restored, generation=self.generation + 1)
+    def ready_snapshot(self, snapshot_id: str) -> Snapshot:
+        snapshot = self.snapshots.get(snapshot_id)
+        if not snapshot or snapshot.stage is not SnapshotStage.READY:
+            raise Refused("this host has no such snapshot that is ready")
+        return snapshot
+
+    def with_restore_ended(self, restore_id: str, problem: str = "") -> Self:
+        """It need not be the open one. No restore with that ID runs afterwards."""
+        if restore_id in dict(self.ended_restores):
+            return self
+        restore = self.restore
+        if restore and restore.id == restore_id:
+            restore = replace(restore, is_staged=False) if problem and restore.is_origin else None
+        ended = (*self.ended_restores, (restore_id, problem[:500]))[-_MOST_ENDED_RESTORES:]
+        return replace(self, restore=restore, ended_restores=ended, generation=self.generation + 1)
 
     def with_next_hardware_applied(self) -> Self:
         wanted = self.wanted_hardware

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from iri.snapshots import SnapshotStage
+from iri.snapshots import RestoreStage, SnapshotStage
 from poollet.runtime.model.hardware import Firmware
 
 
@@ -26,6 +26,7 @@ class Snapshot(Struct, frozen=True, kw_only=True):
     firmware: Firmware | None = None  # that its UEFI variables are for
     has_tpm: bool = False
     description: str = ""  # the agent's, for when its object is lost
+    expires_at: int = 0  # Unix microseconds, or 0 for never
 
     @property
     def is_to_be_cleared(self) -> bool:
@@ -37,16 +38,17 @@ class Snapshot(Struct, frozen=True, kw_only=True):
 class Restore(Struct, frozen=True, kw_only=True):
     """Until it has begun, the guest runs on, and a failure changes nothing."""
 
-    requested_at: int  # Unix microseconds
+    id: str = ""
     snapshot_id: str
     is_from_backup: bool = False
     is_origin: bool = False  # the VM has no other state, as a new clone has none
-    has_begun: bool = False  # all is at hand, and the VM does not start before it has ended
-    replaces_all_disks: bool = False
+    is_staged: bool = False  # all is at hand
+    volumes: tuple[str, ...] = ()  # those that it replaces, once it is staged
+    has_begun: bool = False  # it is committed, and the VM does not start before it has ended
+    undo: Snapshot | None = None  # it is taken before any disk is replaced
 
-
-class Restored(Struct, frozen=True):
-    """The last restore that has ended."""
-
-    requested_at: int = 0
-    problem: str = ""
+    @property
+    def stage(self) -> RestoreStage:
+        if self.has_begun:
+            return RestoreStage.COMMITTED
+        return RestoreStage.STAGED if self.is_staged else RestoreStage.FETCHING

@@ -11,11 +11,10 @@ from poollet.runtime.model.ownership import (
     Orphaned,
     Ownership,
     Unconfirmed,
-    confirmed_in,
-    is_orphaned,
 )
 from poollet.runtime.model.record import Record
 
+SCHEMA = 3  # it rises with each new field, since an earlier release would drop that
 Document = dict[str, Any]
 
 
@@ -27,15 +26,8 @@ def decode(stored: bytes | str) -> Record:
     return msgspec.convert(document, Record)
 
 
-def encode(record: Record, replacing: bytes | None = None) -> bytes:
-    """Fields of the record it is `replacing` that this release does not know are kept."""
-    document = msgspec.to_builtins(record)
-    # A release that has no `ownership` goes by these two.
-    document["orphan"] = is_orphaned(record.ownership)
-    document["vouched_in_boot"] = confirmed_in(record.ownership)
-    if replacing:
-        document = _with_unknown_fields(document, msgspec.json.decode(replacing))
-    return msgspec.json.encode(document, order="sorted")
+def encode(record: Record) -> bytes:
+    return msgspec.json.encode(record, order="sorted")
 
 
 def without_secrets(record: Record) -> Record:
@@ -58,6 +50,7 @@ def without_secrets(record: Record) -> Record:
         move=record.move.as_carried() if record.move else None,
         arrived_by="",
         snapshots={},  # each has a file of its own
+        restore=replace(record.restore, undo=None) if record.restore else None,
         must_thaw=False,
         must_resume=False,
         trashed_devices=None,
@@ -79,38 +72,3 @@ def _ownership_in_older(document: Document) -> Ownership:
     if boot_id := document.get("vouched_in_boot"):
         return Confirmed(boot_id)
     return Unconfirmed()
-
-
-def _with_unknown_fields(new: Document, old: Document) -> Document:
-    """We write every field that we know, so any other in `old` is a later release's."""
-    merged = old | new
-
-    for name in ("hardware", "next_hardware", "probe", "move", "restore", "restored"):
-        merged[name] = _part_with_unknown_fields(new[name], old.get(name))
-    merged["snapshots"] = {
-        key: _part_with_unknown_fields(snapshot, old.get("snapshots", {}).get(key))
-        for key, snapshot in new["snapshots"].items()
-    }
-
-    if old.get("ownership", {}).get("state") == new["ownership"]["state"]:
-        merged["ownership"] = old["ownership"] | new["ownership"]
-
-    for name, identity in (("devices", ("kind", "name", "port")), ("efi_vars", ("name", "uuid"))):
-        merged[name] = _items_with_unknown_fields(new[name], old.get(name, []), identity)
-    return merged
-
-
-def _part_with_unknown_fields(new: object, old: object) -> object:
-    if not (isinstance(new, dict) and isinstance(old, dict)):
-        return new
-    return old | {name: _part_with_unknown_fields(new[name], old.get(name)) for name in new}
-
-
-def _items_with_unknown_fields(
-    new: list[Document], old: list[Document], identity: tuple[str, ...]
-) -> list[Document]:
-    def identify(item: Document) -> tuple[object, ...]:
-        return tuple(item[field] for field in identity)
-
-    earlier = {identify(item): item for item in old}
-    return [earlier.get(identify(item), {}) | item for item in new]

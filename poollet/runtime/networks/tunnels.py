@@ -54,15 +54,14 @@ class Peers(msgspec.Struct, frozen=True):
     """
 
     own: str = ""
-    others: tuple[str, ...] = ()  # those that may be on any Network
     by_bridge: dict[str, tuple[str, ...]] = {}
 
     @property
     def everyone(self) -> list[str]:
-        return sorted({*self.others, *(each for some in self.by_bridge.values() for each in some)})
+        return sorted({each for some in self.by_bridge.values() for each in some})
 
     def on(self, bridge: str) -> set[str]:
-        return {*self.others, *self.by_bridge.get(bridge, ())}
+        return set(self.by_bridge.get(bridge, ()))
 
     @property
     def ip_version(self) -> int:
@@ -108,15 +107,13 @@ class Tunnels(HostNetwork):
         carried = await in_thread(_mtu_at, self._peers.own)
         return carried - _OVERHEAD[self._peers.ip_version]
 
-    async def set_peers(
-        self, own: str, others: Sequence[str], by_bridge: Mapping[str, Sequence[str]] = {}
-    ) -> None:
+    async def set_peers(self, own: str, by_bridge: Mapping[str, Sequence[str]]) -> None:
         """An address that can't be a peer's is left out, since any host may have written it."""
         ours = _address(own)
         if not ours:
             raise Invalid(f"{own[:60]!r} is no address that a tunnel can start from")
         of_bridges = {name: _reachable(ours, some) for name, some in by_bridge.items()}
-        peers = Peers(str(ours), _reachable(ours, others), of_bridges)
+        peers = Peers(str(ours), of_bridges)
         if peers == self._peers:
             return
         await in_thread(make_dir, self._file.parent)

@@ -4,7 +4,8 @@ from msgspec.structs import replace
 
 from poollet.base.errors import Lasting
 from poollet.base.tasks import in_thread
-from poollet.runtime.devices.volumes import legacies
+from poollet.runtime.devices.steps import DeviceSteps
+from poollet.runtime.devices.volumes import retained
 from poollet.runtime.domain.observed import State
 from poollet.runtime.domain.seed import has_seed
 from poollet.runtime.host.firmware import find_firmware
@@ -12,11 +13,11 @@ from poollet.runtime.host.serial_mark import mark_start
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile import first_boot
-from poollet.runtime.reconcile.device_steps import DeviceSteps
-from poollet.runtime.reconcile.situation import Situation
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.step import Action, Handlers, Step
 
 
 class DomainSteps:
@@ -27,10 +28,21 @@ class DomainSteps:
         self._inventory = inventory
         self._feed = feed
         self._devices = devices
+        self.handlers: Handlers = {
+            Action.INHERIT: self.inherit,
+            Action.NOTE_STOP: self.note_stop,
+            Action.APPLY_HARDWARE: self.apply_hardware,
+            Action.KEEP_FIRMWARE: self.keep_firmware,
+            Action.DEFINE: self.define,
+            Action.START: self.start,
+            Action.RESUME: self.resume,
+            Action.SHUT_DOWN: self.shut_down,
+            Action.CUT_POWER: self.cut_power,
+        }
 
     async def inherit(self, vm: Situation) -> None:
         try:
-            await in_thread(legacies.inherit, vm.record, vm.files)
+            await in_thread(retained.inherit, vm.record, vm.files)
         except Lasting:
             if not vm.record.deleted_at:
                 raise
@@ -80,8 +92,7 @@ class DomainSteps:
 
     async def start(self, vm: Situation) -> None:
         await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_plugs=()))
-        if vm.record.must_shut_out:
-            await self._devices.shut_out_others(vm)
+        await self._devices.require_own_devices(vm)
         if has_seed(vm.record):
             await in_thread(first_boot.write_seed, vm.record, _prepared_nics(vm), vm.files)
         await in_thread(_mark_serial_log, vm)
@@ -104,7 +115,8 @@ class DomainSteps:
         else:
             await vm.guest.resume()
 
-    async def shut_down(self, vm: Situation, times_asked: int) -> None:
+    async def shut_down(self, vm: Situation) -> None:
+        times_asked = vm.progress.attempts[Step(Action.SHUT_DOWN)].count
         # The button comes first: a guest's agent may be connected and yet not answer.
         await vm.guest.shut_down(by_agent=vm.seen.agent_connected and times_asked == 2)
 

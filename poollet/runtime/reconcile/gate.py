@@ -2,9 +2,10 @@
 
 import time
 
+from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.tasks import in_thread
 from poollet.runtime.host.boot import boot_id, halt_mark
-from poollet.runtime.model.ownership import Hold, confirmed_in, is_orphaned
+from poollet.runtime.model.ownership import Hold, Rewound, confirmed_in, is_orphaned
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 
@@ -34,6 +35,20 @@ class StartGate:
         if self.awaits_confirmation(record):
             return Hold.UNCONFIRMED
         return None
+
+    def ownership_of(self, record: Record) -> extension.Ownership:
+        told = extension.Ownership()
+        if isinstance(record.ownership, Rewound):
+            told.machine_generation = record.ownership.machine_generation
+        if is_orphaned(record.ownership):
+            told.state = told.ORPHANED
+        elif record.move:
+            told.state = told.MOVING
+        elif isinstance(record.ownership, Rewound):
+            told.state = told.REWOUND
+        elif self.awaits_confirmation(record):
+            told.state = told.UNCONFIRMED
+        return told
 
     def awaits_confirmation(self, record: Record) -> bool:
         has_remote_volume = any(device.is_remote for device in record.wanted)

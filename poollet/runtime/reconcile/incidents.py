@@ -7,8 +7,8 @@ from poollet.base.retries import doubled
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.reasons import VmReason
 from poollet.runtime.model.record import Record
-from poollet.runtime.reconcile.progress import Attempt, Progress
-from poollet.runtime.reconcile.step import Action, Step
+from poollet.runtime.steps.progress import Attempt, Progress
+from poollet.runtime.steps.step import Action, Step
 
 DISK_FULL = "the guest is paused, as a disk can't be written; it goes on once it can"
 _STOPPED = "the guest stopped while its power is On, and is started again"
@@ -39,7 +39,9 @@ def note_incidents(
     if seen.active:
         progress.running_since = progress.running_since or now
         return
-    is_to_be_off = record.deleted_at or record.must_stop or record.restore
+    is_to_be_off = (
+        record.deleted_at or record.must_stop or (record.restore and record.restore.has_begun)
+    )
     should_run = record.power_on and may_start and not is_to_be_off
     was_asked_to_stop = Step(Action.SHUT_DOWN) in progress.attempts
     if progress.running_since and should_run and not was_asked_to_stop:

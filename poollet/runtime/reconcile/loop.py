@@ -16,19 +16,19 @@ from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.ownership import Hold
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
-from poollet.runtime.reconcile.foreign_disks import foreign_disks
 from poollet.runtime.reconcile.gate import StartGate
 from poollet.runtime.reconcile.incidents import RECOVERY, note_incidents
 from poollet.runtime.reconcile.plan import can_define, plan
-from poollet.runtime.reconcile.progress import Progress
-from poollet.runtime.reconcile.situation import Situation
 from poollet.runtime.reconcile.status_board import StatusBoard
-from poollet.runtime.reconcile.step import Step
 from poollet.runtime.reconcile.step_runner import StepRunner
 from poollet.runtime.reconcile.vm_status import trouble_of
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.steps.foreign_disks import foreign_disks
+from poollet.runtime.steps.progress import Progress
+from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.step import Step
 
 log = structlog.get_logger()
 

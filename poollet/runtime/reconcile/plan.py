@@ -5,18 +5,18 @@ from collections.abc import Iterator
 from iri.moves import Stage
 from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State, defined_disk
+from poollet.runtime.migration.plan import allows_usual_steps, for_move
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.move import Move
 from poollet.runtime.model.record import Record
-from poollet.runtime.model.snapshot import Restore
-from poollet.runtime.reconcile.progress import Progress
-from poollet.runtime.reconcile.snapshot_plan import (
+from poollet.runtime.restores.plan import for_restore
+from poollet.runtime.snapshots.plan import (
     finished_merges,
     for_snapshots,
     has_outdated_layers,
     may_tidy,
 )
-from poollet.runtime.reconcile.step import Action, Step
+from poollet.runtime.steps.progress import Progress
+from poollet.runtime.steps.step import Action, Step
 
 
 def plan(
@@ -32,8 +32,9 @@ def plan(
 
     A guest that was first asked to shut down before `patient_since` has had its time.
     """
-    if record.move and not _leaves_a_free_hand(record.move, seen):
-        yield from _for_moving(record.move, seen, progress, patient_since)
+    shutdown = _for_stopping(progress, patient_since)
+    if record.move and not allows_usual_steps(record.move, seen):
+        yield from for_move(record.move, seen, shutdown)
         return
     if record.inherits:
         yield Step(Action.INHERIT)
@@ -48,7 +49,7 @@ def plan(
         return
     restore = None if record.deleted_at else record.restore
     if restore and (restore.has_begun or restore.is_origin):
-        yield from _for_restoring(restore, seen, progress, patient_since, may_write=may_start)
+        yield from for_restore(record, seen, shutdown, may_write=may_start)
         return
     steps = list(_usual_steps(record, seen, progress, definition, may_start, patient_since))
     yield from steps
@@ -93,6 +94,8 @@ def _usual_steps(
         elif cdrom in record.cdroms and _has_another_disc(cdrom, seen, progress):
             yield Step(Action.CHANGE_MEDIUM, cdrom)
     yield from for_snapshots(record, seen, progress)
+    if record.restore and not record.restore.is_staged:
+        yield Step(Action.STAGE)
     yield from _for_domain(record, seen, progress, definition, may_start=may_start)
 
 
@@ -115,46 +118,6 @@ def _for_stopping(progress: Progress, patient_since: float) -> Iterator[Step]:
     if asked and asked.since <= patient_since:
         yield Step(Action.CUT_POWER)
     yield Step(Action.SHUT_DOWN)
-
-
-def _for_restoring(
-    restore: Restore, seen: Observed, progress: Progress, patient_since: float, *, may_write: bool
-) -> Iterator[Step]:
-    if not restore.has_begun:
-        yield Step(Action.STAGE)
-    elif not may_write:
-        return  # its volumes may be another host's by now
-    elif not seen.active:
-        yield Step(Action.ROLL_BACK)
-    elif restore.replaces_all_disks:  # nothing that the guest could still write would last
-        yield Step(Action.STOP_FOR_RESTORE)
-    else:
-        yield from _for_stopping(progress, patient_since)
-
-
-def _leaves_a_free_hand(move: Move, seen: Observed) -> bool:
-    """Whether the usual steps are taken: to finish what was begun, or to delete a copy."""
-    return move.stage is Stage.OFFERED or (move.is_worthless and not seen.active)
-
-
-def _for_moving(
-    move: Move, seen: Observed, progress: Progress, patient_since: float
-) -> Iterator[Step]:
-    if move.must_be_off and seen.active:
-        yield Step(Action.DISCARD_COPY)
-    elif move.is_ending:
-        yield Step(Action.END_MOVE)
-    elif move.stage is Stage.UNDECIDED and seen.state is State.RUNNING:
-        yield Step(Action.DECIDE_MOVE)
-    elif move.stage is Stage.COPYING and not move.is_live and seen.active:
-        yield from _for_stopping(progress, patient_since)
-    elif move.stage is Stage.ARRIVED and is_paused_for(move, seen):
-        yield Step(Action.RESUME)
-
-
-def is_paused_for(move: Move, seen: Observed) -> bool:
-    """libvirt calls a guest that has arrived paused by the user."""
-    return seen.state in (State.PAUSED, State.PAUSED_BY_USER) and not move.is_paused_by_user
 
 
 def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> bool:
@@ -243,7 +206,7 @@ def _for_domain(
     )
     if has_leftovers or has_old_layers:
         return
-    if record.power_on and not seen.active and may_start and not record.restore:
+    if record.power_on and not seen.active and may_start:
         yield Step(Action.START)
 
 

@@ -5,11 +5,11 @@ import time
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.domain.observed import Observed
 from poollet.runtime.model.record import Record
-from poollet.runtime.reconcile.progress import Progress
-from poollet.runtime.reconcile.situation import Situation
-from poollet.runtime.reconcile.step import Step
 from poollet.runtime.reconcile.vm_status import status_of
 from poollet.runtime.state.feed import Feed
+from poollet.runtime.steps.progress import Progress
+from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.step import Step
 
 
 class StatusBoard:

@@ -8,21 +8,21 @@ import structlog
 
 from poollet.base.errors import Stale, Transient, Waiting, describe
 from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.devices.steps import DeviceSteps
 from poollet.runtime.domain.observed import State
-from poollet.runtime.model.device import Device
+from poollet.runtime.jobs import Jobs
+from poollet.runtime.migration.steps import MoveSteps
 from poollet.runtime.options import RuntimeOptions
-from poollet.runtime.reconcile.deletion_steps import DeletionSteps
-from poollet.runtime.reconcile.device_steps import DeviceSteps
 from poollet.runtime.reconcile.domain_steps import DomainSteps
-from poollet.runtime.reconcile.move_steps import MoveSteps
-from poollet.runtime.reconcile.progress import Attempt
-from poollet.runtime.reconcile.situation import Situation
-from poollet.runtime.reconcile.step import Action, Step
 from poollet.runtime.reconcile.vm_status import trouble_of
-from poollet.runtime.snapshots.jobs import Jobs
+from poollet.runtime.restores.calls import RestoreCalls
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.steps.progress import Attempt
+from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.step import Action, Step
+from poollet.runtime.trash.steps import DeletionSteps
 from poollet.runtime.trash.trash import Trash
 
 if TYPE_CHECKING:
@@ -41,16 +41,21 @@ class StepRunner:
         feed: Feed,
         jobs: Jobs,
         trash: Trash,
+        restores: RestoreCalls,
     ) -> None:
+        self._restores = restores
         self._options = options
         self._store = store
         self._jobs = jobs
         self._inventory = inventory
         self._feed = feed
-        self._devices = DeviceSteps(store, drivers)
-        self._domain = DomainSteps(store, inventory, feed, self._devices)
-        self._moves = MoveSteps(store, feed)
-        self._deletion = DeletionSteps(options, store, feed, self._devices, trash)
+        devices = self._devices = DeviceSteps(store, drivers)
+        self._handlers = {
+            **devices.handlers,
+            **DomainSteps(store, inventory, feed, devices).handlers,
+            **MoveSteps(store, feed).handlers,
+            **DeletionSteps(options, store, feed, devices, trash).handlers,
+        }
 
     async def take(self, step: Step, vm: Situation) -> bool:
         """Gives False if the step failed, or must wait."""
@@ -59,7 +64,10 @@ class StepRunner:
         try:
             if vm.record.has_layers:
                 await self._layers.make_way_for(step, vm)
-            await self._carry_out(step, vm, attempt)
+            if step.action is Action.ROLL_BACK:
+                await self._devices.require_own_devices(vm)
+            handler = self._handlers.get(step.action) or self._layers.handlers[step.action]
+            await (handler(vm, step.device) if step.device else handler(vm))
         except Stale:  # it is planned anew
             attempt.count -= 1
             return True
@@ -75,62 +83,11 @@ class StepRunner:
             await self._inventory.take_room_from(vm.record.id)
         return not attempt.problem
 
-    async def _carry_out(self, step: Step, vm: Situation, attempt: Attempt) -> None:
-        match step:
-            case Action.PREPARE, Device() as device:
-                await self._devices.prepare(vm, device)
-            case Action.SWEEP, Device() as device:
-                await self._devices.sweep(vm, device)
-            case Action.PLUG, Device() as device:
-                await self._devices.plug(vm, device)
-            case Action.GROW, Device() as device:
-                await self._devices.grow(vm, device)
-            case Action.UNPLUG, Device() as device:
-                await self._devices.unplug(vm, device, times_asked=attempt.count)
-            case Action.DROP, Device() as device:
-                await vm.guest.drop_from_definition(device.alias)
-            case Action.RELEASE, Device() as device:
-                await self._devices.release(vm, device)
-            case Action.CHANGE_MEDIUM, Device() as device:
-                await self._devices.change_medium(vm, device)
-            case Action.INHERIT, _:
-                await self._domain.inherit(vm)
-            case Action.NOTE_STOP, _:
-                await self._domain.note_stop(vm)
-            case Action.APPLY_HARDWARE, _:
-                await self._domain.apply_hardware(vm)
-            case Action.KEEP_FIRMWARE, _:
-                await self._domain.keep_firmware(vm)
-            case Action.DEFINE, _:
-                await self._domain.define(vm)
-            case Action.START, _:
-                await self._domain.start(vm)
-            case Action.RESUME, _:
-                await self._domain.resume(vm)
-            case Action.SHUT_DOWN, _:
-                await self._domain.shut_down(vm, times_asked=attempt.count)
-            case Action.CUT_POWER, _:
-                await self._domain.cut_power(vm)
-            case Action.DISCARD_COPY, _:
-                await vm.guest.cut_power()
-            case Action.DECIDE_MOVE, _:
-                await self._moves.decide(vm)
-            case Action.END_MOVE, _:
-                await self._moves.end(vm)
-            case Action.UNDEFINE, _:
-                await self._deletion.undefine(vm)
-            case Action.PURGE, _:
-                await self._deletion.purge(vm)
-            case Action.UNDELETE, _:
-                await self._deletion.undelete(vm)
-            case _:
-                await self._layers.carry_out(step, vm)
-
     @functools.cached_property
     def _layers(self) -> "LayerSteps":
         from poollet.runtime.reconcile.layer_steps import LayerSteps
 
-        return LayerSteps(self._options, self._store, self._feed, self._jobs)
+        return LayerSteps(self._options, self._store, self._feed, self._jobs, self._restores)
 
     def _note_problem(self, step: Step, vm: Situation, attempt: Attempt, error: Exception) -> None:
         problem = vm.files.hide_state_dir(describe(error))

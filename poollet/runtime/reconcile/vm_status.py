@@ -14,8 +14,8 @@ from poollet.runtime.model.ownership import Hold
 from poollet.runtime.model.reasons import VmReason
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile.incidents import DISK_FULL
-from poollet.runtime.reconcile.progress import Attempt, Progress
-from poollet.runtime.reconcile.step import Step
+from poollet.runtime.steps.progress import Attempt, Progress
+from poollet.runtime.steps.step import Step
 
 
 class Trouble(NamedTuple):
@@ -119,6 +119,9 @@ def _troubles(record: Record, seen: Observed, progress: Progress) -> Iterator[Tr
     for step, attempt in progress.attempts.items():
         if attempt.problem:
             yield trouble_of(step, attempt)
+    if record.restore and not record.open_restore:
+        why = dict(record.ended_restores)[record.restore.id]
+        yield Trouble(VmReason.FETCH_FAILED, f"it has no disks, so delete it: {why}")
     if progress.last_io_error:
         yield Trouble(VmReason.DISK_FULL, DISK_FULL)
     for device in record.wanted:

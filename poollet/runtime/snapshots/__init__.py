@@ -1,4 +1,1 @@
-"""Snapshots and backups: the calls about them, their files, and restic.
-
-What touches a guest is a step of the loop, in `reconcile`. Start at `calls`.
-"""
+"""Snapshots and their layers. `calls` records a request, `plan` orders it, and `steps` does it."""

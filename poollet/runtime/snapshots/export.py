@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from iri.service import Invalid, NoRoom
+from iri.service import Invalid, NoRoom, as_refusal
 from poollet.base.errors import Waiting
 from poollet.base.files import draft_dir_in_thread, remove_dir
 from poollet.base.retries import keep_trying
@@ -20,7 +20,6 @@ from poollet.runtime.model.snapshot import Snapshot, SnapshotDisk
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.snapshots import sharing
-from poollet.runtime.snapshots.archive import as_refusal
 from poollet.runtime.snapshots.disks import require_ceph_image
 
 _exporting: set[str] = set()  # the VMs; each export takes the host's space

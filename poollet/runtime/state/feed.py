@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator
 
 import structlog
 
+from iri.keys import machine_name
 from iri.service import RuntimeFailure
 from iri.v1alpha1.event_pb2 import Event, EventSpec
 from iri.v1alpha1.extension_pb2 import Change
@@ -51,6 +52,9 @@ class Feed:
 
     def snapshot_changed(self, name: str) -> None:
         self._send(Change(snapshot=name))
+
+    def restore_changed(self, record: Record) -> None:
+        self._send(Change(restore=machine_name(record.labels)))
 
     def host_event(self, reason: str, message: str) -> None:
         self.event(None, reason, message, warning=True)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 import structlog
 from msgspec.structs import replace
 
-from iri.hardware import resources_of
 from iri.keys import MACHINE_UID, machine_name
 from iri.resources import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, devices_in
 from iri.service import Invalid, NoRoom, NotFound, Refused, RuntimeFailure
@@ -103,16 +102,14 @@ class Inventory:
             name: free.shortage(each) for name, each in self._classes.items() if not free.fits(each)
         }
 
-    def admit(self, class_name: str, asked: extension.Hardware) -> Hardware:
-        """The hardware of a new VM: what is asked for, and for the rest its class's."""
-        given = {name: amount for name, amount in resources_of(asked).items() if amount}
-        resources = {**self._resources_of(class_name), **given}
+    def admit(self, class_name: str, profile: extension.Profile) -> Hardware:
+        """The hardware of a new VM."""
         return replace(
-            self.allot(resources, class_name),
+            self.allot(self._resources_of(class_name), class_name),
             machine_type=self.host().machine_type,
             hugepages=self._options.enable_hugepages,
             guest_agent=self._options.guest_agent_type == "Qemu",
-            platform=platform_in(asked.profile),
+            platform=platform_in(profile),
             is_tuned=True,
         )
 

@@ -9,7 +9,6 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from iri.keys import MACHINE_NAMESPACE
 from iri.service import NotFound, Refused, RuntimeFailure
 from poollet.base.errors import Fatal
 from poollet.base.files import write_file
@@ -18,11 +17,6 @@ from poollet.runtime.model import stored
 from poollet.runtime.model.record import Record
 
 IS_MOVING = "it is being migrated"
-# The script at index N leads from schema N to the next.
-MIGRATIONS = [
-    "CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)",
-    "",  # a release that overlooks a move or a disk's layers would start a guest on old data
-]
 
 
 class Store:
@@ -44,15 +38,16 @@ class Store:
     def _open(self, path: Path) -> None:
         run = self._database.execute
         (version,) = run("PRAGMA user_version").fetchone()
-        if version > len(MIGRATIONS):
+        if version > stored.SCHEMA:
             raise Fatal(f"{path} is from a newer poollet (schema {version}): upgrade this one")
         run("PRAGMA journal_mode=WAL")
         run("PRAGMA synchronous=FULL")
         run("PRAGMA secure_delete=ON")
-        if 0 < version < len(MIGRATIONS):
+        if 0 < version < stored.SCHEMA:
             write_file(path.with_suffix(f".schema-{version}.db"), self._database.serialize())
-        for number, script in enumerate(MIGRATIONS[version:], start=version + 1):
-            self._database.executescript(f"BEGIN; {script}; PRAGMA user_version={number}; COMMIT")
+        if version < stored.SCHEMA:  # `decode` reads the records of all earlier ones
+            run("CREATE TABLE IF NOT EXISTS machines (id TEXT PRIMARY KEY, record BLOB NOT NULL)")
+            run(f"PRAGMA user_version={stored.SCHEMA}")
         for machine_id, document in run("SELECT id, record FROM machines ORDER BY rowid"):
             self._remember(machine_id, stored.decode(document))
 
@@ -63,7 +58,7 @@ class Store:
 
     def tenant_of(self, machine_id: str) -> str:
         record = self.records.get(machine_id)
-        return record.labels.get(MACHINE_NAMESPACE, "") if record else ""
+        return record.namespace if record else ""
 
     def has(self, label: str, value: str) -> bool:
         return (label, value) in self._by_label
@@ -117,8 +112,7 @@ class Store:
         run = self._database.execute
         try:
             if record:
-                old = run("SELECT record FROM machines WHERE id = ?", (machine_id,)).fetchall()
-                document = stored.encode(record, replacing=old[0][0] if old else None)
+                document = stored.encode(record)
                 run("INSERT OR REPLACE INTO machines VALUES (?, ?)", (machine_id, document))
             else:
                 run("DELETE FROM machines WHERE id = ?", (machine_id,))

@@ -43,7 +43,7 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         has_layers=old.has_layers,
         # Its disks may be of two times until such a restore has ended.
         restore=old.restore if old.restore and old.restore.has_begun else None,
-        restored=old.restored,
+        ended_restores=old.ended_restores,
         must_shut_out=old.must_shut_out,
         undeletes=folder,
     )

@@ -1,15 +1,17 @@
 """Ceph RBD images, with cephx and with LUKS2 by librbd. Keys reach QEMU only as libvirt secrets."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Waiting
+from poollet.ceph.rollbacks import undo_unfinished
 from poollet.runtime.devices.driver import Growth
 from poollet.runtime.devices.volumes.ceph_access import image_behind, missing_keys
 from poollet.runtime.devices.volumes.ceph_clients import CephClients
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.domain.markup import tag, text_of
 from poollet.runtime.hypervisor import Hypervisor
+from poollet.runtime.jobs import Jobs
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.ids import derived_uuid
 from poollet.runtime.model.plug import Plug
@@ -23,10 +25,10 @@ _FIRST_TO_HOT_PLUG_ENCRYPTED = 9_005_000
 class CephVolumes(RemoteVolumes):
     DECRYPTS = True
 
-    def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
+    def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor, jobs: Jobs) -> None:
         self._cache = options.volume_cache_policy
         self._hypervisor = hypervisor
-        self._clients = CephClients()
+        self._clients = CephClients(jobs)
 
     def check_connection(self, connection: iri.VolumeConnection) -> None:
         lacking = missing_keys(connection)
@@ -71,8 +73,15 @@ class CephVolumes(RemoteVolumes):
     async def in_use(self, record: Record, device: Device) -> None:
         self._clients.note_soon(image_behind(device.volume.connection))
 
-    async def shut_out_others(self, record: Record, device: Device) -> None:
-        await self._clients.blocklist(image_behind(device.volume.connection))
+    async def before_first_start(self, record: Record, device: Device) -> None:
+        await self._clients.require_not_taken_over(image_behind(device.volume.connection), record)
+
+    async def take_over(self, record: Record, devices: Sequence[Device]) -> None:
+        images = [image_behind(device.volume.connection) for device in devices]
+        for image in images:
+            await self._clients.blocklist(image)
+            await self._clients.note_takeover(image, record)
+        await undo_unfinished(images, record.id)
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         if not running:

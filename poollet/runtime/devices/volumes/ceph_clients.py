@@ -6,28 +6,33 @@ client in the image's own metadata.
 
 import asyncio
 import shutil
+import time
 
 import structlog
 
+from iri.keys import MACHINE_UID, TAKES_OVER
 from poollet.base.errors import Transient, describe
 from poollet.base.tasks import in_thread
 from poollet.ceph.image import CLIENTS_NOTE, RbdImage
+from poollet.runtime.jobs import Jobs
+from poollet.runtime.model.record import Record
 
 log = structlog.get_logger()
 
 _A_YEAR = 365 * 86400
+_TAKEOVER_NOTE = "poollet.taken-over"  # the Machine's UID, and when its host was last fenced
 
 
 class CephClients:
-    def __init__(self) -> None:
-        self._noting: set[asyncio.Task[None]] = set()
+    """Notes this host's clients, and blocklists those of a fenced one."""
+
+    def __init__(self, jobs: Jobs) -> None:
+        self._jobs = jobs
         self._turn = asyncio.Lock()
 
     def note_soon(self, image: RbdImage) -> None:
         """In the background, since no guest should wait for it."""
-        task = asyncio.create_task(self._note(image))
-        self._noting.add(task)
-        task.add_done_callback(self._noting.discard)
+        self._jobs.start("note", f"{image.name} {time.monotonic()}", lambda _: self._note(image))
 
     async def blocklist(self, image: RbdImage) -> None:
         """All clients that have the image open, or were last noted to."""
@@ -44,6 +49,21 @@ class CephClients:
                 f"which takes ceph-common and a key with the profile rbd: {error}"
             ) from None
 
+    async def note_takeover(self, image: RbdImage, record: Record) -> None:
+        await image.set_note(_TAKEOVER_NOTE, _takeover_of(record))
+
+    async def require_not_taken_over(self, image: RbdImage, record: Record) -> None:
+        """A restore of etcd can give a Machine back to a fenced host, while it runs on another."""
+        if not await in_thread(shutil.which, "rbd"):
+            return
+        noted = (await image.notes()).get(_TAKEOVER_NOTE, "")
+        is_this_machines = noted.partition(" ")[0] == record.labels.get(MACHINE_UID)
+        if is_this_machines and noted != _takeover_of(record) and await image.watchers():
+            raise Transient(
+                f"{image} is in use by the VM that took over when this host was fenced: "
+                "`poollet orphan delete` that one on its host, which keeps the data"
+            )
+
     async def _note(self, image: RbdImage) -> None:
         if not await in_thread(shutil.which, "rbd"):
             return
@@ -53,3 +73,7 @@ class CephClients:
                 await image.set_note(CLIENTS_NOTE, clients)
         except Transient as error:
             log.warning("its Ceph client can't be noted for a fence", cause=describe(error))
+
+
+def _takeover_of(record: Record) -> str:
+    return f"{record.labels.get(MACHINE_UID, '')} {record.annotations.get(TAKES_OVER, '')}"

@@ -10,20 +10,19 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from iri.images import shown
-from iri.keys import MACHINE_NAMESPACE
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.images.formats import INITRAMFS, KERNEL
 from poollet.images.qemu_img import format_of, qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
+from poollet.runtime.devices.pulls import Pulls
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, FirstLayers, detached_folders
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.jobs import Waiter
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.plug import Kernel, Plug
 from poollet.runtime.model.record import Record
-from poollet.runtime.operations.operation import Waiter
-from poollet.runtime.operations.pulls import Pulls
 from poollet.runtime.options import RuntimeOptions
 
 DEFAULT_SIZE = 500 << 20
@@ -63,17 +62,20 @@ class LocalDisks(Driver):
 
     async def release(self, record: Record, device: Device) -> None:
         if image_name := device.volume.local_disk.image.image:
-            await self._pulls.leave(image_name, Waiter(record.id, device.name))
+            self._pulls.leave(image_name, Waiter(record.id, device.name))
         if not record.deleted_at:
             await in_thread(self._folder(record, device).mark_detached)
 
     async def sizes(self, record: Record) -> dict[str, int]:
-        """Of the VM's local disks that exist, by their names."""
+        """Of the VM's local disks, by their names. A snapshot knows those that are detached."""
+        files = MachineFiles(self._options.state_dir, record.id)
+        in_snapshots = (disk for each in record.snapshots.values() for disk in each.disks)
+        folders = {d.name: DiskFolder(files.volumes / d.folder) for d in in_snapshots if d.folder}
+        folders |= {d.name: DiskFolder.of(files, d) for d in record.wanted if d.is_local_disk}
         found = {}
-        for device in record.wanted:
-            if device.is_local_disk:
-                with contextlib.suppress(OSError, Transient):
-                    found[device.name] = await in_thread(self._folder(record, device).size)
+        for name, folder in folders.items():
+            with contextlib.suppress(OSError, Transient):
+                found[name] = await in_thread(folder.size)
         return found
 
     async def expire(self, machine_id: str, records: Mapping[str, Record]) -> None:
@@ -104,7 +106,7 @@ class LocalDisks(Driver):
     async def _create(self, record: Record, device: Device, folder: DiskFolder) -> None:
         image = None
         if name := device.volume.local_disk.image.image:
-            tenant = record.labels.get(MACHINE_NAMESPACE, "")
+            tenant = record.namespace
             image = await self._pulls.image(name, Waiter(record.id, device.name), tenant)
         least = image.size if image else 0
         size = size_for(record, device) or _rounded_up(least, _SECTOR) or DEFAULT_SIZE

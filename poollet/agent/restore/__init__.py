@@ -1,0 +1,1 @@
+"""This host's part in MachineRestores: it reports between the API and the runtime."""

@@ -1,8 +1,0 @@
-"""Writes the pages into docs/."""
-
-from pathlib import Path
-
-from poollet.cli.manual.pages import PAGES
-
-for name, page in PAGES.items():
-    Path("docs", name).write_text(page())

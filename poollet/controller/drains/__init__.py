@@ -1,0 +1,1 @@
+"""PoolDrains: `controller` keeps the list of Machines, and `steps` deals with each."""

@@ -1,0 +1,1 @@
+"""What all controllers share: the builder, indexes, pool liveness and the capacity ledger."""

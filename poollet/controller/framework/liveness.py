@@ -1,0 +1,91 @@
+"""The one answer to "is this pool alive?".
+
+It goes by when we saw the pool's Lease change, since the hosts' clocks may differ from ours.
+"""
+
+import time
+from enum import Enum, auto
+
+from poollet.api.compute import FENCED, LEASE_NAMESPACE, MachinePool, fence_for, pool_label
+from poollet.api.core import Lease
+from poollet.api.meta import Key
+from poollet.controller.framework.cluster import Cluster
+from poollet.kube.client import Scope
+from poollet.kube.informer import Change
+
+_USUAL_LEASE = 40
+_GRACE = 1.25  # times the Lease's duration
+
+
+class PoolState(Enum):
+    """What is known of a pool's host."""
+
+    ALIVE = auto()
+    SILENT = auto()  # its guests may well run on
+    FENCED = auto()  # it is silent, and an operator has said that it is off
+    REMOVED = auto()  # it is silent, and an operator has deleted the pool
+
+    @property
+    def is_off(self) -> bool:
+        return self in (PoolState.FENCED, PoolState.REMOVED)
+
+
+class Liveness:
+    """Knows when each pool's agent was last heard of, and which pools are fenced."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self._kube = cluster.kube
+        self._heard_at: dict[str, float] = {}
+        self._pools = cluster.watch(MachinePool, self._pool_changed)
+        self._leases = cluster.watch(Lease, self._lease_changed, Scope(LEASE_NAMESPACE))
+        self._by_label = self._leases.index(lambda lease: [pool_label(lease.name)])
+
+    async def state_of(self, name: str) -> PoolState:
+        """That a host is off is taken only from the API itself."""
+        key = Key("", name)
+        pool = self._pools.get(key)
+        if not pool:
+            is_gone = not await self.time_left_of_deleted(pool_label(name))
+            is_removed = is_gone and not await self._kube.get(MachinePool, key)
+            return PoolState.REMOVED if is_removed else PoolState.SILENT
+        if self.has_fence_mark(name) and not await self.time_left(name):
+            # An agent renews its Lease before it lets any VM start, which makes the mark void.
+            live = await self._kube.get(MachinePool, key)
+            lease = await self._kube.get(Lease, Key(LEASE_NAMESPACE, name))
+            if live and live.metadata.annotations.get(FENCED) == fence_for(lease):
+                return PoolState.FENCED
+        return PoolState.SILENT if pool.is_silent else PoolState.ALIVE
+
+    def has_fence_mark(self, name: str) -> bool:
+        pool = self._pools.get(Key("", name))
+        return pool is not None and FENCED in pool.metadata.annotations
+
+    def was_heard_since(self, name: str, moment: float) -> bool:
+        return self._heard_at.get(name, 0) > moment
+
+    async def time_left(self, name: str) -> float:
+        """In seconds, until its agent counts as silent. 0 once it does."""
+        key = Key(LEASE_NAMESPACE, name)
+        lease = self._leases.get(key)
+        duration = (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
+        silent_for = time.monotonic() - self._heard_at.setdefault(name, time.monotonic())
+        rest = duration * _GRACE - silent_for
+        if rest > 0:
+            return rest
+        are_we_behind = await self._kube.get(Lease, key) != lease
+        return 1 if are_we_behind else 0
+
+    async def time_left_of_deleted(self, label: str) -> float:
+        """The same for a pool that does not exist, by its label. Without a Lease, no agent runs."""
+        return max([await self.time_left(each.name) for each in self._by_label[label]], default=0)
+
+    def _lease_changed(self, change: Change[Lease]) -> None:
+        if change.what != "present":
+            self._heard_at.pop(change.subject.name, None)
+        elif change.subject != change.before:
+            self._heard_at[change.subject.name] = time.monotonic()
+
+    def _pool_changed(self, change: Change[MachinePool]) -> None:
+        """An agent that says Ready again is alive, even one that keeps no Lease."""
+        if change.before and change.before.is_silent and not change.subject.is_silent:
+            self._heard_at[change.subject.name] = time.monotonic()

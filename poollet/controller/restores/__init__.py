@@ -1,0 +1,1 @@
+"""MachineRestores: `controller` decides each phase, and `machine_edits` changes the Machine."""

@@ -1,0 +1,1 @@
+"""Brings a VM back to a snapshot or a backup. `calls` records that, and `steps` does it."""

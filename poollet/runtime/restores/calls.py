@@ -1,0 +1,100 @@
+"""Takes the calls about restores. Each is committed to the record, and the loop does the work."""
+
+import uuid
+from collections.abc import Callable, Mapping
+
+from msgspec.structs import replace
+
+from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE
+from iri.service import Refused
+from iri.snapshots import MOST_SNAPSHOTS, RestoreStage
+from iri.v1alpha1 import extension_pb2 as extension
+from poollet.runtime.backups.calls import BackupCalls
+from poollet.runtime.jobs import Jobs
+from poollet.runtime.model import validation
+from poollet.runtime.model.record import Record
+from poollet.runtime.model.snapshot import Restore, Snapshot
+from poollet.runtime.state.store import Store
+
+_MOST_UNDO_SNAPSHOTS = 2  # beyond the usual limit
+
+
+class RestoreCalls:
+    """Opens, commits and cancels a VM's one restore."""
+
+    def __init__(self, store: Store, jobs: Jobs, backups: BackupCalls) -> None:
+        self._store = store
+        self._jobs = jobs
+        self._backups = backups
+        self.targets: dict[str, extension.Target] = {}  # by VM; their keys are never stored
+
+    async def open(self, machine_id: str, asked: extension.Restore) -> None:
+        def opened(record: Record) -> Record:
+            is_open = record.restore and record.restore.id == asked.id
+            if is_open or asked.id in dict(record.ended_restores):
+                return record
+            if record.restore:
+                raise Refused("another restore must end first")
+            if len(record.snapshots) >= MOST_SNAPSHOTS + _MOST_UNDO_SNAPSHOTS:
+                raise Refused("it has too many snapshots to keep its present state: delete one")
+            validation.check_snapshot(asked.id, asked.undo.name)
+            undo = Snapshot(id=asked.id, name=asked.undo.name, description=asked.undo.description)
+            return replace(record, restore=replace(_restore_in(asked), undo=undo), has_layers=True)
+
+        await self._store.change(machine_id, opened)
+        self.keep_target(machine_id, asked)
+
+    async def commit(self, machine_id: str, restore_id: str) -> None:
+        def committed(record: Record) -> Record:
+            restore = record.restore
+            if not (restore and restore.id == restore_id and restore.is_staged):
+                return record
+            return replace(record, restore=replace(restore, has_begun=True))
+
+        await self._store.change(machine_id, committed)
+
+    async def cancel(self, machine_id: str, restore_id: str, why: str) -> None:
+        def cancelled(record: Record) -> Record:
+            restore = record.restore
+            has_begun = restore and restore.id == restore_id and restore.has_begun
+            return record if has_begun else record.with_restore_ended(restore_id, why)
+
+        await self._store.change(machine_id, cancelled)
+        if not self._store.get(machine_id).restore:
+            self.targets.pop(machine_id, None)
+
+    async def for_new_vm(
+        self, labels: Mapping[str, str], asked: extension.Restore
+    ) -> tuple[str, Callable[[Record], Record]]:
+        """Its ID, and what its record lacks. Only a Machine of the same name gets a backup's ID."""
+        restore = replace(_restore_in(asked), is_origin=True)
+        machine_id = str(uuid.uuid4())
+        macs: dict[str, str] = {}
+        if asked.HasField("target"):
+            with self._backups.archive(asked.target, labels.get(MACHINE_NAMESPACE, "")) as archive:
+                manifest = await archive.manifest(asked.snapshot_id)
+            if manifest.machine_name == labels.get(MACHINE_NAME):
+                machine_id, macs = manifest.machine_id, manifest.macs
+        return machine_id, lambda new: replace(new, restore=restore, has_layers=True, macs=macs)
+
+    def keep_target(self, machine_id: str, asked: extension.Restore) -> None:
+        restore = self._store.get(machine_id).restore
+        if asked.HasField("target") and restore and restore.id == asked.id:
+            self.targets[machine_id] = asked.target
+            self._jobs.wake(machine_id)
+
+    def add_details(self, record: Record, details: extension.Details) -> None:
+        details.ended_restores.update(record.ended_restores)
+        if restore := record.open_restore:
+            is_fetching = restore.stage is RestoreStage.FETCHING
+            lacks_keys = restore.is_from_backup and is_fetching and record.id not in self.targets
+            told = extension.OpenRestore(id=restore.id, stage=restore.stage, lacks_keys=lacks_keys)
+            details.restore.CopyFrom(told)
+
+
+def _restore_in(asked: extension.Restore) -> Restore:
+    validation.check_id(asked.id, "a restore")
+    validation.check_id(asked.snapshot_id, "a snapshot")
+    return Restore(
+        id=asked.id, snapshot_id=asked.snapshot_id, is_from_backup=asked.HasField("target")
+    )

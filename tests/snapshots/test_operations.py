@@ -1,0 +1,160 @@
+"""An operation ends whole or changes nothing, whatever becomes of its command, host or etcd."""
+
+import contextlib
+
+import psutil
+import pytest
+
+from tests.lab.base import eventually
+from tests.lab.cloud import frozen
+from tests.lab.cluster import Refusal
+from tests.lab.controller import await_status
+from tests.lab.host import empty_disk
+from tests.lab.keepers import Keeper, backup_target, instant_in
+
+SITES = 2
+PLAIN = {"image": "idler", "networkInterfaces": []}
+
+
+def restore_of(machine, snapshot):
+    return {"machineRef": {"name": machine}, "snapshotRef": {"name": snapshot}}
+
+
+def volumes_of(cloud, name):
+    return [each["name"] for each in cloud.api.get("Machine", name)["spec"]["volumes"]]
+
+
+def stopped(cloud, name, *volumes):
+    cloud.machine(name, cloud.sites[0], volumes, power="Off", **PLAIN)
+    cloud.api.await_state(name, "Shutdown")
+    return Keeper(cloud, name)
+
+
+@contextlib.contextmanager
+def fetching(cloud, keeper, backup):
+    """A restore whose restic stands still. Gives the restore's name."""
+    known = {each["metadata"]["name"] for each in cloud.api.list("MachineRestore")}
+    keeper.snapshot("restore", backup, "--from=shelf", "--yes", "--no-wait")
+    (name,) = {each["metadata"]["name"] for each in cloud.api.list("MachineRestore")} - known
+
+    def restic():
+        is_fetching = cloud.api.get("MachineRestore", name)["status"]["phase"] == "Fetching"
+        children = psutil.Process(keeper.site.process.pid).children(recursive=True)
+        return is_fetching and next(each for each in children if each.name() == "restic")
+
+    with frozen(eventually(restic, every=0.02)):
+        yield name
+
+
+def test_a_bad_request_is_answered_and_a_removed_volume_that_had_grown_comes_back(cloud):
+    api, db = cloud.api, stopped(cloud, "db", empty_disk("data"))
+    db.snapshot("create", "old")
+    with pytest.raises(Refusal, match="needs either snapshotRef or backup"):
+        api.put("MachineRestore", "empty", spec={"machineRef": {"name": "db"}})
+    for name, spec, cause in (
+        ("no-snapshot", restore_of("db", "none"), "default/none does not exist"),
+        ("no-machine", restore_of("none", "old"), "there is no Machine default/none"),
+    ):
+        api.put("MachineRestore", name, spec=spec)
+        (ready,) = await_status(api, "MachineRestore", name, "phase", "Failed")["conditions"]
+        assert cause in ready["message"]
+
+    cloud.operator("resize", "db", "--disk=data=16Mi")
+    root, _ = api.get("Machine", "db")["spec"]["volumes"]
+    api.patch("Machine", "db", spec={"volumes": [root]})
+    api.await_devices("db", "root")
+    api.patch("Machine", "db", spec={"volumes": [root, empty_disk("newer")]})
+    api.await_devices("db", "root", "newer")
+    api.put("MachineRestore", "good", spec=restore_of("db", "old"))
+    await_status(api, "MachineRestore", "good", "phase", "Succeeded")
+    api.await_devices("db", "root", "newer", "data")
+    cloud.delete(db)
+    eventually(lambda: [each["spec"] for each in api.list("MachineRestore")][1:] == [])
+
+
+def test_a_clone_and_a_resize_end_without_their_command(cloud):
+    api, gold = cloud.api, stopped(cloud, "gold", empty_disk("data"))
+    with frozen(psutil.Process(cloud.controller.process.pid)):
+        resize = "resize", "gold", "--cpus=4096"
+        cloud.operator.killed_once(
+            lambda: api.get("Machine", "gold")["spec"]["machineClassRef"]["name"] != "tiny", *resize
+        )
+    eventually(lambda: api.get("Machine", "gold")["spec"]["machineClassRef"]["name"] == "tiny")
+
+    cloud.operator.killed_once(lambda: api.get("Machine", "copy"), "clone", "gold", "copy")
+    eventually(lambda: api.status("copy")["state"] in ("Running", "Shutdown"))
+    eventually(lambda: api.list("MachineSnapshot") == [])
+    cloud.sites[0].restart(gc_vm_graceful_shutdown_timeout=0)
+    cloud.delete(gold, Keeper(cloud, "copy"))
+
+
+def test_a_drain_goes_on_without_its_command_and_one_command_mends_an_old_etcd(cloud):
+    api, (first, second) = cloud.api, cloud.sites
+    web = cloud.machine("web", first, **PLAIN)
+    api.await_state("web", "Running")
+    before = cloud.cluster.snapshot()
+    with web.never_twice():
+        cloud.operator.killed_once(lambda: api.list("PoolDrain"), "drain", first.pool)
+        eventually(lambda: api.list("PoolDrain")[0]["status"]["phase"] == "Succeeded")
+        web.assert_only_on(second)
+
+        qemu = web.guest.qemu
+        cloud.cluster.restore(before)
+        api.await_condition("web", "poollet migrate web")
+        cloud.operator("migrate", "web")
+        api.await_state("web", "Running")
+        assert (web.site, web.guest.qemu) == (second, qemu)
+    web.guest.domain.destroy()
+    cloud.delete(web)
+
+
+@pytest.mark.slow
+def test_a_restore_that_is_cancelled_or_loses_a_volume_changes_nothing(cloud, folder):
+    api, web = cloud.api, Keeper.make(cloud, "shop", cloud.sites[0])
+    backup_target(api, "shelf", folder / "shelf")
+    first = web.take("first", "--to=shelf")
+    web.snapshot("delete", "first", "--yes")
+
+    with fetching(cloud, web, "first") as name:
+        before = cloud.cluster.snapshot()
+        api.delete("MachineRestore", name)
+        api.await_gone("MachineRestore", name)
+    cloud.cluster.restore(before)
+    await_status(api, "MachineRestore", name, "phase", "Failed")
+    web.assert_writing()
+
+    with fetching(cloud, web, "first") as name:
+        api.patch(
+            "Machine", "shop", spec={"volumes": api.get("Machine", "shop")["spec"]["volumes"][:2]}
+        )
+    ended = eventually(lambda: api.get("MachineRestore", name)["status"]["completionTime"] and name)
+    api.await_state("shop", "Running")
+    if api.get("MachineRestore", ended)["status"]["phase"] == "Succeeded":
+        assert instant_in(web.await_boot(2).guest) in first
+    cloud.delete(web)
+
+
+@pytest.mark.slow
+def test_a_vm_that_etcd_has_lost_is_not_revived_and_a_fenced_host_says_how_to_go_on(cloud, folder):
+    api, (first, _) = cloud.api, cloud.sites
+    backup_target(api, "vault", folder / "vault")
+    before = cloud.cluster.snapshot()
+    mail = Keeper.make(cloud, "mail", first)
+    mail.take("first", "--to=vault")
+    with mail.never_twice():
+        cloud.cluster.restore(before)
+        eventually(lambda: first.vms()["mail"]["orphan"])
+        refusal = cloud.operator.refused("snapshot", "restore", "mail", "--from=vault", "--yes")
+        assert f"pool {first.pool} still has its VM" in refusal
+        api.await_gone("Machine", "mail")
+
+    news = Keeper.make(cloud, "news", first)
+    instant = news.take("first", "--to=vault")
+    first.lose_power()
+    await_status(api, "MachinePool", first.pool, "state", "Offline")
+    cloud.operator("fence", first.pool, "--yes")
+    refusal = cloud.operator.refused("snapshot", "restore", "news", "first", "--yes")
+    assert "poollet snapshot restore news --from TARGET" in refusal
+    cloud.operator("delete", "news", "--yes")
+    cloud.operator("snapshot", "restore", "news", "--from=vault", "--yes")
+    assert instant_in(Keeper(cloud, "news").await_boot().guest) in instant
