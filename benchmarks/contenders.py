@@ -60,7 +60,7 @@ class Agent:
         return guest
 
     def create_many(self, row, count, image):
-        with watched(self.api, patience=900) as until, row.timing(self.name):
+        with watched(self.api, timeout=900) as until, row.timing(self.name):
             side_by_side(lambda n: self.host.machine(f"many-{n}", image=image), range(count))
             until(in_state("Running"), count)
         assert self.virt.connection.numOfDomains() >= count
@@ -92,7 +92,7 @@ class Agent:
     def kill(self, row, name, guest):
         qemu = guest.qemu
         try:
-            with self._timed(row, name, lambda m: not in_state("Running")(m), patience=7):
+            with self._timed(row, name, lambda m: not in_state("Running")(m), timeout=7):
                 qemu.kill()
         except TimeoutError:
             row.add(NEVER, self.name)
@@ -103,9 +103,9 @@ class Agent:
         assert guest.id not in self.virt.domain_ids()
 
     @contextlib.contextmanager
-    def _timed(self, row, name, holds, patience=400):
+    def _timed(self, row, name, holds, timeout=400):
         only = {"fieldSelector": f"metadata.name={name}"}
-        with watched(self.api, patience=patience, **only) as until, row.timing(self.name):
+        with watched(self.api, timeout=timeout, **only) as until, row.timing(self.name):
             yield
             until(holds)
 

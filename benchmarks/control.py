@@ -53,7 +53,7 @@ def scheduler(lab):
         api.patch("Machine", f"web-{number}", spec={"power": "Off"})
 
     plain = _rate(lambda: side_by_side(patch, range(1000), 16), 1000)
-    with watched(api, patience=900) as until, Controller(lab.cluster).started() as controller:
+    with watched(api, timeout=900) as until, Controller(lab.cluster).started() as controller:
         placed = _rate(lambda: until(lambda m: "machinePoolRef" in m["spec"], MACHINES), MACHINES)
         status = Path(f"/proc/{controller.process.pid}/status").read_text()
     pools = [each["spec"]["machinePoolRef"]["name"] for each in api.list("Machine")]

@@ -56,7 +56,7 @@ def console(lab):
                 screen.shown = ""
                 with row.timing(*who):
                     screen.type("x")
-                    assert screen.shows("x", patience=5)
+                    assert screen.shows("x", timeout=5)
             screen.type("\r")
             screen.shows("not found")
             screen.leave()

@@ -78,11 +78,11 @@ def _killed_at_the_end(host):
 
 
 @contextlib.contextmanager
-def watched(api, kind="Machine", patience=300, **query):
+def watched(api, kind="Machine", timeout=300, **query):
     """Gives `until(holds, count)`, which waits for that many objects; a deleted one is None."""
     url, session = api.url(kind), api.inside(api.namespace).session
     version = api.send("GET", url, limit=1)["metadata"]["resourceVersion"]
-    query |= {"watch": 1, "resourceVersion": version, "timeoutSeconds": patience}
+    query |= {"watch": 1, "resourceVersion": version, "timeoutSeconds": timeout}
 
     def until(holds, count=1):
         done = set()

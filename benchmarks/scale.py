@@ -29,7 +29,7 @@ def thousand(lab):
     pid, api = host.process.pid, host.api
     for count in (20, 100, 920, 1000):
         cpu, started = cpu_seconds(pid), time.monotonic()
-        with watched(api, patience=900) as until:
+        with watched(api, timeout=900) as until:
             side_by_side(lambda n: host.machine(f"web-{n}", image=None), range(made, count))
             until(in_state("Running"), count - made)
         seconds = time.monotonic() - started

@@ -12,7 +12,7 @@ from iri import wire
 from iri.service import (
     NOT_OURS,
     Invalid,
-    NoRoom,
+    NoCapacity,
     NotFound,
     Refused,
     RuntimeFailure,
@@ -25,7 +25,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 CALLS = prometheus.Histogram("poollet_iri_call_duration_seconds", "IRI calls.", ["method"])
 FAILURES = prometheus.Counter("poollet_iri_call_failures", "Failed IRI calls.", ["method", "code"])
 
-_ERRORS = {kind.code: kind for kind in (NotFound, Refused, Invalid, NoRoom, Unsupported)}
+_ERRORS = {kind.code: kind for kind in (NotFound, Refused, Invalid, NoCapacity, Unsupported)}
 # These may ask a backup target, or delete large files.
 _SLOW = (
     "CreateVm",

@@ -19,7 +19,7 @@ OFFERED_TO = "poollet.dev/offered-to"  # on an orphan: NAMESPACE/NAME of the Mac
 TAKES_OVER = "poollet.dev/takes-over"
 # Annotations of a new VM that follows another of its name.
 INHERITS_DISKS = "poollet.dev/inherits-disks"  # the key under which that one has left them
-SHUTS_OUT = "poollet.dev/shuts-out"  # that one was on a fenced host
+BLOCKLISTS = "poollet.dev/shuts-out"  # that one was on a fenced host
 NETWORK_LABELS = "rawNetworkLabels"
 # Annotations of a Network, which reach the runtime as attributes of its NICs.
 SUBNETS = "poollet.dev/subnets"

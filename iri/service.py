@@ -39,7 +39,7 @@ class Invalid(Refused):
     code = StatusCode.INVALID_ARGUMENT
 
 
-class NoRoom(Refused):
+class NoCapacity(Refused):
     """The host lacks the capacity for it."""
 
     code = StatusCode.RESOURCE_EXHAUSTED
@@ -159,20 +159,20 @@ class RuntimeService(ABC):
     async def screenshot(self, machine_id: str) -> bytes:
         return await self._call("Screenshot", machine_id)
 
-    async def offer_vm(self, move: extension.MoveRef, cold: bool, dry_run: bool) -> None:
-        await self._call("OfferVm", move, cold, dry_run)
+    async def offer_vm(self, migration: extension.MigrationRef, cold: bool, dry_run: bool) -> None:
+        await self._call("OfferVm", migration, cold, dry_run)
 
-    async def expect_vm(self, move: extension.MoveRef, certificate: str) -> None:
-        await self._call("ExpectVm", move, certificate)
+    async def expect_vm(self, migration: extension.MigrationRef, certificate: str) -> None:
+        await self._call("ExpectVm", migration, certificate)
 
-    async def send_vm(self, move_id: str, host: str, port: int, certificate: str) -> None:
-        await self._call("SendVm", move_id, host, port, certificate)
+    async def send_vm(self, migration_id: str, host: str, port: int, certificate: str) -> None:
+        await self._call("SendVm", migration_id, host, port, certificate)
 
-    async def conclude_move(self, move_id: str, verdict: str) -> None:
-        await self._call("ConcludeMove", move_id, verdict)
+    async def conclude_migration(self, migration_id: str, outcome: str) -> None:
+        await self._call("ConcludeMigration", migration_id, outcome)
 
-    async def list_moves(self, move_id: str = "") -> list[extension.Move]:
-        return await self._call("ListMoves", move_id)
+    async def list_migrations(self, migration_id: str = "") -> list[extension.Migration]:
+        return await self._call("ListMigrations", migration_id)
 
     async def list_snapshots(self, machine_id: str = "") -> list[extension.Snapshot]:
         return await self._call("ListSnapshots", machine_id)

@@ -46,22 +46,22 @@ class Addresses(_message.Message):
     def __init__(self, addresses: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Change(_message.Message):
-    __slots__ = ("machine", "event", "capacity", "move", "snapshot", "tunnels", "restore")
+    __slots__ = ("machine", "event", "capacity", "migration", "snapshot", "tunnels", "restore")
     MACHINE_FIELD_NUMBER: _ClassVar[int]
     EVENT_FIELD_NUMBER: _ClassVar[int]
     CAPACITY_FIELD_NUMBER: _ClassVar[int]
-    MOVE_FIELD_NUMBER: _ClassVar[int]
+    MIGRATION_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_FIELD_NUMBER: _ClassVar[int]
     TUNNELS_FIELD_NUMBER: _ClassVar[int]
     RESTORE_FIELD_NUMBER: _ClassVar[int]
     machine: _meta_pb2.ObjectMetadata
     event: _event_pb2.Event
     capacity: bool
-    move: str
+    migration: str
     snapshot: str
     tunnels: bool
     restore: str
-    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., move: _Optional[str] = ..., snapshot: _Optional[str] = ..., tunnels: _Optional[bool] = ..., restore: _Optional[str] = ...) -> None: ...
+    def __init__(self, machine: _Optional[_Union[_meta_pb2.ObjectMetadata, _Mapping]] = ..., event: _Optional[_Union[_event_pb2.Event, _Mapping]] = ..., capacity: _Optional[bool] = ..., migration: _Optional[str] = ..., snapshot: _Optional[str] = ..., tunnels: _Optional[bool] = ..., restore: _Optional[str] = ...) -> None: ...
 
 class DescribeHostRequest(_message.Message):
     __slots__ = ("promised",)
@@ -287,12 +287,12 @@ class Ownership(_message.Message):
         CONFIRMED: _ClassVar[Ownership.State]
         UNCONFIRMED: _ClassVar[Ownership.State]
         ORPHANED: _ClassVar[Ownership.State]
-        REWOUND: _ClassVar[Ownership.State]
+        STALE_SPEC: _ClassVar[Ownership.State]
         MOVING: _ClassVar[Ownership.State]
     CONFIRMED: Ownership.State
     UNCONFIRMED: Ownership.State
     ORPHANED: Ownership.State
-    REWOUND: Ownership.State
+    STALE_SPEC: Ownership.State
     MOVING: Ownership.State
     STATE_FIELD_NUMBER: _ClassVar[int]
     MACHINE_GENERATION_FIELD_NUMBER: _ClassVar[int]
@@ -319,7 +319,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ..., with_disk_sizes: _Optional[bool] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "move_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -350,7 +350,7 @@ class Details(_message.Message):
     WHY_NOT_READY_FIELD_NUMBER: _ClassVar[int]
     GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     KNOWS_GUEST_ADDRESSES_FIELD_NUMBER: _ClassVar[int]
-    MOVE_STAGE_FIELD_NUMBER: _ClassVar[int]
+    MIGRATION_STAGE_FIELD_NUMBER: _ClassVar[int]
     HOOK_FIELD_NUMBER: _ClassVar[int]
     HOOK_HAS_PASSED_FIELD_NUMBER: _ClassVar[int]
     HOOK_PROBLEM_FIELD_NUMBER: _ClassVar[int]
@@ -367,7 +367,7 @@ class Details(_message.Message):
     why_not_ready: str
     guest_addresses: _containers.RepeatedScalarFieldContainer[str]
     knows_guest_addresses: bool
-    move_stage: str
+    migration_stage: str
     hook: Hook
     hook_has_passed: bool
     hook_problem: str
@@ -376,7 +376,7 @@ class Details(_message.Message):
     disk_sizes: _containers.ScalarMap[str, int]
     restore: OpenRestore
     ended_restores: _containers.ScalarMap[str, str]
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., move_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total")
@@ -424,7 +424,7 @@ class OpenStreamRequest(_message.Message):
     port: int
     def __init__(self, machine_id: _Optional[str] = ..., port: _Optional[int] = ...) -> None: ...
 
-class MoveRef(_message.Message):
+class MigrationRef(_message.Message):
     __slots__ = ("id", "name", "machine_id")
     ID_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
@@ -435,50 +435,50 @@ class MoveRef(_message.Message):
     def __init__(self, id: _Optional[str] = ..., name: _Optional[str] = ..., machine_id: _Optional[str] = ...) -> None: ...
 
 class OfferVmRequest(_message.Message):
-    __slots__ = ("move", "cold", "dry_run")
-    MOVE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("migration", "cold", "dry_run")
+    MIGRATION_FIELD_NUMBER: _ClassVar[int]
     COLD_FIELD_NUMBER: _ClassVar[int]
     DRY_RUN_FIELD_NUMBER: _ClassVar[int]
-    move: MoveRef
+    migration: MigrationRef
     cold: bool
     dry_run: bool
-    def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., cold: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
+    def __init__(self, migration: _Optional[_Union[MigrationRef, _Mapping]] = ..., cold: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
 class ExpectVmRequest(_message.Message):
-    __slots__ = ("move", "certificate")
-    MOVE_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("migration", "certificate")
+    MIGRATION_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
-    move: MoveRef
+    migration: MigrationRef
     certificate: str
-    def __init__(self, move: _Optional[_Union[MoveRef, _Mapping]] = ..., certificate: _Optional[str] = ...) -> None: ...
+    def __init__(self, migration: _Optional[_Union[MigrationRef, _Mapping]] = ..., certificate: _Optional[str] = ...) -> None: ...
 
 class SendVmRequest(_message.Message):
-    __slots__ = ("move_id", "host", "port", "certificate")
-    MOVE_ID_FIELD_NUMBER: _ClassVar[int]
+    __slots__ = ("migration_id", "host", "port", "certificate")
+    MIGRATION_ID_FIELD_NUMBER: _ClassVar[int]
     HOST_FIELD_NUMBER: _ClassVar[int]
     PORT_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
-    move_id: str
+    migration_id: str
     host: str
     port: int
     certificate: str
-    def __init__(self, move_id: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., certificate: _Optional[str] = ...) -> None: ...
+    def __init__(self, migration_id: _Optional[str] = ..., host: _Optional[str] = ..., port: _Optional[int] = ..., certificate: _Optional[str] = ...) -> None: ...
 
-class ConcludeMoveRequest(_message.Message):
-    __slots__ = ("move_id", "verdict")
-    MOVE_ID_FIELD_NUMBER: _ClassVar[int]
-    VERDICT_FIELD_NUMBER: _ClassVar[int]
-    move_id: str
-    verdict: str
-    def __init__(self, move_id: _Optional[str] = ..., verdict: _Optional[str] = ...) -> None: ...
+class ConcludeMigrationRequest(_message.Message):
+    __slots__ = ("migration_id", "outcome")
+    MIGRATION_ID_FIELD_NUMBER: _ClassVar[int]
+    OUTCOME_FIELD_NUMBER: _ClassVar[int]
+    migration_id: str
+    outcome: str
+    def __init__(self, migration_id: _Optional[str] = ..., outcome: _Optional[str] = ...) -> None: ...
 
-class MovesResponse(_message.Message):
-    __slots__ = ("moves",)
-    MOVES_FIELD_NUMBER: _ClassVar[int]
-    moves: _containers.RepeatedCompositeFieldContainer[Move]
-    def __init__(self, moves: _Optional[_Iterable[_Union[Move, _Mapping]]] = ...) -> None: ...
+class MigrationsResponse(_message.Message):
+    __slots__ = ("migrations",)
+    MIGRATIONS_FIELD_NUMBER: _ClassVar[int]
+    migrations: _containers.RepeatedCompositeFieldContainer[Migration]
+    def __init__(self, migrations: _Optional[_Iterable[_Union[Migration, _Mapping]]] = ...) -> None: ...
 
-class Move(_message.Message):
+class Migration(_message.Message):
     __slots__ = ("ref", "stage", "certificate", "port", "bytes_done", "bytes_total", "problem", "is_targets_fault", "has_succeeded")
     REF_FIELD_NUMBER: _ClassVar[int]
     STAGE_FIELD_NUMBER: _ClassVar[int]
@@ -489,7 +489,7 @@ class Move(_message.Message):
     PROBLEM_FIELD_NUMBER: _ClassVar[int]
     IS_TARGETS_FAULT_FIELD_NUMBER: _ClassVar[int]
     HAS_SUCCEEDED_FIELD_NUMBER: _ClassVar[int]
-    ref: MoveRef
+    ref: MigrationRef
     stage: str
     certificate: str
     port: int
@@ -498,7 +498,7 @@ class Move(_message.Message):
     problem: str
     is_targets_fault: bool
     has_succeeded: bool
-    def __init__(self, ref: _Optional[_Union[MoveRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...
+    def __init__(self, ref: _Optional[_Union[MigrationRef, _Mapping]] = ..., stage: _Optional[str] = ..., certificate: _Optional[str] = ..., port: _Optional[int] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ..., problem: _Optional[str] = ..., is_targets_fault: _Optional[bool] = ..., has_succeeded: _Optional[bool] = ...) -> None: ...
 
 class SnapshotRef(_message.Message):
     __slots__ = ("id", "name", "description")

@@ -115,15 +115,15 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SendVmRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
-        self.ConcludeMove = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
+        self.ConcludeMigration = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ConcludeMigration',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMigrationRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
-        self.ListMoves = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/ListMoves',
+        self.ListMigrations = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListMigrations',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
-                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.FromString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationsResponse.FromString,
                 _registered_method=True)
         self.ListSnapshots = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/ListSnapshots',
@@ -287,14 +287,14 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ConcludeMove(self, request, context):
+    def ConcludeMigration(self, request, context):
         """Tells a runtime what is known of a migration elsewhere. It is safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def ListMoves(self, request, context):
+    def ListMigrations(self, request, context):
         """The runtime's part in that migration. Without an ID, in all that are not over.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -444,15 +444,15 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SendVmRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
-            'ConcludeMove': grpc.unary_unary_rpc_method_handler(
-                    servicer.ConcludeMove,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.FromString,
+            'ConcludeMigration': grpc.unary_unary_rpc_method_handler(
+                    servicer.ConcludeMigration,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ConcludeMigrationRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
-            'ListMoves': grpc.unary_unary_rpc_method_handler(
-                    servicer.ListMoves,
+            'ListMigrations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListMigrations,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.IdRequest.FromString,
-                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.SerializeToString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.MigrationsResponse.SerializeToString,
             ),
             'ListSnapshots': grpc.unary_unary_rpc_method_handler(
                     servicer.ListSnapshots,
@@ -943,7 +943,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def ConcludeMove(request,
+    def ConcludeMigration(request,
             target,
             options=(),
             channel_credentials=None,
@@ -956,8 +956,8 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/ConcludeMove',
-            iri_dot_v1alpha1_dot_extension__pb2.ConcludeMoveRequest.SerializeToString,
+            '/poollet.v1alpha1.RuntimeExtension/ConcludeMigration',
+            iri_dot_v1alpha1_dot_extension__pb2.ConcludeMigrationRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,
@@ -970,7 +970,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def ListMoves(request,
+    def ListMigrations(request,
             target,
             options=(),
             channel_credentials=None,
@@ -983,9 +983,9 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/ListMoves',
+            '/poollet.v1alpha1.RuntimeExtension/ListMigrations',
             iri_dot_v1alpha1_dot_extension__pb2.IdRequest.SerializeToString,
-            iri_dot_v1alpha1_dot_extension__pb2.MovesResponse.FromString,
+            iri_dot_v1alpha1_dot_extension__pb2.MigrationsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -9,7 +9,7 @@ import msgspec
 
 from iri.service import RuntimeService, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.api.capabilities import flaw_of_capabilities, flaw_of_settings
+from poollet.api.capabilities import validate_capabilities, validate_settings
 from poollet.api.compute import MachineClass
 from poollet.api.quantity import whole
 from poollet.base.documents import convert, read_documents
@@ -40,9 +40,9 @@ def read_classes(path: Path) -> list[iri.MachineClass]:
         except ValueError as error:
             raise Fatal(f"{path}, class {name!r}: {error}") from None
         if {"cpu", "memory"} - entry.capabilities.keys():
-            raise Fatal(f"{path}, class {name!r}: {flaw_of_capabilities(entry.capabilities)}")
-        if flaw := flaw_of_settings(read.capabilities.resources):
-            raise Fatal(f"{path}, class {name!r}: {flaw}")
+            raise Fatal(f"{path}, class {name!r}: {validate_capabilities(entry.capabilities)}")
+        if problem := validate_settings(read.capabilities.resources):
+            raise Fatal(f"{path}, class {name!r}: {problem}")
         if classes.setdefault(name, read) != read:
             raise Fatal(f"{path}: two different classes are named {name!r}")
     if not classes:

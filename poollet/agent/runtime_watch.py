@@ -35,7 +35,7 @@ async def follow_changes(runtime: RuntimeService, changed: Callable[[Change], No
             raise
         raise RuntimeFailure("the watch has ended")
 
-    await keep_trying(watch, RuntimeFailure, rest_after=lambda _: _RECONNECT)
+    await keep_trying(watch, RuntimeFailure, backoff_after=lambda _: _RECONNECT)
 
 
 class Poller:
@@ -54,21 +54,21 @@ class Poller:
 
     async def changes(self) -> AsyncIterator[Change]:
         self._events_since = int(time.time())
-        rest = self._period
+        delay = self._period
         while True:
             with contextlib.suppress(RuntimeFailure):
                 for change in await self._changed_machines():
-                    rest = _QUICKEST_POLL
+                    delay = _QUICKEST_POLL
                     yield change
                 if await self._have_classes_changed():
                     yield Change(capacity=True)
                 for event in await self._new_events():
                     yield Change(event=event)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(rest):
+                async with asyncio.timeout(delay):
                     await self._hurried.wait()
                 await asyncio.sleep(_QUICKEST_POLL)
-            rest = _QUICKEST_POLL if self._hurried.is_set() else min(rest * 1.5, self._period)
+            delay = _QUICKEST_POLL if self._hurried.is_set() else min(delay * 1.5, self._period)
             self._hurried.clear()
 
     async def _changed_machines(self) -> list[Change]:

@@ -16,9 +16,9 @@ async def once_granted(read: Callable[[], Awaitable[T]]) -> T:
     deadline = time.monotonic() + _UNTIL_GRANTED
     backoff = Backoff(first=0.01, longest=0.5, longest_if_lasting=0.5)
 
-    def rest_after(error: Denied) -> float:
+    def backoff_after(error: Denied) -> float:
         if time.monotonic() > deadline:
             raise Denied(f"the controller has not granted it to this host: {error}")
-        return backoff.rest_after(error)
+        return backoff.backoff_after(error)
 
-    return await keep_trying(read, Denied, rest_after)
+    return await keep_trying(read, Denied, backoff_after)

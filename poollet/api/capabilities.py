@@ -17,7 +17,7 @@ STANDARD_MEMORY = (
 )
 
 
-def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:
+def validate_capabilities(capabilities: Mapping[str, str | int]) -> str:
     for needed in ("cpu", "memory"):
         if needed not in capabilities:
             spellings = {name.lower().removesuffix("s"): name for name in capabilities}
@@ -32,10 +32,10 @@ def flaw_of_capabilities(capabilities: Mapping[str, str | int]) -> str:
         return "it has no cpu"
     if amounts["memory"] < _LEAST_MEMORY:
         return _too_little(str(capabilities["memory"]), amounts["memory"])
-    return flaw_of_settings(amounts)
+    return validate_settings(amounts)
 
 
-def flaw_of_settings(amounts: Mapping[str, int]) -> str:
+def validate_settings(amounts: Mapping[str, int]) -> str:
     if 0 < amounts.get(NIC_RATE, 0) < _LEAST_RATE:
         return f"{NIC_RATE} is in bits a second, and at least 100k; 100M is 100 million"
     for name, amount in amounts.items():
@@ -49,9 +49,9 @@ def flaw_of_settings(amounts: Mapping[str, int]) -> str:
 
 
 def _too_little(written: str, size: int) -> str:
-    said = f"its memory of {written} is {size} bytes, below the least of 16Mi"
+    reported = f"its memory of {written} is {size} bytes, below the least of 16Mi"
     if written.endswith("m"):
-        return f"{said}; did you mean {written[:-1]}Mi?"
+        return f"{reported}; did you mean {written[:-1]}Mi?"
     if written.isdigit() and size:
-        return f"{said}; did you mean {written}{'Mi' if size >= 128 else 'Gi'}?"
-    return said
+        return f"{reported}; did you mean {written}{'Mi' if size >= 128 else 'Gi'}?"
+    return reported

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from iri import keys
 from iri.images import LONGEST_URL
-from poollet.api.capabilities import flaw_of_capabilities
+from poollet.api.capabilities import validate_capabilities
 from poollet.api.conditions import Condition, TrackedCondition, condition, find
 from poollet.api.core import Lease
 from poollet.api.meta import (
@@ -64,7 +64,7 @@ POOL_USER_PREFIX = "compute.ironcore.dev:system:machinepool:"
 SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the pool
 # What a pool serves for each of its Machines. Each is also a subresource, for rights.
 MACHINE_PATH = "/apis/compute.ironcore.dev/namespaces/{namespace}/machines/{name}/"
-DOORS = ("exec", "screen", "portforward", "log", "explain", "export")
+SUBRESOURCES = ("exec", "screen", "portforward", "log", "explain", "export")
 DEFAULT_IGNITION_KEY = "ignition.yaml"
 CLASS_PREFIX = "class/machine."
 # In a bootstrap token.
@@ -114,10 +114,10 @@ class MachineClass(Object):
     [devices, dedicated cores and limits](tuning.md)."""
 
     @property
-    def flaw(self) -> str:
+    def validation_error(self) -> str:
         """Why no host can run it, and what was probably meant."""
-        flaw = flaw_of_capabilities(self.capabilities)
-        return f"{self} can't be used: {flaw}" if flaw else ""
+        error = validate_capabilities(self.capabilities)
+        return f"{self} can't be used: {error}" if error else ""
 
 
 class EphemeralNic(Part):
@@ -470,8 +470,8 @@ class MachinePool(Object):
     @property
     def max_migrations(self) -> int:
         """0 for one whose runtime is not ours, and can neither migrate nor take over."""
-        said = self.metadata.annotations.get(MAX_MIGRATIONS, "")
-        return int(said) if said.isdecimal() and len(said) < 9 else 0
+        reported = self.metadata.annotations.get(MAX_MIGRATIONS, "")
+        return int(reported) if reported.isdecimal() and len(reported) < 9 else 0
 
     @property
     def is_cordoned(self) -> bool:
@@ -485,5 +485,5 @@ class MachinePool(Object):
 
     def may_have(self, imported_image: str) -> bool:
         """A pool that does not tell its images may have any."""
-        told = self.metadata.annotations.get(IMPORTED_IMAGES)
-        return told is None or imported_image in told.split(",")
+        reported = self.metadata.annotations.get(IMPORTED_IMAGES)
+        return reported is None or imported_image in reported.split(",")

@@ -27,7 +27,7 @@ class TrackedCondition(Condition):
     observed_generation: int = 0
     """The object's generation that the condition speaks of."""
     last_update_time: Time | None = None
-    """When the condition last had news."""
+    """When the condition last changed."""
 
 
 C = TypeVar("C", bound=Condition)

@@ -36,17 +36,17 @@ class Explanation(Struct, rename="camel"):
 def as_reported(machine: Machine) -> Explanation:
     """By what the Machine's own host or the scheduler has said in its status."""
     status = machine.status
-    said = [each.message for each in status.conditions if each.message]
-    if not (said or status.observed_generation):
+    reported = [each.message for each in status.conditions if each.message]
+    if not (reported or status.observed_generation):
         reader = f"the agent of pool {machine.pool}" if machine.pool else "a scheduler"
-        said = [f"{reader} has not seen it yet: does one run?"]
+        reported = [f"{reader} has not seen it yet: does one run?"]
     rows = [DeviceRow("volume", each.name, "", "", each.state) for each in status.volumes]
     rows += [DeviceRow("NIC", each.name, "", "", each.state) for each in status.network_interfaces]
     return Explanation(
         str(machine.key),
         status.state,
         vm=status.vm_id,
-        waits_for=list(dict.fromkeys(said)),
+        waits_for=list(dict.fromkeys(reported)),
         devices=rows,
         pool=machine.pool,
     )

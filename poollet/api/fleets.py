@@ -7,7 +7,7 @@ from typing import Annotated
 from poollet.api.bootstrap import Bootstrap
 from poollet.api.compute import MachineSpec
 from poollet.api.conditions import TrackedCondition
-from poollet.api.leaving import Hook
+from poollet.api.evictions import Hook
 from poollet.api.meta import (
     FOR_NEW_MACHINES,
     IMMUTABLE,

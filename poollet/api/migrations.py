@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import field
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from poollet.api.meta import Key, Name, Part, Ref, one_of, schema
 from poollet.api.operations import Operation, OperationStatus, fixed_spec, names
 
@@ -77,7 +77,7 @@ class MigrationStatus(OperationStatus):
 
 
 class MachineMigration(Operation, kw_only=True):
-    """One move of a Machine to another pool. Deleting it cancels the move."""
+    """Moves a Machine to another pool, once. Deleting it cancels that."""
 
     PLURAL = "machinemigrations"
 

@@ -42,7 +42,7 @@ class MachineReason(StrEnum):
     UNSCHEDULABLE = "Unschedulable"
     """The Machine has no pool, and none fits. The message counts each cause.
 
-    Make room, correct its class, selector or tolerations, or remove `poollet.dev/hold`."""
+    Add capacity, correct its class, selector or tolerations, or remove `poollet.dev/hold`."""
     POOL_NOT_FOUND = "PoolNotFound"
     """`machinePoolRef` names no MachinePool.
 
@@ -53,7 +53,7 @@ class MachineReason(StrEnum):
     Bring the agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
     HOST_LOST = "HostLost"
     """Its host was fenced, and it has a local disk there, or no other pool fits it.
-    Bring the host back, make room, or delete the Machine."""
+    Bring the host back, add capacity, or delete the Machine."""
     MIGRATED = "Migrated"
     """In `Moving`: a migration has taken the VM to that pool, and the Machine follows."""
     FENCED = "Fenced"
@@ -84,7 +84,7 @@ class MachineReason(StrEnum):
     """Its MachineProfile is missing, can't be read, or does not fit it. A VM keeps what it has.
     Create or correct the profile."""
     RESTART_REQUIRED = "RestartRequired"
-    """The VM gets its new CPUs, memory or profile at its next start. The room is already its own.
+    """The VM gets its new CPUs, memory or profile at its next start. The capacity is reserved.
     Run `poollet restart NAME`. A reboot inside the guest is not enough."""
     RESTART_REFUSED = "RestartRefused"
     """`poollet.dev/restart` is no time, or not the latest so far, or the runtime is not ours.
@@ -114,7 +114,7 @@ class MachineReason(StrEnum):
     """The VM runs without its `efiVars`, since another runtime than ours can't set them.
 
     Remove them, or make the Machine on a host with poollet's runtime."""
-    REWOUND = "Rewound"
+    STALE_SPEC = "Rewound"
     """The Machine is older than its VM, as after a restore of etcd, so it is not followed.
 
     [Edit it, or accept it as it is](operating.md#after-a-restore-of-etcd)."""
@@ -174,7 +174,7 @@ class MigrationReason(StrEnum):
     """The Machine can't move, or no pool fits it. Nothing was changed.
     Mend the cause in the message, and migrate again."""
     TARGET_REFUSED = "TargetRefused"
-    """The target can't be reached, or lacks room, the CPU, a Network or the like.
+    """The target can't be reached, or lacks capacity, the CPU, a Network or the like.
     Mend the cause in the message, or choose another pool."""
     CANCELLED = "Cancelled"
     """It or its Machine was deleted in time, or a host fell silent."""

@@ -52,7 +52,7 @@ class State(StrEnum):
     DELETED = "Deleted"
 
 
-class BackupWish(Part):
+class BackupSpec(Part):
     target_ref: Ref
     """The BackupTarget that the snapshot is copied to."""
     series: Name = ""
@@ -64,7 +64,7 @@ class BackupWish(Part):
 class SnapshotSpec(Part):
     machine_ref: Ref
     """The Machine, in the same namespace."""
-    backup: BackupWish | None = None
+    backup: BackupSpec | None = None
     """Also copies it off the host. That copy outlives the snapshot and its Machine."""
 
 
@@ -143,8 +143,10 @@ class MachineSnapshot(Object, kw_only=True):
 
     @property
     def backup_problem(self) -> str:
-        said = conditions.find(self.status.conditions, BACKED_UP)
-        return said.message if said and said.reason == SnapshotReason.UPLOAD_FAILED else ""
+        reported = conditions.find(self.status.conditions, BACKED_UP)
+        return (
+            reported.message if reported and reported.reason == SnapshotReason.UPLOAD_FAILED else ""
+        )
 
     @property
     def is_done(self) -> bool:

@@ -45,6 +45,6 @@ async def output_of(
         with contextlib.suppress(ProcessLookupError):
             process.kill()
     if process.returncode:
-        said = (errors or b"").decode(errors="replace").strip()[-1000:]
-        raise Transient(said or f"it ended with status {process.returncode}")
+        printed = (errors or b"").decode(errors="replace").strip()[-1000:]
+        raise Transient(printed or f"it ended with status {process.returncode}")
     return output

@@ -1,4 +1,4 @@
-"""Trouble that goes on is logged once."""
+"""An error that repeats is logged once."""
 
 from poollet.base.errors import describe
 
@@ -7,7 +7,7 @@ class Repeats:
     def __init__(self) -> None:
         self._last = ""
 
-    def is_news(self, error: BaseException) -> bool:
+    def is_new(self, error: BaseException) -> bool:
         text = describe(error)
         is_new = text != self._last
         self._last = text

@@ -1,4 +1,4 @@
-"""Trying again, after a rest that grows."""
+"""Trying again, with a back-off."""
 
 import asyncio
 import random
@@ -14,13 +14,13 @@ E = TypeVar("E", bound=Exception)
 
 
 def doubled(failures: int, first: float, longest: float) -> float:
-    """A rest that doubles with each failure. Its jitter keeps hosts from returning all at once."""
-    rest = first * 2.0 ** min(failures - 1, 30)
-    return min(rest, longest) * random.uniform(0.8, 1.0)
+    """A delay that doubles with each failure. Its jitter keeps hosts from returning all at once."""
+    delay = first * 2.0 ** min(failures - 1, 30)
+    return min(delay, longest) * random.uniform(0.8, 1.0)
 
 
 class Backoff:
-    """Counts failures in a row, and gives the rest that is due after each.
+    """Counts failures in a row, and gives the delay that is due after each.
 
     Lasting failures are counted apart from others, as an API server that returns from an outage
     denies everything for a moment.
@@ -33,7 +33,7 @@ class Backoff:
         self._passing = 0
         self._lasting = 0
 
-    def rest_after(self, error: Exception) -> float:
+    def backoff_after(self, error: Exception) -> float:
         if is_lasting(error):
             self._lasting += 1
             return doubled(self._lasting, self._first, self._longest_if_lasting)
@@ -48,10 +48,10 @@ class Backoff:
 async def keep_trying(
     work: Callable[[], Awaitable[T]],
     despite: type[E],
-    rest_after: Callable[[E], float],
+    backoff_after: Callable[[E], float],
     sleep: Callable[[float], Awaitable[None]] = asyncio.sleep,
 ) -> T:
-    """Calls `work` until it returns. `rest_after` hears of each failure, and gives the rest."""
+    """Calls `work` until it returns. `backoff_after` hears of each failure, and gives the delay."""
 
     async def attempt() -> T:
         return await work()
@@ -60,7 +60,7 @@ async def keep_trying(
         assert state.outcome
         error = state.outcome.exception()
         assert isinstance(error, despite)
-        return rest_after(error)
+        return backoff_after(error)
 
     retrying = tenacity.AsyncRetrying(
         retry=tenacity.retry_if_exception_type(despite), wait=wait, sleep=sleep

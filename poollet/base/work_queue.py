@@ -112,7 +112,7 @@ class WorkQueue(Generic[K]):
             raise
         except Exception as error:
             self._report(key, error)
-            return self._backoffs[key].rest_after(error)
+            return self._backoffs[key].backoff_after(error)
         RECONCILES.labels(self.name, "done").inc()
         self._backoffs.pop(key, None)
         self._repeats.pop(key, None)
@@ -121,7 +121,7 @@ class WorkQueue(Generic[K]):
     def _report(self, key: K, error: Exception) -> None:
         stale = isinstance(error, Stale)
         RECONCILES.labels(self.name, "stale" if stale else "failed").inc()
-        if not stale and self._repeats[key].is_news(error):
+        if not stale and self._repeats[key].is_new(error):
             is_bug = not isinstance(error, Transient)
             log.warning("will retry", cause=describe(error), exc_info=is_bug)
 

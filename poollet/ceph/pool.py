@@ -21,7 +21,7 @@ _DELETED_IN = "poollet.deleted-in."  # with a namespace, the key of an image's n
 _LISTS_OF_THE_POOL = "rbd_info", "rbd_mirroring", "rbd_directory", "rbd_trash"
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     total: int
     free: int
 
@@ -47,13 +47,13 @@ class CephPool(NamedTuple):
     async def has(self, name: str) -> bool:
         return name in json.loads(await self._rbd("list", "--format=json"))
 
-    async def room(self) -> Room:
+    async def capacity(self) -> Capacity:
         """Raises if the pool can't be used."""
         usage = json.loads(await self.client.run("ceph", "df", "--format=json", deadline=15))
         await self._rbd("list")
         stats = {each["name"]: each["stats"] for each in usage["pools"]}.get(self.name, {})
         free = stats.get("max_avail", 0)
-        return Room(stats.get("stored", 0) + free, free)
+        return Capacity(stats.get("stored", 0) + free, free)
 
     @contextlib.asynccontextmanager
     async def drafting(self, name: str) -> AsyncIterator[RbdImage]:
@@ -67,7 +67,7 @@ class CephPool(NamedTuple):
         """In this format, the parent and its snapshot can be deleted before the child."""
         source = f"{parent.name}@{snapshot}"
         await child.rbd("clone", "--rbd-default-clone-format=2", source, child.name)
-        # Or a fence for the child would shut out the guest that has the parent.
+        # Or a fence for the child would blocklist the guest that has the parent.
         if CLIENTS_NOTE in await child.notes():
             await child.rbd("image-meta", "remove", child.name, CLIENTS_NOTE)
 

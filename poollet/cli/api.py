@@ -86,21 +86,21 @@ def with_session(
 ) -> T:
     import asyncio
 
-    from poollet.client.news import News
+    from poollet.client.progress import ProgressOutput
     from poollet.client.session import open_session
     from poollet.logs import configure_logs
 
     async def connected() -> T:
         if task := asyncio.current_task():  # so that it can clean up, as after Ctrl-C
             asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, task.cancel)
-        async with open_session(find_kubeconfig(settings), namespace, news) as session:
+        async with open_session(find_kubeconfig(settings), namespace, progress) as session:
             return await work(session)
 
     configure_logs(LogOptions(log_level="error"))
-    news = News()
+    progress = ProgressOutput()
     try:
         return asyncio.run(connected())
     except asyncio.CancelledError:
         raise typer.Exit(128 + signal.SIGTERM) from None
     finally:
-        news.clear()
+        progress.clear()

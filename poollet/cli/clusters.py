@@ -62,16 +62,16 @@ def create(
     from poollet.api.quantity import exactly
     from poollet.base.documents import as_readable_yaml
     from poollet.client import ssh_keys
-    from poollet.client.cluster_plan import Wish, plan_cluster
+    from poollet.client.cluster_plan import ClusterRequest, plan_cluster
     from poollet.client.clusters import GuestCluster
     from poollet.client.recipes import Recipe, filled
     from poollet.client.sizes import size_in
 
-    patience = None if no_wait else seconds(timeout)
+    limit = None if no_wait else seconds(timeout)
 
     async def work(session: "Session") -> None:
         given = ssh_keys.public_keys_in(ssh_key) if ssh_key else []
-        wish = Wish(
+        request = ClusterRequest(
             recipe=recipe.value,
             name=name,
             workers=workers,
@@ -84,16 +84,16 @@ def create(
             network=network,
             ssh_keys=given or await ssh_keys.own_or_new_keys(session, dry_run=dry_run),
         )
-        plan = await plan_cluster(session, wish)
+        plan = await plan_cluster(session, request)
         if dry_run:
             print(as_readable_yaml(plan.manifests), end="")
             return
-        await _wait(await GuestCluster.create(session, plan), patience)
+        await _wait(await GuestCluster.create(session, plan), limit)
         is_usual = plan.key.namespace == session.kube.transport.credentials.namespace
         way_in = filled(
             Recipe.named(recipe).way_in, {"name": plan.key.name if is_usual else str(plan.key)}
         )
-        print(f"{name} is {'ready' if patience else 'made'}. Try: {way_in}")
+        print(f"{name} is {'ready' if limit else 'made'}. Try: {way_in}")
 
     with_session(settings, namespace, work)
 
@@ -111,15 +111,15 @@ def scale(
     """Change the number of workers. Each that goes first ends or hands over its work."""
     from poollet.client.clusters import GuestCluster
 
-    patience = None if no_wait else seconds(timeout)
+    limit = None if no_wait else seconds(timeout)
 
     async def work(session: "Session") -> None:
         cluster = await GuestCluster.existing(session, name)
         await cluster.scale(workers)
-        await _wait(cluster, patience)
+        await _wait(cluster, limit)
 
     with_session(settings, namespace, work)
-    print(f"the workers of {name} {'are' if patience else 'will be'} scaled to {workers}")
+    print(f"the workers of {name} {'are' if limit else 'will be'} scaled to {workers}")
 
 
 @app.command()
@@ -197,28 +197,28 @@ def delete(
     """Delete a cluster with all its data. It waits for no job, and backups stay."""
     from poollet.client.clusters import GuestCluster
 
-    patience = None if no_wait else seconds(timeout)
+    limit = None if no_wait else seconds(timeout)
 
     async def losses(session: "Session") -> list[str]:
         return await (await GuestCluster.existing(session, name)).losses()
 
     async def work(session: "Session") -> None:
-        await (await GuestCluster.existing(session, name)).delete(patience)
+        await (await GuestCluster.existing(session, name)).delete(limit)
 
     lost = "; ".join(with_session(settings, namespace, losses)) or "no data"
     confirm(f"Delete cluster {name}? This destroys {lost}.", yes=yes)
     with_session(settings, namespace, work)
-    print(f"{name} {'is' if patience else 'will be'} deleted")
+    print(f"{name} {'is' if limit else 'will be'} deleted")
 
 
-async def _wait(cluster: "GuestCluster", patience: float | None) -> None:
+async def _wait(cluster: "GuestCluster", limit: float | None) -> None:
     from poollet.client.cluster_waiting import wait_until_complete
 
     try:
-        if patience:
-            await wait_until_complete(cluster, patience)
+        if limit:
+            await wait_until_complete(cluster, limit)
     except Fatal as error:
         raise Fatal(
             f"{error}. The cluster's objects stay: see `poollet cluster status {cluster.key.name}`"
         ) from None
-    cluster.session.news.clear()
+    cluster.session.progress.clear()

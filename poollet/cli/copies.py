@@ -7,7 +7,7 @@ import typer
 
 from poollet.base.errors import Fatal
 from poollet.cli.api import API_OPTIONS, Name, Namespace, Timeout, seconds, with_session
-from poollet.cli.launch import tell_the_way_in
+from poollet.cli.launch import print_how_to_connect
 from poollet.cli.settings import Settings, takes
 from poollet.cli.snapshots import ByPool, From, backups_for, require_target_for_pool
 
@@ -42,7 +42,7 @@ def clone(
     from poollet.kube.bundle import bundle_of
 
     require_target_for_pool(target, pool)
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def of_snapshot(session: "Session", key: "Key") -> "Machine":
         machine = await session.machine(name)
@@ -50,18 +50,16 @@ def clone(
         source_name = given.name if given else snapshots.temporary_name()
 
         async def plan() -> "Plan":
-            source = given or await snapshots.take_temporary(
-                session, machine, source_name, patience
-            )
+            source = given or await snapshots.take_temporary(session, machine, source_name, limit)
             bundle = await bundle_of(session.kube.get, source.machine_then, source.status.disks)
             return await CopyPlanner(session, bundle, key, source.id).plan(machine.pool)
 
-        return await restore.make_machine(session, key, source_name, plan, patience)
+        return await restore.make_machine(session, key, source_name, plan, limit)
 
     async def of_backup(session: "Session", key: "Key") -> "Machine":
         backups = await backups_for(session, name, target, pool)
         backup = await backups.find(session.key(name), snapshot)
-        return await backups.make_machine(backup, key, pool, patience)
+        return await backups.make_machine(backup, key, pool, limit)
 
     async def work(session: "Session") -> None:
         source = session.key(name)
@@ -73,7 +71,7 @@ def clone(
         if key == source:
             raise Fatal(f"to bring {name} itself back, use `poollet snapshot restore`")
         made = await (of_backup if target else of_snapshot)(session, key)
-        await tell_the_way_in(session, made, None, has_screen=False)
+        await print_how_to_connect(session, made, None, has_screen=False)
 
     with_session(settings, namespace, work)
 
@@ -95,11 +93,11 @@ def export_disk(
     from poollet.images.export import require_new_file
 
     require_new_file(file)
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def work(session: "Session") -> str:
         machine = await session.machine(name)
-        async with snapshots.given_or_temporary(session, machine, snapshot, patience) as source:
+        async with snapshots.given_or_temporary(session, machine, snapshot, limit) as source:
             chosen = volume_to_export(source, volume)
             await export(session, machine, source, chosen, file)
         others = ", ".join(each for each in source.status.disks if each != chosen)

@@ -64,7 +64,7 @@ def list_machines(
     async def in_trash(session: "Session") -> "Listing":
         from poollet.client.trash import list_trash
 
-        wish = {
+        request = {
             "resourceAttributes": {
                 "verb": "list",
                 "group": Machine.group(),
@@ -72,7 +72,7 @@ def list_machines(
             }
         }
         is_unscoped = not namespace and session.namespace == "default"
-        answer = await session.kube.review("authorization", "SelfSubjectAccessReview", wish)
+        answer = await session.kube.review("authorization", "SelfSubjectAccessReview", request)
         is_for_all = everywhere or (is_unscoped and answer.get("allowed"))
         return await list_trash(session, "" if is_for_all else session.namespace)
 
@@ -102,7 +102,7 @@ def start(
     """Power Machines on."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.start, "running", _patience(timeout, no_wait))
+    _change_all(settings, namespace, names, power.start, "running", _timeout(timeout, no_wait))
 
 
 @app.command()
@@ -114,10 +114,10 @@ def stop(
     no_wait: NoWait = False,
     timeout: Timeout = "10m",
 ) -> None:
-    """Shut Machines down. They keep their disks, addresses and room."""
+    """Shut Machines down. They keep their disks, addresses and capacity."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.stop, "stopped", _patience(timeout, no_wait))
+    _change_all(settings, namespace, names, power.stop, "stopped", _timeout(timeout, no_wait))
 
 
 @app.command()
@@ -132,7 +132,7 @@ def restart(
     """Shut Machines down and start them again, with any new hardware."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.restart, "restarted", _patience(timeout, no_wait))
+    _change_all(settings, namespace, names, power.restart, "restarted", _timeout(timeout, no_wait))
 
 
 @app.command()
@@ -158,7 +158,13 @@ def delete(
     """Move Machines to the trash, with their local disks and snapshots. Their backups stay."""
     import functools
 
-    from poollet.api.leaving import DISCARD_DISKS, LEAVES_DISKS, SKIP_HOOK, is_lost, was_scaled_away
+    from poollet.api.evictions import (
+        DISCARD_DISKS,
+        LEAVES_DISKS,
+        SKIP_HOOK,
+        is_lost,
+        was_scaled_away,
+    )
     from poollet.api.trash import SKIP_TRASH
     from poollet.client import power
 
@@ -184,7 +190,7 @@ def delete(
     asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks, SKIP_TRASH: purge}
     remove = functools.partial(power.delete, marks=[mark for mark in asked if asked[mark]])
     result = "deleted for good" if purge else "deleted"
-    _change_all(settings, namespace, names, remove, result, _patience(timeout, no_wait), ask)
+    _change_all(settings, namespace, names, remove, result, _timeout(timeout, no_wait), ask)
 
 
 @app.command()
@@ -214,7 +220,7 @@ def resize(
         raise Fatal("give --class, --cpus, --memory or --disk")
     if restart and not (class_name or cpus or memory):
         raise Fatal("--restart is for new CPUs or memory: a disk grows without one")
-    patience = _patience(timeout, no_wait)
+    limit = _timeout(timeout, no_wait)
 
     async def work(session: "Session") -> None:
         machine = await session.machine(name)
@@ -223,12 +229,12 @@ def resize(
         if class_name or cpus or memory:
             new = await resizing.wanted_class(session, machine, class_name, cpus, memory)
         # Only the host's answer tells whether a restart would bring anything.
-        needed = seconds(timeout) if restart else patience
+        needed = seconds(timeout) if restart else limit
         machine = await resizing.resize(session, machine, new, sizes, needed)
         is_pending = bool(new) and resizing.may_need_restart(machine)
         if is_pending and restart:
-            await power.restart(session, machine, patience)
-        session.news.clear()
+            await power.restart(session, machine, limit)
+        session.progress.clear()
         if no_wait:
             print(f"{name} is being resized")
         elif is_pending and not restart:
@@ -239,7 +245,7 @@ def resize(
     with_session(settings, namespace, work)
 
 
-def _patience(timeout: str, no_wait: bool) -> float | None:
+def _timeout(timeout: str, no_wait: bool) -> float | None:
     return None if no_wait else seconds(timeout)
 
 
@@ -249,7 +255,7 @@ def _change_all(
     names: list[str],
     change: Change,
     result: str,
-    patience: float | None,
+    limit: float | None,
     ask: Callable[[list["Machine"]], None] = lambda _: None,
 ) -> None:
     """Nothing changes unless all of them exist. One that fails holds up no other."""
@@ -260,11 +266,11 @@ def _change_all(
 
     async def change_one(session: "Session", machine: "Machine") -> str:
         try:
-            await change(session, machine, patience)
+            await change(session, machine, limit)
         except (Fatal, Transient) as error:
             return str(error)
-        session.news.clear()
-        print(f"{machine.name} {'is' if patience else 'will be'} {result}")
+        session.progress.clear()
+        print(f"{machine.name} {'is' if limit else 'will be'} {result}")
         return ""
 
     async def work(session: "Session") -> list[str]:
@@ -277,9 +283,9 @@ def _change_all(
 
 
 def _cells(row: "Row") -> list[str]:
-    told = [f"{each}(guest)" for each in row.guest_addresses if each not in row.addresses]
+    reported = [f"{each}(guest)" for each in row.guest_addresses if each not in row.addresses]
     ready = {True: "yes", False: "no", None: ""}[row.ready]
-    addresses = ",".join([*row.addresses, *told])
+    addresses = ",".join([*row.addresses, *reported])
     place = [row.pool, row.class_name, _age(row.created)]
     return [row.namespace, row.name, row.state, ready, addresses, *place, row.note]
 

@@ -24,8 +24,6 @@ def expose(
     from poollet.client import expose as exposing
 
     opened = [exposing.port_in(text) for text in ports]
-    patience = None if no_wait else seconds(timeout)
-    address = with_session(
-        settings, namespace, lambda s: exposing.expose(s, name, opened, patience)
-    )
+    limit = None if no_wait else seconds(timeout)
+    address = with_session(settings, namespace, lambda s: exposing.expose(s, name, opened, limit))
     print(address or f"{name} will get a public address")

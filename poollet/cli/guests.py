@@ -90,15 +90,19 @@ def screen(
     namespace: Namespace = "",
 ) -> None:
     """Show a guest's screen in a VNC viewer. Its profile needs `screen: true`."""
-    from poollet.client.doors import door_of
     from poollet.client.screen import save_picture, show_screen
+    from poollet.client.subresources import subresource_of
 
     if png and port:
         raise Fatal("give either --png or --port")
 
     async def work(session: "Session") -> None:
-        door = await door_of(session, await session.machine(name), "screen")
-        await (save_picture(door, png) if png else show_screen(door, port, session.news.say))
+        subresource = await subresource_of(session, await session.machine(name), "screen")
+        await (
+            save_picture(subresource, png)
+            if png
+            else show_screen(subresource, port, session.progress.print)
+        )
 
     with_session(settings, namespace, work)
 
@@ -109,17 +113,17 @@ def console(settings: Settings, name: Name, namespace: Namespace = "") -> None:
     """Join this terminal to a guest's serial port. Ctrl-] leaves."""
     from poollet.base.tls import client_context
     from poollet.cli.local import with_runtime
-    from poollet.client.doors import Door, door_of
+    from poollet.client.subresources import Subresource, subresource_of
     from poollet.client.terminal import attach_console
 
     async def here(runtime: "RuntimeService") -> None:
         url = await runtime.exec(vm_id)
         await attach_console(
-            Door(url, {"ssl": client_context()} if url.startswith("https") else {})
+            Subresource(url, {"ssl": client_context()} if url.startswith("https") else {})
         )
 
     async def anywhere(session: "Session") -> None:
-        await attach_console(await door_of(session, await session.machine(name), "exec"))
+        await attach_console(await subresource_of(session, await session.machine(name), "exec"))
 
     if vm_id := _vm_here(settings, namespace, name):
         return with_runtime(settings.get(LocalOptions), here)
@@ -136,7 +140,7 @@ def logs(
 ) -> None:
     """Print what a guest wrote to its serial port."""
     from poollet.cli.local import with_runtime
-    from poollet.client.doors import log_of
+    from poollet.client.subresources import log_of
 
     async def here(runtime: "RuntimeService") -> None:
         await _print_log(runtime.read_log(vm_id, follow=follow))
@@ -160,7 +164,7 @@ def explain(
     import msgspec
 
     from poollet.cli.local import ask_agent
-    from poollet.client.doors import explanation_of
+    from poollet.client.subresources import explanation_of
 
     async def anywhere(session: "Session") -> Any:
         return msgspec.to_builtins(await explanation_of(session, await session.machine(name)))
@@ -177,7 +181,7 @@ def explain(
 
 
 def _goes_by_this_host(settings: Settings, socket: Path) -> bool:
-    """The host's own socket needs no API. A kubeconfig with a namespace is a wish for that."""
+    """The host's own socket needs no API. A kubeconfig with a namespace asks for the API."""
     import asyncio
     import contextlib
 

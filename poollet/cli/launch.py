@@ -71,16 +71,16 @@ def launch(
     """Make a Machine and all that it needs, and wait for it."""
     from poollet.client import launch as launching
     from poollet.client.classes import is_volume_class_known
-    from poollet.client.launch_plan import Wish, plan_launch
+    from poollet.client.launch_plan import LaunchRequest, plan_launch
     from poollet.client.machine_waiting import is_ready, wait_until
 
     require_one_size(class_name, cpus, memory)
     if wait and no_wait:
         raise Fatal("give either --wait or --no-wait")
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def work(session: "Session") -> None:
-        wish = Wish(
+        request = LaunchRequest(
             image=image,
             name=name,
             class_name=class_name,
@@ -96,16 +96,18 @@ def launch(
             needs_probe=wait is Goal.ready,
             first_boot=await _first_boot(session, ssh_key, user_data, dry_run=dry_run),
         )
-        plan = await plan_launch(session, wish)
+        plan = await plan_launch(session, request)
         if dry_run:
             print(launching.as_yaml(plan), end="")
             return
         if volume_class and not await is_volume_class_known(session, volume_class):
-            session.news.say(f"its disk waits for a storage provider with the class {volume_class}")
-        machine = await launching.launch(session, plan, wait=not no_wait, timeout=patience)
+            session.progress.print(
+                f"its disk waits for a storage provider with the class {volume_class}"
+            )
+        machine = await launching.launch(session, plan, wait=not no_wait, timeout=limit)
         if not no_wait and wait is not Goal.running:
-            machine = await wait_until(session, machine, is_ready, patience)
-        await tell_the_way_in(session, machine, ssh_key, has_screen=wish.is_installer)
+            machine = await wait_until(session, machine, is_ready, limit)
+        await print_how_to_connect(session, machine, ssh_key, has_screen=request.is_installer)
 
     with_session(settings, namespace, work)
 
@@ -133,7 +135,7 @@ async def _first_boot(
     return first_boot(keys, given, str(user_data or ""))
 
 
-async def tell_the_way_in(
+async def print_how_to_connect(
     session: "Session", machine: "Machine", key_file: Path | None, *, has_screen: bool
 ) -> None:
     import shlex
@@ -142,7 +144,7 @@ async def tell_the_way_in(
     from poollet.client.ssh import SSH_USER
 
     row = await row_of(session, machine)
-    session.news.clear()
+    session.progress.clear()
     is_usual_namespace = row.namespace == session.kube.transport.credentials.namespace
     name = machine.name if is_usual_namespace else str(machine.key)
     if row.state != "Running":

@@ -104,7 +104,7 @@ def drain(
         if no_wait:
             return f"pool {pool} will be drained by {ordered}"
         status = (await draining.until_drained(session, ordered)).status
-        session.news.clear()
+        session.progress.clear()
         if stopped := status.in_step(DrainStep.STOPPED):
             print(f"stopped, and still in pool {pool}: {' '.join(stopped)}")
         if status.phase == FAILED:
@@ -138,7 +138,7 @@ def fence(
     from poollet.client.migrate import require_own_control_plane
     from poollet.logs import printable
 
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def check(session: "Session") -> None:
         await require_own_control_plane(session)
@@ -146,7 +146,7 @@ def fence(
 
     async def work(session: "Session") -> list[str]:
         before = await pools.machines_in(session, pool)
-        await pools.fence(session, pool, None if no_wait else patience)
+        await pools.fence(session, pool, None if no_wait else limit)
         return [] if no_wait else [await pools.fate_of(session, each) for each in before]
 
     with_session(settings, "", check)
@@ -171,10 +171,10 @@ def revoke(
     """Shut a host out for good: its certificate opens nothing any more. Its guests run on."""
     from poollet.client import revoke as revoking
 
-    patience = None if no_wait else seconds(timeout)
+    limit = None if no_wait else seconds(timeout)
     with_session(settings, "", lambda session: revoking.require_revocable(session, pool))
     confirm(f"Shut pool {pool} out? Its Machines can then no longer be moved.", yes=yes)
-    with_session(settings, "", lambda session: revoking.revoke(session, pool, patience))
+    with_session(settings, "", lambda session: revoking.revoke(session, pool, limit))
     print(f"pool {pool} is revoked. Power its host off, and then run `poollet fence {pool}`")
 
 

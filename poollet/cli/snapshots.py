@@ -44,7 +44,7 @@ def create_snapshot(
     """Take a snapshot of all a Machine's disks at one instant."""
     from poollet.client import snapshots
 
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def work(session: "Session") -> str:
         machine = await session.machine(name)
@@ -52,7 +52,7 @@ def create_snapshot(
         subject = f"snapshot {snapshots.short_name(made.name, machine.name)} of {machine.name}"
         if no_wait:
             return f"{subject} will be taken"
-        made = await snapshots.until_taken(session, made, patience)
+        made = await snapshots.until_taken(session, made, limit)
         if to:
             await snapshots.until_backed_up(session, made)
         return f"{subject} is taken, {_how_taken(made)}" + (
@@ -171,7 +171,7 @@ def delete_snapshot(
     require_target_for_pool(target, pool)
     if not snapshot:
         raise Fatal("name a snapshot")
-    patience = None if no_wait else seconds(timeout)
+    limit = None if no_wait else seconds(timeout)
 
     async def find_snapshot(session: "Session") -> "MachineSnapshot":
         return await snapshots.find(session, await session.machine(name), snapshot)
@@ -192,7 +192,7 @@ def delete_snapshot(
     else:
         found = with_session(settings, namespace, find_snapshot)
         confirm(f"Delete snapshot {snapshot} of {name}?", yes=yes)
-        with_session(settings, namespace, lambda s: snapshots.delete(s, found, patience))
+        with_session(settings, namespace, lambda s: snapshots.delete(s, found, limit))
         print(f"snapshot {snapshot} of {name} {'will be' if no_wait else 'is'} deleted")
 
 
@@ -224,7 +224,7 @@ def _how_taken(snapshot: "MachineSnapshot") -> str:
 
 
 def _snapshot_row(snapshot: "MachineSnapshot") -> dict[str, object]:
-    from poollet.client.snapshots import news_of, short_name
+    from poollet.client.snapshots import progress_of, short_name
 
     machine_name = snapshot.spec.machine_ref.name
     backup = snapshot.spec.backup
@@ -236,7 +236,7 @@ def _snapshot_row(snapshot: "MachineSnapshot") -> dict[str, object]:
         "consistency": snapshot.status.consistency,
         "size": sum(snapshot.status.disks.values()),
         "backup": backup.target_ref.name if backup and snapshot.is_backed_up else "",
-        "note": news_of(snapshot),
+        "note": progress_of(snapshot),
     }
 
 

@@ -28,22 +28,24 @@ def undelete(
     timeout: Timeout = "10m",
 ) -> None:
     """Bring a Machine back from the trash, with its disks, snapshots and addresses."""
-    from poollet.cli.launch import tell_the_way_in
+    from poollet.cli.launch import print_how_to_connect
     from poollet.client.trash import find_deleted
     from poollet.client.undelete import undelete as bring_back
 
-    patience = seconds(timeout)
+    limit = seconds(timeout)
 
     async def work(session: "Session") -> None:
         *older, entry = await find_deleted(session, session.key(name))
         if older:
-            session.news.say(f"of {len(older) + 1} in the trash, this is the one deleted last")
-        machine = await bring_back(session, entry, wait=not no_wait, timeout=patience)
+            session.progress.print(
+                f"of {len(older) + 1} in the trash, this is the one deleted last"
+            )
+        machine = await bring_back(session, entry, wait=not no_wait, timeout=limit)
         if no_wait or machine.spec.power == "Off":
-            session.news.clear()
+            session.progress.clear()
             print(f"{entry.name} {'will be back' if no_wait else 'is back, and stopped as it was'}")
         else:
-            await tell_the_way_in(session, machine, None, has_screen=False)
+            await print_how_to_connect(session, machine, None, has_screen=False)
 
     with_session(settings, namespace, work)
 

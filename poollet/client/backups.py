@@ -19,21 +19,23 @@ from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client import restore
 from poollet.client.copy_plan import CopyPlanner
-from poollet.client.doors import Door, answer_behind, door_in
 from poollet.client.pools import find_pool
 from poollet.client.session import Session
 from poollet.client.snapshots import short_name
+from poollet.client.subresources import Subresource, read_all, subresource_in
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
 from poollet.kube.errors import Denied
 
 
 class Backups:
-    def __init__(self, session: Session, door: Door, target: str, request: Lease) -> None:
+    def __init__(
+        self, session: Session, subresource: Subresource, target: str, request: Lease
+    ) -> None:
         self._session = session
         self._kube = session.kube
         self._request = request
-        self._door = door
+        self._subresource = subresource
         self.target = target
 
     @classmethod
@@ -49,10 +51,10 @@ class Backups:
             annotations={ASKS_TARGET: target},
         )
         request = Lease(metadata=metadata, spec=LeaseSpec(holder_identity=pool.name))
-        return cls(session, await door_in(session, pool, path), target, request)
+        return cls(session, await subresource_in(session, pool, path), target, request)
 
     async def all(self) -> BackupList:
-        return msgspec.json.decode(await self._ask(self._door), type=BackupList)
+        return msgspec.json.decode(await self._ask(self._subresource), type=BackupList)
 
     async def find(self, machine: Key, name: str) -> Backup:
         """By its name or its ID. Without either, the Machine's newest."""
@@ -94,20 +96,22 @@ class Backups:
         )
 
     async def bundle_of(self, backup: Backup) -> Bundle:
-        return msgspec.json.decode(await self._ask(self._door_of(backup)), type=Bundle)
+        return msgspec.json.decode(await self._ask(self._subresource_of(backup)), type=Bundle)
 
     async def delete(self, backup: Backup) -> None:
-        await self._ask(self._door_of(backup), "DELETE")
+        await self._ask(self._subresource_of(backup), "DELETE")
 
-    async def _ask(self, door: Door, method: str = "GET") -> bytes:
+    async def _ask(self, subresource: Subresource, method: str = "GET") -> bytes:
         """While the Lease is there, the controller lets that host read the target's Secret."""
         async with contextlib.AsyncExitStack() as stack:
             with contextlib.suppress(Denied):  # the host may have that right anyway
                 stack.push_async_callback(self._kube.delete, await self._kube.create(self._request))
-            return await answer_behind(door, method)
+            return await read_all(subresource, method)
 
-    def _door_of(self, backup: Backup) -> Door:
-        return self._door._replace(url=f"{self._door.url}/{quote(backup.id, safe='')}")
+    def _subresource_of(self, backup: Backup) -> Subresource:
+        return self._subresource._replace(
+            url=f"{self._subresource.url}/{quote(backup.id, safe='')}"
+        )
 
 
 async def _ready_pool(session: Session) -> MachinePool:

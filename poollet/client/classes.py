@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Mapping
 
-from poollet.api.capabilities import flaw_of_capabilities
+from poollet.api.capabilities import validate_capabilities
 from poollet.api.compute import MADE_FOR, Machine, MachineClass
 from poollet.api.meta import Key, ObjectMeta
 from poollet.api.quantity import whole
@@ -23,11 +23,11 @@ async def class_named(session: Session, name: str) -> MachineClass:
 
 async def class_with(session: Session, capabilities: Mapping[str, str | int]) -> MachineClass:
     """One that is new has no UID."""
-    if flaw := flaw_of_capabilities(capabilities):
-        raise Fatal(f"that size can't be used: {flaw}")
+    if error := validate_capabilities(capabilities):
+        raise Fatal(f"that size can't be used: {error}")
     wanted = _amounts(capabilities)
     classes, _ = await session.kube.list(MachineClass)
-    usable = (each for each in classes if not (each.flaw or each.deleting))
+    usable = (each for each in classes if not (each.validation_error or each.deleting))
     if found := next((each for each in usable if _amounts(each.capabilities) == wanted), None):
         return found
     memory = _spelled(wanted["memory"])

@@ -31,7 +31,7 @@ async def admin_kubeconfig(cluster: GuestCluster, lifetime: float) -> str:
     if not (secret and addressed and addressed.status.ips):
         raise Fatal(f"{name} has no authority or no address yet: see `poollet cluster status`")
     if not balancer:
-        cluster.session.news.say("without OVN, only the host of its control plane reaches it")
+        cluster.session.progress.print("without OVN, only the host of its control plane reaches it")
     try:
         authority = Identity.parse(secret.data[AUTHORITY_CERTIFICATE] + secret.data[AUTHORITY_KEY])
     except (KeyError, ValueError):

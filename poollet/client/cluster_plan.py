@@ -26,7 +26,7 @@ _LEAST_DISK = "4Gi"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class ClusterRequest:
     recipe: str
     name: str
     workers: int
@@ -50,38 +50,38 @@ class Plan(NamedTuple):
         return [*map(manifest, self.shared), *self.own]
 
 
-async def plan_cluster(session: Session, wish: Wish) -> Plan:
-    recipe = Recipe.named(wish.recipe)
-    key = session.key(wish.name)
-    _check(wish, recipe, key)
-    control = await _class_for(session, wish.control_class, recipe.control, "control plane")
-    worker = await _class_for(session, wish.worker_class, recipe.worker, "workers")
+async def plan_cluster(session: Session, request: ClusterRequest) -> Plan:
+    recipe = Recipe.named(request.recipe)
+    key = session.key(request.name)
+    _check(request, recipe, key)
+    control = await _class_for(session, request.control_class, recipe.control, "control plane")
+    worker = await _class_for(session, request.worker_class, recipe.worker, "workers")
     shared: list[Object] = list({c.name: c for c in (control, worker) if not c.uid}.values())
-    network = Key(key.namespace, wish.network or networks.DEFAULT)
+    network = Key(key.namespace, request.network or networks.DEFAULT)
     if network.name == networks.DEFAULT:
         shared += await networks.default_network(session, key.namespace)
     nic = await networks.nic_on(session, network, coming=shared)
     _require_addresses(nic, network)
     found = await session.kube.get(Network, network)
     is_on_ovn = found is not None and found.asks_for_ovn
-    if wish.control_plane > 1 and not is_on_ovn:
+    if request.control_plane > 1 and not is_on_ovn:
         raise Fatal(
-            f"{wish.control_plane} members need a LoadBalancer in front of them: "
+            f"{request.control_plane} members need a LoadBalancer in front of them: "
             "give a --network that is on OVN"
         )
     answers = {
         "name": key.name,
-        "recipe": wish.recipe,
-        "workers": wish.workers,
-        "control-plane": wish.control_plane,
-        "image": wish.image,
-        "disk": wish.disk,
+        "recipe": request.recipe,
+        "workers": request.workers,
+        "control-plane": request.control_plane,
+        "image": request.image,
+        "disk": request.disk,
         "control-class": control.name,
         "worker-class": worker.name,
         "network": network.name,
         "nic": msgspec.to_builtins(nic),
-        "state-disk": msgspec.to_builtins(_state_disk(wish.volume_class)),
-        "ssh-keys": [each.replace("$", "$$") for each in wish.ssh_keys],
+        "state-disk": msgspec.to_builtins(_state_disk(request.volume_class)),
+        "ssh-keys": [each.replace("$", "$$") for each in request.ssh_keys],
         "spread": None if await session.is_under_ironcore() else {"over": "pools"},
     }
     own = recipe.manifests(answers, is_on_ovn=is_on_ovn)
@@ -90,28 +90,28 @@ async def plan_cluster(session: Session, wish: Wish) -> Plan:
     return Plan(key, shared, own)
 
 
-def _check(wish: Wish, recipe: Recipe, key: Key) -> None:
+def _check(request: ClusterRequest, recipe: Recipe, key: Key) -> None:
     if not _NAME.fullmatch(key.name):
         raise Fatal(
             f"{key.name[:80]!r} can't name a cluster: use up to 40 of a-z, 0-9 and -, "
             "and start with a letter"
         )
-    if wish.control_plane not in recipe.control_plane_sizes:
+    if request.control_plane not in recipe.control_plane_sizes:
         sizes = " or ".join(map(str, recipe.control_plane_sizes))
-        is_even = wish.control_plane % 2 == 0 and len(recipe.control_plane_sizes) > 1
+        is_even = request.control_plane % 2 == 0 and len(recipe.control_plane_sizes) > 1
         why = ": an even number survives no more failures than one fewer" if is_even else ""
-        raise Fatal(f"the control plane of {wish.recipe} has {sizes} members{why}")
-    if whole(wish.disk) < whole(_LEAST_DISK):
+        raise Fatal(f"the control plane of {request.recipe} has {sizes} members{why}")
+    if whole(request.disk) < whole(_LEAST_DISK):
         raise Fatal(f"--disk must be at least {_LEAST_DISK}, to hold the image")
-    parse_image(wish.image)
+    parse_image(request.image)
 
 
 async def _class_for(session: Session, name: str, sizes: Sizes, role: str) -> MachineClass:
     if not name:
         return await class_with(session, sizes.usual)
     found = await class_named(session, name)
-    if found.flaw:
-        raise Fatal(found.flaw)
+    if found.validation_error:
+        raise Fatal(found.validation_error)
     for resource, least in sizes.least.items():
         has = found.capabilities[resource]
         if whole(has) < whole(least):

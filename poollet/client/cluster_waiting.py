@@ -13,8 +13,8 @@ from poollet.api.network_services import LoadBalancer
 from poollet.api.reasons import FleetReason
 from poollet.base.errors import Fatal, Transient
 from poollet.client.clusters import GuestCluster
-from poollet.client.doors import log_of
 from poollet.client.machine_waiting import pending_of
+from poollet.client.subresources import log_of
 from poollet.client.waiting import Blocked, Pending, TimedOut, wait
 
 _GUESTS_ERROR = re.compile(rb"cluster error: ([ -~]{1,200})")
@@ -32,9 +32,9 @@ async def wait_until_complete(cluster: GuestCluster, timeout: float) -> None:
         if not left:
             return None
         for balancer in await cluster.all_of(LoadBalancer):
-            said = conditions.find(balancer.status.conditions, READY)
-            if said and said.status == "False":
-                return Pending(f"{balancer}: {said.message}", said.reason, _FOR_AN_ADDRESS)
+            reported = conditions.find(balancer.status.conditions, READY)
+            if reported and reported.status == "False":
+                return Pending(f"{balancer}: {reported.message}", reported.reason, _FOR_AN_ADDRESS)
         starting = [each for each in await cluster.all_of(Machine) if not each.is_ready]
         if time.monotonic() >= next_reading:
             for machine in (each for each in starting if each.status.state == "Running"):

@@ -43,7 +43,7 @@ class NicCopies:
         taken = await self._addresses_beside(had) if self._keeps_addresses else set()
         fixed = set(had.fixed_ips)
         if fixed and (fixed & taken or not self._keeps_addresses):
-            self._session.news.say(
+            self._session.progress.print(
                 f'NIC "{entry.name}" had a fixed address, which another has. It gets a new one '
                 f"only if there is a Prefix {network.name}"
             )
@@ -93,7 +93,9 @@ class NicCopies:
             spec = replace(spec, prefix=str(address))
         else:
             if self._keeps_addresses:
-                self._session.news.say(f"it gets a new address, since {address[0]} is not free")
+                self._session.progress.print(
+                    f"it gets a new address, since {address[0]} is not free"
+                )
             spec = replace(spec, prefix_length=address.prefixlen)
         template = PrefixTemplate(spec=spec)
         return AddressSource(ephemeral=networking.EphemeralPrefix(prefix_template=template))

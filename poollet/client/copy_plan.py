@@ -17,8 +17,8 @@ from poollet.api.compute import (
 )
 from poollet.api.core import Secret
 from poollet.api.dns import DNS_NAME_ANNOTATION
+from poollet.api.evictions import OF_A_FLEET
 from poollet.api.fleets import MEMBER
-from poollet.api.leaving import OF_A_FLEET
 from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
@@ -109,7 +109,9 @@ class CopyPlanner:
             raise Fatal(f"its MachineProfile {key} is gone: make it again")
         spec = had.spec
         if self._is_from_backup and any(not drive.ejected for drive in spec.cdroms):
-            self._session.news.say("its CD-ROMs are ejected, since no backup has their images")
+            self._session.progress.print(
+                "its CD-ROMs are ejected, since no backup has their images"
+            )
             spec = replace(spec, cdroms=[replace(drive, ejected=True) for drive in spec.cdroms])
         if present or had.controller:
             self._own.append(MachineProfile(metadata=named(self._new_key()), spec=spec))
@@ -122,7 +124,9 @@ class CopyPlanner:
         if ref and ref.name in self._bundle.secrets:
             return replace(ref, name=self._copy_of_secret(ref.name, self._own))
         if ref:
-            self._session.news.say(f"it gets no first-boot data, since Secret {ref.name} was gone")
+            self._session.progress.print(
+                f"it gets no first-boot data, since Secret {ref.name} was gone"
+            )
         return None
 
     async def _volume(self, entry: VolumeEntry) -> VolumeEntry:
@@ -143,7 +147,7 @@ class CopyPlanner:
         lack = f"there is no VolumeClass {had.class_name}" if had.class_name else "it had no class"
         if had.spec.encryption:
             raise Fatal(f'volume "{entry.name}" is encrypted, so it must be in Ceph, and {lack}')
-        self._session.news.say(f'volume "{entry.name}" becomes a local disk, since {lack}')
+        self._session.progress.print(f'volume "{entry.name}" becomes a local disk, since {lack}')
         disk = compute.LocalDisk(size_limit=exactly(size))
         return VolumeEntry(name=entry.name, device=entry.device, local_disk=disk)
 

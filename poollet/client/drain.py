@@ -28,7 +28,7 @@ async def until_drained(session: Session, drain: PoolDrain) -> PoolDrain:
         for each in now.status.machines:
             if each.message not in shown and each.step != DrainStep.STOPPED:
                 shown.add(each.message)
-                session.news.say(each.message)
+                session.progress.print(each.message)
 
     async def progress(now: PoolDrain) -> Pending:
         show_machines(now)
@@ -37,7 +37,7 @@ async def until_drained(session: Session, drain: PoolDrain) -> PoolDrain:
     try:
         drain = await until_over(session, drain, pool, progress)
     except asyncio.CancelledError:
-        session.news.say(f"the drain goes on: `poollet uncordon {pool}` ends it")
+        session.progress.print(f"the drain goes on: `poollet uncordon {pool}` ends it")
         raise
     show_machines(drain)
     return drain

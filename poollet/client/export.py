@@ -10,8 +10,8 @@ from poollet.api.snapshots import MachineSnapshot
 from poollet.base.errors import Fatal
 from poollet.base.files import UNFINISHED
 from poollet.base.tasks import in_thread
-from poollet.client.doors import chunks_behind, door_of
 from poollet.client.session import Session
+from poollet.client.subresources import read_chunks, subresource_of
 
 
 def volume_to_export(snapshot: MachineSnapshot, asked: str) -> str:
@@ -31,16 +31,16 @@ async def export(
     session: Session, machine: Machine, snapshot: MachineSnapshot, volume: str, file: Path
 ) -> None:
     """The file appears whole, or not at all."""
-    door = await door_of(session, machine, "export")
+    subresource = await subresource_of(session, machine, "export")
     query = {"snapshot": snapshot.id, "volume": volume, "suffix": file.suffix.lower()}
-    session.news.progress(machine.name, f'converting volume "{volume}"')
+    session.progress.update(machine.name, f'converting volume "{volume}"')
     with tempfile.TemporaryDirectory(dir=file.parent, prefix=UNFINISHED) as drafts:
         draft = Path(drafts, file.name)
         await in_thread(draft.touch, 0o600)
         with await in_thread(lambda: draft.open("wb")) as output:
-            async for chunk in chunks_behind(door, query):
+            async for chunk in read_chunks(subresource, query):
                 _write_sparsely(output, chunk)
-                session.news.progress(machine.name, f"saved {output.tell() >> 28 << 8} MiB")
+                session.progress.update(machine.name, f"saved {output.tell() >> 28 << 8} MiB")
             output.truncate()
             await in_thread(os.fsync, output.fileno())
         await in_thread(draft.rename, file)

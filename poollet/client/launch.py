@@ -62,19 +62,19 @@ def owner_of_own(machine: Machine) -> OwnerReference:
 async def take_back(session: Session, made: list[Object]) -> None:
     try:
         if await _has_started(session, made):
-            session.news.say("its guest has started after all, so it stays")
+            session.progress.print("its guest has started after all, so it stays")
             return
         for each in reversed(made):
             await _remove(session, each)
         if made:
-            session.news.say("what was made for it is removed again")
+            session.progress.print("what was made for it is removed again")
     except (Fatal, Transient) as error:
         names = ", ".join(map(str, made))
-        session.news.say(f"these may be left, as removing them failed ({error}): {names}")
+        session.progress.print(f"these may be left, as removing them failed ({error}): {names}")
 
 
 async def _has_started(session: Session, made: list[Object]) -> bool:
-    """Asks the API itself: we may have given up on old news, and someone may use the guest."""
+    """Asks the API itself: we may have given up on an old status, and someone may use the guest."""
     if not (made and isinstance(made[-1], Machine)):
         return False
     now = await session.kube.get(Machine, made[-1].key)

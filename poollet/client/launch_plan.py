@@ -33,7 +33,7 @@ _DATA_KEY = "user-data"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Wish:
+class LaunchRequest:
     image: str
     name: str
     class_name: str
@@ -65,35 +65,35 @@ class Plan(NamedTuple):
         return [*self.shared, *self.own, self.machine]
 
 
-async def plan_launch(session: Session, wish: Wish) -> Plan:
-    key = session.key(wish.name or _name_from(wish.image))
-    await _check(session, wish, key)
-    machine_class = await _class_for(session, wish)
+async def plan_launch(session: Session, request: LaunchRequest) -> Plan:
+    key = session.key(request.name or _name_from(request.image))
+    await _check(session, request, key)
+    machine_class = await _class_for(session, request)
     shared: list[Object] = [] if machine_class.uid else [machine_class]
-    if wish.network in ("", networks.DEFAULT):
-        shared += await networks.default_network(session, key.namespace, wish.subnet)
-    network = Key(key.namespace, wish.network or networks.DEFAULT)
+    if request.network in ("", networks.DEFAULT):
+        shared += await networks.default_network(session, key.namespace, request.subnet)
+    network = Key(key.namespace, request.network or networks.DEFAULT)
     nic = await networks.nic_on(session, network, coming=shared)
 
     # Those of a namesake that was just deleted may still be there.
     own_key = Key(key.namespace, f"{key.name}-{random_letters()}")
-    own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: wish.first_boot.data})]
-    annotations = {SSH_USER: wish.first_boot.user} if wish.first_boot.user else {}
-    if wish.is_installer:
-        own.append(_installers_profile(own_key, wish))
+    own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: request.first_boot.data})]
+    annotations = {SSH_USER: request.first_boot.user} if request.first_boot.user else {}
+    if request.is_installer:
+        own.append(_installers_profile(own_key, request))
         annotations[PROFILE] = own_key.name
-    elif wish.profile or wish.needs_probe:
-        profile = await _profile_for(session, wish, key.namespace)
+    elif request.profile or request.needs_probe:
+        profile = await _profile_for(session, request, key.namespace)
         if not profile.uid:
             shared.append(profile)
         annotations[PROFILE] = profile.name
 
     spec = compute.MachineSpec(
         machine_class_ref=Ref(name=machine_class.name),
-        machine_pool_ref=Ref(name=wish.pool) if wish.pool else None,
+        machine_pool_ref=Ref(name=request.pool) if request.pool else None,
         ignition_ref=compute.SecretKey(name=own_key.name, key=_DATA_KEY),
         network_interfaces=[nic],
-        volumes=[await _root_disk(session, wish, key.namespace)],
+        volumes=[await _root_disk(session, request, key.namespace)],
     )
     return Plan(shared, own, Machine(metadata=named(key, annotations=annotations), spec=spec))
 
@@ -105,23 +105,23 @@ async def require_free_name(session: Session, key: Key) -> None:
         raise Fatal(f"Machine {key} exists already")
 
 
-async def _check(session: Session, wish: Wish, key: Key) -> None:
-    if await in_thread(os.path.isfile, wish.image) and re.search(r"[./]", wish.image):
+async def _check(session: Session, request: LaunchRequest, key: Key) -> None:
+    if await in_thread(os.path.isfile, request.image) and re.search(r"[./]", request.image):
         raise Fatal(
-            f"{wish.image} is a file, which hosts can't see: give its URL, "
-            f"or on the host run `poollet image import NAME {wish.image}`"
+            f"{request.image} is a file, which hosts can't see: give its URL, "
+            f"or on the host run `poollet image import NAME {request.image}`"
         )
-    image = parse_image(wish.image)
-    if wish.subnet and wish.network not in ("", networks.DEFAULT):
+    image = parse_image(request.image)
+    if request.subnet and request.network not in ("", networks.DEFAULT):
         raise Fatal("--subnet is only for the default Network")
-    if wish.is_installer and wish.profile:
+    if request.is_installer and request.profile:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
     await require_free_name(session, key)
-    if wish.pool:
-        pool = await session.kube.get(MachinePool, Key("", wish.pool))
+    if request.pool:
+        pool = await session.kube.get(MachinePool, Key("", request.pool))
         if not pool:
-            raise Fatal(f"there is no MachinePool {wish.pool}")
-        if is_imported(image) and not wish.volume_class and not pool.may_have(str(image)):
+            raise Fatal(f"there is no MachinePool {request.pool}")
+        if is_imported(image) and not request.volume_class and not pool.may_have(str(image)):
             await _name_pools_with(session, str(image), pool)
 
 
@@ -135,22 +135,22 @@ async def _name_pools_with(session: Session, image: str, asked: MachinePool) -> 
         )
 
 
-async def _class_for(session: Session, wish: Wish) -> MachineClass:
-    if wish.class_name:
-        return await class_named(session, wish.class_name)
-    memory = exactly(size_in("--memory", wish.memory or _USUAL_MEMORY))
-    return await class_with(session, {"cpu": wish.cpus or "1", "memory": memory})
+async def _class_for(session: Session, request: LaunchRequest) -> MachineClass:
+    if request.class_name:
+        return await class_named(session, request.class_name)
+    memory = exactly(size_in("--memory", request.memory or _USUAL_MEMORY))
+    return await class_with(session, {"cpu": request.cpus or "1", "memory": memory})
 
 
-async def _profile_for(session: Session, wish: Wish, namespace: str) -> MachineProfile:
+async def _profile_for(session: Session, request: LaunchRequest, namespace: str) -> MachineProfile:
     """One that is new has no UID."""
-    key = Key(namespace, wish.profile or _SSH_PROFILE)
+    key = Key(namespace, request.profile or _SSH_PROFILE)
     profile = await session.kube.get(MachineProfile, key)
-    if not profile and wish.profile:
+    if not profile and request.profile:
         raise Fatal(f"there is no MachineProfile {key}")
     if not profile:
         return MachineProfile(metadata=named(key), spec=ProfileSpec(readiness_probe=_ssh_probe()))
-    if wish.needs_probe and not profile.spec.readiness_probe:
+    if request.needs_probe and not profile.spec.readiness_probe:
         raise Fatal(f"--wait ready needs a readinessProbe in {profile}")
     return profile
 
@@ -159,27 +159,27 @@ def _ssh_probe() -> profiles.Probe:
     return profiles.Probe(tcp=profiles.TcpProbe(port=22))
 
 
-def _installers_profile(key: Key, wish: Wish) -> MachineProfile:
+def _installers_profile(key: Key, request: LaunchRequest) -> MachineProfile:
     spec = ProfileSpec(
         screen=True,
-        cdroms=[profiles.CdRom(name="installer", image=wish.image)],
-        readiness_probe=_ssh_probe() if wish.needs_probe else None,
+        cdroms=[profiles.CdRom(name="installer", image=request.image)],
+        readiness_probe=_ssh_probe() if request.needs_probe else None,
     )
     return MachineProfile(metadata=named(key), spec=spec)
 
 
-async def _root_disk(session: Session, wish: Wish, namespace: str) -> VolumeEntry:
-    size = wish.disk
+async def _root_disk(session: Session, request: LaunchRequest, namespace: str) -> VolumeEntry:
+    size = request.disk
     if size:
         size = exactly(size_in("--disk", size))
-    elif wish.is_installer or wish.volume_class or await _counts_disks(session, namespace):
+    elif request.is_installer or request.volume_class or await _counts_disks(session, namespace):
         size = _USUAL_DISK
-    image = "" if wish.is_installer else wish.image
-    if not wish.volume_class:
+    image = "" if request.is_installer else request.image
+    if not request.volume_class:
         disk = compute.LocalDisk(image=image, size_limit=size or None)
         return VolumeEntry(name="root", local_disk=disk)
     spec = storage.VolumeSpec(
-        volume_class_ref=Ref(name=wish.volume_class),
+        volume_class_ref=Ref(name=request.volume_class),
         resources={"storage": size},
         data_source=storage.DataSource(os_image=storage.OSImage(image=image) if image else None),
     )

@@ -10,15 +10,15 @@ from poollet.api.compute import Machine
 from poollet.api.explanation import as_reported
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal, Transient
-from poollet.client.doors import door_of, explanation_behind
 from poollet.client.session import Session
+from poollet.client.subresources import explanation_behind, subresource_of
 from poollet.client.waiting import FOR_THE_CONTROLLER, Deleted, Pending, follow
 
 _WAITING = "Waiting"  # the runtime's reason, as for a pull
 _ON_ITS_WAY = ("Running", "Shutdown", "Pending", "Terminating", "Leaving", "Migrating", _WAITING)
 _HOLDING_BACK = (
     MachineReason.HOOK_FAILED,
-    MachineReason.REWOUND,
+    MachineReason.STALE_SPEC,
     MachineReason.DUPLICATE_VM,
     "RestoreFailed",  # a Machine that is off says Shutdown meanwhile
 )
@@ -85,7 +85,9 @@ def _progress_of(machine: Machine) -> str:
 async def _pull_of(session: Session, machine: Machine) -> str:
     with contextlib.suppress(Fatal, Transient, TimeoutError):  # it is only progress
         async with asyncio.timeout(2):
-            explanation = await explanation_behind(await door_of(session, machine, "explain"))
+            explanation = await explanation_behind(
+                await subresource_of(session, machine, "explain")
+            )
         for pull in explanation.operations:
             if pull.bytes_total:
                 return f"pulling {pull.subject}: {pull.bytes_done * 10 // pull.bytes_total * 10}%"

@@ -10,8 +10,8 @@ from poollet.api.operations import SUCCEEDED
 from poollet.api.reasons import MigrationReason
 from poollet.base.errors import Fatal
 from poollet.client.machine_waiting import wait_until
-from poollet.client.news import Silence
 from poollet.client.operations import cancelled_on_failure, metadata_for, until_over
+from poollet.client.progress import NoProgress
 from poollet.client.session import Session
 from poollet.client.waiting import Pending
 
@@ -46,7 +46,9 @@ async def migrate(session: Session, machine: Machine, spec: MigrationSpec) -> st
             raise Fatal(f"{machine.name} was not moved: {why}")
         refusals[target] = ready.message
     if not spec.dry_run:
-        session = dataclasses.replace(session, news=Silence())  # the Machine's status lags behind
+        session = dataclasses.replace(
+            session, progress=NoProgress()
+        )  # the Machine's status lags behind
         await wait_until(
             session,
             machine,

@@ -45,5 +45,5 @@ async def cancelled_on_failure(session: Session, subject: Object) -> AsyncIterat
         try:
             await session.kube.delete(subject)
         except Transient as error:
-            session.news.say(f"{subject} goes on, as deleting it failed: {error}")
+            session.progress.print(f"{subject} goes on, as deleting it failed: {error}")
         raise

@@ -14,7 +14,7 @@ from poollet.api.compute import (
     fence_for,
 )
 from poollet.api.core import Lease
-from poollet.api.leaving import is_lost
+from poollet.api.evictions import is_lost
 from poollet.api.meta import Key, metadata_of
 from poollet.base.errors import Fatal
 from poollet.base.retries import keep_trying
@@ -89,8 +89,8 @@ async def shared_cpu_models(session: Session, names: Sequence[str]) -> list[str]
     else:
         listed, _ = await session.kube.list(MachinePool)
         pools = [pool for pool in listed if CPU_MODELS in pool.metadata.annotations]
-    told = [set(pool.metadata.annotations.get(CPU_MODELS, "").split(",")) for pool in pools]
-    shared = sorted(set.intersection(*told) - {""}) if told else []
+    reported = [set(pool.metadata.annotations.get(CPU_MODELS, "").split(",")) for pool in pools]
+    shared = sorted(set.intersection(*reported) - {""}) if reported else []
     if not shared:
         raise Fatal("these pools have no CPU model in common: name some that are alike")
     return shared
@@ -112,4 +112,4 @@ async def _edit(
         patch = pool.cordon_patch(is_cordoned=is_cordoned)
         await session.kube.patch(pool, patch | {"metadata": {"annotations": annotations}})
 
-    await keep_trying(edit, Conflict, rest_after=lambda _: 0.05)
+    await keep_trying(edit, Conflict, backoff_after=lambda _: 0.05)

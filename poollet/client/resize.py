@@ -14,10 +14,10 @@ from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
 from poollet.base.retries import keep_trying
 from poollet.client.classes import class_named, class_with, remove_if_unused
-from poollet.client.doors import door_of, explanation_behind
 from poollet.client.machine_waiting import pending_of
 from poollet.client.session import Session
 from poollet.client.sizes import is_relative, size_in
+from poollet.client.subresources import explanation_behind, subresource_of
 from poollet.client.waiting import Pending, follow
 from poollet.kube.errors import Conflict
 
@@ -110,14 +110,14 @@ async def _change(
         refusal = refusal_of(now, change)
         return Pending(refusal.message, refusal.reason, _FOR_THE_UNDO) if refusal else None
 
-    changed = await keep_trying(write, Conflict, rest_after=lambda _: 0.05)
+    changed = await keep_trying(write, Conflict, backoff_after=lambda _: 0.05)
     if not (timeout and machine.status.machine_id):
         return changed
     return await follow(session, changed, check, timeout)
 
 
 def may_need_restart(machine: Machine) -> bool:
-    """Trouble with its profile can hide that a new size waits."""
+    """A problem with its profile can hide that a new size waits."""
     applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
     return applied is not None and applied.status != "True"
 
@@ -146,8 +146,8 @@ async def _size_of(session: Session, machine: Machine, entry: VolumeEntry, *, ex
     if disk := entry.local_disk or entry.empty_disk:
         on_host = 0
         if exact and machine.status.machine_id:
-            told = await explanation_behind(await door_of(session, machine, "explain"))
-            on_host = told.disk_sizes.get(entry.name, 0)
+            reported = await explanation_behind(await subresource_of(session, machine, "explain"))
+            on_host = reported.disk_sizes.get(entry.name, 0)
         return max(on_host, whole(disk.size_limit or 0))
     key = machine.neighbour(machine.object_name(entry))
     volume = await session.kube.get(Volume, key)
@@ -182,7 +182,7 @@ async def _grow(session: Session, volume: Volume, size: str, timeout: float | No
 
     await session.edit(volume, {"spec": {"resources": {"storage": size}}})
     if not volume.is_served_by_controller:
-        session.news.say(
+        session.progress.print(
             f"{volume} asks for {size}. The guest sees that once its provider has grown it"
         )
     elif timeout:

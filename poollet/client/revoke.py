@@ -1,4 +1,4 @@
-"""Shuts one host out."""
+"""Revokes one host."""
 
 from poollet.api.compute import POOLS_GROUP, MachinePool
 from poollet.api.meta import Key

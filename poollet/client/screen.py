@@ -14,23 +14,23 @@ from pathlib import Path
 from PIL import Image
 
 from poollet.base.tasks import first_of, in_thread
-from poollet.client.doors import Door, Stream, answer_behind, opened
+from poollet.client.subresources import Stream, Subresource, opened, read_all
 
 
-async def save_picture(door: Door, file: Path) -> None:
+async def save_picture(subresource: Subresource, file: Path) -> None:
     """libvirt gives PNG or PPM, by its version."""
-    picture = await answer_behind(door._replace(url=f"{door.url}/picture"))
+    picture = await read_all(subresource._replace(url=f"{subresource.url}/picture"))
     await in_thread(lambda: Image.open(io.BytesIO(picture)).save(file, "PNG"))
 
 
-async def show_screen(door: Door, port: int, say: Callable[[str], None]) -> None:
+async def show_screen(subresource: Subresource, port: int, say: Callable[[str], None]) -> None:
     """Serves one viewer, on a socket that only this user can open, or else on a port."""
     viewers: asyncio.Queue[tuple[asyncio.StreamReader, asyncio.StreamWriter]] = asyncio.Queue()
 
     def arrive(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         viewers.put_nowait((reader, writer))
 
-    async with opened(door) as trial:  # so that a refusal comes before a window
+    async with opened(subresource) as trial:  # so that a refusal comes before a window
         await trial.read()
     with tempfile.TemporaryDirectory() as private:
         if port:
@@ -42,7 +42,7 @@ async def show_screen(door: Door, port: int, say: Callable[[str], None]) -> None
         reader, writer = await viewers.get()
         server.close()
     with contextlib.closing(writer), contextlib.suppress(ConnectionError):
-        async with opened(door) as stream:
+        async with opened(subresource) as stream:
             await first_of(_from_viewer(reader, stream), _to_viewer(stream, writer))
 
 

@@ -11,7 +11,7 @@ from poollet.api.compute import Machine
 from poollet.api.meta import Key, Object, metadata_of
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
-from poollet.client.news import News
+from poollet.client.progress import ProgressOutput
 from poollet.credentials.connect import connect
 from poollet.kube.client import MERGE_PATCH, Kube, Scope, path_of
 
@@ -23,7 +23,7 @@ class Session:
     kube: Kube
     namespace: str
     kubeconfig: str  # as $KUBECONFIG would have it; empty in a pod
-    news: News
+    progress: ProgressOutput
 
     def key(self, name: str) -> Key:
         """From NAME, or NAMESPACE/NAME."""
@@ -56,7 +56,9 @@ class Session:
 
 
 @contextlib.asynccontextmanager
-async def open_session(kubeconfig: str, namespace: str, news: News) -> AsyncIterator[Session]:
+async def open_session(
+    kubeconfig: str, namespace: str, progress: ProgressOutput
+) -> AsyncIterator[Session]:
     """Without a namespace, it is that of the kubeconfig's context."""
     async with connect(kubeconfig) as kube:
-        yield Session(kube, namespace or kube.transport.credentials.namespace, kubeconfig, news)
+        yield Session(kube, namespace or kube.transport.credentials.namespace, kubeconfig, progress)

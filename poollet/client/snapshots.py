@@ -9,7 +9,7 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.meta import DNS_NAME, Ref
-from poollet.api.snapshots import BACKED_UP, TEMPORARY, BackupWish, MachineSnapshot, SnapshotSpec
+from poollet.api.snapshots import BACKED_UP, TEMPORARY, BackupSpec, MachineSnapshot, SnapshotSpec
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.client.operations import cancelled_on_failure
@@ -51,7 +51,7 @@ async def find(session: Session, machine: Machine, name: str) -> MachineSnapshot
 async def find_ready(session: Session, machine: Machine, name: str) -> MachineSnapshot:
     snapshot = await find(session, machine, name)
     if not snapshot.is_ready:
-        raise Fatal(f"snapshot {name} of {machine.name} is not Ready: {news_of(snapshot)}")
+        raise Fatal(f"snapshot {name} of {machine.name} is not Ready: {progress_of(snapshot)}")
     return snapshot
 
 
@@ -68,7 +68,7 @@ async def order(
     if short_name(name, machine.name) in taken:
         raise Fatal(f"{machine.name} has a snapshot {name} already")
 
-    backup = BackupWish(target_ref=Ref(name=target)) if target else None
+    backup = BackupSpec(target_ref=Ref(name=target)) if target else None
     spec = SnapshotSpec(machine_ref=Ref(name=machine.name), backup=backup)
 
     async def create(object_name: str) -> MachineSnapshot:
@@ -89,7 +89,7 @@ async def until_taken(
     async with cancelled_on_failure(session, snapshot):
         now = await _follow(session, snapshot, lambda each: not each.is_pending, timeout)
         if not now.is_ready:
-            raise Fatal(f"{snapshot.spec.machine_ref.name} got no snapshot: {news_of(now)}")
+            raise Fatal(f"{snapshot.spec.machine_ref.name} got no snapshot: {progress_of(now)}")
     return now
 
 
@@ -102,7 +102,9 @@ async def until_backed_up(session: Session, snapshot: MachineSnapshot) -> None:
     now = await _follow(session, snapshot, has_result, timeout=None)
     if not now.is_backed_up:
         again = ". The host tries again until you delete it" if now.is_ready else ""
-        raise Fatal(f"snapshot {snapshot.name} is taken, but not backed up: {news_of(now)}{again}")
+        raise Fatal(
+            f"snapshot {snapshot.name} is taken, but not backed up: {progress_of(now)}{again}"
+        )
 
 
 async def delete(session: Session, snapshot: MachineSnapshot, timeout: float | None) -> None:
@@ -138,7 +140,7 @@ async def given_or_temporary(
     await session.kube.delete(snapshot)
 
 
-def news_of(snapshot: MachineSnapshot) -> str:
+def progress_of(snapshot: MachineSnapshot) -> str:
     ready = conditions.find(snapshot.status.conditions, READY)
     backed_up = conditions.find(snapshot.status.conditions, BACKED_UP)
     if snapshot.deleting:
@@ -156,6 +158,6 @@ async def _follow(
 ) -> MachineSnapshot:
     async def check(now: MachineSnapshot) -> Pending | None:
         limit = None if now.status.state else FOR_THE_CONTROLLER
-        return None if reached(now) else Pending(news_of(now), now.status.state, limit)
+        return None if reached(now) else Pending(progress_of(now), now.status.state, limit)
 
     return await follow(session, snapshot, check, timeout, snapshot.spec.machine_ref.name)

@@ -28,9 +28,9 @@ async def own_or_new_keys(session: Session, *, dry_run: bool) -> list[str]:
     if keys := await in_thread(_keys_in_home) or await _keys_in_agent():
         return keys
     if dry_run:
-        session.news.say("you have no SSH key, so these manifests give no login")
+        session.progress.print("you have no SSH key, so these manifests give no login")
     else:
-        session.news.say(f"you had no SSH key, so {await _make_key()} was made")
+        session.progress.print(f"you had no SSH key, so {await _make_key()} was made")
     return await in_thread(_keys_in_home)
 
 

@@ -65,9 +65,9 @@ async def _set_quota(session: Session, namespace: str, limits: Mapping[str, str]
     made = await session.kube.apply(kind(metadata=named(key), spec=QuotaSpec(hard=hard)), _MANAGER)
 
     async def check(quota: ResourceQuota) -> Pending | None:
-        told = quota.metadata.annotations.get(USED, "")
+        reported = quota.metadata.annotations.get(USED, "")
         ours = [] if is_ironcore else [name for name in hard if name in LIMITED]
-        holds = hard.keys() <= quota.status.used.keys() and all(name in told for name in ours)
+        holds = hard.keys() <= quota.status.used.keys() and all(name in reported for name in ours)
         return None if holds else Pending("waiting for the controller to enforce the quota")
 
     await follow(session, made, check, _TIME_TO_HOLD, namespace)
@@ -82,7 +82,7 @@ async def _token(session: Session, namespace: str, lifetime: float) -> str:
     }
     reply = await session.kube.transport.request("POST", path, body=request)
     status = msgspec.json.decode(reply)["status"]
-    session.news.say(
+    session.progress.print(
         f"the kubeconfig of tenant {namespace} is good until {status['expirationTimestamp']}"
     )
     return str(status["token"])

@@ -15,15 +15,15 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.base.tasks import background, first_of, in_thread
-from poollet.client.doors import Door, GuestAway, Stream, door_of, opened
 from poollet.client.session import Session
+from poollet.client.subresources import GuestAway, Stream, Subresource, opened, subresource_of
 
 _CHUNK = 32 << 10
 _BOOTING = 600  # seconds after its start, in which a guest's closed port is waited for
 
 
-async def attach_console(door: Door) -> None:
-    async with opened(door) as stream:
+async def attach_console(subresource: Subresource) -> None:
+    async with opened(subresource) as stream:
         print("Connected. Press Enter for a prompt, and Ctrl-] to leave.", file=sys.stderr)
         try:
             with _raw_terminal():
@@ -35,21 +35,23 @@ async def attach_console(door: Door) -> None:
 
 async def attach_port(session: Session, machine: Machine, port: int) -> None:
     """For ssh's ProxyCommand. It waits for a guest that is still booting."""
-    door = await door_of(session, machine, "portforward")
-    door.how["params"] = {"port": port}
+    subresource = await subresource_of(session, machine, "portforward")
+    subresource.how["params"] = {"port": port}
     async with contextlib.AsyncExitStack() as stack:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(GuestAway),
             stop=tenacity.stop_after_delay(max(3, _BOOTING - _running_for(machine))),
             wait=tenacity.wait_fixed(1),
-            before_sleep=lambda _: session.news.progress(machine.name, f"waiting for port {port}"),
+            before_sleep=lambda _: session.progress.update(
+                machine.name, f"waiting for port {port}"
+            ),
             reraise=True,
         ):
             with attempt:
                 await stack.aclose()  # the last attempt's
-                stream = await stack.enter_async_context(opened(door))
+                stream = await stack.enter_async_context(opened(subresource))
                 await stream.read()
-        session.news.clear()
+        session.progress.clear()
         await first_of(_send_input(stream), _show_output(stream))
 
 

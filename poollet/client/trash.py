@@ -12,9 +12,9 @@ from poollet.api.trash import TRASH_PATH, DeletedMachine
 from poollet.base.errors import Fatal
 from poollet.base.spelling import nearest
 from poollet.base.tasks import several_at_once
-from poollet.client.doors import answer_behind, door_in
 from poollet.client.pools import find_pool
 from poollet.client.session import Session
+from poollet.client.subresources import read_all, subresource_in
 from poollet.kube.bundle import Bundle
 
 
@@ -52,7 +52,7 @@ async def find_deleted(session: Session, key: Key) -> list[DeletedMachine]:
         hint = nearest(key.name, (each.name for each in entries))
         raise Fatal(f"the trash has no Machine {key}{hint}")
     for gap in gaps:
-        session.news.say(gap)
+        session.progress.print(gap)
     return found
 
 
@@ -81,5 +81,7 @@ async def _ask(
     session: Session, pool: MachinePool, namespace: str, entry_id: str = "", method: str = "GET"
 ) -> bytes:
     path = f"{TRASH_PATH}/{quote(entry_id, safe='')}" if entry_id else TRASH_PATH
-    door = await door_in(session, pool, f"{path}?namespace={quote(namespace, safe='')}")
-    return await answer_behind(door, method)
+    subresource = await subresource_in(
+        session, pool, f"{path}?namespace={quote(namespace, safe='')}"
+    )
+    return await read_all(subresource, method)

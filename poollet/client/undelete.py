@@ -86,7 +86,9 @@ class _Planner(CopyPlanner):
         if not name or (entry.volume_ref and await self._has_volume(name)):
             return entry
         if not (had and had.is_served_by_controller):
-            self._session.news.say(f'the data of volume "{entry.name}" was not poollet\'s to keep')
+            self._session.progress.print(
+                f'the data of volume "{entry.name}" was not poollet\'s to keep'
+            )
             return entry
         encryption = had.spec.encryption
         if encryption and not await self._outlives_machine(encryption.secret_ref.name):

@@ -63,7 +63,7 @@ async def wait(
             timed_since = now
         if timeout and now - timed_since > timeout:
             raise TimedOut(f"gave up on {name} after {timeout:g} s: {pending.message}")
-        session.news.progress(name, pending.message)
+        session.progress.update(name, pending.message)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(period):
                 await changed.wait()

@@ -27,7 +27,7 @@ from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
 from poollet.credentials.oidc import Oidc
 from poollet.credentials.proxies import proxy_for
 from poollet.kube.client import Kube
-from poollet.kube.login import Login, Pem, Proof
+from poollet.kube.login import Login, Pem, RequestCredentials
 from poollet.kube.transport import Credentials, Transport
 
 SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")  # in a pod
@@ -104,15 +104,15 @@ def _login_of(context: CurrentContext) -> Login:
             if not user.token:
                 raise
     if user.token:
-        return Login(Proof(tls, bearer(user.token, "its token")))
+        return Login(RequestCredentials(tls, bearer(user.token, "its token")))
     if user.username:
         pair = base64.b64encode(f"{user.username}:{user.password}".encode())
-        return Login(Proof(tls, f"Basic {pair.decode()}"))
+        return Login(RequestCredentials(tls, f"Basic {pair.decode()}"))
     if user.auth_provider:
         return _auth_provider(tls, cluster.server, user.auth_provider)
     if user.exec and not certificate:
         return ExecPlugin(user.exec, cluster)
-    return Login(Proof(tls))
+    return Login(RequestCredentials(tls))
 
 
 def _auth_provider(tls: ssl.SSLContext, server: str, provider: dict[str, Any]) -> Login:

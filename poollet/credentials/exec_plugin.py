@@ -12,7 +12,7 @@ from poollet.base.programs import output_of
 from poollet.credentials.current_context import BadKubeconfig, Cluster, Exec
 from poollet.credentials.logins import bearer, tls_for
 from poollet.kube.errors import ApiError
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, RequestCredentials
 
 _CLUSTER_EXTENSION = "client.authentication.k8s.io/exec"
 _DEADLINE = 60
@@ -34,26 +34,26 @@ class ExecPlugin(Login):
     """It is run again when its answer has expired, or was refused."""
 
     def __init__(self, plugin: Exec, cluster: Cluster) -> None:
-        super().__init__(Proof(tls_for(cluster)))
+        super().__init__(RequestCredentials(tls_for(cluster)))
         self._plugin = plugin
         self._cluster = cluster
         self._status: _Status | None = None
         self._running = asyncio.Lock()
 
-    async def proof(self) -> Proof:
+    async def credentials(self) -> RequestCredentials:
         async with self._running:
             if self._status is None or _has_expired(self._status):
                 try:
                     status = await self._run()
-                    self._proof = self._proof_in(status)
+                    self._credentials = self._credentials_in(status)
                 except (Transient, BadKubeconfig) as error:
                     name = self._plugin.command
                     raise ApiError(f"the kubeconfig's plug-in {name} failed: {error}") from None
                 self._status = status
-        return self._proof
+        return self._credentials
 
-    def refused(self, proof: Proof) -> None:
-        if proof is self._proof:
+    def refused(self, shown: RequestCredentials) -> None:
+        if shown is self._credentials:
             self._status = None
 
     async def _run(self) -> _Status:
@@ -88,15 +88,15 @@ class ExecPlugin(Login):
         request = {"apiVersion": self._plugin.api_version, "kind": "ExecCredential", "spec": spec}
         return msgspec.json.encode(request).decode()
 
-    def _proof_in(self, status: _Status) -> Proof:
+    def _credentials_in(self, status: _Status) -> RequestCredentials:
         certificate = status.client_certificate_data
         key = status.client_key_data or ""
         if not (status.token or certificate):
             raise Transient("it gave neither a token nor a certificate")
-        tls = self._proof.tls
+        tls = self._credentials.tls
         if certificate:
             tls = tls_for(self._cluster, certificate.encode(), key.encode())
-        return Proof(tls, bearer(status.token, "its answer") if status.token else "")
+        return RequestCredentials(tls, bearer(status.token, "its answer") if status.token else "")
 
 
 def _has_expired(status: _Status) -> bool:

@@ -160,11 +160,11 @@ class PoolIdentity:
 async def _persistently(work: Callable[[], Awaitable[T]], meanwhile: str) -> T:
     backoff = Backoff(first=0.5, longest=60, longest_if_lasting=60)
 
-    def rest_after(error: Transient) -> float:
+    def backoff_after(error: Transient) -> float:
         log.warning(meanwhile, cause=str(error))
-        return backoff.rest_after(error)
+        return backoff.backoff_after(error)
 
-    return await keep_trying(work, Transient, rest_after)
+    return await keep_trying(work, Transient, backoff_after)
 
 
 async def _issued(kube: Kube, sent: CertificateSigningRequest) -> bytes:

@@ -26,7 +26,7 @@ from poollet.credentials.identity import FileShelf, PoolIdentity
 from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import Denied, Unauthenticated
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, RequestCredentials
 from poollet.kube.transport import Credentials
 
 CLUSTER_INFO = Key("kube-public", "cluster-info")  # as kubeadm has it
@@ -116,7 +116,9 @@ async def _offered_authorities(server: str) -> bytes:
     unchecked = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     unchecked.check_hostname = False
     unchecked.verify_mode = ssl.CERT_NONE
-    async with connect_with(Credentials(server.rstrip("/"), Login(Proof(unchecked)))) as kube:
+    async with connect_with(
+        Credentials(server.rstrip("/"), Login(RequestCredentials(unchecked)))
+    ) as kube:
         with contextlib.suppress(Denied):
             if authorities := read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))[1]:
                 return authorities

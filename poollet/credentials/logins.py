@@ -11,7 +11,7 @@ from poollet.base.tasks import in_thread
 from poollet.base.tls import client_context, present
 from poollet.credentials.current_context import BadKubeconfig, Cluster
 from poollet.kube.errors import ApiError
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, RequestCredentials
 
 _REREAD_AFTER = 60
 
@@ -20,23 +20,25 @@ class TokenFile(Login):
     """A token in a file, which something else renews."""
 
     def __init__(self, tls: ssl.SSLContext, path: Path) -> None:
-        super().__init__(Proof(tls))
+        super().__init__(RequestCredentials(tls))
         self._path = path
         self._read()
 
-    async def proof(self) -> Proof:
+    async def credentials(self) -> RequestCredentials:
         if time.monotonic() >= self._read_again_at:
             # It may be in the middle of being written. The last token then serves.
             with contextlib.suppress(OSError, BadKubeconfig):
                 await in_thread(self._read)
-        return self._proof
+        return self._credentials
 
-    def refused(self, proof: Proof) -> None:
+    def refused(self, shown: RequestCredentials) -> None:
         self._read_again_at = 0.0
 
     def _read(self) -> None:
         token = self._path.read_text("utf-8-sig", errors="replace")
-        self._proof = Proof(self._proof.tls, bearer(token, f"the tokenFile {self._path}"))
+        self._credentials = RequestCredentials(
+            self._credentials.tls, bearer(token, f"the tokenFile {self._path}")
+        )
         self._read_again_at = time.monotonic() + _REREAD_AFTER
 
 
@@ -44,12 +46,12 @@ class Delegated(Login):
     """One that the Kubernetes library keeps."""
 
     def __init__(self, tls: ssl.SSLContext, authorization: Callable[[], Awaitable[str]]) -> None:
-        super().__init__(Proof(tls))
+        super().__init__(RequestCredentials(tls))
         self._authorization = authorization
 
-    async def proof(self) -> Proof:
+    async def credentials(self) -> RequestCredentials:
         try:
-            return Proof(self._proof.tls, await self._authorization())
+            return RequestCredentials(self._credentials.tls, await self._authorization())
         except Exception as error:  # the library raises whatever it trips over
             raise ApiError(f"the token can't be renewed: {type(error).__name__}") from None
 

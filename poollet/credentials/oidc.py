@@ -17,13 +17,13 @@ from poollet.credentials.current_context import BadKubeconfig, Document, convert
 from poollet.credentials.logins import bearer, trusting
 from poollet.credentials.proxies import proxy_for
 from poollet.kube.errors import ApiError
-from poollet.kube.login import Login, Proof
+from poollet.kube.login import Login, RequestCredentials
 
 T = TypeVar("T")
 
 _NAME = "its oidc auth-provider"
 _RENEW_BEFORE = 10  # seconds before it expires, so that it outlasts a request
-_PATIENCE = aiohttp.ClientTimeout(total=30)
+_TIMEOUT = aiohttp.ClientTimeout(total=30)
 _IN_A_HEADER = "client_secret_basic"
 
 
@@ -59,17 +59,19 @@ class Oidc(Login):
     """The package `kubernetes` can renew one too, but it does not check who the issuer is."""
 
     def __init__(self, tls: ssl.SSLContext, config: Document) -> None:
-        super().__init__(Proof(tls))
+        super().__init__(RequestCredentials(tls))
         texts = {key: str(value) for key, value in converted(config, Document, _NAME).items()}
         self._settings = converted(texts, _Settings, _NAME)
         self._renewing = asyncio.Lock()
 
-    async def proof(self) -> Proof:
+    async def credentials(self) -> RequestCredentials:
         try:
             async with self._renewing:
                 if _expiry_of(self._settings.id_token) < time.time() + _RENEW_BEFORE:
                     await self._renew()
-            return Proof(self._proof.tls, bearer(self._settings.id_token, "its id-token"))
+            return RequestCredentials(
+                self._credentials.tls, bearer(self._settings.id_token, "its id-token")
+            )
         except (BadKubeconfig, Transient, OSError) as error:
             raise ApiError(f"the token can't be renewed: {describe(error)}") from None
 
@@ -78,7 +80,7 @@ class Oidc(Login):
         if not (settings.refresh_token and settings.client_id and settings.idp_issuer_url):
             raise BadKubeconfig("that needs a refresh-token, a client-id and an idp-issuer-url")
         connector = aiohttp.TCPConnector(ssl=_tls_for_issuer(settings))
-        async with aiohttp.ClientSession(connector=connector, timeout=_PATIENCE) as http:
+        async with aiohttp.ClientSession(connector=connector, timeout=_TIMEOUT) as http:
             tokens = await self._ask_for_tokens(http)
         settings.id_token = tokens.id_token
         settings.refresh_token = tokens.refresh_token or settings.refresh_token

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 from aiohttp import web
 
-from poollet.agent.server.insight import Explain
+from poollet.agent.server.diagnostics import Explain
 from poollet.api.compute import POOL_FIELD, Machine
 from poollet.api.meta import Key
 from poollet.base.errors import Transient
@@ -40,7 +40,7 @@ def admin_routes(
             return web.Response(status=409, text=str(error))
         return web.Response(body=msgspec.json.encode(explanation))
 
-    async def tell_flags(_: web.Request) -> web.Response:
+    async def get_flags(_: web.Request) -> web.Response:
         return web.json_response(flags)
 
-    return [web.get("/explain", handle), web.get("/flags", tell_flags)]
+    return [web.get("/explain", handle), web.get("/flags", get_flags)]

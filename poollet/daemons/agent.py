@@ -15,10 +15,10 @@ from poollet.agent.pool.init import MachinePoolInit
 from poollet.agent.pool.peers import Peers
 from poollet.agent.pool.reconciler import MachinePoolReconciler
 from poollet.agent.restore.reconciler import RestoreReconciler
+from poollet.agent.server.access import Access
 from poollet.agent.server.announce import announce_certificate
 from poollet.agent.server.console import ConsoleProxy
-from poollet.agent.server.gate import Gate
-from poollet.agent.server.insight import Insight
+from poollet.agent.server.diagnostics import Diagnostics
 from poollet.agent.server.stored import Stored
 from poollet.agent.server.trash import TrashServer
 from poollet.agent.snapshot.reconciler import SnapshotReconciler
@@ -115,15 +115,15 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             from poollet.daemons.runtime import running_runtime
 
             own = running_runtime(
-                settings.runtime, options.runtime_socket, kube, health, vouching=True
+                settings.runtime, options.runtime_socket, kube, health, confirming=True
             )
             measure = await enter(own)
 
         def status() -> str:
             if init.waiting_for:
                 return f"waiting to register pool {options.pool_name}: {init.waiting_for}"
-            trouble = f"; failing: {', '.join(failing)}" if (failing := health.unready()) else ""
-            return f"pool {options.pool_name} has {pool.machine_count} Machines{trouble}"
+            problem = f"; failing: {', '.join(failing)}" if (failing := health.unready()) else ""
+            return f"pool {options.pool_name} has {pool.machine_count} Machines{problem}"
 
         async def explain_here(machine: Machine) -> Explanation:
             refusals = machines.reporter.refusals(machine.key)
@@ -137,11 +137,11 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
                 "--state-dir",
             )
         )
-        gate = Gate(kube, runtime, options.pool_name, settings.server)
-        routes = ConsoleProxy(gate, runtime, settings.server).routes()
-        routes += Insight(gate, runtime, explain_here).routes()
-        routes += Stored(gate, runtime).routes()
-        routes += TrashServer(gate, runtime).routes()
+        access = Access(kube, runtime, options.pool_name, settings.server)
+        routes = ConsoleProxy(access, runtime, settings.server).routes()
+        routes += Diagnostics(access, runtime, explain_here).routes()
+        routes += Stored(access, runtime).routes()
+        routes += TrashServer(access, runtime).routes()
         await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))

@@ -22,7 +22,7 @@ from poollet.serving.metrics import Source
 
 @contextlib.asynccontextmanager
 async def running_runtime(
-    options: RuntimeOptions, socket: Path, kube: Kube | None, health: Health, *, vouching: bool
+    options: RuntimeOptions, socket: Path, kube: Kube | None, health: Health, *, confirming: bool
 ) -> AsyncIterator[Source]:
     file = options.supported_machine_classes
     classes = read_classes(file) if file else None
@@ -33,7 +33,7 @@ async def running_runtime(
 
             kube = await stack.enter_async_context(connect(options.apinet_kubeconfig))
         apinet = KubeApinet(kube) if kube else None
-        daemon = RuntimeDaemon(options, classes, vouching=vouching, apinet=apinet)
+        daemon = RuntimeDaemon(options, classes, confirming=confirming, apinet=apinet)
         health.watch_over(daemon.queues)
         health.ready["libvirt"] = lambda: not daemon.service.hypervisor.why_away
         async with daemon.running(socket):
@@ -45,7 +45,7 @@ async def run_runtime(options: RuntimeOptions, alone: SocketOptions) -> None:
         enter = stack.enter_async_context
         health = Health()
         source = await enter(
-            running_runtime(options, alone.address, None, health, vouching=alone.wait_for_agent)
+            running_runtime(options, alone.address, None, health, confirming=alone.wait_for_agent)
         )
         monitoring = MonitoringOptions(
             health_probe_bind_address=alone.servers_health_check_address,

@@ -19,8 +19,8 @@ def notify(message: str) -> None:
 
 async def keep_informed(health: Health, status: Callable[[], str]) -> None:
     """The watchdog is fed from the event loop, and only while every controller turns."""
-    patience = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
+    timeout = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
     while "NOTIFY_SOCKET" in os.environ:
-        fed = "WATCHDOG=1\n" if patience and health.is_alive() else ""
+        fed = "WATCHDOG=1\n" if timeout and health.is_alive() else ""
         notify(f"{fed}STATUS={printable(status())}")
-        await asyncio.sleep(min(2, patience / 4 or 2))
+        await asyncio.sleep(min(2, timeout / 4 or 2))

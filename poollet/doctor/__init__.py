@@ -63,8 +63,8 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         if public:
             public += ovn_ports(ovn, is_central=is_central)
     elif get(ChassisOptions) != ChassisOptions():
-        trouble = "the --ovn- options have no effect, since the cluster has no OVN"
-        findings.append(Finding("warning", "options", trouble, "remove them"))
+        problem = "the --ovn- options have no effect, since the cluster has no OVN"
+        findings.append(Finding("warning", "options", problem, "remove them"))
     findings += check_firewall(public, bridges="bridge" in runtime.network_plugins, address=address)
     of_the_api = (
         check_offsite_backups(get(BackupOptions)) if how.standalone else check_cluster(kubeconfig)

@@ -62,8 +62,8 @@ async def check_offsite_backups(options: BackupOptions) -> AsyncIterator[Finding
             if target.status.control_plane_backup in recent:
                 yield Finding("ok", what, f"its backups reach {target.name}")
             else:
-                trouble = f"its newest backup has not reached {target}"
-                yield Finding("warning", what, trouble, "see poollet's log, if that lasts")
+                problem = f"its newest backup has not reached {target}"
+                yield Finding("warning", what, problem, "see poollet's log, if that lasts")
         if not asking:
             remedy = "set `controlPlane: true` in a BackupTarget"
             yield Finding("warning", what, "its backups are only on this host", remedy)
@@ -73,8 +73,8 @@ async def _check_client_certificates(kube: Kube) -> Finding:
     with contextlib.suppress(Denied):
         if await published_authorities(kube):
             return Finding("ok", "users", "this host accepts the API's client certificates")
-    trouble = "without --client-ca-file, ssh, logs and their kin refuse users' certificates here"
-    return Finding("warning", "users", trouble, "poollet manifests rbac | kubectl apply -f -")
+    problem = "without --client-ca-file, ssh, logs and their kin refuse users' certificates here"
+    return Finding("warning", "users", problem, "poollet manifests rbac | kubectl apply -f -")
 
 
 async def published_ovn_settings(kubeconfig: Path | None) -> Settings | None:
@@ -103,9 +103,9 @@ async def _missing_rights(kube: Kube) -> str:
         for rule in rules:
             for name, verb in itertools.product(rule["resources"], rule["verbs"]):
                 resource, _, subresource = name.partition("/")
-                wish = {"resource": resource, "subresource": subresource, "verb": verb}
-                wish |= {"group": rule["apiGroups"][0], "namespace": namespace}
-                spec = {"resourceAttributes": wish}
+                attributes = {"resource": resource, "subresource": subresource, "verb": verb}
+                attributes |= {"group": rule["apiGroups"][0], "namespace": namespace}
+                spec = {"resourceAttributes": attributes}
                 answer = await kube.review("authorization", "SelfSubjectAccessReview", spec)
                 if not answer.get("allowed"):
                     missing.append(f"{verb} {name}")

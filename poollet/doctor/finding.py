@@ -12,8 +12,8 @@ class Finding(Struct):
     remedy: str = ""
 
 
-def judge(check: str, fine: str, trouble: str, remedy: str, *, grave: bool = True) -> Finding:
-    """All is well if `trouble` is empty."""
-    if not trouble:
+def judge(check: str, fine: str, problem: str, remedy: str, *, is_fault: bool = True) -> Finding:
+    """All is well if `problem` is empty."""
+    if not problem:
         return Finding("ok", check, fine)
-    return Finding("fault" if grave else "warning", check, trouble, remedy)
+    return Finding("fault" if is_fault else "warning", check, problem, remedy)

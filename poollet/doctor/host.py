@@ -24,19 +24,19 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
     ).free
     left = f"{free / 2**30:.1f} GiB free under {state_dir}"
     remedy = "`poollet image prune`, or move --state-dir: guests pause when the disk is full"
-    yield judge("free space", left, left * (free < _LOW_SPACE), remedy, grave=free < _NO_SPACE)
+    yield judge("free space", left, left * (free < _LOW_SPACE), remedy, is_fault=free < _NO_SPACE)
     yield _libvirt_guests(root)
     missing = [name for name in ("prlimit", "gzip", "xz", "zstd") if not find_program(name)]
-    trouble = f"packed images need {', '.join(missing)}" if missing else ""
-    yield judge("image tools", "are there", trouble, "install xz-utils, zstd", grave=False)
+    problem = f"packed images need {', '.join(missing)}" if missing else ""
+    yield judge("image tools", "are there", problem, "install xz-utils, zstd", is_fault=False)
     if "bridge" not in options.network_plugins:
         yield Finding("ok", "forwarding", f"is not ours to check with {options.network_plugin}")
         return
     missing = [name for name in ("dnsmasq", "ebtables") if not find_program(name)]
-    trouble = f"{', '.join(missing)} can't be found" if missing else ""
+    problem = f"{', '.join(missing)} can't be found" if missing else ""
     is_default = options.network_plugin == "bridge"
     yield judge(
-        "bridge tools", "are there", trouble, "install dnsmasq-base, iptables", grave=is_default
+        "bridge tools", "are there", problem, "install dnsmasq-base, iptables", is_fault=is_default
     )
     forwards = (root / "proc/sys/net/ipv4/ip_forward").read_text().strip() == "1"
     yield judge(
@@ -45,7 +45,7 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
         "is off; libvirt turns it on, but a reload of sysctl would cut guests off"
         * (options.bridge_nat and not forwards),
         "set net.ipv4.ip_forward=1 in /etc/sysctl.d",
-        grave=False,
+        is_fault=False,
     )
 
 
@@ -55,9 +55,9 @@ def check_ports(options: RuntimeOptions, ports: Mapping[str, Endpoint | None]) -
         return
     for flag, where in ports.items():
         if where:
-            trouble = why_not_listen(where)
+            problem = why_not_listen(where)
             remedy = f"stop what listens there (`ss -ltnp`), or change {flag}"
-            yield judge("port", f"{where} is free", trouble and f"{where}: {trouble}", remedy)
+            yield judge("port", f"{where} is free", problem and f"{where}: {problem}", remedy)
 
 
 def _libvirt_guests(root: Path) -> Finding:
@@ -80,5 +80,5 @@ def _libvirt_guests(root: Path) -> Finding:
         "leaves our guests alone",
         "may suspend guests, or start them without poollet" if interferes else "",
         "systemctl enable --now poollet-guests, or set ON_BOOT=ignore and ON_SHUTDOWN=shutdown",
-        grave=False,
+        is_fault=False,
     )

@@ -49,8 +49,8 @@ async def check_ovn(
     if settings.is_encrypted:
         yield await _encryption()
     if options.ovn_tunnel_address and not settings.southbound:
-        trouble = "--ovn-tunnel-address has no effect on a chassis that you set up"
-        yield Finding("warning", "options", trouble, "remove it")
+        problem = "--ovn-tunnel-address has no effect on a chassis that you set up"
+        yield Finding("warning", "options", problem, "remove it")
 
 
 async def _connection(present: dict[str, str], settings: Settings) -> Finding:
@@ -62,15 +62,15 @@ async def _connection(present: dict[str, str], settings: Settings) -> Finding:
         remedy = "if that OVN is unused: ovs-vsctl remove Open_vSwitch . external_ids ovn-remote"
         return Finding("fault", "OVN's chassis", f"it belongs to another OVN, at {remote}", remedy)
     try:
-        said = await output_of(
+        output = await output_of(
             "ovn-appctl", "--timeout=5", "-t", "ovn-controller", "connection-status"
         )
     except Transient:
         return Finding(
             "fault", "OVN's chassis", "ovn-controller is not running", "systemctl start ovn-host"
         )
-    trouble = "" if said.strip() == b"connected" else f"it is not connected to {remote}"
-    return judge("OVN's chassis", f"connected to {remote}", trouble, "check the way there")
+    problem = "" if output.strip() == b"connected" else f"it is not connected to {remote}"
+    return judge("OVN's chassis", f"connected to {remote}", problem, "check the way there")
 
 
 async def _uplink(bridge: str) -> Finding:

@@ -18,7 +18,7 @@ from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.hypervisor.migration import missing_symbols
 from poollet.runtime.model.hardware import Hardware
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 
@@ -44,9 +44,9 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         ("network", "virtnetworkd", plugin in ("bridge", "providernet")),
         ("nwfilter", "virtnwfilterd", plugin == "bridge"),
     ):
-        trouble = await _trouble(hypervisor.try_driver(driver))
+        problem = await _problem(hypervisor.try_driver(driver))
         remedy = f"systemctl enable --now {daemon}.socket"
-        yield judge(f"{driver} driver", "answers", trouble, remedy, grave=needed)
+        yield judge(f"{driver} driver", "answers", problem, remedy, is_fault=needed)
 
     lacking = ", ".join(missing_symbols())
     yield judge(
@@ -54,26 +54,26 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         "libvirt exports its five phases",
         lacking and f"this libvirt does not export {lacking}",
         "move Machines with --cold, and report your libvirt's version to poollet",
-        grave=False,
+        is_fault=False,
     )
     yield judge(
         "KVM",
         f"guests are of type {host.domain_type}",
         host.why_no_kvm and f"guests would run slowly, as {host.why_no_kvm}",
         "turn on virtualization in the firmware, or nesting in the outer hypervisor",
-        grave=False,
+        is_fault=False,
     )
-    no_firmware = await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    no_firmware = await _problem(hypervisor.require_uefi(host.domain_type, host.machine_type))
     # The first answer may be slow for other reasons.
     started = time.monotonic()
-    await _trouble(hypervisor.require_uefi(host.domain_type, host.machine_type))
+    await _problem(hypervisor.require_uefi(host.domain_type, host.machine_type))
     is_slow = time.monotonic() - started > _SLOW_PROBE
     yield judge(
         "QEMU probe",
         "libvirt remembers what QEMU can do",
         "libvirt probes QEMU at every call" if is_slow else "",
         "let QEMU's user open /dev/kvm (group kvm), or else nobody",
-        grave=False,
+        is_fault=False,
     )
     yield judge(
         "firmware", "UEFI is there", no_firmware, "install ovmf, or qemu-efi-aarch64 on Arm"
@@ -84,12 +84,12 @@ async def check_libvirt(options: RuntimeOptions) -> AsyncIterator[Finding]:
         yield judge(
             "trial domain",
             f"QEMU opens files in {options.state_dir}",
-            await _trouble(_trial(hypervisor, host, options)),
+            await _problem(_trial(hypervisor, host, options)),
             "every folder above the state directory needs mode o+x; under SELinux, label it",
         )
 
 
-async def _trouble(check: Awaitable[object]) -> str:
+async def _problem(check: Awaitable[object]) -> str:
     try:
         await check
     except (Transient, OSError) as error:
@@ -110,8 +110,8 @@ async def _trial(hypervisor: Hypervisor, host: Host, options: RuntimeOptions) ->
         write_file(disk, bytes(4096))
         write_file(files.ignition, record.ignition)
         source = tag("driver", type="raw"), tag("source", file=disk)
-        plugs = {record.devices[0]: Plug(tag("disk", *source, type="file"))}
-        await hypervisor.try_domain(define(record, plugs, host, files).xml)
+        prepared_devices = {record.devices[0]: PreparedDevice(tag("disk", *source, type="file"))}
+        await hypervisor.try_domain(define(record, prepared_devices, host, files).xml)
     finally:
         # The folder `trial` itself stays, with the SELinux label that the operator gave it.
         remove_dir(files.folder)

@@ -41,9 +41,9 @@ def confined(
                 child.kill()
         if child.returncode not in (0, harmless):
             errors.seek(0)
-            said = errors.read(500).decode(errors="replace").strip().partition("\n")[0]
-            said = said.rpartition("': ")[2]
-            raise BadImage(f"{command[0]} can't read it: {said or 'it has passed a limit'}")
+            output = errors.read(500).decode(errors="replace").strip().partition("\n")[0]
+            output = output.rpartition("': ")[2]
+            raise BadImage(f"{command[0]} can't read it: {output or 'it has passed a limit'}")
 
 
 def _start(

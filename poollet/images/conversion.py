@@ -13,7 +13,7 @@ from poollet.images.cancellation import Cancellation
 from poollet.images.confinement import confined
 from poollet.images.disks import qemu_img_on, require_all_extents
 from poollet.images.formats import BadImage, wrapping_of
-from poollet.images.saving import CHUNK, Progress, require_room, save
+from poollet.images.saving import CHUNK, Progress, require_space, save
 
 _MOST_WRAPPINGS = 4  # such as a compressed OVA that holds a compressed VMDK
 _GZIP_WARNS = 2  # of bytes after its stream, such as OpenWrt's signature
@@ -84,7 +84,7 @@ def _to_raw(disk_format: str, disk: Path, result: Path, report: Callable[[], Non
     ):
         while child.poll() is None:
             report()
-            require_room(result.parent, for_bytes=_WRITTEN_BETWEEN_LOOKS)
+            require_space(result.parent, for_bytes=_WRITTEN_BETWEEN_LOOKS)
             time.sleep(0.02)
     result.chmod(0o600)
 

@@ -69,10 +69,10 @@ def tls_failure(error: BaseException, registry: str) -> str:
     while cause and not isinstance(cause, ssl.SSLError):
         cause = cause.__cause__ or cause.__context__
     if isinstance(cause, ssl.SSLCertVerificationError):
-        said = f"the certificate of {registry} is refused: {cause.verify_message.rstrip('.')}"
+        reported = f"the certificate of {registry} is refused: {cause.verify_message.rstrip('.')}"
         if cause.verify_code in _UNKNOWN_AUTHORITY:
-            return f"{said}; add its authority to this host's trust store"
-        return said
+            return f"{reported}; add its authority to this host's trust store"
+        return reported
     reason = cause.reason if isinstance(cause, ssl.SSLError) else ""
     if reason in _NO_TLS:
         way_out = f"for a registry on plain HTTP, give --insecure-registry {registry}"

@@ -10,7 +10,7 @@ from poollet.images.cache import Image, ImageCache
 from poollet.images.cancellation import Cancellation
 from poollet.images.saving import Progress
 
-PATIENCE = 60.0  # seconds for each MiB
+TIMEOUT = 60.0  # seconds for each MiB
 DEADLINE = 6 * 3600.0
 
 
@@ -26,8 +26,8 @@ async def pull_at_pace(cache: ImageCache, reference: ImageName, progress: Progre
 
     async def check_pace() -> None:
         while True:
-            await asyncio.sleep(PATIENCE / 10)
-            if time.monotonic() - last_progress > PATIENCE:
+            await asyncio.sleep(TIMEOUT / 10)
+            if time.monotonic() - last_progress > TIMEOUT:
                 cancellation.cancel("it comes at less than 1 MiB a minute")
             if time.monotonic() - started > DEADLINE:
                 cancellation.cancel("it takes over 6 hours")

@@ -28,14 +28,14 @@ def save(chunks: Iterable[bytes], path: Path, size: int, largest: int = MAX_FILE
     """Writes in constant memory, and leaves holes for zeros. A size that is not known is 0."""
     if size > largest:
         raise BadImage(_TOO_LARGE)
-    require_room(path.parent, for_bytes=size)
+    require_space(path.parent, for_bytes=size)
     with path.open("wb") as file:
         for number, chunk in enumerate(chunks, 1):
             if _ZEROS.startswith(chunk):
                 file.seek(len(chunk), os.SEEK_CUR)
             else:
                 # Other pulls and guests write too.
-                require_room(path.parent, for_bytes=max(0, size - file.tell()))
+                require_space(path.parent, for_bytes=max(0, size - file.tell()))
                 file.write(chunk)
             if file.tell() > largest:
                 raise BadImage(_TOO_LARGE)
@@ -50,18 +50,18 @@ def save_sparse(data: Iterable[tuple[int, bytes]], path: Path, size: int) -> Non
         raise BadImage(_TOO_LARGE)
     with path.open("wb") as file:
         for offset, chunk in data:
-            require_room(path.parent, for_bytes=0)
+            require_space(path.parent, for_bytes=0)
             file.seek(offset)
             file.write(chunk)
         file.truncate(size)
 
 
-def require_room(folder: Path, for_bytes: int) -> None:
+def require_space(folder: Path, for_bytes: int) -> None:
     if shutil.disk_usage(folder).free < for_bytes + RESERVE + _IN_FLIGHT:
         raise Transient("the host has too little free space for it")
 
 
-def require_room_to_merge(folder: Path, for_bytes: int) -> None:
+def require_space_to_merge(folder: Path, for_bytes: int) -> None:
     """A merge ends by freeing space, so a small one may use the reserve."""
     needed = for_bytes + min(for_bytes + CHUNK, RESERVE)
     if shutil.disk_usage(folder).free < needed:
@@ -73,7 +73,7 @@ async def within_reserve(folder: Path, job: AnyCoroutine) -> None:
 
     async def watch() -> None:
         while True:
-            await in_thread(require_room, folder, for_bytes=0)
+            await in_thread(require_space, folder, for_bytes=0)
             await asyncio.sleep(_LOOK_EVERY)
 
     await first_of(job, watch())

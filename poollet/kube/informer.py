@@ -71,10 +71,10 @@ class Informer(Generic[T]):
                 await self._watch()
                 failures.reset()
 
-        def rest_after(error: Exception) -> float:
-            return failures.rest_after(error, can_wait=self.synced.is_set())
+        def backoff_after(error: Exception) -> float:
+            return failures.backoff_after(error, can_wait=self.synced.is_set())
 
-        await keep_trying(list_and_watch, Exception, rest_after)
+        await keep_trying(list_and_watch, Exception, backoff_after)
 
     async def _list(self) -> None:
         listed, self._version = await self._fetch()
@@ -83,9 +83,9 @@ class Informer(Generic[T]):
         self.synced.set()
         for key, old in before.items():
             if key not in self.objects or self.objects[key].uid != old.uid:
-                self._tell(Change("missing", old, old))
+                self._notify(Change("missing", old, old))
         for new in listed:
-            self._tell(Change("present", new, before.get(new.key)))
+            self._notify(Change("present", new, before.get(new.key)))
 
     async def _fetch(self) -> tuple[Sequence[T], str]:
         # All hosts list at once when the API comes back. With an old etcd, each list that must
@@ -114,16 +114,16 @@ class Informer(Generic[T]):
             cached = self.objects.get(subject.key)
             if event == "DELETED":
                 self.objects.pop(subject.key, None)
-                self._tell(Change("deleted", subject, cached))
+                self._notify(Change("deleted", subject, cached))
             elif not cached or _is_older(cached, subject):
                 self._put(subject)
 
     def _put(self, subject: T) -> None:
         before = self.objects.get(subject.key)
         self.objects[subject.key] = subject
-        self._tell(Change("present", subject, before))
+        self._notify(Change("present", subject, before))
 
-    def _tell(self, change: Change[T]) -> None:
+    def _notify(self, change: Change[T]) -> None:
         for index in self._indexes.values():
             index.update(change)
         for handler in list(self.handlers):

@@ -29,13 +29,13 @@ def crd_name(kind: type[Object]) -> str:
 async def until_readable(kube: Kube, kind: type[Object], scope: Scope | None = None) -> None:
     """IronCore's role can't read our kinds, and an older cluster lacks them. Neither is a fault."""
 
-    def rest_after(error: ApiError) -> float:
+    def backoff_after(error: ApiError) -> float:
         return _ASK_AGAIN if isinstance(error, Denied | NotServed) else 1
 
     async def read() -> None:
         await (kube.list(kind, scope) if scope else kube.version_of(kind))
 
-    await keep_trying(read, ApiError, rest_after)
+    await keep_trying(read, ApiError, backoff_after)
 
 
 async def is_namespace_going(kube: Kube, name: str) -> bool:

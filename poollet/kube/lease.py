@@ -29,7 +29,7 @@ class LeaseHolder:
         self._identity = identity
         self._duration = duration
         self._annotations: dict[str, str] = {}
-        self._has_news = asyncio.Event()
+        self._has_changed = asyncio.Event()
         self._ours: Lease | None = None
         self._theirs: tuple[LeaseSpec, float] | None = None
 
@@ -37,7 +37,7 @@ class LeaseHolder:
         """A change has `keep` renew it at once."""
         if annotations != self._annotations:
             self._annotations = annotations
-            self._has_news.set()
+            self._has_changed.set()
 
     async def take(self) -> None:
         """Takes or renews it, or raises `HeldByAnother`."""
@@ -62,29 +62,29 @@ class LeaseHolder:
     async def keep(self, interval: float, *, must_renew: bool = False) -> None:
         """Renews it until another has it or, with `must_renew`, until another could have."""
         renewed = time.monotonic()
-        rest = interval
+        delay = interval
         repeats = Repeats()
         while True:
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(rest):
-                    await self._has_news.wait()
-            self._has_news.clear()
+                async with asyncio.timeout(delay):
+                    await self._has_changed.wait()
+            self._has_changed.clear()
             started = time.monotonic()
             try:
-                patience = renewed + self._duration * 2 / 3 - started if must_renew else None
-                async with asyncio.timeout(patience):
+                timeout = renewed + self._duration * 2 / 3 - started if must_renew else None
+                async with asyncio.timeout(timeout):
                     await self.take()
                 renewed = started
-                rest = interval
+                delay = interval
                 repeats.forget()
             except HeldByAnother as error:
                 raise Fatal(f"{error}, which has taken over") from None
             except TimeoutError:
                 raise Fatal(f"Lease {self._key} could not be renewed in time") from None
             except ApiError as error:
-                if repeats.is_news(error):
+                if repeats.is_new(error):
                     log.warning("can't renew the Lease", cause=str(error))
-                rest = min(interval, random.uniform(1.6, 2))
+                delay = min(interval, random.uniform(1.6, 2))
 
     async def release(self) -> None:
         if self._ours:

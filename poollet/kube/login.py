@@ -4,7 +4,7 @@ import ssl
 from typing import NamedTuple
 
 
-class Proof(NamedTuple):
+class RequestCredentials(NamedTuple):
     """What one request shows."""
 
     tls: ssl.SSLContext  # it may hold a client certificate
@@ -20,14 +20,14 @@ class Pem(NamedTuple):
 
 
 class Login:
-    """A proof that never changes. Subclasses renew theirs."""
+    """Credentials that never change. Subclasses renew theirs."""
 
-    def __init__(self, proof: Proof) -> None:
-        self._proof = proof
+    def __init__(self, shown: RequestCredentials) -> None:
+        self._credentials = shown
 
-    async def proof(self) -> Proof:
+    async def credentials(self) -> RequestCredentials:
         """Raises `ApiError` when there is none, so that no request goes out without one."""
-        return self._proof
+        return self._credentials
 
-    def refused(self, proof: Proof) -> None:
+    def refused(self, shown: RequestCredentials) -> None:
         """The API server did not accept it."""

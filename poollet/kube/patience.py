@@ -17,9 +17,9 @@ async def patiently(attempt: Callable[[], Awaitable[T]], meanwhile: str) -> T:
     """Tries each second until the API has answered. `meanwhile` is logged with each new cause."""
     repeats = Repeats()
 
-    def rest_after(error: ApiError) -> float:
-        if repeats.is_news(error):
+    def backoff_after(error: ApiError) -> float:
+        if repeats.is_new(error):
             log.info(meanwhile, cause=str(error))
         return 1
 
-    return await keep_trying(attempt, ApiError, rest_after)
+    return await keep_trying(attempt, ApiError, backoff_after)

@@ -12,7 +12,7 @@ import prometheus_client as prometheus
 
 from poollet.base.errors import describe
 from poollet.kube.errors import ApiError, Untrusted, error_for
-from poollet.kube.login import Login, Pem, Proof
+from poollet.kube.login import Login, Pem, RequestCredentials
 
 REQUESTS = prometheus.Counter("poollet_api_requests", "Requests to the API.", ["method", "code"])
 DURATION = prometheus.Histogram(
@@ -36,10 +36,10 @@ class Credentials:
     namespace: str = "default"
     pem: Pem | None = field(default=None, repr=False)
 
-    def headers(self, proof: Proof) -> list[tuple[str, str]]:
-        if not proof.authorization:
+    def headers(self, shown: RequestCredentials) -> list[tuple[str, str]]:
+        if not shown.authorization:
             return list(self.impersonation)
-        return [*self.impersonation, ("Authorization", proof.authorization)]
+        return [*self.impersonation, ("Authorization", shown.authorization)]
 
 
 class Transport:
@@ -97,8 +97,8 @@ class Transport:
         accept: str,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         credentials = self.credentials
-        proof = await credentials.login.proof()
-        headers = [*credentials.headers(proof), ("Accept", accept)]
+        shown = await credentials.login.credentials()
+        headers = [*credentials.headers(shown), ("Accept", accept)]
         if body is not None:
             headers.append(("Content-Type", content_type))
         server = f"the API server at {credentials.server}"
@@ -109,7 +109,7 @@ class Transport:
                 params=query,
                 data=None if body is None else msgspec.json.encode(body),
                 headers=headers,
-                ssl=proof.tls,
+                ssl=shown.tls,
                 server_hostname=credentials.server_name,
                 proxy=credentials.proxy,
                 timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
@@ -117,7 +117,7 @@ class Transport:
                 REQUESTS.labels(method, response.status).inc()
                 self.answers = response.status != 401
                 if response.status == 401:
-                    credentials.login.refused(proof)
+                    credentials.login.refused(shown)
                 if not response.ok:
                     raise error_for(await response.read(), path, response.status)
                 yield response

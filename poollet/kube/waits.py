@@ -32,7 +32,7 @@ class Waits(Generic[K]):
         self._users_of_kind: Counter[type[Object]] = Counter()
 
     async def get(self, need: Need) -> Object | None:
-        """Asks the API, unless a watch vouches that the object is still missing."""
+        """Asks the API, unless a watch confirms that the object is still missing."""
         watch = self._whole_kinds.get(need.kind)
         return await (watch.get(need.key) if watch else self._kube.get(need.kind, need.key))
 
@@ -142,14 +142,14 @@ class _KindWatch:
                 version = await self._watch(kind, version)
                 failures.reset()
 
-        def rest_after(error: Exception) -> float:
+        def backoff_after(error: Exception) -> float:
             self._is_watching = False
             self.missing.clear()
             if isinstance(error, Denied):  # a host may read only some Secrets, so it asks again
                 self._changed(self._kind, None)
-            return failures.rest_after(error, can_wait=True)
+            return failures.backoff_after(error, can_wait=True)
 
-        await keep_trying(watch_from_now, Exception, rest_after)
+        await keep_trying(watch_from_now, Exception, backoff_after)
 
     async def _watch(self, kind: type[Object], version: str) -> str:
         """Gives the version that it has reached."""

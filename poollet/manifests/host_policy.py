@@ -15,7 +15,7 @@ from poollet.api.compute import (
     MachinePool,
 )
 from poollet.api.core import Lease
-from poollet.api.leaving import HOOK_PASSED
+from poollet.api.evictions import HOOK_PASSED
 from poollet.api.meta import POOL_LABEL, Object, Part
 from poollet.api.migrations import MachineMigration, MigrationStatus
 from poollet.api.networking import NetworkInterface

@@ -56,7 +56,7 @@ def _by_machine(metric: str) -> str:
 
 _PANELS = {
     "VMs": ("sum by (state) (poollet_vms)", "none"),
-    "Room for more": ("sum by (class) (poollet_class_allocatable)", "none"),
+    "Allocatable": ("sum by (class) (poollet_class_allocatable)", "none"),
     "Time to Running, p95": (
         "histogram_quantile(0.95, sum by (le) (rate(poollet_time_to_running_seconds_bucket[1h])))",
         "s",

@@ -20,7 +20,7 @@ def schema_of(kind: type[Object]) -> Manifest:
         schema |= kind.RULES.extra_json_schema
     for name, field in schema["properties"].items():
         is_status = name == "status"
-        _say_whether_it_changes(field, "It is reported." if is_status else "It can change.")
+        _describe_mutability(field, "It is reported." if is_status else "It can change.")
     schema["description"] = kind.__doc__
     schema["properties"] |= {
         "apiVersion": {"type": "string", "description": f"It is {kind.API_VERSION}."},
@@ -76,15 +76,15 @@ def _default_of(field: inspect.Field, schema: Manifest) -> str:
     return "Default: empty."
 
 
-def _say_whether_it_changes(schema: Manifest, inherited: str) -> None:
+def _describe_mutability(schema: Manifest, inherited: str) -> None:
     """Ends each description with that. A field that does not say is as the one above it."""
     sentence = schema.pop("changes", inherited)
     if "description" in schema:
         schema["description"] += f" {sentence}"
     for field in schema.get("properties", {}).values():
-        _say_whether_it_changes(field, sentence)
+        _describe_mutability(field, sentence)
     if "items" in schema:
-        _say_whether_it_changes(schema["items"], sentence)
+        _describe_mutability(schema["items"], sentence)
 
 
 def _changeable(schema: Manifest) -> Manifest:

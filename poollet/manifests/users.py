@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
-from poollet.api.compute import DOORS, MADE_FOR, Machine, MachineClass, MachinePool
+from poollet.api.compute import MADE_FOR, SUBRESOURCES, Machine, MachineClass, MachinePool
 from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
 from poollet.api.dns import DNSRecord
 from poollet.api.fleets import FLEET_KINDS
@@ -53,7 +53,7 @@ def user_roles() -> Iterator[Manifest]:
     writing = [allow(_WRITE, kind) for kind in _KINDS]
     writing += [allow("update patch", kind, "scale") for kind in FLEET_KINDS]
     reading += [allow("get", Machine, "explain"), allow(READ, MachineMigration)]
-    writing += [allow("get create", Machine, door) for door in DOORS]
+    writing += [allow("get create", Machine, subresource) for subresource in SUBRESOURCES]
     for role, rules in (("view", reading), ("edit", writing)):
         labels = {f"rbac.authorization.k8s.io/aggregate-to-{role}": "true"}
         yield resource(RBAC_VERSION, "ClusterRole", f"poollet-{role}", labels=labels, rules=rules)

@@ -116,13 +116,13 @@ class Restic:
             env=self._environment,
         )
         note = self._running / str(process.pid)
-        said = bytearray()
+        printed = bytearray()
 
         async def keep_last_words() -> None:
             assert process.stderr
             while chunk := await process.stderr.read(4096):
-                said[:] = (said + chunk)[-1000:]
-                if _NO_BUCKET.search(said):
+                printed[:] = (printed + chunk)[-1000:]
+                if _NO_BUCKET.search(printed):
                     raise NoRepository
 
         async def read_output() -> bytes:
@@ -138,16 +138,20 @@ class Restic:
                 output, _ = await asyncio.gather(read_output(), keep_last_words())
                 await process.wait()
         except TimeoutError:
-            raise Transient(f"the target does not answer. {_without_login(said)}") from None
+            raise Transient(f"the target does not answer. {_without_login(printed)}") from None
         finally:
             await to_its_end(_end(process))
-            if process.returncode == 0 or _LOCKED.search(as_text(said)) or "--no-lock" in arguments:
+            if (
+                process.returncode == 0
+                or _LOCKED.search(as_text(printed))
+                or "--no-lock" in arguments
+            ):
                 await to_its_end(in_thread(note.unlink, missing_ok=True))
-        if b"invalid data returned" in said:
+        if b"invalid data returned" in printed:
             await in_thread(self._drop_cached_lists)
         if process.returncode:
-            raise _failure(process.returncode, _without_login(said))
-        return Result(output, _without_login(said))
+            raise _failure(process.returncode, _without_login(printed))
+        return Result(output, _without_login(printed))
 
     def _drop_cached_lists(self) -> None:
         """0.14 caches a damaged answer, and would never ask for that file again."""
@@ -166,19 +170,19 @@ async def _end(process: asyncio.subprocess.Process) -> None:
             process.kill()
 
 
-def _failure(status: int, said: str) -> Transient:
-    if lock := _LOCKED.search(said):
-        return Locked(lock[1], is_stale=bool(_STALE.search(said)))
+def _failure(status: int, printed: str) -> Transient:
+    if lock := _LOCKED.search(printed):
+        return Locked(lock[1], is_stale=bool(_STALE.search(printed)))
     if status == _NOT_INSTALLED:
         return Transient("restic is not installed on the host")
-    cause = said.rpartition("Fatal: ")[2].strip() or f"status {status}"
+    cause = printed.rpartition("Fatal: ")[2].strip() or f"status {status}"
     if _NO_REPOSITORY.search(cause):
         return NoRepository()
     return Transient(f"restic: {cause}")
 
 
-def _without_login(said: bytearray) -> str:
-    return _URL_LOGIN.sub("", as_text(said))
+def _without_login(printed: bytearray) -> str:
+    return _URL_LOGIN.sub("", as_text(printed))
 
 
 def _environment_for(target: extension.Target) -> dict[str, str]:

@@ -96,11 +96,11 @@ class Repository:
 
         def hear(line: bytes) -> bool:
             nonlocal saved, bytes_done
-            news: dict[str, Any] = json.loads(line) if line.startswith(b"{") else {}
-            saved = news.get("snapshot_id", saved)
-            if news.get("bytes_done", 0) <= bytes_done:
+            message: dict[str, Any] = json.loads(line) if line.startswith(b"{") else {}
+            saved = message.get("snapshot_id", saved)
+            if message.get("bytes_done", 0) <= bytes_done:
                 return False
-            bytes_done = news["bytes_done"]
+            bytes_done = message["bytes_done"]
             progress(bytes_done)
             return True
 

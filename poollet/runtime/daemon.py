@@ -25,12 +25,12 @@ from poollet.runtime.devices.registry import nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.watch import GuestWatch
-from poollet.runtime.host.abilities import check_abilities, cpu_models
+from poollet.runtime.host.capabilities import check_capabilities, cpu_models
 from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
-from poollet.runtime.migration.moves import Moves
+from poollet.runtime.migration.calls import MigrationCalls
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model.profile import Platform
 from poollet.runtime.networks.host_networks import HostNetworks
@@ -54,7 +54,7 @@ log = structlog.get_logger()
 class RuntimeDaemon:
     """Making one opens its files, and blocks. That is before anything is served.
 
-    With `vouching`, a VM with a remote volume starts after a host boot only on an agent's word.
+    With `confirming`, a VM with a remote volume starts after a host boot only on an agent's word.
     """
 
     def __init__(
@@ -62,7 +62,7 @@ class RuntimeDaemon:
         options: RuntimeOptions,
         classes: Sequence[iri.MachineClass] | None = None,
         *,
-        vouching: bool = False,
+        confirming: bool = False,
         apinet: ApinetClient | None = None,
     ) -> None:
         if options.libvirt_provider_dir:
@@ -91,7 +91,7 @@ class RuntimeDaemon:
             cdroms=CdRoms(options, pulls),
             options=options,
         )
-        gate = StartGate(options, needs_agent=vouching)
+        gate = StartGate(options, needs_agent=confirming)
         trash = Trash(options, store, feed)
         backups = BackupCalls(options, store, feed, jobs)
         restores = RestoreCalls(store, jobs, backups)
@@ -121,7 +121,7 @@ class RuntimeDaemon:
             snapshots=SnapshotCalls(options, store),
             backups=backups,
             restores=restores,
-            moves=Moves(parts, jobs),
+            migrations=MigrationCalls(parts, jobs),
             updates=VmUpdates(options, store, hypervisor, inventory, drivers, feed, gate),
         )
         self.queues = [self._loop.queue, inventory.queue, networks.queue, guests.queue]
@@ -183,7 +183,7 @@ class RuntimeDaemon:
             await take_over(options, host, store, hypervisor, self.service.drivers)
         await recovery.record_network_plugins(options, store, hypervisor)
         await recovery.report_unowned_files(options, store)
-        await self.service.moves.recover()
+        await self.service.migrations.recover()
         await self.service.snapshots.recover()
         await self.service.trash.recover()
 
@@ -205,9 +205,9 @@ class RuntimeDaemon:
                     log.warning("a detached disk can't be deleted", cause=describe(error))
 
 
-def _check_cpu_model(host: Host, abilities: str) -> None:
+def _check_cpu_model(host: Host, capabilities: str) -> None:
     """Otherwise no guest that stops would start again."""
     try:
-        check_abilities(Platform(cpu_model=host.cpu_model), host.architecture, abilities)
+        check_capabilities(Platform(cpu_model=host.cpu_model), host.architecture, capabilities)
     except Invalid as error:
         raise Fatal(f"--cpu-model: {error}") from None

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from iri.identity import Message
 from iri.images import shown
-from iri.keys import INHERITS_DISKS, MACHINE_UID, SHUTS_OUT, TAKES_OVER
+from iri.keys import BLOCKLISTS, INHERITS_DISKS, MACHINE_UID, TAKES_OVER
 from iri.service import (
     Invalid,
     NotFound,
@@ -39,7 +39,7 @@ from poollet.runtime.host.boot_log import read_log
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.migration.moves import Moves
+from poollet.runtime.migration.calls import MigrationCalls
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.hardware import EfiVar
@@ -85,7 +85,7 @@ class LibvirtRuntime(RuntimeService):
     guests: GuestWatch
     hooks: Hooks
     images: ImageCache
-    moves: Moves
+    migrations: MigrationCalls
     snapshots: SnapshotCalls
     backups: BackupCalls
     restores: RestoreCalls
@@ -132,13 +132,13 @@ class LibvirtRuntime(RuntimeService):
             self.restores.keep_target(machine_id, extras.restore)
             return created
         takes_over = TAKES_OVER in annotations
-        must_shut_out = takes_over or SHUTS_OUT in annotations
+        must_blocklist = takes_over or BLOCKLISTS in annotations
         inherits = annotations.get(INHERITS_DISKS, "")
         return await self._create(
             machine.metadata.id if takes_over else str(uuid.uuid4()),
             machine,
             extras,
-            lambda new: replace(new, must_shut_out=must_shut_out, inherits=inherits),
+            lambda new: replace(new, must_blocklist=must_blocklist, inherits=inherits),
         )
 
     async def _undelete(self, machine: iri.Machine, extras: extension.Extras) -> iri.Machine:
@@ -236,7 +236,7 @@ class LibvirtRuntime(RuntimeService):
         host = extension.Host(
             networks=await networks_on_offer(self.options),
             imported_images=await in_thread(self.images.imported_names),
-            allocatable=self.inventory.room(promised),
+            allocatable=self.inventory.allocatable(promised),
             shortages=self.inventory.shortages(),
             max_migrations=self.options.max_migrations,
             cpu_models=self.cpu_models,
@@ -270,7 +270,7 @@ class LibvirtRuntime(RuntimeService):
         details.ownership.CopyFrom(self.gate.ownership_of(record))
         self.restores.add_details(record, details)
         self.hooks.add_details(record, details)
-        self.moves.add_details(record, details)
+        self.migrations.add_details(record, details)
         for job in self.jobs.awaited_by(machine_id):
             details.jobs.add(
                 id=job.id,
@@ -342,22 +342,22 @@ class LibvirtRuntime(RuntimeService):
         with as_refusal():
             return await self.hypervisor.guest(machine_id).screenshot()
 
-    async def offer_vm(self, move: extension.MoveRef, cold: bool, dry_run: bool) -> None:
-        validation.check_id(move.machine_id)
-        await self.moves.offer(move, cold=cold, dry_run=dry_run)
+    async def offer_vm(self, migration: extension.MigrationRef, cold: bool, dry_run: bool) -> None:
+        validation.check_id(migration.machine_id)
+        await self.migrations.offer(migration, cold=cold, dry_run=dry_run)
 
-    async def expect_vm(self, move: extension.MoveRef, certificate: str) -> None:
-        validation.check_id(move.machine_id)
-        await self.moves.expect(move, certificate)
+    async def expect_vm(self, migration: extension.MigrationRef, certificate: str) -> None:
+        validation.check_id(migration.machine_id)
+        await self.migrations.expect(migration, certificate)
 
-    async def send_vm(self, move_id: str, host: str, port: int, certificate: str) -> None:
-        self.moves.send(move_id, Endpoint(host, port), certificate)
+    async def send_vm(self, migration_id: str, host: str, port: int, certificate: str) -> None:
+        self.migrations.send(migration_id, Endpoint(host, port), certificate)
 
-    async def conclude_move(self, move_id: str, verdict: str) -> None:
-        await self.moves.conclude(move_id, verdict)
+    async def conclude_migration(self, migration_id: str, outcome: str) -> None:
+        await self.migrations.conclude(migration_id, outcome)
 
-    async def list_moves(self, move_id: str = "") -> list[extension.Move]:
-        return self.moves.reports(move_id)
+    async def list_migrations(self, migration_id: str = "") -> list[extension.Migration]:
+        return self.migrations.reports(migration_id)
 
     async def list_snapshots(self, machine_id: str = "") -> list[extension.Snapshot]:
         return self.snapshots.reports(machine_id, self.backups.reports)

@@ -1,4 +1,4 @@
-"""What the runtime measures at a scrape: its room, and each VM's use of the host."""
+"""What the runtime measures at a scrape: its capacity, and each VM's use of the host."""
 
 import asyncio
 import contextlib
@@ -42,10 +42,14 @@ async def measure(runtime: LibvirtRuntime) -> list[Metric]:
     usage = await in_thread(shutil.disk_usage, runtime.options.state_dir)
     free = GaugeMetricFamily("poollet_state_free_bytes", "Free space for disks and images.")
     free.add_metric([], usage.free)
-    moves = GaugeMetricFamily("poollet_migrating_vms", "VMs that come or go.", labels=["stage"])
-    for stage, count in Counter(record.move.stage for record in records if record.move).items():
-        moves.add_metric([stage], count)
-    return [up, orphans, vms, free, moves, *_usage(await _statistics(runtime, running))]
+    migrations = GaugeMetricFamily(
+        "poollet_migrating_vms", "VMs that come or go.", labels=["stage"]
+    )
+    for stage, count in Counter(
+        record.migration.stage for record in records if record.migration
+    ).items():
+        migrations.add_metric([stage], count)
+    return [up, orphans, vms, free, migrations, *_usage(await _statistics(runtime, running))]
 
 
 async def _statistics(

@@ -28,7 +28,7 @@ async def rebuild_lost_records(
         if not carried:
             continue
         files = MachineFiles(options.state_dir, found.id)
-        record = await in_thread(_with_what_files_tell, carried, files)
+        record = await in_thread(_completed_from_files, carried, files)
         await store.put(replace(record, power_on=found.active))
         name = keys.machine_name(carried.labels)
         log.warning("its record was lost, and is rebuilt from its domain", machine=name)
@@ -61,7 +61,7 @@ async def report_unowned_files(options: RuntimeOptions, store: Store) -> None:
         log.warning(f"{path} belongs to no machine: it is left for you to delete")
 
 
-def _with_what_files_tell(record: Record, files: MachineFiles) -> Record:
+def _completed_from_files(record: Record, files: MachineFiles) -> Record:
     return replace(
         record,
         ignition=files.ignition.read_bytes() if files.ignition.exists() else b"",

@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from iri.identity import Message
 from iri.keys import MACHINE_UID, TAKES_OVER
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.service import Invalid, NotFound, Refused
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.devices.drivers import Drivers
-from poollet.runtime.host.abilities import check_abilities
+from poollet.runtime.host.capabilities import check_capabilities
 from poollet.runtime.hypervisor.libvirtd import Hypervisor
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
@@ -21,7 +21,7 @@ from poollet.runtime.model.ownership import (
     Confirmed,
     Orphaned,
     Ownership,
-    Rewound,
+    StaleSpec,
     after_power_switch,
     in_force,
     is_orphaned,
@@ -51,10 +51,10 @@ class VmUpdates:
         def deleted(record: Record) -> Record:
             if record.deleted_at:
                 return record
-            if record.move and not is_orphaned(record.ownership):
+            if record.migration and not is_orphaned(record.ownership):
                 raise Refused(IS_MOVING)
             # The QEMU that a migration has left is paused, and would heed no button.
-            move = replace(record.move, stage=Stage.GONE) if record.move else None
+            migration = replace(record.migration, stage=Stage.GONE) if record.migration else None
             restore = record.restore
             has_state = not (restore and restore.is_origin and not restore.has_begun)
             return replace(
@@ -62,7 +62,7 @@ class VmUpdates:
                 trashed_devices=record.devices if to_trash and has_state else None,
                 deleted_at=time.time_ns(),
                 generation=record.generation + 1,
-                move=move,
+                migration=migration,
                 leaves_disks_to=key,
             )
 
@@ -74,7 +74,7 @@ class VmUpdates:
         # The generation stays: IronCore's agent keeps it in an annotation, and would chase it.
         def annotated(record: Record) -> Record:
             if annotations.get(TAKES_OVER, "") not in ("", record.annotations.get(TAKES_OVER)):
-                record = replace(record, must_shut_out=True)
+                record = replace(record, must_blocklist=True)
                 if record.restore:  # the guest has run elsewhere since
                     record = record.with_restore_ended(record.restore.id, "its host was fenced")
             return replace(record, annotations=dict(annotations))
@@ -87,20 +87,20 @@ class VmUpdates:
 
         def relabelled(record: Record) -> Record:
             is_adopted = labels.get(MACHINE_UID) != record.labels.get(MACHINE_UID)
-            if record.move and is_adopted:
-                record = record.with_move(record.move.adopted(), time.time_ns())
+            if record.migration and is_adopted:
+                record = record.with_migration(record.migration.adopted(), time.time_ns())
             return replace(record, labels=dict(labels))
 
         await self.store.update(machine_id, relabelled)
         self.feed.machine_changed(before)
         self.feed.machine_changed(self.store.get(machine_id))
 
-    async def set_ownership(self, machine_id: str, told: extension.Ownership) -> None:
+    async def set_ownership(self, machine_id: str, reported: extension.Ownership) -> None:
         def owned(record: Record) -> Record:
             ownership: Ownership = Confirmed(self.gate.boot_id)
-            if told.state == told.REWOUND:
-                ownership = Rewound(told.machine_generation, in_force(record.ownership))
-            elif told.state == told.ORPHANED:
+            if reported.state == reported.STALE_SPEC:
+                ownership = StaleSpec(reported.machine_generation, in_force(record.ownership))
+            elif reported.state == reported.ORPHANED:
                 ownership = Orphaned()
             return replace(record, ownership=ownership)
 
@@ -131,7 +131,7 @@ class VmUpdates:
 
     async def resize(self, machine_id: str, class_name: str) -> None:
         await self.store.change(machine_id, lambda now: self.inventory.resized(now, class_name))
-        self.inventory.room_was_freed()  # or taken: the pool counts again either way
+        self.inventory.capacity_was_freed()  # or taken: the pool counts again either way
 
     async def set_profile(self, machine_id: str, profile: extension.Profile) -> None:
         before = self.store.get(machine_id)
@@ -191,7 +191,7 @@ class VmUpdates:
         if platform != Platform():
             host = self.inventory.host()
             able = await self.hypervisor.domain_capabilities(host.domain_type, machine_type)
-            check_abilities(platform, host.architecture, able)
+            check_capabilities(platform, host.architecture, able)
 
     def check_device(self, message: Message, present: Device | None = None) -> None:
         try:

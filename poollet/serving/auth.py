@@ -28,19 +28,21 @@ class Guard:
         self._kube = kube
         self._anonymous = anonymous
 
-    async def admit(self, request: web.Request, kind: str, *wishes: dict[str, str]) -> User:
-        """The caller must be allowed one of the wishes.
+    async def admit(self, request: web.Request, kind: str, *alternatives: dict[str, str]) -> User:
+        """The caller must be allowed one of the alternatives.
 
         Their `kind` is a SubjectAccessReview's resourceAttributes or nonResourceAttributes.
         """
         try:
             user = await self._identify(request)
-            for wish in wishes:
-                if await self._is_allowed(user, {kind: wish}):
+            for attributes in alternatives:
+                if await self._is_allowed(user, {kind: attributes}):
                     return user
         except ApiError:
-            raise refusal(web.HTTPServiceUnavailable, "the API can't vouch for you now") from None
-        denied = ", nor ".join(map(_in_words, wishes))
+            raise refusal(
+                web.HTTPServiceUnavailable, "the API can't check your credentials now"
+            ) from None
+        denied = ", nor ".join(map(_in_words, alternatives))
         raise refusal(web.HTTPForbidden, f"{user.name} may not {denied}")
 
     async def _is_allowed(self, user: User, action: dict[str, dict[str, str]]) -> bool:
@@ -70,8 +72,8 @@ class Guard:
         raise refusal(web.HTTPUnauthorized, "give a client certificate or a token that is valid")
 
 
-def _in_words(wish: dict[str, str]) -> str:
-    if "namespace" in wish and "name" not in wish:
-        return f"{wish['verb']} {wish['resource']} in {wish['namespace'] or 'all namespaces'}"
-    what = wish.get("path") or f"{wish['resource']}/{wish['subresource']} of {wish['name']}"
-    return f"{wish['verb']} {what}"
+def _in_words(asked: dict[str, str]) -> str:
+    if "namespace" in asked and "name" not in asked:
+        return f"{asked['verb']} {asked['resource']} in {asked['namespace'] or 'all namespaces'}"
+    what = asked.get("path") or f"{asked['resource']}/{asked['subresource']} of {asked['name']}"
+    return f"{asked['verb']} {what}"

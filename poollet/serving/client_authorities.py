@@ -39,10 +39,10 @@ async def following_the_cluster(kube: Kube, tls: ServingTls) -> AsyncIterator[No
             return _LOOK_WHILE_AWAY
         return _LOOK_EVERY
 
-    async def keep_looking(rest: float) -> None:
+    async def keep_looking(delay: float) -> None:
         while True:
-            await asyncio.sleep(rest)
-            rest = await look()
+            await asyncio.sleep(delay)
+            delay = await look()
 
     jobs = [] if tls.client_authorities else [keep_looking(await look())]
     async with background(*jobs):

@@ -46,8 +46,8 @@ async def run_demo(kernel: Path | None) -> None:
                 with _step("its serial port says:"):
                     greeting = await _greeting(place.runtime, machine_id)
         except TimeoutError:
-            said = place.last_words
-            raise Fatal(f"the guest did not greet in time; the agent last said: {said}") from None
+            output = place.last_words
+            raise Fatal(f"the guest did not greet in time; the agent last said: {output}") from None
         console.print(f"\n    {greeting}\n", style="bold")
         if hashlib.sha256(_IGNITION).hexdigest() not in greeting:
             raise Fatal("the guest did not get its Ignition data")
@@ -103,10 +103,10 @@ def _free_subnet() -> str:
 
 
 async def _greeting(runtime: GrpcRuntime, machine_id: str) -> str:
-    said = ""
+    output = ""
     async for chunk in runtime.read_log(machine_id, follow=True):
-        said += chunk.decode(errors="replace")
-        if match := re.search(f"{GREETING}.*(?=\r)", said):
+        output += chunk.decode(errors="replace")
+        if match := re.search(f"{GREETING}.*(?=\r)", output):
             return match[0]
     raise Fatal("the Machine was deleted before its guest greeted")
 

@@ -30,7 +30,7 @@ async def invitation(kubeconfig: Path | None, server: str, pool: str, lifetime: 
     async with connect(kubeconfig) as kube:
         credentials = kube.transport.credentials
         public, published = read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))
-        own = (await credentials.login.proof()).tls.get_ca_certs(binary_form=True)
+        own = (await credentials.login.credentials()).tls.get_ca_certs(binary_form=True)
         if not server:
             server = public or credentials.server
             if urlsplit(server).hostname in ("127.0.0.1", "::1", "localhost"):

@@ -61,19 +61,19 @@ class _Times:
 
 
 async def measure(
-    rounds: int, parent: Path, kernel: Path | None, say: Callable[[str], object]
+    rounds: int, parent: Path, kernel: Path | None, report: Callable[[str], object]
 ) -> tuple[str, list[Result]]:
     """Gives libvirt's type of domain too, which tells whether they had KVM."""
     if any(map(parent.is_relative_to, _HIDDEN)):
         raise Fatal(f"a private libvirt can't see {parent}: bind-mount it elsewhere")
     ours, plain = _Times(), _Times()
-    async with playground(kernel, lambda _: contextlib.nullcontext(), say, parent) as place:
+    async with playground(kernel, lambda _: contextlib.nullcontext(), report, parent) as place:
         size: dict[str, str | int] = {"cpu": _cpus(), "memory": _MEMORY}
         await place.kube.create(MachineClass(metadata=ObjectMeta(name=_CLASS), capabilities=size))
         hypervisor = Hypervisor(place.libvirt.uri)
         try:
             for number in range(rounds):
-                say(f"round {number + 1} of {rounds}")
+                report(f"round {number + 1} of {rounds}")
                 async with asyncio.timeout(_ROUND_DEADLINE):
                     async with _our_guest(place, number, ours) as machine_id:
                         model = ElementTree.fromstring(
@@ -159,11 +159,11 @@ async def _write(hypervisor: Hypervisor, machine_id: str, disk: str, times: _Tim
 
         async def run(command: str) -> None:
             await port.write(f"{command}; echo status=$?.\n".encode())
-            said = b""
-            while b"status=0." not in said:
-                said += await port.read()
-                if b"status=1" in said:
-                    raise Fatal(f"the guest can't write: {said.decode(errors='replace')[-200:]}")
+            output = b""
+            while b"status=0." not in output:
+                output += await port.read()
+                if b"status=1" in output:
+                    raise Fatal(f"the guest can't write: {output.decode(errors='replace')[-200:]}")
 
         await run("true")
         for work, command in _WRITES.items():

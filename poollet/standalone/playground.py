@@ -64,7 +64,7 @@ class Playground:
 async def playground(
     kernel: Path | None,
     step: Callable[[str], contextlib.AbstractContextManager[object]],
-    say: Callable[[str], object],
+    report: Callable[[str], object],
     parent: Path = Path("/tmp"),  # short, since the paths of sockets end at 108 bytes
 ) -> AsyncIterator[Playground]:
     async with contextlib.AsyncExitStack() as stack:
@@ -72,9 +72,9 @@ async def playground(
         folder = stack.enter_context(_scratch_folder(parent))
         options = ImageOptions(state_dir=folder / "state")
         with step("etcd and Kubernetes"):
-            programs = await find_programs(say)
+            programs = await find_programs(report)
         with step("a tiny guest image"):
-            guest = await in_thread(lambda: tiny_guest(say, kernel))
+            guest = await in_thread(lambda: tiny_guest(report, kernel))
             files = {name: guest / name for name in (KERNEL, INITRAMFS)}
             ImageCache(options).add(Reference.parse(IMAGE), files, COMMAND_LINE)
         with step("a private libvirt"):

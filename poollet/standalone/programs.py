@@ -28,10 +28,10 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poollet"
 
 
-async def find_programs(say: Callable[[str], object]) -> dict[str, Path]:
+async def find_programs(report: Callable[[str], object]) -> dict[str, Path]:
     found = {name: Path(path) for name in PROGRAMS if (path := shutil.which(name))}
     if len(found) < len(PROGRAMS):
-        folder = await from_conda_forge(_packages_for(found), say)
+        folder = await from_conda_forge(_packages_for(found), report)
         found = {name: folder / name for name in PROGRAMS} | found
     return found
 
@@ -51,7 +51,7 @@ def restore_program(programs: dict[str, Path]) -> Path:
     return utility if utility.exists() else programs["etcdctl"]
 
 
-async def from_conda_forge(packages: Sequence[str], say: Callable[[str], object]) -> Path:
+async def from_conda_forge(packages: Sequence[str], report: Callable[[str], object]) -> Path:
     """Gives the folder of the programs."""
     root = cache_dir()
     root.mkdir(parents=True, exist_ok=True)
@@ -59,7 +59,7 @@ async def from_conda_forge(packages: Sequence[str], say: Callable[[str], object]
     with (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
-            say(f"installing {', '.join(packages)} from conda-forge in {root}")
+            report(f"installing {', '.join(packages)} from conda-forge in {root}")
             # In a process of its own, since the installer's memory would stay with ours.
             command = [sys.executable, "-m", "poollet.standalone.conda", str(prefix), *packages]
             process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)

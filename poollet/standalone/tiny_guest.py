@@ -30,7 +30,7 @@ _UNPACKERS = {".ko": "cat", ".xz": "xzcat", ".zst": "zstdcat", ".gz": "zcat"}
 
 
 def tiny_guest(
-    say: Callable[[str], object],
+    report: Callable[[str], object],
     kernel: Path | None = None,
     more_modules: tuple[str, ...] = (),
     more_files: Mapping[str, Path] = {},
@@ -41,7 +41,7 @@ def tiny_guest(
     if folder.exists():
         return folder
     with draft_dir(cache_dir()) as work, draft_dir(cache_dir()) as result:
-        kernel, modules, busybox = _from_host(kernel) if kernel else _from_apt(work, say)
+        kernel, modules, busybox = _from_host(kernel) if kernel else _from_apt(work, report)
         root = work / "root"
         for name, source in {"bin/busybox": busybox, **more_files}.items():
             (root / name).parent.mkdir(parents=True, exist_ok=True)
@@ -63,7 +63,7 @@ def tiny_guest(
     return folder
 
 
-def _from_apt(work: Path, say: Callable[[str], object]) -> tuple[Path, Path, Path]:
+def _from_apt(work: Path, report: Callable[[str], object]) -> tuple[Path, Path, Path]:
     """Downloads, which needs no root, and no readable /boot."""
     if not shutil.which("apt-get"):
         raise Fatal("without apt there is no kernel for the guest: give --kernel /boot/vmlinuz-…")
@@ -80,7 +80,7 @@ def _from_apt(work: Path, say: Callable[[str], object]) -> tuple[Path, Path, Pat
         _run("apt-cache", "depends", f"linux-image-{image[1]}").decode(),
     )
     packages = [f"linux-image-{image[1]}", *parts, "busybox-static"]
-    say(f"downloading {', '.join(packages)} for the guest")
+    report(f"downloading {', '.join(packages)} for the guest")
     _run("apt-get", "download", *packages, cwd=work)
     for package in work.glob("*.deb"):
         _run("dpkg-deb", "--extract", package, work / "packages")

@@ -15,7 +15,7 @@ from tests.lab.sites import OURS, lan_with_sites
 from tests.lab.standalone import User
 
 pytestmark = pytest.mark.timeout(5400)
-PATIENCE = 1800  # seconds
+TIMEOUT = 1800  # seconds
 CLASSES = {"small": {"cpu": 1, "memory": "768Mi"}, "large": {"cpu": 1, "memory": "2Gi"}}
 
 
@@ -36,7 +36,7 @@ class Place:
             self.api.put("MachineClass", name, capabilities=size)
 
     def create(self, *arguments):
-        return self.user("cluster", "create", *arguments, f"--timeout={PATIENCE}s")
+        return self.user("cluster", "create", *arguments, f"--timeout={TIMEOUT}s")
 
     def run(self, machine, script):
         return self.user("ssh", machine, f"sudo sh -ec {shlex.quote(script)}").strip()
@@ -53,7 +53,7 @@ class Place:
             return self.uid(machine) != old and is_ready
 
         eventually(lambda: self.uid(machine) != old)
-        eventually(is_back, PATIENCE, every=2)
+        eventually(is_back, TIMEOUT, every=2)
 
     def start_scaling(self, name, workers):
         self.user("cluster", "scale", name, f"--workers={workers}", "--no-wait")
@@ -85,7 +85,7 @@ def soon(check):
         except RuntimeError as error:
             raise AssertionError(error) from None
 
-    return eventually(tried, PATIENCE, every=3)
+    return eventually(tried, TIMEOUT, every=3)
 
 
 def test_slurm(place):

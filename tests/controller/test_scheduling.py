@@ -35,7 +35,9 @@ def test_a_machine_that_fits_nowhere_says_why_and_is_bound_once_it_fits(api):
         paper_pool(api, name, {"small": 0})
     paper_pool(api, "three", {"small": 9}, taints=[GPU])
     unbound(api, "web", "small")
-    said = api.await_condition("web", '0 of 3 pools: 2 have no room for "small", 1 has taint gpu')
+    said = api.await_condition(
+        "web", '0 of 3 pools: 2 have no capacity for "small", 1 has taint gpu'
+    )
     assert said["reason"] == "Unschedulable"
     paper_pool(api, "two", {"small": 1})
     assert pool_of(api, "web") == "two"

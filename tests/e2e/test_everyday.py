@@ -8,7 +8,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from poollet.api.compute import DOORS, MACHINE_PATH
+from poollet.api.compute import MACHINE_PATH, SUBRESOURCES
 from poollet.standalone.tiny_guest import GREETING
 from tests.lab.base import eventually, free_ports, process, scratch_folder, sh, side_by_side
 from tests.lab.cluster import Refusal
@@ -239,10 +239,10 @@ def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, 
     # The same at the host's own doors, which the commands did not get to.
     token = yaml.safe_load((blog.home / ".kube/config").read_text())["users"][0]["user"]["token"]
     machine = f"https://{site.flags['address']}{MACHINE_PATH.format(namespace='shop', name='web')}"
-    for door in DOORS:
+    for subresource in SUBRESOURCES:
         with https_session(site.state_dir) as session:
-            reply = session.get(machine + door, headers={"Authorization": f"Bearer {token}"})
-        assert reply.status_code == 403, door
+            reply = session.get(machine + subresource, headers={"Authorization": f"Bearer {token}"})
+        assert reply.status_code == 403, subresource
     shop("delete", "web", "--yes", "--no-wait")
 
 

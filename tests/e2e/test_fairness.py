@@ -40,7 +40,7 @@ def test_a_machine_whose_image_is_missing_holds_no_room_and_takes_none_that_is_g
 
     (folder / "disk").write_bytes(b"disk")
     host.cli("image", "import", "not-imported", folder / "disk")
-    api.await_condition("early", "it waits for room")
+    api.await_condition("early", "it waits for capacity")
     api.delete("Machine", "sound")
     api.await_devices("early", "root")
     eventually(lambda: host.allocatable() == 0)

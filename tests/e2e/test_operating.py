@@ -159,13 +159,13 @@ def test_explain_says_what_waits_and_what_comes_next_and_changes_nothing(make_ho
 
     api.put("MachineClass", "too-large", capabilities={"cpu": 1, "memory": "1Pi"})
     host.machine("large", size="too-large")
-    api.await_condition("large", "no room")
+    api.await_condition("large", "no capacity")
     eventually(lambda: api.events("large"))
     host.await_heartbeats()
     writes = cluster.writes_of(host.pool)
     explained = json.loads(host.cli("explain", "large", "-o", "json").stdout)
     assert explained["nextCalls"] == ['create a VM of class "too-large"']
-    assert "no room" in explained["waitsFor"][0]
+    assert "no capacity" in explained["waitsFor"][0]
     assert cluster.writes_of(host.pool) == writes
 
 

@@ -22,7 +22,7 @@ from tests.lab.terminal import terminal
 from tests.lab.web import Web
 
 pytestmark = pytest.mark.timeout(3600)
-PATIENCE = 600  # guests here are emulated twice over
+TIMEOUT = 600  # guests here are emulated twice over
 
 
 class RealHost:
@@ -52,11 +52,11 @@ class RealHost:
             log = self.shell(f"cat /var/lib/poollet/machines/{self.id(name)}/serial.log")
             return log.count(GREETING) >= count
 
-        eventually(greeted, PATIENCE, every=3)
+        eventually(greeted, TIMEOUT, every=3)
 
     def delete(self, name):
         self.api.delete("Machine", name)
-        eventually(lambda: self.api.get("Machine", name) is None, PATIENCE, every=1)
+        eventually(lambda: self.api.get("Machine", name) is None, TIMEOUT, every=1)
 
     def id(self, name):
         return self.api.status(name)["machineID"].partition("://")[2]
@@ -150,7 +150,7 @@ def test_the_units_start_and_the_pool_is_ready(host):
     def status():
         return host.api.get("MachinePool", "host-1")["status"]
 
-    eventually(lambda: status()["state"] == "Ready", PATIENCE)
+    eventually(lambda: status()["state"] == "Ready", TIMEOUT)
     assert status()["addresses"][0] == {"type": "InternalIP", "address": address_of(1)}
 
 
@@ -173,9 +173,9 @@ def test_a_disk_and_a_bridge_nic_are_hot_plugged(host):
     nics = [api.nic("eth0", "10.1.0.5")]
     api.patch("Machine", "web", spec={"volumes": volumes, "networkInterfaces": nics})
     attached = dict.fromkeys(("root", "data", "eth0"), "Attached")
-    eventually(lambda: api.devices("web") == attached, PATIENCE, every=1)
+    eventually(lambda: api.devices("web") == attached, TIMEOUT, every=1)
     with host.console("web") as guest:
-        eventually(lambda: "10.1.0.5" in guest("ip addr"), PATIENCE, every=1)
+        eventually(lambda: "10.1.0.5" in guest("ip addr"), TIMEOUT, every=1)
         assert "1 packets received" in guest("ping -c1 10.1.0.1")
         guest(f"echo precious | dd of={data_disk(guest)} conv=fsync")
     assert host.qemu("web") == qemu
@@ -208,7 +208,7 @@ def test_a_reboot_shuts_the_guest_down_cleanly_and_brings_it_back(host):
     host.shell("systemctl start poollet")  # returns once it serves consoles
     with host.console("web") as guest:
         assert guest(f"head -n1 {data_disk(guest)}") == "unsynced"
-        eventually(lambda: "10.1.0.5" in guest("ip addr"), PATIENCE, every=1)
+        eventually(lambda: "10.1.0.5" in guest("ip addr"), TIMEOUT, every=1)
     host.delete("web")
 
 
@@ -230,7 +230,7 @@ def test_a_profile_and_a_converted_image_work_under_the_unit_and_apparmor(host, 
         }
         api.put("Machine", "pc", {"annotations": {"poollet.dev/profile": "pc"}}, spec=spec)
         host.await_greeting("pc")
-    eventually(lambda: api.condition("pc", "GuestReady")["status"] == "True", PATIENCE, every=1)
+    eventually(lambda: api.condition("pc", "GuestReady")["status"] == "True", TIMEOUT, every=1)
     with host.console("pc") as guest:
         assert guest(f"head -n1 {data_disk(guest)}") == "converted"
         assert guest("cat /sys/class/tpm/tpm0/tpm_version_major") == "2"
@@ -244,7 +244,7 @@ def test_a_profile_and_a_converted_image_work_under_the_unit_and_apparmor(host, 
         api.put(
             "MachineProfile", "pc", spec=profile | {"cdroms": [drive | {"ejected": is_ejected}]}
         )
-        eventually(lambda wanted=not is_ejected: has_disc() == wanted, PATIENCE, every=1)
+        eventually(lambda wanted=not is_ejected: has_disc() == wanted, TIMEOUT, every=1)
     host.delete("pc")
 
 
@@ -312,7 +312,7 @@ def test_snapshots_a_clone_and_a_backup_work_under_the_unit_and_apparmor(host, f
         write("latest")
         for name in ("second", "third"):
             user("snapshot", "delete", "kept", name, "--yes")
-        eventually(lambda: layers() == 3, PATIENCE, every=2)
+        eventually(lambda: layers() == 3, TIMEOUT, every=2)
         assert read("kept") == "latest"
 
         user("clone", "kept", "twin", "--snapshot=first")
@@ -327,7 +327,7 @@ def test_snapshots_a_clone_and_a_backup_work_under_the_unit_and_apparmor(host, f
         user("snapshot", "create", "kept", "last")
         for name in ("first", "last"):
             user("snapshot", "delete", "kept", name, "--yes")
-        eventually(lambda: layers() == 1, PATIENCE, every=2)
+        eventually(lambda: layers() == 1, TIMEOUT, every=2)
         assert read("kept") == "second"
         host.delete("kept")
 
@@ -347,7 +347,7 @@ def test_a_pci_card_is_passed_through_whole_and_given_back(host):
         seen = guest("cat /sys/bus/pci/devices/0000:01:00.*/device")
     assert seen.split() == ["0x10d3", "0x293e"]
     host.delete("gpu")
-    eventually(lambda: host.drivers_of_the_card() == list(CARD.values()), PATIENCE, every=1)
+    eventually(lambda: host.drivers_of_the_card() == list(CARD.values()), TIMEOUT, every=1)
 
 
 def test_the_tuned_path_takes_effect(host):
@@ -426,7 +426,7 @@ def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, fo
                 for name, each in (("cloud-1", host), ("cloud-2", other)):
                     eventually(
                         lambda n=name: api.condition(n, "GuestReady")["status"] == "True",
-                        PATIENCE,
+                        TIMEOUT,
                         every=2,
                     )
                     assert "system@ovs-system" in each.shell("ovs-dpctl show")
@@ -448,14 +448,14 @@ def check_the_cloud(host, folder):
             return guest("timeout 20 wget -qO- http://10.0.0.12/ 2>/dev/null; echo")
 
         with capture(folder, "lan2", "udp") as captured:
-            eventually(lambda: page() == "page of cloud-2", PATIENCE)
+            eventually(lambda: page() == "page of cloud-2", TIMEOUT)
             assert "1 packets received" in guest("ping -c1 -s 1314 10.0.0.12")
             eventually(lambda: len(captured()) > 2600)
             assert b"page of" not in captured()
         policy(host.api, "closed", {"app": "cloud-2"}, "cloud", policyTypes=["Ingress"])
-        eventually(lambda: page() == "", PATIENCE)
+        eventually(lambda: page() == "", TIMEOUT)
         host.api.delete("NetworkPolicy", "closed")
-        eventually(lambda: page() == "page of cloud-2", PATIENCE)
+        eventually(lambda: page() == "page of cloud-2", TIMEOUT)
 
 
 def test_nothing_was_denied_and_nothing_failed(host):

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from iri.service import Invalid, NoRoom, NotFound, Refused
+from iri.service import Invalid, NoCapacity, NotFound, Refused
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership, Update
 from tests.lab.base import eventually
@@ -137,7 +137,7 @@ def test_what_cannot_work_is_refused_and_leaves_nothing(runtime):
     ]:
         with pytest.raises(Invalid, match=cause):
             runtime.create_machine(machine(**spec))
-    with pytest.raises(NoRoom, match="too little free memory"):
+    with pytest.raises(NoCapacity, match="too little free memory"):
         runtime.create_machine(machine(class_name="huge"))
     assert runtime.list_machines() == []
 

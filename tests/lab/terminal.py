@@ -19,9 +19,9 @@ class Terminal:
     def type(self, text):
         os.write(self.descriptor, text.encode())
 
-    def shows(self, text, patience=0.5):
+    def shows(self, text, timeout=0.5):
         with contextlib.suppress(OSError):
-            while text not in self.shown and select.select([self.descriptor], [], [], patience)[0]:
+            while text not in self.shown and select.select([self.descriptor], [], [], timeout)[0]:
                 self.shown += os.read(self.descriptor, 4096).decode(errors="replace")
         if text not in self.shown and self.process.poll() is not None:
             raise RuntimeError(f"it ended without {text!r}: {self.shown}")

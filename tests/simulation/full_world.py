@@ -177,7 +177,9 @@ class FullWorld(TwoHosts):
         found = {}
         for record in host.daemon.service.store.records.values():
             for each in record.snapshots.values():
-                if each.stage is SnapshotStage.READY and not (record.move or record.deleted_at):
+                if each.stage is SnapshotStage.READY and not (
+                    record.migration or record.deleted_at
+                ):
                     read = functools.partial(
                         self._content, host.folder / "machines" / record.id, each
                     )

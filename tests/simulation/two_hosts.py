@@ -199,7 +199,9 @@ class TwoHosts(World):
             assert not migration["metadata"].get("finalizers")
         for host in self.hosts:
             records = host.daemon.service.store.records
-            assert not [key for key in records if records[key].move and key not in host.orphans()]
+            assert not [
+                key for key in records if records[key].migration and key not in host.orphans()
+            ]
         for machine in self.api.list("Machine"):
             self._assert_has_followed(machine)
         self.witness.may_restart.clear()

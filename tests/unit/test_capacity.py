@@ -8,8 +8,8 @@ from kubernetes.utils.quantity import parse_quantity
 from iri.resources import DEDICATED_CORES, GPU, ONE_NUMA_NODE
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import counterpart, runtime_class
-from poollet.agent.pool.status import estimate_room
-from poollet.api.capabilities import flaw_of_capabilities
+from poollet.agent.pool.status import estimate_allocatable
+from poollet.api.capabilities import validate_capabilities
 from poollet.api.quantity import whole
 from poollet.runtime.model.capacity import Core, Ledger, Node, PciDevice
 from poollet.runtime.model.hardware import Tuning
@@ -85,7 +85,7 @@ def test_a_resized_guest_keeps_its_cores_and_its_node():
 
 
 def test_without_a_ledger_each_machine_takes_its_share_from_every_class():
-    assert estimate_room({"s": 8, "l": 2}, ["s", "l", "gone"]) == {"s": 3, "l": 0}
+    assert estimate_allocatable({"s": 8, "l": 2}, ["s", "l", "gone"]) == {"s": 3, "l": 0}
 
 
 def test_a_class_maps_to_its_namesake_else_to_its_only_equal():
@@ -117,7 +117,7 @@ def test_a_class_maps_to_its_namesake_else_to_its_only_equal():
         ({"cpu": 1, "memory": "1Gi", "disk-iops": 1}, "did you mean poollet.dev/disk-iops?"),
     ],
 )
-def test_a_slip_in_a_class_is_named_with_what_was_meant(capabilities, flaw):
-    found = flaw_of_capabilities(capabilities)
-    assert found.endswith(flaw)
-    assert bool(found) == bool(flaw)
+def test_a_slip_in_a_class_is_named_with_what_was_meant(capabilities, error):
+    found = validate_capabilities(capabilities)
+    assert found.endswith(error)
+    assert bool(found) == bool(error)

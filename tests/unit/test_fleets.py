@@ -118,7 +118,9 @@ async def test_other_work_goes_on_while_a_document_is_rendered(monkeypatch):
     went_on = threading.Event()
     monkeypatch.setattr(bootstrap, "parse", lambda _: went_on.wait(30) and parse("{}"))
     asyncio.get_running_loop().call_soon(went_on.set)
-    assert await bootstrap.flaw_in(Bootstrap(document="a slow one"), is_group=False) == ""
+    assert (
+        await bootstrap.validation_error_in(Bootstrap(document="a slow one"), is_group=False) == ""
+    )
 
 
 async def test_a_document_is_parsed_once_for_all_its_machines(monkeypatch):

@@ -16,7 +16,7 @@ from poollet.runtime.domain.reading import carried_record, usage
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Description, survey
 from poollet.runtime.model.hardware import Hardware
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 from tests.lab.base import sh
@@ -70,7 +70,7 @@ def test_a_listed_device_has_its_own_name_and_one_that_can_not_be_had_is_named(r
     listed = "example.com/card=0000:3B:01.0", "example.com/card=1234:5678"
     host = survey(HOST, RuntimeOptions(pci_devices=listed), root)
     assert [each.kind for each in host.ledger.devices] == [GPU, "example.com/card"]
-    assert host.device_flaws == ("the host has no 1234:5678",)
+    assert host.device_errors == ("the host has no 1234:5678",)
 
 
 def test_kvm_is_used_only_where_the_cpu_has_it(root):
@@ -92,9 +92,9 @@ def test_gpus_and_hugepages_make_a_valid_domain_with_distinct_guest_addresses(ro
     )
     record = Record(id="6f1c2a7e-0000-4000-8000-000000000001", class_name="c", hardware=hardware)
     record = record.with_devices([iri.NetworkInterface(name="vf")])
-    plugs = {record.devices[0]: Plug(host_device("0:3b:2.1"))}
+    prepared_devices = {record.devices[0]: PreparedDevice(host_device("0:3b:2.1"))}
     xml = define(
-        record, plugs, replace(host, selinux=True), MachineFiles(Path("/s"), record.id)
+        record, prepared_devices, replace(host, selinux=True), MachineFiles(Path("/s"), record.id)
     ).xml
 
     (root / "domain.xml").write_text(xml)

@@ -6,7 +6,7 @@ from iri import keys
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
 from poollet.agent.machine.calls import PowerCall
-from poollet.agent.machine.problems import rewound, waits
+from poollet.agent.machine.problems import stale_spec, waits
 from poollet.agent.machine.status import status_of
 from tests.unit.machines import machine, resolved
 
@@ -15,15 +15,15 @@ MISSING = [{"name": "data", "volumeRef": {"name": "missing"}}]
 WAS_ATTACHED = {"volumes": [{"name": "data", "state": "Attached"}]}
 
 
-def vm(state=iri.MACHINE_RUNNING, *, sent="", shown=None, trouble=None):
+def vm(state=iri.MACHINE_RUNNING, *, sent="", shown=None, problem=None):
     """`sent` is the device of its volume, and `shown` whether the runtime calls that attached."""
     made = iri.Machine(metadata={"id": "id"}, status={"state": state})
     if sent:
         made.spec.volumes.add(name="data", device=sent, local_disk={})
     if shown is not None:
         made.status.volumes.add(name="data", state=int(shown))
-    if trouble:
-        kind, reason = trouble.split()
+    if problem:
+        kind, reason = problem.split()
         made.status.machine_conditions.add(type=kind, status="False", reason=reason, message="m")
     return made
 
@@ -53,12 +53,12 @@ RULES = {
         (machine(WAS_ATTACHED, volumes=MISSING), vm(sent="oda", shown=True),
          "Running, Running, VolumeNotReady, Attached"),
     "the runtime's trouble with a device is the Machine's before it starts":
-        (machine(), vm(iri.MACHINE_PENDING, trouble="VolumesReady PrepareFailed"),
+        (machine(), vm(iri.MACHINE_PENDING, problem="VolumesReady PrepareFailed"),
          "Pending, PrepareFailed, VolumeNotReady"),
     "and only the device's afterwards":
-        (machine(), vm(trouble="VolumesReady AttachFailed"), "Running, Running, VolumeNotReady"),
+        (machine(), vm(problem="VolumesReady AttachFailed"), "Running, Running, VolumeNotReady"),
     "its trouble with the guest always is":
-        (machine(), vm(trouble="Ready DiskFull"), "Running, DiskFull, Attached"),
+        (machine(), vm(problem="Ready DiskFull"), "Running, DiskFull, Attached"),
 }
 # fmt: on
 
@@ -91,5 +91,5 @@ def test_a_machine_from_a_backup_waits_for_an_edit(generation, reported_at, mark
     its_vm = iri.Machine(metadata={"annotations": {keys.MACHINE_GENERATION: "7"}})
     ownership = Ownership()
     if marked_at:
-        ownership = Ownership(state=Ownership.REWOUND, machine_generation=marked_at)
-    assert bool(rewound(subject, its_vm, ownership, [PowerCall(iri.POWER_OFF)])) == is_held
+        ownership = Ownership(state=Ownership.STALE_SPEC, machine_generation=marked_at)
+    assert bool(stale_spec(subject, its_vm, ownership, [PowerCall(iri.POWER_OFF)])) == is_held

@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from iri.moves import Stage, Verdict
+from iri.migrations import Outcome, Stage
 from poollet.api.meta import Ref
 from poollet.api.migrations import MachineMigration, MigrationSpec, MigrationStatus, Side
 from poollet.base.errors import Transient
-from poollet.controller.migrations.progress import Hosts, standing_of
-from poollet.runtime.host.abilities import own_cpu
-from poollet.runtime.migration import baggage
+from poollet.controller.migrations.progress import Hosts, phase_of
+from poollet.runtime.host.capabilities import own_cpu
+from poollet.runtime.migration import vm_files
 from poollet.runtime.migration.admission import admit, check_cpu
 from poollet.runtime.migration.file_transfer import _next_chunk
 from poollet.runtime.migration.messages import Offer, Running
 from poollet.runtime.model import stored
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from tests.unit.vms import record
 
 
@@ -63,7 +63,7 @@ async def test_a_record_of_a_later_schema_is_refused():
 @pytest.mark.parametrize("name", ["../other/disk.raw", "/etc/passwd", "volumes/../../x"])
 def test_a_file_stays_in_the_vms_folder(name, tmp_path):
     with pytest.raises(Transient, match="outside"):
-        baggage.inside(tmp_path, name)
+        vm_files.inside(tmp_path, name)
 
 
 @given(st.lists(st.tuples(st.integers(0, 3 << 20), st.binary(min_size=1, max_size=99)), max_size=4))
@@ -84,9 +84,9 @@ def test_chunks_give_a_sparse_file_back(writes):
 @pytest.mark.parametrize("is_arriving", [False, True])
 @pytest.mark.parametrize("stage", Stage)
 def test_a_domain_alone_never_tells_who_has_the_guest(stage, is_arriving):
-    move = Move(id="1", name="default/a", is_arriving=is_arriving, stage=stage)
-    rebuilt = stored.without_secrets(record(move=move)).move
-    assert rebuilt.interrupted().concluded(Verdict.CANCELLED).stage is Stage.UNDECIDED
+    migration = Migration(id="1", name="default/a", is_arriving=is_arriving, stage=stage)
+    rebuilt = stored.without_secrets(record(migration=migration)).migration
+    assert rebuilt.interrupted().concluded(Outcome.CANCELLED).stage is Stage.UNDECIDED
 
 
 def test_a_dry_run_has_passed_on_the_targets_word_even_if_the_source_did_not_hear_it():
@@ -95,4 +95,4 @@ def test_a_dry_run_has_passed_on_the_targets_word_even_if_the_source_did_not_hea
         spec=MigrationSpec(machine_ref=Ref(name="web"), dry_run=True),
         status=MigrationStatus(source_pool="a", target_pool="b", **sides),
     )
-    assert standing_of(migration, Hosts(set(), set()), has_machine=True).reason == "WouldMove"
+    assert phase_of(migration, Hosts(set(), set()), has_machine=True).reason == "WouldMove"

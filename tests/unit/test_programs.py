@@ -13,7 +13,7 @@ def installed(monkeypatch, tmp_path):
     async def on(architecture, *on_path):
         asked = []
 
-        async def from_conda_forge(packages, _say):
+        async def from_conda_forge(packages, _set_condition):
             asked.extend(packages)
             return tmp_path
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from poollet.api.conditions import condition
 from poollet.api.meta import LabelSelector, ObjectMeta, Ref
 from poollet.api.snapshots import (
-    BackupWish,
+    BackupSpec,
     MachineSnapshot,
     ScheduleSpec,
     SnapshotSpec,
@@ -55,7 +55,7 @@ def series(kinds):
     """From the oldest on: done, uploading, its backup fails, failed, pending."""
     states = {"d": "Ready", "u": "Ready", "b": "Ready", "f": "Failed", "p": "Pending"}
     reasons = {"d": "Uploaded", "u": "Uploading", "b": "UploadFailed"}
-    spec = SnapshotSpec(machine_ref=Ref(name="web"), backup=BackupWish(target_ref=Ref(name="t")))
+    spec = SnapshotSpec(machine_ref=Ref(name="web"), backup=BackupSpec(target_ref=Ref(name="t")))
     return [
         MachineSnapshot(
             metadata=ObjectMeta(name=str(n), creation_timestamp=f"2027-01-01T00:00:0{n}Z"),

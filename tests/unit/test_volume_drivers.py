@@ -25,8 +25,8 @@ def volume(encryption_data=None, **attributes):
 
 async def test_it_gives_a_disk(driver):
     driver.check(volume())
-    plug = await driver.prepare(vms.record(), vms.device(volume(), port=1))
-    assert plug.xml.find("source/host").get("name") == "a"
+    prepared = await driver.prepare(vms.record(), vms.device(volume(), port=1))
+    assert prepared.xml.find("source/host").get("name") == "a"
 
 
 def test_encryption_is_refused_and_not_ignored(driver):

@@ -8,7 +8,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.device import Device, kind_of, serialized
 from poollet.runtime.model.hardware import Hardware
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.steps.progress import Progress
 
@@ -45,5 +45,7 @@ def running(*devices, **fields):
 
 
 def prepared(*devices, size=0, present_size=0, **fields):
-    plug = Plug(Element("device"), "handle", size, present_size=present_size)
-    return Progress(plugs=dict.fromkeys(devices, plug), **{"swept": set(devices)} | fields)
+    prepared = PreparedDevice(Element("device"), "handle", size, present_size=present_size)
+    return Progress(
+        prepared_devices=dict.fromkeys(devices, prepared), **{"swept": set(devices)} | fields
+    )

@@ -7,7 +7,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Details, Ownership, Update
 from poollet.agent.machine.calls import Call
 from poollet.agent.machine.claims import Claims, object_uid
-from poollet.agent.machine.problems import Problem, rewound
+from poollet.agent.machine.problems import Problem, stale_spec
 from poollet.api.compute import Machine
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
@@ -29,30 +29,30 @@ class Confirmation:
         self._kube = kube
         self._runtime = runtime
         self._claims = claims
-        self._rewound: dict[str, Ownership] = {}  # by VM, if the runtime can't keep that
+        self._stale_spec: dict[str, Ownership] = {}  # by VM, if the runtime can't keep that
 
     def ownership(self, vm: iri.Machine, details: Details | None) -> Ownership:
-        return details.ownership if details else self._rewound.get(vm.metadata.id, Ownership())
+        return details.ownership if details else self._stale_spec.get(vm.metadata.id, Ownership())
 
-    async def hold_if_rewound(
+    async def hold_if_stale(
         self, machine: Machine, vm: iri.Machine, ownership: Ownership, calls: Sequence[Call]
     ) -> Problem | None:
         """Gives why the calls must not be made, if the Machine comes from a backup."""
-        problem = rewound(machine, vm, ownership, calls)
+        problem = stale_spec(machine, vm, ownership, calls)
         generation = machine.metadata.generation
         if problem and ownership.machine_generation != generation:
-            marked = Ownership(state=Ownership.REWOUND, machine_generation=generation)
+            marked = Ownership(state=Ownership.STALE_SPEC, machine_generation=generation)
             try:
                 await self._runtime.update_vm(vm.metadata.id, Update(ownership=marked))
             except Unsupported:
-                self._rewound[vm.metadata.id] = marked
+                self._stale_spec[vm.metadata.id] = marked
         return problem
 
-    async def vouch_if_needed(
+    async def confirm_if_needed(
         self, machine: Machine, vm: iri.Machine, ownership: Ownership
     ) -> bool:
         """Lets a held VM start again, once its Machine and all its claims are confirmed."""
-        if self._rewound.pop(vm.metadata.id, None) or ownership.state == Ownership.CONFIRMED:
+        if self._stale_spec.pop(vm.metadata.id, None) or ownership.state == Ownership.CONFIRMED:
             return False
         claimed = {each.uid for each in self._claims.held_by(machine)}
         remote = [volume for volume in vm.spec.volumes if volume.HasField("connection")]

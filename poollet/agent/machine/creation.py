@@ -45,8 +45,8 @@ async def find_class(
     wanted = classes.get(Key("", name))
     if not wanted:
         raise ClassNotReady(f"MachineClass {name} does not exist")
-    if wanted.flaw:
-        raise ClassNotReady(wanted.flaw)
+    if wanted.validation_error:
+        raise ClassNotReady(wanted.validation_error)
     mapped = await map_classes(runtime, classes.values(), offer=offer)
     if name not in mapped:
         raise ClassNotReady(

@@ -12,7 +12,7 @@ from poollet.agent.machine.reporter import Reporter
 from poollet.agent.machine.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
-from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS
+from poollet.api.evictions import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.meta import timestamp
 from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
@@ -20,7 +20,7 @@ from poollet.kube.kinds import is_kind_going
 from poollet.kube.writes import set_finalizer, write_status
 
 KIND_IS_GOING = (
-    "the Machine CRD is being deleted, which is not taken as a wish to delete guests: "
+    "the Machine CRD is being deleted, which is not taken as a request to delete guests: "
     "the VM and its disks stay, for `poollet undelete`"
 )
 
@@ -64,8 +64,8 @@ class Deletion:
         await self._reporter.report(machine, status, [problem])
 
     async def _report_terminating(self, machine: Machine, vms: Sequence[iri.Machine]) -> None:
-        said = [each.message for vm in vms for each in vm.status.machine_conditions]
-        message = "; ".join(said) or "the guest is shutting down"
+        reported = [each.message for vm in vms for each in vm.status.machine_conditions]
+        message = "; ".join(reported) or "the guest is shutting down"
         progress = Problem(keys.READY, MachineReason.TERMINATING, message)
         status = status_with(machine, "Terminating", progress, timestamp())
         await write_status(self._kube, machine, status)

@@ -13,7 +13,13 @@ from poollet.agent.machine.creation import find_class, require_no_earlier_vm
 from poollet.agent.machine.diff import diff
 from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.inputs import gather
-from poollet.agent.machine.problems import Problem, refused_creation, rewound, waits, without_effect
+from poollet.agent.machine.problems import (
+    Problem,
+    refused_creation,
+    stale_spec,
+    waits,
+    without_effect,
+)
 from poollet.agent.machine.resolve import Desired, Unknown, resolve
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.explanation import DeviceRow, Explanation, OperationRow, as_reported
@@ -54,7 +60,7 @@ async def explain(
     for volume in seen.spec.volumes:  # a disk may be larger than was asked for
         if volume.HasField("local_disk") and volume.name in known.disk_sizes:
             volume.local_disk.size_bytes = known.disk_sizes[volume.name]
-    said = [
+    found = [
         *(problem.message for problem in problems),
         *(each.message for each in seen.status.machine_conditions if each.status == "False"),
         *(problem.message for problem in past_refusals),
@@ -63,7 +69,7 @@ async def explain(
         machine=str(machine.key),
         state=machine.status.state,
         vm=seen.metadata.id,
-        waits_for=list(dict.fromkeys(filter(None, said))),
+        waits_for=list(dict.fromkeys(filter(None, found))),
         devices=[
             *_rows("volume", desired.volumes, seen.spec.volumes, seen.status.volumes),
             *_rows(
@@ -102,7 +108,7 @@ async def _of_update(
     )
     if details:
         problems += _of_details(details)
-    if from_a_backup := rewound(machine, vm, (details or extension.Details()).ownership, calls):
+    if from_a_backup := stale_spec(machine, vm, (details or extension.Details()).ownership, calls):
         problems.append(from_a_backup)
     return [str(call) for call in calls], problems
 

@@ -78,10 +78,10 @@ def notes_for(machine: Machine, details: extension.Details) -> dict[str, str | N
     request = restarts.open_request(machine)
     requested_at = restarts.requested_at(request)
     served_at = details.restart_requested_at
-    told_at = restarts.requested_at(machine.metadata.annotations.get(RESTARTED, ""))
+    reported_at = restarts.requested_at(machine.metadata.annotations.get(RESTARTED, ""))
     if requested_at == served_at and not details.is_restarting:
         notes[RESTARTED] = request
-    elif requested_at is not None and requested_at < served_at and told_at != served_at:
+    elif requested_at is not None and requested_at < served_at and reported_at != served_at:
         notes[RESTARTED] = restarts.as_request(served_at)  # so that the next one can be later
     addresses = ",".join(details.guest_addresses)
     noted = machine.metadata.annotations.get(GUEST_ADDRESSES, "")

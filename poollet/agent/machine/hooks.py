@@ -7,7 +7,7 @@ from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.machine.calls import Call, UpdateCall
 from poollet.agent.machine.problems import Problem
 from poollet.api.compute import Machine
-from poollet.api.leaving import HOOK_PASSED, SKIP_HOOK, leave_of, open_hook
+from poollet.api.evictions import HOOK_PASSED, SKIP_HOOK, eviction_of, open_hook
 from poollet.api.reasons import MachineReason
 
 
@@ -35,12 +35,14 @@ def plan_hook(machine: Machine, details: extension.Details | None) -> HookPlan:
 
 
 def _message_of(machine: Machine) -> extension.Hook:
-    leave = leave_of(machine)
+    eviction = eviction_of(machine)
     hook = open_hook(machine)
-    if not (leave and hook):
+    if not (eviction and hook):
         return extension.Hook()
-    command = [each.replace("$(OCCASION)", leave.occasion) for each in hook.command]
-    return extension.Hook(id=leave.request, command=command, timeout_seconds=hook.timeout_seconds)
+    command = [each.replace("$(OCCASION)", eviction.occasion) for each in hook.command]
+    return extension.Hook(
+        id=eviction.request, command=command, timeout_seconds=hook.timeout_seconds
+    )
 
 
 def _waits(machine: Machine, what: str) -> Problem:

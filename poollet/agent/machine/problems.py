@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from iri import keys
-from iri.service import NoRoom, Refused, Unsupported
+from iri.service import NoCapacity, Refused, Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Ownership
 from poollet.agent.machine.calls import Call, DeviceCall
@@ -25,7 +25,7 @@ CONDITION_OF = {"volume": keys.VOLUMES_READY, "NIC": keys.NICS_READY}
 REASON_OF = {"volume": MachineReason.VOLUME_NOT_READY, "NIC": MachineReason.NIC_NOT_READY}
 _REASON_OF_REFUSAL = {
     ClassNotReady: MachineReason.CLASS_NOT_READY,
-    NoRoom: MachineReason.NO_ROOM,
+    NoCapacity: MachineReason.NO_ROOM,
     VmMissing: MachineReason.VM_MISSING,
 }
 
@@ -64,10 +64,10 @@ def waits(machine: Machine, desired: Desired, *, has_vm: bool = False) -> list[P
     return sorted(problems, key=lambda each: each.reason != MachineReason.VOLUME_BEING_MADE)
 
 
-def nic_troubles(machine: Machine, desired: Desired) -> list[Problem]:
+def nic_problems(machine: Machine, desired: Desired) -> list[Problem]:
     problems = []
-    for name, trouble in desired.nic_troubles.items():
-        message = f'{machine.name} has trouble with NIC "{name}": {trouble}'
+    for name, problem in desired.nic_problems.items():
+        message = f'{machine.name} has a problem with NIC "{name}": {problem}'
         problems.append(Problem(keys.NICS_READY, MachineReason.NIC_NOT_READY, message))
     return problems
 
@@ -141,7 +141,7 @@ def is_older_than_vm(machine: Machine, vm: iri.Machine) -> bool:
     return followed.isdecimal() and 0 < machine.metadata.generation < int(followed)
 
 
-def rewound(
+def stale_spec(
     machine: Machine, vm: iri.Machine, ownership: Ownership, calls: Sequence[Call]
 ) -> Problem | None:
     """Holds back the calls of a Machine from a backup, until someone has edited it.
@@ -152,11 +152,11 @@ def rewound(
     if not changes or not is_older_than_vm(machine, vm):
         return None
     reported_at = machine.status.observed_generation
-    was_told = reported_at > 0 and ownership.machine_generation == reported_at
-    if was_told and machine.metadata.generation > reported_at:
+    was_reported = reported_at > 0 and ownership.machine_generation == reported_at
+    if was_reported and machine.metadata.generation > reported_at:
         return None
     message = (
         f"{machine.name} is older than its VM, as after a restore, so poollet does not "
         f"{' or '.join(changes)}: edit its spec, or annotate it with {RECONCILE_REQUEST}"
     )
-    return Problem(keys.READY, MachineReason.REWOUND, message)
+    return Problem(keys.READY, MachineReason.STALE_SPEC, message)

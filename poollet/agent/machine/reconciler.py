@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from iri.moves import CHANGING_HANDS
+from iri.migrations import CHANGING_HANDS
 from iri.service import RuntimeService
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
@@ -14,7 +14,7 @@ from poollet.agent.machine.hardware import notes_for
 from poollet.agent.machine.inputs import Inputs, add_indirect, gather_direct
 from poollet.agent.machine.manifests import Manifests
 from poollet.agent.machine.problems import (
-    nic_troubles,
+    nic_problems,
     not_followed,
     unread_settings,
     waits,
@@ -30,7 +30,7 @@ from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
 from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
-from poollet.api.leaving import FLEET_FINALIZER
+from poollet.api.evictions import FLEET_FINALIZER
 from poollet.api.meta import Key, timestamp
 from poollet.api.reasons import MachineReason
 from poollet.api.trash import UNDELETES
@@ -103,7 +103,7 @@ class MachineReconciler:
 
         if vms:
             is_forced = matching.RECONCILE_REQUEST in cached.metadata.annotations
-            outcome = await self._calls.update(machine, desired, vms, even_if_rewound=is_forced)
+            outcome = await self._calls.update(machine, desired, vms, even_if_stale=is_forced)
         else:
             if request := open_request(machine):  # the first start serves it
                 machine = await self._annotate(machine, {RESTARTED: request})
@@ -115,8 +115,8 @@ class MachineReconciler:
                 self._networks.keep(machine, inputs)
             return  # the runtime tells when it has caught up
 
-        if outcome.vm and outcome.details and outcome.details.move_stage:
-            if outcome.details.move_stage not in CHANGING_HANDS:
+        if outcome.vm and outcome.details and outcome.details.migration_stage:
+            if outcome.details.migration_stage not in CHANGING_HANDS:
                 await write_status(
                     self._kube, machine, moving_status(machine, outcome.vm, timestamp())
                 )
@@ -150,7 +150,7 @@ class MachineReconciler:
         details = outcome.details
         awaited = waits(machine, desired, has_vm=bool(vm))
         problems = [*outcome.of_leaving, *outcome.obstacles, *awaited, *outcome.refused_calls]
-        problems += nic_troubles(machine, desired)
+        problems += nic_problems(machine, desired)
         runtime_name = ""
         if vm:
             problems += without_effect(machine, vm)

@@ -22,7 +22,7 @@ TIME_TO_RUNNING = prometheus.Histogram(
     buckets=(0.5, 1, 2, 5, 15, 60, 300),
 )
 
-_MOST_TOLD = 3  # the conditions have the others
+_MOST_REPORTED = 3  # the conditions have the others
 
 
 class Reporter:
@@ -54,8 +54,8 @@ class Reporter:
         written = await write_status(self._kube, machine, status)
         if status.state == "Running" and machine.key in self._first_seen:
             TIME_TO_RUNNING.observe(time.monotonic() - self._first_seen.pop(machine.key))
-        for problem in problems[:_MOST_TOLD]:
-            if not (problem.is_routine or _is_told(problem, machine.status)):
+        for problem in problems[:_MOST_REPORTED]:
+            if not (problem.is_routine or _is_reported(problem, machine.status)):
                 self._warn(machine, problem)
         return written
 
@@ -74,6 +74,6 @@ class Reporter:
         self._events.record(machine, problem.reason, problem.message, warning=True)
 
 
-def _is_told(problem: Problem, status: MachineStatus) -> bool:
+def _is_reported(problem: Problem, status: MachineStatus) -> bool:
     start = problem.message[:500]  # a condition cuts a long message
     return any(start in each.message for each in status.conditions)

@@ -69,7 +69,7 @@ class Desired:
     nics: dict[str, iri.NetworkInterface | Unknown]
     profile: extension.Profile | Unknown = field(default_factory=extension.Profile)
     restore: extension.Restore | Unknown | None = None
-    nic_troubles: dict[str, str] = field(default_factory=dict)  # as the controller has found them
+    nic_problems: dict[str, str] = field(default_factory=dict)  # as the controller has found them
 
     @property
     def unknowns(self) -> list[Unknown]:
@@ -109,7 +109,7 @@ def resolve(
         nics={entry.name: _or_unknown(resolver.nic, entry) for entry in spec.network_interfaces},
         profile=_or_unknown(resolver.profile),
         restore=None if vm else _or_unknown(resolver.restore),
-        nic_troubles=resolver.nic_troubles(),
+        nic_problems=resolver.nic_problems(),
     )
 
 
@@ -151,9 +151,9 @@ class _Resolver:
         for made_with in (FIRST_BOOT, WITHOUT_EFI_VARS, keys.TAKES_OVER):
             if vm and made_with in vm.metadata.annotations:
                 annotations[made_with] = vm.metadata.annotations[made_with]
-        for told in (keys.INHERITS_DISKS, keys.SHUTS_OUT):
-            if told in self.machine.metadata.annotations:
-                annotations[told] = self.machine.metadata.annotations[told]
+        for reported in (keys.INHERITS_DISKS, keys.BLOCKLISTS):
+            if reported in self.machine.metadata.annotations:
+                annotations[reported] = self.machine.metadata.annotations[reported]
         if moment := fenced_at(self.machine):
             annotations[keys.TAKES_OVER] = moment
         return annotations
@@ -233,15 +233,15 @@ class _Resolver:
             attributes=attributes,
         )
 
-    def nic_troubles(self) -> dict[str, str]:
-        troubles = {}
+    def nic_problems(self) -> dict[str, str]:
+        problems = {}
         for entry in self.machine.spec.network_interfaces:
             with contextlib.suppress(Unknown):
                 nic = self.claimed(NetworkInterface, entry)
                 ready = conditions.find(nic.status.conditions, keys.READY)
                 if ready and ready.status == "False":
-                    troubles[entry.name] = ready.message
-        return troubles
+                    problems[entry.name] = ready.message
+        return problems
 
     def claimed(self, kind: type[Claimable], entry: NicEntry | VolumeEntry) -> Claimable:
         subject = self._get(kind, self.machine.object_name(entry))
@@ -284,7 +284,7 @@ class _Resolver:
         if not (access and access.driver and access.handle):
             raise _until(volume, "has no status.access with a driver and a handle")
         size = volume.status.resources.get("storage") or volume.spec.resources.get("storage", 0)
-        told = downward.attributes(
+        reported = downward.attributes(
             volume,
             "Volume",
             options.volume_downward_api_label,
@@ -293,7 +293,7 @@ class _Resolver:
         return iri.VolumeConnection(
             driver=access.driver,
             handle=access.handle,
-            attributes=access.volume_attributes | told,
+            attributes=access.volume_attributes | reported,
             secret_data=self._secret(access.secret_ref) if access.secret_ref else None,
             encryption_data=self._secret(encryption.secret_ref) if encryption else None,
             effective_storage_bytes=_size(size),

@@ -104,16 +104,16 @@ def status_with(machine: Machine, state: str, problem: Problem, now: str) -> Mac
 
 def moving_status(machine: Machine, vm: iri.Machine, now: str) -> MachineStatus:
     """The rest of the status stands, since the VM takes no changes."""
-    said = [each for each in vm.status.machine_conditions if each.type == keys.READY]
-    if not said:
+    reported = [each for each in vm.status.machine_conditions if each.type == keys.READY]
+    if not reported:
         return machine.status
-    problem = Problem(keys.READY, said[0].reason, said[0].message)
+    problem = Problem(keys.READY, reported[0].reason, reported[0].message)
     return status_with(machine, state_of(vm), problem, now)
 
 
 def _ready(state: str, problems: Sequence[Problem]) -> Condition:
     problems = [each for each in problems if each.condition != keys.HARDWARE_APPLIED]
-    if state != "Pending":  # once it has started, a device's trouble is not the Machine's
+    if state != "Pending":  # once it has started, a device's problem is not the Machine's
         problems = [each for each in problems if each.condition == keys.READY]
     reason = problems[0].reason if problems else MachineReason(state)
     return condition(keys.READY, state == "Running", reason, _joined(problems))

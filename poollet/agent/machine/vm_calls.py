@@ -23,7 +23,7 @@ from poollet.agent.machine.problems import Problem, duplicates, refused_call, re
 from poollet.agent.machine.resolve import Desired
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
-from poollet.api.leaving import LEAVES_DISKS
+from poollet.api.evictions import LEAVES_DISKS
 from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
@@ -65,7 +65,7 @@ class VmCalls:
 
     async def create(self, machine: Machine, desired: Desired, *, may_be_stale: bool) -> Outcome:
         """Makes the VM, once all that it needs is known."""
-        self._watches.wait_for_room(machine.key)  # first, as room may come while we ask
+        self._watches.wait_for_capacity(machine.key)  # first, as capacity may come while we ask
         vm = None
         try:
             require_no_earlier_vm(machine)
@@ -74,10 +74,10 @@ class VmCalls:
                 if may_be_stale:
                     await confirm_unchanged(self._kube, machine)
                 vm = await create_vm(self._runtime, machine, runtime_class, desired)
-                self._watches.expect_news()
+                self._watches.expect_changes()
         except Refused as refusal:
             return Outcome(None, obstacles=[refused_creation(machine, refusal)])
-        self._watches.stop_waiting_for_room(machine.key)
+        self._watches.stop_waiting_for_capacity(machine.key)
         return Outcome(vm)
 
     async def update(
@@ -86,7 +86,7 @@ class VmCalls:
         desired: Desired,
         vms: Sequence[iri.Machine],
         *,
-        even_if_rewound: bool,
+        even_if_stale: bool,
     ) -> Outcome:
         """Sends the difference between the VM and what is desired."""
         vm = vms[0]
@@ -96,24 +96,24 @@ class VmCalls:
             return Outcome(vm)
 
         details = await details_of(self._runtime, vm)
-        if details and details.move_stage:
+        if details and details.migration_stage:
             return Outcome(vm, details=details)
         classes = self._watches.classes
         hardware = await plan_hardware(self._runtime, machine, desired, vm, details, classes)
         hook = plan_hook(machine, details)
         calls = [*hardware.calls, *diff(desired, vm), *hook.calls]
         ownership = self._confirmation.ownership(vm, details)
-        if not even_if_rewound:
-            rewound = await self._confirmation.hold_if_rewound(machine, vm, ownership, calls)
-            if rewound:
-                return Outcome(vm, obstacles=[rewound], details=details)
+        if not even_if_stale:
+            stale_spec = await self._confirmation.hold_if_stale(machine, vm, ownership, calls)
+            if stale_spec:
+                return Outcome(vm, obstacles=[stale_spec], details=details)
         if hardware.calls or hardware.problems:
-            self._watches.wait_for_room(machine.key)  # first, as room may come while we ask
+            self._watches.wait_for_capacity(machine.key)  # first, as capacity may come while we ask
         refused = [*hardware.problems, *await self._send(machine, vm, calls)]
         if not any(problem.condition == keys.HARDWARE_APPLIED for problem in refused):
-            self._watches.stop_waiting_for_room(machine.key)
-        has_vouched = await self._confirmation.vouch_if_needed(machine, vm, ownership)
-        if calls or has_vouched:
+            self._watches.stop_waiting_for_capacity(machine.key)
+        has_confirmed = await self._confirmation.confirm_if_needed(machine, vm, ownership)
+        if calls or has_confirmed:
             vm = await self._reread(vm)
         if hardware.calls:
             details = await details_of(self._runtime, vm)
@@ -132,7 +132,7 @@ class VmCalls:
             if await is_moving(self._runtime, vm):
                 continue  # the controller cancels that, and the runtime then tells
             await delete_vm(self._kube, self._runtime, machine, vm)
-        self._watches.expect_news()
+        self._watches.expect_changes()
 
     async def discard_inheritance(self, machine: Machine) -> None:
         """The disks that a deleted Machine was to get, and is not to pass on."""
@@ -161,7 +161,7 @@ class VmCalls:
                 if problem := refused_call(machine, call, refusal):
                     problems.append(problem)
             else:
-                self._watches.expect_news()
+                self._watches.expect_changes()
                 if call.verb != "update" or isinstance(call, DeviceCall):
                     log.info(str(call))
         return problems

@@ -45,7 +45,7 @@ class Watches:
         self._wake = wake
         self._waits = Waits(kube, wake)
         self._poller = Poller(runtime, options.relist_period)
-        self._waiting_for_room: set[Key] = set()
+        self._waiting_for_capacity: set[Key] = set()
         self._runtime_name = ""
 
     @contextlib.asynccontextmanager
@@ -60,7 +60,7 @@ class Watches:
         bound_here = Scope(fields=f"{POOL_FIELD}={self._pool_name}")
         async with (
             watching(self._kube, Machine, machine_changed, bound_here) as self._machines,
-            watching(self._kube, MachineClass, lambda _: self._room_changed()) as self._classes,
+            watching(self._kube, MachineClass, lambda _: self._capacity_changed()) as self._classes,
             self._claims.watching(),
         ):
             with contextlib.closing(self._waits):
@@ -105,22 +105,22 @@ class Watches:
         claimed = {Need(type(each), each.key) for each in self._claims.held_by(machine)}
         self._waits.set(machine.key, [need for need in needs if need not in claimed])
 
-    def wait_for_room(self, key: Key) -> None:
-        self._waiting_for_room.add(key)
+    def wait_for_capacity(self, key: Key) -> None:
+        self._waiting_for_capacity.add(key)
 
-    def stop_waiting_for_room(self, key: Key) -> None:
-        self._waiting_for_room.discard(key)
+    def stop_waiting_for_capacity(self, key: Key) -> None:
+        self._waiting_for_capacity.discard(key)
 
     def stop_waiting(self, key: Key) -> None:
         self._waits.set(key, ())
-        self.stop_waiting_for_room(key)
+        self.stop_waiting_for_capacity(key)
 
-    def expect_news(self) -> None:
+    def expect_changes(self) -> None:
         """A call has changed the runtime. One that has no watch is now polled sooner."""
         self._poller.hurry()
 
-    def _room_changed(self) -> None:
-        for key in self._waiting_for_room:
+    def _capacity_changed(self) -> None:
+        for key in self._waiting_for_capacity:
             self._wake(key)
 
     def _runtime_changed(self, change: extension.Change) -> None:
@@ -133,8 +133,8 @@ class Watches:
             case "event":
                 self._pass_on(change.event.spec)
             case "capacity":
-                self._room_changed()
-            case "move" | "snapshot" | "tunnels" | "restore":
+                self._capacity_changed()
+            case "migration" | "snapshot" | "tunnels" | "restore":
                 pass
             case _:  # the watch is new, and the runtime may be another
                 self._runtime_name = ""

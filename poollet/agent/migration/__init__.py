@@ -1,1 +1,1 @@
-"""This host's part in MachineMigrations: it passes news between the API and the runtime."""
+"""This host's part in MachineMigrations: it passes status between the API and the runtime."""

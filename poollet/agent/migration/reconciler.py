@@ -6,12 +6,12 @@ from contextlib import AbstractAsyncContextManager
 
 from msgspec.structs import replace
 
-from iri.moves import Stage, Verdict
+from iri.migrations import Outcome, Stage
 from iri.ownership import mark_as_orphan
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
-from iri.v1alpha1.extension_pb2 import Change, Move, MoveRef
+from iri.v1alpha1.extension_pb2 import Change, Migration, MigrationRef
 from poollet.agent.machine.matching import fenced_at, key_in, machine_uid
-from poollet.agent.migration.verdicts import side_of, verdict_for
+from poollet.agent.migration.outcomes import outcome_for, side_of
 from poollet.agent.pool.addresses import first_ip_address, pool_addresses
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import Machine
@@ -56,48 +56,48 @@ class MigrationReconciler:
             await together(self.queue.run(), follow_changes(self._runtime, self._runtime_changed))
 
     def _runtime_changed(self, change: Change) -> None:
-        if change.move:
-            self.queue.enqueue(Key.parse(change.move))
+        if change.migration:
+            self.queue.enqueue(Key.parse(change.migration))
         elif not change.WhichOneof("subject"):
             self.queue.enqueue(_EVERYTHING)
 
     async def _reconcile(self, key: Key) -> float | None:
         try:
-            moves = await self._runtime.list_moves()
+            reports = await self._runtime.list_migrations()
         except Unsupported:
             return None
         if key == _EVERYTHING:
-            named = (Key.parse(move.ref.name) for move in moves)
+            named = (Key.parse(local.ref.name) for local in reports)
             for each in (*named, *self._leaving.objects, *self._arriving.objects):
                 self.queue.enqueue(each)
             return None
         migration = self._leaving.get(key) or self._arriving.get(key)
-        own = [move for move in moves if move.ref.name == str(key)]
-        for move in own:
-            if not migration or move.ref.id != migration.uid or migration.is_over:
-                await self._settle_stray(key, move)
+        own = [local for local in reports if local.ref.name == str(key)]
+        for local in own:
+            if not migration or local.ref.id != migration.uid or migration.is_over:
+                await self._settle_stray(key, local)
         if migration and not migration.is_over:
             return await self._follow(migration)
         return _LOOK_AGAIN if own else None
 
     async def _follow(self, migration: MachineMigration) -> float:
         is_target = migration.status.target_pool == self._pool_name
-        said = migration.status.target if is_target else migration.status.source
-        if verdict := verdict_for(migration, is_target=is_target):
-            await self._runtime.conclude_move(migration.uid, verdict)
+        reported = migration.status.target if is_target else migration.status.source
+        if outcome := outcome_for(migration, is_target=is_target):
+            await self._runtime.conclude_migration(migration.uid, outcome)
         else:
             try:
                 await self._take_next_step(migration, is_target=is_target)
             except Refused as refusal:
                 await self._report_refusal(migration, refusal, is_target=is_target)
                 return _LOOK_AGAIN
-        move = await self._move_of(migration, said, is_target=is_target)
-        is_to_be_kept = move and move.stage == Stage.ARRIVED and migration.status.handed_over
-        if move and is_to_be_kept and await self._own_machine_of(move):
-            move.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
-        if move:
-            await self._report(migration, side_of(said, move, self._host), is_target=is_target)
-        return _PROGRESS_EVERY if move and move.stage in _WITH_PROGRESS else _LOOK_AGAIN
+        local = await self._migration_of(migration, reported, is_target=is_target)
+        is_to_be_kept = local and local.stage == Stage.ARRIVED and migration.status.handed_over
+        if local and is_to_be_kept and await self._own_machine_of(local):
+            local.stage = Stage.KEPT  # first here, and then in the runtime, which may delete it
+        if local:
+            await self._report(migration, side_of(reported, local, self._host), is_target=is_target)
+        return _PROGRESS_EVERY if local and local.stage in _WITH_PROGRESS else _LOOK_AGAIN
 
     async def _take_next_step(self, migration: MachineMigration, *, is_target: bool) -> None:
         spec = migration.spec
@@ -118,18 +118,18 @@ class MigrationReconciler:
                     migration.uid, target.host, target.port, target.certificate
                 )
 
-    async def _move_of(
-        self, migration: MachineMigration, said: Side, *, is_target: bool
-    ) -> Move | None:
+    async def _migration_of(
+        self, migration: MachineMigration, reported: Side, *, is_target: bool
+    ) -> Migration | None:
         """None while this host has had no part in it."""
-        for move in await self._runtime.list_moves(migration.uid):
-            return move
-        if not said.stage:
+        for local in await self._runtime.list_migrations(migration.uid):
+            return local
+        if not reported.stage:
             return None
         if is_target:
-            return Move(stage=Stage.ABSENT)
+            return Migration(stage=Stage.ABSENT)
         is_here = bool(await self._runtime.list_machines(migration.status.machine_id))
-        return Move(stage=Stage.STAYED if is_here else Stage.GONE)
+        return Migration(stage=Stage.STAYED if is_here else Stage.GONE)
 
     async def _report_refusal(
         self, migration: MachineMigration, refusal: Refused, *, is_target: bool
@@ -139,13 +139,15 @@ class MigrationReconciler:
         await self._report(migration, side, is_target=is_target)
 
     async def _report(self, migration: MachineMigration, side: Side, *, is_target: bool) -> None:
-        said = migration.status.target if is_target else migration.status.source
+        reported = migration.status.target if is_target else migration.status.source
         is_only_progress = side == replace(
-            said, bytes_done=side.bytes_done, bytes_total=side.bytes_total
+            reported, bytes_done=side.bytes_done, bytes_total=side.bytes_total
         )
         now = time.monotonic()
-        was_just_told = now - self._has_reported_at.get(migration.key, 0) < _PROGRESS_EVERY / 2
-        if side == said or (is_only_progress and was_just_told):  # each write wakes us again
+        was_just_reported = now - self._has_reported_at.get(migration.key, 0) < _PROGRESS_EVERY / 2
+        if side == reported or (
+            is_only_progress and was_just_reported
+        ):  # each write wakes us again
             return
         status = migration.status
         status = replace(status, target=side) if is_target else replace(status, source=side)
@@ -154,29 +156,29 @@ class MigrationReconciler:
         if side.stage in _WITH_PROGRESS:
             self._has_reported_at[migration.key] = now
 
-    async def _settle_stray(self, key: Key, move: Move) -> None:
-        """For a move whose object is over or gone. Nothing is deleted without the other's word."""
+    async def _settle_stray(self, key: Key, local: Migration) -> None:
+        """For a migration whose object is over or gone. Nothing is deleted without the other's word."""
         migration = await self._kube.get(MachineMigration, key)
-        verdict = Verdict.CANCELLED
-        if migration and migration.uid == move.ref.id:
+        outcome = Outcome.CANCELLED
+        if migration and migration.uid == local.ref.id:
             if not migration.is_over:
                 return  # our cache is behind
             is_target = migration.status.target_pool == self._pool_name
-            verdict = verdict_for(migration, is_target=is_target) or verdict
-        machine = await self._own_machine_of(move)
-        if move.stage == Stage.ARRIVED:
-            verdict = Verdict.HANDED_OVER if machine else Verdict.CANCELLED
+            outcome = outcome_for(migration, is_target=is_target) or outcome
+        machine = await self._own_machine_of(local)
+        if local.stage == Stage.ARRIVED:
+            outcome = Outcome.HANDED_OVER if machine else Outcome.CANCELLED
         elif machine and fenced_at(machine):  # it was the target's, and is given back to us
-            verdict = Verdict.TARGET_LOST
-        await self._runtime.conclude_move(move.ref.id, verdict)
-        for now in await self._runtime.list_moves(move.ref.id):
+            outcome = Outcome.TARGET_LOST
+        await self._runtime.conclude_migration(local.ref.id, outcome)
+        for now in await self._runtime.list_migrations(local.ref.id):
             if now.stage in _LEFT_TO_AN_OPERATOR and not machine:
                 with contextlib.suppress(NotFound):
-                    await mark_as_orphan(self._runtime, move.ref.machine_id)
+                    await mark_as_orphan(self._runtime, local.ref.machine_id)
 
-    async def _own_machine_of(self, move: Move) -> Machine | None:
+    async def _own_machine_of(self, local: Migration) -> Machine | None:
         """The VM's Machine, if the API itself has it in this pool."""
-        for vm in await self._runtime.list_machines(move.ref.machine_id):
+        for vm in await self._runtime.list_machines(local.ref.machine_id):
             key = key_in(vm.metadata.labels)
             machine = await self._kube.get(Machine, key) if key else None
             if machine and machine.uid == machine_uid(vm) and machine.pool == self._pool_name:
@@ -184,6 +186,6 @@ class MigrationReconciler:
         return None
 
 
-def _ref_of(migration: MachineMigration) -> MoveRef:
+def _ref_of(migration: MachineMigration) -> MigrationRef:
     machine_id = migration.status.machine_id
-    return MoveRef(id=migration.uid, name=str(migration.key), machine_id=machine_id)
+    return MigrationRef(id=migration.uid, name=str(migration.key), machine_id=machine_id)

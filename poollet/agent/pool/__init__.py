@@ -1,1 +1,1 @@
-"""The MachinePool: its registration, its classes and room, and its heartbeat."""
+"""The MachinePool: its registration, its classes and capacity, and its heartbeat."""

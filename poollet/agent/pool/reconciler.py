@@ -11,7 +11,7 @@ from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.classes import map_classes
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.registration import pool_lease, register
-from poollet.agent.pool.status import Room, estimate_room, is_promised_room, status_of
+from poollet.agent.pool.status import PoolCapacity, estimate_allocatable, has_reservation, status_of
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import (
     CPU_MODELS,
@@ -40,12 +40,12 @@ ALLOCATABLE = prometheus.Gauge("poollet_class_allocatable", "Machines that still
 
 # Many Machines that come at once cause a few writes to the pool, not one each.
 _LEAST_BETWEEN_WRITES = 0.15
-# The Machine that has changed the room gets the agent and the API first.
+# The Machine that has changed the capacity gets the agent and the API first.
 _AFTER_A_MACHINE = 0.1
 
 
 class MachinePoolReconciler:
-    """Reports addresses, port, classes, room and health, and restores the topology labels."""
+    """Reports addresses, port, classes, capacity and health, and restores the topology labels."""
 
     def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
         self._kube = kube
@@ -91,26 +91,26 @@ class MachinePoolReconciler:
         if self.runtime_answers:
             await asyncio.sleep(_AFTER_A_MACHINE)
         pool = await register(self._kube, self._options, self._pools.get(key))
-        room: Room | RuntimeFailure
+        figures: PoolCapacity | RuntimeFailure
         try:
             async with asyncio.timeout(self._options.heartbeat_status_timeout):
-                room, host = await self._describe_host()
+                figures, host = await self._describe_host()
         except RuntimeFailure as error:
-            room = error.with_traceback(None)
+            figures = error.with_traceback(None)
         except TimeoutError:
-            room = RuntimeFailure("the runtime does not answer in time")
-        self.runtime_answers = isinstance(room, Room)
+            figures = RuntimeFailure("the runtime does not answer in time")
+        self.runtime_answers = isinstance(figures, PoolCapacity)
         self.machine_count = len(self._machines.objects)
-        if isinstance(room, Room):
-            _measure(room)
-            pool = await self._annotate(pool, room, host)
-        status = status_of(pool, self._addresses, self._options.address.port, room, timestamp())
+        if isinstance(figures, PoolCapacity):
+            _measure(figures)
+            pool = await self._annotate(pool, figures, host)
+        status = status_of(pool, self._addresses, self._options.address.port, figures, timestamp())
         if await write_status(self._kube, pool, status) is not pool:
             await asyncio.sleep(_LEAST_BETWEEN_WRITES)
         return min(self._options.heartbeat_interval, self._options.relist_period)
 
     async def _annotate(
-        self, pool: MachinePool, room: Room, host: extension.Host | None
+        self, pool: MachinePool, figures: PoolCapacity, host: extension.Host | None
     ) -> MachinePool:
         """Tells the controller what IronCore's status has no field for."""
         keys = IMPORTED_IMAGES, NETWORKS, SHORTAGES, MAX_MIGRATIONS, CPU_MODELS
@@ -121,7 +121,9 @@ class MachinePoolReconciler:
                 addresses=addresses, trash=dict(host.trash_bytes), vms=dict(host.vms)
             )
             self._lease.annotate({HOST_REPORT: str(report)})
-            short = {name: why for name, why in host.shortages.items() if room.capacity.get(name)}
+            short = {
+                name: why for name, why in host.shortages.items() if figures.capacity.get(name)
+            }
             notes = {
                 IMPORTED_IMAGES: ",".join(host.imported_images),
                 NETWORKS: ",".join(host.networks),
@@ -133,7 +135,7 @@ class MachinePoolReconciler:
             return pool
         return await self._kube.patch(pool, {"metadata": {"annotations": notes}})
 
-    async def _describe_host(self) -> tuple[Room, extension.Host | None]:
+    async def _describe_host(self) -> tuple[PoolCapacity, extension.Host | None]:
         mapped = await map_classes(self._runtime, self._classes.objects.values())
         capacity = {name: found.quantity for name, found in mapped.items()}
         now = datetime.datetime.now(datetime.UTC)
@@ -141,19 +143,19 @@ class MachinePoolReconciler:
             machine.uid: mapped[name].machine_class.name
             for machine in self._by_having_vm[False]
             if (name := machine.spec.machine_class_ref.name) in mapped
-            and is_promised_room(machine, now)
+            and has_reservation(machine, now)
         }
         try:
             host = await self._runtime.describe_host(promised)
         except Unsupported:
             in_use = (each.spec.machine_class_ref.name for each in self._machines.objects.values())
-            return Room(capacity, estimate_room(capacity, in_use)), None
+            return PoolCapacity(capacity, estimate_allocatable(capacity, in_use)), None
         left = {name: host.allocatable[each.machine_class.name] for name, each in mapped.items()}
-        return Room(capacity, left), host
+        return PoolCapacity(capacity, left), host
 
 
-def _measure(room: Room) -> None:
-    for gauge, counts in ((CAPACITY, room.capacity), (ALLOCATABLE, room.allocatable)):
+def _measure(figures: PoolCapacity) -> None:
+    for gauge, counts in ((CAPACITY, figures.capacity), (ALLOCATABLE, figures.allocatable)):
         gauge.clear()
         for name, count in counts.items():
             gauge.labels(name).set(count)

@@ -27,15 +27,15 @@ from poollet.api.reasons import MachineReason, PoolReason
 _TIME_TO_BE_SERVED = datetime.timedelta(seconds=30)
 
 
-class Room(NamedTuple):
+class PoolCapacity(NamedTuple):
     """By class, how many machines fit on the empty host, and how many more fit now."""
 
     capacity: Mapping[str, int]
     allocatable: Mapping[str, int]
 
 
-def is_promised_room(machine: Machine, now: datetime.datetime) -> bool:
-    """Whether room is kept for a Machine without a VM: not if it may wait for ever."""
+def has_reservation(machine: Machine, now: datetime.datetime) -> bool:
+    """Whether capacity is reserved for a Machine without a VM: not if it may wait for ever."""
     if machine.deleting:
         return False
     ready = conditions.find(machine.status.conditions, "Ready")
@@ -51,7 +51,9 @@ def is_promised_room(machine: Machine, now: datetime.datetime) -> bool:
     return is_served and now - made < _TIME_TO_BE_SERVED
 
 
-def estimate_room(capacity: Mapping[str, int], classes_in_use: Iterable[str]) -> dict[str, int]:
+def estimate_allocatable(
+    capacity: Mapping[str, int], classes_in_use: Iterable[str]
+) -> dict[str, int]:
     """For a runtime that can't tell: each machine takes its class's share of the whole host."""
     used = sum(Fraction(1, capacity[name]) for name in classes_in_use if capacity.get(name))
     return {name: max(0, math.floor(count * (1 - used))) for name, count in capacity.items()}
@@ -61,17 +63,17 @@ def status_of(
     pool: MachinePool,
     addresses: list[PoolAddress],
     port: int,
-    room: Room | RuntimeFailure,
+    counts: PoolCapacity | RuntimeFailure,
     now: str,
 ) -> MachinePoolStatus:
-    """If the runtime has failed to tell its room, the last figures stay."""
+    """If the runtime has failed to report its capacity, the last figures stay."""
     old = pool.status
-    healthy = isinstance(room, Room)
+    healthy = isinstance(counts, PoolCapacity)
     ready = TrackedCondition(
         type="Ready",
         status=str(healthy),
         reason=PoolReason.HEARTBEAT_RECEIVED if healthy else PoolReason.RUNTIME_UNREACHABLE,
-        message="the runtime answers" if healthy else str(room),
+        message="the runtime answers" if healthy else str(counts),
         observed_generation=pool.metadata.generation,
     )
     before = conditions.find(old.conditions, "Ready")
@@ -84,14 +86,14 @@ def status_of(
         addresses=addresses,
         daemon_endpoints=DaemonEndpoints(machinepoollet_endpoint=DaemonEndpoint(port=port)),
     )
-    if isinstance(room, RuntimeFailure):
+    if isinstance(counts, RuntimeFailure):
         return status
-    offered = sorted(name for name, count in room.capacity.items() if count > 0)
+    offered = sorted(name for name, count in counts.capacity.items() if count > 0)
     return replace(
         status,
         available_machine_classes=[Ref(name=name) for name in offered],
-        capacity=_counts(old.capacity, {name: room.capacity[name] for name in offered}),
-        allocatable=_counts(old.allocatable, {name: room.allocatable[name] for name in offered}),
+        capacity=_counts(old.capacity, {name: counts.capacity[name] for name in offered}),
+        allocatable=_counts(old.allocatable, {name: counts.allocatable[name] for name in offered}),
     )
 
 

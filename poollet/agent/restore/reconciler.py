@@ -79,12 +79,12 @@ class RestoreReconciler:
         if side.stage in (RestoreStage.SUCCEEDED, RestoreStage.FAILED):
             return side
         details = await self._runtime.get_details(vm.metadata.id) if vm else extension.Details()
-        if details.move_stage:
+        if details.migration_stage:
             raise Waiting("its Machine is being migrated")
         if restore.uid in details.ended_restores:
-            return _as_told(side, restore, details)
+            return _as_reported(side, restore, details)
         if details.restore.id == restore.uid and details.restore.stage == RestoreStage.COMMITTED:
-            return _as_told(side, restore, details)
+            return _as_reported(side, restore, details)
         if status.cancelled:
             raise Refused(status.cancelled)
 
@@ -103,7 +103,7 @@ class RestoreReconciler:
             await self._send(restore, vm)
         if not vm:
             return side  # the Machine's own reconciler makes it
-        return _as_told(side, restore, await self._runtime.get_details(vm.metadata.id))
+        return _as_reported(side, restore, await self._runtime.get_details(vm.metadata.id))
 
     async def _send(self, restore: MachineRestore, vm: iri.Machine) -> None:
         machine = await self._kube.get(Machine, restore.machine_key)
@@ -125,18 +125,20 @@ class RestoreReconciler:
         if vm:
             with contextlib.suppress(Unsupported):
                 await self._end(vm, restore.uid, why)
-                return _as_told(side, restore, await self._runtime.get_details(vm.metadata.id))
+                return _as_reported(side, restore, await self._runtime.get_details(vm.metadata.id))
         return replace(side, stage=RestoreStage.FAILED, problem=why)
 
     async def _cancel_stray(self, key: Key, vm: iri.Machine, known: list[MachineRestore]) -> None:
         """One whose object is over or gone. Only the API itself can say that."""
         with contextlib.suppress(Unsupported, NotFound):
-            told = (await self._runtime.get_details(vm.metadata.id)).restore
-            if told.stage in ("", RestoreStage.COMMITTED) or told.id in (r.uid for r in known):
+            reported = (await self._runtime.get_details(vm.metadata.id)).restore
+            if reported.stage in ("", RestoreStage.COMMITTED) or reported.id in (
+                r.uid for r in known
+            ):
                 return
             listed, _ = await self._kube.list(MachineRestore, Scope(key.namespace))
-            if not any(each.uid == told.id and not each.is_over for each in listed):
-                await self._end(vm, told.id, "its MachineRestore has ended or is gone")
+            if not any(each.uid == reported.id and not each.is_over for each in listed):
+                await self._end(vm, reported.id, "its MachineRestore has ended or is gone")
 
     async def _end(self, vm: iri.Machine, restore_id: str, why: str) -> None:
         ended = extension.EndedRestore(id=restore_id, why=why)
@@ -156,7 +158,7 @@ class RestoreReconciler:
                 self.queue.enqueue(key)
 
 
-def _as_told(side: HostSide, restore: MachineRestore, details: extension.Details) -> HostSide:
+def _as_reported(side: HostSide, restore: MachineRestore, details: extension.Details) -> HostSide:
     if restore.uid in details.ended_restores:
         problem = details.ended_restores[restore.uid]
         stage = RestoreStage.FAILED if problem else RestoreStage.SUCCEEDED

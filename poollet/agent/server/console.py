@@ -10,7 +10,7 @@ import structlog
 from aiohttp import web
 
 from iri.service import NotFound, Refused, RuntimeFailure, RuntimeService
-from poollet.agent.server.gate import Gate
+from poollet.agent.server.access import Access
 from poollet.api.compute import MACHINE_PATH
 from poollet.api.meta import Key
 from poollet.base.http import hijacked
@@ -29,19 +29,19 @@ _PASSED_ON = (b"connection", b"upgrade", b"x-stream-protocol-version", b"sec-web
 
 @dataclass
 class ConsoleProxy:
-    gate: Gate
+    access: Access
     runtime: RuntimeService
     options: ServerOptions
 
     def routes(self) -> list[web.RouteDef]:
-        path = MACHINE_PATH + "{door:exec|screen|portforward}"
+        path = MACHINE_PATH + "{subresource:exec|screen|portforward}"
         return [web.get(path, self._handle, allow_head=False), web.post(path, self._handle)]
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
-        door = request.match_info["door"]
-        key, user = await self.gate.admit(request, door)
+        subresource = request.match_info["subresource"]
+        key, user = await self.access.admit(request, subresource)
         try:
-            url = await self._url_behind(door, key, request)
+            url = await self._url_behind(subresource, key, request)
             if "Upgrade" not in request.headers:
                 raise refusal(web.HTTPBadRequest, "a console needs an upgrade to WebSocket or SPDY")
             async with asyncio.timeout(self.options.stream_creation_timeout):
@@ -55,7 +55,7 @@ class ConsoleProxy:
         with contextlib.closing(writer), contextlib.suppress(OSError):
             if head.split()[1:2] != [b"101"]:
                 raise refusal(web.HTTPBadRequest, "the runtime does not accept this upgrade")
-            log.info(f"its {_OPENED[door]} is opened", machine=str(key), user=user)
+            log.info(f"its {_OPENED[subresource]} is opened", machine=str(key), user=user)
             async with (
                 hijacked(request) as (caller_reader, caller_writer),
                 asyncio.timeout(self.options.stream_idle_timeout) as idle,
@@ -73,11 +73,11 @@ class ConsoleProxy:
                 await first_of(pipe(reader, caller_writer), pipe(caller_reader, writer))
         return web.Response()
 
-    async def _url_behind(self, door: str, key: Key, request: web.Request) -> str:
-        vm_id = await self.gate.vm_of(key)
-        if door == "exec":
+    async def _url_behind(self, subresource: str, key: Key, request: web.Request) -> str:
+        vm_id = await self.access.vm_of(key)
+        if subresource == "exec":
             return await self.runtime.exec(vm_id)
-        if door == "screen":
+        if subresource == "screen":
             return await self.runtime.open_stream(vm_id, port=0)
         port = request.query.get("port", "")
         if not (re.fullmatch("[0-9]{1,5}", port) and 0 < int(port) < 65536):

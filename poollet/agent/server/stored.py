@@ -10,8 +10,8 @@ from aiohttp import web
 from iri.service import Refused, RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.machine.restarts import as_request
-from poollet.agent.server.gate import Gate
-from poollet.agent.server.insight import as_http, streamed
+from poollet.agent.server.access import Access
+from poollet.agent.server.diagnostics import as_http, streamed
 from poollet.agent.targets import Targets
 from poollet.api.compute import MACHINE_PATH
 from poollet.api.core import Secret
@@ -25,10 +25,10 @@ _MOST_AT_ONCE = 4  # each runs restic
 
 
 class Stored:
-    def __init__(self, gate: Gate, runtime: RuntimeService) -> None:
-        self._gate = gate
+    def __init__(self, access: Access, runtime: RuntimeService) -> None:
+        self._access = access
         self._runtime = runtime
-        self._targets = Targets(gate.kube, runtime.open_target, gate.pool_name)
+        self._targets = Targets(access.kube, runtime.open_target, access.pool_name)
         self._under_way = 0
 
     def routes(self) -> list[web.RouteDef]:
@@ -40,15 +40,15 @@ class Stored:
         ]
 
     async def _export(self, request: web.Request) -> web.StreamResponse:
-        key, user = await self._gate.admit(request, "export")
+        key, user = await self._access.admit(request, "export")
         with as_http(key):
             asked = (request.query.get(name, "") for name in ("snapshot", "volume", "suffix"))
-            chunks = self._runtime.export_disk(await self._gate.vm_of(key), *asked)
+            chunks = self._runtime.export_disk(await self._access.vm_of(key), *asked)
         log.info("a disk is exported", machine=str(key), user=user)
         return await streamed(request, chunks)
 
     async def _list(self, request: web.Request) -> web.Response:
-        namespace = await self._gate.admit_to_namespace(request, "list", MachineSnapshot)
+        namespace = await self._access.admit_to_namespace(request, "list", MachineSnapshot)
         with self._turn():
             listed = await self._runtime.list_backups(await self._target(request), namespace)
         backups = [
@@ -67,14 +67,14 @@ class Stored:
 
     async def _describe(self, request: web.Request) -> web.Response:
         """The description holds its Machine's Secrets."""
-        namespace = await self._gate.admit_to_namespace(request, "get", Secret)
+        namespace = await self._access.admit_to_namespace(request, "get", Secret)
         with self._turn():
             target = await self._target(request)
             body = await self._runtime.describe_backup(target, namespace, request.match_info["id"])
         return web.Response(body=body, content_type="application/json")
 
     async def _delete(self, request: web.Request) -> web.Response:
-        namespace = await self._gate.admit_to_namespace(request, "delete", MachineSnapshot)
+        namespace = await self._access.admit_to_namespace(request, "delete", MachineSnapshot)
         with self._turn():
             target = await self._target(request)
             await self._runtime.delete_backup(target, namespace, request.match_info["id"])

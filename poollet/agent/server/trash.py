@@ -14,8 +14,8 @@ from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.matching import machine_uid
 from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE
-from poollet.agent.server.gate import Gate
-from poollet.agent.server.insight import as_http
+from poollet.agent.server.access import Access
+from poollet.agent.server.diagnostics import as_http
 from poollet.api.compute import DEFAULT_IGNITION_KEY, Machine
 from poollet.api.core import Namespace, Secret
 from poollet.api.meta import Key, Object, timestamp
@@ -26,8 +26,8 @@ from poollet.serving.auth import refusal
 
 
 class TrashServer:
-    def __init__(self, gate: Gate, runtime: RuntimeService) -> None:
-        self._gate = gate
+    def __init__(self, access: Access, runtime: RuntimeService) -> None:
+        self._access = access
         self._runtime = runtime
 
     def routes(self) -> list[web.RouteDef]:
@@ -76,20 +76,20 @@ class TrashServer:
     ) -> list[DeletedMachine]:
         """A namespace that was made anew may be another tenant's, who gets nothing of the last."""
         namespace = request.query.get("namespace", "")
-        await self._gate.require_right(request, verb, kind, namespace)
+        await self._access.require_right(request, verb, kind, namespace)
         entries = [each for each in await self._entries() if namespace in ("", each.namespace)]
         made_at = await self._creation_of(namespace) if entries else ""
         if all(each.deleted_at >= made_at for each in entries if each.deleted_at):
             return entries
         try:
-            await self._gate.require_right(request, verb, kind, "")
+            await self._access.require_right(request, verb, kind, "")
         except web.HTTPForbidden:
             return [each for each in entries if each.deleted_at >= made_at]
         return entries
 
     async def _creation_of(self, name: str) -> str:
         with contextlib.suppress(Denied):
-            if namespace := await self._gate.kube.get(Namespace, Key("", name)):
+            if namespace := await self._access.kube.get(Namespace, Key("", name)):
                 return namespace.metadata.creation_timestamp or ""
         return ""
 
@@ -101,7 +101,7 @@ class TrashServer:
                     namespace=entry.labels.get(MACHINE_NAMESPACE, ""),
                     name=entry.labels.get(MACHINE_NAME, ""),
                     id=entry.id,
-                    pool=self._gate.pool_name,
+                    pool=self._access.pool_name,
                     deleted_at=_time(entry.deleted_at),
                     expires_at=_time(entry.expires_at),
                     size=entry.bytes_used,
@@ -114,7 +114,7 @@ class TrashServer:
                     namespace=vm.metadata.labels[MACHINE_NAMESPACE],
                     name=vm.metadata.labels[MACHINE_NAME],
                     id=uid,
-                    pool=self._gate.pool_name,
+                    pool=self._access.pool_name,
                     snapshots=[each.id for each in snapshots if each.stage == SnapshotStage.READY],
                 )
                 found.append(deleted)

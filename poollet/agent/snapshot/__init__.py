@@ -1,1 +1,1 @@
-"""This host's MachineSnapshots: it passes news between the API and the runtime."""
+"""This host's MachineSnapshots: it passes status between the API and the runtime."""

@@ -25,12 +25,12 @@ async def report_lost(
     known_ids = {each.id for each in known if not each.deleting}
     by_vm = defaultdict(list)
     with contextlib.suppress(Unsupported):
-        for told in await runtime.list_snapshots(""):
-            if told.id not in known_ids and told.stage in (
+        for reported in await runtime.list_snapshots(""):
+            if reported.id not in known_ids and reported.stage in (
                 SnapshotStage.READY,
                 SnapshotStage.FAILED,
             ):
-                by_vm[told.machine_id].append(told)
+                by_vm[reported.machine_id].append(reported)
     for vm_id, suspects in by_vm.items():
         for vm in await runtime.list_machines(vm_id):
             key = key_in(vm.metadata.labels)
@@ -49,10 +49,12 @@ async def _ask_for_objects(
     present = {each.id for each in listed if each.status.machine_uid in ("", machine.uid)}
     lost = [
         LostSnapshot(
-            id=told.id, name=Key.parse(told.name).name, schedule=description_in(told).schedule
+            id=reported.id,
+            name=Key.parse(reported.name).name,
+            schedule=description_in(reported).schedule,
         )
-        for told in suspects
-        if told.id not in present
+        for reported in suspects
+        if reported.id not in present
     ]
     text = msgspec.json.encode(lost).decode()
     if lost and machine.metadata.annotations.get(LOST_SNAPSHOTS) != text:

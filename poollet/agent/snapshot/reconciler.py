@@ -8,13 +8,13 @@ from msgspec.structs import replace
 
 from iri.keys import MACHINE_UID
 from iri.ownership import is_moving
-from iri.service import NoRoom, NotFound, Refused, RuntimeService, Unsupported
+from iri.service import NoCapacity, NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.runtime_watch import follow_changes
 from poollet.agent.snapshot.lost import report_lost
 from poollet.agent.snapshot.status import (
     Description,
-    as_told,
+    as_reported,
     description_in,
     record_of,
     with_upload,
@@ -23,7 +23,7 @@ from poollet.agent.targets import Targets
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
 from poollet.api.reasons import SnapshotReason
-from poollet.api.snapshots import SCHEDULE, SNAPSHOT_POOL_FIELD, BackupWish, MachineSnapshot, State
+from poollet.api.snapshots import SCHEDULE, SNAPSHOT_POOL_FIELD, BackupSpec, MachineSnapshot, State
 from poollet.base.errors import Stale, Waiting
 from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue
@@ -62,8 +62,8 @@ class SnapshotReconciler:
         here = Scope(fields=f"{SNAPSHOT_POOL_FIELD}={self._pool_name}")
         async with watching(self._kube, MachineSnapshot, self._changed, here) as self._snapshots:
             FAILING.set_function(self._count_failing)
-            news = follow_changes(self._runtime, self._runtime_changed)
-            await together(self.queue.run(), self._lost.run(), news)
+            changed = follow_changes(self._runtime, self._runtime_changed)
+            await together(self.queue.run(), self._lost.run(), changed)
 
     async def _look_for_lost(self, pool_name: str) -> float:
         known = [*self._snapshots.objects.values(), *self._seen_leaving.values()]
@@ -83,7 +83,7 @@ class SnapshotReconciler:
             return await self._follow(snapshot)
         except _NotNow as why:
             if snapshot.is_pending:
-                await self._say(snapshot, State.PENDING, SnapshotReason.WAITING, str(why))
+                await self._set_condition(snapshot, State.PENDING, SnapshotReason.WAITING, str(why))
             return _LOOK_AGAIN if snapshot.is_pending or snapshot.deleting else 5 * _LOOK_AGAIN
 
     async def _follow(self, snapshot: MachineSnapshot) -> float | None:
@@ -91,28 +91,30 @@ class SnapshotReconciler:
             return None
         vm_id = await self._vm_of(snapshot)
         try:
-            told = await self._told_of(vm_id, snapshot)
-            if not told and snapshot.is_pending and snapshot.id == snapshot.uid:
+            reported = await self._report_of(vm_id, snapshot)
+            if not reported and snapshot.is_pending and snapshot.id == snapshot.uid:
                 await self._take(vm_id, snapshot)
                 return _LOOK_AGAIN
-        except (NoRoom, Unsupported) as refusal:
-            await self._say(snapshot, State.FAILED, SnapshotReason.NOT_TAKEN, str(refusal))
+        except (NoCapacity, Unsupported) as refusal:
+            await self._set_condition(
+                snapshot, State.FAILED, SnapshotReason.NOT_TAKEN, str(refusal)
+            )
             return None
         except Refused as refusal:
             raise _NotNow(str(refusal)) from None
-        if not told:
+        if not reported:
             await self._own_machine(snapshot)
             message = f"its Machine's VM in pool {self._pool_name} does not have it"
-            await self._say(snapshot, State.LOST, SnapshotReason.LOST, message)
+            await self._set_condition(snapshot, State.LOST, SnapshotReason.LOST, message)
             return None
 
-        status = as_told(snapshot.status, told)
+        status = as_reported(snapshot.status, reported)
         if not status.machine:  # its object was made again
-            then = description_in(told).machine or record_of(await self._own_machine(snapshot))
+            then = description_in(reported).machine or record_of(await self._own_machine(snapshot))
             status = replace(status, machine=then)
         snapshot = await write_status(self._kube, snapshot, status)
         if snapshot.is_ready and snapshot.spec.backup and not snapshot.is_backed_up:
-            return await self._back_up(vm_id, snapshot, snapshot.spec.backup, told)
+            return await self._back_up(vm_id, snapshot, snapshot.spec.backup, reported)
         return None
 
     async def _take(self, vm_id: str, snapshot: MachineSnapshot) -> None:
@@ -128,12 +130,16 @@ class SnapshotReconciler:
         await self._runtime.update_vm(vm_id, extension.Update(take_snapshot=ref))
 
     async def _back_up(
-        self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish, told: extension.Snapshot
+        self,
+        vm_id: str,
+        snapshot: MachineSnapshot,
+        backup: BackupSpec,
+        reported: extension.Snapshot,
     ) -> float | None:
-        upload = told.upload
-        if not told.HasField("upload") or upload.problem:  # the target may have new keys
+        upload = reported.upload
+        if not reported.HasField("upload") or upload.problem:  # the target may have new keys
             try:
-                await self._start_upload(vm_id, snapshot, wish)
+                await self._start_upload(vm_id, snapshot, backup)
             except (Refused, Denied) as refusal:
                 upload = extension.Upload(problem=str(refusal))
             except Waiting:  # for the host that makes the repository
@@ -141,15 +147,17 @@ class SnapshotReconciler:
         await write_status(self._kube, snapshot, with_upload(snapshot.status, upload))
         return _LOOK_AGAIN_AFTER_FAILURE if upload.problem else _LOOK_AGAIN
 
-    async def _start_upload(self, vm_id: str, snapshot: MachineSnapshot, wish: BackupWish) -> None:
+    async def _start_upload(
+        self, vm_id: str, snapshot: MachineSnapshot, backup: BackupSpec
+    ) -> None:
         namespace = snapshot.key.namespace
         bundle = await bundle_of(self._kube.get, snapshot.machine_then, snapshot.status.disks)
         job = extension.BackupJob(
             snapshot_id=snapshot.id,
-            target=await self._targets.find(wish.target_ref.name, namespace, for_backup=True),
+            target=await self._targets.find(backup.target_ref.name, namespace, for_backup=True),
             description=msgspec.json.encode(bundle),
-            series=wish.series,
-            keep=wish.keep,
+            series=backup.series,
+            keep=backup.keep,
         )
         await self._runtime.update_vm(vm_id, extension.Update(back_up=job))
 
@@ -157,10 +165,12 @@ class SnapshotReconciler:
         """The controller removes the finalizer, once this has said that it is Deleted."""
         if await is_kind_going(self._kube, MachineSnapshot):
             state = State(snapshot.status.state or State.PENDING)
-            await self._say(snapshot, state, SnapshotReason.KIND_DELETED, "its data stays")
+            await self._set_condition(
+                snapshot, state, SnapshotReason.KIND_DELETED, "its data stays"
+            )
             return None
         if not snapshot.status.machine and snapshot.id == snapshot.uid:  # it was never asked for
-            await self._say(snapshot, State.DELETED, SnapshotReason.DELETING, "")
+            await self._set_condition(snapshot, State.DELETED, SnapshotReason.DELETING, "")
             return None
 
         vm_id = await self._vm_of(snapshot)
@@ -169,12 +179,12 @@ class SnapshotReconciler:
             if not (live and live.uid == snapshot.uid and live.deleting):
                 raise Stale("its deletion is not confirmed")
             await self._remove(vm_id, snapshot)
-            await self._say(snapshot, State.DELETING, SnapshotReason.DELETING, "")
+            await self._set_condition(snapshot, State.DELETING, SnapshotReason.DELETING, "")
             return _LOOK_AGAIN
         with contextlib.suppress(Unsupported):
-            if await self._told_of(vm_id, snapshot):
+            if await self._report_of(vm_id, snapshot):
                 return _LOOK_AGAIN
-        await self._say(snapshot, State.DELETED, SnapshotReason.DELETING, "")
+        await self._set_condition(snapshot, State.DELETED, SnapshotReason.DELETING, "")
         return None
 
     async def _settle_leaving(self, snapshot: MachineSnapshot) -> None:
@@ -207,7 +217,7 @@ class SnapshotReconciler:
             raise _NotNow("its Machine is being migrated")
         return vms[0].metadata.id
 
-    async def _told_of(self, vm_id: str, snapshot: MachineSnapshot) -> extension.Snapshot | None:
+    async def _report_of(self, vm_id: str, snapshot: MachineSnapshot) -> extension.Snapshot | None:
         try:
             listed = await self._runtime.list_snapshots(vm_id)
         except NotFound:
@@ -223,7 +233,7 @@ class SnapshotReconciler:
             raise _NotNow("its Machine goes to another pool")
         return machine
 
-    async def _say(
+    async def _set_condition(
         self, snapshot: MachineSnapshot, state: State, reason: SnapshotReason, message: str
     ) -> None:
         await write_status(self._kube, snapshot, snapshot.status.in_state(state, reason, message))

@@ -25,8 +25,8 @@ class Description(msgspec.Struct):
     schedule: str = ""
 
 
-def description_in(told: extension.Snapshot) -> Description:
-    return msgspec.json.decode(told.description or "{}", type=Description)
+def description_in(reported: extension.Snapshot) -> Description:
+    return msgspec.json.decode(reported.description or "{}", type=Description)
 
 
 def record_of(machine: Machine) -> dict[str, Any]:
@@ -35,19 +35,19 @@ def record_of(machine: Machine) -> dict[str, Any]:
     return dict(msgspec.to_builtins(Machine(metadata=metadata, spec=machine.spec)))
 
 
-def as_told(status: SnapshotStatus, told: extension.Snapshot) -> SnapshotStatus:
-    if told.stage == SnapshotStage.FAILED:
-        return status.in_state(State.FAILED, SnapshotReason.NOT_TAKEN, told.message)
-    if told.stage == SnapshotStage.UNWANTED:  # and its object is from a backup of etcd
+def as_reported(status: SnapshotStatus, reported: extension.Snapshot) -> SnapshotStatus:
+    if reported.stage == SnapshotStage.FAILED:
+        return status.in_state(State.FAILED, SnapshotReason.NOT_TAKEN, reported.message)
+    if reported.stage == SnapshotStage.UNWANTED:  # and its object is from a backup of etcd
         return status.in_state(State.LOST, SnapshotReason.LOST, "it was deleted")
-    if told.stage != SnapshotStage.READY:
+    if reported.stage != SnapshotStage.READY:
         return status.in_state(State.PENDING, SnapshotReason.WAITING, "it is being taken")
     return replace(
-        status.in_state(State.READY, SnapshotReason.TAKEN, told.message),
-        taken_at=as_request(told.taken_at),
-        consistency=told.consistency,
-        disks=dict(told.disk_sizes),
-        expires_at=as_request(told.expires_at) if told.expires_at else None,
+        status.in_state(State.READY, SnapshotReason.TAKEN, reported.message),
+        taken_at=as_request(reported.taken_at),
+        consistency=reported.consistency,
+        disks=dict(reported.disk_sizes),
+        expires_at=as_request(reported.expires_at) if reported.expires_at else None,
     )
 
 

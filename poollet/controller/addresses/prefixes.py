@@ -60,7 +60,7 @@ class Addresses:
 
     async def _copy(self, prefix: Prefix, allotment: Allotment) -> None:
         if prefix.deleting:
-            await self._say_why_it_stays(prefix)
+            await self._mark_in_use(prefix)
             return
         grant = allotment.grants.get(prefix.uid)
         refusal = allotment.refusals.get(prefix.uid, "")
@@ -83,7 +83,7 @@ class Addresses:
             if refusal:
                 self._events.record(prefix, "NotAllocated", refusal, warning=True)
 
-    async def _say_why_it_stays(self, prefix: Prefix) -> None:
+    async def _mark_in_use(self, prefix: Prefix) -> None:
         if prefix.status.holders:
             message = "its deletion waits for the Prefixes that were cut from it: see status.used"
         elif IN_USE in prefix.metadata.finalizers:

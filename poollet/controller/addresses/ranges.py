@@ -69,7 +69,7 @@ class Allotment:
             prefix = self.grants[prefix.uid][0]
         return prefix.uid == ancestor.uid
 
-    def is_crowded(self, parent: Prefix) -> bool:
+    def is_skewed(self, parent: Prefix) -> bool:
         return len(self.holders.get(parent.name, ())) >= MOST_CHILDREN
 
 
@@ -117,8 +117,8 @@ def allot(prefixes: Sequence[Prefix], in_use: Container[Subnet] = ()) -> Allotme
         exact = parsed(child.spec.prefix)
         if spec.prefix and not exact:
             result.refusals[child.uid] = f"{spec.prefix[:60]!r} is no range like 10.0.0.0/24"
-        elif (flaw := _flaw(child, exact)) and child.status.phase != "Allocated":
-            result.refusals[child.uid] = flaw
+        elif (error := _validation_error(child, exact)) and child.status.phase != "Allocated":
+            result.refusals[child.uid] = error
         elif is_root(child):
             if not exact:
                 result.refusals[child.uid] = "it needs a prefix, a parentRef or a parentSelector"
@@ -127,7 +127,7 @@ def allot(prefixes: Sequence[Prefix], in_use: Container[Subnet] = ()) -> Allotme
                 p for p in _candidates(child, parents) if not result.descends_from(p, child)
             ]
             for parent in candidates:
-                if not result.is_crowded(parent) and (
+                if not result.is_skewed(parent) and (
                     cut := _cut_for(child, space_of(parent), in_use)
                 ):
                     grant(parent, child, cut)
@@ -144,7 +144,7 @@ def _servers_of(parent: Prefix) -> Iterable[Subnet]:
     return filter(None, map(parsed, named.replace(",", " ").split()))
 
 
-def _flaw(prefix: Prefix, exact: Subnet | None) -> str:
+def _validation_error(prefix: Prefix, exact: Subnet | None) -> str:
     length = prefix.spec.prefix_length
     family = prefix.spec.ip_family
     longest = 32 if family == "IPv4" else 128
@@ -193,8 +193,8 @@ def _candidates(child: Prefix, parents: dict[str, Prefix]) -> list[Prefix]:
 
 def _why_not(child: Prefix, candidates: Sequence[Prefix], allotment: Allotment) -> str:
     spec = child.spec
-    if crowded := next(filter(allotment.is_crowded, candidates), None):
-        return f"its parent is full: {crowded.name} has {MOST_CHILDREN:,} children, the most"
+    if skewed := next(filter(allotment.is_skewed, candidates), None):
+        return f"its parent is full: {skewed.name} has {MOST_CHILDREN:,} children, the most"
     names = ", ".join(f"{each.name} ({each.spec.prefix})" for each in candidates)
     if not names:
         which = f"named {child.parent_name}" if child.parent_name else "under its parentSelector"

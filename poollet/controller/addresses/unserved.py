@@ -10,7 +10,7 @@ from poollet.api.network_policies import NetworkPolicy
 from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
-from poollet.controller.addresses.verdicts import Subject, Verdict, write_verdict
+from poollet.controller.addresses.outcomes import Outcome, Subject, write_outcome
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_network
 from poollet.kube.informer import Index, Informer
@@ -47,14 +47,14 @@ class Unserved:
     async def _reconcile(self, need: Need) -> None:
         subject = self._caches[need.kind].get(need.key)
         if isinstance(subject, Network):
-            await self._tell_network(subject)
+            await self._mark_network(subject)
         elif isinstance(subject, VirtualIP):
-            await self._say(subject, f"it gets no address, since {_NO_OVN}")
+            await self._set_condition(subject, f"it gets no address, since {_NO_OVN}")
         elif subject and (why := self._why_not(subject.network_key)):
             if isinstance(subject, NetworkInterface):
-                await self._tell_nic(subject, why)
+                await self._mark_nic(subject, why)
             else:
-                await self._say(subject, f"it has no effect, since {why}")
+                await self._set_condition(subject, f"it has no effect, since {why}")
 
     def _why_not(self, key: Key) -> str:
         network = self._caches[Network].get(key)
@@ -62,24 +62,26 @@ class Unserved:
             return ""  # that provider has its own controllers
         return why_not_served(key, network, has_ovn=self._has_ovn)
 
-    async def _tell_network(self, network: Network) -> None:
+    async def _mark_network(self, network: Network) -> None:
         if not network.is_on_ovn:
             await write_status(self._cluster.kube, network, replace(network.status, conditions=[]))
         elif not self._has_ovn and network.deleting:
-            await self._say(network, f"its finalizer {OVN_FINALIZER} stays, since {_NO_OVN}")
+            await self._set_condition(
+                network, f"its finalizer {OVN_FINALIZER} stays, since {_NO_OVN}"
+            )
         elif not self._has_ovn:
-            await self._say(network, _NO_OVN)
+            await self._set_condition(network, _NO_OVN)
 
-    async def _tell_nic(self, nic: NetworkInterface, why: str) -> None:
+    async def _mark_nic(self, nic: NetworkInterface, why: str) -> None:
         services = (each for kind in _SERVICES for each in self._members[kind][nic.network_key])
         idle = sorted(str(each) for each in services if _concerns(each, nic))
         if idle:
-            await self._say(nic, f"{idle[0]} has no effect on it, since {why}")
+            await self._set_condition(nic, f"{idle[0]} has no effect on it, since {why}")
         else:
-            await write_verdict(self._cluster, nic, Verdict())
+            await write_outcome(self._cluster, nic, Outcome())
 
-    async def _say(self, subject: Subject, message: str) -> None:
-        await write_verdict(self._cluster, subject, Verdict(NetworkReason.NOT_SERVED, message))
+    async def _set_condition(self, subject: Subject, message: str) -> None:
+        await write_outcome(self._cluster, subject, Outcome(NetworkReason.NOT_SERVED, message))
 
     def _on(self, network: Key, *kinds: Any) -> list[Need]:
         return [Need(kind, key) for kind in kinds for key in self._members[kind].keys(network)]

@@ -149,12 +149,12 @@ class CloudflareProvider:
             ) from None
         if response.status == 200 and reply.success:
             return reply
-        said = "; ".join(f"{each.message} ({each.code})" for each in reply.errors)
-        message = f"Cloudflare answers with HTTP {response.status}: {said or 'no reason given'}"
+        reported = "; ".join(f"{each.message} ({each.code})" for each in reply.errors)
+        message = f"Cloudflare answers with HTTP {response.status}: {reported or 'no reason given'}"
         if response.status == 429:
             after = response.headers.get("Retry-After", "")
-            rest = min(int(after[:9]), 3600) if after.isdecimal() else _BLOCKED_FOR
-            raise ProviderFailure(DnsReason.THROTTLED, message, retry_after=rest)
+            delay = min(int(after[:9]), 3600) if after.isdecimal() else _BLOCKED_FOR
+            raise ProviderFailure(DnsReason.THROTTLED, message, retry_after=delay)
         if response.status in (401, 403):
             raise ProviderFailure(DnsReason.BAD_CREDENTIALS, message)
         if response.status < 500 and reply.errors:

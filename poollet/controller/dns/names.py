@@ -66,8 +66,8 @@ class Names:
             record = next((each for each in made if each.name == new.name), new)
             if values or record.uid:  # while nothing runs, the name is not to pass to another
                 records.append(replace(record, spec=replace(record.spec, values=values)))
-        said = (c.message for r in records for c in r.status.conditions if c.status == "False")
-        return Outcome(records, problems=[f"{name} is not published: {why}" for why in said])
+        reported = (c.message for r in records for c in r.status.conditions if c.status == "False")
+        return Outcome(records, problems=[f"{name} is not published: {why}" for why in reported])
 
     def _addresses(self, machine: Machine) -> Iterable[str]:
         # A silent host's guests may well run on, so their names stay.

@@ -16,7 +16,7 @@ _SIGNATURES = {"RRSIG", "NSEC"}
 _ADDRESSES = {"A", "AAAA"}
 _SPEAKS_FOR = re.compile(r"^([_*][^.]*\.)+")  # _acme-challenge.NAME gives certificates for NAME
 
-Wish = dict[str, RRSet | None]  # by type; None for one that is to go
+DesiredSets = dict[str, RRSet | None]  # by type; None for one that is to go
 
 
 class Objection(NamedTuple):
@@ -25,15 +25,15 @@ class Objection(NamedTuple):
 
 
 @dataclass
-class Wishes:
-    by_name: dict[str, Wish] = field(default_factory=dict)
+class DesiredZone:
+    by_name: dict[str, DesiredSets] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # by UID, of the records that count
     objections: dict[str, Objection] = field(default_factory=dict)  # by UID, to the others
 
 
-def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
+def desired_zone_of(zone: DNSZone, records: Iterable[DNSRecord]) -> DesiredZone:
     """A name is one namespace's. Its records of one type add up."""
-    wishes = Wishes()
+    desired_zone = DesiredZone()
     holders: dict[str, str] = {}
 
     def seniority(record: DNSRecord) -> tuple[object, ...]:
@@ -57,21 +57,21 @@ def wishes_of(zone: DNSZone, records: Iterable[DNSRecord]) -> Wishes:
                 raise _Objected(
                     DnsReason.CONFLICT, f"{host} is held by a DNSRecord of another namespace"
                 )
-            _add(wishes.by_name.setdefault(name, {}), name, record)
-            wishes.names[record.uid] = name
+            _add(desired_zone.by_name.setdefault(name, {}), name, record)
+            desired_zone.names[record.uid] = name
         except _Objected as objected:
-            wishes.objections[record.uid] = Objection(*objected.args)
-    return wishes
+            desired_zone.objections[record.uid] = Objection(*objected.args)
+    return desired_zone
 
 
 class _Objected(Exception):
     pass
 
 
-def _add(wish: Wish, name: str, record: DNSRecord) -> None:
+def _add(desired: DesiredSets, name: str, record: DNSRecord) -> None:
     spec = record.spec
     if record.deleting or not spec.values:
-        wish.setdefault(spec.type, None)
+        desired.setdefault(spec.type, None)
         return
     try:
         if f".{MARKER}" in f".{name}":
@@ -80,16 +80,16 @@ def _add(wish: Wish, name: str, record: DNSRecord) -> None:
         values = frozenset(plain_value(spec.type, each) for each in spec.values)
     except ValueError as error:
         raise _Objected(DnsReason.INVALID, str(error)) from None
-    earlier = wish.get(spec.type) or RRSet(spec.ttl, frozenset())
+    earlier = desired.get(spec.type) or RRSet(spec.ttl, frozenset())
     together = RRSet(min(spec.ttl, earlier.ttl), values | earlier.values)
-    kinds = {spec.type, *(kind for kind, rrset in wish.items() if rrset)}
+    kinds = {spec.type, *(kind for kind, rrset in desired.items() if rrset)}
     if "CNAME" in kinds and (len(kinds) > 1 or len(together.values) > 1):
         raise _Objected(DnsReason.CONFLICT, f"a CNAME must be the only value of {name}")
-    wish[spec.type] = together
+    desired[spec.type] = together
 
 
 def edits_for(
-    name: str, wish: Wish, listing: Listing, owner: str, ttls: range
+    name: str, desired: DesiredSets, listing: Listing, owner: str, ttls: range
 ) -> tuple[list[Edit], str]:
     """The marker's edit first, or none at all; and what stands in the way, if anything."""
     present = listing.get(name, {})
@@ -97,8 +97,8 @@ def edits_for(
     owned = _owned_types(marks, owner)
     if owned is None:
         return [], f"{name} is held by another owner, as {MARKER}{name} says"
-    new = {kind for kind, rrset in wish.items() if rrset}
-    staying = present.keys() - _SIGNATURES - (owned & wish.keys() - new)
+    new = {kind for kind, rrset in desired.items() if rrset}
+    staying = present.keys() - _SIGNATURES - (owned & desired.keys() - new)
     foreign = staying - owned
     in_the_way = foreign & (new | _ADDRESSES if new & _ADDRESSES else new)
     if new and ("CNAME" in new | staying or ("NS" in foreign and "SOA" not in foreign)):
@@ -107,12 +107,12 @@ def edits_for(
         new &= owned
 
     edits = []
-    for kind in sorted(new | (owned & wish.keys())):
-        rrset = wish[kind]
+    for kind in sorted(new | (owned & desired.keys())):
+        rrset = desired[kind]
         rrset = rrset and rrset._replace(ttl=min(max(rrset.ttl, ttls[0]), ttls[-1]))
         if rrset != present.get(kind):
             edits.append(Edit(name, kind, present.get(kind), rrset))
-    kinds = sorted((owned - wish.keys()) | new)
+    kinds = sorted((owned - desired.keys()) | new)
     text = f"owner={owner} types={','.join(kinds)}"
     marked = RRSet(_MARKER_TTL, frozenset([text])) if kinds else None
     marker = Edit(MARKER + name, "TXT", marks.get("TXT"), marked)

@@ -11,7 +11,7 @@ from poollet.api.dns import DNSZone
 from poollet.api.reasons import DnsReason
 from poollet.base.retries import doubled
 from poollet.controller.dns.cloudflare import CloudflareProvider
-from poollet.controller.dns.plan import Objection, Wish, edits_for
+from poollet.controller.dns.plan import DesiredSets, Objection, edits_for
 from poollet.controller.dns.provider import Declined, Edit, Provider, ProviderFailure
 from poollet.controller.dns.rfc2136 import Rfc2136Provider
 from poollet.controller.dns.values import plain_name
@@ -38,33 +38,35 @@ class Publisher:
         self._failures = 0
 
     async def publish(
-        self, zone: DNSZone, secret: Secret | None, wishes: Mapping[str, Wish]
+        self, zone: DNSZone, secret: Secret | None, desired_zone: Mapping[str, DesiredSets]
     ) -> float:
         """Gives the seconds after which it wants to be called again."""
         now = time.monotonic()
-        inputs = (zone.uid, zone.spec, secret and secret.data, wishes)
+        inputs = (zone.uid, zone.spec, secret and secret.data, desired_zone)
         if now >= self._not_before and (now >= self._due or inputs != self._published):
             try:
-                await self._publish(zone, _provider_of(zone, secret), wishes)
+                await self._publish(zone, _provider_of(zone, secret), desired_zone)
                 self.failure = None
                 self._failures = 0
                 retries = (each.until - time.monotonic() for each in self._declined.values())
-                rest = min([zone.spec.resync_seconds, *retries])
+                delay = min([zone.spec.resync_seconds, *retries])
             except ProviderFailure as failure:
                 self.failure = Objection(failure.reason, str(failure))
                 self._failures += 1
                 self._not_before = time.monotonic() + failure.retry_after
-                rest = failure.retry_after or doubled(self._failures, 0.5, 30)
+                delay = failure.retry_after or doubled(self._failures, 0.5, 30)
             self._published = inputs
-            self._due = time.monotonic() + rest
+            self._due = time.monotonic() + delay
         return self._due - time.monotonic()
 
-    async def _publish(self, zone: DNSZone, provider: Provider, wishes: Mapping[str, Wish]) -> None:
+    async def _publish(
+        self, zone: DNSZone, provider: Provider, desired_zone: Mapping[str, DesiredSets]
+    ) -> None:
         listing = await provider.listing()
         groups: dict[str, list[Edit]] = {}
         self.objections = {}
-        for name, wish in wishes.items():
-            edits, problem = edits_for(name, wish, listing, zone.owner_id, provider.ttls)
+        for name, desired in desired_zone.items():
+            edits, problem = edits_for(name, desired, listing, zone.owner_id, provider.ttls)
             if edits:
                 groups[name] = edits
             if problem:

@@ -18,7 +18,7 @@ from poollet.api.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
 from poollet.api.meta import Key, Need, Object, timestamp
 from poollet.api.reasons import DnsReason
 from poollet.base.tasks import several_at_once
-from poollet.controller.dns.plan import Objection, wishes_of
+from poollet.controller.dns.plan import Objection, desired_zone_of
 from poollet.controller.dns.publisher import Publisher
 from poollet.controller.dns.values import plain_name
 from poollet.controller.framework.builder import changes
@@ -57,7 +57,7 @@ class Zones:
         return await self._publish(zone, [r for r in records if not r.deleting or _is_held(r)])
 
     async def _publish(self, zone: DNSZone, records: list[DNSRecord]) -> float:
-        wishes = wishes_of(zone, records)
+        desired_zone = desired_zone_of(zone, records)
         publisher = self._publishers[zone.name]
         # A record that can't be written, as one at etcd's limit, holds up only its own name.
         failures: dict[str, ApiError] = {}
@@ -67,13 +67,13 @@ class Zones:
             try:
                 return await set_finalizer(self._kube, record, _FINALIZER, held=True)
             except ApiError as error:
-                failures[wishes.names[record.uid]] = error
+                failures[desired_zone.names[record.uid]] = error
                 return record
 
         async def report(record: DNSRecord) -> None:
-            name = wishes.names.get(record.uid, "")
+            name = desired_zone.names.get(record.uid, "")
             try:
-                if objection := wishes.objections.get(record.uid):
+                if objection := desired_zone.objections.get(record.uid):
                     await self._report(record, record.status.zone, objection, done=True)
                 elif name in wished:
                     objection = publisher.failure or publisher.objections.get(name)
@@ -82,11 +82,13 @@ class Zones:
             except ApiError as error:
                 failures[name] = error
 
-        held = await several_at_once(hold(r) for r in records if r.uid in wishes.names)
-        wished = {name: wish for name, wish in wishes.by_name.items() if name not in failures}
+        held = await several_at_once(hold(r) for r in records if r.uid in desired_zone.names)
+        wished = {
+            name: desired for name, desired in desired_zone.by_name.items() if name not in failures
+        }
         again_in = await publisher.publish(zone, await self._credentials(zone), wished)
         await self._report_zone(zone, publisher.failure)
-        objected = (each for each in records if each.uid in wishes.objections)
+        objected = (each for each in records if each.uid in desired_zone.objections)
         await several_at_once(map(report, (*held, *objected)))
         if failures:
             raise next(iter(failures.values()))

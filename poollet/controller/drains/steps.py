@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine
 from poollet.api.drains import DrainedMachine, DrainStep, PoolDrain
+from poollet.api.evictions import ASKS_TO_STOP, eviction_of, hook_failure, may_be_evicted
 from poollet.api.fleets import Fleet, MachineSet
-from poollet.api.leaving import ASKS_TO_STOP, has_taken_leave, hook_failure, leave_of
 from poollet.api.meta import Key, Ref
 from poollet.api.migrations import MachineMigration, MigrationSpec
 from poollet.api.operations import SUCCEEDED
@@ -88,7 +88,7 @@ class DrainSteps:
         self, drain: PoolDrain, entry: DrainedMachine, machine: Machine, failure: Lasting
     ) -> DrainedMachine:
         why = str(failure)
-        if (leave := leave_of(machine)) and leave.hook:
+        if (eviction := eviction_of(machine)) and eviction.hook:
             why += ". If its hook has taken it out of service, restart it"
         if entry.step == DrainStep.STOPPING:
             return _next(entry, DrainStep.LEFT, f"did not stop: {why}")
@@ -110,9 +110,9 @@ class DrainSteps:
         fleet = self._owners.outermost_of(machine)
         if not fleet or drain.spec.ignore_fleets or machine.spec.power == "Off":
             return
-        leave = leave_of(machine)
-        if leave and leave.request == drain.uid:
-            if has_taken_leave(machine):
+        eviction = eviction_of(machine)
+        if eviction and eviction.request == drain.uid:
+            if may_be_evicted(machine):
                 return
             if failure := hook_failure(machine):
                 raise Lasting(failure)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from iri.keys import GUEST_READY, READY
 from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool
-from poollet.api.leaving import is_leaving
+from poollet.api.evictions import is_leaving
 from poollet.api.meta import Key
 
 
@@ -46,8 +46,8 @@ def is_serving(machine: Machine) -> bool:
 
 
 def _ready_since(machine: Machine) -> float:
-    said = machine.status.conditions
-    ready = conditions.find(said, GUEST_READY) or conditions.find(said, READY)
+    reported = machine.status.conditions
+    ready = conditions.find(reported, GUEST_READY) or conditions.find(reported, READY)
     then = ready.last_transition_time if ready and ready.status == "True" else None
     return datetime.datetime.fromisoformat(
         then or machine.metadata.creation_timestamp or ""

@@ -22,7 +22,7 @@ _NAME = "bootstrap"
 _PARSER = ThreadPoolExecutor(1)  # a large document takes seconds, which the Lease does not have
 
 
-async def flaw_in(bootstrap: Bootstrap, *, is_group: bool) -> str:
+async def validation_error_in(bootstrap: Bootstrap, *, is_group: bool) -> str:
     for value in bootstrap.values:
         if not is_group and needs_a_group(value):
             return f"its bootstrap value {value.name} is only for a MachineGroup"

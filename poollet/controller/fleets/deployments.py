@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
+from poollet.api.evictions import ASKS_TO_STOP
 from poollet.api.fleets import FleetSpec, MachineDeployment, MachineSet
-from poollet.api.leaving import ASKS_TO_STOP
 from poollet.api.meta import Key, ObjectMeta
 from poollet.controller.fleets.availability import is_serving
-from poollet.controller.fleets.flaws import flaw_of
-from poollet.controller.fleets.leaves import let_go
+from poollet.controller.fleets.evictions import let_go
+from poollet.controller.fleets.flaws import validation_error_of
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.fleets.progress import status_of
@@ -44,8 +44,8 @@ class Deployments:
         sets = sorted((each for each in owned if not each.deleting), key=_revision)
         current = next((each for each in sets if each.name == wanted.name), wanted)
         old = [each for each in sets if each is not current]
-        flaw = await flaw_of(spec, self._cluster)
-        if flaw or spec.paused:
+        error = await validation_error_of(spec, self._cluster)
+        if error or spec.paused:
             # Nothing rolls, but it still scales, unless it stands between two templates.
             active = [each for each in sets if each.spec.replicas] or sets[-1:]
             children = [
@@ -64,7 +64,7 @@ class Deployments:
         if all(each in sets for each in children):  # a rollout's step goes first
             await self._serve_drains(deployment, children)
         status, deadline = status_of(
-            deployment, current, old, flaw, datetime.datetime.now(datetime.UTC)
+            deployment, current, old, error, datetime.datetime.now(datetime.UTC)
         )
         return Outcome(children, status, again_in=deadline)
 
@@ -82,7 +82,7 @@ class Deployments:
             await self._cluster.kube.patch(machine, patch)
 
     def _tally(self, fleet: MachineSet) -> Tally:
-        """A set's status lags behind a leave that was just given."""
+        """A set's status lags behind an eviction that has just begun."""
         serving = sum(map(is_serving, self._owners.machines_of(fleet)))
         available = min(serving, fleet.status.available_replicas)
         return Tally(fleet.spec.replicas, fleet.status.replicas, available)

@@ -3,13 +3,13 @@
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.fleets import FleetSpec
 from poollet.api.meta import Key
-from poollet.controller.fleets.bootstrap import flaw_in
+from poollet.controller.fleets.bootstrap import validation_error_in
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.pools.eviction import evicting
 from poollet.kube.client import Kube
 
 
-async def flaw_of(spec: FleetSpec, cluster: Cluster, *, is_group: bool = False) -> str:
+async def validation_error_of(spec: FleetSpec, cluster: Cluster, *, is_group: bool = False) -> str:
     if not spec.selector.is_well_formed:
         return "its selector has an empty list, or a key or value that no label can have"
     if not str(spec.selector) or not spec.selector.selects(spec.template.metadata.labels):
@@ -18,7 +18,7 @@ async def flaw_of(spec: FleetSpec, cluster: Cluster, *, is_group: bool = False) 
         return "IronCore's scheduler can't spread it: remove `spread`"
     if spec.spread and spec.template.spec.machine_pool_ref:
         return "it can't spread, since its template names a pool"
-    return await flaw_in(spec.bootstrap, is_group=is_group) if spec.bootstrap else ""
+    return await validation_error_in(spec.bootstrap, is_group=is_group) if spec.bootstrap else ""
 
 
 async def eviction_awaits(kube: Kube, machine: Machine) -> str:

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.fleets import MachineGroup
-from poollet.api.leaving import (
+from poollet.api.evictions import (
     LEAVES_DISKS,
     SCALED_AWAY,
-    has_taken_leave,
     is_leaving,
     is_lost,
+    may_be_evicted,
     was_scaled_away,
 )
+from poollet.api.fleets import MachineGroup
 from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.leaves import let_go, with_leave
+from poollet.controller.fleets.evictions import let_go, with_eviction
 from poollet.controller.fleets.members import has_disks
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 
@@ -87,8 +87,8 @@ def _scale_down(group: MachineGroup, last: Machine, step: GroupStep) -> None:
     if not _must_stay(group, last):
         step.to_delete.append(last)
     elif not was_scaled_away(last):
-        step.to_change.append(with_leave(last, group.spec, SCALED_AWAY, "delete"))
-    elif has_taken_leave(last):
+        step.to_change.append(with_eviction(last, group.spec, SCALED_AWAY, "delete"))
+    elif may_be_evicted(last):
         step.to_change.append(replace(last, spec=replace(last.spec, power="Off")))
 
 

@@ -8,15 +8,15 @@ from msgspec.structs import replace
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool
+from poollet.api.evictions import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.fleets import GroupStatus, MachineGroup, MemberStatus, member_number
-from poollet.api.leaving import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.meta import Key, Object, timestamp
 from poollet.api.networking import NetworkInterface
 from poollet.api.reasons import FleetReason
 from poollet.api.storage import Volume
 from poollet.base.errors import Stale
 from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
+from poollet.controller.fleets.flaws import eviction_awaits, validation_error_of
 from poollet.controller.fleets.group_steps import GroupStep, is_retired, is_up_to_date, next_step
 from poollet.controller.fleets.members import (
     Device,
@@ -33,7 +33,7 @@ from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.parents import Outcome, Parents
 from poollet.kube.client import Scope
 
-_WHILE_FLAWED = 30.0  # seconds until the next look
+_WHILE_INVALID = 30.0  # seconds until the next look
 
 
 class Groups:
@@ -62,8 +62,8 @@ class Groups:
         if step.to_change or step.to_delete:
             await self._confirm_who_leaves(group, machines)
         new = [new_member(group, number) for number in step.to_make]
-        flaw = misfit or await self._flaw(group, step, new)
-        if flaw:  # only drains go on
+        error = misfit or await self._validation_error(group, step, new)
+        if error:  # only drains go on
             new = []
             step = GroupStep(to_change=step.to_change)
             devices = present
@@ -71,8 +71,8 @@ class Groups:
         for each in step.to_delete:
             del kept[each.uid]
         refusal = self._groups.refusals.get(group.key, "")
-        status = _status(group, members, state, step, flaw or refusal)
-        again_in = _WHILE_FLAWED if flaw else state.changes_in
+        status = _status(group, members, state, step, error or refusal)
+        again_in = _WHILE_INVALID if error else state.changes_in
         return Outcome([*devices, *kept.values(), *new], status, again_in=again_in)
 
     async def _confirm_who_leaves(self, group: MachineGroup, cached: Sequence[Machine]) -> None:
@@ -83,17 +83,19 @@ class Groups:
         if any(each.uid in staying and is_leaving(each) for each in listed):
             raise Stale(f"a member of {group} has begun to leave")
 
-    async def _flaw(self, group: MachineGroup, step: GroupStep, new: Sequence[Machine]) -> str:
-        flaw = await flaw_of(group.spec, self._cluster, is_group=True)
+    async def _validation_error(
+        self, group: MachineGroup, step: GroupStep, new: Sequence[Machine]
+    ) -> str:
+        error = await validation_error_of(group.spec, self._cluster, is_group=True)
         for machine in new:
-            flaw = flaw or await eviction_awaits(self._cluster.kube, machine)
+            error = error or await eviction_awaits(self._cluster.kube, machine)
         for machine in step.to_delete:
             pool = self._pools.get(Key("", machine.pool))
             is_other_agent = pool and not pool.max_migrations
             if is_other_agent and LEAVES_DISKS in machine.metadata.annotations:
-                flaw = flaw or f"pool {machine.pool} would lose the local disks of {machine.name}"
-            flaw = flaw or _pinned_elsewhere(group, machine)
-        return flaw
+                error = error or f"pool {machine.pool} would lose the local disks of {machine.name}"
+            error = error or _pinned_elsewhere(group, machine)
+        return error
 
 
 def _pinned_elsewhere(group: MachineGroup, machine: Machine) -> str:
@@ -132,13 +134,13 @@ def _status(
     members: Mapping[int, Machine],
     state: Availability,
     step: GroupStep,
-    flaw: str,
+    error: str,
 ) -> GroupStatus:
     counted = [each for each in members.values() if not is_retired(group, each)]
     message = f"{len(state.available)} of {group.spec.replicas} members are available"
     failure = next(filter(None, map(hook_failure, counted)), "")
-    if flaw:
-        reason, message = FleetReason.INVALID, flaw
+    if error:
+        reason, message = FleetReason.INVALID, error
     elif failure:
         reason, message = FleetReason.HOOK_FAILED, failure
     elif step.waits_for:

@@ -5,11 +5,18 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from iri.keys import INHERITS_DISKS, SHUTS_OUT
+from iri.keys import BLOCKLISTS, INHERITS_DISKS
 from poollet.api.compute import Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.devices import assign_devices
+from poollet.api.evictions import (
+    FLEET_FINALIZER,
+    LEAVES_DISKS,
+    LEAVING,
+    SCALED_AWAY,
+    Eviction,
+    is_lost,
+)
 from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus, member_number
-from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS, LEAVING, SCALED_AWAY, Leave, is_lost
 from poollet.api.meta import ObjectMeta, Ref, TemplateMeta
 from poollet.api.networking import NetworkInterface
 from poollet.api.quantity import whole
@@ -44,9 +51,9 @@ def new_member(group: MachineGroup, number: int) -> Machine:
         annotations[INHERITS_DISKS] = group.uid
         spec = replace(spec, machine_pool_ref=Ref(name=noted.disks_in))
     if noted.was_fenced:
-        annotations[SHUTS_OUT] = "true"
+        annotations[BLOCKLISTS] = "true"
     if number >= group.spec.replicas:  # it only keeps the disks
-        annotations[LEAVING] = str(Leave(request=SCALED_AWAY, occasion="delete"))
+        annotations[LEAVING] = str(Eviction(request=SCALED_AWAY, occasion="delete"))
         spec = replace(spec, power="Off")
     metadata = ObjectMeta(
         namespace=group.key.namespace,

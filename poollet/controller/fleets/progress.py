@@ -20,7 +20,7 @@ def status_of(
     deployment: MachineDeployment,
     current: MachineSet,
     old: Sequence[MachineSet],
-    flaw: str,
+    error: str,
     now: datetime.datetime,
 ) -> tuple[DeploymentStatus, float | None]:
     """The status, and the seconds that are left for the rollout's next step."""
@@ -37,30 +37,30 @@ def status_of(
     up_to_date = current.status.available_replicas
     is_complete = up_to_date == status.replicas == spec.replicas
     since = _last_step(deployment, status, is_complete) or timestamp(now)
-    resting_for = now - datetime.datetime.fromisoformat(since)
-    left = spec.progress_deadline_seconds - resting_for.total_seconds()
-    reason = _reason(deployment, flaw, is_complete, left)
+    backoff_left = now - datetime.datetime.fromisoformat(since)
+    left = spec.progress_deadline_seconds - backoff_left.total_seconds()
+    reason = _reason(deployment, error, is_complete, left)
 
     counted = f"{up_to_date} of {spec.replicas} Machines of MachineSet {current.name} are available"
-    ready = tracked(deployment, READY, reason is FleetReason.COMPLETE, reason, flaw or counted)
+    ready = tracked(deployment, READY, reason is FleetReason.COMPLETE, reason, error or counted)
     for each in counts:
         theirs = conditions.find(each.conditions, READY)
-        if theirs and theirs.reason in _PASSED_ON and not flaw:
+        if theirs and theirs.reason in _PASSED_ON and not error:
             ready = replace(
                 ready, status=theirs.status, reason=theirs.reason, message=theirs.message
             )
     is_moving = reason in (FleetReason.COMPLETE, FleetReason.ROLLING)
-    progressing = tracked(deployment, _PROGRESSING, is_moving, reason, flaw or counted)
+    progressing = tracked(deployment, _PROGRESSING, is_moving, reason, error or counted)
 
-    told = [ready, _available(deployment, status), replace(progressing, last_update_time=since)]
-    merged = conditions.merged(deployment.status.conditions, told, timestamp(now))
+    reported = [ready, _available(deployment, status), replace(progressing, last_update_time=since)]
+    merged = conditions.merged(deployment.status.conditions, reported, timestamp(now))
     return replace(status, conditions=merged), left if reason is FleetReason.ROLLING else None
 
 
 def _reason(
-    deployment: MachineDeployment, flaw: str, is_complete: bool, time_left: float
+    deployment: MachineDeployment, error: str, is_complete: bool, time_left: float
 ) -> FleetReason:
-    if flaw:
+    if error:
         return FleetReason.INVALID
     if is_complete:
         return FleetReason.COMPLETE

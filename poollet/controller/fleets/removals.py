@@ -4,17 +4,17 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine
 from poollet.api.drains import DrainStep, PoolDrain
-from poollet.api.fleets import MachineGroup
-from poollet.api.leaving import (
+from poollet.api.evictions import (
     ASKS_TO_STOP,
     DISCARD_DISKS,
     FLEET_FINALIZER,
     LEAVES_DISKS,
     LEAVING,
-    Leave,
-    has_taken_leave,
-    leave_of,
+    Eviction,
+    eviction_of,
+    may_be_evicted,
 )
+from poollet.api.fleets import MachineGroup
 from poollet.api.meta import Key
 from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
@@ -25,7 +25,7 @@ from poollet.controller.framework.cluster import Cluster
 from poollet.kube.kinds import is_kind_going, is_namespace_going
 from poollet.kube.writes import set_finalizer
 
-_DELETION = "deletion"  # the request of its leave
+_DELETION = "deletion"  # the request of its eviction
 
 
 class Removals:
@@ -59,26 +59,31 @@ class Removals:
         request = machine.metadata.annotations.get(ASKS_TO_STOP)
         if request not in [drain.uid for drain in self._drains[machine.key]]:
             request = None
-        leave = leave_of(machine)
-        if not leave or (leave.occasion == "stop" and leave.request != request):
+        eviction = eviction_of(machine)
+        if not eviction or (eviction.occasion == "stop" and eviction.request != request):
             return {ASKS_TO_STOP: request, LEAVING: None}
-        return {ASKS_TO_STOP: request, LEAVING: str(replace(leave, hook=owner.spec.before_removal))}
+        return {
+            ASKS_TO_STOP: request,
+            LEAVING: str(replace(eviction, hook=owner.spec.before_removal)),
+        }
 
     async def _see_off(self, machine: Machine, owner: Owner) -> None:
         if await is_namespace_going(self._kube, machine.key.namespace):
             await self._let_go_for_good(machine)
             return
         returns = isinstance(owner, MachineGroup) and is_wanted(owner, machine)
-        leave = Leave(
+        eviction = Eviction(
             request=_DELETION,
             occasion="replace" if returns else "delete",
             hook=owner.spec.before_removal,
         )
-        changes: dict[str, str | None] = {LEAVING: str(leave)} if leave.hook else {LEAVING: None}
+        changes: dict[str, str | None] = (
+            {LEAVING: str(eviction)} if eviction.hook else {LEAVING: None}
+        )
         if returns and DISCARD_DISKS not in machine.metadata.annotations:
             changes[SKIP_TRASH] = "true"
         machine = await self._annotate(machine, changes)
-        if leave.hook and not has_taken_leave(machine):
+        if eviction.hook and not may_be_evicted(machine):
             return
         if isinstance(owner, MachineGroup):
             if LEAVES_DISKS in machine.metadata.annotations and not _has_heir(machine, owner):

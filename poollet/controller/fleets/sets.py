@@ -10,14 +10,14 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool, SecretKey
 from poollet.api.conditions import TrackedCondition
+from poollet.api.evictions import FLEET_FINALIZER, hook_failure
 from poollet.api.fleets import FleetStatus, MachineSet
-from poollet.api.leaving import FLEET_FINALIZER, hook_failure
 from poollet.api.meta import Key, Need, timestamp
 from poollet.api.reasons import FleetReason
 from poollet.api.trash import SKIP_TRASH
 from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.flaws import eviction_awaits, flaw_of
-from poollet.controller.fleets.leaves import let_go
+from poollet.controller.fleets.evictions import let_go
+from poollet.controller.fleets.flaws import eviction_awaits, validation_error_of
 from poollet.controller.fleets.naming import random_letters, secret_name
 from poollet.controller.framework.builder import changes
 from poollet.controller.framework.cluster import Cluster
@@ -56,10 +56,10 @@ class Sets:
         new = [_new_machine(fleet) for _ in range(spec.replicas - len(kept))]
         barred = await eviction_awaits(self._cluster.kube, new[0]) if new else ""
         needs = [Need(MachinePool, Key("", new[0].pool))] if barred else []
-        flaw = await flaw_of(spec, self._cluster) or barred
-        if flaw:
+        error = await validation_error_of(spec, self._cluster) or barred
+        if error:
             new = []
-        ready = _ready(fleet, [*alive, *held], state, flaw)
+        ready = _ready(fleet, [*alive, *held], state, error)
         status = FleetStatus(
             replicas=len(alive) + len(held),
             ready_replicas=len(state.ready),
@@ -75,13 +75,13 @@ class Sets:
     ) -> list[Machine]:
         """Those that are ready, then available, then alone in their zone, then the oldest."""
         oldest_first = sorted(machines, key=lambda each: each.metadata.creation_timestamp or "")
-        crowds: Counter[str | None] = Counter()
+        topologies: Counter[str | None] = Counter()
         elders: dict[str, int] = {}  # by UID, how many in its zone are older
         if spread := fleet.spec.spread:
             for machine in oldest_first:
                 zone = zone_of(self._pools.get(Key("", machine.pool)), spread)
-                elders[machine.uid] = crowds[zone]
-                crowds[zone] += 1
+                elders[machine.uid] = topologies[zone]
+                topologies[zone] += 1
 
         def worth(machine: Machine) -> tuple[bool, bool, int]:
             uid = machine.uid
@@ -91,10 +91,10 @@ class Sets:
 
 
 def _ready(
-    fleet: MachineSet, machines: Sequence[Machine], state: Availability, flaw: str
+    fleet: MachineSet, machines: Sequence[Machine], state: Availability, error: str
 ) -> TrackedCondition:
-    if flaw:
-        return conditions.tracked(fleet, READY, False, FleetReason.INVALID, flaw)
+    if error:
+        return conditions.tracked(fleet, READY, False, FleetReason.INVALID, error)
     if failure := next(filter(None, map(hook_failure, machines)), ""):
         return conditions.tracked(fleet, READY, False, FleetReason.HOOK_FAILED, failure)
     available = len(state.available)

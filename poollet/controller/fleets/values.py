@@ -132,7 +132,7 @@ class Values:
     async def _amount(self, machine: Machine, ref: ClassRef) -> str:
         key = Key("", ref.name or machine.spec.machine_class_ref.name)
         machine_class = await self._existing(MachineClass, key)
-        if machine_class.flaw:
+        if machine_class.validation_error:
             raise Missing(Need(MachineClass, key), "can't be used")
         if ref.resource not in machine_class.capabilities and "/" not in ref.resource:
             raise BadDocument(f'a class has cpu, memory and devices, but no "{ref.resource}"')

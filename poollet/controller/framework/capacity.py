@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.resources import SETTINGS
 from poollet.api.compute import CLASS_PREFIX, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key
@@ -30,25 +30,25 @@ class Ledger:
     settled: MachinePool  # as it was when it last had been quiet for a while
     recent: dict[str, Resources] = field(default_factory=dict)  # by UID: those since then
     unseen: set[str] = field(default_factory=set)  # of them, those that its agent has yet to see
-    rooms: dict[str, int] = field(default_factory=dict)  # a cache, by class
+    _fitting: dict[str, int] = field(default_factory=dict)  # a cache, by class
 
     def count(self, uid: str, resources: Resources) -> None:
         self.recent[uid] = resources
         self.unseen.add(uid)
-        self.rooms.clear()
+        self._fitting.clear()
 
     def discount(self, uid: str) -> None:
         self.recent.pop(uid, None)
         self.unseen.discard(uid)
-        self.rooms.clear()
+        self._fitting.clear()
 
     def settle(self) -> None:
         self.settled = self.pool
         self.recent = {uid: self.recent[uid] for uid in self.unseen}
-        self.rooms.clear()
+        self._fitting.clear()
 
-    def room(self, class_name: str, wanted: Resources) -> int:
-        if class_name not in self.rooms:
+    def fitting(self, class_name: str, wanted: Resources) -> int:
+        if class_name not in self._fitting:
             # Which resource is scarce on the host is not known, so the worst one counts.
             shares = (
                 Fraction(sum(each.get(name, 0) for each in self.recent.values()), need)
@@ -56,8 +56,8 @@ class Ledger:
                 if need > 0
             )
             left = _allocatable(self.settled, class_name) - math.ceil(max(shares, default=0))
-            self.rooms[class_name] = min(left, _allocatable(self.pool, class_name))
-        return self.rooms[class_name]
+            self._fitting[class_name] = min(left, _allocatable(self.pool, class_name))
+        return self._fitting[class_name]
 
 
 class Capacity:
@@ -99,9 +99,9 @@ class Capacity:
             ledger.discount(machine.uid)
 
     async def _settle(self, pool: str) -> float | None:
-        rest = self._busy_at.get(pool, 0) + _QUIET - time.monotonic()
-        if rest > 0:
-            return rest
+        delay = self._busy_at.get(pool, 0) + _QUIET - time.monotonic()
+        if delay > 0:
+            return delay
         self._busy_at.pop(pool, None)
         if ledger := self.ledgers.get(pool):
             self._count_unseen(ledger)
@@ -160,7 +160,7 @@ class Capacity:
         else:
             ledger = self.ledgers.setdefault(pool.name, Ledger(pool, pool))
             ledger.pool = pool
-            ledger.rooms.clear()
+            ledger._fitting.clear()
             self._count_unseen(ledger)
             if pool.name not in self._busy_at:
                 ledger.settle()

@@ -45,13 +45,13 @@ class HostReports:
         if old != new:
             before = self._by_pool.pop(change.subject.name, HostReport())
             self._by_pool[change.subject.name] = after = report_in(lease)
-            self._tell_of(before, after)
+            self._notify_of(before, after)
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         if change.what != "present" or not change.before:
-            self._tell_of(self._by_pool.get(change.subject.name, HostReport()), HostReport())
+            self._notify_of(self._by_pool.get(change.subject.name, HostReport()), HostReport())
 
-    def _tell_of(self, one: HostReport, other: HostReport) -> None:
+    def _notify_of(self, one: HostReport, other: HostReport) -> None:
         for namespace in {*one.addresses, *one.trash, *other.addresses, *other.trash}:
             parts = [(e.addresses.get(namespace), e.trash.get(namespace)) for e in (one, other)]
             if parts[0] != parts[1]:

@@ -69,9 +69,9 @@ class Liveness:
         lease = self._leases.get(key)
         duration = (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
         silent_for = time.monotonic() - self._heard_at.setdefault(name, time.monotonic())
-        rest = duration * _GRACE - silent_for
-        if rest > 0:
-            return rest
+        delay = duration * _GRACE - silent_for
+        if delay > 0:
+            return delay
         are_we_behind = await self._kube.get(Lease, key) != lease
         return 1 if are_we_behind else 0
 

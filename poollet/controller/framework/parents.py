@@ -65,7 +65,7 @@ class Parents(Generic[P]):
         self._selector = selector
         self._on_deletion = dict(on_deletion)
         self._mark = mark or (MANAGED_BY, name)
-        self._told: dict[Key, set[str]] = {}
+        self._reported: dict[Key, set[str]] = {}
         self.refusals: dict[Key, str] = {}  # what the API said to a parent's last changes
         self.parents = cluster.watch(kind)
         self._owned = [cluster.index(each, by_owner, scope) for each, scope in child_kinds.items()]
@@ -89,7 +89,7 @@ class Parents(Generic[P]):
     async def _reconcile(self, key: Key) -> float | None:
         parent = self.parents.get(key)
         if not parent or parent.deleting:  # the garbage collector removes its children
-            self._told.pop(key, None)
+            self._reported.pop(key, None)
             self.refusals.pop(key, None)
             self._waits.set(key, ())
             return None
@@ -106,7 +106,7 @@ class Parents(Generic[P]):
         await several_at_once(job() for job in self._changes(parent, children, outcome, refusals))
         if outcome.status:
             await write_status(self._kube, parent, outcome.status)
-        self._tell(parent, {*outcome.problems, *refusals[:1]})
+        self._report(parent, {*outcome.problems, *refusals[:1]})
         if refusals:
             self.refusals[key] = min(refusals)
             raise Lasting(refusals[0])
@@ -180,11 +180,11 @@ class Parents(Generic[P]):
             child for child in listed if child.is_controlled_by(parent) and self._parent_of(child)
         ]
 
-    def _tell(self, parent: P, problems: set[str]) -> None:
-        for problem in problems - self._told.pop(parent.key, set()):
+    def _report(self, parent: P, problems: set[str]) -> None:
+        for problem in problems - self._reported.pop(parent.key, set()):
             self._events.record(parent, "ChildNotMade", problem, warning=True)
         if problems:
-            self._told[parent.key] = problems
+            self._reported[parent.key] = problems
 
     def _parent_of(self, child: Object) -> list[Key]:
         is_marked = self._mark in child.metadata.annotations.items()

@@ -1,4 +1,4 @@
-"""The pools that an operator has shut out."""
+"""The pools that an operator has revoked."""
 
 from collections.abc import Callable
 

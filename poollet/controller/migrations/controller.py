@@ -7,7 +7,7 @@ from collections.abc import Hashable
 import structlog
 from msgspec.structs import replace
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.meta import Key
 from poollet.api.migrations import NOT_UNDER_IRONCORE, MachineMigration, MigrationStatus
@@ -21,7 +21,7 @@ from poollet.controller.framework.host_reports import HostReports
 from poollet.controller.framework.indexes import open_by_machine
 from poollet.controller.framework.liveness import Liveness, PoolState
 from poollet.controller.migrations.admission import Never, NotNow, View, target_for
-from poollet.controller.migrations.progress import Hosts, Standing, standing_of
+from poollet.controller.migrations.progress import Hosts, MigrationPhase, phase_of
 from poollet.controller.scheduling import handover
 from poollet.controller.scheduling.constraints import Constraints
 from poollet.kube.client import Kube
@@ -32,7 +32,7 @@ log = structlog.get_logger()
 FINALIZER = "poollet.dev/migration"
 _EVENT_REASONS = {"Succeeded": "Migrated", "Failed": "MigrationFailed"}  # by last phase
 # In seconds.
-_UNTIL_POOLS_ARE_CURRENT = 1.5  # a pool's status shows room that was just freed
+_UNTIL_POOLS_ARE_CURRENT = 1.5  # a pool's status shows capacity that was just freed
 _LOOK_AGAIN = 3.0
 
 
@@ -82,7 +82,7 @@ class Migrations:
         refused_since = self._refused_since.pop(migration.uid, time.monotonic())
         if isinstance(target, NotNow):
             await _write(
-                self._kube, migration, Standing("Pending", MigrationReason.QUEUED, *target)
+                self._kube, migration, MigrationPhase("Pending", MigrationReason.QUEUED, *target)
             )
             return _LOOK_AGAIN
         if isinstance(target, Never):
@@ -115,8 +115,8 @@ class Migrations:
             machine = await handover.announce(self._kube, machine, pools[0], MachineReason.MIGRATED)
             await handover.complete(self._kube, machine)
         reason = MigrationReason.WOULD_MOVE if spec.dry_run else MigrationReason.MOVED
-        standing = Standing("Succeeded", reason, f"its VM is in pool {pools[0]} already")
-        await _write(self._kube, migration, standing, MigrationStatus(target_pool=pools[0]))
+        current = MigrationPhase("Succeeded", reason, f"its VM is in pool {pools[0]} already")
+        await _write(self._kube, migration, current, MigrationStatus(target_pool=pools[0]))
 
     async def _follow(self, migration: MachineMigration) -> float | None:
         hosts = await self._hosts_of(migration)
@@ -152,16 +152,16 @@ class Migrations:
         machine: Machine | None,
         hosts: Hosts,
     ) -> None:
-        standing = standing_of(replace(migration, status=status), hosts, has_machine=bool(machine))
-        if standing.phase == "Failed" and machine and machine.is_being_handed_away:
+        current = phase_of(replace(migration, status=status), hosts, has_machine=bool(machine))
+        if current.phase == "Failed" and machine and machine.is_being_handed_away:
             await handover.withdraw(self._kube, machine)
-        written = await _write(self._kube, migration, standing, status)
-        is_news = written.is_over or not migration.is_under_way
-        if machine and is_news and not migration.spec.dry_run:
-            reason = _EVENT_REASONS.get(standing.phase, "Migrating")
-            message = f"migration {migration.name}: {standing.message}"
+        written = await _write(self._kube, migration, current, status)
+        is_new = written.is_over or not migration.is_under_way
+        if machine and is_new and not migration.spec.dry_run:
+            reason = _EVENT_REASONS.get(current.phase, "Migrating")
+            message = f"migration {migration.name}: {current.message}"
             log.info(message)
-            self._events.record(machine, reason, message, warning=standing.phase == "Failed")
+            self._events.record(machine, reason, message, warning=current.phase == "Failed")
 
     async def _machine_of(self, migration: MachineMigration) -> Machine | None:
         """From the API itself, unless the cache has it and nothing turns on it yet."""
@@ -199,16 +199,16 @@ def refuse_all(cluster: Cluster) -> None:
 
 
 async def refuse(kube: Kube, migration: MachineMigration, why: str) -> None:
-    await _write(kube, migration, Standing("Failed", MigrationReason.NOT_MOVABLE, why))
+    await _write(kube, migration, MigrationPhase("Failed", MigrationReason.NOT_MOVABLE, why))
 
 
 async def _write(
     kube: Kube,
     migration: MachineMigration,
-    standing: Standing,
+    current: MigrationPhase,
     status: MigrationStatus | None = None,
 ) -> MachineMigration:
-    return await write_status(kube, migration, (status or migration.status).in_phase(*standing))
+    return await write_status(kube, migration, (status or migration.status).in_phase(*current))
 
 
 def _is_to_be_handed_over(status: MigrationStatus) -> bool:

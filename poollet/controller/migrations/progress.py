@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from poollet.api.migrations import MachineMigration
 from poollet.api.reasons import MigrationReason
 
@@ -11,7 +11,7 @@ _BACK_ON_THE_SOURCE = (Stage.STAYED, Stage.GONE)
 _NOTHING_ON_THE_TARGET = ("", Stage.ABSENT, Stage.LOST)
 
 
-class Standing(NamedTuple):
+class MigrationPhase(NamedTuple):
     phase: str
     reason: MigrationReason
     message: str
@@ -24,7 +24,7 @@ class Hosts(NamedTuple):
     fenced: set[str]
 
 
-def standing_of(migration: MachineMigration, hosts: Hosts, *, has_machine: bool) -> Standing:
+def phase_of(migration: MachineMigration, hosts: Hosts, *, has_machine: bool) -> MigrationPhase:
     if migration.has_moved:
         return _after_the_switch(migration, hosts, has_machine=has_machine)
     status = migration.status
@@ -38,67 +38,75 @@ def standing_of(migration: MachineMigration, hosts: Hosts, *, has_machine: bool)
         status.target.stage in _NOTHING_ON_THE_TARGET or status.target_pool in hosts.silent
     )
     if has_source_ended and has_target_ended:
-        return _without_a_move(migration)
+        return _without_host_side(migration)
     is_copying = status.source.stage in _WHILE_COPYING or status.source.bytes_done > 0
     phase = "Copying" if is_copying or status.phase == "Copying" else "Preparing"
-    return _waiting(phase, hosts) or Standing(phase, MigrationReason.UNDER_WAY, _route(migration))
+    return _waiting(phase, hosts) or MigrationPhase(
+        phase, MigrationReason.UNDER_WAY, _route(migration)
+    )
 
 
-def _after_the_switch(migration: MachineMigration, hosts: Hosts, *, has_machine: bool) -> Standing:
+def _after_the_switch(
+    migration: MachineMigration, hosts: Hosts, *, has_machine: bool
+) -> MigrationPhase:
     status = migration.status
     source = status.source_pool
     target = status.target_pool
     if status.source.stage in (Stage.STAYING, Stage.STAYED):
         message = f"someone has let the guest go on in pool {source}: delete the orphan in {target}"
-        return Standing("Failed", MigrationReason.INTERRUPTED, message)
+        return MigrationPhase("Failed", MigrationReason.INTERRUPTED, message)
     if status.target.stage == Stage.KEPT:
         if status.source.stage == Stage.GONE or source in hosts.fenced:
-            return Standing("Succeeded", MigrationReason.MOVED, f"it has moved {_route(migration)}")
+            return MigrationPhase(
+                "Succeeded", MigrationReason.MOVED, f"it has moved {_route(migration)}"
+            )
     elif not has_machine:
         message = "its Machine is gone, so both hosts keep their copy as an orphan"
-        return Standing("Failed", MigrationReason.CANCELLED, message)
+        return MigrationPhase("Failed", MigrationReason.CANCELLED, message)
     elif target in hosts.fenced:
         message = f"pool {target} was fenced as the Machine came to it: {source} keeps an orphan"
-        return Standing("Failed", MigrationReason.INTERRUPTED, message)
-    arrived = Standing("Finishing", MigrationReason.UNDER_WAY, f"it has arrived in pool {target}")
+        return MigrationPhase("Failed", MigrationReason.INTERRUPTED, message)
+    arrived = MigrationPhase(
+        "Finishing", MigrationReason.UNDER_WAY, f"it has arrived in pool {target}"
+    )
     return _waiting("Finishing", hosts) or arrived
 
 
-def _waiting(phase: str, hosts: Hosts) -> Standing | None:
+def _waiting(phase: str, hosts: Hosts) -> MigrationPhase | None:
     if not hosts.silent:
         return None
     message = (
         f"pool {min(hosts.silent)} is silent, so both hosts keep their copy: bring its agent "
         "back or, if that host is off, fence it"
     )
-    return Standing(phase, MigrationReason.HOST_SILENT, message)
+    return MigrationPhase(phase, MigrationReason.HOST_SILENT, message)
 
 
-def _without_a_move(migration: MachineMigration) -> Standing:
+def _without_host_side(migration: MachineMigration) -> MigrationPhase:
     status = migration.status
     source = status.source
     target = status.target
     # The target's end can be reported before the source has read its answer.
     if migration.spec.dry_run and (source.succeeded or target.succeeded):
         message = f"it could move {_route(migration)}"
-        return Standing("Succeeded", MigrationReason.WOULD_MOVE, message)
+        return MigrationPhase("Succeeded", MigrationReason.WOULD_MOVE, message)
     if target.stage == Stage.LOST:
         message = f"pool {status.target_pool} was fenced; what the guest has done there is lost"
-        return Standing("Failed", MigrationReason.INTERRUPTED, message)
+        return MigrationPhase("Failed", MigrationReason.INTERRUPTED, message)
     if source.is_targets_fault or target.is_targets_fault:
         message = f"pool {status.target_pool} can't take it: {source.problem or target.problem}"
-        return Standing("Failed", MigrationReason.TARGET_REFUSED, message)
+        return MigrationPhase("Failed", MigrationReason.TARGET_REFUSED, message)
     if status.cancelled:
-        return Standing("Failed", MigrationReason.CANCELLED, status.cancelled)
+        return MigrationPhase("Failed", MigrationReason.CANCELLED, status.cancelled)
     if source.problem and not target.stage:
-        return Standing("Failed", MigrationReason.NOT_MOVABLE, source.problem)
+        return MigrationPhase("Failed", MigrationReason.NOT_MOVABLE, source.problem)
     causes = {target.problem: status.target_pool}
     causes.setdefault(source.problem, status.source_pool)
-    told = "; ".join(f"in pool {pool}: {cause}" for cause, pool in causes.items() if cause)
-    message = told or "the connection was closed, as when one host's poollet restarts"
+    reported = "; ".join(f"in pool {pool}: {cause}" for cause, pool in causes.items() if cause)
+    message = reported or "the connection was closed, as when one host's poollet restarts"
     has_begun = source.bytes_done or not source.problem
     reason = MigrationReason.INTERRUPTED if has_begun else MigrationReason.NOT_MOVABLE
-    return Standing("Failed", reason, message)
+    return MigrationPhase("Failed", reason, message)
 
 
 def _route(migration: MachineMigration) -> str:

@@ -10,7 +10,7 @@ from poollet.api.core import ConfigMap
 from poollet.api.meta import Key, Object
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
-from poollet.controller.ovn.rows.layout import Flaw, address_in
+from poollet.controller.ovn.rows.layout import ValidationError, address_in
 from poollet.controller.ovn.rows.row import Address
 from poollet.kube.client import Scope, named
 from poollet.kube.informer import Change
@@ -35,7 +35,7 @@ class Hosts:
         self._renamed = renamed
         self._chassis: dict[str, Chassis] = {}  # by pool
         self._wake = cluster.for_keys("ovn-settings", self._publish, workers=1).wake
-        self._revocations = Revocations(cluster, lambda _: self._tell())
+        self._revocations = Revocations(cluster, lambda _: self._notify())
         self._published = cluster.watch(
             ConfigMap, lambda _: self._wake(OVN_SETTINGS), Scope.only(OVN_SETTINGS)
         )
@@ -64,7 +64,7 @@ class Hosts:
         texts = [each.address for pool in pools for each in pool.status.addresses]
         found = []
         for text in (*texts, *(chassis.address for _, chassis in self._trusted())):
-            with suppress(Flaw):  # a name
+            with suppress(ValidationError):  # a name
                 found.append(address_in(text))
         return found
 
@@ -97,10 +97,10 @@ class Hosts:
             self._chassis.pop(pool.name, None)
         had = change.before.status.addresses if change.before else None
         if old != new or had != pool.status.addresses or change.what != "present":
-            self._tell()
+            self._notify()
         if self.chassis_name(pool.name) != old_name:
             self._renamed()
 
-    def _tell(self) -> None:
+    def _notify(self) -> None:
         self._wake(OVN_SETTINGS)
         self._changed()

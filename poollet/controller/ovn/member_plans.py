@@ -1,4 +1,4 @@
-"""The rows and the verdict of each object on a Network."""
+"""The rows and the outcome of each object on a Network."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,14 +12,14 @@ from poollet.api.network_services import LoadBalancer, NATGateway
 from poollet.api.networking import Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
 from poollet.base.options import Subnet
-from poollet.controller.addresses.verdicts import Member, Verdict
+from poollet.controller.addresses.outcomes import Member, Outcome
 from poollet.controller.ovn.network_plan import NetworkPlanner
 from poollet.controller.ovn.public_addresses import Underway
 from poollet.controller.ovn.rows.balancers import backends_among, balancer_rows
 from poollet.controller.ovn.rows.firewall import allowing_rows, denying_rows
 from poollet.controller.ovn.rows.layout import (
-    Flaw,
     Layout,
+    ValidationError,
     address_in,
     usable_range_in,
     version_of,
@@ -32,7 +32,7 @@ from poollet.controller.ovn.view import is_in_use
 
 class Plan(NamedTuple):
     rows: list[Row]
-    verdict: Verdict | None = None
+    outcome: Outcome | None = None
     port: Port | None = None
 
 
@@ -51,8 +51,8 @@ class MemberPlanner:
         """Gives its old and new labels, if selectors must look at it again."""
         changed = [port.labels for port in self.ports.put(uid, plan.port)]
         before = self._unserved.pop(uid, None)
-        has_flaw = plan.verdict is not None and not plan.verdict.is_fine
-        if nic and nic.spec.provider_id and has_flaw and not plan.port:
+        is_invalid = plan.outcome is not None and not plan.outcome.is_fine
+        if nic and nic.spec.provider_id and is_invalid and not plan.port:
             self._unserved[uid] = nic.name, self._labels_of(nic)
         after = self._unserved.get(uid)
         if before != after:
@@ -68,31 +68,33 @@ class MemberPlanner:
             if isinstance(member, LoadBalancer):
                 return self._balancer(member)
             return self._gateway(member)
-        except Flaw as flaw:
-            return Plan([], _verdict_on(flaw, ips=[]))
+        except ValidationError as error:
+            return Plan([], _outcome_of(error, ips=[]))
 
     def _nic(self, nic: NetworkInterface) -> Plan:
         try:
             port = self._port_of(nic)
-        except Flaw as flaw:
-            return Plan([], _verdict_on(flaw, virtual_ip=None))
+        except ValidationError as error:
+            return Plan([], _outcome_of(error, virtual_ip=None))
         if not port:
-            return Plan([], Verdict(status={"virtual_ip": None}))
-        ranges, verdict = _routed_to(nic, port)
+            return Plan([], Outcome(status={"virtual_ip": None}))
+        ranges, outcome = _routed_to(nic, port)
         port = replace(port, ranges=ranges)
         rows = list(port_rows(self.layout, port))
         if not nic.virtual_ip_name:
-            return Plan(rows, verdict._replace(status={"virtual_ip": None}), port)
+            return Plan(rows, outcome._replace(status={"virtual_ip": None}), port)
         try:
             public = self._public_address_of(nic)
             own = port.address(public.version)
             if not own:
-                raise Flaw(f"its VirtualIP is IPv{public.version}, and it has no such address")
+                raise ValidationError(
+                    f"its VirtualIP is IPv{public.version}, and it has no such address"
+                )
             self.planner.require_uplink(self.network, self.layout, public.version)
-        except Flaw as flaw:
-            return Plan(rows, _verdict_on(flaw, virtual_ip=None), port)
+        except ValidationError as error:
+            return Plan(rows, _outcome_of(error, virtual_ip=None), port)
         rows += virtual_ip_rows(self.layout, nic.uid, public, own)
-        return Plan(rows, verdict._replace(status={"virtual_ip": str(public)}), port)
+        return Plan(rows, outcome._replace(status={"virtual_ip": str(public)}), port)
 
     def _port_of(self, nic: NetworkInterface) -> Port | None:
         """None while no VM has it."""
@@ -101,19 +103,19 @@ class MemberPlanner:
             return None
         addresses = tuple(map(address_in, nic.status.ips))
         if not addresses:
-            raise Flaw("the ovn plug-in needs it to have an address")
+            raise ValidationError("the ovn plug-in needs it to have an address")
         for address in addresses:
             self.layout.subnet_of(address)
         if nic.claim and nic.spec.provider_id and not is_in_use(nic):
             message = "its guest has it from another plug-in: take it off the Machine, and back on"
-            raise Flaw(message, NetworkReason.NOT_SERVED)
+            raise ValidationError(message, NetworkReason.NOT_SERVED)
         machine = view.machines.get(nic.neighbour(nic.claim.name)) if nic.claim else None
         if not (is_in_use(nic) and machine and nic.claim and nic.claim.uid == machine.uid):
             return None
         for text in (*nic.status.ips, nic.spec.provider_id):
             first = min(view.by_address[nic.network_key, text], key=lambda n: (n.made_at, n.name))
             if first.uid != nic.uid:
-                raise Flaw(f"{first} has {text} too")
+                raise ValidationError(f"{first} has {text} too")
         if not machine.pool:
             return None
         pools = [machine.pool, *(each.status.target_pool for each in view.moves[machine.uid])]
@@ -138,11 +140,13 @@ class MemberPlanner:
         key = nic.neighbour(nic.virtual_ip_name)
         virtual_ip = self.planner.view.virtual_ips.get(key)
         if not virtual_ip and nic.spec.virtual_ip and nic.spec.virtual_ip.ref:
-            raise Flaw(f"VirtualIP {key} does not exist", NetworkReason.NO_ADDRESS)
+            raise ValidationError(f"VirtualIP {key} does not exist", NetworkReason.NO_ADDRESS)
         if not (virtual_ip and (holder := virtual_ip.spec.target_ref)):
             raise Underway("")
         if holder.uid != nic.uid:
-            raise Flaw(f"{virtual_ip} is held by {holder.name}", NetworkReason.NO_ADDRESS)
+            raise ValidationError(
+                f"{virtual_ip} is held by {holder.name}", NetworkReason.NO_ADDRESS
+            )
         return self.planner.addresses.obtain(virtual_ip, version_of(virtual_ip.spec.ip_family))
 
     def _policy(self, policy: NetworkPolicy) -> Plan:
@@ -164,21 +168,23 @@ class MemberPlanner:
         denying = list(denying_rows(policy, self.ports, self.layout))
         try:
             rows = [*denying, *allowing_rows(policy, self.ports, addresses_of)]
-        except Flaw as flaw:
-            return Plan(denying, Verdict(flaw.reason, f"it allows nothing, since {flaw}"))
+        except ValidationError as error:
+            return Plan(denying, Outcome(error.reason, f"it allows nothing, since {error}"))
         selector = policy.spec.network_interface_selector
         for name, labels in self._unserved.values():
             if selector.selects(labels):
                 message = f"it is in force, but not on NetworkInterface {name}, which says why"
-                return Plan(rows, Verdict(NetworkReason.NOT_SERVED, message))
+                return Plan(rows, Outcome(NetworkReason.NOT_SERVED, message))
         is_idle = not self.ports.select(selector)
-        return Plan(rows, Verdict(message="it selects no NIC that a VM has" if is_idle else ""))
+        return Plan(rows, Outcome(message="it selects no NIC that a VM has" if is_idle else ""))
 
     def _balancer(self, balancer: LoadBalancer) -> Plan:
         spec = balancer.spec
         selector = spec.network_interface_selector
         if selector and not selector.is_well_formed:
-            raise Flaw("its selector has an empty list, or a key or value that no label can have")
+            raise ValidationError(
+                "its selector has an empty list, or a key or value that no label can have"
+            )
         addresses = self.planner.internal_addresses(balancer, self.layout)
         if spec.type == "Public":
             for version in dict.fromkeys(map(version_of, spec.ip_families or ["IPv4"])):
@@ -189,34 +195,36 @@ class MemberPlanner:
         message = f"{len(backends)} of the {len(selected)} selected NICs in use get connections"
         return Plan(
             list(balancer_rows(self.layout, balancer, addresses, backends)),
-            Verdict(message=message, status={"ips": list(map(str, addresses))}),
+            Outcome(message=message, status={"ips": list(map(str, addresses))}),
         )
 
     def _gateway(self, gateway: NATGateway) -> Plan:
         """Its rows are the Network's own."""
         version = version_of(gateway.spec.ip_family)
         uplink = self.planner.require_uplink(self.network, self.layout, version)
-        return Plan([], Verdict(status={"ips": [str(uplink.interface.ip)]}))
+        return Plan([], Outcome(status={"ips": [str(uplink.interface.ip)]}))
 
 
-def _routed_to(nic: NetworkInterface, port: Port) -> tuple[tuple[Subnet, ...], Verdict]:
-    """A range with a flaw costs the NIC nothing else."""
+def _routed_to(nic: NetworkInterface, port: Port) -> tuple[tuple[Subnet, ...], Outcome]:
+    """An invalid range costs the NIC nothing else."""
     ranges = []
-    verdict = Verdict()
+    outcome = Outcome()
     for text in nic.status.prefixes:
         try:
             routed = usable_range_in(text)
             if not port.address(routed.version):
-                raise Flaw(f"it needs an IPv{routed.version} address for {routed} to be routed to")
-        except Flaw as flaw:
-            verdict = Verdict(flaw.reason, str(flaw))
+                raise ValidationError(
+                    f"it needs an IPv{routed.version} address for {routed} to be routed to"
+                )
+        except ValidationError as error:
+            outcome = Outcome(error.reason, str(error))
         else:
             ranges.append(routed)
-    return tuple(ranges), verdict
+    return tuple(ranges), outcome
 
 
-def _verdict_on(flaw: Flaw, **status: object) -> Verdict | None:
-    return None if isinstance(flaw, Underway) else Verdict(flaw.reason, str(flaw), status)
+def _outcome_of(error: ValidationError, **status: object) -> Outcome | None:
+    return None if isinstance(error, Underway) else Outcome(error.reason, str(error), status)
 
 
 def _readiness_of(machine: Machine) -> Readiness:

@@ -1,4 +1,4 @@
-"""A Network's layout, and its own rows and verdict, from the objects that concern it."""
+"""A Network's layout, and its own rows and outcome, from the objects that concern it."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -9,14 +9,14 @@ from poollet.api.network_services import LoadBalancer, NATGateway
 from poollet.api.networking import Network, Peering, PeeringPrefix, PeeringStatus
 from poollet.api.reasons import NetworkReason
 from poollet.base.options import Subnet
-from poollet.controller.addresses.verdicts import Verdict
+from poollet.controller.addresses.outcomes import Outcome
 from poollet.controller.ovn.hosts import Hosts
 from poollet.controller.ovn.public_addresses import PublicAddresses
 from poollet.controller.ovn.rows.firewall import inside_rows
 from poollet.controller.ovn.rows.layout import (
-    Flaw,
     Layout,
     Uplink,
+    ValidationError,
     address_in,
     first_overlap,
     name_servers_in,
@@ -34,7 +34,7 @@ from poollet.controller.ovn.view import View, peer_key
 _NOT_FOR_OVN = {NAT: ": make a NATGateway", LAN_BRIDGE: "", LAN_GATEWAY: ""}
 
 
-class _NotMutual(Flaw):
+class _NotMutual(ValidationError):
     pass
 
 
@@ -74,14 +74,14 @@ class NetworkPlanner:
         if uplink := layout.uplink(version):
             return uplink
         if all(subnet.version != version for subnet in layout.subnets):
-            raise Flaw(f"{network} has no IPv{version} subnet")
+            raise ValidationError(f"{network} has no IPv{version} subnet")
         self.addresses.obtain(network, version)
         if not self.hosts.gateways_for(network):
             message = "no host has an uplink: the operator gives one by --ovn-uplink-bridge"
-            raise Flaw(message, NetworkReason.NO_GATEWAY)
-        raise Flaw(f"a subnet of {network} overlaps that of the public addresses")
+            raise ValidationError(message, NetworkReason.NO_GATEWAY)
+        raise ValidationError(f"a subnet of {network} overlaps that of the public addresses")
 
-    def plan(self, network: Network, layout: Layout) -> tuple[list[Row], Verdict]:
+    def plan(self, network: Network, layout: Layout) -> tuple[list[Row], Outcome]:
         rows = [
             *network_rows(layout, self._balanced(network, layout)),
             *uplink_rows(layout, self.hosts.gateways_for(network)),
@@ -93,17 +93,17 @@ class NetworkPlanner:
             try:
                 other, theirs = self._other_side(network, peering, taken)
                 ours = self._exposed(network, peering)
-            except Flaw as flaw:
-                state = "Pending" if isinstance(flaw, _NotMutual) else "Error"
+            except ValidationError as error:
+                state = "Pending" if isinstance(error, _NotMutual) else "Error"
                 states.append(PeeringStatus(name=peering.name, state=state))
-                notes.append(f'peering "{peering.name}" has no effect: {flaw}')
+                notes.append(f'peering "{peering.name}" has no effect: {error}')
                 continue
             taken += theirs.values()
             rows += peering_rows(layout, other.uid, list(ours.values()), list(theirs.values()))
             ranges = [PeeringPrefix(name=name, prefix=str(each)) for name, each in theirs.items()]
             states.append(PeeringStatus(name=peering.name, state="Ready", prefixes=ranges))
         rows += inside_rows(network.uid, taken)
-        return rows, Verdict(message="; ".join(notes), status={"peerings": states})
+        return rows, Outcome(message="; ".join(notes), status={"peerings": states})
 
     def internal_addresses(self, balancer: LoadBalancer, layout: Layout) -> list[Address]:
         addresses = []
@@ -112,27 +112,29 @@ class NetworkPlanner:
             if not text:
                 prefix = self.view.prefixes.get(balancer.neighbour(balancer.prefix_name(index)))
                 if not (prefix and prefix.is_controlled_by(balancer)):
-                    raise Flaw("its address is not cut yet", NetworkReason.NO_ADDRESS)
+                    raise ValidationError("its address is not cut yet", NetworkReason.NO_ADDRESS)
                 if prefix.status.phase != "Allocated":
-                    raise Flaw(f"{prefix} is not Allocated", NetworkReason.NO_ADDRESS)
+                    raise ValidationError(f"{prefix} is not Allocated", NetworkReason.NO_ADDRESS)
                 text = (prefix.spec.prefix or "").partition("/")[0]
             address = address_in(text)
             layout.subnet_of(address)
             if nics := self.view.by_address[balancer.network_key, str(address)]:
-                raise Flaw(f"{nics[0]} has {address}")
+                raise ValidationError(f"{nics[0]} has {address}")
             addresses.append(address)
         return addresses
 
     def _balanced(self, network: Network, layout: Layout) -> Iterator[Address]:
         for balancer in self.view.members[LoadBalancer][network.key]:
-            with suppress(Flaw):  # its own verdict tells
+            with suppress(ValidationError):  # its own outcome says so
                 yield from self.internal_addresses(balancer, layout)
 
     def _subnets_of(self, network: Network) -> tuple[Subnet, ...]:
         namesake = self.view.prefixes.get(network.key)
         text = network.metadata.annotations.get(SUBNETS) or (namesake and namesake.spec.prefix)
         if not (text and words_in(text)):
-            raise Flaw(f"it needs subnets: the annotation {SUBNETS}, or a Prefix of its name")
+            raise ValidationError(
+                f"it needs subnets: the annotation {SUBNETS}, or a Prefix of its name"
+            )
         return subnets_in(text)
 
     def _other_side(
@@ -147,10 +149,10 @@ class NetworkPlanner:
                 if peer_key(other, ref) == network.key and ref.uid in ("", network.uid):
                     try:
                         theirs = self._exposed(other, answer)
-                    except Flaw as flaw:
-                        raise Flaw(f"{other} has a flaw: {flaw}") from None
+                    except ValidationError as error:
+                        raise ValidationError(f"{other} is invalid: {error}") from None
                     if clash := first_overlap(theirs.values(), taken):
-                        raise Flaw(f"a range of {other} overlaps {clash}")
+                        raise ValidationError(f"a range of {other} overlaps {clash}")
                     return other, theirs
         raise _NotMutual(f"no Network {key} of the ovn plug-in lists this one")
 
@@ -163,8 +165,8 @@ class NetworkPlanner:
             prefix = self.view.prefixes.get(network.neighbour(name))
             text = each.prefix or (prefix and prefix.spec.prefix)
             if not text:
-                raise Flaw(f'its prefix "{each.name}" has no range')
+                raise ValidationError(f'its prefix "{each.name}" has no range')
             found = ranges[each.name] = range_in(text)
             if not any(found[0] in subnet and found[-1] in subnet for subnet in subnets):
-                raise Flaw(f"{found} is in none of its subnets")
+                raise ValidationError(f"{found} is in none of its subnets")
         return ranges or {f"subnet-{number}": each for number, each in enumerate(subnets)}

@@ -22,7 +22,7 @@ from poollet.controller.ovn.rows.row import Row
 _NETWORK = "poollet-network"
 _OWNER = "poollet-owner"
 _HOLDERS = ("Logical_Switch", "Logical_Router")
-_PATIENCE = 60  # seconds
+_TIMEOUT = 60  # seconds
 # Not the columns that list a switch's ports and the like, so no change costs more in a large one.
 _COLUMNS = {
     "Logical_Switch": "name",
@@ -44,7 +44,7 @@ _COLUMNS = {
 }
 
 
-class Wish(NamedTuple):
+class DesiredRows(NamedTuple):
     """For one Network."""
 
     network: str
@@ -110,22 +110,24 @@ class Northbound:
         if not self.answers:
             raise Transient(self._away)
 
-    async def apply(self, wish: Wish) -> None:
+    async def apply(self, desired: DesiredRows) -> None:
         """In one transaction."""
-        relinked = {(wish.network, owner) for owner in wish.rows} & self._unlinked
+        relinked = {(desired.network, owner) for owner in desired.rows} & self._unlinked
         change = transaction.Transaction(self, self._connection, check_error=True, log_errors=False)
-        change.add(_Step(self, lambda ongoing: self._add_operations(ongoing, wish)))
+        change.add(_Step(self, lambda ongoing: self._add_operations(ongoing, desired)))
         try:
             await in_thread(change.commit)
         except (RuntimeError, OvsdbAppException) as error:
             cause = describe(error)[:300] if isinstance(error, RuntimeError) else "no answer"
             raise Transient(f"OVN's northbound database did not take a change: {cause}") from None
         self._unlinked.difference_update(relinked)
-        spared = self._spared[wish.network]
-        emptied = {owner for owner, rows in wish.rows.items() if not rows and owner not in spared}
-        self._owners[wish.network] -= emptied
-        if not self._owners[wish.network]:
-            del self._owners[wish.network]
+        spared = self._spared[desired.network]
+        emptied = {
+            owner for owner, rows in desired.rows.items() if not rows and owner not in spared
+        }
+        self._owners[desired.network] -= emptied
+        if not self._owners[desired.network]:
+            del self._owners[desired.network]
 
     async def has_public(self, address: str) -> bool:
         """Whether a router of ours still answers for it."""
@@ -159,7 +161,7 @@ class Northbound:
             self._address, schema, lambda: self._loop.call_soon_threadsafe(self._renewed)
         )
         cache.notify = self._notify
-        opened = connection.Connection(cache, _PATIENCE)
+        opened = connection.Connection(cache, _TIMEOUT)
         opened.start()
         return opened
 
@@ -174,9 +176,9 @@ class Northbound:
                 self._rows[network, owner].add(RowKey(table, row.uuid))
             elif table in _HOLDERS:
                 self._unlinked.update(each for each in self._rows if each[0] == network)
-            self._loop.call_soon_threadsafe(self._tell, network, owner, table, is_gone)
+            self._loop.call_soon_threadsafe(self._on_change, network, owner, table, is_gone)
 
-    def _tell(self, network: str, owner: str, table: str, is_gone: bool) -> None:
+    def _on_change(self, network: str, owner: str, table: str, is_gone: bool) -> None:
         if not is_gone:
             self._owners[network].add(owner)
         self._changed(network, owner)
@@ -184,27 +186,27 @@ class Northbound:
             for each in self.owners_in(network):
                 self._changed(network, each)
 
-    def _add_operations(self, ongoing: Any, wish: Wish) -> None:
+    def _add_operations(self, ongoing: Any, desired: DesiredRows) -> None:
         wanted: dict[RowKey, Row] = {}
         present: dict[RowKey, Columns] = {}
         unlinked: set[RowKey] = set()
-        spared = self._spared[wish.network]
-        for owner, rows in wish.rows.items():
-            marks = {_NETWORK: wish.network, _OWNER: owner}
+        spared = self._spared[desired.network]
+        for owner, rows in desired.rows.items():
+            marks = {_NETWORK: desired.network, _OWNER: owner}
             own = {
                 RowKey(row.table, row.id): row._replace(
                     columns={**row.columns, "external_ids": marks}
                 )
                 for row in rows
             }
-            found = self._find(own.keys() | self._rows.pop((wish.network, owner), set()))
+            found = self._find(own.keys() | self._rows.pop((desired.network, owner), set()))
             if found:
-                self._rows[wish.network, owner] = set(found)
+                self._rows[desired.network, owner] = set(found)
             spared.pop(owner, None)
             in_use = {key.id for key in found.keys() - own if found[key].get("up") == {True}}
-            if in_use and owner not in wish.deleted:
+            if in_use and owner not in desired.deleted:
                 spared[owner] = in_use
-            if (wish.network, owner) in self._unlinked:
+            if (desired.network, owner) in self._unlinked:
                 unlinked.update(own)
             wanted |= own
             present |= found
@@ -224,7 +226,7 @@ class _Cache(connection.OvsdbIdl):  # type: ignore[misc]
     """After a new connection the library drops lost rows in silence, so this calls `renewed`."""
 
     def __init__(self, address: str, schema: Any, renewed: Callable[[], object]) -> None:
-        super().__init__(address, schema, probe_interval=_PATIENCE * 1000)
+        super().__init__(address, schema, probe_interval=_TIMEOUT * 1000)
         self._renewed = renewed
         self._loaded_by: int | None = None  # the number of that connection
 

@@ -12,8 +12,8 @@ from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Stale
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.ovn.rows.layout import (
-    Flaw,
     Uplink,
+    ValidationError,
     address_in,
     gateway_of,
     name_servers_in,
@@ -31,8 +31,8 @@ _KINDS: dict[str, type[Object]] = {
 }
 
 
-class Underway(Flaw):
-    """The address is about to be cut, which is no news to anyone."""
+class Underway(ValidationError):
+    """The address is about to be cut, which needs no event."""
 
 
 class PublicAddresses:
@@ -69,7 +69,7 @@ class PublicAddresses:
                 f"there is no free public IPv{version} address: the operator gives them by a "
                 f"Prefix in {PUBLIC_NAMESPACE} with the label {_PUBLIC}"
             )
-            raise Flaw(message, NetworkReason.NO_ADDRESS)
+            raise ValidationError(message, NetworkReason.NO_ADDRESS)
         raise Underway("")
 
     def uplink(self, network: Network, version: int) -> Uplink | None:
@@ -79,18 +79,18 @@ class PublicAddresses:
         own = range_in(prefix.spec.prefix or "")[0]
         parent = self._prefixes.get(prefix.neighbour(prefix.parent_name))
         if not parent:
-            raise Flaw(f"the operator's Prefix {prefix.parent_name} is gone")
+            raise ValidationError(f"the operator's Prefix {prefix.parent_name} is gone")
         settings = parent.metadata.annotations
         try:
             subnet = range_in(settings.get(SUBNETS, parent.spec.prefix or "").strip())
             gateway = address_in(settings.get(LAN_GATEWAY, str(gateway_of(subnet))).strip())
             if own not in subnet or gateway not in subnet:
-                raise Flaw(f"{subnet} must hold both {own} and the gateway {gateway}")
-        except Flaw as flaw:
-            raise Flaw(f"the operator's {parent} has a flaw: {flaw}") from None
+                raise ValidationError(f"{subnet} must hold both {own} and the gateway {gateway}")
+        except ValidationError as error:
+            raise ValidationError(f"the operator's {parent} is invalid: {error}") from None
         interface = ipaddress.ip_interface(f"{own}/{subnet.prefixlen}")
-        servers, flaws = name_servers_in(settings.get(LAN_DNS, ""))
-        notes = tuple(f"in the operator's {parent}, {flaw}" for flaw in flaws)
+        servers, errors = name_servers_in(settings.get(LAN_DNS, ""))
+        notes = tuple(f"in the operator's {parent}, {error}" for error in errors)
         return Uplink(interface, gateway, servers, notes)
 
     async def _reconcile(self, key: Key) -> None:

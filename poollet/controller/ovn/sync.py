@@ -12,14 +12,14 @@ from poollet.api.network_policies import NetworkPolicy
 from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Lasting, Stale, Transient
-from poollet.controller.addresses.verdicts import Member, Verdict, write_verdict
+from poollet.controller.addresses.outcomes import Member, Outcome, write_outcome
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.ovn.hosts import Hosts
 from poollet.controller.ovn.member_plans import MemberPlanner, Plan
 from poollet.controller.ovn.network_plan import NetworkPlanner
-from poollet.controller.ovn.northbound import Northbound, Wish
+from poollet.controller.ovn.northbound import DesiredRows, Northbound
 from poollet.controller.ovn.public_addresses import PublicAddresses
-from poollet.controller.ovn.rows.layout import Flaw
+from poollet.controller.ovn.rows.layout import ValidationError
 from poollet.controller.ovn.rows.outside import shared_rows
 from poollet.controller.ovn.view import View, is_in_use
 from poollet.controller.ovn.virtual_ips import VirtualIps
@@ -45,11 +45,11 @@ class Sync:
         self._gone: defaultdict[Key, dict[str, Change[Any]]] = defaultdict(dict)
         self._planners: dict[Key, MemberPlanner] = {}
         # By UID, with the generation that each speaks of.
-        self._verdicts: dict[str, tuple[int, Verdict]] = {}
+        self._outcomes: dict[str, tuple[int, Outcome]] = {}
         self._reported_strangers: set[str] = set()
         self._wake = cluster.for_keys("ovn", self._reconcile, 4, lambda key: key.namespace).wake
         self._wake_shared = cluster.for_keys("ovn-shared", self._reconcile_shared, 1).wake
-        self._wake_status = cluster.for_keys("ovn-status", self._write_verdict).wake
+        self._wake_status = cluster.for_keys("ovn-status", self._write_outcome).wake
         self._northbound = Northbound(
             options.ovn_northbound, options.ovn_tls_dir, self._row_changed, self._start_over
         )
@@ -89,23 +89,23 @@ class Sync:
             raise Stale("more has been deleted")
         try:
             plans = self._plan(network, touched)
-        except Flaw as flaw:
-            self._hold(network, touched, flaw)
+        except ValidationError as error:
+            self._hold(network, touched, error)
             return
         if is_leaving:
             message = "it stays on OVN until no VM has a NIC on it"
             plans[network.uid] = Plan(
-                plans[network.uid].rows, Verdict(NetworkReason.IN_USE, message)
+                plans[network.uid].rows, Outcome(NetworkReason.IN_USE, message)
             )
         planned = {uid: self._view.by_uid.get(uid) for uid in plans}
         deleted = {uid for uid, change in gone.items() if change.what == "deleted"}
         rows = {uid: plan.rows for uid, plan in plans.items()}
-        await self._northbound.apply(Wish(network.uid, rows, deleted))
+        await self._northbound.apply(DesiredRows(network.uid, rows, deleted))
         for uid in gone:
             del self._gone[network.key][uid]
         for uid, subject in planned.items():
-            if subject and (verdict := plans[uid].verdict):
-                self._tell(subject, verdict)
+            if subject and (outcome := plans[uid].outcome):
+                self._report(subject, outcome)
 
     def _plan(self, network: Network, touched: set[str]) -> dict[str, Plan]:
         """By owner. It adds to `touched` whatever depends on it."""
@@ -135,11 +135,11 @@ class Sync:
         except Transient as error:
             for subject in filter(None, [network, *map(self._member, touched)]):
                 ready = conditions.find(subject.status.conditions, READY)
-                is_news = not ready or ready.observed_generation != subject.metadata.generation
+                is_new = not ready or ready.observed_generation != subject.metadata.generation
                 if isinstance(subject, NetworkInterface):
-                    is_news = is_in_use(subject) and not self._has_rows(network, subject)
-                if is_news:
-                    self._tell(subject, Verdict(NetworkReason.DATABASE_AWAY, str(error)))
+                    is_new = is_in_use(subject) and not self._has_rows(network, subject)
+                if is_new:
+                    self._report(subject, Outcome(NetworkReason.DATABASE_AWAY, str(error)))
             raise
 
     async def _confirmed_losses(self, key: Key) -> dict[str, Change[Any]]:
@@ -153,14 +153,14 @@ class Sync:
         if await is_kind_going(self._kube, kind):
             raise Lasting(f"the CRD of {kind.PLURAL} is gone or going, so their rows in OVN stay")
 
-    def _hold(self, network: Network, touched: set[str], flaw: Flaw) -> None:
+    def _hold(self, network: Network, touched: set[str], error: ValidationError) -> None:
         """What OVN has stays as it is."""
         self._planners.pop(network.key, None)
-        self._tell(network, Verdict(flaw.reason, str(flaw)))
-        message = f"{network} takes no changes: {flaw}"
+        self._report(network, Outcome(error.reason, str(error)))
+        message = f"{network} takes no changes: {error}"
         policies = self._view.members[NetworkPolicy][network.key]  # they no longer follow labels
         for member in (*filter(None, map(self._member, touched)), *policies):
-            self._tell(member, Verdict(NetworkReason.NOT_SERVED, message))
+            self._report(member, Outcome(NetworkReason.NOT_SERVED, message))
 
     async def _remove(self, network: Network) -> None:
         if OVN_FINALIZER not in network.metadata.finalizers:
@@ -169,29 +169,33 @@ class Sync:
         for kind in (Network, NetworkInterface):
             await self._require_kind(kind)
         owners = self._northbound.owners_in(network.uid)
-        await self._northbound.apply(Wish(network.uid, dict.fromkeys(owners, ()), deleted=owners))
+        await self._northbound.apply(
+            DesiredRows(network.uid, dict.fromkeys(owners, ()), deleted=owners)
+        )
         await set_finalizer(self._kube, network, OVN_FINALIZER, held=False)
 
     async def _reconcile_shared(self, _: str) -> float:
         await self._northbound.connect()
         if addresses := self._hosts.addresses:
-            await self._northbound.apply(Wish(_SHARED, {_SHARED: list(shared_rows(addresses))}))
+            await self._northbound.apply(
+                DesiredRows(_SHARED, {_SHARED: list(shared_rows(addresses))})
+            )
         strangers = set(self._northbound.networks) - self._view.by_uid.keys() - {_SHARED}
         for uid in strangers - self._reported_strangers:
             log.warning("OVN has rows of a Network that the API does not, which stay", uid=uid)
         self._reported_strangers = strangers
         return _LOOK_AGAIN
 
-    async def _write_verdict(self, uid: str) -> None:
+    async def _write_outcome(self, uid: str) -> None:
         subject = self._view.by_uid.get(uid)
-        told = self._verdicts.get(uid)
-        if subject and told and subject.metadata.generation == told[0]:
-            await write_verdict(self._cluster, subject, told[1])
-        if self._verdicts.get(uid) is told:
-            self._verdicts.pop(uid, None)
+        reported = self._outcomes.get(uid)
+        if subject and reported and subject.metadata.generation == reported[0]:
+            await write_outcome(self._cluster, subject, reported[1])
+        if self._outcomes.get(uid) is reported:
+            self._outcomes.pop(uid, None)
 
-    def _tell(self, subject: Object, verdict: Verdict) -> None:
-        self._verdicts[subject.uid] = subject.metadata.generation, verdict
+    def _report(self, subject: Object, outcome: Outcome) -> None:
+        self._outcomes[subject.uid] = subject.metadata.generation, outcome
         self._wake_status(subject.uid)
 
     def _member(self, uid: str) -> Member | None:

@@ -12,7 +12,7 @@ from poollet.api.migrations import MachineMigration
 from poollet.api.network_policies import NetworkPolicy
 from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.networking import Network, NetworkInterface, PeerRef
-from poollet.controller.addresses.verdicts import Member
+from poollet.controller.addresses.outcomes import Member
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_namespace

@@ -8,13 +8,13 @@ from poollet.api.meta import Claim, Key
 from poollet.api.network_services import PublicAddressSpec, VirtualIP
 from poollet.api.networking import Network, NetworkInterface, VirtualIPTemplate
 from poollet.api.reasons import NetworkReason
+from poollet.controller.addresses.outcomes import Outcome, write_outcome
 from poollet.controller.addresses.unserved import why_not_served
-from poollet.controller.addresses.verdicts import Verdict, write_verdict
 from poollet.controller.devices.ephemeral import EPHEMERAL
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.parents import from_template
 from poollet.controller.ovn.public_addresses import PublicAddresses, Underway
-from poollet.controller.ovn.rows.layout import Flaw, version_of
+from poollet.controller.ovn.rows.layout import ValidationError, version_of
 
 
 def virtual_ip_key(nic: NetworkInterface) -> list[Key]:
@@ -50,8 +50,8 @@ class VirtualIps:
         after = Claim(name=holders[0].name, uid=holders[0].uid) if holders else None
         if after != before:
             virtual_ip = await self._kube.patch(virtual_ip, {"spec": {"targetRef": after}})
-        if verdict := self._verdict(virtual_ip, holders[0] if holders else None):
-            await write_verdict(self._cluster, virtual_ip, verdict)
+        if outcome := self._outcome(virtual_ip, holders[0] if holders else None):
+            await write_outcome(self._cluster, virtual_ip, outcome)
 
     def _is_unwanted(self, virtual_ip: VirtualIP) -> bool:
         """It was made for a NIC that no longer asks for it."""
@@ -61,24 +61,24 @@ class VirtualIps:
             return False
         return nic.virtual_ip_name != virtual_ip.name
 
-    def _verdict(self, virtual_ip: VirtualIP, nic: NetworkInterface | None) -> Verdict | None:
+    def _outcome(self, virtual_ip: VirtualIP, nic: NetworkInterface | None) -> Outcome | None:
         try:
             address = self._addresses.obtain(virtual_ip, version_of(virtual_ip.spec.ip_family))
         except Underway:
             return None
-        except Flaw as flaw:
-            return Verdict(flaw.reason, str(flaw), {"ip": None})
+        except ValidationError as error:
+            return Outcome(error.reason, str(error), {"ip": None})
         status = {"ip": str(address)}
         if not nic:
-            return Verdict(NetworkReason.ALLOCATED, "no NIC names it in its virtualIP", status)
+            return Outcome(NetworkReason.ALLOCATED, "no NIC names it in its virtualIP", status)
         if why := why_not_served(
             nic.network_key, self._networks.get(nic.network_key), has_ovn=True
         ):
-            return Verdict(NetworkReason.NOT_SERVED, f"it has no effect, since {why}", status)
-        trouble = conditions.find(nic.status.conditions, READY)
-        if trouble and trouble.reason in list(NetworkReason):
-            return Verdict(NetworkReason(trouble.reason), f"{nic}: {trouble.message}", status)
-        return Verdict(NetworkReason.ALLOCATED, "", status)
+            return Outcome(NetworkReason.NOT_SERVED, f"it has no effect, since {why}", status)
+        problem = conditions.find(nic.status.conditions, READY)
+        if problem and problem.reason in list(NetworkReason):
+            return Outcome(NetworkReason(problem.reason), f"{nic}: {problem.message}", status)
+        return Outcome(NetworkReason.ALLOCATED, "", status)
 
 
 def _ephemeral_of(nic: NetworkInterface) -> VirtualIP | None:

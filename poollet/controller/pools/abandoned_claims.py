@@ -47,8 +47,8 @@ class AbandonedClaims:
             return None
         # An agent that runs makes its pool again, and its guest may still have the device.
         label = subject.metadata.labels.get(POOL_LABEL, "")
-        if rest := await self._liveness.time_left_of_deleted(label):
-            return rest
+        if delay := await self._liveness.time_left_of_deleted(label):
+            return delay
         if not _is(await self._kube.get(Machine, key), subject.claim.uid):
             await self._kube.patch(subject, subject.claim_patch(None, None))
         return None

@@ -43,9 +43,9 @@ class Approver:
         message = objection or f"{request.spec.username} may be pool {pool}"
         if not objection:
             await bind(self._kube, pool)
-        verdict = condition("Denied" if objection else "Approved", True, "PoolIdentity", message)
-        await self._kube.patch(request, {"status": {"conditions": [verdict]}}, "approval")
-        log.info(message, verdict=verdict.type)
+        decision = condition("Denied" if objection else "Approved", True, "PoolIdentity", message)
+        await self._kube.patch(request, {"status": {"conditions": [decision]}}, "approval")
+        log.info(message, decision=decision.type)
 
     async def _objection(self, spec: CsrSpec, pool: str) -> str:
         if not pool:
@@ -66,7 +66,7 @@ class Approver:
         """To a host that has its certificate, but has yet to register."""
         return any(
             each.spec.username != asker.username
-            and any(verdict.type == "Approved" for verdict in each.status.conditions)
+            and any(decision.type == "Approved" for decision in each.status.conditions)
             and pool_asked_for(each.spec) == pool
             for each in (await self._kube.list(CertificateSigningRequest))[0]
         )

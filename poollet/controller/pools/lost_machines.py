@@ -11,7 +11,7 @@ from poollet.api.compute import (
     Machine,
     MachinePool,
 )
-from poollet.api.leaving import FLEET_FINALIZER, LEAVES_DISKS
+from poollet.api.evictions import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.migrations import MachineMigration
 from poollet.api.reasons import MachineReason
 from poollet.api.trash import UNDELETES
@@ -67,7 +67,7 @@ class LostMachines:
         if why and self._would_be_replaced(machine):
             await self._kube.delete(machine, unchanged=True)
         elif why:
-            await self._say_lost(machine, why)
+            await self._mark_lost(machine, why)
         return _LOOK_AGAIN if why and not _why_tied_to_its_host(machine) else None
 
     async def _start_elsewhere(self, machine: Machine) -> str:
@@ -105,13 +105,13 @@ class LostMachines:
         if _is_being_taken(machine):
             machine = await handover.withdraw(self._kube, machine)
         if FLEET_FINALIZER in machine.metadata.finalizers:  # so that its fleet waits for no hook
-            await self._say_lost(machine, "is being deleted")
+            await self._mark_lost(machine, "is being deleted")
             return
         for claimed in await handover.claims_of(self._kube, machine, machine.pool):
             await self._kube.patch(claimed, claimed.claim_patch(None, None))
         await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
 
-    async def _say_lost(self, machine: Machine, why: str) -> None:
+    async def _mark_lost(self, machine: Machine, why: str) -> None:
         message = f"{machine.name} is lost with the fenced pool {machine.pool}, and {why}"
         ready = conditions.condition(READY, False, MachineReason.HOST_LOST, message)
         await self._cluster.set_ready(machine, UNKNOWN, ready)

@@ -26,8 +26,8 @@ class Silence:
     async def _reconcile(self, pool: MachinePool) -> float | None:
         if pool.is_silent:
             return None
-        if rest := await self._liveness.time_left(pool.name):
-            return rest
+        if delay := await self._liveness.time_left(pool.name):
+            return delay
         message = "its Lease has lapsed, so it gets no new Machines; its guests may well run on"
         unknown = TrackedCondition(
             type="Ready",

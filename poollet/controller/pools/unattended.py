@@ -45,34 +45,34 @@ class UnattendedMachines:
             return None
         if self._pools.get(Key("", machine.pool)):
             if await self._liveness.state_of(machine.pool) is PoolState.SILENT:
-                await self._say_unknown(machine)
+                await self._mark_unknown(machine)
             return None
         if AGENT_FINALIZER not in machine.metadata.finalizers and not machine.status.machine_id:
-            await self._say_pool_not_found(machine)
+            await self._mark_pool_not_found(machine)
             return None
-        if rest := await self._liveness.time_left_of_deleted(pool_label(machine.pool)):
-            return rest
+        if delay := await self._liveness.time_left_of_deleted(pool_label(machine.pool)):
+            return delay
         if not machine.deleting:
-            await self._say_unknown(machine)
+            await self._mark_unknown(machine)
         elif not await self._kube.get(MachinePool, Key("", machine.pool)):
             log.warning("its pool was deleted and its agent is silent, so it goes without them")
             await set_finalizer(self._kube, machine, AGENT_FINALIZER, held=False)
         return None
 
-    async def _say_unknown(self, machine: Machine) -> None:
+    async def _mark_unknown(self, machine: Machine) -> None:
         message = f"the agent of pool {machine.pool} is silent, so nobody knows how it is"
         if machine.deleting:
             message = (
                 f"its deletion waits for the silent agent of pool {machine.pool}. "
                 f"If that host is off, say so by `poollet fence {machine.pool}`"
             )
-        said = Condition(
+        reported = Condition(
             type=READY, status="Unknown", reason=MachineReason.POOL_OFFLINE, message=message
         )
         state = UNKNOWN if machine.status.state == "Running" else machine.status.state
-        await self._cluster.set_ready(machine, state, said)
+        await self._cluster.set_ready(machine, state, reported)
 
-    async def _say_pool_not_found(self, machine: Machine) -> None:
+    async def _mark_pool_not_found(self, machine: Machine) -> None:
         if machine.status.state == "Pending":
             message = f"there is no MachinePool {machine.pool}: join it, or correct machinePoolRef"
             ready = conditions.condition(READY, False, MachineReason.POOL_NOT_FOUND, message)

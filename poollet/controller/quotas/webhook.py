@@ -76,7 +76,7 @@ class Quotas:
         if limited != self._registered:
             await self._register(limited)
             self._wake(_ALL_NAMESPACES)
-        await self._tell_use(namespace)
+        await self._report_use(namespace)
         return None
 
     async def _register(self, namespaces: list[str]) -> None:
@@ -90,7 +90,7 @@ class Quotas:
             await self._kube.delete(left_over)
         self._registered = namespaces
 
-    async def _tell_use(self, namespace: str) -> None:
+    async def _report_use(self, namespace: str) -> None:
         used = self._accounts.used_in(namespace)
         former = self._accounts.former_sizes_in(namespace)
         for quota in self._accounts.quotas_in(namespace):

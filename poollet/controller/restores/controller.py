@@ -179,9 +179,9 @@ class Restores:
         if not machine and not (snapshot and snapshot.is_pending):
             limit = _FOR_A_NEW_MACHINE
         if time.monotonic() - self._since.setdefault(restore.uid, time.monotonic()) > limit:
-            said = (each.message for each in machine.status.conditions) if machine else ()
+            reported = (each.message for each in machine.status.conditions) if machine else ()
             cause = "its host has not begun" if machine else "its Machine has not come"
-            raise Lasting(next(filter(None, said), cause))
+            raise Lasting(next(filter(None, reported), cause))
 
     async def _require_no_other_copy(self, restore: MachineRestore) -> None:
         """The API may have lost the Machine of a VM that runs on, and hosts' reports with it."""

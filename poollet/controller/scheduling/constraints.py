@@ -10,7 +10,7 @@ from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.capacity import Capacity
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.scheduling.placement import Needs, images_of
-from poollet.controller.scheduling.spreading import Crowd
+from poollet.controller.scheduling.spreading import TopologySpread
 from poollet.kube.informer import Informer
 
 T = TypeVar("T", Network, NetworkInterface)
@@ -37,7 +37,7 @@ class Constraints:
         resources = self._capacity.resources_of(machine)
         return Needs(resources, images_of(machine, profile), self._spread_of(machine), networks)
 
-    def _spread_of(self, machine: Machine) -> Crowd | None:
+    def _spread_of(self, machine: Machine) -> TopologySpread | None:
         owner = self._owners.owner_of(machine)
         if not (owner and owner.spec.spread):
             return None
@@ -46,7 +46,7 @@ class Constraints:
             (each, self._pools.get(Key("", going_to.get(each.uid, each.pool))))
             for each in self._owners.whole_fleet_of(owner)
         )
-        return Crowd.around(machine, owner.spec.spread, others)
+        return TopologySpread.around(machine, owner.spec.spread, others)
 
     async def _networks_of(self, machine: Machine) -> list[Network]:
         """One that does not exist yet can't count."""

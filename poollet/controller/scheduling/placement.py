@@ -25,7 +25,7 @@ from poollet.api.networking import Network
 from poollet.api.profiles import MachineProfile
 from poollet.api.restores import STARTS_FROM
 from poollet.controller.framework.capacity import Ledger, Resources
-from poollet.controller.scheduling.spreading import Crowd
+from poollet.controller.scheduling.spreading import TopologySpread
 
 
 class Needs(NamedTuple):
@@ -33,7 +33,7 @@ class Needs(NamedTuple):
 
     resources: Resources
     images: Sequence[str] = ()  # those that it must have or pull
-    crowd: Crowd | None = None
+    topology: TopologySpread | None = None
     networks: Sequence[Network] = ()
 
 
@@ -53,30 +53,30 @@ def relocate(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> str |
 
 def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger | NoPoolFits:
     """The fitting pool with the fewest of its fleet, and then with the most capacity."""
-    wanted, images, crowd, networks = needs
+    wanted, images, topology, networks = needs
     imported = _imported(images)
     class_name = machine.spec.machine_class_ref.name
     fitting = []
     objections: Counter[tuple[str, str]] = Counter()  # such as ("has", "taint gpu")
     for ledger in ledgers:
-        if objection := _objection(machine, ledger.pool, crowd):
+        if objection := _objection(machine, ledger.pool, topology):
             objections[objection] += 1
         elif missing := [image for image in imported if not ledger.pool.may_have(image)]:
             objections["does", f'not have the imported image "{missing[0]}"'] += 1
         elif lacking := [each for each in networks if not has_network(ledger.pool, each)]:
             objections["does", f'not have the Network "{lacking[0].name}"'] += 1
-        elif ledger.room(class_name, wanted) <= 0:
+        elif ledger.fitting(class_name, wanted) <= 0:
             objections[
-                "has", f'no room for "{class_name}"{_shortage(ledger.pool, class_name)}'
+                "has", f'no capacity for "{class_name}"{_shortage(ledger.pool, class_name)}'
             ] += 1
         else:
             fitting.append(ledger)
     if not fitting:
         return NoPoolFits(_summary(objections))
-    if crowd:
-        fewest = min(crowd.density(ledger.pool) for ledger in fitting)
-        fitting = [ledger for ledger in fitting if crowd.density(ledger.pool) == fewest]
-    return max(fitting, key=lambda ledger: ledger.room(class_name, wanted))
+    if topology:
+        fewest = min(topology.density(ledger.pool) for ledger in fitting)
+        fitting = [ledger for ledger in fitting if topology.density(ledger.pool) == fewest]
+    return max(fitting, key=lambda ledger: ledger.fitting(class_name, wanted))
 
 
 def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
@@ -113,25 +113,27 @@ def has_network(pool: MachinePool, network: Network) -> bool:
 
 def _shortage(pool: MachinePool, class_name: str) -> str:
     with contextlib.suppress(msgspec.DecodeError, KeyError):
-        told = msgspec.json.decode(pool.metadata.annotations[SHORTAGES], type=dict[str, str])
-        return f", as {told[class_name][:200]}"
+        reported = msgspec.json.decode(pool.metadata.annotations[SHORTAGES], type=dict[str, str])
+        return f", as {reported[class_name][:200]}"
     return ""
 
 
 def _summary(objections: Counter[tuple[str, str]]) -> str:
     commonest_first = sorted(objections, key=lambda each: (-objections[each], each))
-    said = []
+    reported = []
     for verb, what in commonest_first:
         count = objections[verb, what]
-        said.append(f"{count} {verb if count == 1 else _PLURAL[verb]} {what}")
+        reported.append(f"{count} {verb if count == 1 else _PLURAL[verb]} {what}")
     pools = "pool" if objections.total() == 1 else "pools"
-    return f"0 of {objections.total()} {pools}: {', '.join(said) or 'no host has joined'}"
+    return f"0 of {objections.total()} {pools}: {', '.join(reported) or 'no host has joined'}"
 
 
 _PLURAL = {"has": "have", "is": "are", "does": "do"}
 
 
-def _objection(machine: Machine, pool: MachinePool, crowd: Crowd | None) -> tuple[str, str] | None:
+def _objection(
+    machine: Machine, pool: MachinePool, topology: TopologySpread | None
+) -> tuple[str, str] | None:
     if pool.deleting or not conditions.is_true(pool.status.conditions, "Ready"):
         return "is", "not Ready"
     if not machine.spec.machine_pool_selector.items() <= pool.metadata.labels.items():
@@ -141,4 +143,4 @@ def _objection(machine: Machine, pool: MachinePool, crowd: Crowd | None) -> tupl
             return ("is", "cordoned") if taint.key == CORDON else ("has", f"taint {taint.key}")
     if CLASS_PREFIX + (name := machine.spec.machine_class_ref.name) not in pool.status.allocatable:
         return "does", f'not offer "{name}" (it may be larger than the host)'
-    return crowd.objection(pool) if crowd else None
+    return topology.objection(pool) if topology else None

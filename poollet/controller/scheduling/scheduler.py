@@ -64,8 +64,8 @@ class Scheduler:
             return NoPoolFits(f"the annotation {HOLD} holds it: {why[:500]}")
         if not machine_class:
             return NoPoolFits(f"MachineClass {class_name} does not exist")
-        if machine_class.flaw:
-            return NoPoolFits(machine_class.flaw)
+        if machine_class.validation_error:
+            return NoPoolFits(machine_class.validation_error)
         if profile and not self._profiles.get(machine.neighbour(profile)):
             return NoPoolFits(f"MachineProfile {profile[:253]} does not exist")
         return None

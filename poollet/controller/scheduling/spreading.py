@@ -15,7 +15,7 @@ def zone_of(pool: MachinePool | None, spread: Spread) -> str | None:
 
 
 @dataclass
-class Crowd:
+class TopologySpread:
     """How many others of one Machine's fleet each zone has."""
 
     spread: Spread
@@ -25,14 +25,14 @@ class Crowd:
     @classmethod
     def around(
         cls, machine: Machine, spread: Spread, others: Iterable[tuple[Machine, MachinePool | None]]
-    ) -> "Crowd":
-        crowd = cls(spread)
+    ) -> "TopologySpread":
+        topology = cls(spread)
         for other, pool in others:
             if other.uid != machine.uid and not other.deleting:
                 zone = zone_of(pool, spread)
-                crowd.of_fleet[zone] += 1
-                crowd.of_template[zone] += other.controller == machine.controller
-        return crowd
+                topology.of_fleet[zone] += 1
+                topology.of_template[zone] += other.controller == machine.controller
+        return topology
 
     def objection(self, pool: MachinePool) -> tuple[str, str] | None:
         zone = zone_of(pool, self.spread)

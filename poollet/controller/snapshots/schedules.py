@@ -14,8 +14,8 @@ from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.reasons import ScheduleReason
 from poollet.api.snapshots import (
     SCHEDULE,
+    BackupSpec,
     BackupTarget,
-    BackupWish,
     MachineSnapshot,
     SnapshotSchedule,
     SnapshotSpec,
@@ -34,7 +34,7 @@ BEHIND = prometheus.Gauge(
     ["namespace", "schedule"],
 )
 
-_LONGEST_REST = 60.0  # seconds; the clock may jump, and a quota may be raised
+_LONGEST_BACKOFF = 60.0  # seconds; the clock may jump, and a quota may be raised
 
 
 class Schedules:
@@ -84,7 +84,7 @@ class Schedules:
         must_be_done = timetable.last_by(now - allowed)
         await self._judge(schedule, machines, must_be_done, refusals)
         next_times = timetable.next_after(now), timetable.next_after(now - allowed) + allowed
-        return min(_LONGEST_REST, (min(next_times) - now).total_seconds())
+        return min(_LONGEST_BACKOFF, (min(next_times) - now).total_seconds())
 
     async def _make(
         self, schedule: SnapshotSchedule, machine: Machine, due: datetime.datetime
@@ -96,7 +96,7 @@ class Schedules:
         spec = schedule.spec
         backup = None
         if spec.target_ref:
-            backup = BackupWish(
+            backup = BackupSpec(
                 target_ref=spec.target_ref, series=schedule.name, keep=spec.keep_backups
             )
         key = machine.neighbour(_name_for(schedule, machine, due))
@@ -118,7 +118,7 @@ class Schedules:
         must_be_done: datetime.datetime,
         refusals: list[str],
     ) -> None:
-        failures = [*refusals, *filter(None, [await self._flaw_of_target(schedule)])]
+        failures = [*refusals, *filter(None, [await self._validate_target(schedule)])]
         overdue = []
         for machine in machines:
             series = self._series(schedule, machine)
@@ -136,7 +136,7 @@ class Schedules:
         else:
             await self._report(schedule, ScheduleReason.ON_TIME, f"Machines: {len(machines)}")
 
-    async def _flaw_of_target(self, schedule: SnapshotSchedule) -> str:
+    async def _validate_target(self, schedule: SnapshotSchedule) -> str:
         """Its first backup may be a day away."""
         if not (ref := schedule.spec.target_ref):
             return ""

@@ -23,7 +23,7 @@ class OsImages:
         self._cache = ImageCache(options)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
 
-    async def pulled(self, reference: ImageName, room: int) -> Image:
+    async def pulled(self, reference: ImageName, limit: int) -> Image:
         """Raises unless its disk fits into that many bytes."""
         name = shown(str(reference))
         try:
@@ -35,7 +35,7 @@ class OsImages:
             raise Unusable(f"image {shown(str(name))}: {error}") from None
         if not image.format:
             raise Unusable(f"image {shown(str(name))} has no disk")
-        if image.size > room:
+        if image.size > limit:
             raise Unusable(
                 f"it is smaller than the {quantity(image.size)} of image {shown(str(name))}"
             )

@@ -22,7 +22,7 @@ from poollet.api.storage import (
     VolumeSnapshot,
 )
 from poollet.base.errors import Lasting, Stale, Transient, describe
-from poollet.ceph.pool import CephPool, Room
+from poollet.ceph.pool import Capacity, CephPool
 from poollet.controller.framework.builder import is_no_status_write
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.storage.place import Place
@@ -30,7 +30,7 @@ from poollet.kube.kinds import is_kind_going
 from poollet.kube.writes import write_status
 
 _A_WEEK = 7 * 86400
-_GIBIBYTE = 1 << 30  # room is told in these, so that a guest's writes cause few to the API
+_GIBIBYTE = 1 << 30  # capacity is reported in these, so that a guest's writes cause few to the API
 # In seconds.
 _LOOK_EVERY = 60.0
 _LOOK_WHILE_AWAY = 5.0
@@ -55,10 +55,12 @@ class Pools:
         return [each for each in self._pools.objects.values() if each.is_served_by_controller]
 
     def choose_for(self, volume: Volume) -> str:
-        """The one with the most room, if any fits."""
-        room_key = VOLUME_CLASS_PREFIX + volume.class_name
+        """The one with the most free space, if any fits."""
+        class_key = VOLUME_CLASS_PREFIX + volume.class_name
         fitting = [pool for pool in self.ours if _fits(volume, pool)]
-        fitting.sort(key=lambda pool: (-whole(pool.status.allocatable.get(room_key, 0)), pool.name))
+        fitting.sort(
+            key=lambda pool: (-whole(pool.status.allocatable.get(class_key, 0)), pool.name)
+        )
         return fitting[0].name if fitting else ""
 
     async def ceph_of(self, name: str) -> CephPool:
@@ -93,31 +95,31 @@ class Pools:
         try:
             _trash_time(pool)
             ceph = await self.ceph_of(pool.name)
-            room = await ceph.room()
+            capacity = await ceph.capacity()
         except Transient as error:
             await self._report(pool, None, describe(error))
             return _LOOK_WHILE_AWAY
-        await self._report(pool, room, "Ceph answers")
+        await self._report(pool, capacity, "Ceph answers")
         if key not in self._emptying:  # in the background, since a large image takes hours
             self._emptying[key] = asyncio.create_task(_empty_trash(ceph))
             self._emptying[key].add_done_callback(lambda _: self._emptying.pop(key))
         return _LOOK_EVERY
 
-    async def _report(self, pool: VolumePool, room: Room | None, message: str) -> None:
-        reason = VolumeReason.SERVED if room else VolumeReason.CEPH_AWAY
-        ready = conditions.tracked(pool, READY, bool(room), reason, message)
+    async def _report(self, pool: VolumePool, capacity: Capacity | None, message: str) -> None:
+        reason = VolumeReason.SERVED if capacity else VolumeReason.CEPH_AWAY
+        ready = conditions.tracked(pool, READY, bool(capacity), reason, message)
         names = self._classes_in(pool)
         status = replace(
             pool.status,
-            state="Available" if room else "Unavailable",
+            state="Available" if capacity else "Unavailable",
             conditions=conditions.merged(pool.status.conditions, [ready], timestamp()),
             available_volume_classes=[Ref(name=name) for name in names],
         )
-        if room and room.total:  # Ceph knows it only while its manager runs
+        if capacity and capacity.total:  # Ceph knows it only while its manager runs
             status = replace(
                 status,
-                capacity=_for_each(names, room.total),
-                allocatable=_for_each(names, room.free),
+                capacity=_for_each(names, capacity.total),
+                allocatable=_for_each(names, capacity.free),
             )
         await write_status(self._kube, pool, status)
 

@@ -20,12 +20,12 @@ class VolumeSnapshots:
         self._kube = cluster.kube
         self._events = cluster.events
         self._pools = pools
-        self._told: dict[Key, str] = {}
+        self._reported: dict[Key, str] = {}
         cluster.for_kind(VolumeSnapshot, "volumesnapshot", self._reconcile, workers=4)
 
     async def _reconcile(self, snapshot: VolumeSnapshot) -> float | None:
         key = snapshot.key
-        told = self._told.pop(key, "")
+        reported = self._reported.pop(key, "")
         place = Place.parse(snapshot.status.snapshot_id)
         is_anothers = snapshot.status.snapshot_id and not place
         try:
@@ -36,9 +36,9 @@ class VolumeSnapshots:
         except (Stale, ApiError):
             raise
         except Transient as error:
-            self._told[key] = describe(error)
-            if self._told[key] != told:  # its status has no field for it
-                self._events.record(snapshot, "NotReady", self._told[key], warning=True)
+            self._reported[key] = describe(error)
+            if self._reported[key] != reported:  # its status has no field for it
+                self._events.record(snapshot, "NotReady", self._reported[key], warning=True)
             return _LOOK_AGAIN
         return None
 

@@ -269,12 +269,12 @@ class Volumes:
             conditions=conditions.merged(status.conditions, [ready], now),
         )
         await write_status(self._kube, volume, status)
-        is_trouble = reason not in (
+        is_problem = reason not in (
             VolumeReason.SERVED,
             VolumeReason.BEING_MADE,
             VolumeReason.IN_USE,
         )
-        if is_trouble and (not before or before.reason != reason):
+        if is_problem and (not before or before.reason != reason):
             self._events.record(volume, reason, message, warning=True)
 
     def _class_of(self, volume: Volume) -> VolumeClass | None:

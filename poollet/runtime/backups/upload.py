@@ -135,9 +135,11 @@ async def _exported(image: RbdImage, snapshot: str) -> AsyncIterator[int]:
             )
         try:
             yield source
-            _, said = await process.communicate()
+            _, reported = await process.communicate()
         finally:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
     if process.returncode:
-        raise Transient(f"{image}: {as_text(said).rpartition('rbd: ')[2] or 'its export was cut'}")
+        raise Transient(
+            f"{image}: {as_text(reported).rpartition('rbd: ')[2] or 'its export was cut'}"
+        )

@@ -96,19 +96,21 @@ class Uploads:
         listings: list[Listing] = []
         backoff = Backoff(first=2, longest=60, longest_if_lasting=300)
 
-        def rest_after(error: Exception) -> float:
+        def backoff_after(error: Exception) -> float:
             problem = files.hide_state_dir(describe(error))
             if problem != report.problem and not isinstance(error, Waiting):
                 log.warning(problem, exc_info=not isinstance(error, Transient | OSError))
                 report.problem = problem
                 self._feed.snapshot_changed(name)
-            return backoff.rest_after(error)
+            return backoff.backoff_after(error)
 
         async def attempt() -> None:
             listings.append(await self._attempt(request, report))
 
         try:
-            await first_of(keep_trying(attempt, Exception, rest_after), self._until_gone(request))
+            await first_of(
+                keep_trying(attempt, Exception, backoff_after), self._until_gone(request)
+            )
         finally:
             del self._requests[request.snapshot_id]
         self._feed.snapshot_changed(name)

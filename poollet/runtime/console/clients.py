@@ -70,7 +70,7 @@ class _WebSocketClient:
 
 
 class _SpdyClient:
-    _PATIENCE = 30  # clients ping every five seconds
+    _TIMEOUT = 30  # clients ping every five seconds
 
     def __init__(
         self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter, protocol: str
@@ -82,7 +82,7 @@ class _SpdyClient:
         self._early = b""
 
     async def await_streams(self) -> None:
-        async with asyncio.timeout(self._PATIENCE):
+        async with asyncio.timeout(self._TIMEOUT):
             while "stdout" not in self._connection.streams.values():
                 self._early = (self._early + await self._read())[-spdy.MAX_FRAME :]
 

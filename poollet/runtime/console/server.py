@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from iri.service import NoRoom, Refused
+from iri.service import NoCapacity, Refused
 from poollet.base.errors import Transient
 from poollet.base.http import listening
 from poollet.base.options import Endpoint
@@ -63,7 +63,9 @@ class Consoles:
         self._tickets = {key: each for key, each in self._tickets.items() if each.good_until > now}
         own = [each for each in self._tickets.values() if each.machine_id == machine_id]
         if len(self._tickets) >= _MAX_TICKETS or len(own) >= _MAX_TICKETS_OF_A_VM:
-            raise NoRoom("too many consoles were asked for and not opened: try again in a minute")
+            raise NoCapacity(
+                "too many consoles were asked for and not opened: try again in a minute"
+            )
         ticket = secrets.token_urlsafe(24)
         self._tickets[ticket] = _Ticket(machine_id, connect, now + _TICKET_LIFE)
         return f"{self._base_url}/exec/{ticket}"
@@ -72,7 +74,7 @@ class Consoles:
         if machine_id in self._open:
             raise Refused(_BUSY)
         if len(self._open) >= MAX_OPEN:
-            raise NoRoom(f"this host already has {MAX_OPEN} consoles open")
+            raise NoCapacity(f"this host already has {MAX_OPEN} consoles open")
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         ticket = self._tickets.pop(request.match_info["ticket"], None)
@@ -128,7 +130,7 @@ class Consoles:
                 await client.show(data)
 
         if self._streams[machine_id] >= MAX_STREAMS_OF_A_VM:
-            raise NoRoom(f"it already has {MAX_STREAMS_OF_A_VM} screens and connections open")
+            raise NoCapacity(f"it already has {MAX_STREAMS_OF_A_VM} screens and connections open")
         self._streams += Counter([machine_id])
         try:
             reader, writer = await connect()

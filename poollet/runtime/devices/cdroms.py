@@ -14,7 +14,7 @@ from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.jobs import Waiter
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 
@@ -24,7 +24,7 @@ class CdRoms(Driver):
         self._options = options
         self._pulls = pulls
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         disc = await self._disc(record, device) if _image_in(device) else None
         await in_thread(self._remove_other_discs, record)
         xml = tag(
@@ -35,7 +35,7 @@ class CdRoms(Driver):
             type="file",
             device="cdrom",
         )
-        return Plug(xml)
+        return PreparedDevice(xml)
 
     async def release(self, record: Record, device: Device) -> None:
         """The drive no longer waits for this image."""

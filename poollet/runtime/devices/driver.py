@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from iri.identity import Message
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 
 
@@ -34,7 +34,7 @@ class Driver(ABC):
         """For a device that the domain has. Raises if `prepare` would put a blank in its place."""
 
     @abstractmethod
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         """Makes what the device needs on the host."""
 
     async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027

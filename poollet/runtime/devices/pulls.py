@@ -36,7 +36,7 @@ class Pulls:
         self._tenants_turns = weakref.WeakValueDictionary[str, asyncio.Semaphore]()
 
     async def image(self, name: str, waiter: Waiter, tenant: str) -> Image:
-        """The cached image. Otherwise this raises, and the VM is woken when there is news."""
+        """The cached image. Otherwise this raises, and the VM is woken when the pull gets on."""
         reference = parse_image(name)
         try:
             require_allowed_source(reference, self.cache.options)
@@ -60,17 +60,19 @@ class Pulls:
     async def _pull(self, job: Job, tenant: str) -> None:
         backoff = Backoff(first=1, longest=30, longest_if_lasting=300)
 
-        def rest_after(error: Exception) -> float:
+        def backoff_after(error: Exception) -> float:
             job.problem = describe(error)
             self._jobs.wake_waiters(job)
-            return backoff.rest_after(error)
+            return backoff.backoff_after(error)
 
-        async def rest(seconds: float) -> None:
+        async def back_off(seconds: float) -> None:
             end = time.monotonic() + seconds
             while time.monotonic() < end and not await self._is_cached(job):
                 await asyncio.sleep(min(end - time.monotonic(), _LOOK_EVERY))
 
-        await keep_trying(lambda: self._attempt(job, tenant), Exception, rest_after, sleep=rest)
+        await keep_trying(
+            lambda: self._attempt(job, tenant), Exception, backoff_after, sleep=back_off
+        )
 
     async def _is_cached(self, job: Job) -> bool:
         """`poollet image import` or `pull` may bring the image too, and tell nobody."""

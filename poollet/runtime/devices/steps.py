@@ -13,7 +13,7 @@ from poollet.runtime.hypervisor import Declined
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Handlers, Step
 
 
@@ -32,105 +32,105 @@ class DeviceSteps:
             Action.CHANGE_MEDIUM: self.change_medium,
         }
 
-    async def prepare(self, vm: Situation, device: Device) -> None:
+    async def prepare(self, vm: StepContext, device: Device) -> None:
         driver = self._drivers.of(device)
         if vm.seen.has(device):
             await driver.check_still_there(vm.record, device)
-        plug = await driver.prepare(vm.record, device)
+        prepared = await driver.prepare(vm.record, device)
         rate = vm.record.wanted_hardware.tuning.nic_rate
-        if device.kind == "nic" and rate and not can_be_limited(plug.xml):
+        if device.kind == "nic" and rate and not can_be_limited(prepared.xml):
             raise Lasting(CANNOT_LIMIT)
-        vm.progress.plugs[device] = plug
+        vm.progress.prepared_devices[device] = prepared
 
-    async def prepare_again(self, vm: Situation, devices: Iterable[Device]) -> None:
+    async def prepare_again(self, vm: StepContext, devices: Iterable[Device]) -> None:
         """What was prepared may have gone since: a secret with its daemon, or a network."""
         for device in list(devices):
             if not device.leaving:
                 await self.prepare(vm, device)
 
-    async def sweep(self, vm: Situation, device: Device) -> bool:
+    async def sweep(self, vm: StepContext, device: Device) -> bool:
         """Gives False, and sweeps nothing, if QEMU has the device after all."""
         driver = self._drivers.of(device)
         if await driver.has_remains(vm.record, device):
-            seen = await vm.guest.observe(unconfirmed_plugs=[device.alias])
+            seen = await vm.guest.observe(unconfirmed_hot_plugs=[device.alias])
             if device.alias in seen.live:
-                await self._note_plug(vm, device, unconfirmed=True)
+                await self._note_hot_plug(vm, device, unconfirmed=True)
                 return False
             await driver.sweep(vm.record, device)
         vm.progress.swept.add(device)
         return True
 
-    async def plug(self, vm: Situation, device: Device) -> None:
+    async def plug(self, vm: StepContext, device: Device) -> None:
         _require_hot_plug(vm, device)
         await self._drivers.of(device).before_hot_plug(vm.record, device)
-        xml = device_xml(vm.record, device, vm.progress.plugs[device])
+        xml = device_xml(vm.record, device, vm.progress.prepared_devices[device])
         if xml.find("model[@type='virtio']") is not None and vm.seen.is_denied_vhost:
             driver_of(xml).set("name", "qemu")  # until the next power-on
         await self._clear_remains_in_qemu(vm, device)
         # Should libvirtd die now, the guest may get the device without libvirt knowing.
-        await self._note_plug(vm, device, unconfirmed=True)
+        await self._note_hot_plug(vm, device, unconfirmed=True)
         vm.progress.swept.discard(device)
         try:
             await vm.guest.plug(text_of(xml))
         except Declined:
-            await self._note_plug(vm, device, unconfirmed=False)
+            await self._note_hot_plug(vm, device, unconfirmed=False)
             await self.prepare_again(vm, [device])
             raise
-        await self._note_plug(vm, device, unconfirmed=False)
+        await self._note_hot_plug(vm, device, unconfirmed=False)
         await self._drivers.of(device).in_use(vm.record, device)
 
-    async def note_use(self, vm: Situation) -> None:
+    async def note_use(self, vm: StepContext) -> None:
         """Tells the drivers that the guest has begun to run on this host."""
         for device in vm.record.wanted:
             await self._drivers.of(device).in_use(vm.record, device)
 
-    async def require_own_devices(self, vm: Situation) -> None:
+    async def require_own_devices(self, vm: StepContext) -> None:
         """Comes before anything that writes to them."""
-        if vm.record.must_shut_out:
+        if vm.record.must_blocklist:
             await self._take_over(vm)
         elif not vm.progress.has_run:
             for device in vm.record.wanted:
                 await self._drivers.of(device).before_first_start(vm.record, device)
 
-    async def _take_over(self, vm: Situation) -> None:
+    async def _take_over(self, vm: StepContext) -> None:
         """From a fenced host."""
         for driver in self._drivers.all:
             devices = [each for each in vm.record.wanted if self._drivers.of(each) is driver]
             await driver.take_over(vm.record, devices)
-        await self._store.update(vm.record.id, lambda now: replace(now, must_shut_out=False))
+        await self._store.update(vm.record.id, lambda now: replace(now, must_blocklist=False))
 
-    async def change_medium(self, vm: Situation, cdrom: Device) -> None:
-        xml = device_xml(vm.record, cdrom, vm.progress.plugs[cdrom])
+    async def change_medium(self, vm: StepContext, cdrom: Device) -> None:
+        xml = device_xml(vm.record, cdrom, vm.progress.prepared_devices[cdrom])
         await vm.guest.change_medium(text_of(xml))
 
-    async def let_go_of_disc(self, vm: Situation, cdrom: Device) -> None:
+    async def let_go_of_disc(self, vm: StepContext, cdrom: Device) -> None:
         await self._drivers.cdroms.release(vm.record, cdrom)
 
-    async def grow(self, vm: Situation, device: Device) -> None:
+    async def grow(self, vm: StepContext, device: Device) -> None:
         if vm.seen.active:
             await self._grow_in_guest(vm, device)
         else:
             await self._drivers.of(device).grow(vm.record, device, running=False)
         vm.progress.grown.add(device)
 
-    async def unplug(self, vm: Situation, device: Device) -> None:
+    async def unplug(self, vm: StepContext, device: Device) -> None:
         _require_hot_plug(vm, device)
         only_in_qemu = device.alias in vm.seen.only_in_qemu
         await vm.guest.ask_to_unplug(device.alias, only_in_qemu=only_in_qemu)
         if vm.progress.attempts[Step(Action.UNPLUG, device)].count > 2:
             raise Waiting("the guest has not let go of it yet, and is asked again")
 
-    async def release(self, vm: Situation, device: Device) -> None:
+    async def release(self, vm: StepContext, device: Device) -> None:
         if not await self.sweep(vm, device):
             return
         await self._clear_remains_in_qemu(vm, device)
-        await self._note_plug(vm, device, unconfirmed=False)
+        await self._note_hot_plug(vm, device, unconfirmed=False)
         await self._drivers.of(device).release(vm.record, device)
         await self._store.update(vm.record.id, lambda record: record.without(device))
 
-    async def _grow_in_guest(self, vm: Situation, device: Device) -> None:
+    async def _grow_in_guest(self, vm: StepContext, device: Device) -> None:
         present = await vm.guest.disk_size(device.target)
-        if present >= vm.progress.plugs[device].size:
+        if present >= vm.progress.prepared_devices[device].size:
             return
         growth = await self._drivers.of(device).grow(vm.record, device, running=True)
         if growth.size <= present:
@@ -139,20 +139,20 @@ class DeviceSteps:
             raise Waiting("it grew by less than its LUKS header, which shows at the next power-on")
         await vm.guest.resize(device.target, growth.size, growth.header)
 
-    async def _note_plug(self, vm: Situation, device: Device, *, unconfirmed: bool) -> None:
+    async def _note_hot_plug(self, vm: StepContext, device: Device, *, unconfirmed: bool) -> None:
         def noted(record: Record) -> Record:
-            aliases = [alias for alias in record.unconfirmed_plugs if alias != device.alias]
+            aliases = [alias for alias in record.unconfirmed_hot_plugs if alias != device.alias]
             if unconfirmed:
                 aliases.append(device.alias)
-            return replace(record, unconfirmed_plugs=tuple(aliases))
+            return replace(record, unconfirmed_hot_plugs=tuple(aliases))
 
         await self._store.update(vm.record.id, noted)
 
-    async def _clear_remains_in_qemu(self, vm: Situation, device: Device) -> None:
-        if vm.seen.active and device.alias in vm.record.unconfirmed_plugs:
+    async def _clear_remains_in_qemu(self, vm: StepContext, device: Device) -> None:
+        if vm.seen.active and device.alias in vm.record.unconfirmed_hot_plugs:
             await vm.guest.clear_remains(device.alias)
 
 
-def _require_hot_plug(vm: Situation, device: Device) -> None:
+def _require_hot_plug(vm: StepContext, device: Device) -> None:
     if device.kind == "volume" and vm.record.hardware.platform.sata:
         raise Waiting("a SATA disk comes and goes only at a restart")

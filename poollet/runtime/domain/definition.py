@@ -21,7 +21,7 @@ from poollet.runtime.host.survey import Host
 from poollet.runtime.model import stored
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.hardware import Hardware
-from poollet.runtime.model.plug import Kernel, Plug
+from poollet.runtime.model.prepared_device import Kernel, PreparedDevice
 from poollet.runtime.model.profile import Platform
 from poollet.runtime.model.record import Record
 
@@ -35,7 +35,7 @@ class Definition:
     xml: str
     digest: str  # which the XML carries too, so that a look at a domain tells whether it is this
     needs_firmware: bool = False  # it is not to be used before we have chosen one
-    flaw: str = ""  # why it must not be used at all
+    validation_error: str = ""  # why it must not be used at all
 
 
 class DefinitionCache:
@@ -46,10 +46,16 @@ class DefinitionCache:
         self._definition = Definition("", "")
 
     def get(
-        self, record: Record, plugs: Mapping[Device, Plug], host: Host, files: MachineFiles
+        self,
+        record: Record,
+        prepared_devices: Mapping[Device, PreparedDevice],
+        host: Host,
+        files: MachineFiles,
     ) -> Definition:
         devices = [*record.wanted, *record.cdroms]
-        wanted = {device: plugs[device] for device in devices if device in plugs}
+        wanted = {
+            device: prepared_devices[device] for device in devices if device in prepared_devices
+        }
         inputs = (record, wanted, host)
         if inputs != self._made_from:
             self._definition = define(record, wanted, host, files)
@@ -58,14 +64,20 @@ class DefinitionCache:
 
 
 def define(
-    record: Record, plugs: Mapping[Device, Plug], host: Host, files: MachineFiles
+    record: Record,
+    prepared_devices: Mapping[Device, PreparedDevice],
+    host: Host,
+    files: MachineFiles,
 ) -> Definition:
     hardware = record.hardware
-    devices = {device: device_xml(record, device, plug) for device, plug in plugs.items()}
-    order = boot_order(record, plugs)
+    devices = {
+        device: device_xml(record, device, prepared)
+        for device, prepared in prepared_devices.items()
+    }
+    order = boot_order(record, prepared_devices)
     for place, device in enumerate(order, start=1):
         devices[device].append(tag("boot", order=place))
-    boot = plugs[order[0]] if order else None
+    boot = prepared_devices[order[0]] if order else None
     kernel = boot.kernel if boot else None
     uefi = _needs_uefi(record, boot, host)
     ignition = tag("entry", name="opt/com.coreos/config", file=files.ignition)
@@ -104,15 +116,15 @@ def define(
     ours.set("digest", digest)
     ours_to_choose = host.sees_firmware or bool(record.efi_vars)
     needs_firmware = uefi and ours_to_choose and not hardware.firmware
-    flaw = ""
+    error = ""
     if kernel and hardware.platform.secure_boot:
-        flaw = "Secure Boot needs a disk with a boot loader, and its image boots by a kernel"
-    return Definition(text_of(domain), digest, needs_firmware, flaw)
+        error = "Secure Boot needs a disk with a boot loader, and its image boots by a kernel"
+    return Definition(text_of(domain), digest, needs_firmware, error)
 
 
-def device_xml(record: Record, device: Device, plug: Plug) -> Element:
+def device_xml(record: Record, device: Device, prepared: PreparedDevice) -> Element:
     platform = record.hardware.platform
-    element = copy.deepcopy(plug.xml)
+    element = copy.deepcopy(prepared.xml)
     address = pci_address(bus=device.port)
     if device.kind == "cdrom":
         name = "sd" + string.ascii_lowercase[1 + device.port]  # sda is the seed's
@@ -120,7 +132,7 @@ def device_xml(record: Record, device: Device, plug: Plug) -> Element:
         address = sata_address(device.port)
     elif device.kind == "volume":
         # libvirt refuses other characters in a serial.
-        serial = re.sub(r"[^-\w.+]", "_", f"{device.volume.device}-{plug.handle}")
+        serial = re.sub(r"[^-\w.+]", "_", f"{device.volume.device}-{prepared.handle}")
         bus = "sata" if platform.sata else "virtio"
         element.extend([tag("target", dev=device.target, bus=bus), tag("serial", serial)])
         tune_disk(element, device, record.hardware)
@@ -134,20 +146,22 @@ def device_xml(record: Record, device: Device, plug: Plug) -> Element:
     return element
 
 
-def boot_order(record: Record, plugs: Mapping[Device, Plug]) -> list[Device]:
+def boot_order(record: Record, prepared_devices: Mapping[Device, PreparedDevice]) -> list[Device]:
     """As the profile lists it. Otherwise the first disk that can boot, and then the CD-ROMs."""
-    volumes = sorted((each for each in plugs if each.kind == "volume"), key=lambda each: each.rank)
-    cdroms = [each for each in plugs if each.kind == "cdrom"]
+    volumes = sorted(
+        (each for each in prepared_devices if each.kind == "volume"), key=lambda each: each.rank
+    )
+    cdroms = [each for each in prepared_devices if each.kind == "cdrom"]
     if listed := record.hardware.platform.boot_order:
         by_name = {each.name: each for each in (*volumes, *cdroms)}
         return [by_name[name] for name in listed if name in by_name]
-    bootable = [each for each in volumes if plugs[each].bootable]
+    bootable = [each for each in volumes if prepared_devices[each].bootable]
     if cdroms and not bootable:
         bootable = volumes  # an empty disk boots once the installer has filled it
     return [*bootable[:1], *cdroms]
 
 
-def _needs_uefi(record: Record, boot: Plug | None, host: Host) -> bool:
+def _needs_uefi(record: Record, boot: PreparedDevice | None, host: Host) -> bool:
     platform = record.hardware.platform
     if platform.firmware:
         return platform.firmware == "UEFI"

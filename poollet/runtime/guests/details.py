@@ -13,7 +13,7 @@ def details_of(record: Record, guest: GuestState | None) -> Details:
         pending_changes=record.pending_changes,
         restart_requested_at=record.restart_requested_at,
         is_restarting=record.must_stop or (record.power_on and not has_started),
-        move_stage=record.move.stage if record.move else "",
+        migration_stage=record.migration.stage if record.migration else "",
     )
     if not guest:
         return details

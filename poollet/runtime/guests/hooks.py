@@ -64,10 +64,10 @@ class Hooks:
         if not run or run.has_passed:
             return None
         before = run.problem
-        rest = await self._advance(machine_id, run)
+        delay = await self._advance(machine_id, run)
         if run.has_passed or run.problem != before:
             self._feed.machine_changed(record)
-        return rest
+        return delay
 
     async def _advance(self, machine_id: str, run: _Run) -> float:
         """One that is late is not started again, so two never run side by side."""
@@ -79,8 +79,8 @@ class Hooks:
         except NotRunnable as error:
             ended = Ended(has_succeeded=False, how=f"it can't be run: {error}")
         except LibvirtFailure:
-            patience = min(_FOR_THE_AGENT, run.hook.timeout_seconds)
-            if not run.process and time.monotonic() - run.since > patience:
+            timeout = min(_FOR_THE_AGENT, run.hook.timeout_seconds)
+            if not run.process and time.monotonic() - run.since > timeout:
                 run.problem = _NO_AGENT
                 return _UNTIL_NEXT_TRY
         if ended:

@@ -37,7 +37,7 @@ _MOST_ADDRESSES = 16
 _OFF = "the guest is not running"
 _UNPROBED = "the guest has not been probed yet"
 # In seconds.
-_HTTP_PATIENCE = 5.0
+_HTTP_TIMEOUT = 5.0
 _UNTIL_READY = 1.0  # between probes in a guest's first minutes, since someone waits for it
 _FIRST_MINUTES = 180.0
 _UNTIL_ADDRESSES = 3.0
@@ -89,10 +89,10 @@ class GuestWatch:
             )
         else:
             state = before
-        is_news = state is not before or state.seen.agent_connected != seen.agent_connected
+        is_new = state is not before or state.seen.agent_connected != seen.agent_connected
         state.seen = seen
         self._states[record.id] = state
-        if is_news and (record.probe or seen.agent_connected):
+        if is_new and (record.probe or seen.agent_connected):
             self.queue.enqueue(record.id)
 
     def forget(self, machine_id: str) -> None:
@@ -139,10 +139,10 @@ class GuestWatch:
         if not state.seen.agent_connected:
             return False
         try:
-            told = await self._hypervisor.guest(record.id).addresses_by_agent()
+            reported = await self._hypervisor.guest(record.id).addresses_by_agent()
         except (LibvirtFailure, UnicodeError):
             return False
-        state.addresses = usable_addresses(told)
+        state.addresses = usable_addresses(reported)
         return True
 
     async def _probe(self, record: Record, probe: Probe, *, agent_answers: bool) -> None:
@@ -162,10 +162,10 @@ class GuestWatch:
                     await _require_success(reader, writer, record.guest_name, probe.text)
 
 
-def usable_addresses(told: Iterable[str]) -> list[str]:
+def usable_addresses(reported: Iterable[str]) -> list[str]:
     """A guest may say anything, so only what is an address is kept, in our own spelling."""
     addresses = []
-    for text in told:
+    for text in reported:
         with contextlib.suppress(ValueError):
             address = ipaddress.ip_address(text.partition("%")[0])
             is_special = address.is_loopback or address.is_link_local or address.is_multicast
@@ -181,7 +181,7 @@ async def _require_success(
     """Only the status is read, and no redirect is followed."""
     writer.write(f"GET {path} HTTP/1.0\r\nHost: {host}\r\nUser-Agent: poollet\r\n\r\n".encode())
     try:
-        async with asyncio.timeout(_HTTP_PATIENCE):
+        async with asyncio.timeout(_HTTP_TIMEOUT):
             start = await reader.readexactly(len("HTTP/1.1 200"))
     except (OSError, EOFError):
         raise Transient(f"the guest does not answer GET {path}") from None

@@ -64,7 +64,7 @@ class MachineFiles:
         return self.folder / "serial.log"
 
 
-def legacies_dir(state_dir: Path) -> Path:
+def retained_disks_dir(state_dir: Path) -> Path:
     """The disks that deleted VMs have left for their heirs."""
     return state_dir / "legacies"
 
@@ -82,5 +82,5 @@ def tpm_files(tpm_dir: Path, machine_id: str) -> dict[str, Path]:
 def unowned_files(state_dir: Path, machine_ids: Collection[str]) -> list[Path]:
     """Machines' folders and DHCP entries, which are named after a machine's ID, without one."""
     found = [*state_dir.glob("machines/[!.]*"), *state_dir.glob("networks/*/[!.]*")]
-    found += legacies_dir(state_dir).glob("*.before-*")
+    found += retained_disks_dir(state_dir).glob("*.before-*")
     return sorted(path for path in found if path.name[:_ID_LENGTH] not in machine_ids)

@@ -18,7 +18,7 @@ def find_devices(root: Path, listed: Mapping[str, str]) -> tuple[list[PciDevice]
     `listed` has the resource name for each address, or for each VENDOR:DEVICE.
     """
     found: list[PciDevice] = []
-    flaws = []
+    errors = []
     unmatched = set(listed)
     for device in sorted(root.glob("sys/bus/pci/devices/*")):
         model = f"{_read(device, 'vendor')[2:]}:{_read(device, 'device')[2:]}"
@@ -26,17 +26,17 @@ def find_devices(root: Path, listed: Mapping[str, str]) -> tuple[list[PciDevice]
         named = listed.get(device.name) or listed.get(model)
         whole = next((each for each in found if device.name in each.other_functions), None)
         if whole and named and named != whole.kind:
-            flaws.append(f"{device.name} goes with {whole.address}, as {whole.kind}")
+            errors.append(f"{device.name} goes with {whole.address}, as {whole.kind}")
         if whole or not (named or _is_nvidia_gpu(device)):
             continue
         others = _others_in_its_group(device)
-        if flaw := _flaw(device, others):
+        if error := _validation_error(device, others):
             if named:
-                flaws.append(f"{device.name} {flaw}")
+                errors.append(f"{device.name} {error}")
             continue
         node = max(0, int(_read(device, "numa_node") or 0))  # -1 on a host with one node
         found.append(PciDevice(named or GPU, device.name, tuple(o.name for o in others), node))
-    return found, flaws + [f"the host has no {each}" for each in sorted(unmatched)]
+    return found, errors + [f"the host has no {each}" for each in sorted(unmatched)]
 
 
 def _others_in_its_group(device: Path) -> list[Path]:
@@ -47,7 +47,7 @@ def _others_in_its_group(device: Path) -> list[Path]:
     ]
 
 
-def _flaw(device: Path, others: list[Path]) -> str:
+def _validation_error(device: Path, others: list[Path]) -> str:
     if not (device / "iommu_group").exists():
         return "is in no IOMMU group: turn the IOMMU on"
     if _read(device, "boot_vga") == "1":

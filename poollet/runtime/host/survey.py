@@ -28,7 +28,7 @@ class Host:
     apparmor: bool = False
     cpu_model: str = ""  # for guests that ask for none
     cells: tuple[Cell, ...] = ()
-    device_flaws: tuple[str, ...] = ()  # why some of --pci-devices are not offered
+    device_errors: tuple[str, ...] = ()  # why some of --pci-devices are not offered
 
     @property
     def is_x86(self) -> bool:
@@ -68,7 +68,7 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         raise Fatal(f"none of --preferred-domain-types {','.join(preferred)} works here{hint}")
 
     cells = cells_of(capabilities, cpus_in(options.dedicated_cpus))
-    devices, device_flaws = find_devices(root, options.listed_devices)
+    devices, device_errors = find_devices(root, options.listed_devices)
     cores = tuple(core for cell in cells for core in cell.dedicated_cores)
     shared = cpus - sum(len(core.threads) for core in cores)
     page_size, pages = _hugepages(root) if options.enable_hugepages else (0, 0)
@@ -92,7 +92,7 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         apparmor=capabilities.find("host/secmodel[model='apparmor']") is not None,
         cpu_model=options.cpu_model,
         cells=tuple(cells),
-        device_flaws=tuple(device_flaws),
+        device_errors=tuple(device_errors),
     )
 
 

@@ -13,7 +13,7 @@ from poollet.runtime.hypervisor.connections import Connections
 from poollet.runtime.hypervisor.errors import LibvirtFailure
 
 T = TypeVar("T")
-_PATIENCE = 20  # seconds
+_TIMEOUT = 20  # seconds
 _REFUSAL = "unable to execute QEMU agent command"  # libvirt has no code for it in all versions
 
 
@@ -62,7 +62,7 @@ class Commands:
         def work(connection: libvirt.virConnect) -> T:
             subject = connection.lookupByUUIDString(self._id)
             try:
-                reply = libvirt_qemu.qemuAgentCommand(subject, request, _PATIENCE, 0)
+                reply = libvirt_qemu.qemuAgentCommand(subject, request, _TIMEOUT, 0)
                 return msgspec.convert(json.loads(reply)["return"], answer)
             except libvirt.libvirtError as error:
                 if _REFUSAL in str(error):

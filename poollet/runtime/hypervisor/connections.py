@@ -135,7 +135,7 @@ class Connections:
                 start_thread(subscription.close)
             raise LibvirtFailure("the connection was closed")
 
-        def rest_after(error: LibvirtFailure) -> float:
+        def backoff_after(error: LibvirtFailure) -> float:
             why = f"libvirt at {self.uri} is away: {error}"
             if why != self.why_away:
                 log.warning(why)
@@ -143,7 +143,7 @@ class Connections:
                 lost()
             return 0.5
 
-        await keep_trying(stay_connected, LibvirtFailure, rest_after)
+        await keep_trying(stay_connected, LibvirtFailure, backoff_after)
 
 
 @functools.cache

@@ -36,7 +36,7 @@ _WITH_ALL_THAT_LIBVIRT_KEEPS = (
     | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
     | libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
 )
-_AGENT_PATIENCE = 5  # seconds
+_AGENT_TIMEOUT = 5  # seconds
 _ENDING = (libvirt.VIR_DOMAIN_SHUTDOWN, libvirt.VIR_DOMAIN_SHUTOFF)
 
 
@@ -54,7 +54,7 @@ class Guest:
             lambda connection: work(connection.lookupByUUIDString(self._id)), self._id, deadline
         )
 
-    async def observe(self, unconfirmed_plugs: Collection[str] = ()) -> Observed:
+    async def observe(self, unconfirmed_hot_plugs: Collection[str] = ()) -> Observed:
         """Looks at the domain. QEMU itself is asked for the devices whose plug is unconfirmed."""
 
         def look(subject: libvirt.virDomain, in_qemu: Collection[str] = ()) -> Observed:
@@ -65,8 +65,8 @@ class Guest:
 
         def work(subject: libvirt.virDomain) -> Observed:
             seen = look(subject)
-            if seen.active and not seen.live.issuperset(unconfirmed_plugs):
-                return look(subject, monitor.aliases(subject).intersection(unconfirmed_plugs))
+            if seen.active and not seen.live.issuperset(unconfirmed_hot_plugs):
+                return look(subject, monitor.aliases(subject).intersection(unconfirmed_hot_plugs))
             return seen
 
         try:
@@ -176,7 +176,7 @@ class Guest:
 
         def work(connection: libvirt.virConnect) -> list[str]:
             subject = connection.lookupByUUIDString(self._id)
-            subject.agentSetResponseTimeout(_AGENT_PATIENCE)
+            subject.agentSetResponseTimeout(_AGENT_TIMEOUT)
             nics = subject.interfaceAddresses(libvirt.VIR_DOMAIN_INTERFACE_ADDRESSES_SRC_AGENT)
             return [each["addr"] for nic in nics.values() for each in nic["addrs"] or ()]
 

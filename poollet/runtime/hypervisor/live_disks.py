@@ -20,9 +20,9 @@ _TO_OUR_FILES = (
     | libvirt.VIR_DOMAIN_SNAPSHOT_CREATE_REUSE_EXT
     | libvirt.VIR_DOMAIN_SNAPSHOT_CREATE_NO_METADATA
 )
-_AGENT_PATIENCE = 20  # seconds; it flushes all file systems first
+_AGENT_TIMEOUT = 20  # seconds; it flushes all file systems first
 # The codes for an agent that has answered with an error. Newer libvirt has one of its own.
-_SAID_BY_THE_AGENT = (libvirt.VIR_ERR_INTERNAL_ERROR, 113)
+_SET_BY_THE_AGENT = (libvirt.VIR_ERR_INTERNAL_ERROR, 113)
 
 
 class Merge(Enum):
@@ -84,11 +84,11 @@ class LiveDisks:
         """After any failure but `Declined`, the guest may be frozen, now or later."""
 
         def work(subject: libvirt.virDomain) -> None:
-            subject.agentSetResponseTimeout(_AGENT_PATIENCE)
+            subject.agentSetResponseTimeout(_AGENT_TIMEOUT)
             try:
                 subject.fsFreeze()
             except libvirt.libvirtError as error:
-                has_answered = error.get_error_code() in _SAID_BY_THE_AGENT
+                has_answered = error.get_error_code() in _SET_BY_THE_AGENT
                 if has_answered and subject.connect().isAlive():
                     raise Declined(describe(error)) from None
                 raise

@@ -224,11 +224,11 @@ def _typed(texts: Sequence[tuple[str, str]]) -> Iterator[tuple[c_void_p, c_int]]
     """The names and values as an array of libvirt's typed parameters, with its length."""
     array = c_void_p()
     length = c_int()
-    room = c_int()
+    allocated = c_int()
     try:
         for name, value in texts:
             _library().virTypedParamsAddString(
-                byref(array), byref(length), byref(room), name.encode(), value.encode()
+                byref(array), byref(length), byref(allocated), name.encode(), value.encode()
             )
         yield array, length
     finally:

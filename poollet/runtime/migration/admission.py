@@ -5,28 +5,28 @@ import time
 from msgspec.structs import replace
 
 from iri.keys import MACHINE_UID
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.domain.observed import State
-from poollet.runtime.host.abilities import check_abilities, cpu_models, own_cpu
+from poollet.runtime.host.capabilities import check_capabilities, cpu_models, own_cpu
 from poollet.runtime.host.firmware import is_installed
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import LibvirtFailure
-from poollet.runtime.migration import baggage
+from poollet.runtime.migration import vm_files
 from poollet.runtime.migration.messages import Offer, Running
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model import stored
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Unconfirmed
 from poollet.runtime.model.record import Record
 
 _WAY_TO_A_SHARED_CPU = "see `poollet cpu-models`, or move it --cold"
 
 
-async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
-    """Stores the VM's record, which takes its room. Raises why it can't come."""
+async def admit(parts: Parts, ref: extension.MigrationRef, offer: Offer) -> Record:
+    """Stores the VM's record, which reserves its capacity. Raises why it can't come."""
     if offer.schema > stored.SCHEMA:
         raise Transient("its poollet is older than the source's, and would lose settings of the VM")
     theirs = stored.decode(offer.record)
@@ -37,8 +37,8 @@ async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
         raise Transient("its libvirt has that domain already, as when two pools share a libvirt")
     await _check_hardware(parts, theirs, offer)
     _check_devices(parts, theirs)
-    await in_thread(baggage.require_room, offer, MachineFiles(parts.options.state_dir, theirs.id))
-    move = Move(
+    await in_thread(vm_files.require_space, offer, MachineFiles(parts.options.state_dir, theirs.id))
+    migration = Migration(
         id=ref.id,
         name=ref.name,
         is_arriving=True,
@@ -49,7 +49,7 @@ async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
 
     def admitted() -> Record:
         _require_no_copy(parts, theirs)
-        allotted = parts.inventory.allot(theirs.room.resources, theirs.class_name)
+        allotted = parts.inventory.allot(theirs.reservation.resources, theirs.class_name)
         hardware = replace(
             theirs.hardware,
             gpus=allotted.gpus,
@@ -67,10 +67,10 @@ async def admit(parts: Parts, ref: extension.MoveRef, offer: Offer) -> Record:
             hardware=hardware,
             next_hardware=then,
             ownership=Unconfirmed(),
-            unconfirmed_plugs=(),
+            unconfirmed_hot_plugs=(),
             arrived_by="",
         )
-        return ours.with_move(move, time.time_ns())
+        return ours.with_migration(migration, time.time_ns())
 
     await parts.store.commit(theirs.id, admitted)
     parts.feed.capacity_changed()
@@ -89,27 +89,27 @@ async def _check_hardware(parts: Parts, record: Record, offer: Offer) -> None:
     if offer.architecture != host.architecture:
         raise Transient(f"it is {host.architecture}, and the VM is {offer.architecture}")
     try:
-        abilities = await parts.abilities(hardware.machine_type)
+        capabilities = await parts.capabilities(hardware.machine_type)
     except LibvirtFailure as error:
         raise Transient(f"its QEMU lacks machine type {hardware.machine_type}: {error}") from None
     for platform in (hardware.platform, record.wanted_hardware.platform):
-        check_abilities(platform, host.architecture, abilities)
+        check_capabilities(platform, host.architecture, capabilities)
     firmware = hardware.firmware
     if firmware and host.sees_firmware and not await in_thread(is_installed, firmware):
         raise Transient(f"it lacks the VM's firmware, {firmware.code}")
     if offer.running:
-        check_cpu(offer.running, host.domain_type, abilities)
+        check_cpu(offer.running, host.domain_type, capabilities)
         if hardware.hugepages != parts.options.enable_hugepages:
             raise Transient("only one of the two hosts has --enable-hugepages: move it --cold")
 
 
-def check_cpu(running: Running, domain_type: str, abilities: str) -> None:
+def check_cpu(running: Running, domain_type: str, capabilities: str) -> None:
     """A guest that finds another CPU under it may crash at any time."""
     if running.domain_type != domain_type:
         raise Transient("only one of the two hosts has KVM: move it --cold")
-    if running.cpu_model and running.cpu_model not in cpu_models(abilities):
+    if running.cpu_model and running.cpu_model not in cpu_models(capabilities):
         raise Transient(f"it can't run the CPU model {running.cpu_model}: {_WAY_TO_A_SHARED_CPU}")
-    differences = sorted(set(running.own_cpu) ^ set(own_cpu(abilities)))
+    differences = sorted(set(running.own_cpu) ^ set(own_cpu(capabilities)))
     if running.own_cpu and differences:
         raise Transient(
             f"the guest has its host's own CPU, and this one's differs "

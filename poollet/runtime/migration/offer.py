@@ -6,9 +6,9 @@ from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.domain.markup import OUR_METADATA
 from poollet.runtime.domain.observed import Observed, State
-from poollet.runtime.host.abilities import own_cpu
+from poollet.runtime.host.capabilities import own_cpu
 from poollet.runtime.host.layout import MachineFiles, tpm_files
-from poollet.runtime.migration import baggage
+from poollet.runtime.migration import vm_files
 from poollet.runtime.migration.messages import Offer, Running
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model import stored
@@ -34,13 +34,13 @@ async def offer_of(
             raise Transient(
                 f"its TPM's state is not in {tpm_dir}: check --libvirt-tpm-dir, or move it running"
             )
-    own = await in_thread(baggage.own_files, files, serial_log)
+    own = await in_thread(vm_files.own_files, files, serial_log)
     return Offer(
         record=stored.encode(record),
         architecture=host.architecture,
         folder=str(files.folder),
-        disks=await in_thread(baggage.offered_disks, files),
-        bytes_used=await in_thread(baggage.bytes_used, own),
+        disks=await in_thread(vm_files.offered_disks, files),
+        bytes_used=await in_thread(vm_files.bytes_used, own),
         running=await _running(parts, record, seen) if is_live else None,
         is_dry_run=is_dry_run,
         schema=stored.SCHEMA,
@@ -55,7 +55,7 @@ async def _running(parts: Parts, record: Record, seen: Observed) -> Running:
     return Running(
         domain_type=domain.get("type", ""),
         cpu_model="" if has_own_cpu else domain.findtext("cpu/model", ""),
-        own_cpu=own_cpu(await parts.abilities()) if has_own_cpu else [],
+        own_cpu=own_cpu(await parts.capabilities()) if has_own_cpu else [],
         is_paused_by_user=seen.state is State.PAUSED_BY_USER,
     )
 
@@ -63,7 +63,7 @@ async def _running(parts: Parts, record: Record, seen: Observed) -> Running:
 def _why_only_cold(record: Record, seen: Observed, domain: ElementTree.Element) -> str:
     if record.hardware.gpus:
         return "it has a GPU or another PCI device of its host"
-    if record.unconfirmed_plugs:
+    if record.unconfirmed_hot_plugs:
         return "libvirt has lost track of one of its devices"
     if domain.find(f"metadata/{OUR_METADATA}") is None:
         return "libvirt-provider has started it"

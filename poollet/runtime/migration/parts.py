@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from poollet.images.cache import ImageCache
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.hypervisor import Hypervisor
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.state.feed import Feed
@@ -26,24 +26,24 @@ class Parts:
     feed: Feed
     unfinished_work: Callable[[Record], str]  # what the loop has yet to do for a VM, if anything
 
-    async def change_move(
-        self, machine_id: str, move_id: str, change: Callable[[Move], Move]
+    async def change_migration(
+        self, machine_id: str, migration_id: str, change: Callable[[Migration], Migration]
     ) -> None:
         """Does nothing if the VM is gone, or no longer has that move."""
 
         def changed() -> Record | None:
             record = self.store.records.get(machine_id)
-            if not (record and record.move and record.move.id == move_id):
+            if not (record and record.migration and record.migration.id == migration_id):
                 return record
-            return record.with_move(change(record.move), time.time_ns())
+            return record.with_migration(change(record.migration), time.time_ns())
 
         before = self.store.records.get(machine_id)
         await self.store.commit(machine_id, changed)
         after = self.store.records.get(machine_id)
-        if after and after.move and after != before:
-            self.feed.move_changed(after.move.name)
+        if after and after.migration and after != before:
+            self.feed.migration_changed(after.migration.name)
 
-    async def abilities(self, machine_type: str = "") -> str:
+    async def capabilities(self, machine_type: str = "") -> str:
         """libvirt's domain capabilities."""
         host = self.inventory.host()
         return await self.hypervisor.domain_capabilities(

@@ -6,7 +6,7 @@ import functools
 
 import structlog
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.files import inside
@@ -16,7 +16,7 @@ from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases, Sockets
-from poollet.runtime.migration import baggage, relay
+from poollet.runtime.migration import relay, vm_files
 from poollet.runtime.migration.admission import admit
 from poollet.runtime.migration.file_transfer import receive_files
 from poollet.runtime.migration.link import Link, LinkLost
@@ -35,20 +35,20 @@ from poollet.runtime.migration.parts import Parts
 from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
 from poollet.runtime.migration.transport import Listener
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.move import Move
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.migration import Migration
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 
 log = structlog.get_logger()
 
-_TO_SAY_WHY = 15  # seconds
+_FOR_THE_REASON = 15  # seconds
 
 
 class Receiver(Session):
     DIRECTION = "in"
 
     def __init__(
-        self, parts: Parts, pace: Pace, ref: extension.MoveRef, listener: Listener
+        self, parts: Parts, pace: Pace, ref: extension.MigrationRef, listener: Listener
     ) -> None:
         super().__init__(parts, pace, ref)
         self._listener = listener
@@ -56,7 +56,7 @@ class Receiver(Session):
         self._link: Link | None = None
         self._sockets: Sockets | None = None
         self._carriers: set[asyncio.Task[None]] = set()
-        self._plugs: dict[Device, Plug] = {}
+        self._prepared_devices: dict[Device, PreparedDevice] = {}
 
     async def listen_for(self, certificate: str) -> None:
         ours, port = await self._listener.expect(certificate, self._accept)
@@ -69,7 +69,7 @@ class Receiver(Session):
             offer = await link.receive(Offer)
         record = await admit(self.parts, self.report.ref, offer)
         await self._prepare_connections(record)
-        images = await in_thread(baggage.missing_images, offer, self.parts.images)
+        images = await in_thread(vm_files.missing_images, offer, self.parts.images)
         await link.send(Accepted([image.digest for image in images]))
         if not offer.is_dry_run:
             for image in images:
@@ -82,8 +82,8 @@ class Receiver(Session):
                 await self._receive_cold(link)
         self.report.has_succeeded = True
 
-    def afterwards(self, move: Move) -> Move:
-        return move.interrupted()
+    def afterwards(self, migration: Migration) -> Migration:
+        return migration.interrupted()
 
     async def wind_down(self) -> None:
         self._listener.forget(self._accept)
@@ -94,7 +94,7 @@ class Receiver(Session):
         record = self.parts.store.records.get(self.machine_id)
         has_arrived = record is not None and record.arrived_by == self.id
         with contextlib.closing(self._link), contextlib.suppress(LinkLost, TimeoutError):
-            async with asyncio.timeout(_TO_SAY_WHY):
+            async with asyncio.timeout(_FOR_THE_REASON):
                 if has_arrived:
                     await self._link.send(Arrived())
                 elif self.report.problem:
@@ -115,12 +115,12 @@ class Receiver(Session):
             link.close()
 
     async def _prepare_connections(self, record: Record) -> None:
-        """Its NICs and remote volumes, whose trouble must show before anything is copied."""
+        """Its NICs and remote volumes, whose problems must show before anything is copied."""
         for device in record.devices:
             if not device.is_local_disk:
                 driver = self.parts.drivers.of(device)
                 try:
-                    self._plugs[device] = await driver.prepare(record, device)
+                    self._prepared_devices[device] = await driver.prepare(record, device)
                     await driver.check_reachable(record, device)
                 except Transient as error:
                     raise Transient(f"{device}: {error}") from None
@@ -132,20 +132,22 @@ class Receiver(Session):
             await in_thread(cache.keep, draft, image)
 
     async def _receive_own_files(self, link: Link, offer: Offer) -> None:
-        await to_its_end(in_thread(baggage.make_blank_disks, offer, self.files, self.parts.images))
+        await to_its_end(in_thread(vm_files.make_blank_disks, offer, self.files, self.parts.images))
         await receive_files(
-            link, lambda name: baggage.place_of(name, self.files, self.serial_log), self._carried
+            link, lambda name: vm_files.place_of(name, self.files, self.serial_log), self._carried
         )
-        await to_its_end(in_thread(baggage.make_blank_tops, offer, self.files))
+        await to_its_end(in_thread(vm_files.make_blank_tops, offer, self.files))
 
     async def _define(self, record: Record) -> str:
         """First, or libvirt would delete the TPM's state when the guest stops."""
         devices = [*record.wanted, *record.cdroms]
         for device in devices:
-            if device not in self._plugs:
-                self._plugs[device] = await self.parts.drivers.of(device).prepare(record, device)
-        plugs = {device: self._plugs[device] for device in devices}
-        definition = define(record, plugs, self.parts.inventory.host(), self.files)
+            if device not in self._prepared_devices:
+                self._prepared_devices[device] = await self.parts.drivers.of(device).prepare(
+                    record, device
+                )
+        prepared_devices = {device: self._prepared_devices[device] for device in devices}
+        definition = define(record, prepared_devices, self.parts.inventory.host(), self.files)
         await to_its_end(self.guest.define(definition.xml))
         return definition.xml
 

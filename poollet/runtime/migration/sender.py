@@ -8,7 +8,7 @@ from pathlib import Path
 import structlog
 from msgspec.structs import replace
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.options import Endpoint
@@ -17,7 +17,7 @@ from poollet.runtime.domain.observed import Observed
 from poollet.runtime.host.layout import tpm_files
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases
-from poollet.runtime.migration import baggage, relay, transport
+from poollet.runtime.migration import relay, transport, vm_files
 from poollet.runtime.migration.file_transfer import send_files
 from poollet.runtime.migration.link import Link, LinkLost, RefusedByTarget
 from poollet.runtime.migration.messages import (
@@ -34,7 +34,7 @@ from poollet.runtime.migration.offer import offer_of
 from poollet.runtime.migration.pace import Pace
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.record import Record
 
 log = structlog.get_logger()
@@ -51,7 +51,7 @@ class Sender(Session):
     DIRECTION = "out"
 
     def __init__(
-        self, parts: Parts, pace: Pace, ref: extension.MoveRef, *, cold: bool, dry_run: bool
+        self, parts: Parts, pace: Pace, ref: extension.MigrationRef, *, cold: bool, dry_run: bool
     ) -> None:
         super().__init__(parts, pace, ref)
         self._is_cold = cold
@@ -79,12 +79,12 @@ class Sender(Session):
                 await self._send_in_time(link, offer, accepted, record, seen)
         self.report.has_succeeded = True
 
-    def afterwards(self, move: Move) -> Move:
+    def afterwards(self, migration: Migration) -> Migration:
         if self._target_has_it:
-            return replace(move, stage=Stage.LEFT)
+            return replace(migration, stage=Stage.LEFT)
         if self._target_may_have_it:
-            return replace(move, stage=Stage.UNDECIDED)
-        return replace(move, stage=Stage.STAYING)
+            return replace(migration, stage=Stage.UNDECIDED)
+        return replace(migration, stage=Stage.STAYING)
 
     async def _at_rest(self) -> Record:
         """The record, once the VM has all that was asked for before."""
@@ -118,10 +118,10 @@ class Sender(Session):
     async def _send_in_time(
         self, link: Link, offer: Offer, accepted: Accepted, record: Record, seen: Observed
     ) -> None:
-        images = [baggage.image_files(self.files, offer.disks, d) for d in accepted.missing_images]
+        images = [vm_files.image_files(self.files, offer.disks, d) for d in accepted.missing_images]
         size = offer.bytes_used + (record.hardware.memory if offer.running else 0)
         for batch in images:
-            size += await in_thread(baggage.bytes_used, batch)
+            size += await in_thread(vm_files.bytes_used, batch)
         self.report.bytes_total = size
         seconds = self._time_for(offer, size, has_to_stop=seen.active and not offer.running)
         too_slow = (
@@ -147,13 +147,15 @@ class Sender(Session):
         return seconds + (options.gc_vm_graceful_shutdown_timeout if has_to_stop else 0)
 
     async def _start_copying(self, offer: Offer) -> None:
-        def copying(move: Move) -> Move:
+        def copying(migration: Migration) -> Migration:
             if not offer.running:
-                return replace(move, stage=Stage.COPYING)
+                return replace(migration, stage=Stage.COPYING)
             is_paused = offer.running.is_paused_by_user
-            return replace(move, stage=Stage.COPYING, is_live=True, is_paused_by_user=is_paused)
+            return replace(
+                migration, stage=Stage.COPYING, is_live=True, is_paused_by_user=is_paused
+            )
 
-        await self.parts.change_move(self.machine_id, self.id, copying)
+        await self.parts.change_migration(self.machine_id, self.id, copying)
 
     async def _send_cold(self, link: Link) -> None:
         while (await self.guest.observe()).active:  # the loop shuts it down
@@ -185,7 +187,7 @@ class Sender(Session):
                     await phases.confirm()
 
     async def _send_own_files(self, link: Link, besides: Iterable[Path]) -> None:
-        batch = await in_thread(baggage.own_files, self.files, self.serial_log, set(besides))
+        batch = await in_thread(vm_files.own_files, self.files, self.serial_log, set(besides))
         await send_files(link, batch, self._carried)
 
     async def _hand_over(self, link: Link, cookie: bytes) -> None:

@@ -11,7 +11,7 @@ import prometheus_client as prometheus
 import structlog
 from msgspec.structs import replace
 
-from iri.moves import Stage, Verdict
+from iri.migrations import Outcome, Stage
 from iri.service import RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient, describe
@@ -23,7 +23,7 @@ from poollet.runtime.migration import relay
 from poollet.runtime.migration.link import LinkClosed
 from poollet.runtime.migration.pace import Pace
 from poollet.runtime.migration.parts import Parts
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 
 log = structlog.get_logger()
 
@@ -52,14 +52,14 @@ class _Cancelled(Exception):
 class Session(ABC):
     DIRECTION: str
 
-    def __init__(self, parts: Parts, pace: Pace, ref: extension.MoveRef) -> None:
+    def __init__(self, parts: Parts, pace: Pace, ref: extension.MigrationRef) -> None:
         self.parts = parts
         self.pace = pace
         self.id = ref.id
         self.machine_id = ref.machine_id
         self.files = MachineFiles(parts.options.state_dir, ref.machine_id)
         self.guest = parts.hypervisor.guest(ref.machine_id)
-        self.report = extension.Move(ref=ref)  # all but its stage
+        self.report = extension.Migration(ref=ref)  # all but its stage
         self.is_over = False
         self._stop = asyncio.Event()
 
@@ -68,14 +68,14 @@ class Session(ABC):
         """It may be cancelled at any point."""
 
     @abstractmethod
-    def afterwards(self, move: Move) -> Move:
-        """The move once the work has ended, however it did."""
+    def afterwards(self, migration: Migration) -> Migration:
+        """The migration once the work has ended, however it did."""
 
     async def wind_down(self) -> None:  # noqa: B027
         """Comes after that move is stored."""
 
-    def hear(self, verdict: Verdict) -> None:
-        if verdict not in (Verdict.MOVED, Verdict.HANDED_OVER):
+    def hear(self, outcome: Outcome) -> None:
+        if outcome not in (Outcome.MOVED, Outcome.HANDED_OVER):
             self._stop.set()
 
     async def run(self) -> None:
@@ -89,15 +89,15 @@ class Session(ABC):
         except Exception as error:
             self.report.problem = self.files.hide_state_dir(describe(error))
             log.warning(self.report.problem, exc_info=not isinstance(error, Transient | OSError))
-        await keep_trying(self._store_outcome, RuntimeFailure, rest_after=lambda _: 1)
+        await keep_trying(self._store_outcome, RuntimeFailure, backoff_after=lambda _: 1)
         await self.wind_down()
         self.is_over = True
-        self.parts.feed.move_changed(self.report.ref.name)
+        self.parts.feed.migration_changed(self.report.ref.name)
         result = "done" if self.report.has_succeeded else "failed"
         DURATION.labels(self.DIRECTION, result).observe(time.monotonic() - started)
 
     async def enter(self, stage: Stage) -> None:
-        await self.parts.change_move(
+        await self.parts.change_migration(
             self.machine_id, self.id, lambda now: replace(now, stage=stage)
         )
 
@@ -114,4 +114,4 @@ class Session(ABC):
         raise _Cancelled("it was cancelled")
 
     async def _store_outcome(self) -> None:
-        await self.parts.change_move(self.machine_id, self.id, self.afterwards)
+        await self.parts.change_migration(self.machine_id, self.id, self.afterwards)

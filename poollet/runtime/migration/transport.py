@@ -79,10 +79,14 @@ class Listener:
         is_everywhere = not self._address.host and socket.has_dualstack_ipv6()
         family = socket.AF_INET6 if is_everywhere or ":" in self._address.host else socket.AF_INET
         try:
-            door = socket.create_server(self._address, family=family, dualstack_ipv6=is_everywhere)
+            subresource = socket.create_server(
+                self._address, family=family, dualstack_ipv6=is_everywhere
+            )
         except OSError as error:
             raise Transient(f"--migration-address {self._address}: {describe(error)}") from None
-        return await asyncio.start_server(self._serve, sock=door, ssl=self._context, limit=_BUFFER)
+        return await asyncio.start_server(
+            self._serve, sock=subresource, ssl=self._context, limit=_BUFFER
+        )
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         source = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)

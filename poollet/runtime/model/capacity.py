@@ -113,8 +113,8 @@ class Ledger:
 
     def shortage(self, wanted: Resources) -> str:
         """Why none fits. It names no figure that changes as machines come and go."""
-        if flaw := self._flaw(wanted):
-            return flaw
+        if error := self._validation_error(wanted):
+            return error
         scarce = sorted(name for name, count in self._counts(wanted).items() if count < 1)
         if not scarce:
             return "no one NUMA node has all that it needs free"
@@ -127,7 +127,7 @@ class Ledger:
         return max((each.number for each in self.nodes), key=lambda n: self.within(n).fits(wanted))
 
     def _count(self, wanted: Resources) -> int:
-        return 0 if self._flaw(wanted) else max(0, min(self._counts(wanted).values()))
+        return 0 if self._validation_error(wanted) else max(0, min(self._counts(wanted).values()))
 
     def _counts(self, wanted: Resources) -> dict[str, int]:
         """For how many such VMs each resource suffices."""
@@ -140,7 +140,7 @@ class Ledger:
             counts[kind] = len(self._devices_of(kind)) // need
         return counts
 
-    def _flaw(self, wanted: Resources) -> str:
+    def _validation_error(self, wanted: Resources) -> str:
         if wanted.get("cpu", 0) < 1 or wanted.get("memory", 0) < LEAST_MEMORY:
             return "a class needs at least 1 cpu and 16Mi of memory"
         if min(wanted.values()) < 0:

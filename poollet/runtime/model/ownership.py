@@ -27,14 +27,14 @@ class Orphaned(_State, frozen=True):
     """Its Machine is missing, or bound to another pool."""
 
 
-class Rewound(_State, frozen=True):
+class StaleSpec(_State, frozen=True, tag="Rewound"):
     """Its Machine is older than it, as after a restore. So it goes on as it did `before`."""
 
     machine_generation: int  # an edit after this one is the user's word to follow the Machine
     before: Confirmed | Unconfirmed | Orphaned
 
 
-Ownership = Confirmed | Unconfirmed | Rewound | Orphaned
+Ownership = Confirmed | Unconfirmed | StaleSpec | Orphaned
 
 
 class Hold(Enum):
@@ -48,7 +48,7 @@ class Hold(Enum):
 
 def in_force(ownership: Ownership) -> Confirmed | Unconfirmed | Orphaned:
     """The state that decides whether the VM may start."""
-    return ownership.before if isinstance(ownership, Rewound) else ownership
+    return ownership.before if isinstance(ownership, StaleSpec) else ownership
 
 
 def is_orphaned(ownership: Ownership) -> bool:

@@ -6,7 +6,7 @@ from enum import StrEnum
 class VmReason(StrEnum):
     """These come from the runtime. They show in the Machine's `Ready`, and in its events.
 
-    Once the guest has started, a device's trouble shows as `VolumeNotReady` or
+    Once the guest has started, a device's problem shows as `VolumeNotReady` or
     `NetworkInterfaceNotReady` instead, with the same message.
     """
 
@@ -32,7 +32,7 @@ class VmReason(StrEnum):
     DISK_FULL = "DiskFull"
     """The guest is paused, since one of its disks can't be written.
 
-    Make room in the state directory, or in Ceph. The guest goes on by itself."""
+    Free space in the state directory, or in Ceph. The guest goes on by itself."""
     PAUSED = "Paused"
     """Someone has paused the guest through libvirt.
 
@@ -90,10 +90,10 @@ class VmReason(StrEnum):
     It is tried again by itself. A restart ends it."""
     RESTART_FAILED = "RestartFailed"
     """The guest has stopped for a restart, but that could not be written to the host's database.
-    Make room in the state directory. It is tried again by itself."""
+    Free space in the state directory. It is tried again by itself."""
     HARDWARE_FAILED = "HardwareFailed"
     """New hardware could not be written to the host's database.
-    Make room in the state directory. It is tried again by itself."""
+    Free space in the state directory. It is tried again by itself."""
     FIRMWARE_FAILED = "FirmwareFailed"
     """The host has no UEFI firmware that fits the guest.
 
@@ -123,8 +123,8 @@ class VmReason(StrEnum):
     Bring back the storage that it probably waits for. It is tried again by itself."""
     DECISION_FAILED = "DecisionFailed"
     """That an interrupted migration's guest runs here could not be written to the host's database.
-    Make room in the state directory. It is tried again by itself."""
-    MOVE_NOT_ENDED = "MoveNotEnded"
+    Free space in the state directory. It is tried again by itself."""
+    MIGRATION_NOT_ENDED = "MoveNotEnded"
     """A migration is over, but libvirt did not end its job, or did not let the guest go on.
     Check libvirt with `poollet doctor`. It is tried again by itself."""
     THAW_FAILED = "ThawFailed"
@@ -135,16 +135,16 @@ class VmReason(StrEnum):
     It is tried again by itself. Until it works or the guest restarts, no snapshot can be taken."""
     SNAPSHOT_FAILED = "SnapshotFailed"
     """How a snapshot went could not be written to the host's database.
-    Make room in the state directory. It is tried again by itself."""
+    Free space in the state directory. It is tried again by itself."""
     SNAPSHOT_NOT_REMOVED = "SnapshotNotRemoved"
     """A snapshot that was deleted, or that failed, could not be removed.
     Mend the cause in the message, such as the way to Ceph. It is tried again by itself."""
     MERGE_FAILED = "MergeFailed"
     """The space of a deleted snapshot could not be given back.
-    Make room in the state directory, which the merge needs first. It is tried again by itself."""
+    Free space in the state directory, which the merge needs first. It is tried again by itself."""
     MERGE_NOT_NOTED = "MergeNotNoted"
     """That two layers of a disk were merged could not be written down.
-    Make room in the state directory. It is tried again by itself."""
+    Free space in the state directory. It is tried again by itself."""
     FETCH_FAILED = "FetchFailed"
     """The snapshot or backup that a new Machine is to start from can't be had.
     Delete the Machine, mend the cause in the message, and make it again."""

@@ -4,19 +4,19 @@ import hashlib
 from collections.abc import Iterable
 from typing import Self
 
-from msgspec import Struct, field
+from msgspec import Struct
 from msgspec.structs import replace
 
 from iri.identity import Message, as_host_name
 from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE, PLUGIN
-from iri.moves import Stage
-from iri.service import NoRoom, Refused
+from iri.migrations import Stage
+from iri.service import NoCapacity, Refused
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
 from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
 from poollet.runtime.model.snapshot import Restore, Snapshot
@@ -28,7 +28,15 @@ SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the ma
 _MOST_ENDED_RESTORES = 32
 
 
-class Record(Struct, frozen=True, kw_only=True):
+_STORED_NAMES = {
+    "unconfirmed_hot_plugs": "stranded",
+    "holds_capacity": "holds_room",
+    "migration": "move",
+    "must_blocklist": "must_shut_out",
+}
+
+
+class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     """All that was asked for one VM."""
 
     id: str
@@ -46,19 +54,19 @@ class Record(Struct, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
     macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
     # The aliases of devices whose hot-plug began, and was not seen to end.
-    unconfirmed_plugs: tuple[str, ...] = field(default=(), name="stranded")
+    unconfirmed_hot_plugs: tuple[str, ...] = ()
     ownership: Ownership = Unconfirmed()
     seed_format: int = 1  # see `seed`; a guest keeps the one that it was made with
-    holds_room: bool = True  # not while its first start waits for something that has failed
+    holds_capacity: bool = True  # not while its first start waits for something that has failed
     next_hardware: NextHardware | None = None
     media: dict[str, str] = {}  # by CD-ROM drive, the image in it
     probe: Probe | None = None
     restart_requested_at: int = 0  # of the latest request, in Unix microseconds
     must_stop: bool = False  # for that restart; it ends once the guest is seen to be off
-    move: Move | None = None
-    arrived_by: str = ""  # the ID of the move that brought it here
+    migration: Migration | None = None
+    arrived_by: str = ""  # the ID of the migration that brought it here
     # The users of its remote volumes on a fenced host, before it starts.
-    must_shut_out: bool = False
+    must_blocklist: bool = False
     snapshots: dict[str, Snapshot] = {}  # by ID
     has_layers: bool = False  # a snapshot or a restore may have given a local disk more files
     restore: Restore | None = None
@@ -118,9 +126,9 @@ class Record(Struct, frozen=True, kw_only=True):
         return self.next_hardware or NextHardware(now.cpus, now.memory, now.platform, now.tuning)
 
     @property
-    def room(self) -> Hardware:
+    def reservation(self) -> Hardware:
         """What it keeps from other VMs: enough for its present size, and for its next."""
-        if not self.holds_room:
+        if not self.holds_capacity:
             return replace(self.hardware, cpus=0, memory=0)
         if not self.next_hardware:
             return self.hardware
@@ -129,10 +137,10 @@ class Record(Struct, frozen=True, kw_only=True):
         return replace(self.hardware, cpus=cpus, memory=memory)
 
     @property
-    def rooms(self) -> list[Hardware]:
-        """`room`, and the place on the host that it is to have next, if that is another."""
+    def reservations(self) -> list[Hardware]:
+        """`reservation`, and the place on the host that it is to have next, if that is another."""
         if not self.changes_place:
-            return [self.room]
+            return [self.reservation]
         wanted = self.wanted_hardware
         memory = wanted.memory
         if wanted.tuning.node == self.hardware.tuning.node:
@@ -166,17 +174,17 @@ class Record(Struct, frozen=True, kw_only=True):
             return unchanged
         return replace(self, next_hardware=wanted)
 
-    def with_move(self, move: Move | None, now: int) -> Self:
+    def with_migration(self, migration: Migration | None, now: int) -> Self:
         """The record at that stage. `now` is in Unix nanoseconds."""
-        if move == self.move:
+        if migration == self.migration:
             return self
-        record = replace(self, move=move, generation=self.generation + 1)
-        if move and move.is_worthless:
+        record = replace(self, migration=migration, generation=self.generation + 1)
+        if migration and migration.is_worthless:
             record = replace(record, deleted_at=self.deleted_at or now)
-        if move and move.stage in (Stage.ARRIVED, Stage.KEPT):
-            record = replace(record, arrived_by=move.id)
-        if move and move.has_stale_memory:
-            record = replace(record, must_shut_out=True)
+        if migration and migration.stage in (Stage.ARRIVED, Stage.KEPT):
+            record = replace(record, arrived_by=migration.id)
+        if migration and migration.has_stale_memory:
+            record = replace(record, must_blocklist=True)
         return record
 
     def with_snapshot(self, snapshot: Snapshot) -> Self:
@@ -243,7 +251,7 @@ class Record(Struct, frozen=True, kw_only=True):
     def asks_the_same_as(self, other: "Record") -> bool:
         """Whether the two differ only in notes that call for no step."""
         with_its_notes = replace(
-            self, annotations=other.annotations, unconfirmed_plugs=other.unconfirmed_plugs
+            self, annotations=other.annotations, unconfirmed_hot_plugs=other.unconfirmed_hot_plugs
         )
         return with_its_notes == other
 
@@ -311,7 +319,9 @@ class Record(Struct, frozen=True, kw_only=True):
         after_the_gpus = 1 + len(self.hardware.gpus)
         free = [port for port in range(after_the_gpus, SEED_PORT) if port not in taken]
         if not free:
-            raise NoRoom(f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device")
+            raise NoCapacity(
+                f"all {SEED_PORT - 1} PCI slots of the machine are taken: detach a device"
+            )
         if new.kind == "nic":
             return free[0]
         # Guests name disks in the order of their ports, so the first disk must stay the first.

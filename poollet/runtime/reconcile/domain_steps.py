@@ -16,7 +16,7 @@ from poollet.runtime.reconcile import first_boot
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Handlers, Step
 
 
@@ -40,7 +40,7 @@ class DomainSteps:
             Action.CUT_POWER: self.cut_power,
         }
 
-    async def inherit(self, vm: Situation) -> None:
+    async def inherit(self, vm: StepContext) -> None:
         try:
             await in_thread(retained.inherit, vm.record, vm.files)
         except Lasting:
@@ -53,16 +53,16 @@ class DomainSteps:
             vm.record.id, lambda now: replace(now, inherits="", has_layers=has_layers)
         )
 
-    async def note_stop(self, vm: Situation) -> None:
+    async def note_stop(self, vm: StepContext) -> None:
         await self._store.update(vm.record.id, lambda now: replace(now, must_stop=False))
 
-    async def apply_hardware(self, vm: Situation) -> None:
+    async def apply_hardware(self, vm: StepContext) -> None:
         await self._store.update(vm.record.id, Record.with_next_hardware_applied)
-        self._inventory.room_was_freed()
+        self._inventory.capacity_was_freed()
         changes = ", ".join(vm.record.pending_changes)
         self._feed.event(vm.record, "HardwareChanged", f"its hardware was changed: {changes}")
 
-    async def keep_firmware(self, vm: Situation) -> None:
+    async def keep_firmware(self, vm: StepContext) -> None:
         hardware = vm.record.hardware
         firmware = vm.seen.firmware or await in_thread(
             find_firmware,
@@ -77,12 +77,12 @@ class DomainSteps:
 
         await self._store.update(vm.record.id, with_firmware)
 
-    async def define(self, vm: Situation) -> None:
+    async def define(self, vm: StepContext) -> None:
         assert vm.definition
-        if vm.definition.flaw:
-            raise Lasting(vm.definition.flaw)
-        if not vm.record.holds_room:
-            await self._inventory.give_room_to(vm.record.id)
+        if vm.definition.validation_error:
+            raise Lasting(vm.definition.validation_error)
+        if not vm.record.holds_capacity:
+            await self._inventory.reclaim_capacity(vm.record.id)
         # First, as a record that is rebuilt from the domain gets its secrets from these files.
         await in_thread(first_boot.write_files, vm.record, vm.files)
         if vm.seen.active and has_seed(vm.record):
@@ -90,8 +90,8 @@ class DomainSteps:
         # Preparing takes time, in which someone may have changed a disk.
         await vm.guest.define(vm.definition.xml, over=vm.seen.disks)
 
-    async def start(self, vm: Situation) -> None:
-        await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_plugs=()))
+    async def start(self, vm: StepContext) -> None:
+        await self._store.update(vm.record.id, lambda now: replace(now, unconfirmed_hot_plugs=()))
         await self._devices.require_own_devices(vm)
         if has_seed(vm.record):
             await in_thread(first_boot.write_seed, vm.record, _prepared_nics(vm), vm.files)
@@ -100,7 +100,7 @@ class DomainSteps:
         try:
             await vm.guest.start()
         except Exception:
-            await self._devices.prepare_again(vm, vm.progress.plugs)
+            await self._devices.prepare_again(vm, vm.progress.prepared_devices)
             if vm.record.hardware.firmware and not vm.progress.foreign_disks:
                 # libvirt ties a definition to a firmware descriptor, which an upgrade may remove.
                 await self.define(vm)
@@ -108,29 +108,29 @@ class DomainSteps:
         await self._devices.note_use(vm)
         self._feed.event(vm.record, "Started", "the VM started")
 
-    async def resume(self, vm: Situation) -> None:
+    async def resume(self, vm: StepContext) -> None:
         if vm.seen.state is State.ASLEEP:
             await vm.guest.wake_up()
             self._feed.event(vm.record, "Woken", "the guest went to sleep, and was woken")
         else:
             await vm.guest.resume()
 
-    async def shut_down(self, vm: Situation) -> None:
+    async def shut_down(self, vm: StepContext) -> None:
         times_asked = vm.progress.attempts[Step(Action.SHUT_DOWN)].count
         # The button comes first: a guest's agent may be connected and yet not answer.
         await vm.guest.shut_down(by_agent=vm.seen.agent_connected and times_asked == 2)
 
-    async def cut_power(self, vm: Situation) -> None:
+    async def cut_power(self, vm: StepContext) -> None:
         await vm.guest.cut_power()
         message = "the guest did not shut down in time, so its power was cut"
         self._feed.event(vm.record, "PowerCut", message, warning=True)
 
 
-def _prepared_nics(vm: Situation) -> list[Device]:
-    return [nic for nic in vm.record.nics if nic in vm.progress.plugs]
+def _prepared_nics(vm: StepContext) -> list[Device]:
+    return [nic for nic in vm.record.nics if nic in vm.progress.prepared_devices]
 
 
-def _mark_serial_log(vm: Situation) -> None:
+def _mark_serial_log(vm: StepContext) -> None:
     if vm.record.probe and vm.record.probe.kind == "serial":
         mark_start(vm.files.serial_mark, vm.files.serial_log(selinux=vm.host.selinux))
     elif vm.files.serial_mark.exists():

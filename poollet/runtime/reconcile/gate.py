@@ -5,7 +5,7 @@ import time
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.tasks import in_thread
 from poollet.runtime.host.boot import boot_id, halt_mark
-from poollet.runtime.model.ownership import Hold, Rewound, confirmed_in, is_orphaned
+from poollet.runtime.model.ownership import Hold, StaleSpec, confirmed_in, is_orphaned
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 
@@ -28,7 +28,7 @@ class StartGate:
     def hold(self, record: Record, *, is_halted: bool) -> Hold | None:
         if is_orphaned(record.ownership):
             return Hold.ORPHANED
-        if record.move:
+        if record.migration:
             return Hold.MOVING
         if is_halted:
             return Hold.HALTED
@@ -37,18 +37,18 @@ class StartGate:
         return None
 
     def ownership_of(self, record: Record) -> extension.Ownership:
-        told = extension.Ownership()
-        if isinstance(record.ownership, Rewound):
-            told.machine_generation = record.ownership.machine_generation
+        reported = extension.Ownership()
+        if isinstance(record.ownership, StaleSpec):
+            reported.machine_generation = record.ownership.machine_generation
         if is_orphaned(record.ownership):
-            told.state = told.ORPHANED
-        elif record.move:
-            told.state = told.MOVING
-        elif isinstance(record.ownership, Rewound):
-            told.state = told.REWOUND
+            reported.state = reported.ORPHANED
+        elif record.migration:
+            reported.state = reported.MOVING
+        elif isinstance(record.ownership, StaleSpec):
+            reported.state = reported.STALE_SPEC
         elif self.awaits_confirmation(record):
-            told.state = told.UNCONFIRMED
-        return told
+            reported.state = reported.UNCONFIRMED
+        return reported
 
     def awaits_confirmation(self, record: Record) -> bool:
         has_remote_volume = any(device.is_remote for device in record.wanted)

@@ -56,6 +56,6 @@ def _delay_restart(progress: Progress, now: float, ran_for: float) -> None:
     if ran_for > _STEADY_RUN:
         progress.short_runs = 0
     progress.short_runs += 1
-    rest = doubled(progress.short_runs, first=1, longest=300)
-    attempt = Attempt(since=now, not_before=now + rest, problem=_STOPPED)
+    delay = doubled(progress.short_runs, first=1, longest=300)
+    attempt = Attempt(since=now, not_before=now + delay, problem=_STOPPED)
     progress.attempts[Step(Action.START)] = attempt

@@ -9,7 +9,7 @@ from poollet.runtime.snapshots.merge_steps import MergeSteps
 from poollet.runtime.snapshots.steps import SnapshotSteps
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Step
 
 
@@ -30,14 +30,14 @@ class LayerSteps:
             **restore_steps.handlers,
         }
 
-    async def make_way_for(self, step: Step, vm: Situation) -> None:
+    async def make_way_for(self, step: Step, vm: StepContext) -> None:
         """Comes before every step of such a VM."""
         record = vm.record
         if record.deleted_at:
             await self._jobs.cancel_step(record.id)
             self._restores.targets.pop(record.id, None)
             # A copy that has left, or an orphan, may share its volumes with a VM elsewhere.
-            is_the_only_vm = not (record.move or is_orphaned(record.ownership))
+            is_the_only_vm = not (record.migration or is_orphaned(record.ownership))
             keeps_disks = record.goes_to_trash or record.leaves_disks_to
             if keeps_disks and step.action is Action.UNDEFINE:
                 await self._merges.stop(vm)  # only the domain tells how far one came

@@ -21,13 +21,13 @@ from poollet.runtime.reconcile.incidents import RECOVERY, note_incidents
 from poollet.runtime.reconcile.plan import can_define, plan
 from poollet.runtime.reconcile.status_board import StatusBoard
 from poollet.runtime.reconcile.step_runner import StepRunner
-from poollet.runtime.reconcile.vm_status import trouble_of
+from poollet.runtime.reconcile.vm_status import problem_of
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.foreign_disks import foreign_disks
 from poollet.runtime.steps.progress import Progress
-from poollet.runtime.steps.situation import Situation
 from poollet.runtime.steps.step import Step
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ class VmLoop:
     def wake(self, machine_id: str) -> None:
         """What the VM waited for may be there: try at once."""
         if progress := self._progress.get(machine_id):
-            progress.end_rests()
+            progress.end_backoffs()
         self.queue.enqueue(machine_id)
 
     def unfinished_work(self, record: Record) -> str:
@@ -74,13 +74,13 @@ class VmLoop:
         progress = self._progress.get(record.id)
         if not progress or progress.generation != record.generation:
             return "libvirt does not answer"
-        said = [foreign.message for foreign in progress.foreign_disks]
+        reported = [foreign.message for foreign in progress.foreign_disks]
         for step, attempt in progress.attempts.items():
             if attempt.problem:
-                said.append(trouble_of(step, attempt).message)
-        if progress.attempts and not said:
+                reported.append(problem_of(step, attempt).message)
+        if progress.attempts and not reported:
             return "it is still being changed"
-        return "; ".join(said)
+        return "; ".join(reported)
 
     async def _reconcile(self, machine_id: str) -> float | None:
         """Takes steps until none is due. Gives the seconds until it is to look again."""
@@ -91,12 +91,16 @@ class VmLoop:
         definitions = DefinitionCache()
         held_up: set[Step] = set()  # each has one turn, or slow failures would take all turns
 
-        self._progress[machine_id].is_tidy = False  # a clone or an upload may have let go of layers
+        self._progress[
+            machine_id
+        ].is_cleaned_up = False  # a clone or an upload may have let go of layers
         seen = await self._observe(machine_id)
         while True:
             vm = await self._assess(machine_id, seen, definitions)
             step = self._next_step(vm, besides=held_up)
-            if not (vm.record.move and vm.record.move.is_arriving):  # or it would seem to boot
+            if not (
+                vm.record.migration and vm.record.migration.is_arriving
+            ):  # or it would seem to boot
                 self._guests.saw(vm.record, vm.seen)
             self.statuses.publish(vm, step)
             if not step:
@@ -109,23 +113,23 @@ class VmLoop:
             seen = await self._observe_after(step, vm)
 
     async def _observe(self, machine_id: str) -> Observed:
-        unconfirmed = self._store.get(machine_id).unconfirmed_plugs
+        unconfirmed = self._store.get(machine_id).unconfirmed_hot_plugs
         return await self._hypervisor.guest(machine_id).observe(unconfirmed)
 
-    async def _observe_after(self, step: Step, vm: Situation) -> Observed:
-        unconfirmed = self._store.get(vm.record.id).unconfirmed_plugs
+    async def _observe_after(self, step: Step, vm: StepContext) -> Observed:
+        unconfirmed = self._store.get(vm.record.id).unconfirmed_hot_plugs
         may_have_ended_a_merge = vm.record.has_layers and step.action.excludes_merges
         if (
             step.action.changes_the_domain
             or may_have_ended_a_merge
-            or unconfirmed != vm.record.unconfirmed_plugs
+            or unconfirmed != vm.record.unconfirmed_hot_plugs
         ):
             return await self._observe(vm.record.id)
         return vm.seen
 
     async def _assess(
         self, machine_id: str, seen: Observed, definitions: DefinitionCache
-    ) -> Situation:
+    ) -> StepContext:
         is_halted = not seen.active and await self._gate.is_halted()
         record = self._store.get(machine_id)
         hold = self._gate.hold(record, is_halted=is_halted)
@@ -134,18 +138,18 @@ class VmLoop:
 
         progress = self._progress[machine_id]
         progress.follow(record, seen)
-        progress.foreign_disks = foreign_disks(seen, progress.plugs, files)
+        progress.foreign_disks = foreign_disks(seen, progress.prepared_devices, files)
         now = time.monotonic()
         for incident in note_incidents(record, seen, progress, now, may_start=not hold):
             self._feed.event(record, incident.reason, incident.message, warning=True)
 
         definition = None
         if can_define(record, seen, progress):
-            definition = definitions.get(record, progress.plugs, host, files)
+            definition = definitions.get(record, progress.prepared_devices, host, files)
         guest = self._hypervisor.guest(machine_id)
-        return Situation(record, seen, progress, definition, hold, guest, files, host)
+        return StepContext(record, seen, progress, definition, hold, guest, files, host)
 
-    def _next_step(self, vm: Situation, besides: set[Step]) -> Step | None:
+    def _next_step(self, vm: StepContext, besides: set[Step]) -> Step | None:
         now = time.monotonic()
         steps = plan(
             vm.record,
@@ -163,16 +167,16 @@ class VmLoop:
         self._guests.forget(record.id)
         log.info("the VM and its files are gone")
         self.statuses.remove(record)
-        self._inventory.room_was_freed()
+        self._inventory.capacity_was_freed()
         if record.has_layers:  # it may have shared some with a clone
             for other in self._store.records.values():
                 if other.has_layers:
                     self.queue.enqueue(other.id)
-        if record.move:
-            self._feed.move_changed(record.move.name)
+        if record.migration:
+            self._feed.migration_changed(record.migration.name)
 
 
-def _time_to_next_look(vm: Situation) -> float:
+def _time_to_next_look(vm: StepContext) -> float:
     now = time.monotonic()
     times = [attempt.not_before - now for attempt in vm.progress.attempts.values()]
     if vm.hold in (Hold.HALTED, Hold.UNCONFIRMED):

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from iri.moves import Stage
+from iri.migrations import Stage
 from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State, defined_disk
-from poollet.runtime.migration.plan import allows_usual_steps, for_move
+from poollet.runtime.migration.plan import allows_usual_steps, for_migration
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.restores.plan import for_restore
@@ -13,7 +13,7 @@ from poollet.runtime.snapshots.plan import (
     finished_merges,
     for_snapshots,
     has_outdated_layers,
-    may_tidy,
+    may_clean_up,
 )
 from poollet.runtime.steps.progress import Progress
 from poollet.runtime.steps.step import Action, Step
@@ -33,8 +33,8 @@ def plan(
     A guest that was first asked to shut down before `patient_since` has had its time.
     """
     shutdown = _for_stopping(progress, patient_since)
-    if record.move and not allows_usual_steps(record.move, seen):
-        yield from for_move(record.move, seen, shutdown)
+    if record.migration and not allows_usual_steps(record.migration, seen):
+        yield from for_migration(record.migration, seen, shutdown)
         return
     if record.inherits:
         yield Step(Action.INHERIT)
@@ -54,8 +54,8 @@ def plan(
     steps = list(_usual_steps(record, seen, progress, definition, may_start, patient_since))
     yield from steps
     are_disks_at_rest = not any(step.action.excludes_merges for step in steps)
-    if are_disks_at_rest and not record.deleted_at and may_tidy(record, seen, progress):
-        yield Step(Action.TIDY)
+    if are_disks_at_rest and not record.deleted_at and may_clean_up(record, seen, progress):
+        yield Step(Action.CLEAN_UP)
 
 
 def _usual_steps(
@@ -66,7 +66,7 @@ def _usual_steps(
     may_start: bool,
     patient_since: float,
 ) -> Iterator[Step]:
-    could_start_again = all(cdrom in progress.plugs for cdrom in record.next_cdroms)
+    could_start_again = all(cdrom in progress.prepared_devices for cdrom in record.next_cdroms)
     is_restarting = record.must_stop and could_start_again
     should_stop = bool(record.deleted_at) or not record.power_on or is_restarting
     if seen.active and should_stop:
@@ -89,7 +89,7 @@ def _usual_steps(
         if not record.is_blocked(device):
             yield from _for_wanted(device, seen, progress)
     for cdrom in record.all_cdroms:
-        if cdrom not in progress.plugs:
+        if cdrom not in progress.prepared_devices:
             yield Step(Action.PREPARE, cdrom)
         elif cdrom in record.cdroms and _has_another_disc(cdrom, seen, progress):
             yield Step(Action.CHANGE_MEDIUM, cdrom)
@@ -104,13 +104,13 @@ def can_define(record: Record, seen: Observed, progress: Progress) -> bool:
 
     A new domain waits for all of them. Later, one that it never had holds nothing up.
     """
-    if record.move and record.move.stage is not Stage.OFFERED:
+    if record.migration and record.migration.stage is not Stage.OFFERED:
         return False  # no step would use the definition
     needed = [device for device in record.wanted if not record.is_blocked(device)]
     if seen.state is not State.ABSENT:
         in_domain = seen.configured | seen.live
         needed = [device for device in needed if device.alias in in_domain]
-    return all(device in progress.plugs for device in [*needed, *record.cdroms])
+    return all(device in progress.prepared_devices for device in [*needed, *record.cdroms])
 
 
 def _for_stopping(progress: Progress, patient_since: float) -> Iterator[Step]:
@@ -124,13 +124,13 @@ def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> b
     """Only if the domain can be defined anew, or the record would differ from it."""
     if not record.next_hardware or seen.active or progress.foreign_disks:
         return False
-    # Only a disk's plug tells whether someone has changed the disk.
+    # Only a prepared disk shows whether someone has changed the disk.
     in_domain = [each for each in record.devices if each.alias in seen.configured]
-    return all(each in progress.plugs for each in in_domain if each.is_local_disk)
+    return all(each in progress.prepared_devices for each in in_domain if each.is_local_disk)
 
 
 def _has_another_disc(cdrom: Device, seen: Observed, progress: Progress) -> bool:
-    disc = defined_disk(progress.plugs[cdrom].xml).source
+    disc = defined_disk(progress.prepared_devices[cdrom].xml).source
     return any(drive.alias == cdrom.alias and drive.source != disc for drive in seen.live_disks)
 
 
@@ -145,8 +145,8 @@ def _for_deleted(record: Record, seen: Observed) -> Iterator[Step]:
 
 
 def _for_leaving(device: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
-    # Only a disk's plug tells whether someone has changed the disk.
-    is_unchecked = device.is_local_disk and device not in progress.plugs
+    # Only a prepared disk shows whether someone has changed the disk.
+    is_unchecked = device.is_local_disk and device not in progress.prepared_devices
     if is_unchecked and device.alias in seen.configured:
         yield Step(Action.PREPARE, device)
     if _was_changed_by_hand(device, progress):
@@ -160,7 +160,7 @@ def _for_leaving(device: Device, seen: Observed, progress: Progress) -> Iterator
 
 
 def _for_wanted(device: Device, seen: Observed, progress: Progress) -> Iterator[Step]:
-    if device not in progress.plugs:
+    if device not in progress.prepared_devices:
         yield Step(Action.PREPARE, device)
         return
     is_in_guest = device.alias in seen.live
@@ -177,7 +177,7 @@ def _is_to_grow(device: Device, seen: Observed, progress: Progress) -> bool:
         return False  # libvirt can't grow it before the next start
     if _was_changed_by_hand(device, progress) and not seen.active:
         return False  # our file is no longer the one that the guest writes to
-    return progress.plugs[device].size > 0 and device not in progress.grown
+    return progress.prepared_devices[device].size > 0 and device not in progress.grown
 
 
 def _for_domain(

@@ -7,8 +7,8 @@ from poollet.runtime.domain.observed import Observed
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile.vm_status import status_of
 from poollet.runtime.state.feed import Feed
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.progress import Progress
-from poollet.runtime.steps.situation import Situation
 from poollet.runtime.steps.step import Step
 
 
@@ -23,7 +23,7 @@ class StatusBoard:
             return self._statuses[record.id]
         return status_of(record, Observed(), Progress(), None)
 
-    def publish(self, vm: Situation, next_step: Step | None) -> None:
+    def publish(self, vm: StepContext, next_step: Step | None) -> None:
         record = vm.record
         before = self.get(record)
         status = status_of(record, vm.seen, vm.progress, vm.hold)

@@ -11,16 +11,16 @@ from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.steps import DeviceSteps
 from poollet.runtime.domain.observed import State
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.migration.steps import MoveSteps
+from poollet.runtime.migration.steps import MigrationSteps
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.domain_steps import DomainSteps
-from poollet.runtime.reconcile.vm_status import trouble_of
+from poollet.runtime.reconcile.vm_status import problem_of
 from poollet.runtime.restores.calls import RestoreCalls
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.progress import Attempt
-from poollet.runtime.steps.situation import Situation
 from poollet.runtime.steps.step import Action, Step
 from poollet.runtime.trash.steps import DeletionSteps
 from poollet.runtime.trash.trash import Trash
@@ -53,11 +53,11 @@ class StepRunner:
         self._handlers = {
             **devices.handlers,
             **DomainSteps(store, inventory, feed, devices).handlers,
-            **MoveSteps(store, feed).handlers,
+            **MigrationSteps(store, feed).handlers,
             **DeletionSteps(options, store, feed, devices, trash).handlers,
         }
 
-    async def take(self, step: Step, vm: Situation) -> bool:
+    async def take(self, step: Step, vm: StepContext) -> bool:
         """Gives False if the step failed, or must wait."""
         attempt = vm.progress.attempts[step]
         attempt.count += 1
@@ -76,11 +76,11 @@ class StepRunner:
         else:
             attempt.problem = ""
             attempt.failed = False
-        vm.progress.rest(step, time.monotonic())
+        vm.progress.back_off(step, time.monotonic())
 
         may_never_start = vm.seen.state is State.ABSENT and step.action is Action.PREPARE
         if attempt.failed and may_never_start:
-            await self._inventory.take_room_from(vm.record.id)
+            await self._inventory.release_capacity(vm.record.id)
         return not attempt.problem
 
     @functools.cached_property
@@ -89,13 +89,15 @@ class StepRunner:
 
         return LayerSteps(self._options, self._store, self._feed, self._jobs, self._restores)
 
-    def _note_problem(self, step: Step, vm: Situation, attempt: Attempt, error: Exception) -> None:
+    def _note_problem(
+        self, step: Step, vm: StepContext, attempt: Attempt, error: Exception
+    ) -> None:
         problem = vm.files.hide_state_dir(describe(error))
-        is_news = problem != attempt.problem
+        is_new = problem != attempt.problem
         attempt.problem = problem
         attempt.failed = not isinstance(error, Waiting)
-        if is_news:
-            trouble = trouble_of(step, attempt)
-            self._feed.event(vm.record, trouble.reason, trouble.message, warning=attempt.failed)
+        if is_new:
+            fault = problem_of(step, attempt)
+            self._feed.event(vm.record, fault.reason, fault.message, warning=attempt.failed)
             if not isinstance(error, Transient | OSError):
                 log.exception("this is a bug in poollet")

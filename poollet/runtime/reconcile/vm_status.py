@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from iri import keys
-from iri.moves import Stage
+from iri.migrations import Stage
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.sizes import quantity
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Hold
 from poollet.runtime.model.reasons import VmReason
 from poollet.runtime.model.record import Record
@@ -18,21 +18,21 @@ from poollet.runtime.steps.progress import Attempt, Progress
 from poollet.runtime.steps.step import Step
 
 
-class Trouble(NamedTuple):
+class Problem(NamedTuple):
     reason: VmReason
     message: str
     condition: str = keys.READY
 
 
 _HOLDS = {
-    Hold.ORPHANED: Trouble(
+    Hold.ORPHANED: Problem(
         VmReason.ORPHANED,
         "its Machine is missing or in another pool, so it is left as it is, and not started",
     ),
-    Hold.HALTED: Trouble(
+    Hold.HALTED: Problem(
         VmReason.HALTED, "the host is halting: `poollet halt --undo` lets guests start"
     ),
-    Hold.UNCONFIRMED: Trouble(
+    Hold.UNCONFIRMED: Problem(
         VmReason.UNCONFIRMED, "waits for the API to confirm that it and its volumes are this host's"
     ),
 }
@@ -53,38 +53,38 @@ def status_of(
         if not has_successor:
             _add_device(status, device, record, seen, progress)
 
-    troubles = list(_troubles(record, seen, progress))
+    problems = list(_problems(record, seen, progress))
     if hold is Hold.ORPHANED:
-        troubles.insert(0, _HOLDS[hold])
-    elif record.move:
-        troubles.insert(0, _trouble_of_move(record.move))
+        problems.insert(0, _HOLDS[hold])
+    elif record.migration:
+        problems.insert(0, _problem_of_migration(record.migration))
     elif hold and (status.state == iri.MACHINE_PENDING or record.restore):
-        troubles.insert(0, _HOLDS[hold])
+        problems.insert(0, _HOLDS[hold])
     for condition in (keys.READY, keys.VOLUMES_READY, keys.NICS_READY):
-        if own := [trouble for trouble in troubles if trouble.condition == condition]:
-            message = "; ".join(sorted(trouble.message for trouble in own))
+        if own := [problem for problem in problems if problem.condition == condition]:
+            message = "; ".join(sorted(problem.message for problem in own))
             status.machine_conditions.add(
                 type=condition, status="False", reason=own[0].reason, message=message
             )
     return status
 
 
-def trouble_of(step: Step, attempt: Attempt) -> Trouble:
+def problem_of(step: Step, attempt: Attempt) -> Problem:
     """For a step whose last try had a problem."""
     reason = step.action.value if attempt.failed else VmReason.WAITING
     if not step.device:
-        return Trouble(reason, attempt.problem)
-    return Trouble(reason, f"{step.device}: {attempt.problem}", _CONDITION_OF[step.device.kind])
+        return Problem(reason, attempt.problem)
+    return Problem(reason, f"{step.device}: {attempt.problem}", _CONDITION_OF[step.device.kind])
 
 
-def _trouble_of_move(move: Move) -> Trouble:
-    if move.stage is Stage.UNDECIDED:
-        said = "was interrupted: the guest stands still until the other host tells who has it"
-    elif move.stage is Stage.LEFT:
-        said = "has taken it to another host"
+def _problem_of_migration(migration: Migration) -> Problem:
+    if migration.stage is Stage.UNDECIDED:
+        reported = "was interrupted: the guest stands still until the other host tells who has it"
+    elif migration.stage is Stage.LEFT:
+        reported = "has taken it to another host"
     else:
-        said = "is under way"
-    return Trouble(VmReason.MIGRATING, f"migration {move.name} {said}")
+        reported = "is under way"
+    return Problem(VmReason.MIGRATING, f"migration {migration.name} {reported}")
 
 
 def _state(record: Record, seen: Observed) -> iri.MachineState:
@@ -92,7 +92,7 @@ def _state(record: Record, seen: Observed) -> iri.MachineState:
         return iri.MACHINE_TERMINATING
     if seen.active:
         return iri.MACHINE_RUNNING
-    if record.move and record.move.is_live and record.move.stage is Stage.SWITCHING:
+    if record.migration and record.migration.is_live and record.migration.stage is Stage.SWITCHING:
         return iri.MACHINE_RUNNING  # on the target, if not here
     if record.power_on:
         return iri.MACHINE_PENDING
@@ -102,8 +102,8 @@ def _state(record: Record, seen: Observed) -> iri.MachineState:
 def _add_device(
     status: iri.MachineStatus, device: Device, record: Record, seen: Observed, progress: Progress
 ) -> None:
-    plug = progress.plugs.get(device)
-    handle = plug.handle if plug else ""
+    prepared = progress.prepared_devices.get(device)
+    handle = prepared.handle if prepared else ""
     # While a device is blocked, what the domain shows under its alias is its predecessor.
     is_attached = seen.has(device) and (device.leaving or not record.is_blocked(device))
     if device.kind == "nic":
@@ -115,23 +115,23 @@ def _add_device(
         status.image_ref = status.image_ref or device.volume.local_disk.image.image
 
 
-def _troubles(record: Record, seen: Observed, progress: Progress) -> Iterator[Trouble]:
+def _problems(record: Record, seen: Observed, progress: Progress) -> Iterator[Problem]:
     for step, attempt in progress.attempts.items():
         if attempt.problem:
-            yield trouble_of(step, attempt)
+            yield problem_of(step, attempt)
     if record.restore and not record.open_restore:
         why = dict(record.ended_restores)[record.restore.id]
-        yield Trouble(VmReason.FETCH_FAILED, f"it has no disks, so delete it: {why}")
+        yield Problem(VmReason.FETCH_FAILED, f"it has no disks, so delete it: {why}")
     if progress.last_io_error:
-        yield Trouble(VmReason.DISK_FULL, DISK_FULL)
+        yield Problem(VmReason.DISK_FULL, DISK_FULL)
     for device in record.wanted:
         if device.alias in seen.only_in_qemu:
-            yield Trouble(VmReason.LOST_TRACK, f"{device}: {_ONLY_IN_QEMU}")
-        plug = progress.plugs.get(device)
-        if plug and 0 < plug.size < plug.present_size:
-            cause = f"it stays at {quantity(plug.present_size)}, since a disk can't shrink"
-            yield Trouble(VmReason.CANNOT_SHRINK, f"{device}: {cause}", keys.VOLUMES_READY)
+            yield Problem(VmReason.LOST_TRACK, f"{device}: {_ONLY_IN_QEMU}")
+        prepared = progress.prepared_devices.get(device)
+        if prepared and 0 < prepared.size < prepared.present_size:
+            cause = f"it stays at {quantity(prepared.present_size)}, since a disk can't shrink"
+            yield Problem(VmReason.CANNOT_SHRINK, f"{device}: {cause}", keys.VOLUMES_READY)
     for foreign in progress.foreign_disks:
-        yield Trouble(VmReason.DISK_CHANGED, foreign.message)
-    if seen.state is State.PAUSED_BY_USER and not record.move:
-        yield Trouble(VmReason.PAUSED, "someone paused the guest: `virsh resume` it")
+        yield Problem(VmReason.DISK_CHANGED, foreign.message)
+    if seen.state is State.PAUSED_BY_USER and not record.migration:
+        yield Problem(VmReason.PAUSED, "someone paused the guest: `virsh resume` it")

@@ -88,8 +88,10 @@ class RestoreCalls:
         if restore := record.open_restore:
             is_fetching = restore.stage is RestoreStage.FETCHING
             lacks_keys = restore.is_from_backup and is_fetching and record.id not in self.targets
-            told = extension.OpenRestore(id=restore.id, stage=restore.stage, lacks_keys=lacks_keys)
-            details.restore.CopyFrom(told)
+            reported = extension.OpenRestore(
+                id=restore.id, stage=restore.stage, lacks_keys=lacks_keys
+            )
+            details.restore.CopyFrom(reported)
 
 
 def _restore_in(asked: extension.Restore) -> Restore:

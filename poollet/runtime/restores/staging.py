@@ -96,8 +96,8 @@ class Staging:
             if not device.is_remote:
                 raise Lasting(f"{device} must be a Volume, as it is in the snapshot")
             return  # which the controller has cloned
-        room = await _room_in(self._record, device, disk)
-        if room and disk.size > room:
+        limit = await _size_of(self._record, device, disk)
+        if limit and disk.size > limit:
             raise Lasting(f"{device} is too small for the {quantity(disk.size)} of the snapshot's")
         if device.is_remote:
             return
@@ -126,7 +126,7 @@ def flat_file(staged: DiskFolder) -> Path:
     return staged.path.with_name(f"{staged.path.name}.qcow2")
 
 
-async def _room_in(record: Record, device: Device, disk: SnapshotDisk) -> int:
+async def _size_of(record: Record, device: Device, disk: SnapshotDisk) -> int:
     """0 for a disk that is as large as its image."""
     if device.is_remote:
         image = ceph_image_of(device)

@@ -16,10 +16,10 @@ from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.restores.rollback import roll_back, source_of
 from poollet.runtime.restores.staging import Staging
 from poollet.runtime.snapshots import snapshot_folder
-from poollet.runtime.snapshots.steps import SnapshotSteps, require_room_for_snapshot
+from poollet.runtime.snapshots.steps import SnapshotSteps, require_space_for_snapshot
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Handlers
 
 _UNDO_LASTS = 86400  # seconds
@@ -49,7 +49,7 @@ class RestoreSteps:
             Action.ROLL_BACK: self.roll_back,
         }
 
-    async def stage(self, vm: Situation) -> None:
+    async def stage(self, vm: StepContext) -> None:
         """It gives up at a failure, since a later try would come as a surprise."""
         assert vm.record.restore
         restore = vm.record.restore
@@ -62,7 +62,7 @@ class RestoreSteps:
                 raise Waiting("fetching the state that it is restored to")
             snapshot = await in_thread(snapshot_folder.load, source_of(restore, vm.files))
             if not restore.is_origin:
-                await in_thread(require_room_for_snapshot, vm.files, vm.record.wanted)
+                await in_thread(require_space_for_snapshot, vm.files, vm.record.wanted)
         except (Transient, OSError) as error:
             if isinstance(error, Waiting):
                 raise
@@ -75,7 +75,7 @@ class RestoreSteps:
             await self._change(vm, lambda now: replace(now, restore=staged))
         self._targets.pop(vm.record.id, None)
 
-    async def roll_back(self, vm: Situation) -> None:
+    async def roll_back(self, vm: StepContext) -> None:
         assert vm.record.restore
         restore = vm.record.restore
         if restore.undo and restore.undo.id not in vm.record.snapshots:
@@ -108,7 +108,7 @@ class RestoreSteps:
         await self._change(vm, restored)
         self._feed.event(vm.record, "Restored", f"it has the state of snapshot {snapshot.name}")
 
-    async def _has_firmware_of(self, vm: Situation, snapshot: Snapshot) -> bool:
+    async def _has_firmware_of(self, vm: StepContext, snapshot: Snapshot) -> bool:
         """UEFI variables are of use only to the firmware that wrote them."""
         if not snapshot.firmware:
             return False
@@ -118,7 +118,7 @@ class RestoreSteps:
         self._feed.event(vm.record, "FirmwareDiffers", message, warning=True)
         return False
 
-    async def _change(self, vm: Situation, change: Callable[[Record], Record]) -> None:
+    async def _change(self, vm: StepContext, change: Callable[[Record], Record]) -> None:
         """Unless the restore was cancelled meanwhile."""
 
         def unless_cancelled(now: Record) -> Record:
@@ -128,12 +128,12 @@ class RestoreSteps:
         self._feed.restore_changed(vm.record)
 
 
-def _require_known_disks(vm: Situation) -> None:
+def _require_known_disks(vm: StepContext) -> None:
     for device in vm.record.leaving:
         if device.kind == "volume":
             raise Lasting(f"{device} is being detached")
     if vm.progress.foreign_disks:
         raise Lasting(vm.progress.foreign_disks[0].message)
     for device in vm.record.wanted:
-        if device.kind == "volume" and device not in vm.progress.plugs:
+        if device.kind == "volume" and device not in vm.progress.prepared_devices:
             raise Lasting(f"{device} is not ready")

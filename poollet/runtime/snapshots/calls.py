@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Mapping
 
 from msgspec.structs import replace
 
-from iri.service import NoRoom, RuntimeFailure
+from iri.service import NoCapacity, RuntimeFailure
 from iri.snapshots import MOST_SNAPSHOTS, SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.files import remove_dir
@@ -36,7 +36,7 @@ class SnapshotCalls:
             if asked.id in record.snapshots:
                 return record
             if len(record.snapshots) >= MOST_SNAPSHOTS:
-                raise NoRoom(f"a Machine has at most {MOST_SNAPSHOTS} snapshots: delete one")
+                raise NoCapacity(f"a Machine has at most {MOST_SNAPSHOTS} snapshots: delete one")
             record = record.with_snapshot(
                 Snapshot(id=asked.id, name=asked.name, description=asked.description)
             )

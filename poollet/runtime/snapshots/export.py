@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from iri.service import Invalid, NoRoom, as_refusal
+from iri.service import Invalid, NoCapacity, as_refusal
 from poollet.base.errors import Waiting
 from poollet.base.files import draft_dir_in_thread, remove_dir
 from poollet.base.retries import keep_trying
@@ -33,7 +33,7 @@ async def export(
         raise Invalid(f"the snapshot has no volume {quoted(volume)}")
     require(suffix in FORMATS, f"a file must end in one of {', '.join(FORMATS)}")
     if record.id in _exporting:
-        raise NoRoom("another export of this Machine is under way")
+        raise NoCapacity("another export of this Machine is under way")
     _exporting.add(record.id)
     try:
         async with draft_dir_in_thread(options.outgoing_dir) as draft:
@@ -62,6 +62,6 @@ async def _convert(
         remove_dir(shared)
         sharing.share(files, replace(snapshot, disks=(disk,)), shared)
 
-    await keep_trying(lambda: to_its_end(in_thread(share)), Waiting, rest_after=lambda _: 0.5)
+    await keep_trying(lambda: to_its_end(in_thread(share)), Waiting, backoff_after=lambda _: 0.5)
     source = await in_thread(sharing.disk_in(shared, disk).spelled_out)
     await qemu_img("convert", "-O", *output_format, source, file, deadline=LONGEST_COPY)

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from iri.snapshots import SnapshotStage
 from poollet.runtime.domain.observed import Observed, defined_disk
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.snapshot import Snapshot
 from poollet.runtime.steps.progress import Progress
@@ -16,9 +16,9 @@ def finished_merges(record: Record, seen: Observed, progress: Progress) -> list[
     """Disks whose record lags behind libvirt. No definition may be made from that."""
     return [
         device
-        for device, plug in _local_plugs(record, progress)
-        if has_merged(defined_disk(plug.xml).chain, plug.merging, seen)
-        or pulled_layers(defined_disk(plug.xml).chain, seen)
+        for device, prepared in _prepared_local_disks(record, progress)
+        if has_merged(defined_disk(prepared.xml).chain, prepared.merging, seen)
+        or pulled_layers(defined_disk(prepared.xml).chain, seen)
     ]
 
 
@@ -42,8 +42,8 @@ def lagging_disks(record: Record, seen: Observed, progress: Progress) -> list[De
     """Those whose guest has yet to move to the new top layer."""
     return [
         device
-        for device, plug in _local_plugs(record, progress)
-        if seen.live_chain(device) and seen.live_chain(device) == defined_disk(plug.xml).below
+        for device, prepared in _prepared_local_disks(record, progress)
+        if seen.live_chain(device) and seen.live_chain(device) == defined_disk(prepared.xml).below
     ]
 
 
@@ -52,10 +52,10 @@ def has_outdated_layers(record: Record, seen: Observed, progress: Progress) -> b
 
     Its digest does not tell, since libvirt changes the layers in a definition by itself.
     """
-    for device, plug in _local_plugs(record, progress):
+    for device, prepared in _prepared_local_disks(record, progress):
         chain = seen.configured_chain(device)
-        is_ours = bool(chain) and chain[0] in plug.own_files
-        if is_ours and not device.leaving and chain != defined_disk(plug.xml).chain:
+        is_ours = bool(chain) and chain[0] in prepared.own_files
+        if is_ours and not device.leaving and chain != defined_disk(prepared.xml).chain:
             return True
     return False
 
@@ -74,19 +74,21 @@ def for_snapshots(record: Record, seen: Observed, progress: Progress) -> Iterato
         yield Step(Action.TAKE_SNAPSHOT)
 
 
-def may_tidy(record: Record, seen: Observed, progress: Progress) -> bool:
+def may_clean_up(record: Record, seen: Observed, progress: Progress) -> bool:
     """Only while libvirt and the record agree on every layer."""
-    if not record.has_layers or progress.is_tidy or progress.foreign_disks or record.restore:
+    if not record.has_layers or progress.is_cleaned_up or progress.foreign_disks or record.restore:
         return False
     in_domain = [each for each in record.devices if each.is_local_disk and seen.has(each)]
-    if any(each not in progress.plugs for each in in_domain):
+    if any(each not in progress.prepared_devices for each in in_domain):
         return False
     lagging = lagging_disks(record, seen, progress)
     return not lagging and not has_outdated_layers(record, seen, progress)
 
 
-def _local_plugs(record: Record, progress: Progress) -> Iterator[tuple[Device, Plug]]:
+def _prepared_local_disks(
+    record: Record, progress: Progress
+) -> Iterator[tuple[Device, PreparedDevice]]:
     if record.has_layers:
-        for device, plug in progress.plugs.items():
+        for device, prepared in progress.prepared_devices.items():
             if device.is_local_disk:
-                yield device, plug
+                yield device, prepared

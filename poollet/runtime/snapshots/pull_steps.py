@@ -9,13 +9,13 @@ from collections.abc import Sequence
 
 from poollet.base.errors import Stale, Transient
 from poollet.base.tasks import in_thread
-from poollet.images.saving import require_room_to_merge
+from poollet.images.saving import require_space_to_merge
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.observed import DefinedDisk
 from poollet.runtime.hypervisor.live_disks import Merge
 from poollet.runtime.model.layers import Layers
 from poollet.runtime.snapshots.sharing import is_shared
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 
 # With so many layers that wait under a snapshot, the disk gets a copy of all and leaves them.
 MOST_WAITING = 8
@@ -23,7 +23,7 @@ MOST_WAITING = 8
 MOST_SHARED = 12
 
 
-async def is_under_way(vm: Situation, folder: DiskFolder) -> bool:
+async def is_under_way(vm: StepContext, folder: DiskFolder) -> bool:
     """No merge of another kind may begin on that disk meanwhile."""
     layers = await in_thread(folder.layers)
     if layers.merging or len(layers.surplus) < MOST_SHARED:
@@ -32,7 +32,7 @@ async def is_under_way(vm: Situation, folder: DiskFolder) -> bool:
     return disk is not None and await vm.guest.disks.merge_of(disk.target) is not Merge.NONE
 
 
-async def advance(vm: Situation, folder: DiskFolder) -> bool:
+async def advance(vm: StepContext, folder: DiskFolder) -> bool:
     """Gives whether that disk has any layers to pull."""
     disk = await in_thread(_disk_of, vm, folder)
     layers = await in_thread(_worth_pulling, folder) if vm.host.apparmor else []
@@ -42,12 +42,12 @@ async def advance(vm: Situation, folder: DiskFolder) -> bool:
     has_begun = await vm.guest.disks.merge_of(disk.target) is not Merge.NONE
     has_just_ended = (await vm.guest.observe()).live_disks != vm.seen.live_disks
     if not (has_begun or has_just_ended):
-        await in_thread(_require_room, folder, layers)
+        await in_thread(_require_space, folder, layers)
         await vm.guest.disks.start_pull(disk.target, base=[*disk.below, ""][len(layers)])
     return True
 
 
-async def stop(vm: Situation) -> None:
+async def stop(vm: StepContext) -> None:
     """Afterwards no pull is under way. Raises `Stale` if one has changed a disk."""
     least = 1 if vm.host.apparmor else MOST_SHARED
     layered = [each for each in vm.seen.live_disks if len(each.below) >= least]
@@ -60,7 +60,7 @@ async def stop(vm: Situation) -> None:
         raise Stale("a pull has just ended")
 
 
-def _disk_of(vm: Situation, folder: DiskFolder) -> DefinedDisk | None:
+def _disk_of(vm: StepContext, folder: DiskFolder) -> DefinedDisk | None:
     chain = tuple(map(str, folder.paths(folder.layers().chain())))
     return next((each for each in vm.seen.live_disks if each.chain == chain), None)
 
@@ -83,5 +83,5 @@ def _worth_pulling(folder: DiskFolder) -> list[str]:
     ]
 
 
-def _require_room(folder: DiskFolder, layers: Sequence[str]) -> None:
-    require_room_to_merge(folder.path, min(sum(map(folder.bytes_used, layers)), folder.size()))
+def _require_space(folder: DiskFolder, layers: Sequence[str]) -> None:
+    require_space_to_merge(folder.path, min(sum(map(folder.bytes_used, layers)), folder.size()))

@@ -10,15 +10,15 @@ from poollet.base.tasks import to_its_end
 from poollet.runtime.domain.observed import State
 from poollet.runtime.hypervisor import Declined, LibvirtFailure
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 
 
-class Stillness:
+class Quiescer:
     def __init__(self, store: Store) -> None:
         self._store = store
 
     @contextlib.asynccontextmanager
-    async def held(self, vm: Situation, *, freeze: bool, pause: bool) -> AsyncIterator[str]:
+    async def held(self, vm: StepContext, *, freeze: bool, pause: bool) -> AsyncIterator[str]:
         """Gives why the guest could not be frozen, if so. If it is not let go, the loop tries."""
         if not (freeze or pause):
             yield ""
@@ -40,7 +40,7 @@ class Stillness:
             with contextlib.suppress(LibvirtFailure):
                 await to_its_end(self._end(vm, thaw=is_frozen, resume=pause))
 
-    async def let_go(self, vm: Situation) -> None:
+    async def let_go(self, vm: StepContext) -> None:
         """After a crash, or a failure to do so."""
         if vm.record.must_resume:
             if vm.seen.state is State.PAUSED_BY_USER:
@@ -52,14 +52,14 @@ class Stillness:
             await vm.guest.disks.thaw()
         await self._note(vm, must_thaw=False, must_resume=False)
 
-    async def _end(self, vm: Situation, *, thaw: bool, resume: bool) -> None:
+    async def _end(self, vm: StepContext, *, thaw: bool, resume: bool) -> None:
         if resume:
             await vm.guest.resume()
         if thaw:
             await vm.guest.disks.thaw()
         await self._note(vm, must_thaw=False, must_resume=False)
 
-    async def _note(self, vm: Situation, *, must_thaw: bool, must_resume: bool) -> None:
+    async def _note(self, vm: StepContext, *, must_thaw: bool, must_resume: bool) -> None:
         await self._store.update(
             vm.record.id, lambda now: replace(now, must_thaw=must_thaw, must_resume=must_resume)
         )

@@ -24,13 +24,13 @@ from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.snapshots import snapshot_folder
 from poollet.runtime.snapshots.disks import as_disk, ceph_image_of, ceph_images_of
 from poollet.runtime.snapshots.plan import lagging_disks, to_be_cleared
-from poollet.runtime.snapshots.quiesce import Stillness
+from poollet.runtime.snapshots.quiesce import Quiescer
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Handlers
 
-_ROOM_FOR_CHANGES = 0.1  # of the data that a snapshot holds
+_SPACE_FOR_CHANGES = 0.1  # of the data that a snapshot holds
 
 
 class SnapshotSteps:
@@ -38,15 +38,15 @@ class SnapshotSteps:
         self._tpm_dir = options.libvirt_tpm_dir
         self._store = store
         self._feed = feed
-        self._stillness = Stillness(store)
+        self._quiescer = Quiescer(store)
         self.handlers: Handlers = {
-            Action.LET_GO: self._stillness.let_go,
+            Action.LET_GO: self._quiescer.let_go,
             Action.FOLLOW_TOP: self.follow_top,
             Action.TAKE_SNAPSHOT: self.take,
             Action.CLEAR_SNAPSHOTS: self.clear,
         }
 
-    async def take(self, vm: Situation) -> None:
+    async def take(self, vm: StepContext) -> None:
         """One that fails is not tried again: its instant is over."""
         snapshots = vm.record.snapshots.values()
         snapshot = next(each for each in snapshots if each.stage is SnapshotStage.WANTED)
@@ -55,7 +55,7 @@ class SnapshotSteps:
             snapshot = await _with_disks(snapshot, vm, volumes)
             if snapshot.has_tpm:
                 await in_thread(self._require_tpm_state, vm)
-            await in_thread(require_room_for_snapshot, vm.files, volumes)
+            await in_thread(require_space_for_snapshot, vm.files, volumes)
             await self._note(vm, replace(snapshot, stage=SnapshotStage.TAKING))
             snapshot = await self._capture(vm, snapshot, volumes)
         except (Transient, OSError) as error:
@@ -66,7 +66,7 @@ class SnapshotSteps:
             await self._note(vm, snapshot)
             self._feed.event(vm.record, "SnapshotTaken", f"snapshot {snapshot.name} was taken")
 
-    async def keep_present_state(self, vm: Situation, snapshot: Snapshot) -> None:
+    async def keep_present_state(self, vm: StepContext, snapshot: Snapshot) -> None:
         """Of a VM that is off for a restore. Unlike `take`, it is repeated until it has worked."""
         volumes = await in_thread(_volumes_with_data, vm)
         snapshot = await _with_disks(snapshot, vm, volumes)
@@ -76,11 +76,11 @@ class SnapshotSteps:
         snapshot = await self._capture(vm, snapshot, volumes)
         await self._store.update(vm.record.id, lambda now: now.with_snapshot(snapshot))
 
-    async def follow_top(self, vm: Situation, device: Device) -> None:
-        top = defined_disk(vm.progress.plugs[device].xml).source
+    async def follow_top(self, vm: StepContext, device: Device) -> None:
+        top = defined_disk(vm.progress.prepared_devices[device].xml).source
         await vm.guest.disks.switch({device.target: top}, vm.seen.live_disks)
 
-    async def clear(self, vm: Situation) -> None:
+    async def clear(self, vm: StepContext) -> None:
         """One that fails holds up no other."""
         failures = []
         for snapshot in to_be_cleared(vm.record):
@@ -91,7 +91,7 @@ class SnapshotSteps:
         if failures:
             raise failures[0]
 
-    async def remove_from_ceph(self, vm: Situation, device: Device) -> None:
+    async def remove_from_ceph(self, vm: StepContext, device: Device) -> None:
         """For a deleted VM, whose Volume may outlive it. An absent Ceph must not keep the VM."""
         if not (device.is_remote and vm.record.snapshots):
             return
@@ -103,7 +103,7 @@ class SnapshotSteps:
             self._warn_of_remains(vm, f"its snapshots stay in {describe(error)}")
 
     async def _capture(
-        self, vm: Situation, snapshot: Snapshot, volumes: Sequence[Device]
+        self, vm: StepContext, snapshot: Snapshot, volumes: Sequence[Device]
     ) -> Snapshot:
         local = [each for each in volumes if each.is_local_disk]
         images = [ceph_image_of(each) for each in volumes if each.is_remote]
@@ -119,7 +119,7 @@ class SnapshotSteps:
         freeze = is_running and vm.seen.agent_connected
         # Only local disks can be switched together.
         pause = is_running and bool(images) and len(volumes) > 1
-        async with self._stillness.held(vm, freeze=freeze, pause=pause) as why_not_frozen:
+        async with self._quiescer.held(vm, freeze=freeze, pause=pause) as why_not_frozen:
             taken_at = time.time_ns() // 1000
             if new_tops and vm.seen.active:
                 await vm.guest.disks.switch(new_tops, vm.seen.live_disks)
@@ -144,7 +144,7 @@ class SnapshotSteps:
         await in_thread(snapshot_folder.publish, vm.files, snapshot, state)
         return snapshot
 
-    async def _clear(self, vm: Situation, snapshot: Snapshot) -> None:
+    async def _clear(self, vm: StepContext, snapshot: Snapshot) -> None:
         if snapshot.stage is SnapshotStage.TAKING:
             message = "poollet was interrupted while it took it: take another"
             await self._note(vm, replace(snapshot, stage=SnapshotStage.FAILED, message=message))
@@ -152,7 +152,7 @@ class SnapshotSteps:
         for disk in snapshot.disks:
             if disk.folder:
                 await in_thread(_unmark, DiskFolder(vm.files.volumes / disk.folder), snapshot.id)
-        vm.progress.is_tidy = False
+        vm.progress.is_cleaned_up = False
         images = ceph_images_of(vm.record)
         for image in images.values():
             await image.remove_snapshot(snapshot_name(snapshot.id))
@@ -171,7 +171,7 @@ class SnapshotSteps:
         await self._store.update(vm.record.id, cleared)
         self._feed.snapshot_changed(snapshot.name)
 
-    async def _note(self, vm: Situation, snapshot: Snapshot) -> None:
+    async def _note(self, vm: StepContext, snapshot: Snapshot) -> None:
         def noted(record: Record) -> Record:
             if record.snapshots[snapshot.id].stage is SnapshotStage.UNWANTED:  # meanwhile
                 return record.with_snapshot(replace(snapshot, stage=SnapshotStage.UNWANTED))
@@ -181,7 +181,7 @@ class SnapshotSteps:
         if snapshot.stage is not SnapshotStage.TAKING:
             self._feed.snapshot_changed(snapshot.name)
 
-    def _require_tpm_state(self, vm: Situation) -> None:
+    def _require_tpm_state(self, vm: StepContext) -> None:
         """Without it, a restore would take the TPM for one that was never used."""
         has_run = vm.files.serial_log(selinux=vm.host.selinux).exists()
         if has_run and not tpm_files(self._tpm_dir, vm.record.id):
@@ -189,11 +189,11 @@ class SnapshotSteps:
                 f"its TPM has no state in {self._tpm_dir}: start it, or check --libvirt-tpm-dir"
             )
 
-    def _warn_of_remains(self, vm: Situation, message: str) -> None:
+    def _warn_of_remains(self, vm: StepContext, message: str) -> None:
         self._feed.event(vm.record, "SnapshotLeftInCeph", message, warning=True)
 
 
-def _volumes_of(vm: Situation) -> list[Device]:
+def _volumes_of(vm: StepContext) -> list[Device]:
     """Those that the guest has. Raises if their present state is not certain."""
     record = vm.record
     if vm.seen.state is State.ABSENT:
@@ -210,14 +210,14 @@ def _volumes_of(vm: Situation) -> list[Device]:
         if device.kind == "volume" and vm.seen.has(device) and not record.is_blocked(device)
     ]
     for device in volumes:
-        if device not in vm.progress.plugs:
+        if device not in vm.progress.prepared_devices:
             raise Lasting(f"{device} is not ready")
-        if len(defined_disk(vm.progress.plugs[device].xml).chain) >= MOST_LAYERS:
+        if len(defined_disk(vm.progress.prepared_devices[device].xml).chain) >= MOST_LAYERS:
             raise Lasting(f"{device} has {MOST_LAYERS} layers: let it run, and it merges them")
     return volumes
 
 
-def _volumes_with_data(vm: Situation) -> list[Device]:
+def _volumes_with_data(vm: StepContext) -> list[Device]:
     return [
         device
         for device in vm.record.wanted
@@ -226,7 +226,7 @@ def _volumes_with_data(vm: Situation) -> list[Device]:
     ]
 
 
-async def _with_disks(snapshot: Snapshot, vm: Situation, volumes: Sequence[Device]) -> Snapshot:
+async def _with_disks(snapshot: Snapshot, vm: StepContext, volumes: Sequence[Device]) -> Snapshot:
     disks = await asyncio.gather(*(_described(each, vm) for each in volumes))
     hardware = vm.record.hardware
     return replace(
@@ -234,7 +234,7 @@ async def _with_disks(snapshot: Snapshot, vm: Situation, volumes: Sequence[Devic
     )
 
 
-async def _described(device: Device, vm: Situation) -> SnapshotDisk:
+async def _described(device: Device, vm: StepContext) -> SnapshotDisk:
     """Ceph is asked here, so that no guest is paused while it is away."""
     if device.is_remote:
         size = await ceph_image_of(device).as_stored.size()
@@ -243,11 +243,11 @@ async def _described(device: Device, vm: Situation) -> SnapshotDisk:
     return replace(as_disk(device, vm.files), size=size)
 
 
-def require_room_for_snapshot(files: MachineFiles, volumes: Sequence[Device]) -> None:
+def require_space_for_snapshot(files: MachineFiles, volumes: Sequence[Device]) -> None:
     """From here on, whatever the guest overwrites takes new space."""
     folders = [DiskFolder.of(files, each) for each in volumes if each.is_local_disk]
     held = sum(folder.bytes_used(folder.layers().top) for folder in folders)
-    needed = RESERVE + int(held * _ROOM_FOR_CHANGES)
+    needed = RESERVE + int(held * _SPACE_FOR_CHANGES)
     if folders and shutil.disk_usage(files.folder).free < needed:
         raise Transient(f"the host has less free space than the {quantity(needed)} that it needs")
 

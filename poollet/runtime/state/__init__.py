@@ -1,1 +1,1 @@
-"""What the runtime knows: the stored records, the host's room, and news for watchers."""
+"""What the runtime knows: the stored records, the host's capacity, and changes for watchers."""

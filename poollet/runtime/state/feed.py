@@ -47,8 +47,8 @@ class Feed:
     def tunnels_changed(self) -> None:
         self._send(Change(tunnels=True))
 
-    def move_changed(self, name: str) -> None:
-        self._send(Change(move=name))
+    def migration_changed(self, name: str) -> None:
+        self._send(Change(migration=name))
 
     def snapshot_changed(self, name: str) -> None:
         self._send(Change(snapshot=name))

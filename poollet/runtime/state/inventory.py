@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from iri.keys import MACHINE_UID, machine_name
 from iri.resources import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, devices_in
-from iri.service import Invalid, NoRoom, NotFound, Refused, RuntimeFailure
+from iri.service import Invalid, NoCapacity, NotFound, Refused, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Waiting
@@ -49,7 +49,7 @@ class Inventory:
         self._classes = _by_name(fixed_classes or ())
         self._host: Host | None = None
         self._foreign: list[Hardware] = []
-        self._waiting_for_room: set[str] = set()
+        self._waiting_for_capacity: set[str] = set()
         self._wake = wake
         self.queue = WorkQueue("host", self._count_foreign)
 
@@ -64,8 +64,8 @@ class Inventory:
             log.info("using libvirt", domain_type=host.domain_type, machine_type=host.machine_type)
             if host.why_no_kvm:
                 log.warning(f"guests run slowly, without KVM: {host.why_no_kvm}")
-            for flaw in host.device_flaws:
-                log.warning(f"a device of --pci-devices is not offered: {flaw}")
+            for error in host.device_errors:
+                log.warning(f"a device of --pci-devices is not offered: {error}")
         self._host = host
         await self._follow_dedicated_cpus()
         self._feed.capacity_changed()
@@ -85,7 +85,7 @@ class Inventory:
             for name, resources in self._classes.items()
         ]
 
-    def room(self, promised: Mapping[str, str]) -> dict[str, int]:
+    def allocatable(self, promised: Mapping[str, str]) -> dict[str, int]:
         """How many more VMs of each class fit, once the promised Machines have theirs."""
         free = self._free()
         coming = [name for uid, name in promised.items() if not self._store.has(MACHINE_UID, uid)]
@@ -114,14 +114,14 @@ class Inventory:
         )
 
     def allot(self, resources: Resources, class_name: str) -> Hardware:
-        """The room is taken once a record with that hardware is stored."""
+        """The capacity is taken once a record with that hardware is stored."""
         free = self._free()
         if not free.fits(resources):
-            raise NoRoom(f'no room for class "{class_name}": {free.shortage(resources)}')
+            raise NoCapacity(f'no capacity for class "{class_name}": {free.shortage(resources)}')
         return free.allot(resources)
 
     def resized(self, record: Record, class_name: str) -> Record:
-        """The record of that VM in another class, with the room for it."""
+        """The record of that VM in another class, with the capacity for it."""
         resources = self._resources_of(class_name)
         if devices_in(resources) != record.hardware.devices:
             raise Invalid("the number of its GPUs and other PCI devices can't change")
@@ -135,7 +135,7 @@ class Inventory:
 
         def with_other_cores(record: Record) -> Record:
             wanted = record.with_next_hardware_applied().hardware
-            return record if record.move else self._placed_anew(record, wanted.resources)
+            return record if record.migration else self._placed_anew(record, wanted.resources)
 
         for record in list(self._store.records.values()):
             if not set_aside.issuperset(record.wanted_hardware.tuning.cores):
@@ -150,8 +150,10 @@ class Inventory:
         free = self._free(besides=record.id)
         if wanted.get(ONE_NUMA_NODE) and record.hardware.gpus:
             free = free.within(self._node_of_devices(record.hardware))
-        if not (_is_no_larger(wanted, record.room) or free.fits(wanted)):
-            raise NoRoom(f'no room for class "{record.class_name}": {free.shortage(wanted)}')
+        if not (_is_no_larger(wanted, record.reservation) or free.fits(wanted)):
+            raise NoCapacity(
+                f'no capacity for class "{record.class_name}": {free.shortage(wanted)}'
+            )
         size = free.allot(wanted, present=record.hardware.tuning)
         then = replace(
             record.wanted_hardware, cpus=size.cpus, memory=size.memory, tuning=size.tuning
@@ -164,33 +166,33 @@ class Inventory:
             raise Invalid("its PCI devices are not on one NUMA node")
         return nodes.pop()
 
-    async def take_room_from(self, machine_id: str) -> None:
+    async def release_capacity(self, machine_id: str) -> None:
         """Frees the CPUs and memory of a VM that may never start. Its devices and cores stay."""
-        if self._store.get(machine_id).holds_room:
-            await self._store.update(machine_id, lambda now: replace(now, holds_room=False))
-            self.room_was_freed()
+        if self._store.get(machine_id).holds_capacity:
+            await self._store.update(machine_id, lambda now: replace(now, holds_capacity=False))
+            self.capacity_was_freed()
 
-    async def give_room_to(self, machine_id: str) -> None:
-        """Gives them back to it. Raises `Waiting` if others have taken the room since."""
+    async def reclaim_capacity(self, machine_id: str) -> None:
+        """Gives them back to it. Raises `Waiting` if others have taken the capacity since."""
 
-        def with_room(record: Record) -> Record:
+        def with_capacity(record: Record) -> Record:
             hardware = record.hardware
             wanted = {"cpu": hardware.cpus, "memory": hardware.memory}
             wanted[DEDICATED_CORES] = int(bool(hardware.tuning.cores))
             free = self._free(besides=record.id)
             if hardware.tuning.node is not None:
                 free = free.within(hardware.tuning.node)
-            if not record.holds_room and not free.fits(wanted):
-                self._waiting_for_room.add(machine_id)
-                raise Waiting(f"it waits for room: {free.shortage(wanted)}")
-            return replace(record, holds_room=True)
+            if not record.holds_capacity and not free.fits(wanted):
+                self._waiting_for_capacity.add(machine_id)
+                raise Waiting(f"it waits for capacity: {free.shortage(wanted)}")
+            return replace(record, holds_capacity=True)
 
-        await self._store.update(machine_id, with_room)
+        await self._store.update(machine_id, with_capacity)
         self._feed.capacity_changed()
 
-    def room_was_freed(self) -> None:
-        while self._waiting_for_room:
-            self._wake(self._waiting_for_room.pop())
+    def capacity_was_freed(self) -> None:
+        while self._waiting_for_capacity:
+            self._wake(self._waiting_for_capacity.pop())
         self._feed.capacity_changed()
 
     def _resources_of(self, class_name: str) -> Resources:
@@ -200,7 +202,7 @@ class Inventory:
 
     def _free(self, besides: str = "") -> Ledger:
         others = (record for record in self._store.records.values() if record.id != besides)
-        ours = [room for record in others for room in record.rooms]
+        ours = [each for record in others for each in record.reservations]
         return self.host().ledger.without([*self._foreign, *ours])
 
     async def _count_foreign(self, _: str) -> None:
@@ -212,7 +214,7 @@ class Inventory:
         ]
         if foreign != self._foreign:
             self._foreign = foreign
-            self.room_was_freed()
+            self.capacity_was_freed()
 
 
 def _is_no_larger(wanted: Resources, held: Hardware) -> bool:

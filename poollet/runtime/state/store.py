@@ -87,7 +87,7 @@ class Store:
         def next_generation(record: Record) -> Record:
             if record.deleted_at:
                 raise Refused("the machine is being deleted")
-            if record.move:
+            if record.migration:
                 raise Refused(IS_MOVING)
             changed = change(record)
             if changed == record:

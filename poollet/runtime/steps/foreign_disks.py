@@ -9,7 +9,7 @@ from typing import NamedTuple
 from poollet.runtime.domain.observed import Observed, defined_disk
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import CDROM_ALIAS, Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 
 
 class ForeignDisk(NamedTuple):
@@ -18,16 +18,16 @@ class ForeignDisk(NamedTuple):
 
 
 def foreign_disks(
-    seen: Observed, plugs: Mapping[Device, Plug], files: MachineFiles
+    seen: Observed, prepared_devices: Mapping[Device, PreparedDevice], files: MachineFiles
 ) -> list[ForeignDisk]:
     if seen.state_dir != str(files.state_dir):
         return []  # we have not defined it yet, or all its files were moved
-    by_alias = {device.alias: device for device in plugs if device.kind == "volume"}
+    by_alias = {device.alias: device for device in prepared_devices if device.kind == "volume"}
     found = []
     for alias, target, source, _ in seen.disks:
         if device := by_alias.get(alias):
-            ours = defined_disk(plugs[device].xml).source
-            if source != ours and source not in plugs[device].own_files:
+            ours = defined_disk(prepared_devices[device].xml).source
+            if source != ours and source not in prepared_devices[device].own_files:
                 commit = f"virsh blockcommit {files.machine_id} {target} --base {ours}"
                 message = (
                     f"{device} was changed to {source} outside of poollet. The VM keeps that "

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from poollet.base.retries import doubled
 from poollet.runtime.domain.observed import Observed
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.steps.foreign_disks import ForeignDisk
 from poollet.runtime.steps.step import Action, Step
@@ -17,7 +17,7 @@ from poollet.runtime.steps.step import Action, Step
 _ASK_AGAIN = 2.0  # a guest that is still booting misses a request without a trace
 _LONGEST_WAIT = 15.0
 _LONGEST_AFTER_FAILURE = 60.0  # libvirt does not tell which of its failures will pass
-_NEWS_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
+_REPORT_FIRST = 0.1  # what follows a hot-plug waits, so that reporting it has the CPU
 
 
 @dataclass
@@ -35,13 +35,15 @@ class Attempt:
 class Progress:
     """It is kept in memory. All of it may be lost, and the steps are then taken again."""
 
-    plugs: dict[Device, Plug] = field(default_factory=dict)  # of the prepared devices
+    prepared_devices: dict[Device, PreparedDevice] = field(
+        default_factory=dict
+    )  # of the prepared devices
     grown: set[Device] = field(default_factory=set)
     swept: set[Device] = field(default_factory=set)  # and offered to no guest since
     attempts: dict[Step, Attempt] = field(default_factory=dict)  # the most urgent first
     foreign_disks: list[ForeignDisk] = field(default_factory=list)
     generation: int = 0  # of the record that the attempts were made for
-    is_tidy: bool = False  # no layer of its disks is to be deleted or merged
+    is_cleaned_up: bool = False  # no layer of its disks is to be deleted or merged
     has_run: bool = False
     running_since: float | None = None
     short_runs: int = 0  # how often in a row the guest stopped soon after its start
@@ -49,26 +51,30 @@ class Progress:
 
     def follow(self, record: Record, seen: Observed) -> None:
         """Forgets what no longer holds for this record and domain."""
-        plugs = {}
+        prepared_devices = {}
         for device in [*record.devices, *record.all_cdroms]:
             before_it_left = replace(device, leaving=False)
-            if plug := self.plugs.get(device) or self.plugs.get(before_it_left):
-                plugs[device] = plug
-        self.plugs = plugs
+            if prepared := self.prepared_devices.get(device) or self.prepared_devices.get(
+                before_it_left
+            ):
+                prepared_devices[device] = prepared
+        self.prepared_devices = prepared_devices
         self.has_run |= seen.active
         self.grown &= set(record.wanted)
         self.swept &= {device for device in record.wanted if device.alias not in seen.live}
         if self.generation != record.generation:
             self.generation = record.generation
-            self.is_tidy = False
-            self.end_rests()
+            self.is_cleaned_up = False
+            self.end_backoffs()
 
     def forget_layers(self) -> None:
-        """Comes before any change to them, so that no step goes by a plug from before it."""
-        self.plugs = {
-            device: plug for device, plug in self.plugs.items() if not device.is_local_disk
+        """Comes before any change to them, so that no step uses a device that was prepared before it."""
+        self.prepared_devices = {
+            device: prepared
+            for device, prepared in self.prepared_devices.items()
+            if not device.is_local_disk
         }
-        self.is_tidy = False
+        self.is_cleaned_up = False
 
     def schedule(self, steps: Iterable[Step], now: float) -> None:
         """Takes a new plan. A step that was in the last one keeps its tries."""
@@ -80,7 +86,7 @@ class Progress:
                 return step
         return None
 
-    def rest(self, step: Step, now: float) -> None:
+    def back_off(self, step: Step, now: float) -> None:
         """Follows each try. Even a step that worked rests, in case the plan still wants it."""
         attempt = self.attempts[step]
         if step.action.asks_the_guest:
@@ -91,9 +97,9 @@ class Progress:
         if step.action is Action.PLUG:
             for later in (Step(Action.DEFINE), Step(Action.GROW, step.device)):
                 later_attempt = self.attempts.setdefault(later, Attempt(since=now))
-                later_attempt.not_before = now + _NEWS_FIRST
+                later_attempt.not_before = now + _REPORT_FIRST
 
-    def end_rests(self) -> None:
+    def end_backoffs(self) -> None:
         """Something has changed, so what failed or waited may work now."""
         for step, attempt in self.attempts.items():
             if attempt.count and attempt.problem and not step.action.asks_the_guest:

@@ -30,14 +30,14 @@ class Action(Enum):
     SHUT_DOWN = VmReason.SHUTDOWN_FAILED
     CUT_POWER = VmReason.POWER_OFF_FAILED
     DISCARD_COPY = VmReason.DISCARD_FAILED  # end a QEMU whose guest runs on another host
-    DECIDE_MOVE = VmReason.DECISION_FAILED  # an interrupted migration's guest runs here
-    END_MOVE = VmReason.MOVE_NOT_ENDED  # let the guest go on, and take changes again
+    DECIDE_MIGRATION = VmReason.DECISION_FAILED  # an interrupted migration's guest runs here
+    END_MIGRATION = VmReason.MIGRATION_NOT_ENDED  # let the guest go on, and take changes again
     LET_GO = VmReason.THAW_FAILED  # thaw and resume a guest that we have held still
     FOLLOW_TOP = VmReason.LAYER_FAILED  # move a running disk to the top layer that is recorded
     NOTE_MERGE = VmReason.MERGE_NOT_NOTED  # record a merge that libvirt has finished
     TAKE_SNAPSHOT = VmReason.SNAPSHOT_FAILED
     CLEAR_SNAPSHOTS = VmReason.SNAPSHOT_NOT_REMOVED
-    TIDY = VmReason.MERGE_FAILED  # delete and merge the layers that nothing needs apart
+    CLEAN_UP = VmReason.MERGE_FAILED  # delete and merge the layers that nothing needs apart
     STAGE = VmReason.FETCH_FAILED  # bring what a restore needs to hand
     STOP_FOR_RESTORE = VmReason.STOP_FOR_RESTORE_FAILED
     ROLL_BACK = VmReason.RESTORE_FAILED

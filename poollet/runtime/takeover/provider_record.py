@@ -99,7 +99,7 @@ def read_record(stored: bytes, live_xml: str | None, host: Host) -> Record:
     for message in messages:
         validation.check_device(message)
 
-    def told(key: str) -> dict[str, str]:
+    def reported(key: str) -> dict[str, str]:
         return (
             msgspec.json.decode(metadata.annotations[_THEIRS + key], type=dict[str, str] | None)
             or {}
@@ -107,8 +107,8 @@ def read_record(stored: bytes, live_xml: str | None, host: Host) -> Record:
 
     record = Record(
         id=str(metadata.id),
-        labels=told("labels"),
-        annotations=told("annotations"),
+        labels=reported("labels"),
+        annotations=reported("annotations"),
         created_at=int(metadata.created_at.timestamp() * 1e9),
         deleted_at=int(metadata.deleted_at.timestamp() * 1e9) if metadata.deleted_at else 0,
         class_name=metadata.labels[_THEIRS + "class"],

@@ -16,7 +16,7 @@ from poollet.runtime.devices.volumes.disk_folder import delete_adopted_disks
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
-from poollet.runtime.steps.situation import Situation
+from poollet.runtime.steps.context import StepContext
 from poollet.runtime.steps.step import Action, Handlers
 from poollet.runtime.trash import folders
 from poollet.runtime.trash.trash import Trash
@@ -37,7 +37,7 @@ class DeletionSteps:
             Action.UNDELETE: self.undelete,
         }
 
-    async def undefine(self, vm: Situation) -> None:
+    async def undefine(self, vm: StepContext) -> None:
         if vm.record.goes_to_trash:
             local = {each.alias for each in vm.record.devices if each.is_local_disk}
             disks = [each.source for each in vm.seen.disks if each.alias in local]
@@ -45,7 +45,7 @@ class DeletionSteps:
                 await in_thread(folders.keep_from_domain, vm.files, self._tpm_dir, disks)
         await vm.guest.undefine()
 
-    async def purge(self, vm: Situation) -> None:
+    async def purge(self, vm: StepContext) -> None:
         for cdrom in vm.record.all_cdroms:
             await self._devices.let_go_of_disc(vm, cdrom)
         if vm.record.leaves_disks_to:
@@ -56,7 +56,7 @@ class DeletionSteps:
         await in_thread(_remove_files, vm)
         await self._store.commit(vm.record.id, lambda: None)
 
-    async def undelete(self, vm: Situation) -> None:
+    async def undelete(self, vm: StepContext) -> None:
         await self._trash.take_back(vm.record, vm.files)
         await self._store.update(vm.record.id, lambda now: replace(now, undeletes=""))
         self._feed.event(vm.record, "Undeleted", "its files are back from the trash")
@@ -64,7 +64,7 @@ class DeletionSteps:
             self._feed.snapshot_changed(snapshot.name)
 
     @contextlib.asynccontextmanager
-    async def _unless_full(self, vm: Situation) -> AsyncIterator[None]:
+    async def _unless_full(self, vm: StepContext) -> AsyncIterator[None]:
         """A deletion must free a full disk, where the trash would be purged at once anyway."""
         try:
             yield
@@ -79,7 +79,7 @@ class DeletionSteps:
             raise Stale(message) from None
 
 
-def _remove_files(vm: Situation) -> None:
+def _remove_files(vm: StepContext) -> None:
     serial_log = vm.files.serial_log(selinux=vm.host.selinux)
     for rotated in serial_log.parent.glob(serial_log.name + "*"):
         rotated.unlink()

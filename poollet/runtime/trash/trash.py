@@ -113,7 +113,7 @@ class Trash:
         if (
             record.deleted_at
             or record.undeletes
-            or (record.move and not is_orphaned(record.ownership))
+            or (record.migration and not is_orphaned(record.ownership))
         ):
             raise Refused("its files are on their way")
         file = MachineFiles(self._state_dir, record.id).folder / MANIFEST
@@ -185,7 +185,7 @@ class Trash:
         for other in self._store.records.values():
             if other.has_layers:  # it may have shared some with this one
                 self._store.on_change(other.id)
-        if record and not (record.move or is_orphaned(record.ownership)):
+        if record and not (record.migration or is_orphaned(record.ownership)):
             await _remove_snapshots_from_ceph(record)
 
     def _forget(self, folder: str) -> None:

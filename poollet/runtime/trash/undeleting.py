@@ -44,6 +44,6 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         # Its disks may be of two times until such a restore has ended.
         restore=old.restore if old.restore and old.restore.has_begun else None,
         ended_restores=old.ended_restores,
-        must_shut_out=old.must_shut_out,
+        must_blocklist=old.must_blocklist,
         undeletes=folder,
     )

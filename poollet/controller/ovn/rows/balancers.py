@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from poollet.api.network_services import LoadBalancer
 from poollet.base.options import Endpoint
-from poollet.controller.ovn.rows.layout import Flaw, Layout
+from poollet.controller.ovn.rows.layout import Layout, ValidationError
 from poollet.controller.ovn.rows.network import name_row
 from poollet.controller.ovn.rows.outside import passes
 from poollet.controller.ovn.rows.ports import Port
@@ -49,7 +49,7 @@ def _ports_of(balancer: LoadBalancer) -> dict[str, list[int]]:
     """By protocol. The port 0 stands for all ports of all protocols."""
     ports = balancer.spec.ports
     if sum((each.end_port or each.port) - each.port + 1 for each in ports) > _MOST_PORTS:
-        raise Flaw(f"it has over {_MOST_PORTS} ports: list none, and it passes on all")
+        raise ValidationError(f"it has over {_MOST_PORTS} ports: list none, and it passes on all")
     numbers: defaultdict[str, list[int]] = defaultdict(list)
     for each in ports:
         numbers[each.protocol.lower()] += range(each.port, (each.end_port or each.port) + 1)

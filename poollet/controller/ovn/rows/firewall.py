@@ -14,7 +14,7 @@ from poollet.api.network_policies import (
     PolicyPort,
 )
 from poollet.base.options import Subnet
-from poollet.controller.ovn.rows.layout import Flaw, Layout, range_in
+from poollet.controller.ovn.rows.layout import Layout, ValidationError, range_in
 from poollet.controller.ovn.rows.network import inside_port
 from poollet.controller.ovn.rows.ports import Ports
 from poollet.controller.ovn.rows.row import (
@@ -47,7 +47,7 @@ _EGRESS = _Direction("from-lport", "inport", "dst")
 
 
 def denying_rows(policy: NetworkPolicy, ports: Ports, layout: Layout) -> Iterator[Row]:
-    """These never fail, so a policy with a flaw leaves its NICs closed."""
+    """These never fail, so an invalid policy leaves its NICs closed."""
     acls = _acls(policy)
     selected = ports.select(policy.spec.network_interface_selector)
     yield port_group(acls.name, (port.uid for port in selected))
@@ -79,7 +79,9 @@ def allowing_rows(policy: NetworkPolicy, ports: Ports, addresses_of: AddressesOf
     """`addresses_of` gives those of LoadBalancers and VirtualIPs."""
     selectors = [policy.spec.network_interface_selector, *policy.peer_selectors]
     if not all(each.is_well_formed for each in selectors):
-        raise Flaw("a selector has an empty list, or a key or value that no label can have")
+        raise ValidationError(
+            "a selector has an empty list, or a key or value that no label can have"
+        )
     for direction, rules in _rules_of(policy).items():
         for number, rule in enumerate(rules):
             peers: list[str] = []
@@ -129,7 +131,7 @@ def _ranges_in(block: IPBlock) -> list[Subnet]:
     ranges = [whole]
     for exception in map(range_in, block.exceptions):
         if exception[0] not in whole or exception[-1] not in whole:
-            raise Flaw(f"the exception {exception} is not inside {whole}")
+            raise ValidationError(f"the exception {exception} is not inside {whole}")
         ranges = [rest for each in ranges for rest in _without(each, exception)]
     return sorted(ranges, key=lambda each: int(each[0]))
 

@@ -20,7 +20,7 @@ _RESERVED = [
 ]
 
 
-class Flaw(Exception):
+class ValidationError(Exception):
     """Why an object can't be served as it is."""
 
     def __init__(self, message: str, reason: NetworkReason = NetworkReason.INVALID) -> None:
@@ -65,12 +65,12 @@ class Layout:
         """Raises unless a guest may have the address."""
         for subnet in self.subnets:
             if address == gateway_of(subnet):
-                raise Flaw(f"{address} is the gateway of {subnet}")
+                raise ValidationError(f"{address} is the gateway of {subnet}")
             if address == subnet[0] or (address == subnet[-1] and subnet.version == 4):
-                raise Flaw(f"{address} is no host address of {subnet}")
+                raise ValidationError(f"{address} is no host address of {subnet}")
             if address in subnet:
                 return subnet
-        raise Flaw(f"{address} is in none of its Network's subnets")
+        raise ValidationError(f"{address} is in none of its Network's subnets")
 
     def route(self, destination: Subnet, by_way_of: Address, port: str, owner: str = "") -> Row:
         columns: dict[str, Value] = {
@@ -94,20 +94,20 @@ def address_in(text: str) -> Address:
     try:
         return ipaddress.ip_address(text.replace("%", "?"))
     except ValueError:
-        raise Flaw(f"{text[:60]!r} is no IP address") from None
+        raise ValidationError(f"{text[:60]!r} is no IP address") from None
 
 
 def range_in(text: str) -> Subnet:
     try:
         return ipaddress.ip_network(text.replace("%", "?"), strict=False)
     except ValueError:
-        raise Flaw(f"{text[:60]!r} is no range like 10.0.0.0/24") from None
+        raise ValidationError(f"{text[:60]!r} is no range like 10.0.0.0/24") from None
 
 
 def usable_range_in(text: str) -> Subnet:
     found = range_in(text)
     if reserved := first_overlap([found], _RESERVED):
-        raise Flaw(f"{found} overlaps {reserved}, which is reserved")
+        raise ValidationError(f"{found} overlaps {reserved}, which is reserved")
     return found
 
 
@@ -118,27 +118,27 @@ def words_in(annotation: str) -> list[str]:
 def name_servers_in(annotation: str) -> tuple[tuple[Address, ...], list[str]]:
     """Those that can be used, and why the others can't."""
     servers = []
-    flaws = []
+    errors = []
     for word in words_in(annotation):
         try:
             servers.append(address_in(word))
-        except Flaw as flaw:
-            flaws.append(f"a name server has no effect: {flaw}")
-    return tuple(servers), flaws
+        except ValidationError as error:
+            errors.append(f"a name server has no effect: {error}")
+    return tuple(servers), errors
 
 
 def subnets_in(text: str) -> tuple[Subnet, ...]:
     words = words_in(text)
     if len(words) > _MOST_SUBNETS:
-        raise Flaw(f"it has over {_MOST_SUBNETS} subnets")
+        raise ValidationError(f"it has over {_MOST_SUBNETS} subnets")
     subnets = tuple(dict.fromkeys(map(usable_range_in, words)))
     for index, subnet in enumerate(subnets):
         if subnet.num_addresses < 4:
-            raise Flaw(f"subnet {subnet} is too small")
+            raise ValidationError(f"subnet {subnet} is too small")
         if subnet.version == 6 and subnet.prefixlen != 64:
-            raise Flaw(f"subnet {subnet} must be a /64")
+            raise ValidationError(f"subnet {subnet} must be a /64")
         if other := first_overlap([subnet], subnets[:index]):
-            raise Flaw(f"subnets {other} and {subnet} overlap")
+            raise ValidationError(f"subnets {other} and {subnet} overlap")
     return subnets
 
 

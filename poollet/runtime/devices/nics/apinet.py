@@ -13,7 +13,7 @@ from poollet.runtime.domain.built_in import host_device
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.ids import derived_uuid
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted
 
@@ -53,7 +53,7 @@ class Apinet(Driver):
         assert isinstance(message, iri.NetworkInterface)
         _network(message)
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         namespace, network = _network(device.nic)
         name = _name(record, device)
         spec = {
@@ -78,12 +78,12 @@ class Apinet(Driver):
             raise Transient(f"{namespace}/{name} must have either a pciAddress or a tapDevice")
         if tap:
             source = tag("source", dev=tap["name"], mode="bridge")
-            return Plug(tag("interface", source, type="direct"), handle)
+            return PreparedDevice(tag("interface", source, type="direct"), handle)
         try:
             address = "{:x}:{:x}:{:x}.{:x}".format(*(int(pci[part], 16) for part in _PCI_PARTS))
         except (KeyError, ValueError):
             raise Transient(f"the pciAddress of {namespace}/{name} is malformed") from None
-        return Plug(host_device(address), handle)
+        return PreparedDevice(host_device(address), handle)
 
     async def release(self, record: Record, device: Device) -> None:
         namespace, _ = _network(device.nic)

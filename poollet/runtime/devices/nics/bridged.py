@@ -12,7 +12,7 @@ from poollet.runtime.devices.nics.filtered import FilteredNics
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.networks import netlink
@@ -51,7 +51,7 @@ class BridgedNics(FilteredNics):
             f"its Network's {NAT} has changed: detach all NICs of that Network on this host first",
         )
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         bridge = self._bridge(device)
         port = Port(
             name=_port_name(record, device),
@@ -68,7 +68,7 @@ class BridgedNics(FilteredNics):
 
         own_filter = await self.define_filter(record, device)
         xml = tag("interface", tag("source", network=bridge.name), own_filter, type="network")
-        return Plug(xml, handle=f"bridge://{bridge.name}/{port.mac}")
+        return PreparedDevice(xml, handle=f"bridge://{bridge.name}/{port.mac}")
 
     async def release(self, record: Record, device: Device) -> None:
         await super().release(record, device)
@@ -81,7 +81,7 @@ class BridgedNics(FilteredNics):
 
     async def in_use(self, record: Record, device: Device) -> None:
         """Asking for a guest that has arrived tells it the MAC of an older bridge."""
-        if record.move:
+        if record.migration:
             with contextlib.suppress(OSError, Transient):  # its own ARP then finds out later
                 await in_thread(netlink.neighbours, bridge_name(device.nic), device.nic.ips)
 

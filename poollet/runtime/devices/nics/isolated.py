@@ -3,10 +3,10 @@
 from poollet.runtime.devices.driver import Driver
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 
 
 class Isolated(Driver):
-    async def prepare(self, record: Record, device: Device) -> Plug:
-        return Plug(tag("interface", type="user"))
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
+        return PreparedDevice(tag("interface", type="user"))

@@ -9,7 +9,7 @@ from poollet.runtime.devices.nics.filtered import FilteredNics
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.lan import lan_of
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
 from poollet.runtime.networks import netlink
@@ -26,7 +26,7 @@ class LanNics(FilteredNics):
         is_same = lan_of(old).bridge == lan_of(new).bridge
         require(is_same, "its Network now names another bridge: detach it first")
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         bridge = lan_of(device.nic).bridge
         namespace = record.labels.get(MACHINE_NAMESPACE, "")
         if not self._options.is_lan_open(bridge, namespace):
@@ -38,4 +38,4 @@ class LanNics(FilteredNics):
             raise Transient(f"the host has no bridge {bridge}")
         own_filter = await self.define_filter(record, device)
         xml = tag("interface", tag("source", bridge=bridge), own_filter, type="bridge")
-        return Plug(xml, handle=f"lan://{bridge}/{record.mac(device)}")
+        return PreparedDevice(xml, handle=f"lan://{bridge}/{record.mac(device)}")

@@ -13,7 +13,7 @@ from poollet.base.errors import Transient
 from poollet.runtime.devices.driver import Driver
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
 from poollet.runtime.networks import ovn_host_port
@@ -37,7 +37,7 @@ class OvnNics(Driver):
         is_same = nic_uid(old) == nic_uid(new) and network_uid(old) == network_uid(new)
         require(is_same, "it or its Network was made anew: detach it first")
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         bridge = ovs.integration_bridge(await ovs.settings())
         found = await ovs.find("Bridge", "datapath_type", f"name={ovs.quoted(bridge)}")
         if not found:
@@ -50,7 +50,7 @@ class OvnNics(Driver):
             _without_offloads() if found[0]["datapath_type"] == "netdev" else None,
             type="bridge",
         )
-        return Plug(xml, handle=handle_for(record.mac(device)))
+        return PreparedDevice(xml, handle=handle_for(record.mac(device)))
 
     async def before_arrival(self, record: Record, device: Device) -> None:
         conditions = (

@@ -9,7 +9,7 @@ from poollet.runtime.devices.driver import Driver
 from poollet.runtime.domain.markup import tag
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
 
@@ -25,8 +25,8 @@ class ProviderNetworks(Driver):
             f"its Network's providerID {quoted(message.network_id)} must name a libvirt network",
         )
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         name = device.nic.network_id
         if not await self._hypervisor.network(name).running_xml():
             raise Transient(f"the libvirt network {quoted(name)} is missing or not started")
-        return Plug(tag("interface", tag("source", network=name), type="network"))
+        return PreparedDevice(tag("interface", tag("source", network=name), type="network"))

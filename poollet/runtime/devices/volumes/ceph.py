@@ -14,7 +14,7 @@ from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.ids import derived_uuid
-from poollet.runtime.model.plug import Plug
+from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
 from poollet.runtime.options import RuntimeOptions
@@ -38,7 +38,7 @@ class CephVolumes(RemoteVolumes):
         """A cluster's monitors come and go."""
         return {"image": attributes.get("image", "")}
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         connection = device.volume.connection
         image = image_behind(connection)
         if missing_keys(connection):
@@ -59,7 +59,9 @@ class CephVolumes(RemoteVolumes):
             source.append(tag("encryption", secret, format="luks2", engine="librbd"))
         driver = tag("driver", name="qemu", type="raw", cache=self._cache, discard="unmap")
         xml = tag("disk", driver, source, type="network", device="disk")
-        return Plug(xml, connection.handle, connection.effective_storage_bytes, bootable=True)
+        return PreparedDevice(
+            xml, connection.handle, connection.effective_storage_bytes, bootable=True
+        )
 
     async def before_hot_plug(self, record: Record, device: Device) -> None:
         image = image_behind(device.volume.connection)

@@ -21,7 +21,7 @@ from poollet.runtime.domain.markup import tag
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.jobs import Waiter
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.plug import Kernel, Plug
+from poollet.runtime.model.prepared_device import Kernel, PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.options import RuntimeOptions
 
@@ -43,7 +43,7 @@ class LocalDisks(Driver):
         if not await in_thread(path.exists):
             raise Transient(f"{path} is missing: restore it, or detach the volume")
 
-    async def prepare(self, record: Record, device: Device) -> Plug:
+    async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         folder = self._folder(record, device)
         if await in_thread(folder.is_detached):
             async with self._expiring:
@@ -51,7 +51,7 @@ class LocalDisks(Driver):
                 self._detached_since.pop(folder, None)
         if not await in_thread(folder.path.exists):
             await self._create(record, device, folder)
-        return await in_thread(_plug, folder, record, device)
+        return await in_thread(_prepared, folder, record, device)
 
     async def grow(self, record: Record, device: Device, *, running: bool) -> Growth:
         folder = self._folder(record, device)
@@ -121,7 +121,7 @@ def local_handle(machine_id: str, name: str) -> str:
     return f"{int.from_bytes(digest[:8]) | 1 << 63:X}"
 
 
-def _plug(folder: DiskFolder, record: Record, device: Device) -> Plug:
+def _prepared(folder: DiskFolder, record: Record, device: Device) -> PreparedDevice:
     disk = folder.load()
     image = disk.image
     layers = folder.layers()
@@ -140,7 +140,7 @@ def _plug(folder: DiskFolder, record: Record, device: Device) -> Plug:
     if image and KERNEL in image.files:
         initramfs = folder.path / INITRAMFS if INITRAMFS in image.files else None
         kernel = Kernel(folder.path / KERNEL, initramfs, image.command_line)
-    return Plug(
+    return PreparedDevice(
         xml,
         local_handle(record.id, device.name),
         size=size_for(record, device),

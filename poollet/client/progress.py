@@ -8,16 +8,16 @@ from poollet.logs import printable
 _ERASE_LINE = "\r\x1b[K"
 
 
-class News:
+class ProgressOutput:
     def __init__(self) -> None:
         self._last: dict[str, str] = {}
         self._is_line_open = False
 
-    def say(self, text: str) -> None:
+    def print(self, text: str) -> None:
         self.clear()
         print(printable(text), file=sys.stderr)
 
-    def progress(self, subject: str, state: str) -> None:
+    def update(self, subject: str, state: str) -> None:
         """At a terminal it takes the place of the last. Elsewhere each change is a line."""
         if self._last.get(subject) == state:
             return
@@ -36,6 +36,6 @@ class News:
         self._is_line_open = False
 
 
-class Silence(News):
-    def progress(self, subject: str, state: str) -> None:
+class NoProgress(ProgressOutput):
+    def update(self, subject: str, state: str) -> None:
         pass

@@ -13,7 +13,7 @@ from poollet.runtime.steps.progress import Progress
 
 
 @dataclass(frozen=True)
-class Situation:
+class StepContext:
     """One VM, at the moment before a step."""
 
     record: Record  # what is asked for

@@ -5,7 +5,7 @@ import functools
 import time
 from typing import TYPE_CHECKING
 
-from iri.moves import Stage, Verdict
+from iri.migrations import Outcome, Stage
 from iri.service import Invalid, NotFound, Refused, RuntimeFailure
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
@@ -14,7 +14,7 @@ from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.migration.parts import Parts
-from poollet.runtime.model.move import Move
+from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.model.record import Record
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _REMEMBERED = 100  # sessions that are over, so that the agent can ask how they went
 
 
-class Moves:
+class MigrationCalls:
     """This host's part in all migrations."""
 
     def __init__(self, parts: Parts, jobs: Jobs) -> None:
@@ -38,11 +38,13 @@ class Moves:
     async def recover(self) -> None:
         """At the start. No session has outlived the last process."""
         for record in list(self._parts.store.records.values()):
-            if record.move:
-                await self._parts.change_move(record.id, record.move.id, Move.interrupted)
+            if record.migration:
+                await self._parts.change_migration(
+                    record.id, record.migration.id, Migration.interrupted
+                )
         await in_thread(remove_dir, self._parts.options.state_dir / "moves")
 
-    async def offer(self, ref: extension.MoveRef, *, cold: bool, dry_run: bool) -> None:
+    async def offer(self, ref: extension.MigrationRef, *, cold: bool, dry_run: bool) -> None:
         from poollet.runtime.migration.sender import Sender
 
         def offered(record: Record) -> Record:
@@ -52,12 +54,16 @@ class Moves:
                 raise Refused("its VM is an orphan")
             if record.restore:
                 raise Refused("it is being restored")
-            if record.move and record.move.stage in (Stage.ARRIVED, Stage.KEPT, Stage.STAYING):
+            if record.migration and record.migration.stage in (
+                Stage.ARRIVED,
+                Stage.KEPT,
+                Stage.STAYING,
+            ):
                 raise RuntimeFailure("its last migration is still ending")
-            if record.move:
-                raise Refused(f"its VM is still held by migration {record.move.name}")
-            move = Move(id=ref.id, name=ref.name, is_arriving=False, stage=Stage.OFFERED)
-            return record.with_move(move, time.time_ns())
+            if record.migration:
+                raise Refused(f"its VM is still held by migration {record.migration.name}")
+            migration = Migration(id=ref.id, name=ref.name, is_arriving=False, stage=Stage.OFFERED)
+            return record.with_migration(migration, time.time_ns())
 
         async def start() -> None:
             async with self._starting:
@@ -67,9 +73,11 @@ class Moves:
                     self._run(sender)
 
         self._parts.inventory.host()
-        await asyncio.shield(start())  # a caller that gives up must leave no move without a session
+        await asyncio.shield(
+            start()
+        )  # a caller that gives up must leave no migration without a session
 
-    async def expect(self, ref: extension.MoveRef, certificate: str) -> None:
+    async def expect(self, ref: extension.MigrationRef, certificate: str) -> None:
         from poollet.runtime.migration.receiver import Receiver
 
         self._parts.inventory.host()
@@ -83,34 +91,38 @@ class Moves:
                 raise Refused(str(error)) from None
             self._run(receiver)
 
-    def send(self, move_id: str, target: Endpoint, certificate: str) -> None:
+    def send(self, migration_id: str, target: Endpoint, certificate: str) -> None:
         from poollet.runtime.migration.sender import Sender
 
-        sender = self._sessions.get(move_id)
+        sender = self._sessions.get(migration_id)
         if not isinstance(sender, Sender):
             raise NotFound("no VM is offered for that migration")
         sender.send_to(target, certificate)
 
-    async def conclude(self, move_id: str, said: str) -> None:
-        if said not in list(Verdict):
-            raise Invalid("that is no verdict")
-        verdict = Verdict(said)
-        session = self._sessions.get(move_id)
+    async def conclude(self, migration_id: str, reported: str) -> None:
+        if reported not in list(Outcome):
+            raise Invalid("that is no outcome")
+        outcome = Outcome(reported)
+        session = self._sessions.get(migration_id)
         if session and not session.is_over:
-            session.hear(verdict)
-        elif record := self._record_with(move_id):
-            await self._parts.change_move(record.id, move_id, lambda now: now.concluded(verdict))
+            session.hear(outcome)
+        elif record := self._record_with(migration_id):
+            await self._parts.change_migration(
+                record.id, migration_id, lambda now: now.concluded(outcome)
+            )
 
-    def reports(self, move_id: str) -> list[extension.Move]:
+    def reports(self, migration_id: str) -> list[extension.Migration]:
         self._parts.inventory.host()  # until libvirt was seen once, a lost database looks empty
-        if move_id:
-            return list(filter(None, [self._report(move_id)]))
-        stored = [each.move.id for each in self._parts.store.records.values() if each.move]
+        if migration_id:
+            return list(filter(None, [self._report(migration_id)]))
+        stored = [
+            each.migration.id for each in self._parts.store.records.values() if each.migration
+        ]
         talking = [each.id for each in self._sessions.values() if not each.is_over]
         return list(filter(None, map(self._report, dict.fromkeys([*stored, *talking]))))
 
     def add_details(self, record: Record, details: extension.Details) -> None:
-        if record.move and (report := self._report(record.move.id)):
+        if record.migration and (report := self._report(record.migration.id)):
             details.jobs.add(
                 id=report.ref.id,
                 kind="migration",
@@ -119,17 +131,19 @@ class Moves:
                 bytes_total=report.bytes_total,
             )
 
-    def _report(self, move_id: str) -> extension.Move | None:
-        report = extension.Move()
-        session = self._sessions.get(move_id)
-        record = self._record_with(move_id)
+    def _report(self, migration_id: str) -> extension.Migration | None:
+        report = extension.Migration()
+        session = self._sessions.get(migration_id)
+        record = self._record_with(migration_id)
         if session:
             report.CopyFrom(session.report)
-        if record and record.move and record.move.id == move_id:
+        if record and record.migration and record.migration.id == migration_id:
             report.ref.MergeFrom(
-                extension.MoveRef(id=move_id, name=record.move.name, machine_id=record.id)
+                extension.MigrationRef(
+                    id=migration_id, name=record.migration.name, machine_id=record.id
+                )
             )
-            report.stage = _told(record.move)
+            report.stage = _reported(record.migration)
         elif record:
             report.stage = Stage.KEPT
         elif not session:
@@ -143,9 +157,11 @@ class Moves:
             report.stage = Stage.STAYED if is_here else Stage.GONE
         return report
 
-    def _record_with(self, move_id: str) -> Record | None:
+    def _record_with(self, migration_id: str) -> Record | None:
         for record in self._parts.store.records.values():
-            if record.arrived_by == move_id or (record.move and record.move.id == move_id):
+            if record.arrived_by == migration_id or (
+                record.migration and record.migration.id == migration_id
+            ):
                 return record
         return None
 
@@ -169,6 +185,6 @@ class Moves:
         return Listener(self._parts.options.migration_address)
 
 
-def _told(move: Move) -> Stage:
+def _reported(migration: Migration) -> Stage:
     """A copy counts as gone only once it is."""
-    return Stage.LEFT if move.stage is Stage.GONE else move.stage
+    return Stage.LEFT if migration.stage is Stage.GONE else migration.stage

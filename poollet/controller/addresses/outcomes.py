@@ -19,7 +19,7 @@ Member = NetworkInterface | NetworkPolicy | LoadBalancer | NATGateway
 Subject = Network | Member | VirtualIP
 
 
-class Verdict(NamedTuple):
+class Outcome(NamedTuple):
     reason: NetworkReason = NetworkReason.APPLIED
     message: str = ""
     status: Mapping[str, Any] = {}  # further fields
@@ -29,13 +29,13 @@ class Verdict(NamedTuple):
         return self.reason in (NetworkReason.APPLIED, NetworkReason.ALLOCATED)
 
 
-async def write_verdict(cluster: Cluster, subject: Subject, verdict: Verdict) -> None:
+async def write_outcome(cluster: Cluster, subject: Subject, outcome: Outcome) -> None:
     before = subject.status.conditions
-    ready = conditions.tracked(subject, READY, verdict.is_fine, verdict.reason, verdict.message)
+    ready = conditions.tracked(subject, READY, outcome.is_fine, outcome.reason, outcome.message)
     after = conditions.merged(before, [ready], timestamp())
-    if verdict.is_fine and isinstance(subject, NetworkInterface):
+    if outcome.is_fine and isinstance(subject, NetworkInterface):
         after = []  # or each NIC would cost more writes
-    status: Any = replace(subject.status, conditions=after, **verdict.status)
+    status: Any = replace(subject.status, conditions=after, **outcome.status)
     await write_status(cluster.kube, subject, status)
-    if not verdict.is_fine and ready.message not in (each.message for each in before):
-        cluster.events.record(subject, verdict.reason, verdict.message, warning=True)
+    if not outcome.is_fine and ready.message not in (each.message for each in before):
+        cluster.events.record(subject, outcome.reason, outcome.message, warning=True)

@@ -59,7 +59,7 @@ def missing_images(offer: Offer, cache: ImageCache) -> list[Image]:
     return [image for image in images.values() if not cache.has(image)]
 
 
-def require_room(offer: Offer, files: MachineFiles) -> None:
+def require_space(offer: Offer, files: MachineFiles) -> None:
     if files.folder.exists():
         raise Transient(f"{files.folder} is left from an earlier copy: delete it, if it is one")
     free = shutil.disk_usage(files.state_dir).free

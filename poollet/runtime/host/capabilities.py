@@ -6,7 +6,7 @@ from poollet.runtime.model.profile import Platform
 from poollet.runtime.model.validation import quoted, require
 
 
-def check_abilities(platform: Platform, architecture: str, domain_capabilities: str) -> None:
+def check_capabilities(platform: Platform, architecture: str, domain_capabilities: str) -> None:
     """Raises `Invalid`, so that a running guest is not restarted into what can't start."""
     able = ElementTree.fromstring(domain_capabilities)
     require(platform.firmware != "BIOS" or architecture == "x86_64", "only x86 hosts have a BIOS")

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from iri.service import NotFound, RuntimeFailure, RuntimeService
-from poollet.agent.server.gate import Gate
+from poollet.agent.server.access import Access
 from poollet.api.compute import MACHINE_PATH, Machine
 from poollet.api.explanation import Explanation
 from poollet.api.meta import Key
@@ -19,9 +19,9 @@ Explain = Callable[[Machine], Awaitable[Explanation]]
 _MOST_READERS = 16  # of one Machine's log
 
 
-class Insight:
-    def __init__(self, gate: Gate, runtime: RuntimeService, explain: Explain) -> None:
-        self._gate = gate
+class Diagnostics:
+    def __init__(self, access: Access, runtime: RuntimeService, explain: Explain) -> None:
+        self._access = access
         self._runtime = runtime
         self._explain = explain
         self._readers: Counter[Key] = Counter()
@@ -34,20 +34,20 @@ class Insight:
         ]
 
     async def _screenshot(self, request: web.Request) -> web.Response:
-        key, _ = await self._gate.admit(request, "screen")
+        key, _ = await self._access.admit(request, "screen")
         with as_http(key):
-            return web.Response(body=await self._runtime.screenshot(await self._gate.vm_of(key)))
+            return web.Response(body=await self._runtime.screenshot(await self._access.vm_of(key)))
 
     async def _explanation(self, request: web.Request) -> web.Response:
-        key, _ = await self._gate.admit(request, "explain")
+        key, _ = await self._access.admit(request, "explain")
         with as_http(key):
-            explanation = await self._explain(await self._gate.machine(key))
+            explanation = await self._explain(await self._access.machine(key))
         return web.Response(body=msgspec.json.encode(explanation), content_type="application/json")
 
     async def _log(self, request: web.Request) -> web.StreamResponse:
-        key, _ = await self._gate.admit(request, "log")
+        key, _ = await self._access.admit(request, "log")
         with as_http(key):
-            vm_id = await self._gate.vm_of(key)
+            vm_id = await self._access.vm_of(key)
             chunks = self._runtime.read_log(vm_id, follow=request.query.get("follow") == "true")
         if self._readers[key] >= _MOST_READERS:
             raise refusal(web.HTTPTooManyRequests, f"{_MOST_READERS} others are reading that log")

@@ -15,7 +15,7 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Plug:
+class PreparedDevice:
     """A device that is ready to go into a domain."""
 
     xml: Element  # without alias, address, target, serial or MAC: `domain` adds them

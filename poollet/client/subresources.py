@@ -19,10 +19,10 @@ from poollet.client.session import Session
 from poollet.credentials.connect import load_credentials
 from poollet.kube.client import path_of
 
-_PATIENCE = aiohttp.ClientTimeout(connect=10)
+_TIMEOUT = aiohttp.ClientTimeout(connect=10)
 
 
-class Door(NamedTuple):
+class Subresource(NamedTuple):
     url: str
     how: dict[str, Any]  # the arguments for aiohttp that say who we are, and whom we trust
 
@@ -31,54 +31,62 @@ class GuestAway(Transient):
     """The host let us through, but can't reach the guest, or no longer."""
 
 
-async def door_of(session: Session, machine: Machine, name: str) -> Door:
+async def subresource_of(session: Session, machine: Machine, name: str) -> Subresource:
     """Only a console can go through the API server, and only under IronCore."""
     credentials = session.kube.transport.credentials
     if name == "exec" and await session.is_under_ironcore():
-        proof = await credentials.login.proof()
+        shown = await credentials.login.credentials()
         how = {
-            "ssl": proof.tls,
-            "headers": credentials.headers(proof),
+            "ssl": shown.tls,
+            "headers": credentials.headers(shown),
             "server_hostname": credentials.server_name,
             "proxy": credentials.proxy,
         }
-        return Door(credentials.server + path_of(Machine, machine.key, name), how)
+        return Subresource(credentials.server + path_of(Machine, machine.key, name), how)
     pool = await session.kube.get(MachinePool, Key("", machine.pool))
     if not pool or not pool.status.addresses:
         raise Fatal(f"{machine} is not in a pool that has an address")
-    return await door_in(session, pool, MACHINE_PATH.format(**machine.key._asdict()) + name)
+    return await subresource_in(session, pool, MACHINE_PATH.format(**machine.key._asdict()) + name)
 
 
-async def door_in(session: Session, pool: MachinePool, path: str) -> Door:
+async def subresource_in(session: Session, pool: MachinePool, path: str) -> Subresource:
     credentials = session.kube.transport.credentials
     if credentials.impersonation:
         raise Fatal("a pool's console can't be opened as another user: remove `as`")
     if not pool.status.addresses:
         raise Fatal(f"{pool} has no address")
     # Credentials of its own, so that trust in the pool does not extend to the API.
-    proof = await (await load_credentials(session.kubeconfig)).login.proof()
+    shown = await (await load_credentials(session.kubeconfig)).login.credentials()
     if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
-        proof.tls.load_verify_locations(cadata=certificate)
-        proof.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        shown.tls.load_verify_locations(cadata=certificate)
+        shown.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # An IP first, as a host's own name often means nothing elsewhere.
     best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
     where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
-    return Door(f"https://{where}{path}", {"ssl": proof.tls, "headers": credentials.headers(proof)})
+    return Subresource(
+        f"https://{where}{path}", {"ssl": shown.tls, "headers": credentials.headers(shown)}
+    )
 
 
-async def answer_behind(door: Door, method: str = "GET") -> bytes:
-    async with _http() as http, http.request(method, door.url, **door.how) as response:
+async def read_all(subresource: Subresource, method: str = "GET") -> bytes:
+    async with (
+        _http() as http,
+        http.request(method, subresource.url, **subresource.how) as response,
+    ):
         return await response.read()
 
 
-async def chunks_behind(door: Door, query: Mapping[str, str]) -> AsyncIterator[bytes]:
-    async with _http() as http, http.get(door.url, params=query, **door.how) as response:
+async def read_chunks(subresource: Subresource, query: Mapping[str, str]) -> AsyncIterator[bytes]:
+    async with (
+        _http() as http,
+        http.get(subresource.url, params=query, **subresource.how) as response,
+    ):
         async for chunk in response.content.iter_any():
             yield chunk
 
 
-async def explanation_behind(door: Door) -> Explanation:
-    return msgspec.json.decode(await answer_behind(door), type=Explanation)
+async def explanation_behind(subresource: Subresource) -> Explanation:
+    return msgspec.json.decode(await read_all(subresource), type=Explanation)
 
 
 async def explanation_of(session: Session, machine: Machine) -> Explanation:
@@ -86,15 +94,15 @@ async def explanation_of(session: Session, machine: Machine) -> Explanation:
     reported = as_reported(machine)
     if machine.pool:
         try:
-            return await explanation_behind(await door_of(session, machine, "explain"))
+            return await explanation_behind(await subresource_of(session, machine, "explain"))
         except (Fatal, Transient) as error:
             reported.waits_for.append(f"(this is only its last status, as {error})")
     return reported
 
 
 async def log_of(session: Session, machine: Machine, *, follow: bool) -> AsyncIterator[bytes]:
-    door = await door_of(session, machine, "log")
-    async for chunk in chunks_behind(door, {"follow": str(follow).lower()}):
+    subresource = await subresource_of(session, machine, "log")
+    async for chunk in read_chunks(subresource, {"follow": str(follow).lower()}):
         yield chunk
 
 
@@ -122,10 +130,12 @@ class Stream:
 
 
 @contextlib.asynccontextmanager
-async def opened(door: Door) -> AsyncIterator[Stream]:
+async def opened(subresource: Subresource) -> AsyncIterator[Stream]:
     async with (
         _http() as http,
-        http.ws_connect(door.url, protocols=PROTOCOLS[:1], heartbeat=30, **door.how) as socket,
+        http.ws_connect(
+            subresource.url, protocols=PROTOCOLS[:1], heartbeat=30, **subresource.how
+        ) as socket,
     ):
         yield Stream(socket)
 
@@ -134,13 +144,13 @@ async def opened(door: Door) -> AsyncIterator[Stream]:
 async def _http() -> AsyncIterator[aiohttp.ClientSession]:
     async def refuse(response: aiohttp.ClientResponse) -> None:
         if not response.ok:
-            said = await response.text()
+            reported = await response.text()
             with contextlib.suppress(ValueError, KeyError, TypeError):
-                said = json.loads(said)["message"]
-            raise Fatal(said or f"its host answers with HTTP {response.status}")
+                reported = json.loads(reported)["message"]
+            raise Fatal(reported or f"its host answers with HTTP {response.status}")
 
     try:
-        async with aiohttp.ClientSession(raise_for_status=refuse, timeout=_PATIENCE) as http:
+        async with aiohttp.ClientSession(raise_for_status=refuse, timeout=_TIMEOUT) as http:
             yield http
     except (aiohttp.ClientError, ConnectionResetError) as failure:
         cause = getattr(failure, "strerror", None) or describe(failure)

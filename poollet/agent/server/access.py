@@ -14,13 +14,13 @@ from poollet.serving.auth import Guard
 
 
 @dataclass
-class Gate:
+class Access:
     kube: Kube
     runtime: RuntimeService
     pool_name: str
     options: ServerOptions
 
-    async def admit(self, request: web.Request, door: str) -> tuple[Key, str]:
+    async def admit(self, request: web.Request, subresource: str) -> tuple[Key, str]:
         """Gives the Machine that is asked for, and the caller's name.
 
         The caller needs the right to that subresource of the Machine, or to the whole pool.
@@ -33,7 +33,9 @@ class Gate:
             "group": Machine.group(),
             "version": "v1alpha1",
         }
-        one_machine = common | key._asdict() | {"resource": Machine.PLURAL, "subresource": door}
+        one_machine = (
+            common | key._asdict() | {"resource": Machine.PLURAL, "subresource": subresource}
+        )
         whole_pool = common | {
             "resource": MachinePool.PLURAL,
             "subresource": "proxy",
@@ -54,14 +56,14 @@ class Gate:
     ) -> None:
         """Without a namespace, in all."""
         if not self.options.insecure_disable_auth:
-            wish = {
+            attributes = {
                 "verb": verb,
                 "group": kind.group(),
                 "resource": kind.PLURAL,
                 "namespace": namespace,
             }
             guard = Guard(self.kube, anonymous=self.options.anonymous)
-            await guard.admit(request, "resourceAttributes", wish)
+            await guard.admit(request, "resourceAttributes", attributes)
 
     async def machine(self, key: Key) -> Machine:
         machine = await self.kube.get(Machine, key)

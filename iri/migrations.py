@@ -33,7 +33,7 @@ class Stage(StrEnum):
     UNDECIDED = "Undecided"
 
 
-class Verdict(StrEnum):
+class Outcome(StrEnum):
     """What a runtime is told of a migration."""
 
     CANCELLED = "Cancelled"  # stop, unless it is too late for that

@@ -1,12 +1,12 @@
 """A VM's part in a migration, as its record keeps it. Field names are the stored format.
 
-A VM with a move takes no changes, and is never started. `iri.moves` has the stages.
+A VM with a migration takes no changes, and is never started. `iri.migrations` has the stages.
 """
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from iri.moves import Stage, Verdict
+from iri.migrations import Outcome, Stage
 
 _WHEN_INTERRUPTED = {
     Stage.OFFERED: Stage.STAYING,
@@ -15,22 +15,22 @@ _WHEN_INTERRUPTED = {
     Stage.RECEIVING: Stage.ABANDONED,
 }
 _ON_THE_SOURCE = {
-    (Stage.UNDECIDED, Verdict.STAYED): Stage.STAYING,
-    (Stage.UNDECIDED, Verdict.MOVED): Stage.LEFT,
-    (Stage.UNDECIDED, Verdict.HANDED_OVER): Stage.GONE,
-    (Stage.LEFT, Verdict.HANDED_OVER): Stage.GONE,
-    (Stage.UNDECIDED, Verdict.TARGET_LOST): Stage.STAYING,
-    (Stage.LEFT, Verdict.TARGET_LOST): Stage.STAYING,
+    (Stage.UNDECIDED, Outcome.STAYED): Stage.STAYING,
+    (Stage.UNDECIDED, Outcome.MOVED): Stage.LEFT,
+    (Stage.UNDECIDED, Outcome.HANDED_OVER): Stage.GONE,
+    (Stage.LEFT, Outcome.HANDED_OVER): Stage.GONE,
+    (Stage.UNDECIDED, Outcome.TARGET_LOST): Stage.STAYING,
+    (Stage.LEFT, Outcome.TARGET_LOST): Stage.STAYING,
 }
 _ON_THE_TARGET = {
-    (Stage.UNDECIDED, Verdict.STAYED): Stage.ABANDONED,
-    (Stage.UNDECIDED, Verdict.MOVED): Stage.ARRIVED,
-    (Stage.UNDECIDED, Verdict.HANDED_OVER): Stage.KEPT,
-    (Stage.ARRIVED, Verdict.HANDED_OVER): Stage.KEPT,
+    (Stage.UNDECIDED, Outcome.STAYED): Stage.ABANDONED,
+    (Stage.UNDECIDED, Outcome.MOVED): Stage.ARRIVED,
+    (Stage.UNDECIDED, Outcome.HANDED_OVER): Stage.KEPT,
+    (Stage.ARRIVED, Outcome.HANDED_OVER): Stage.KEPT,
 }
 
 
-class Move(Struct, frozen=True, kw_only=True):
+class Migration(Struct, frozen=True, kw_only=True):
     id: str
     name: str
     is_arriving: bool
@@ -54,27 +54,29 @@ class Move(Struct, frozen=True, kw_only=True):
         """Whether the VM is this host's, and is about to be an ordinary one again."""
         return self.stage in (Stage.STAYING, Stage.KEPT)
 
-    def interrupted(self) -> "Move":
-        """The move once nothing sends or receives for it any more."""
+    def interrupted(self) -> "Migration":
+        """The migration once nothing sends or receives for it any more."""
         return replace(self, stage=_WHEN_INTERRUPTED.get(self.stage, self.stage))
 
-    def concluded(self, verdict: Verdict) -> "Move":
+    def concluded(self, outcome: Outcome) -> "Migration":
         table = _ON_THE_TARGET if self.is_arriving else _ON_THE_SOURCE
-        if (self.stage, verdict) not in table:
+        if (self.stage, outcome) not in table:
             return self
-        is_stale = verdict is Verdict.TARGET_LOST
-        return replace(self, stage=table[self.stage, verdict], has_stale_memory=is_stale)
+        is_stale = outcome is Outcome.TARGET_LOST
+        return replace(self, stage=table[self.stage, outcome], has_stale_memory=is_stale)
 
-    def won(self) -> "Move":
+    def won(self) -> "Migration":
         """For an undecided move whose guest turns out to run on this host."""
         return replace(self, stage=Stage.ARRIVED if self.is_arriving else Stage.STAYING)
 
-    def adopted(self) -> "Move":
+    def adopted(self) -> "Migration":
         """For a copy that an operator has given to another Machine."""
         if self.is_arriving:
             return replace(self, stage=Stage.KEPT)
         return replace(self, stage=Stage.STAYING, has_stale_memory=True)
 
-    def as_carried(self) -> "Move":
+    def as_carried(self) -> "Migration":
         """What the domain keeps of it. After a lost database, any stage may have been reached."""
-        return Move(id=self.id, name=self.name, is_arriving=self.is_arriving, stage=Stage.UNDECIDED)
+        return Migration(
+            id=self.id, name=self.name, is_arriving=self.is_arriving, stage=Stage.UNDECIDED
+        )

@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from iri.keys import INHERITS_DISKS, READY, SHUTS_OUT
+from iri.keys import BLOCKLISTS, INHERITS_DISKS, READY
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.meta import Part, one_of, schema
@@ -14,8 +14,8 @@ from poollet.api.reasons import MachineReason
 FLEET_FINALIZER = "poollet.dev/fleet"  # while a Machine has it, its agent does not delete the VM
 # Annotations of a Machine.
 ASKS_TO_STOP = "poollet.dev/asks-to-stop"  # by a PoolDrain: its UID
-LEAVING = "poollet.dev/leaving"  # by the controller: a `Leave`
-HOOK_PASSED = "poollet.dev/hook-passed"  # by the agent: the request of that `Leave`
+LEAVING = "poollet.dev/leaving"  # by the controller: a `Eviction`
+HOOK_PASSED = "poollet.dev/hook-passed"  # by the agent: the request of that `Eviction`
 SKIP_HOOK = "poollet.dev/skip-hook"  # by a user
 DISCARD_DISKS = "poollet.dev/discard-disks"  # by a user: the next of its name gets empty ones
 LEAVES_DISKS = "poollet.dev/leaves-disks"  # its group's UID, while its local data disks outlive it
@@ -27,7 +27,7 @@ OF_A_FLEET = (
     DISCARD_DISKS,
     LEAVES_DISKS,
     INHERITS_DISKS,
-    SHUTS_OUT,
+    BLOCKLISTS,
 )
 SCALED_AWAY = "scaled-away"  # the request of a group's member that stays only for its disks
 Occasion = Literal["delete", "replace", "stop"]
@@ -48,7 +48,7 @@ class Hook(Part):
     """`Hold` keeps the guest running, and tries again. `Continue` removes it anyway."""
 
 
-class Leave(Part):
+class Eviction(Part):
     """A Machine that has one counts as unavailable."""
 
     request: str  # tells it from earlier ones
@@ -59,20 +59,20 @@ class Leave(Part):
         return msgspec.json.encode(self).decode()
 
 
-def leave_of(machine: Machine) -> Leave | None:
+def eviction_of(machine: Machine) -> Eviction | None:
     with contextlib.suppress(msgspec.DecodeError):
         if text := machine.metadata.annotations.get(LEAVING):
-            return msgspec.json.decode(text, type=Leave)
+            return msgspec.json.decode(text, type=Eviction)
     return None
 
 
 def open_hook(machine: Machine) -> Hook | None:
     """The one that is yet to pass in its guest."""
-    leave = leave_of(machine)
+    eviction = eviction_of(machine)
     annotations = machine.metadata.annotations
-    if not leave or annotations.get(HOOK_PASSED) == leave.request:
+    if not eviction or annotations.get(HOOK_PASSED) == eviction.request:
         return None
-    return None if annotations.get(SKIP_HOOK) == "true" else leave.hook
+    return None if annotations.get(SKIP_HOOK) == "true" else eviction.hook
 
 
 def hook_failure(machine: Machine) -> str:
@@ -90,13 +90,13 @@ def is_leaving(machine: Machine) -> bool:
 
 
 def was_scaled_away(machine: Machine) -> bool:
-    leave = leave_of(machine)
-    return leave is not None and leave.request == SCALED_AWAY
+    eviction = eviction_of(machine)
+    return eviction is not None and eviction.request == SCALED_AWAY
 
 
-def has_taken_leave(machine: Machine) -> bool:
+def may_be_evicted(machine: Machine) -> bool:
     """Whether nothing is left to do in its guest."""
-    if not leave_of(machine):
+    if not eviction_of(machine):
         return False
     hook = open_hook(machine)
     if not hook or is_lost(machine):
