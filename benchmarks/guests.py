@@ -8,8 +8,8 @@ import uuid
 from benchmarks.contenders import AGENTS, Agent, Floor
 from benchmarks.lab import ROUNDS
 from benchmarks.results import FLOOR, OURS, PAIR, Row
+from poollet.demo.tiny_guest import GREETING
 from poollet.runtime.model.record import ROOT_PORTS
-from poollet.standalone.tiny_guest import GREETING
 from tests.lab.base import eventually, sh
 
 # The least with which this image boots. Its disk is on the root bus, so it has no root port.

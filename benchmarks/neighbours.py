@@ -49,12 +49,12 @@ def bad_neighbours(lab):
     greedy.put("MachineSet", "large", spec=spec)
     growing = create_to_running(Row(f"while a fleet of {REPLICAS:,} is made beside them"))
     eventually(lambda: cpu_percent(controller.process.pid, seconds=2) < 5, 600)
-    skewed = create_to_running(Row("beside all of them, once they exist"))
+    crowded = create_to_running(Row("beside all of them, once they exist"))
     eventually(lambda: len(drip.connections) == PULLS)  # a slow pull starts again each minute
     grown = Row("what they add to the agent (RSS)", "MiB").add(
         mebibytes(pid, measure="rss") - before
     )
-    return quiet, skewed, arriving, growing, grown
+    return quiet, crowded, arriving, growing, grown
 
 
 def _missing_nics(name):

@@ -9,7 +9,7 @@ import requests
 
 from benchmarks.lab import ROUNDS, cpu_percent, cpu_seconds, in_state, mebibytes, watched
 from benchmarks.results import FLOOR, Row
-from poollet.standalone.programs import find_programs
+from poollet.controlplane.programs import find_programs
 from tests.lab.base import call, eventually, sh, side_by_side
 from tests.lab.host import POOLLET
 

@@ -25,6 +25,8 @@ DOCKER_HUB = ("docker.io", "index.docker.io", "registry-1.docker.io")
 
 
 class Reference(NamedTuple):
+    """An image in a registry, by tag or by digest."""
+
     registry: str  # empty for an image that can only have been imported
     repository: str
     tag: str

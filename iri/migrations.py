@@ -1,6 +1,6 @@
 """The words in which runtimes, agents and the controller speak of a migration.
 
-A *move* is one host's part in it. The guest runs on the target only after the target has
+The guest runs on the target only after the target has
 stored ARRIVED, and the target stores that only when the source has sent its last message.
 So the source may keep the guest by itself until then, and afterwards only on the target's word.
 """

@@ -6,6 +6,8 @@ MOST_SNAPSHOTS = 48  # of one VM
 
 
 class SnapshotStage(StrEnum):
+    """How far a host is with a snapshot."""
+
     WANTED = "Wanted"
     TAKING = "Taking"  # parts of it may exist
     READY = "Ready"

@@ -9,7 +9,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from iri.client import GrpcRuntime
     from iri.service import RuntimeService
-    from poollet.agent.machine.diff import find_new_iri_network_interfaces, find_new_iri_volumes
+    from poollet.agent.machine.desired.diff import (
+        find_new_iri_network_interfaces,
+        find_new_iri_volumes,
+    )
     from poollet.agent.machine.matching import machine_runs_in_machine_pool
     from poollet.agent.machine.reconciler import MachineReconciler
     from poollet.agent.pool.init import MachinePoolInit
@@ -42,8 +45,8 @@ _HOMES = {
     "MachineReconciler": "poollet.agent.machine.reconciler",
     "RuntimeService": "iri.service",
     "connect": "poollet.credentials.connect",
-    "find_new_iri_network_interfaces": "poollet.agent.machine.diff",
-    "find_new_iri_volumes": "poollet.agent.machine.diff",
+    "find_new_iri_network_interfaces": "poollet.agent.machine.desired.diff",
+    "find_new_iri_volumes": "poollet.agent.machine.desired.diff",
     "machine_runs_in_machine_pool": "poollet.agent.machine.matching",
 }
 

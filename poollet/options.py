@@ -24,6 +24,8 @@ def _downward(subject: str, what: str) -> Mapping[str, str]:
 
 @dataclass(frozen=True, kw_only=True)
 class LogOptions:
+    """How a daemon logs."""
+
     log_format: Literal["text", "json"] = option("text", "General", "How logs are written.")
     log_level: Literal["debug", "info", "warning", "error"] = option(
         "info", "General", "The least that is logged."
@@ -32,6 +34,8 @@ class LogOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ClientOptions:
+    """How a daemon reaches the API."""
+
     kubeconfig: Path | None = option(
         None, "Kubernetes", "Else $KUBECONFIG, the pod's own credentials, or ~/.kube/config."
     )
@@ -39,6 +43,8 @@ class ClientOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class UserOptions:
+    """How a command reaches the API."""
+
     kubeconfig: Path | None = option(
         None, "Kubernetes", "Else $KUBECONFIG, ~/.kube/config, or a standalone host's own."
     )
@@ -109,6 +115,8 @@ class AgentOptions(StateOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class LocalOptions(StateOptions):
+    """How the runtime on this host is reached."""
+
     machine_runtime_endpoint: str = option(
         "",
         "General",
@@ -120,6 +128,8 @@ class LocalOptions(StateOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class RunOptions(LocalOptions):
+    """Whether `poollet run` has a control plane of its own, and where that listens."""
+
     standalone: bool = option(False, "Kubernetes", "Also run an embedded control plane.")
     standalone_address: Endpoint = option(
         Endpoint("127.0.0.1", 6443), "Kubernetes", "Where the embedded API server listens."
@@ -134,6 +144,8 @@ class RunOptions(LocalOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class SocketOptions:
+    """Where `poollet runtime` listens."""
+
     address: Path = option(RUNTIME_SOCKET, "General", "The socket on which IRI is served.")
     wait_for_agent: bool = option(
         False,
@@ -150,6 +162,8 @@ class SocketOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class MonitoringOptions:
+    """The health and metrics servers."""
+
     health_probe_bind_address: Endpoint | None = option(
         Endpoint("", 8081), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
     )
@@ -166,6 +180,8 @@ class MonitoringOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ServerOptions:
+    """The pool's server, which has consoles, logs and exports."""
+
     cert_dir: Path | None = option(
         None, "HTTPS server", "A folder with tls.crt and tls.key; else a certificate is made."
     )
@@ -187,6 +203,8 @@ class ServerOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class IdentityOptions(ClientOptions):
+    """How the pool gets and keeps its client certificate."""
+
     bootstrap_kubeconfig: Path | None = option(
         None, "Kubernetes", "Credentials with which to ask for the pool's client certificate."
     )
@@ -197,6 +215,8 @@ class IdentityOptions(ClientOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class ElectionOptions:
+    """Leader election."""
+
     leader_elect: bool = option(False, "Kubernetes", "Act only while holding a leader's Lease.")
     leader_election_namespace: str = option("", "Kubernetes", "That Lease's; else the pod's.")
     leader_election_kubeconfig: Path | None = option(
@@ -206,6 +226,8 @@ class ElectionOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ControllerOptions(ClientOptions, ElectionOptions, MonitoringOptions):
+    """The options of `poollet controller`."""
+
     leader_elect: bool = option(True, "Kubernetes", "Act only while holding a leader's Lease.")
     health_probe_bind_address: Endpoint | None = option(
         Endpoint("", 8082), "Monitoring", "Where /healthz and /readyz are served; 0 for nowhere."
@@ -263,6 +285,8 @@ class OvnOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class ChassisOptions:
+    """This host's part in OVN."""
+
     ovn_uplink_bridge: str = option(
         "",
         "OVN",
@@ -284,6 +308,8 @@ class ChassisOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class BackupOptions(StateOptions):
+    """Backups of the embedded control plane."""
+
     backup_dir: Path | None = option(
         None, "Backups", "For those of the embedded control plane; else STATE_DIR/private/backups."
     )
@@ -303,6 +329,8 @@ class BackupOptions(StateOptions):
 
 @dataclass(frozen=True, kw_only=True)
 class TokenOptions:
+    """The options of `poollet token`."""
+
     token_ttl: Duration = option(
         3600.0, "General", "How long the token is good for.", aliases=["ttl"]
     )
@@ -310,6 +338,8 @@ class TokenOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class JoinOptions(StateOptions):
+    """The options of `poollet join`."""
+
     pool_name: str = option(
         "", "General", "This host's MachinePool; else its host name.", aliases=["machine-pool-name"]
     )

@@ -9,8 +9,8 @@ import pytest
 import yaml
 from PIL import Image
 
-from tests.lab.base import eventually, scratch_folder, sh
-from tests.lab.debian import CHECKOUT, cloud_guest
+from tests.lab.base import ROOT, eventually, scratch_folder, sh
+from tests.lab.debian import cloud_guest
 from tests.lab.images import download_then_leave_the_network, uefi_disk
 from tests.lab.installer import bootable_iso
 from tests.lab.manual import blocks, follow_manual
@@ -75,7 +75,7 @@ def test_the_example_gives_a_login_and_a_data_disk_and_the_guest_agent_shuts_it_
     host, api, folder
 ):
     key, public_key = ssh_key(folder)
-    example = (CHECKOUT / "examples/cloud-image.yaml").read_text()
+    example = (ROOT / "examples/cloud-image.yaml").read_text()
     filled = example.replace("YOUR-PUBLIC-KEY", public_key.strip()).replace("host-1", host.pool)
     for each in yaml.safe_load_all(filled):
         if each["kind"] == "Secret":  # packed, as some tools do
@@ -197,7 +197,7 @@ def test_an_iso_boots_by_uefi_fills_the_disk_and_is_ejected(site, web, folder):
 
 def test_secure_boot_starts_a_signed_loader(site, web, folder):
     disk = uefi_disk(folder)
-    shim = CHECKOUT / ".tools/shim-signed/usr/lib/shim/shimx64.efi.signed"
+    shim = ROOT / ".tools/shim-signed/usr/lib/shim/shimx64.efi.signed"
     sh("mcopy", "-o", "-i", f"{disk}@@1M", shim, "::EFI/BOOT/bootx64.efi")
     site.api.put("MachineProfile", "secure", spec={"secureBoot": True})
     site.operator("launch", web.serve(disk), "pc", "--profile=secure")

@@ -11,6 +11,8 @@ AUTHORITY_KEY = "tls.key"
 
 
 class SecretKeyRef(Part):
+    """A value from a Secret."""
+
     name: str
     """The name of a Secret in the same namespace."""
     key: str
@@ -20,17 +22,23 @@ class SecretKeyRef(Part):
 
 
 class FieldRef(Part):
+    """A value from a field of the Machine."""
+
     field_path: Annotated[str, schema(enum=["metadata.name", "metadata.namespace", "metadata.uid"])]
     """The field of the Machine that gives the value."""
 
 
 class MemberRef(Part):
+    """A value about the Machine as a group's member."""
+
     field: Annotated[str, one_of("number", "address", "addresses")]
     """`number` is 0 for NAME-0, in a MachineGroup. `address` is the first of `addresses`, which
     are those of all its NICs, joined by commas."""
 
 
 class GroupRef(Part):
+    """A value that lists the members of a MachineGroup."""
+
     name: Name = ""
     """A MachineGroup in the same namespace. Without one, it is the Machine's own."""
     each: Annotated[str, schema(default="$(name)", maxLength=1024)] = "$(name)"
@@ -40,6 +48,8 @@ class GroupRef(Part):
 
 
 class ClassRef(Part):
+    """A value from a MachineClass."""
+
     resource: Annotated[str, schema(minLength=1, maxLength=253)]
     """`cpu`, `memory` in MiB, or a device such as `nvidia.com/gpu`, of which it may have 0."""
     name: Name = ""
@@ -47,6 +57,8 @@ class ClassRef(Part):
 
 
 class RandomKey(Part):
+    """A random value, made once and kept in a Secret."""
+
     secret: EntryName
     """The Secret that holds it under `key`. It is made if it does not exist."""
     length: Annotated[int, schema(default=32, minimum=1, maximum=4096)] = 32
@@ -54,6 +66,8 @@ class RandomKey(Part):
 
 
 class Authority(Part):
+    """A certificate authority, made once and kept in a Secret."""
+
     secret: EntryName
     """The Secret that holds it under `tls.crt` and `tls.key`. It is made if it does not exist."""
     with_key: bool = False
@@ -61,6 +75,8 @@ class Authority(Part):
 
 
 class Certificate(Part):
+    """A certificate that such an authority signs."""
+
     authority: EntryName
     """The Secret of the authority that signs it, as for the value `authority`."""
     common_name: Annotated[str, schema(maxLength=253)] = ""
@@ -74,6 +90,8 @@ class Certificate(Part):
 
 
 class ValueSource(Part):
+    """Where a value comes from."""
+
     secret_key_ref: SecretKeyRef | None = None
     """Takes the value from a Secret."""
     field_ref: FieldRef | None = None
@@ -95,6 +113,8 @@ class ValueSource(Part):
 
 
 class Value(Part):
+    """A named value for the document."""
+
     name: Annotated[str, schema(pattern=r"^[-._a-zA-Z][-._a-zA-Z0-9]*$", maxLength=253)]
     """The document refers to the value as `$(NAME)`."""
     value: Annotated[str, schema(maxLength=1 << 16)] = ""
@@ -104,6 +124,8 @@ class Value(Part):
 
 
 class Bootstrap(Part):
+    """A first-boot document, with the values that are filled into it."""
+
     document: Annotated[str, schema(maxLength=1 << 18)]
     """Ignition's JSON, or YAML whose first line is `#cloud-config`."""
     values: Annotated[list[Value], schema(maxItems=100)] = []

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from iri.resources import DEDICATED_CORES, NIC_RATE, ONE_NUMA_NODE, SETTINGS
 from poollet.api.quantity import whole
-from poollet.base.spelling import nearest
+from poollet.base.text import nearest
 
 _LEAST_MEMORY = 16 << 20
 _LEAST_RATE = 100_000

@@ -29,7 +29,7 @@ from poollet.api.meta import (
     rule,
     schema,
 )
-from poollet.api.networking import NetworkInterfaceTemplate
+from poollet.api.networks.networking import NetworkInterfaceTemplate
 from poollet.api.quantity import Quantity, exactly, whole
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import VolumeTemplate
@@ -121,11 +121,15 @@ class MachineClass(Object):
 
 
 class EphemeralNic(Part):
+    """A NIC that is made for the Machine, and deleted with it."""
+
     network_interface_template: Annotated[NetworkInterfaceTemplate | None, READ_ONCE] = None
     """The NetworkInterface that is made, under the name MACHINE-ENTRY."""
 
 
 class NicEntry(Part):
+    """One NIC of a Machine."""
+
     name: EntryName
     """The NIC's name in this Machine. Its MAC address follows from it."""
     network_interface_ref: Ref | None = None
@@ -135,6 +139,8 @@ class NicEntry(Part):
 
 
 class EmptyDisk(Part):
+    """A blank disk on the host."""
+
     size_limit: Quantity | None = None
     """The disk's size, such as `20Gi`. It can grow while the guest runs, but never shrinks.
 
@@ -143,6 +149,8 @@ class EmptyDisk(Part):
 
 
 class LocalDisk(Part):
+    """A disk on the host, blank or from an image."""
+
     size_limit: Quantity | None = None
     """The disk's size, such as `20Gi`. It can grow while the guest runs, but never shrinks.
 
@@ -153,11 +161,15 @@ class LocalDisk(Part):
 
 
 class EphemeralVolume(Part):
+    """A Volume that is made for the Machine, and deleted with it."""
+
     volume_template: Annotated[VolumeTemplate | None, READ_ONCE] = None
     """The Volume that is made, under the name MACHINE-ENTRY."""
 
 
 class VolumeEntry(Part):
+    """One disk of a Machine."""
+
     name: EntryName
     """The volume's name in this Machine.
 
@@ -207,6 +219,8 @@ class VolumeEntry(Part):
 
 
 class SecretKey(Part):
+    """One key of a Secret."""
+
     name: Name = ""
     """The name of a Secret in the same namespace."""
     key: str = ""
@@ -214,6 +228,8 @@ class SecretKey(Part):
 
 
 class EfiVar(Part):
+    """A UEFI variable for the guest."""
+
     name: str
     """The variable's name."""
     uuid: str
@@ -223,6 +239,8 @@ class EfiVar(Part):
 
 
 class GuestConfig(Part):
+    """Settings inside the guest."""
+
     hostname: Name = ""
     """The guest's host name. Without one, it is the Machine's name."""
 
@@ -242,6 +260,8 @@ _ONE_VOLUME_SOURCE = rule(
 
 
 class MachineSpec(Part):
+    """The VM that is asked for."""
+
     machine_class_ref: Annotated[Ref, schema(changes="A change applies at the next start.")]
     """The MachineClass that gives the VM its CPUs and memory."""
     machine_pool_ref: Annotated[Ref | None, _SET_ONCE] = None
@@ -265,6 +285,8 @@ class MachineSpec(Part):
 
 
 class DeviceStatus(Part):
+    """The state of a NIC or a disk."""
+
     name: str
     """The device's name in the Machine's spec."""
     handle: str = ""
@@ -276,11 +298,15 @@ class DeviceStatus(Part):
 
 
 class NicStatus(DeviceStatus):
+    """The state of one NIC."""
+
     ref: Ref = field(default=Ref(), name="networkInterfaceRef")
     """The NetworkInterface behind the NIC."""
 
 
 class VolumeEntryStatus(DeviceStatus):
+    """The state of one disk."""
+
     ref: Ref = field(default=Ref(), name="volumeRef")
     """The Volume behind the disk. A local disk has none."""
 
@@ -289,6 +315,8 @@ _STATES = ("Pending", "Running", "Shutdown", "Terminating", "Terminated", UNKNOW
 
 
 class MachineStatus(Part):
+    """The VM as its host reports it."""
+
     state: Annotated[str, one_of(*_STATES, default="Pending")] = ""
     """`Running` means that QEMU runs, and `Unknown` that the Machine's host is silent."""
     machine_id: str = field(default="", name="machineID")
@@ -406,6 +434,8 @@ class Machine(Object, kw_only=True):
 
 
 class MachinePoolSpec(Part):
+    """A pool's ID and taints."""
+
     provider_id: str = field(default="", name="providerID")
     """What provides the pool. The agent sets it, by default to poollet://NAME."""
     taints: list[Taint] = []
@@ -416,6 +446,8 @@ ADDRESS_TYPES = ("Hostname", "InternalDNS", "InternalIP", "ExternalDNS", "Extern
 
 
 class PoolAddress(Part):
+    """One address of a host."""
+
     type: Annotated[str, one_of(*ADDRESS_TYPES)]
     """What kind of address it is."""
     address: str
@@ -423,16 +455,22 @@ class PoolAddress(Part):
 
 
 class DaemonEndpoint(Part):
+    """Where a daemon listens."""
+
     port: int = 0
     """The port on which the agent serves HTTPS."""
 
 
 class DaemonEndpoints(Part):
+    """Where a pool's agent listens."""
+
     machinepoollet_endpoint: DaemonEndpoint = DaemonEndpoint()
     """Where the agent serves consoles."""
 
 
 class MachinePoolStatus(Part):
+    """A host's health, addresses and capacity."""
+
     state: Annotated[str, one_of("Ready", "Pending", "Error", "Offline")] = ""
     """`Error` means that its runtime is away, and `Offline` that its agent is silent."""
     conditions: list[TrackedCondition] = []

@@ -11,6 +11,8 @@ _MAX_MESSAGE = 2048
 
 
 class Condition(Part):
+    """One aspect of an object's state, with its reason."""
+
     type: str
     """What the condition is about, such as `Ready`."""
     status: Annotated[str, one_of("True", "False", "Unknown")]
@@ -24,6 +26,8 @@ class Condition(Part):
 
 
 class TrackedCondition(Condition):
+    """A condition that also says which generation it is about."""
+
     observed_generation: int = 0
     """The object's generation that the condition speaks of."""
     last_update_time: Time | None = None

@@ -7,6 +7,8 @@ from poollet.api.meta import Key, Object, Part
 
 
 class Secret(Object):
+    """Keys and passwords."""
+
     API_VERSION = "v1"
     PLURAL = "secrets"
 
@@ -18,6 +20,8 @@ class Secret(Object):
 
 
 class ConfigMap(Object):
+    """Plain settings."""
+
     API_VERSION = "v1"
     PLURAL = "configmaps"
 
@@ -25,12 +29,16 @@ class ConfigMap(Object):
 
 
 class Namespace(Object):
+    """A tenant's part of the API."""
+
     API_VERSION = "v1"
     PLURAL = "namespaces"
     NAMESPACED = False
 
 
 class Event(Object):
+    """A notice about an object."""
+
     API_VERSION = "v1"
     PLURAL = "events"
 
@@ -45,6 +53,8 @@ class Event(Object):
 
 
 class LeaseSpec(Part):
+    """Who holds a Lease, and since when."""
+
     holder_identity: str = ""
     lease_duration_seconds: int = 0
     acquire_time: str | None = None
@@ -52,6 +62,8 @@ class LeaseSpec(Part):
 
 
 class Lease(Object):
+    """A heartbeat, or a lock that expires."""
+
     API_VERSION = "coordination.k8s.io/v1"
     PLURAL = "leases"
 
@@ -59,6 +71,8 @@ class Lease(Object):
 
 
 class CustomResourceDefinition(Object):
+    """The definition of a kind."""
+
     API_VERSION = "apiextensions.k8s.io/v1"
     PLURAL = "customresourcedefinitions"
     NAMESPACED = False
@@ -71,6 +85,8 @@ CLIENT_USAGES = ["digital signature", "key encipherment", "client auth"]
 
 
 class CsrSpec(Part):
+    """The certificate that is asked for, and by whom."""
+
     request: bytes = b""
     signer_name: str = ""
     usages: list[str] = []
@@ -79,11 +95,15 @@ class CsrSpec(Part):
 
 
 class CsrStatus(Part):
+    """Whether a request is approved, and its certificate."""
+
     certificate: bytes = b""
     conditions: list[Condition] = []
 
 
 class CertificateSigningRequest(Object):
+    """A request for a client certificate."""
+
     API_VERSION = "certificates.k8s.io/v1"
     PLURAL = "certificatesigningrequests"
     NAMESPACED = False
@@ -93,14 +113,20 @@ class CertificateSigningRequest(Object):
 
 
 class QuotaSpec(Part):
+    """A namespace's limits."""
+
     hard: dict[str, str] = {}
 
 
 class QuotaStatus(Part):
+    """What a namespace uses."""
+
     used: dict[str, str] = {}
 
 
 class ResourceQuota(Object):
+    """Limits on what a namespace may use."""
+
     API_VERSION = "v1"
     PLURAL = "resourcequotas"
     spec: QuotaSpec = QuotaSpec()
@@ -108,6 +134,8 @@ class ResourceQuota(Object):
 
 
 class WebhookConfiguration(Object):
+    """The servers that the API asks before it stores an object."""
+
     API_VERSION = "admissionregistration.k8s.io/v1"
     PLURAL = "validatingwebhookconfigurations"
     KIND = "ValidatingWebhookConfiguration"

@@ -6,6 +6,8 @@ from poollet.api.compute import Machine
 
 
 class DeviceRow(Struct):
+    """One device: whether it is asked for, and whether the VM has it."""
+
     kind: str
     name: str
     desired: str
@@ -14,6 +16,8 @@ class DeviceRow(Struct):
 
 
 class OperationRow(Struct, rename="camel"):
+    """A job that the VM waits for."""
+
     id: str
     kind: str
     subject: str
@@ -22,6 +26,8 @@ class OperationRow(Struct, rename="camel"):
 
 
 class Explanation(Struct, rename="camel"):
+    """What a Machine waits for, and what the agent does next."""
+
     machine: str
     state: str
     vm: str = ""

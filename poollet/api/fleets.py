@@ -7,7 +7,6 @@ from typing import Annotated
 from poollet.api.bootstrap import Bootstrap
 from poollet.api.compute import MachineSpec
 from poollet.api.conditions import TrackedCondition
-from poollet.api.evictions import Hook
 from poollet.api.meta import (
     FOR_NEW_MACHINES,
     IMMUTABLE,
@@ -20,6 +19,7 @@ from poollet.api.meta import (
     rule,
     schema,
 )
+from poollet.api.operations.evictions import Hook
 
 API_VERSION = "poollet.dev/v1alpha1"
 FLEET_LABEL = "poollet.dev/fleet"  # to selectors, the NICs of a fleet's Machines have it
@@ -31,6 +31,8 @@ Selector = Annotated[LabelSelector, schema(minProperties=1), IMMUTABLE]
 
 
 class MachineTemplate(Part):
+    """What a fleet's Machines are made from."""
+
     spec: Annotated[MachineSpec, TEMPLATE]
     """The spec of each Machine."""
     metadata: TemplateMeta = TemplateMeta()
@@ -38,6 +40,8 @@ class MachineTemplate(Part):
 
 
 class Spread(Part):
+    """How a fleet's Machines are kept apart."""
+
     over: Annotated[str, schema(default="pools", minLength=1, maxLength=317)] = "pools"
     """`pools`, or the label of pools that names their zone, such as
     `topology.kubernetes.io/zone`."""
@@ -46,6 +50,8 @@ class Spread(Part):
 
 
 class FleetSpec(Part):
+    """What the specs of all fleets have."""
+
     selector: Selector
     """Selects the fleet's Machines. It must match the template's labels."""
     template: Annotated[MachineTemplate, FOR_NEW_MACHINES]
@@ -69,6 +75,8 @@ _ONE_IGNITION = rule(
 
 
 class FleetStatus(Part):
+    """The counts of a fleet's Machines."""
+
     replicas: Annotated[int, schema(default=0)] = 0
     """How many Machines there are. One that is deleted counts until its hook has passed."""
     ready_replicas: Annotated[int, schema(default=0)] = 0
@@ -96,6 +104,8 @@ class MachineSet(Object, kw_only=True):
 
 
 class DeploymentSpec(FleetSpec):
+    """A fleet's spec, with the pace of its rollouts."""
+
     max_surge: Annotated[Amount, schema(default=1)] = 1
     """How many Machines a rollout may add above `replicas`. A percentage rounds up."""
     max_unavailable: Annotated[Amount, schema(default=0)] = 0
@@ -131,6 +141,8 @@ class DeploymentSpec(FleetSpec):
 
 
 class DeploymentStatus(FleetStatus):
+    """A fleet's counts, with how far its rollout is."""
+
     updated_replicas: Annotated[int, schema(default=0)] = 0
     """How many Machines are of the present template."""
 
@@ -148,6 +160,8 @@ class MachineDeployment(Object, kw_only=True):
 
 
 class GroupSpec(FleetSpec):
+    """The spec of a fleet whose members keep their names and disks."""
+
     replicas: Annotated[int, schema(default=1, minimum=0, maximum=1000)] = 1
     """How many members there are to be."""
     template: MachineTemplate
@@ -170,6 +184,8 @@ class GroupSpec(FleetSpec):
 
 
 class MemberStatus(Part):
+    """What a group remembers of one member."""
+
     name: str
     """The name of its Machine."""
     disks_in: str = ""
@@ -183,6 +199,8 @@ class MemberStatus(Part):
 
 
 class GroupStatus(DeploymentStatus):
+    """A group's counts, and what it remembers of its members."""
+
     members: list[MemberStatus] = []
     """The members that have been made, and what a replacement must know of each."""
     devices: dict[str, str] = {}

@@ -59,6 +59,8 @@ class Part(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, rename
 
 
 class Key(NamedTuple):
+    """An object's namespace and name."""
+
     namespace: str
     name: str
 
@@ -73,11 +75,15 @@ class Key(NamedTuple):
 
 
 class Ref(Part):
+    """The name of another object."""
+
     name: Name = ""
     """The name of the object."""
 
 
 class Claim(Part):
+    """The object that holds a NIC or a Volume."""
+
     name: str
     """The name of the object that holds the claim."""
     uid: str
@@ -85,6 +91,8 @@ class Claim(Part):
 
 
 class OwnerReference(Part):
+    """The object with which this one is deleted."""
+
     api_version: str
     kind: str
     name: str
@@ -94,6 +102,8 @@ class OwnerReference(Part):
 
 
 class ObjectMeta(Part):
+    """An object's metadata."""
+
     name: str = ""
     namespace: str = ""
     uid: str = ""
@@ -108,6 +118,8 @@ class ObjectMeta(Part):
 
 
 class TemplateMeta(Part):
+    """The metadata that a template gives."""
+
     name: str = ""
     """Not used, since each object is named after its owner. IronCore's tools write it."""
     namespace: str = ""
@@ -121,6 +133,8 @@ class TemplateMeta(Part):
 
 
 class Requirement(Part):
+    """One expression of a label selector."""
+
     key: str
     """The label that is tested."""
     operator: Annotated[str, one_of("In", "NotIn", "Exists", "DoesNotExist")]
@@ -149,6 +163,8 @@ class Requirement(Part):
 
 
 class LabelSelector(Part):
+    """Selects objects by their labels."""
+
     match_labels: dict[str, str] = {}
     """Labels that an object must have, with these values."""
     match_expressions: list[Requirement] = []
@@ -176,6 +192,8 @@ class LabelSelector(Part):
 
 
 class Taint(Part):
+    """Keeps from a pool whatever does not tolerate it."""
+
     key: str
     """The taint's name, which tolerations refer to."""
     effect: Annotated[str, one_of("NoSchedule", "NoExecute")]
@@ -185,6 +203,8 @@ class Taint(Part):
 
 
 class Toleration(Part):
+    """Allows a pool in spite of a taint."""
+
     key: str = ""
     """The key of the taints that are tolerated. Empty, with `Exists`, for all keys."""
     operator: Annotated[str, one_of("", "Equal", "Exists")] = ""

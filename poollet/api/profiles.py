@@ -13,6 +13,8 @@ Port = Annotated[int, schema(minimum=1, maximum=65535)]
 
 
 class CdRom(Part):
+    """A CD-ROM drive, and the image in it."""
+
     name: EntryName
     """The drive's name, which `bootOrder` goes by."""
     image: Annotated[str, schema(maxLength=LONGEST_URL), _AT_ONCE] = ""
@@ -22,11 +24,15 @@ class CdRom(Part):
 
 
 class TcpProbe(Part):
+    """Passes when a port takes connections."""
+
     port: Port
     """The guest's port that must take a connection."""
 
 
 class HttpProbe(Part):
+    """Passes when a page is served."""
+
     port: Annotated[int, schema(default=80, minimum=1, maximum=65535)] = 80
     """The guest's port."""
     path: Annotated[str, schema(default="/", pattern="^/[!-~]*$", maxLength=1024)] = "/"
@@ -34,15 +40,19 @@ class HttpProbe(Part):
 
 
 class SerialProbe(Part):
+    """Passes when the guest has printed a text."""
+
     text: Annotated[str, schema(minLength=1, maxLength=256)]
     """What the guest must have written to its serial port since its start, such as `login:`."""
 
 
 class AgentProbe(Part):
-    pass
+    """Passes when the guest agent answers."""
 
 
 class Probe(Part):
+    """How to find out that a guest is ready."""
+
     guest_agent: AgentProbe | None = None
     """As `{}`, it asks the QEMU guest agent, and gives the Machine a channel for that."""
     tcp: TcpProbe | None = None
@@ -70,6 +80,8 @@ _SECURE_BOOT_NEEDS_UEFI = rule(
 
 
 class ProfileSpec(Part):
+    """The firmware, devices and probe of a Machine."""
+
     firmware: Annotated[str, one_of("UEFI", "BIOS")] = ""
     """Without it, a guest boots by UEFI, unless its disk can boot only by BIOS."""
     secure_boot: Annotated[bool, schema(changes="It can't change for a Machine that has a VM.")] = (

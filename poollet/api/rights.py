@@ -16,6 +16,8 @@ ASKING_LASTS = 600  # seconds
 
 
 class Role(Object):
+    """Rights in one namespace."""
+
     API_VERSION = f"{RBAC}/v1"
     PLURAL = "roles"
 
@@ -23,6 +25,8 @@ class Role(Object):
 
 
 class RoleBinding(Object):
+    """Gives a role to users or groups."""
+
     API_VERSION = f"{RBAC}/v1"
     PLURAL = "rolebindings"
 
@@ -31,11 +35,15 @@ class RoleBinding(Object):
 
 
 class ClusterRoleBinding(RoleBinding):
+    """Gives a role in all namespaces."""
+
     PLURAL = "clusterrolebindings"
     NAMESPACED = False
 
 
 class AdmissionPolicy(Object):
+    """A rule by which the API refuses changes."""
+
     API_VERSION = "admissionregistration.k8s.io/v1"
     PLURAL = "validatingadmissionpolicies"
     KIND = "ValidatingAdmissionPolicy"

@@ -12,7 +12,6 @@ from iri.snapshots import Consistency
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.conditions import Condition, TrackedCondition
-from poollet.api.dns import SecretRef
 from poollet.api.fleets import API_VERSION
 from poollet.api.meta import (
     EntryName,
@@ -28,7 +27,8 @@ from poollet.api.meta import (
     schema,
     timestamp,
 )
-from poollet.api.operations import fixed_spec, names
+from poollet.api.networks.dns import SecretRef
+from poollet.api.operations.operation import fixed_spec, names
 from poollet.api.reasons import SnapshotReason
 
 SNAPSHOT_POOL_FIELD = "status.pool"
@@ -44,6 +44,8 @@ _Count = Annotated[int, schema(minimum=0, maximum=10_000)]
 
 
 class State(StrEnum):
+    """The state of a MachineSnapshot."""
+
     PENDING = "Pending"
     READY = "Ready"
     FAILED = "Failed"
@@ -53,6 +55,8 @@ class State(StrEnum):
 
 
 class BackupSpec(Part):
+    """Where a snapshot is copied to, and how many such backups are kept."""
+
     target_ref: Ref
     """The BackupTarget that the snapshot is copied to."""
     series: Name = ""
@@ -62,6 +66,8 @@ class BackupSpec(Part):
 
 
 class SnapshotSpec(Part):
+    """The Machine to take a snapshot of, and whether to back that up."""
+
     machine_ref: Ref
     """The Machine, in the same namespace."""
     backup: BackupSpec | None = None
@@ -72,6 +78,8 @@ _SPEC_RULES = fixed_spec(names("machineRef"))
 
 
 class SnapshotStatus(Part):
+    """Where a snapshot is, and what it holds."""
+
     state: Annotated[str, one_of(*map(str, State))] = ""
     """Only one that is `Ready` can be restored, cloned or exported."""
     conditions: list[Condition] = []
@@ -162,6 +170,8 @@ class LostSnapshot(Part):
 
 
 class ScheduleSpec(Part):
+    """Which Machines get snapshots, when, and how many are kept."""
+
     selector: LabelSelector
     """Selects Machines in the same namespace. `{}` selects all."""
     cron: Annotated[str, schema(minLength=1, maxLength=200)]
@@ -184,6 +194,8 @@ _NEEDS_TARGET = rule(
 
 
 class ScheduleStatus(Part):
+    """Whether a schedule keeps up."""
+
     conditions: list[TrackedCondition] = []
     """`Ready`, which is False while a snapshot or a backup has failed or is overdue."""
     last_schedule_time: Time | None = None
@@ -218,6 +230,8 @@ _REPOSITORY_RULES = schema(
 
 
 class TargetSpec(Part):
+    """A restic repository, its keys, and who may use it."""
+
     repository: Annotated[str, _REPOSITORY_RULES]
     """As restic names it, such as `s3:https://s3.example.org/backups`, or a host's folder."""
     secret_ref: SecretRef
@@ -229,6 +243,8 @@ class TargetSpec(Part):
 
 
 class TargetStatus(Part):
+    """The repository that a target is known by."""
+
     repository: str = ""
     """The address that `repositoryID` holds for."""
     repository_id: str = field(default="", name="repositoryID")

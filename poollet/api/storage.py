@@ -35,11 +35,15 @@ UNDELETES_IMAGE = "poollet.dev/undeletes"
 
 
 class Encryption(Part):
+    """The Secret with a Volume's passphrase."""
+
     secret_ref: Ref
     """The Secret whose `encryptionKey` opens the volume as LUKS2."""
 
 
 class OSImage(Part):
+    """An image that a Volume starts from."""
+
     image: str = ""
     """The image's name."""
     architecture: str | None = None
@@ -47,6 +51,8 @@ class OSImage(Part):
 
 
 class DataSource(Part):
+    """What a Volume starts from."""
+
     volume_snapshot_ref: Ref | None = None
     """A VolumeSnapshot to start from."""
     os_image: OSImage | None = None
@@ -54,6 +60,8 @@ class DataSource(Part):
 
 
 class VolumeSpec(Part):
+    """A Volume's class, size and source, and the Machine that has it."""
+
     volume_class_ref: Ref | None = None
     """The VolumeClass. Without one, no provider makes the volume."""
     volume_pool_ref: Ref | None = None
@@ -75,6 +83,8 @@ class VolumeSpec(Part):
 
 
 class Access(Part):
+    """How a host reaches a Volume."""
+
     driver: str
     """The volume driver that attaches it, such as `ceph`."""
     handle: str
@@ -86,6 +96,8 @@ class Access(Part):
 
 
 class VolumeStatus(Part):
+    """A Volume's state, and how it is reached."""
+
     volume_id: str = field(default="", name="volumeID")
     """What the storage provider calls the volume."""
     state: Annotated[str, one_of("Pending", "Available", "Error")] = ""
@@ -132,6 +144,8 @@ class Volume(Object):
 
 
 class VolumeTemplate(Part):
+    """What an ephemeral Volume is made from."""
+
     metadata: TemplateMeta = TemplateMeta()
     """The Volume's labels and annotations."""
     spec: VolumeSpec = VolumeSpec()
@@ -152,6 +166,8 @@ class VolumeClass(Object):
 
 
 class VolumePoolSpec(Part):
+    """A storage pool's ID and taints."""
+
     provider_id: str = field(default="", name="providerID")
     """With `ceph://NAMESPACE/SECRET`, the controller serves it from the Ceph in that Secret."""
     taints: list[Taint] = []
@@ -159,6 +175,8 @@ class VolumePoolSpec(Part):
 
 
 class VolumePoolStatus(Part):
+    """A storage pool's health, classes and capacity."""
+
     state: Annotated[str, one_of("Available", "Pending", "Unavailable")] = ""
     """It gets new Volumes only while it is `Available`."""
     conditions: list[TrackedCondition] = []
@@ -189,11 +207,15 @@ class VolumePool(Object):
 
 
 class VolumeSnapshotSpec(Part):
+    """The Volume to take a snapshot of."""
+
     volume_ref: Annotated[Ref, IMMUTABLE]
     """The Volume, in the same namespace."""
 
 
 class VolumeSnapshotStatus(Part):
+    """A VolumeSnapshot's state and size."""
+
     snapshot_id: str = field(default="", name="snapshotID")
     """What the storage provider calls the snapshot."""
     state: Annotated[str, one_of("Pending", "Ready", "Failed")] = ""

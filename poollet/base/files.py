@@ -10,8 +10,8 @@ from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from poollet.base.errors import Fatal, Transient
-from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
+from poollet.base.text import quantity
 
 PRIVATE = 0o700
 # QEMU runs as another user: it must pass through our folders, but need not list them.

@@ -34,6 +34,8 @@ def option(default: T, group: str | None, text: str, **more: Any) -> T:
 
 @dataclass(frozen=True, kw_only=True)
 class StateOptions:
+    """The state directory, and the paths that follow from it."""
+
     state_dir: Path = option(
         Path("/var/lib/poollet"), "General", "Where disks, images, the database and keys live."
     )

@@ -37,6 +37,8 @@ def subject(name: str, group: str = "") -> x509.Name:
 
 @dataclass(frozen=True)
 class Identity:
+    """A certificate with its key."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 

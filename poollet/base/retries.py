@@ -7,7 +7,7 @@ from typing import TypeVar
 
 import tenacity
 
-from poollet.base.errors import is_lasting
+from poollet.base.errors import describe, is_lasting
 
 T = TypeVar("T")
 E = TypeVar("E", bound=Exception)
@@ -66,3 +66,19 @@ async def keep_trying(
         retry=tenacity.retry_if_exception_type(despite), wait=wait, sleep=sleep
     )
     return await retrying(attempt)
+
+
+class Repeats:
+    """Remembers the last error, so that one that repeats is logged once."""
+
+    def __init__(self) -> None:
+        self._last = ""
+
+    def is_new(self, error: BaseException) -> bool:
+        text = describe(error)
+        is_new = text != self._last
+        self._last = text
+        return is_new
+
+    def forget(self) -> None:
+        self._last = ""

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Awaitable, Callable, Hashable
 from typing import Generic, TypeVar
 
@@ -10,10 +10,11 @@ import prometheus_client as prometheus
 import structlog
 
 from poollet.base.errors import Fatal, Stale, Transient, describe
-from poollet.base.fair_queue import FairQueue
-from poollet.base.repeats import Repeats
-from poollet.base.retries import Backoff
+from poollet.base.retries import Backoff, Repeats
 from poollet.base.tasks import together
+
+T = TypeVar("T")
+
 
 K = TypeVar("K", bound=Hashable)
 log = structlog.get_logger()
@@ -28,6 +29,30 @@ DEPTH = prometheus.Gauge("poollet_queue_depth", "Keys that wait for a worker.", 
 
 _SLOW = 1.0  # seconds
 _SLOW_ONES = 24  # how many slow reconciles may go on beside the others
+
+
+class FairQueue(Generic[T]):
+    """A queue in which groups take turns, so that a long line in one delays no other."""
+
+    def __init__(self) -> None:
+        self._lines: dict[Hashable, deque[T]] = {}  # the next group to be served comes first
+        self._waiting = asyncio.Semaphore(0)
+
+    def __len__(self) -> int:
+        return sum(map(len, self._lines.values()))
+
+    def put(self, item: T, group: Hashable) -> None:
+        self._lines.setdefault(group, deque()).append(item)
+        self._waiting.release()
+
+    async def get(self) -> T:
+        await self._waiting.acquire()
+        group = next(iter(self._lines))
+        line = self._lines.pop(group)
+        item = line.popleft()
+        if line:
+            self._lines[group] = line
+        return item
 
 
 class WorkQueue(Generic[K]):

@@ -20,6 +20,8 @@ _MAX_MONITORS = 32
 
 
 class Client(NamedTuple):
+    """Runs `ceph` and `rbd` as that user."""
+
     monitors: list[Endpoint]
     user: str
     key: bytes

@@ -23,6 +23,8 @@ def snapshot_name(snapshot_id: str) -> str:
 
 
 class RbdImage(NamedTuple):
+    """An image, with the user and the passphrase that open it."""
+
     client: Client
     name: str  # POOL/NAME
     passphrase: bytes | None = None

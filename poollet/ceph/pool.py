@@ -22,11 +22,15 @@ _LISTS_OF_THE_POOL = "rbd_info", "rbd_mirroring", "rbd_directory", "rbd_trash"
 
 
 class Capacity(NamedTuple):
+    """A pool's total and free bytes."""
+
     total: int
     free: int
 
 
 class CephPool(NamedTuple):
+    """A pool, with the user that manages it."""
+
     client: Client
     name: str
 

@@ -7,26 +7,9 @@ from typing import Annotated
 import typer
 
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.cli import (
-    backups,
-    clusters,
-    copies,
-    daemons,
-    daily,
-    expose,
-    guests,
-    host,
-    images,
-    joining,
-    launch,
-    machines,
-    manifests,
-    moving,
-    orphans,
-    snapshots,
-    tenants,
-    trash,
-)
+from poollet.cli import clusters, daemons, manifests, tenants
+from poollet.cli.hosts import backups, host, images, joining, orphans, pools, vms
+from poollet.cli.machines import copies, expose, guests, launch, lifecycle, snapshots, trash
 from poollet.cli.settings import with_go_switches
 
 _ONLY_ON_HOSTS = ("libvirt", "libvirt_qemu", "pyroute2", "rattler")
@@ -39,17 +22,17 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.add_typer(launch.app)
-app.add_typer(daily.app)
+app.add_typer(lifecycle.app)
 app.add_typer(trash.app)
 app.add_typer(guests.app)
 app.add_typer(expose.app)
-app.add_typer(moving.app)
+app.add_typer(pools.app)
 app.add_typer(snapshots.app, name="snapshot")
 app.add_typer(copies.app)
 app.add_typer(clusters.app, name="cluster")
 app.add_typer(tenants.app, name="tenant")
 app.add_typer(daemons.app)
-app.add_typer(machines.app)
+app.add_typer(vms.app)
 app.add_typer(host.app)
 app.add_typer(images.app, name="image")
 app.add_typer(orphans.app, name="orphan")

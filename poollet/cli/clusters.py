@@ -12,7 +12,7 @@ from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_t
 from poollet.cli.settings import Settings, takes
 
 if TYPE_CHECKING:
-    from poollet.client.clusters import GuestCluster
+    from poollet.client.clusters.guest_cluster import GuestCluster
     from poollet.client.session import Session
 
 app = typer.Typer(no_args_is_help=True, help="Kubernetes and Slurm clusters in guests.")
@@ -22,6 +22,8 @@ Workers = Annotated[int, typer.Option(metavar="N", min=0, max=1000, help="How ma
 
 
 class RecipeName(StrEnum):
+    """The recipes that `cluster create` has."""
+
     kubernetes = "kubernetes"
     slurm = "slurm"
 
@@ -61,16 +63,16 @@ def create(
     """Apply a recipe, and wait until all its guests are ready."""
     from poollet.api.quantity import exactly
     from poollet.base.documents import as_readable_yaml
-    from poollet.client import ssh_keys
-    from poollet.client.cluster_plan import ClusterRequest, plan_cluster
-    from poollet.client.clusters import GuestCluster
+    from poollet.client.clusters.guest_cluster import GuestCluster
+    from poollet.client.clusters.plan import ClusterRequest, plan_cluster
+    from poollet.client.guest import ssh
     from poollet.client.recipes import Recipe, filled
     from poollet.client.sizes import size_in
 
     limit = None if no_wait else seconds(timeout)
 
     async def work(session: "Session") -> None:
-        given = ssh_keys.public_keys_in(ssh_key) if ssh_key else []
+        given = ssh.public_keys_in(ssh_key) if ssh_key else []
         request = ClusterRequest(
             recipe=recipe.value,
             name=name,
@@ -82,7 +84,7 @@ def create(
             disk=exactly(size_in("--disk", disk)),
             volume_class=volume_class,
             network=network,
-            ssh_keys=given or await ssh_keys.own_or_new_keys(session, dry_run=dry_run),
+            ssh_keys=given or await ssh.own_or_new_keys(session, dry_run=dry_run),
         )
         plan = await plan_cluster(session, request)
         if dry_run:
@@ -109,7 +111,7 @@ def scale(
     timeout: Timeout = "1h",
 ) -> None:
     """Change the number of workers. Each that goes first ends or hands over its work."""
-    from poollet.client.clusters import GuestCluster
+    from poollet.client.clusters.guest_cluster import GuestCluster
 
     limit = None if no_wait else seconds(timeout)
 
@@ -132,8 +134,8 @@ def status(
     from poollet.api import conditions
     from poollet.api.compute import Machine
     from poollet.api.fleets import MachineGroup
-    from poollet.cli.daily import print_machines
-    from poollet.client.clusters import GuestCluster
+    from poollet.cli.machines.lifecycle import print_machines
+    from poollet.client.clusters.guest_cluster import GuestCluster
     from poollet.client.listing import row_of
 
     async def work(session: "Session") -> None:
@@ -173,8 +175,7 @@ def kubeconfig(
     namespace: Namespace = "",
 ) -> None:
     """Print an administrator's kubeconfig for a Kubernetes cluster."""
-    from poollet.client.cluster_login import admin_kubeconfig
-    from poollet.client.clusters import GuestCluster
+    from poollet.client.clusters.guest_cluster import GuestCluster, admin_kubeconfig
 
     lifetime = seconds(valid_for, "--valid-for")
 
@@ -195,7 +196,7 @@ def delete(
     timeout: Timeout = "10m",
 ) -> None:
     """Delete a cluster with all its data. It waits for no job, and backups stay."""
-    from poollet.client.clusters import GuestCluster
+    from poollet.client.clusters.guest_cluster import GuestCluster
 
     limit = None if no_wait else seconds(timeout)
 
@@ -212,7 +213,7 @@ def delete(
 
 
 async def _wait(cluster: "GuestCluster", limit: float | None) -> None:
-    from poollet.client.cluster_waiting import wait_until_complete
+    from poollet.client.clusters.waiting import wait_until_complete
 
     try:
         if limit:

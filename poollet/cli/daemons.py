@@ -8,9 +8,14 @@ from typing import Annotated, Any
 import typer
 
 from poollet.cli.grouped_help import GroupedHelp
-from poollet.cli.idle_options import idle_in_controller, idle_in_run, idle_in_runtime
+from poollet.cli.idle_options import (
+    UpstreamFlags,
+    check_upstream_flags,
+    idle_in_controller,
+    idle_in_run,
+    idle_in_runtime,
+)
 from poollet.cli.settings import Settings, takes
-from poollet.cli.upstream import UpstreamFlags, check_upstream_flags
 from poollet.images.options import ImageOptions
 from poollet.options import (
     AgentOptions,
@@ -91,8 +96,8 @@ def controller(settings: Settings) -> None:
 def demo(kernel: Kernel = None) -> None:
     """Boot a tiny guest from nothing, with a private control plane and libvirt."""
     from poollet.daemons.process import run_until_stopped
+    from poollet.demo.demo import run_demo
     from poollet.logs import configure_logs
-    from poollet.standalone.demo import run_demo
 
     configure_logs(LogOptions(log_level="error"))
     run_until_stopped(run_demo(kernel))
@@ -110,8 +115,8 @@ def measure(
     """Time guests' starts and writes on this host, against libvirt alone. It touches no guest."""
     from poollet.cli.output import print_table
     from poollet.daemons.process import run_until_stopped
+    from poollet.demo import measure as measuring
     from poollet.logs import configure_logs
-    from poollet.standalone import measure as measuring
 
     async def work() -> None:
         domain_type, results = await measuring.measure(

@@ -7,6 +7,8 @@ from typer.core import TyperCommand
 
 
 class GroupedHelp(TyperCommand):
+    """A command whose help has those headings."""
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         groups = defaultdict(list)
         for parameter in self.get_params(ctx):

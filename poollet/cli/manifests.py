@@ -13,6 +13,8 @@ app = typer.Typer()
 
 
 class Part(StrEnum):
+    """The sets of manifests that can be printed."""
+
     crds = "crds"
     own_crds = "own-crds"
     rbac = "rbac"

@@ -11,6 +11,8 @@ from poollet.base.errors import Fatal
 
 
 class Format(StrEnum):
+    """The values of --output."""
+
     table = "table"
     json = "json"
 

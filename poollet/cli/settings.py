@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import typer
 
 from poollet.base.errors import Fatal
-from poollet.base.spelling import nearest
+from poollet.base.text import nearest
 from poollet.cli.values import ValueType, boolean
 
 T = TypeVar("T")
@@ -26,6 +26,8 @@ BY_COMMAND: dict[str, list["Option"]] = {}
 
 @dataclasses.dataclass(frozen=True)
 class Option:
+    """One declared option, with its flags and variables."""
+
     field: str
     type: ValueType
     default: Any
@@ -75,6 +77,8 @@ def options_of(declared: type) -> list[Option]:
 
 
 class Settings:
+    """The values that one command was given for its options."""
+
     def __init__(self, flags: Mapping[str, object], config: str | None) -> None:
         self._flags = flags
         named = config or os.environ.get("POOLLET_CONFIG")

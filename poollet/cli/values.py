@@ -13,7 +13,7 @@ from typing import Any, Literal
 import durationpy
 
 from poollet.base.options import Bytes, Duration, Endpoint, Subnet
-from poollet.base.spelling import nearest
+from poollet.base.text import nearest
 
 _TRUTH = {"true": True, "t": True, "1": True, "yes": True, "on": True}
 _TRUTH |= {"false": False, "f": False, "0": False, "no": False, "off": False}
@@ -70,6 +70,8 @@ _PARSERS: dict[object, tuple[str, Callable[[str], Any]]] = {
 
 
 class ValueType:
+    """Parses and prints the values of one option's type."""
+
     def __init__(self, hint: Any) -> None:
         arguments = typing.get_args(hint)
         self.optional = types.NoneType in arguments

@@ -1,4 +1,4 @@
-"""What `launch` and its kin do. They make and edit ordinary objects, and need no libvirt.
+"""What the commands do. It makes objects and watches them, and needs no libvirt.
 
-`session` is the connection to the API, and `subresources` is the one to a Machine's host.
+`session` is the connection to the API, and `guest.subresources` is the one to a Machine's host.
 """

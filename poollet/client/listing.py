@@ -11,15 +11,17 @@ from msgspec import Struct
 from iri.keys import GUEST_READY, HARDWARE_APPLIED, NICS_READY, READY, VOLUMES_READY
 from poollet.api import conditions
 from poollet.api.compute import GUEST_ADDRESSES, Machine
-from poollet.api.ipam import Prefix
 from poollet.api.meta import Key
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
 from poollet.client.session import Session
 from poollet.kube.client import Scope
 
 
 class Row(Struct, rename="camel"):
+    """One Machine, as `poollet list` shows it."""
+
     namespace: str
     name: str
     state: str

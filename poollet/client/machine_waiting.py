@@ -10,8 +10,8 @@ from poollet.api.compute import Machine
 from poollet.api.explanation import as_reported
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal, Transient
+from poollet.client.guest.subresources import explanation_behind, subresource_of
 from poollet.client.session import Session
-from poollet.client.subresources import explanation_behind, subresource_of
 from poollet.client.waiting import FOR_THE_CONTROLLER, Deleted, Pending, follow
 
 _WAITING = "Waiting"  # the runtime's reason, as for a pull

@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import TypeVar
 
 from poollet.api.meta import Key, Object, ObjectMeta
-from poollet.api.operations import Operation
+from poollet.api.operations.operation import Operation
 from poollet.base.errors import Fatal, Transient
 from poollet.client.session import Session
 from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, follow
@@ -30,7 +30,7 @@ async def until_over(
 ) -> T:
     async def check(now: T) -> Pending | None:
         if not now.status.phase:
-            return Pending("waiting for the controller: does one run?", limit=FOR_THE_CONTROLLER)
+            return Pending("waiting for the controller", limit=FOR_THE_CONTROLLER)
         return None if now.is_over else await progress(now)
 
     return await follow(session, operation, check, timeout, name)

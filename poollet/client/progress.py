@@ -9,6 +9,8 @@ _ERASE_LINE = "\r\x1b[K"
 
 
 class ProgressOutput:
+    """Prints notices, and one line of progress that is updated in place."""
+
     def __init__(self) -> None:
         self._last: dict[str, str] = {}
         self._is_line_open = False
@@ -37,5 +39,7 @@ class ProgressOutput:
 
 
 class NoProgress(ProgressOutput):
+    """Prints only the notices."""
+
     def update(self, subject: str, state: str) -> None:
         pass

@@ -8,16 +8,16 @@ from iri.keys import HARDWARE_APPLIED, READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass, VolumeEntry
 from poollet.api.meta import Key
+from poollet.api.operations.resizes import RESIZE_REFUSED, Resize, refusal_of, with_disk_sizes
 from poollet.api.quantity import exactly, whole
-from poollet.api.resizes import RESIZE_REFUSED, Resize, refusal_of, with_disk_sizes
 from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
 from poollet.base.retries import keep_trying
-from poollet.client.classes import class_named, class_with, remove_if_unused
+from poollet.client.guest.subresources import explanation_behind, subresource_of
+from poollet.client.launching.classes import class_named, class_with, remove_if_unused
 from poollet.client.machine_waiting import pending_of
 from poollet.client.session import Session
 from poollet.client.sizes import is_relative, size_in
-from poollet.client.subresources import explanation_behind, subresource_of
 from poollet.client.waiting import Pending, follow
 from poollet.kube.errors import Conflict
 

@@ -10,7 +10,7 @@ import msgspec
 from poollet.api.compute import Machine
 from poollet.api.meta import Key, Object, metadata_of
 from poollet.base.errors import Fatal
-from poollet.base.spelling import nearest
+from poollet.base.text import nearest
 from poollet.client.progress import ProgressOutput
 from poollet.credentials.connect import connect
 from poollet.kube.client import MERGE_PATCH, Kube, Scope, path_of
@@ -20,6 +20,8 @@ T = TypeVar("T", bound=Object)
 
 @dataclass(frozen=True)
 class Session:
+    """What each command works with."""
+
     kube: Kube
     namespace: str
     kubeconfig: str  # as $KUBECONFIG would have it; empty in a pod

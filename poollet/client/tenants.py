@@ -12,7 +12,7 @@ from poollet.api.meta import DNS_LABEL, Key, ObjectMeta
 from poollet.api.quotas import LIMITED, USED, IronCoreQuota
 from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
-from poollet.client import networks
+from poollet.client.launching import networks
 from poollet.client.session import Session
 from poollet.client.waiting import Pending, follow
 from poollet.credentials.current_context import current_context, read_sources

@@ -4,8 +4,7 @@ import time
 from typing import Any
 
 from poollet.api.compute import Machine
-from poollet.api.reasons import MachineReason
-from poollet.api.resizes import (
+from poollet.api.operations.resizes import (
     RESIZE,
     RESIZE_REFUSED,
     Resize,
@@ -13,6 +12,7 @@ from poollet.api.resizes import (
     resize_of,
     with_disk_sizes,
 )
+from poollet.api.reasons import MachineReason
 from poollet.controller.framework.builder import has_annotation
 from poollet.controller.framework.cluster import Cluster
 from poollet.kube.errors import Denied

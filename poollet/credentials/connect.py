@@ -23,9 +23,8 @@ from poollet.credentials.current_context import (
 )
 from poollet.credentials.exec_plugin import ExecPlugin
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
-from poollet.credentials.logins import Delegated, TokenFile, bearer, tls_for
+from poollet.credentials.logins import Delegated, TokenFile, bearer, proxy_for, tls_for
 from poollet.credentials.oidc import Oidc
-from poollet.credentials.proxies import proxy_for
 from poollet.kube.client import Kube
 from poollet.kube.login import Login, Pem, RequestCredentials
 from poollet.kube.transport import Credentials, Transport

@@ -23,6 +23,8 @@ class BadKubeconfig(Exception):
 
 
 class Cluster(Struct, rename="kebab", omit_defaults=True):
+    """A kubeconfig's entry for a cluster."""
+
     server: str
     certificate_authority_data: str = ""
     insecure_skip_tls_verify: bool = False
@@ -32,11 +34,15 @@ class Cluster(Struct, rename="kebab", omit_defaults=True):
 
 
 class Variable(Struct):
+    """An environment variable for a plug-in."""
+
     name: str
     value: str = ""
 
 
 class Exec(Struct, rename="camel"):
+    """A user's `exec` plug-in."""
+
     api_version: str
     command: str
     args: list[str] = []
@@ -47,6 +53,8 @@ class Exec(Struct, rename="camel"):
 
 
 class User(Struct, rename="kebab", omit_defaults=True):
+    """A kubeconfig's entry for a user."""
+
     client_certificate_data: str = ""
     client_key_data: str = ""
     token: str = ""
@@ -76,6 +84,8 @@ class CurrentContext(NamedTuple):
 
 
 class Source(NamedTuple):
+    """One kubeconfig file."""
+
     document: Document
     folder: Path  # where its relative paths start
 

@@ -58,6 +58,8 @@ class Shelf(Protocol):
 
 @dataclass
 class FileShelf:
+    """Keeps the pool's kubeconfig in a file."""
+
     path: Path
 
     async def load(self) -> dict[str, Any] | None:
@@ -90,6 +92,8 @@ class SecretShelf:
 
 @dataclass
 class PoolIdentity:
+    """Gets the pool's certificate, and rotates it."""
+
     pool_name: str
     shelf: Shelf
     bootstrap: Path | None

@@ -1,10 +1,13 @@
-"""The ways to show the API server who we are."""
+"""The ways to reach the API server, and to show it who we are."""
 
 import base64
 import contextlib
 import ssl
 import time
+import urllib.parse
+import urllib.request
 from collections.abc import Awaitable, Callable
+from ipaddress import ip_address, ip_network
 from pathlib import Path
 
 from poollet.base.tasks import in_thread
@@ -84,3 +87,15 @@ def tls_for(cluster: Cluster, certificate: bytes = b"", key: bytes = b"") -> ssl
         except ssl.SSLError:
             raise BadKubeconfig("its client certificate and key are no pair") from None
     return context
+
+
+def proxy_for(server: str) -> str | None:
+    url = urllib.parse.urlsplit(server)
+    if url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc):
+        return None
+    proxies = urllib.request.getproxies()
+    for exempt in proxies.get("no", "").split(","):  # Go also takes subnets there
+        with contextlib.suppress(ValueError):
+            if ip_address(url.hostname or "") in ip_network(exempt.strip(), strict=False):
+                return None
+    return proxies.get(url.scheme)

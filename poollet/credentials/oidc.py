@@ -14,8 +14,7 @@ import msgspec
 
 from poollet.base.errors import Transient, describe
 from poollet.credentials.current_context import BadKubeconfig, Document, converted
-from poollet.credentials.logins import bearer, trusting
-from poollet.credentials.proxies import proxy_for
+from poollet.credentials.logins import bearer, proxy_for, trusting
 from poollet.kube.errors import ApiError
 from poollet.kube.login import Login, RequestCredentials
 

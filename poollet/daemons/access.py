@@ -13,7 +13,7 @@ from poollet.base.tasks import background, forever
 from poollet.credentials.connect import SERVICE_ACCOUNT, connect, load_credentials
 from poollet.kube.client import Kube
 from poollet.kube.lease import LeaseHolder
-from poollet.kube.patience import patiently
+from poollet.kube.retries import patiently
 from poollet.options import AgentOptions, ElectionOptions, IdentityOptions, joined_kubeconfig
 
 _OWN_NAMESPACE = SERVICE_ACCOUNT / "namespace"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from iri.client import GrpcRuntime
-from poollet.agent.machine.explain import explain
 from poollet.agent.machine.reconciler import MachineReconciler
+from poollet.agent.machine.reporting.explain import explain
 from poollet.agent.migration.reconciler import MigrationReconciler
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.cloud_networks import until_cluster_has_ovn
@@ -31,7 +31,7 @@ from poollet.base.tasks import together
 from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
 from poollet.daemons.monitoring import monitored
-from poollet.daemons.systemd import notify
+from poollet.daemons.process import notify
 from poollet.kube.client import Kube
 from poollet.options import (
     AgentOptions,
@@ -54,6 +54,8 @@ _LEADER_LEASE = "bfafcebe.ironcore.dev"  # machinepoollet's, so that the two nev
 
 @dataclass(frozen=True)
 class HostSettings:
+    """All options of `poollet run`, by group."""
+
     agent: AgentOptions
     how: RunOptions
     identity: IdentityOptions
@@ -78,7 +80,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         stack.enter_context(sole_user(make_dir(options.private_dir, PRIVATE)))
         hosts = [each.address for each in pool_addresses(options)]
         if how.standalone:
-            from poollet.standalone.control_plane import ControlPlane
+            from poollet.controlplane.control_plane import ControlPlane
 
             control_plane = ControlPlane(
                 settings.backups,

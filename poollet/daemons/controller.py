@@ -7,9 +7,9 @@ from poollet.controller.run import assemble, is_ironcore
 from poollet.credentials.connect import connect
 from poollet.daemons.access import leading
 from poollet.daemons.monitoring import monitored
-from poollet.daemons.systemd import notify
+from poollet.daemons.process import notify
 from poollet.images.options import ImageOptions
-from poollet.kube.patience import patiently
+from poollet.kube.retries import patiently
 from poollet.options import ControllerOptions, OvnOptions
 from poollet.serving.health import Health
 from poollet.serving.tls import passing_tls

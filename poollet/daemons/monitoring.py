@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from poollet.base.http import listening
 from poollet.base.tasks import background
-from poollet.daemons.systemd import keep_informed
+from poollet.daemons.process import keep_informed
 from poollet.options import MonitoringOptions
 from poollet.serving.auth import Guard
 from poollet.serving.health import Health

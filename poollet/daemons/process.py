@@ -1,13 +1,18 @@
-"""A daemon's life as a process."""
+"""A daemon's life as a process, and what systemd hears of it."""
 
 import asyncio
 import contextlib
 import ctypes
 import gc
+import os
 import resource
 import signal
+import socket
+from collections.abc import Callable
 
 from poollet.base.tasks import AnyCoroutine
+from poollet.logs import printable
+from poollet.serving.health import Health
 
 
 def run_until_stopped(job: AnyCoroutine) -> None:
@@ -37,3 +42,19 @@ def _return_free_memory() -> None:
     if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
         trim(0)
     asyncio.get_running_loop().call_later(60, _return_free_memory)
+
+
+def notify(message: str) -> None:
+    if address := os.environ.get("NOTIFY_SOCKET"):
+        kind = socket.SOCK_DGRAM | socket.SOCK_NONBLOCK
+        with socket.socket(socket.AF_UNIX, kind) as channel, contextlib.suppress(OSError):
+            channel.sendto(message.encode(), "\0" + address[1:] if address[0] == "@" else address)
+
+
+async def keep_informed(health: Health, status: Callable[[], str]) -> None:
+    """The watchdog is fed from the event loop, and only while every controller turns."""
+    timeout = int(os.environ.get("WATCHDOG_USEC", 0)) / 1e6
+    while "NOTIFY_SOCKET" in os.environ:
+        fed = "WATCHDOG=1\n" if timeout and health.is_alive() else ""
+        notify(f"{fed}STATUS={printable(status())}")
+        await asyncio.sleep(min(2, timeout / 4 or 2))

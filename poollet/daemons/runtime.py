@@ -9,7 +9,7 @@ from poollet.agent.classes import read_classes
 from poollet.base.files import make_dir, sole_user
 from poollet.base.tasks import forever
 from poollet.daemons.monitoring import monitored
-from poollet.daemons.systemd import notify
+from poollet.daemons.process import notify
 from poollet.kube.apinet import KubeApinet
 from poollet.kube.client import Kube
 from poollet.options import MonitoringOptions, SocketOptions

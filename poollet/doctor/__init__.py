@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from poollet.agent.pool.addresses import pool_addresses
-from poollet.api.chassis import Settings
+from poollet.api.networks.chassis import Settings
 from poollet.base.errors import Fatal
 from poollet.base.options import Endpoint
 from poollet.doctor.cluster import check_cluster, check_offsite_backups, published_ovn_settings

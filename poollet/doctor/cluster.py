@@ -7,9 +7,9 @@ from pathlib import Path
 
 import msgspec
 
-from poollet.api.chassis import Settings
 from poollet.api.compute import OVN_SETTINGS
 from poollet.api.core import ConfigMap
+from poollet.api.networks.chassis import Settings
 from poollet.api.snapshots import BackupTarget
 from poollet.base.errors import Fatal, describe
 from poollet.credentials.connect import connect

@@ -6,6 +6,8 @@ from msgspec import Struct
 
 
 class Finding(Struct):
+    """The result of one check, with its remedy."""
+
     verdict: Literal["ok", "warning", "fault"]
     check: str
     detail: str

@@ -12,6 +12,8 @@ from poollet.doctor.finding import Finding, judge
 
 
 class Port(NamedTuple):
+    """A port that must be open."""
+
     number: int
     protocol: str
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 
 from poollet import ovs
 from poollet.agent.chassis.wireguard import LINK
-from poollet.api.chassis import OUTSIDE, SOUTHBOUND_PORT, WIREGUARD_PORT, Settings
+from poollet.api.networks.chassis import OUTSIDE, SOUTHBOUND_PORT, WIREGUARD_PORT, Settings
 from poollet.base.errors import Transient
 from poollet.base.programs import output_of
 from poollet.doctor.finding import Finding, judge

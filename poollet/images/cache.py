@@ -22,13 +22,13 @@ from poollet.base.files import (
     write_file,
 )
 from poollet.images.cancellation import Cancellation
-from poollet.images.conversion import convert
+from poollet.images.converting.conversion import convert
+from poollet.images.converting.formats import DISK, KERNEL, BadImage, Format, inspect
 from poollet.images.disks import needs_bios, require_whole
-from poollet.images.formats import DISK, KERNEL, BadImage, Format, inspect
-from poollet.images.local_file import data_in
+from poollet.images.fetching.local_file import data_in
+from poollet.images.fetching.saving import Progress, save_sparse
+from poollet.images.fetching.sources import require_allowed_source
 from poollet.images.options import ImageOptions
-from poollet.images.saving import Progress, save_sparse
-from poollet.images.sources import require_allowed_source
 
 _FACTS = "image.json"
 _MAX_COMMAND_LINE = 4096
@@ -54,6 +54,8 @@ class _Name(msgspec.Struct):
 
 
 class Entry(msgspec.Struct, rename="camel"):
+    """One image, as `poollet image list` shows it."""
+
     names: list[str]
     digest: str
     boot: str
@@ -66,6 +68,8 @@ def _silently(what: str, done: int, total: int) -> None:
 
 
 class ImageCache:
+    """Finds, pulls, imports and removes them."""
+
     def __init__(self, options: ImageOptions) -> None:
         self._root = options.state_dir / "images"
         self.options = options
@@ -201,8 +205,8 @@ class ImageCache:
         return "BIOS" if needs_bios(disk, image.format) else "UEFI"
 
     def _pull(self, reference: Reference, progress: Progress, cancellation: Cancellation) -> Image:
-        from poollet.images.download import download
-        from poollet.images.registry import opened
+        from poollet.images.fetching.download import download
+        from poollet.images.fetching.registry import opened
 
         with opened(reference, self.options.insecure_registry, cancellation) as repository:
             digest, manifest = repository.manifest()
@@ -212,7 +216,7 @@ class ImageCache:
         return self._name(reference, digest)
 
     def _download(self, url: Url, progress: Progress, cancellation: Cancellation) -> Image:
-        from poollet.images.web import download_url
+        from poollet.images.fetching.web import download_url
 
         with draft_dir(self._root) as draft:
             digest = download_url(url, draft / DISK, self.options, progress, cancellation)

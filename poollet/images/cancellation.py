@@ -8,6 +8,8 @@ from poollet.base.errors import Transient
 
 
 class Cancellation:
+    """A flag that also closes the download's sockets."""
+
     def __init__(self) -> None:
         self._why = ""
         self._sockets: list[weakref.ref[socket.socket]] = []

@@ -9,9 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from poollet.images.confinement import confined
-from poollet.images.formats import BadImage, Format, qcow2_tables
-from poollet.images.partitions import HEAD, boots_only_by_bios, least_size
+from poollet.images.converting.confinement import confined
+from poollet.images.converting.formats import BadImage, Format, qcow2_tables
+from poollet.images.converting.partitions import HEAD, boots_only_by_bios, least_size
 from poollet.images.qemu_img import qemu_img_blocking
 
 _CUT_SHORT = "its disk is cut short"

@@ -12,6 +12,8 @@ ARCHITECTURE = {"x86_64": "amd64", "aarch64": "arm64"}.get(platform.machine(), p
 
 @dataclass(frozen=True, kw_only=True)
 class ImageOptions(StateOptions):
+    """The options that limit the sources of images."""
+
     insecure_registry: tuple[str, ...] = option(
         (), "Disks", "A registry that is reached by plain HTTP.", metavar="HOST:PORT"
     )

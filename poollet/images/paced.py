@@ -8,7 +8,7 @@ from poollet.base.errors import Transient, describe
 from poollet.base.tasks import in_thread
 from poollet.images.cache import Image, ImageCache
 from poollet.images.cancellation import Cancellation
-from poollet.images.saving import Progress
+from poollet.images.fetching.saving import Progress
 
 TIMEOUT = 60.0  # seconds for each MiB
 DEADLINE = 6 * 3600.0

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from poollet.api.meta import Key, Need
-from poollet.api.networking import ApinetInterface
+from poollet.api.networks.networking import ApinetInterface
 from poollet.kube.client import Kube, manifest, named
 from poollet.kube.waits import Waits
 
@@ -12,6 +12,8 @@ _FIELD_MANAGER = "networking.ironcore.dev/libvirt-provider"
 
 
 class KubeApinet:
+    """Applies, deletes and watches them."""
+
     def __init__(self, kube: Kube) -> None:
         self._kube = kube
         self._callbacks: dict[Key, Callable[[], None]] = {}

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import Secret
-from poollet.api.ipam import Prefix, PrefixStatus
 from poollet.api.meta import Key, Object, Part
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.ipam import Prefix, PrefixStatus
+from poollet.api.networks.networking import Network, NetworkInterface
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.storage import Volume
 
@@ -17,6 +17,8 @@ T = TypeVar("T", bound=Object)
 
 
 class Getter(Protocol):
+    """Reads one object."""
+
     async def __call__(self, kind: type[T], key: Key, /) -> T | None: ...
 
 

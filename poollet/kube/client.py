@@ -25,6 +25,8 @@ MERGE_PATCH = "application/merge-patch+json"
 
 @dataclass(frozen=True)
 class Scope:
+    """Which objects a list or a watch is about."""
+
     namespace: str = ""
     fields: str = ""
     labels: str = ""

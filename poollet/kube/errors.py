@@ -20,7 +20,7 @@ class NotServed(ApiError, Lasting):
 
 
 class Conflict(ApiError, Stale):
-    pass
+    """The object has changed since it was read."""
 
 
 class Denied(ApiError, Lasting):
@@ -36,7 +36,7 @@ class Untrusted(Denied):
 
 
 class Rejected(ApiError, Lasting):
-    pass
+    """The API does not take the object as it is."""
 
 
 class Throttled(ApiError):
@@ -52,6 +52,8 @@ class _Details(msgspec.Struct):
 
 
 class Status(msgspec.Struct):
+    """The body of a refusal."""
+
     code: int = 0
     message: str = ""
     details: _Details = msgspec.field(default_factory=_Details)

@@ -8,7 +8,7 @@ import structlog
 
 from poollet.api.core import Event
 from poollet.api.meta import Object, ObjectMeta, timestamp
-from poollet.base.fair_queue import FairQueue
+from poollet.base.work_queue import FairQueue
 from poollet.kube.client import Kube
 from poollet.kube.errors import ApiError
 
@@ -20,6 +20,8 @@ _STATUS_FIRST = 0.1  # an event comes with a status, which someone is waiting fo
 
 
 class Recorder:
+    """Queues events, and writes them in the background."""
+
     def __init__(self, kube: Kube, host: str = "") -> None:
         self._kube = kube
         self._source = {"component": "poollet", "host": host}

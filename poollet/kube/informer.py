@@ -10,12 +10,14 @@ from poollet.api.meta import Key, Object
 from poollet.base.retries import keep_trying
 from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
-from poollet.kube.watch_failures import WatchFailures
+from poollet.kube.retries import WatchFailures
 
 T = TypeVar("T", bound=Object)
 
 
 class Change(NamedTuple, Generic[T]):
+    """An object that was added, changed or deleted, with its state before."""
+
     # "deleted" was witnessed, though the object may only have left the scope.
     # "missing" is what a new listing lacks, for whatever reason.
     what: Literal["present", "deleted", "missing"]
@@ -27,6 +29,8 @@ Handler = Callable[[Change[T]], None]
 
 
 class Informer(Generic[T]):
+    """The cache of one kind, with its indexes."""
+
     def __init__(self, kube: Kube, kind: type[T], scope: Scope) -> None:
         self._kube = kube
         self._kind = kind

@@ -11,7 +11,7 @@ import structlog
 from poollet.api.core import Lease, LeaseSpec, Namespace
 from poollet.api.meta import Key, timestamp
 from poollet.base.errors import Fatal
-from poollet.base.repeats import Repeats
+from poollet.base.retries import Repeats
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import ApiError, Conflict, NotFound
 
@@ -19,10 +19,12 @@ log = structlog.get_logger()
 
 
 class HeldByAnother(ApiError):
-    pass
+    """Someone else has the Lease."""
 
 
 class LeaseHolder:
+    """Takes, renews and releases it."""
+
     def __init__(self, kube: Kube, key: Key, identity: str, duration: float) -> None:
         self._kube = kube
         self._key = key

@@ -28,6 +28,8 @@ else:
 
 @dataclass(frozen=True)
 class Credentials:
+    """The server's address, and all that is needed to talk to it."""
+
     server: str
     login: Login
     server_name: str | None = None
@@ -43,6 +45,8 @@ class Credentials:
 
 
 class Transport:
+    """A pool of connections to the API server."""
+
     def __init__(self, credentials: Credentials) -> None:
         # Connections are pooled by TLS context, so new credentials take over at the next request.
         self.credentials = credentials

@@ -15,13 +15,15 @@ from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
 from poollet.kube.errors import Denied
 from poollet.kube.informer import Change, subscribe, unsubscribe
-from poollet.kube.watch_failures import WatchFailures
+from poollet.kube.retries import WatchFailures
 
 K = TypeVar("K", bound=Hashable)
 MOST_SINGLE_WATCHES = 16
 
 
 class Waits(Generic[K]):
+    """Who waits for which objects."""
+
     def __init__(self, kube: Kube, wake: Callable[[K], None]) -> None:
         self._kube = kube
         self._wake = wake

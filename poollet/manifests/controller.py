@@ -21,17 +21,17 @@ from poollet.api.core import (
     Secret,
     WebhookConfiguration,
 )
-from poollet.api.dns import DNSRecord, DNSZone
-from poollet.api.drains import PoolDrain
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
-from poollet.api.ipam import Prefix
-from poollet.api.migrations import MachineMigration
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.dns import DNSRecord, DNSZone
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
+from poollet.api.operations.drains import PoolDrain
+from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import QUOTA_WEBHOOK
-from poollet.api.restores import MachineRestore
 from poollet.api.rights import (
     AGENT,
     HOST,

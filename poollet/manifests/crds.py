@@ -1,17 +1,17 @@
 """CustomResourceDefinitions, generated from the types in `poollet.api`."""
 
 from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
-from poollet.api.dns import DNSRecord, DNSZone
-from poollet.api.drains import PoolDrain
 from poollet.api.fleets import FLEET_KINDS, MachineDeployment, MachineGroup, MachineSet
-from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
-from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.dns import DNSRecord, DNSZone
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
+from poollet.api.operations.drains import PoolDrain
+from poollet.api.operations.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration
+from poollet.api.operations.restores import RESTORE_POOL_FIELD, MachineRestore
 from poollet.api.profiles import MachineProfile
-from poollet.api.restores import RESTORE_POOL_FIELD, MachineRestore
 from poollet.api.snapshots import (
     SNAPSHOT_POOL_FIELD,
     BackupTarget,

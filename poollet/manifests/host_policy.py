@@ -15,11 +15,11 @@ from poollet.api.compute import (
     MachinePool,
 )
 from poollet.api.core import Lease
-from poollet.api.evictions import HOOK_PASSED
 from poollet.api.meta import POOL_LABEL, Object, Part
-from poollet.api.migrations import MachineMigration, MigrationStatus
-from poollet.api.networking import NetworkInterface
-from poollet.api.restores import MachineRestore, RestoreStatus
+from poollet.api.networks.networking import NetworkInterface
+from poollet.api.operations.evictions import HOOK_PASSED
+from poollet.api.operations.migrations import MachineMigration, MigrationStatus
+from poollet.api.operations.restores import MachineRestore, RestoreStatus
 from poollet.api.rights import REVOKED_LABEL, revocation_name
 from poollet.api.snapshots import LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume

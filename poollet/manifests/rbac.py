@@ -21,12 +21,12 @@ from poollet.api.core import (
     Namespace,
     Secret,
 )
-from poollet.api.ipam import Prefix
 from poollet.api.meta import Object
-from poollet.api.migrations import MachineMigration
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.profiles import MachineProfile
-from poollet.api.restores import MachineRestore
 from poollet.api.rights import AGENT, HOST, RBAC
 from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume

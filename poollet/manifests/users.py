@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
 from poollet.api.compute import MADE_FOR, SUBRESOURCES, Machine, MachineClass, MachinePool
 from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
-from poollet.api.dns import DNSRecord
 from poollet.api.fleets import FLEET_KINDS
-from poollet.api.ipam import Prefix
-from poollet.api.migrations import MachineMigration
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.dns import DNSRecord
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
+from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
-from poollet.api.restores import MachineRestore
 from poollet.api.rights import RBAC
 from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot

@@ -49,6 +49,8 @@ class NoRepository(Transient):
 
 
 class Locked(Waiting):
+    """Another restic holds the repository's lock."""
+
     def __init__(self, pid: str, *, is_stale: bool) -> None:
         super().__init__("the repository is locked by another backup, a restore or a clean-up")
         self.pid = pid
@@ -56,6 +58,8 @@ class Locked(Waiting):
 
 
 class Result(NamedTuple):
+    """What restic printed, and its warnings."""
+
     output: bytes
     warnings: str
 

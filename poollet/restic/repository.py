@@ -38,6 +38,8 @@ class Stored(msgspec.Struct):
 
 
 class Listing(NamedTuple):
+    """A repository's snapshots, and whether the list is complete."""
+
     stored: list[Stored]
     gap: str  # why it may lack some; empty if it is complete
 

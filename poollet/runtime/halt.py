@@ -5,8 +5,7 @@ import contextlib
 import time
 
 from poollet.base.files import write_file
-from poollet.runtime.domain.observed import State
-from poollet.runtime.domain.reading import carried_record
+from poollet.runtime.domain.observed import State, carried_record
 from poollet.runtime.host.boot import boot_id, halt_mark
 from poollet.runtime.hypervisor import Guest, Hypervisor, LibvirtFailure
 from poollet.runtime.options import RuntimeOptions

@@ -35,8 +35,8 @@ from poollet.runtime.guests.details import details_of
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.reach import Connection
 from poollet.runtime.guests.watch import GuestWatch
-from poollet.runtime.host.boot_log import read_log
 from poollet.runtime.host.layout import MachineFiles
+from poollet.runtime.host.serial_log import read_log
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.migration.calls import MigrationCalls
@@ -48,7 +48,7 @@ from poollet.runtime.model.ownership import (
 )
 from poollet.runtime.model.profile import media_in, platform_in, probe_in
 from poollet.runtime.model.record import Record
-from poollet.runtime.networks.in_use import addresses_by_namespace, networks_on_offer
+from poollet.runtime.networks.host_networks import addresses_by_namespace, networks_on_offer
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate

@@ -30,6 +30,8 @@ def cpus_in(ranges: Iterable[str]) -> set[int]:
 
 @dataclass(frozen=True, kw_only=True)
 class RuntimeOptions(ImageOptions):
+    """libvirt, disks, networks and capacity."""
+
     libvirt_uri: str = option("qemu:///system", "libvirt", "The libvirt to use.", metavar="URI")
     libvirt_socket: Path | None = option(None, "libvirt", "The socket of that libvirt.")
     libvirt_address: Endpoint | None = option(

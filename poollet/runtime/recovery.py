@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from iri import keys
 from poollet.base.tasks import in_thread
-from poollet.runtime.domain.reading import carried_record, network_plugin_of
+from poollet.runtime.domain.observed import carried_record, network_plugin_of
 from poollet.runtime.host.layout import MachineFiles, unowned_files
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.device import Device

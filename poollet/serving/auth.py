@@ -10,6 +10,8 @@ from poollet.kube.errors import ApiError
 
 
 class User(NamedTuple):
+    """An authenticated caller."""
+
     name: str
     groups: list[str]
     uid: str = ""
@@ -24,6 +26,8 @@ def refusal(kind: type[web.HTTPException], message: str) -> web.HTTPException:
 
 
 class Guard:
+    """Authenticates and authorizes requests."""
+
     def __init__(self, kube: Kube, *, anonymous: bool = False) -> None:
         self._kube = kube
         self._anonymous = anonymous

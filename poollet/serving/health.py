@@ -15,6 +15,8 @@ _LONGEST_RECONCILE = 1800
 
 
 class Health:
+    """A daemon's checks of liveness and readiness."""
+
     def __init__(self) -> None:
         self.alive: dict[str, Callable[[], bool]] = {}
         self.ready: dict[str, Callable[[], bool]] = {}

@@ -18,6 +18,8 @@ RELOAD_PERIOD = 10
 
 
 class ServingTls:
+    """A server's TLS context, which follows its certificate's files."""
+
     def __init__(self, certificate: Path, key: Path, client_authorities: Path | None) -> None:
         self._files = certificate, key
         self._loaded = b""

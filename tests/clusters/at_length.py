@@ -6,7 +6,7 @@ import shlex
 
 import pytest
 
-from poollet.standalone.programs import find_programs
+from poollet.controlplane.programs import find_programs
 from tests.lab.base import call, eventually, scratch_folder, sh
 from tests.lab.controller import await_reason
 from tests.lab.images import Registry

@@ -4,12 +4,11 @@ import os
 
 import pytest
 
-from poollet.standalone.programs import cache_dir, from_conda_forge
-from tests.lab.base import sh
-from tests.lab.debian import CHECKOUT
+from poollet.controlplane.programs import cache_dir, from_conda_forge
+from tests.lab.base import ROOT, sh
 from tests.lab.images import download_then_leave_the_network
 
-SCRIPT = CHECKOUT / "examples/make-image.sh"
+SCRIPT = ROOT / "examples/make-image.sh"
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -140,5 +140,5 @@ def test_an_upgrade_narrows_a_running_host_which_loads_nothing_of_ovn(
     imported = [
         line.split()[-1] for line in host.log.splitlines() if line.startswith("import time")
     ]
-    assert "poollet.agent.machine.resolve" in imported
+    assert "poollet.agent.machine.desired.resolve" in imported
     assert [name for name in imported if "ovn" in name or "ovs" in name or "chassis" in name] == []

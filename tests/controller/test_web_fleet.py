@@ -1,18 +1,16 @@
 """examples/web-fleet.yaml, with real guests and a real BIND."""
 
-from pathlib import Path
-
 import pytest
 import requests
 import yaml
 
 from tests.e2e.test_commands import kubectl
-from tests.lab.base import eventually
+from tests.lab.base import ROOT, eventually
 from tests.lab.controller import await_reason
 from tests.lab.dns import Bind
 from tests.lab.images import COMMAND_LINE, guest_files
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 @pytest.mark.timeout(600)

@@ -12,8 +12,8 @@ import pytest
 import requests
 import yaml
 
-from poollet.standalone.programs import find_programs
-from poollet.standalone.tiny_guest import GREETING
+from poollet.controlplane.programs import find_programs
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import call, eventually, free_ports, sh
 from tests.lab.host import POOLLET, Daemon, poollet
 

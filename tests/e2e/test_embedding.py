@@ -1,13 +1,12 @@
 import os
 import re
 import sys
-from pathlib import Path
 
 import poollet
-from tests.lab.base import eventually, process
+from tests.lab.base import ROOT, eventually, process
 from tests.lab.host import POOLLET, Daemon
 
-MANUAL = (Path(__file__).parents[2] / "docs/embedding.md").read_text()
+MANUAL = (ROOT / "docs/embedding.md").read_text()
 
 
 def test_the_manual_names_the_whole_public_api():

@@ -9,7 +9,7 @@ import yaml
 from PIL import Image
 
 from poollet.api.compute import MACHINE_PATH, SUBRESOURCES
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually, free_ports, process, scratch_folder, sh, side_by_side
 from tests.lab.cluster import Refusal
 from tests.lab.controller import await_reason, ephemeral_nic, fleet

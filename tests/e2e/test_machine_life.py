@@ -1,16 +1,15 @@
 import hashlib
 import os
 import stat
-from pathlib import Path
 
 import libvirt
 
-from poollet.standalone.tiny_guest import COMMAND_LINE
-from tests.lab.base import eventually
+from poollet.demo.tiny_guest import COMMAND_LINE
+from tests.lab.base import ROOT, eventually
 from tests.lab.host import empty_disk
 from tests.lab.images import guest_files
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = ROOT / "examples"
 
 
 def test_a_machine_boots_powers_off_and_on_and_leaves_nothing(host, api, virt):

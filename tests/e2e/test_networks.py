@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from poollet.api.compute import POOLS_GROUP
-from poollet.api.networking import ApinetInterface
+from poollet.api.networks.networking import ApinetInterface
 from poollet.manifests.crds import crd
 from poollet.manifests.rbac import allow, granted, group
 from tests.lab.base import eventually, neighbour_host, sh

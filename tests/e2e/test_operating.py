@@ -6,15 +6,14 @@ import shutil
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import libvirt
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
+from poollet.demo.tiny_guest import GREETING
 from poollet.manifests.parts import manifests_of
-from poollet.standalone.tiny_guest import GREETING
-from tests.lab.base import eventually, sh
+from tests.lab.base import ROOT, eventually, sh
 from tests.lab.host import POOLLET, as_flags, empty_disk, poollet
 
 
@@ -85,7 +84,7 @@ def test_metrics_cover_the_agent_and_each_vm_even_beside_a_stuck_one(make_host, 
     assert "poollet_time_to_running_seconds_count 2.0" in text
     asked_for = re.findall(r"poollet_\w+", str(manifests_of("monitoring", "n", "i")))
     # Those of a feature have no sample until it is used.
-    source = "".join(each.read_text() for each in Path(__file__).parents[2].glob("poollet/**/*.py"))
+    source = "".join(each.read_text() for each in ROOT.glob("poollet/**/*.py"))
     declared = re.findall(r'(?:Family|Gauge|Counter)\(\s*"(poollet_\w+)"', source)
     unsampled = set(asked_for) - {sample.name for sample in samples}
     assert {name.removesuffix("_total") for name in unsampled} <= set(declared)

@@ -1,6 +1,6 @@
 """The hardware that a MachineProfile gives."""
 
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually
 from tests.lab.host import empty_disk
 from tests.lab.tpm import DEFINE, READ, WRITE, ask_tpm

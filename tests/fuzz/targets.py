@@ -11,18 +11,18 @@ from iri.images import parse_image
 from iri.service import Invalid, Refused
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import read_classes
-from poollet.api.dns import RECORD_TYPES
 from poollet.api.fieldpath import extract
 from poollet.api.meta import ObjectMeta
+from poollet.api.networks.dns import RECORD_TYPES
 from poollet.base.errors import Fatal, Transient
 from poollet.base.options import Bytes, Duration, Endpoint, Subnet
 from poollet.cli.values import ValueType
-from poollet.client.first_boot import first_boot
+from poollet.client.launching.first_boot import first_boot
 from poollet.controller.dns.values import from_text, plain_value, to_text
 from poollet.controller.fleets.templates import BadDocument, parse
 from poollet.images.cancellation import Cancellation
-from poollet.images.container_disk import extract_disk
-from poollet.images.formats import BadImage, shape_of
+from poollet.images.converting.formats import BadImage, shape_of
+from poollet.images.fetching.download import extract_disk
 from poollet.runtime.console import spdy
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.guests.watch import usable_addresses
@@ -31,7 +31,7 @@ from poollet.runtime.networks.subnets import check_addresses
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.takeover.provider_record import read_record
 from tests.integration.test_images import archive
-from tests.unit.test_spdy import SESSION
+from tests.unit.runtime.console.test_spdy import SESSION
 
 
 def spdy_frames(data, _):

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.host.image import root_with_poollet
-from tests.lab.debian import CHECKOUT
+from tests.lab.base import ROOT
 from tests.lab.images import download_then_leave_the_network
 
 
@@ -12,5 +12,5 @@ def _private_network(debian_root):
 
 @pytest.fixture(scope="session")
 def debian_root():
-    (wheel,) = CHECKOUT.glob(".tools/wheel/*.whl")
+    (wheel,) = ROOT.glob(".tools/wheel/*.whl")
     return root_with_poollet(wheel)

@@ -2,7 +2,8 @@
 
 import re
 
-from tests.lab.debian import CHECKOUT, DebianRoot
+from tests.lab.base import ROOT
+from tests.lab.debian import DebianRoot
 
 # What an installed Debian has before the page's first line, and the tests' way in.
 _BASE = (
@@ -23,7 +24,7 @@ _WHEEL = "/root/wheel/poollet-*.whl"
 
 
 def installation_lines():
-    page = (CHECKOUT / "docs/installing.md").read_text()
+    page = (ROOT / "docs/installing.md").read_text()
     return re.search(r"## With systemd.*?```sh\n(.*?)```", page, re.DOTALL)[1]
 
 

@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from poollet.api.compute import LEASE_NAMESPACE
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.tiny_guest import GREETING
 from tests.host.vm import CARD, OUTSIDE, address_of, booted, make_lan
 from tests.lab.base import eventually, sh
 from tests.lab.controller import Controller

@@ -12,8 +12,8 @@ import pytest
 from cryptography import x509
 
 from poollet.base.errors import Fatal
+from poollet.controlplane.programs import find_programs
 from poollet.options import BackupOptions
-from poollet.standalone.programs import find_programs
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import call, eventually, sh
 from tests.lab.cluster import Cluster

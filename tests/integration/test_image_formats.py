@@ -11,11 +11,11 @@ import pytest
 
 from iri.images import Reference, Url, parse_image
 from poollet.base.errors import Lasting
-from poollet.images import confinement
 from poollet.images.cache import ImageCache
-from poollet.images.formats import BadImage
+from poollet.images.converting import confinement
+from poollet.images.converting.formats import BadImage
+from poollet.images.fetching.sources import require_allowed_address
 from poollet.images.options import ImageOptions
-from poollet.images.sources import require_allowed_address
 from tests.lab.base import eventually, process, sh
 from tests.lab.host import poollet
 from tests.lab.web import Web

@@ -11,16 +11,14 @@ import sys
 import tarfile
 
 import pytest
-from poollet.runtime.operations.journal import Journal
-from poollet.runtime.operations.operation import Waiter
-from poollet.runtime.operations.runner import Operations
 
 from iri.images import Reference
 from poollet.base.errors import Transient, Waiting
-from poollet.images import saving
 from poollet.images.cache import ImageCache
+from poollet.images.fetching import saving
 from poollet.images.options import ImageOptions
 from poollet.runtime.devices import pulls
+from poollet.runtime.jobs import Jobs, Waiter
 from tests.integration.test_images import LAYER, archive
 from tests.lab.base import eventually, sh, side_by_side, unique
 from tests.lab.drip import dripping_registry
@@ -127,8 +125,6 @@ def test_a_pull_is_resumed_after_a_crash_and_ends_with_its_machine(make_host, ap
         assert (pull["kind"], pull["subject"]) == ("pull", f"{drip.address}/slow:v1")
         assert f"Under way: pull of {drip.address}" in host.cli("explain", "web").stdout
 
-        journal = host.state_dir / "private/operations"
-        eventually(lambda: list(journal.glob("*.json")))
         host.kill()
         eventually(lambda: not drip.connections)
         host.start()
@@ -137,7 +133,6 @@ def test_a_pull_is_resumed_after_a_crash_and_ends_with_its_machine(make_host, ap
 
         api.delete("Machine", "web")
         api.await_gone("Machine", "web")
-        assert list(journal.glob("*.json")) == []
         eventually(lambda: not drip.connections)
 
 
@@ -153,8 +148,7 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
 
     with dripping_registry() as drip:
         options = ImageOptions(state_dir=folder, insecure_registry=(drip.address, registry.address))
-        operations = Operations(Journal(folder / "operations"), lambda _: None)
-        puller = pulls.Pulls(ImageCache(options), operations)
+        puller = pulls.Pulls(ImageCache(options), Jobs(lambda _: None))
         names = [f"{drip.address}/slow-{number}:v1" for number in range(30)]
         slow = [asyncio.create_task(outcome(name, "greedy")) for name in names]
         while len(drip.connections) < pulls.MOST_FOR_A_TENANT:
@@ -162,12 +156,12 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
         assert (await outcome(registry.guest, "modest")).files
         assert len(drip.connections) == pulls.MOST_FOR_A_TENANT
 
-        monkeypatch.setattr("poollet.images.paced.PATIENCE", 0.5)
+        monkeypatch.setattr("poollet.images.paced.TIMEOUT", 0.5)
         with pytest.raises(Transient, match="less than 1 MiB a minute"):
             await slow[0]
         for task, name in zip(slow, names, strict=True):
             task.cancel()
-            await puller.leave(name, Waiter("greedy", "root"))
+            puller.leave(name, Waiter("greedy", "root"))
 
 
 def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
@@ -188,11 +182,12 @@ def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
 
 async def test_a_pull_tells_its_progress(folder, registry):
     name = registry.push(unique("measured"), {"rootfs": os.urandom(3 << 20)})
-    operations = Operations(Journal(folder / "operations"), lambda _: ended.set())
+    jobs = Jobs(lambda _: ended.set())
     ended = asyncio.Event()
     options = ImageOptions(state_dir=folder, insecure_registry=(registry.address,))
-    puller = pulls.Pulls(ImageCache(options), operations)
-    pull = await operations.join(puller.KIND, name, Waiter("vm", "root"), "tenant")
+    with pytest.raises(Waiting):
+        await pulls.Pulls(ImageCache(options), jobs).image(name, Waiter("vm", "root"), "tenant")
+    (pull,) = jobs.awaited_by("vm")
     await ended.wait()
     assert (pull.bytes_done, pull.bytes_total, pull.problem) == (3 << 20, 3 << 20, "")
-    assert operations.awaited_by("vm") == []
+    assert jobs.awaited_by("vm") == []

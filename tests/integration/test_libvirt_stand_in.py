@@ -5,8 +5,8 @@ from unittest import mock
 import libvirt
 import pytest
 
+from poollet.demo.tiny_guest import COMMAND_LINE
 from poollet.runtime.hypervisor import monitor
-from poollet.standalone.tiny_guest import COMMAND_LINE
 from tests.lab.base import eventually
 from tests.lab.images import guest_files
 from tests.lab.virt import Guest

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
 import yaml
@@ -11,11 +10,9 @@ import yaml
 from poollet.cli.settings import Settings
 from poollet.options import AgentOptions, MonitoringOptions
 from tests.e2e.test_commands import kubectl
-from tests.lab.base import sh
+from tests.lab.base import ROOT, sh
 from tests.lab.host import POOLLET, poollet
 from tools.manual.pages import PAGES
-
-ROOT = Path(__file__).parents[2]
 
 
 def printed(*arguments):

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from poollet.base.errors import Fatal
-from poollet.client import ssh_keys
-from poollet.client.first_boot import first_boot
+from poollet.client.guest import ssh
+from poollet.client.launching.first_boot import first_boot
 from tests.lab.base import call, eventually, process, sh
 
 KEY = "ssh-ed25519 ours"
@@ -125,6 +125,6 @@ def test_a_key_that_only_ssh_agent_has_is_used(folder, monkeypatch):
     with process("ssh-agent", "-D", "-a", folder / "agent", log=os.devnull):
         eventually((folder / "agent").exists)
         sh("ssh-add", folder / "key")
-        keys = call(ssh_keys.own_or_new_keys(None, dry_run=False))
+        keys = call(ssh.own_or_new_keys(None, dry_run=False))
     assert keys == (folder / "key.pub").read_text().splitlines()
     assert not (folder / ".ssh").exists()

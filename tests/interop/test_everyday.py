@@ -1,7 +1,7 @@
 """The daily commands under IronCore's control plane."""
 
+from poollet.demo.tiny_guest import GREETING
 from poollet.manifests.parts import manifests_of
-from poollet.standalone.tiny_guest import GREETING
 from tests.lab.controller import Controller
 from tests.lab.standalone import User
 

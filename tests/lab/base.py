@@ -15,6 +15,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]  # of the checkout
+
 _CLONE_NEWNET = 0x40000000
 _numbers = itertools.count(1)
 _ports = itertools.count(21000)

@@ -8,9 +8,9 @@ import socket
 import uuid
 from pathlib import Path
 
-from tests.lab.base import eventually, free_ports, process, sh, unique
+from tests.lab.base import ROOT, eventually, free_ports, process, sh, unique
 
-_MANUAL = Path(__file__).parents[2] / "docs/volumes.md"
+_MANUAL = ROOT / "docs/volumes.md"
 
 
 class Ceph:

@@ -11,11 +11,11 @@ import yaml
 
 from poollet.api.compute import POOLS_GROUP
 from poollet.base.options import Endpoint
+from poollet.controlplane.control_plane import ControlPlane
+from poollet.controlplane.programs import find_programs, restore_program
 from poollet.manifests.controller import controller
 from poollet.manifests.rbac import rbac
 from poollet.options import BackupOptions
-from poollet.standalone.control_plane import ControlPlane
-from poollet.standalone.programs import find_programs, restore_program
 from tests.lab.base import call, entered, eventually, free_ports, sh, unique
 
 GROUPS = {
@@ -32,7 +32,7 @@ GROUPS = {
     "apiregistration.k8s.io/v1": "APIService",
     "poollet.dev/v1alpha1": (
         "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
-        "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup"
+        "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup MachineRestore PoolDrain"
     ),
     "v1": "ConfigMap Secret Event ResourceQuota Namespace ServiceAccount",
 }
@@ -50,6 +50,7 @@ CLUSTER_WIDE = (
     "VolumeClass",
     "VolumePool",
     "BackupTarget",
+    "PoolDrain",
 )
 _CUTTABLE = "127.0.0.2"
 

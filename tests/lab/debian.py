@@ -5,10 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from poollet.standalone.programs import cache_dir
-from tests.lab.base import sh
+from poollet.controlplane.programs import cache_dir
+from tests.lab.base import ROOT, sh
 
-CHECKOUT = Path(__file__).parents[2]
 # With these, the root reaches the same package sources as this machine, and trusts them.
 _SHARED_FILES = (
     "etc/resolv.conf",
@@ -86,9 +85,9 @@ class DebianRoot:
         copy = self.path / "checkout"
         copy.mkdir(exist_ok=True)
         sh("rm", "-rf", *(each for each in copy.iterdir() if each.name not in (".venv", ".tools")))
-        listed = sh("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=CHECKOUT).split("\0")
-        files = [name for name in listed if (CHECKOUT / name).is_file()]
-        sh("cp", "-R", "--parents", ".git", *files, copy, cwd=CHECKOUT)
+        listed = sh("git", "ls-files", "-z", "-co", "--exclude-standard", cwd=ROOT).split("\0")
+        files = [name for name in listed if (ROOT / name).is_file()]
+        sh("cp", "-R", "--parents", ".git", *files, copy, cwd=ROOT)
 
     def command(self, script):
         """The command line that runs a shell script in the root."""

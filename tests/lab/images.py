@@ -13,8 +13,8 @@ from pathlib import Path
 
 import requests
 
-from poollet.standalone import tiny_guest as demo
-from poollet.standalone.programs import find_programs
+from poollet.controlplane.programs import find_programs
+from poollet.demo import tiny_guest as demo
 from tests.lab import restic
 from tests.lab.base import eventually, free_ports, leave_the_network, listens, process, sh
 

@@ -9,9 +9,8 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from poollet.standalone.programs import cache_dir
-from tests.lab.base import neighbour_host, process, sh
-from tests.lab.debian import CHECKOUT
+from poollet.controlplane.programs import cache_dir
+from tests.lab.base import ROOT, neighbour_host, process, sh
 from tests.lab.host import POOLLET
 from tests.lab.sites import OURS, lan
 from tests.lab.virt import Virt
@@ -34,7 +33,7 @@ class Block(NamedTuple):
 def blocks():
     found = []
     for page in PAGES:
-        text = (CHECKOUT / f"docs/{page}.md").read_text()
+        text = (ROOT / f"docs/{page}.md").read_text()
         for title, script in re.findall(r"^#+ ([^\n]*)|^```sh\n(.*?)^```", text, re.S | re.M):
             if title:
                 heading = title
@@ -54,7 +53,7 @@ class _Host:
         self.virt.daemon.command = [*there, "unshare", "--uts", *self.virt.daemon.command]
         stack.enter_context(self.virt.started())
         enter = "nsenter", f"--target={self.virt.log_daemon().pid}"
-        given = self.name, self.virt.folder, folder / "share", cache_dir(), CHECKOUT
+        given = self.name, self.virt.folder, folder / "share", cache_dir(), ROOT
         sh(*enter, "--all", "sh", _SCRIPTS / "set_up", *given)
         path = f"PATH={folder}/bin:{_SCRIPTS}:{Path(POOLLET).parent}:{os.environ['PATH']}"
         self.as_root = [*enter, "--mount", "--net", "--uts", "unshare", "--mount-proc"]

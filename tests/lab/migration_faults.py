@@ -4,7 +4,7 @@ import contextlib
 
 import libvirt
 
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually, sh
 from tests.lab.cloud import frozen
 

@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 from poollet.agent.chassis import wireguard
-from poollet.standalone.ovn import Central
+from poollet.controlplane.ovn import Central
 from tests.lab.base import eventually, neighbour_host, process, sh
 
 OUTSIDE = "203.0.113.1"  # the gateway of the public addresses

@@ -4,7 +4,7 @@ import asyncio
 import functools
 import os
 
-from poollet.standalone.programs import from_conda_forge
+from poollet.controlplane.programs import from_conda_forge
 
 VERSIONS = "installed", "0.18.1"
 

@@ -12,8 +12,8 @@ from xml.etree import ElementTree
 import libvirt
 import psutil
 
-from poollet.standalone.private_libvirt import PrivateLibvirt
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.private_libvirt import PrivateLibvirt
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import entered, eventually, unique
 
 libvirt.registerErrorHandler(lambda *_: None, None)

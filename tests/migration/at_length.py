@@ -5,7 +5,7 @@ import json
 import libvirt
 import pytest
 
-from poollet.standalone.tiny_guest import GREETING
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually, side_by_side
 from tests.lab.images import uefi_disk
 from tests.lab.migration_faults import PARTS, PHASES, survive

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from poollet.api.network_policies import NetworkPolicy
+from poollet.api.networks.policies import NetworkPolicy
 from poollet.kube.kinds import crd_name
 from tests.conftest import cluster_with_classes
 from tests.lab.base import eventually, free_ports, process, scratch_folder, sh

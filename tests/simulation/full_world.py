@@ -14,7 +14,7 @@ from poollet.agent.restore.reconciler import RestoreReconciler
 from poollet.agent.snapshot.reconciler import SnapshotReconciler
 from poollet.api.host_report import HOST_REPORT, HostReport
 from poollet.api.meta import timestamp
-from poollet.api.restores import RESTORE_FINALIZER
+from poollet.api.operations.restores import RESTORE_FINALIZER
 from poollet.base.tasks import together
 from poollet.controller.resizes import Resizes
 from poollet.controller.restores.controller import Restores

@@ -5,7 +5,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from iri.keys import INHERITS_DISKS
-from poollet.api.evictions import LEAVES_DISKS
+from poollet.api.operations.evictions import LEAVES_DISKS
 from tests.lab.host import empty_disk
 from tests.simulation.world import simulate
 

@@ -134,7 +134,9 @@ def test_no_step_of_a_migration_waits_for_a_second_look(cold):
 
 def test_a_vm_that_has_no_domain_yet_stays_and_takes_changes_again():
     async def story(world):
-        with mock.patch("poollet.runtime.devices.volumes.local._plug", side_effect=Waiting("slow")):
+        with mock.patch(
+            "poollet.runtime.devices.volumes.local._prepared", side_effect=Waiting("slow")
+        ):
             world.machine("a", volumes=[empty_disk("data", 4096)])
             await asyncio.sleep(2)
             ordered = world.migrate("a")

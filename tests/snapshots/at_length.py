@@ -204,6 +204,7 @@ def test_a_backup_is_finished_and_is_listed_only_then(cloud, web, part):
         remove(cloud, web, names[-1])
         web.assert_thawed_and_writing()
     assert web.restore(names[-1], "--from=shelf") == held
+    web.delete_undo_snapshots()
     web.write_on()
 
 

@@ -6,12 +6,11 @@ import json
 import os
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 import requests
 
-from tests.lab.base import eventually, sh
+from tests.lab.base import ROOT, eventually, sh
 from tests.lab.cloud import frozen
 from tests.lab.controller import await_reason, await_status
 from tests.lab.host import empty_disk
@@ -19,7 +18,7 @@ from tests.lab.keepers import PASSWORD, Keeper, backup_target, instant_in, last_
 from tests.lab.standalone import Standalone
 
 SITES = 1
-MANUAL = Path(__file__).parents[2] / "docs/snapshots.md"
+MANUAL = ROOT / "docs/snapshots.md"
 
 
 @pytest.fixture(scope="module")

@@ -75,6 +75,7 @@ def test_disks_with_snapshots_grow_detach_and_migrate(cloud, web):
     web.assert_writing()
 
     assert web.restore("before") in taken
+    web.delete_undo_snapshots()
     guest = web.guest
     assert guest.run(f"head -n1 {guest.disk('odd')}") == "kept"
     assert guest.run(f"blockdev --getsize64 {guest.disk('odb')}") == str(8 << 20)

@@ -3,7 +3,7 @@
 import msgspec
 
 from poollet import AgentOptions
-from poollet.agent.machine.resolve import resolve
+from poollet.agent.machine.desired.resolve import resolve
 from poollet.api.compute import Machine
 from poollet.api.meta import Need
 

@@ -1,13 +1,14 @@
 """The releases, as `./dev` installs them from git history."""
 
 import subprocess
-from pathlib import Path
+
+from tests.lab.base import ROOT
 
 FIRST, LAST = "7f3a458", "a9ab89d"
 
 
 def programs_of(release):
-    return Path(__file__).parents[2] / ".tools/releases" / release / "bin"
+    return ROOT / ".tools/releases" / release / "bin"
 
 
 RELEASED = programs_of(LAST)

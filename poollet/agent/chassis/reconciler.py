@@ -10,10 +10,17 @@ from cryptography import x509
 from poollet import ovs
 from poollet.agent.chassis import wireguard
 from poollet.agent.pool.addresses import first_ip_address
-from poollet.api.chassis import CHASSIS, HAS_OVN, OUTSIDE, Chassis, Settings, own_chassis_name
 from poollet.api.compute import OVN_SETTINGS, MachinePool
 from poollet.api.core import ConfigMap
 from poollet.api.meta import Key
+from poollet.api.networks.chassis import (
+    CHASSIS,
+    HAS_OVN,
+    OUTSIDE,
+    Chassis,
+    Settings,
+    own_chassis_name,
+)
 from poollet.base.errors import Lasting, Transient
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.tasks import in_thread

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey
 
-from poollet.api.chassis import WIREGUARD_PORT, Settings
+from poollet.api.networks.chassis import WIREGUARD_PORT, Settings
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.kernel import netlink
 from poollet.base.options import Endpoint

@@ -14,6 +14,8 @@ Noun = Literal["volume", "NIC"]
 
 @dataclass(frozen=True)
 class DeviceCall:
+    """Attaches, updates or detaches one volume or NIC."""
+
     verb: Literal["attach", "update", "detach"]
     device: Message
 
@@ -46,6 +48,8 @@ class DeviceCall:
 
 @dataclass(frozen=True)
 class PowerCall:
+    """Switches a VM on or off."""
+
     power: iri.Power
     verb = "power"
 

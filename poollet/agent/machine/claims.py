@@ -7,12 +7,12 @@ from typing import Any
 from iri import keys
 from iri.identity import Message, raw_label
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine.diff import leaving
-from poollet.agent.machine.inputs import Inputs, device_needs, is_namesake
+from poollet.agent.machine.desired.diff import leaving
+from poollet.agent.machine.desired.inputs import Inputs, device_needs, is_namesake
 from poollet.agent.machine.matching import machine_uid
 from poollet.api.compute import Machine, pool_label
 from poollet.api.meta import POOL_LABEL, Claim, Key, Need, Object
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
 from poollet.api.storage import Volume
 from poollet.kube.client import Kube, Scope
 from poollet.kube.informer import Change, Index, Informer, watching
@@ -21,6 +21,8 @@ Claimable = NetworkInterface | Volume
 
 
 class Claims:
+    """Takes and releases the claims of this pool's Machines."""
+
     def __init__(self, kube: Kube, pool_name: str, wake: Callable[[Key], None]) -> None:
         self._kube = kube
         self._label = pool_label(pool_name)

@@ -7,7 +7,7 @@ from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Details, Ownership, Update
 from poollet.agent.machine.calls import Call
 from poollet.agent.machine.claims import Claims, object_uid
-from poollet.agent.machine.problems import Problem, stale_spec
+from poollet.agent.machine.reporting.problems import Problem, stale_spec
 from poollet.api.compute import Machine
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
@@ -25,6 +25,8 @@ async def confirm_unchanged(kube: Kube, machine: Machine) -> None:
 
 
 class Confirmation:
+    """Decides, by the API's own state, whether this host owns a VM."""
+
     def __init__(self, kube: Kube, runtime: RuntimeService, claims: Claims) -> None:
         self._kube = kube
         self._runtime = runtime

@@ -7,19 +7,19 @@ from iri.service import Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.classes import map_classes
+from poollet.agent.machine.desired.resolve import WITHOUT_EFI_VARS, Desired, Unknown
 from poollet.agent.machine.matching import fenced_at
-from poollet.agent.machine.resolve import WITHOUT_EFI_VARS, Desired, Unknown
 from poollet.api.compute import Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.api.trash import UNDELETES
 
 
 class ClassNotReady(Refused):
-    pass
+    """The Machine's class is missing, or can't be used."""
 
 
 class VmMissing(Refused):
-    pass
+    """The Machine has had a VM, which this host does not have."""
 
 
 def require_no_earlier_vm(machine: Machine) -> None:

@@ -7,13 +7,13 @@ from iri.service import Unsupported
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import confirm_unchanged
-from poollet.agent.machine.problems import Problem
-from poollet.agent.machine.reporter import Reporter
-from poollet.agent.machine.status import status_with
+from poollet.agent.machine.reporting.problems import Problem
+from poollet.agent.machine.reporting.reporter import Reporter
+from poollet.agent.machine.reporting.status import status_with
 from poollet.agent.machine.vm_calls import VmCalls
 from poollet.api.compute import AGENT_FINALIZER, Machine
-from poollet.api.evictions import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.meta import timestamp
+from poollet.api.operations.evictions import FLEET_FINALIZER, LEAVES_DISKS
 from poollet.api.reasons import MachineReason
 from poollet.kube.client import Kube
 from poollet.kube.kinds import is_kind_going
@@ -26,6 +26,8 @@ KIND_IS_GOING = (
 
 
 class Deletion:
+    """Takes the next step of a Machine's deletion."""
+
     def __init__(self, kube: Kube, calls: VmCalls, claims: Claims, reporter: Reporter) -> None:
         self._kube = kube
         self._calls = calls

@@ -7,11 +7,11 @@ from iri import keys
 from iri.service import NotFound, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.agent.machine import restarts
 from poollet.agent.machine.calls import Call, UpdateCall
 from poollet.agent.machine.creation import ClassNotReady, find_class
-from poollet.agent.machine.problems import Problem
-from poollet.agent.machine.resolve import Desired, Unknown
+from poollet.agent.machine.desired import restarts
+from poollet.agent.machine.desired.resolve import Desired, Unknown
+from poollet.agent.machine.reporting.problems import Problem
 from poollet.api.compute import GUEST_ADDRESSES, RESTART, RESTARTED, Machine, MachineClass
 from poollet.api.meta import Key
 from poollet.api.reasons import MachineReason
@@ -19,6 +19,8 @@ from poollet.base.errors import Stale
 
 
 class HardwarePlan(NamedTuple):
+    """The calls to make, and what stands in the way of others."""
+
     calls: list[Call]
     problems: list[Problem]
 

@@ -5,13 +5,15 @@ from typing import NamedTuple
 from iri import keys
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.machine.calls import Call, UpdateCall
-from poollet.agent.machine.problems import Problem
+from poollet.agent.machine.reporting.problems import Problem
 from poollet.api.compute import Machine
-from poollet.api.evictions import HOOK_PASSED, SKIP_HOOK, eviction_of, open_hook
+from poollet.api.operations.evictions import HOOK_PASSED, SKIP_HOOK, eviction_of, open_hook
 from poollet.api.reasons import MachineReason
 
 
 class HookPlan(NamedTuple):
+    """The calls to make for a hook, and what the Machine is to show of it."""
+
     calls: list[Call]
     problems: list[Problem]
     notes: dict[str, str]  # the Machine's annotations that answer it

@@ -10,28 +10,28 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.machine import matching
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.deletion import Deletion
+from poollet.agent.machine.desired.inputs import Inputs, add_indirect, gather_direct
+from poollet.agent.machine.desired.manifests import Manifests
+from poollet.agent.machine.desired.profile import profile_need
+from poollet.agent.machine.desired.recent_networks import RecentNetworks
+from poollet.agent.machine.desired.resolve import Desired, resolve
+from poollet.agent.machine.desired.restarts import open_request
 from poollet.agent.machine.hardware import notes_for
-from poollet.agent.machine.inputs import Inputs, add_indirect, gather_direct
-from poollet.agent.machine.manifests import Manifests
-from poollet.agent.machine.problems import (
+from poollet.agent.machine.reporting.problems import (
     nic_problems,
     not_followed,
     unread_settings,
     waits,
     without_effect,
 )
-from poollet.agent.machine.profile import profile_need
-from poollet.agent.machine.recent_networks import RecentNetworks
-from poollet.agent.machine.reporter import Reporter
-from poollet.agent.machine.resolve import Desired, resolve
-from poollet.agent.machine.restarts import open_request
-from poollet.agent.machine.status import moving_status, status_of
+from poollet.agent.machine.reporting.reporter import Reporter
+from poollet.agent.machine.reporting.status import moving_status, status_of
 from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
 from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
-from poollet.api.evictions import FLEET_FINALIZER
 from poollet.api.meta import Key, timestamp
+from poollet.api.operations.evictions import FLEET_FINALIZER
 from poollet.api.reasons import MachineReason
 from poollet.api.trash import UNDELETES
 from poollet.base.tasks import several_at_once, together

@@ -15,15 +15,20 @@ from poollet.agent.machine.calls import Call, DeviceCall
 from poollet.agent.machine.claims import Claims
 from poollet.agent.machine.confirmation import Confirmation, confirm_unchanged
 from poollet.agent.machine.creation import create_vm, find_class, require_no_earlier_vm
-from poollet.agent.machine.diff import diff
+from poollet.agent.machine.desired.diff import diff
+from poollet.agent.machine.desired.manifests import complete_manifest
+from poollet.agent.machine.desired.resolve import Desired
 from poollet.agent.machine.hardware import details_of, plan_hardware
 from poollet.agent.machine.hooks import plan_hook
-from poollet.agent.machine.manifests import complete_manifest
-from poollet.agent.machine.problems import Problem, duplicates, refused_call, refused_creation
-from poollet.agent.machine.resolve import Desired
+from poollet.agent.machine.reporting.problems import (
+    Problem,
+    duplicates,
+    refused_call,
+    refused_creation,
+)
 from poollet.agent.machine.watches import Watches
 from poollet.api.compute import Machine
-from poollet.api.evictions import LEAVES_DISKS
+from poollet.api.operations.evictions import LEAVES_DISKS
 from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
 from poollet.kube.client import Kube
@@ -55,6 +60,8 @@ class Outcome:
 
 
 class VmCalls:
+    """The agent's calls to the runtime for one Machine, with their checks."""
+
     def __init__(
         self, kube: Kube, runtime: RuntimeService, claims: Claims, watches: Watches
     ) -> None:

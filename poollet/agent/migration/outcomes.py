@@ -2,7 +2,7 @@
 
 from iri.migrations import Outcome, Stage
 from iri.v1alpha1.extension_pb2 import Migration
-from poollet.api.migrations import MachineMigration, Side
+from poollet.api.operations.migrations import MachineMigration, Side
 
 # The other host acts on these, so they are never taken back.
 _FINAL = (Stage.STAYED, Stage.GONE, Stage.ABSENT, Stage.KEPT, Stage.LOST)

@@ -16,7 +16,7 @@ from poollet.agent.pool.addresses import first_ip_address, pool_addresses
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
-from poollet.api.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration, Side
+from poollet.api.operations.migrations import SOURCE_FIELD, TARGET_FIELD, MachineMigration, Side
 from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
@@ -34,6 +34,8 @@ _LOOK_AGAIN = 30.0
 
 
 class MigrationReconciler:
+    """Relays between a MachineMigration and this host's runtime."""
+
     def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
         self._kube = kube
         self._runtime = runtime
@@ -157,7 +159,7 @@ class MigrationReconciler:
             self._has_reported_at[migration.key] = now
 
     async def _settle_stray(self, key: Key, local: Migration) -> None:
-        """For a migration whose object is over or gone. Nothing is deleted without the other's word."""
+        """Its object is over or gone. Nothing is deleted unless the other host has confirmed."""
         migration = await self._kube.get(MachineMigration, key)
         outcome = Outcome.CANCELLED
         if migration and migration.uid == local.ref.id:

@@ -22,6 +22,8 @@ _ASK_AGAIN = 10  # the runtime may get other options
 
 
 class Peers:
+    """Watches the other pools, and gives the runtime its tunnels' far ends."""
+
     def __init__(self, kube: Kube, runtime: RuntimeService, pool_name: str) -> None:
         self._kube = kube
         self._runtime = runtime

@@ -10,7 +10,7 @@ from iri.service import RuntimeFailure, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.classes import map_classes
 from poollet.agent.pool.addresses import pool_addresses
-from poollet.agent.pool.registration import pool_lease, register
+from poollet.agent.pool.init import pool_lease, register
 from poollet.agent.pool.status import PoolCapacity, estimate_allocatable, has_reservation, status_of
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import (

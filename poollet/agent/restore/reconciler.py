@@ -17,7 +17,13 @@ from poollet.agent.snapshot.status import Description, record_of
 from poollet.agent.targets import Targets
 from poollet.api.compute import Machine
 from poollet.api.meta import Key, Ref
-from poollet.api.restores import FETCHING, RESTORE_POOL_FIELD, RESTORING, HostSide, MachineRestore
+from poollet.api.operations.restores import (
+    FETCHING,
+    RESTORE_POOL_FIELD,
+    RESTORING,
+    HostSide,
+    MachineRestore,
+)
 from poollet.base.errors import Waiting
 from poollet.base.tasks import together
 from poollet.base.work_queue import WorkQueue

@@ -10,7 +10,7 @@ from iri.snapshots import RestoreStage
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.agent.targets import Targets
 from poollet.api.compute import Machine, VolumeEntry
-from poollet.api.restores import HostSide, MachineRestore
+from poollet.api.operations.restores import HostSide, MachineRestore
 from poollet.api.snapshots import MachineSnapshot
 from poollet.base.errors import Waiting
 from poollet.kube.bundle import Bundle

@@ -15,6 +15,8 @@ from poollet.serving.auth import Guard
 
 @dataclass
 class Access:
+    """Authorizes a request, and finds the Machine that it is for."""
+
     kube: Kube
     runtime: RuntimeService
     pool_name: str

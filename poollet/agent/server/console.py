@@ -29,6 +29,8 @@ _PASSED_ON = (b"connection", b"upgrade", b"x-stream-protocol-version", b"sec-web
 
 @dataclass
 class ConsoleProxy:
+    """The handler of the subresources `exec`, `screen` and `portforward`."""
+
     access: Access
     runtime: RuntimeService
     options: ServerOptions

@@ -20,6 +20,8 @@ _MOST_READERS = 16  # of one Machine's log
 
 
 class Diagnostics:
+    """The handlers of the log, the explanation and the screenshot."""
+
     def __init__(self, access: Access, runtime: RuntimeService, explain: Explain) -> None:
         self._access = access
         self._runtime = runtime

@@ -9,7 +9,7 @@ from aiohttp import web
 
 from iri.service import Refused, RuntimeService
 from iri.v1alpha1 import extension_pb2 as extension
-from poollet.agent.machine.restarts import as_request
+from poollet.agent.machine.desired.restarts import as_request
 from poollet.agent.server.access import Access
 from poollet.agent.server.diagnostics import as_http, streamed
 from poollet.agent.targets import Targets
@@ -25,6 +25,8 @@ _MOST_AT_ONCE = 4  # each runs restic
 
 
 class Stored:
+    """The handlers of exports and of backups."""
+
     def __init__(self, access: Access, runtime: RuntimeService) -> None:
         self._access = access
         self._runtime = runtime

@@ -26,6 +26,8 @@ from poollet.serving.auth import refusal
 
 
 class TrashServer:
+    """The handlers that list, describe and purge deleted Machines."""
+
     def __init__(self, access: Access, runtime: RuntimeService) -> None:
         self._access = access
         self._runtime = runtime

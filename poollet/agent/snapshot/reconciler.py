@@ -47,6 +47,8 @@ class _NotNow(Exception):
 
 
 class SnapshotReconciler:
+    """Has the runtime take, back up and delete this pool's MachineSnapshots."""
+
     def __init__(self, kube: Kube, runtime: RuntimeService, pool_name: str) -> None:
         self._kube = kube
         self._runtime = runtime

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
-from poollet.agent.machine.restarts import as_request
+from poollet.agent.machine.desired.restarts import as_request
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.conditions import Condition, condition

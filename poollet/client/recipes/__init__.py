@@ -18,11 +18,15 @@ _BLANK = re.compile(r"\{\{([a-z-]+)\}\}")
 
 
 class Sizes(Part):
+    """The usual size of a node, and the least."""
+
     usual: dict[str, str | int]
     least: dict[str, str | int]
 
 
 class Recipe(Part):
+    """One program's cluster: its sizes and its manifests."""
+
     NAMES: ClassVar = ("kubernetes", "slurm")
 
     control_plane_sizes: list[int]

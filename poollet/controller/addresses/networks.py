@@ -3,12 +3,14 @@
 from msgspec.structs import replace
 
 from iri.identity import LAST_NETWORK_NUMBER, NUMBERED, first_network_number
-from poollet.api.networking import Network, PeeringStatus
+from poollet.api.networks.networking import Network, PeeringStatus
 from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import write_status
 
 
 class Networks:
+    """The controller of Networks' provider IDs."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

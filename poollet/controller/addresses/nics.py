@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
-from poollet.api.networking import AddressSource, Network, NetworkInterface
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import AddressSource, Network, NetworkInterface
 from poollet.controller.devices.ephemeral import EPHEMERAL
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_network
@@ -17,6 +17,8 @@ IN_USE = "poollet.dev/in-use"  # a finalizer, which used.py removes
 
 
 class Nics:
+    """The controller of NetworkInterfaces."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._networks = cluster.watch(Network)
         on_network = cluster.index(NetworkInterface, by_network)

@@ -8,9 +8,9 @@ from msgspec.structs import replace
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.meta import timestamp
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.reasons import NetworkReason
 from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import write_status
@@ -20,6 +20,8 @@ Subject = Network | Member | VirtualIP
 
 
 class Outcome(NamedTuple):
+    """The reason and message of an object's `Ready`, and the rest of its status."""
+
     reason: NetworkReason = NetworkReason.APPLIED
     message: str = ""
     status: Mapping[str, Any] = {}  # further fields

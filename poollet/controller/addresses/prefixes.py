@@ -9,9 +9,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from iri.keys import SUBNETS
-from poollet.api.ipam import Prefix
 from poollet.api.meta import timestamp
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import NetworkInterface
 from poollet.base.options import Subnet
 from poollet.base.tasks import several_at_once
 from poollet.controller.addresses.nics import IN_USE
@@ -28,6 +28,8 @@ _FINALIZER = "poollet.dev/prefix"
 
 
 class Addresses:
+    """The controller of Prefixes."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

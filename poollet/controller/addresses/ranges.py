@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from iri.keys import LAN_DNS, LAN_GATEWAY
-from poollet.api.ipam import Prefix
+from poollet.api.networks.ipam import Prefix
 from poollet.base.options import Subnet
 
 MOST_CHILDREN = 10_000  # their ranges are in the parent's status, which etcd must take
@@ -60,6 +60,8 @@ class Space:
 
 @dataclass
 class Allotment:
+    """The ranges that are held and granted, and why others are refused."""
+
     holders: dict[str, dict[str, str]] = field(default_factory=dict)  # by parent: range to UID
     grants: dict[str, tuple[Prefix, str]] = field(default_factory=dict)  # by UID: parent and range
     refusals: dict[str, str] = field(default_factory=dict)  # by UID
@@ -69,7 +71,7 @@ class Allotment:
             prefix = self.grants[prefix.uid][0]
         return prefix.uid == ancestor.uid
 
-    def is_skewed(self, parent: Prefix) -> bool:
+    def is_crowded(self, parent: Prefix) -> bool:
         return len(self.holders.get(parent.name, ())) >= MOST_CHILDREN
 
 
@@ -127,7 +129,7 @@ def allot(prefixes: Sequence[Prefix], in_use: Container[Subnet] = ()) -> Allotme
                 p for p in _candidates(child, parents) if not result.descends_from(p, child)
             ]
             for parent in candidates:
-                if not result.is_skewed(parent) and (
+                if not result.is_crowded(parent) and (
                     cut := _cut_for(child, space_of(parent), in_use)
                 ):
                     grant(parent, child, cut)
@@ -193,8 +195,8 @@ def _candidates(child: Prefix, parents: dict[str, Prefix]) -> list[Prefix]:
 
 def _why_not(child: Prefix, candidates: Sequence[Prefix], allotment: Allotment) -> str:
     spec = child.spec
-    if skewed := next(filter(allotment.is_skewed, candidates), None):
-        return f"its parent is full: {skewed.name} has {MOST_CHILDREN:,} children, the most"
+    if crowded := next(filter(allotment.is_crowded, candidates), None):
+        return f"its parent is full: {crowded.name} has {MOST_CHILDREN:,} children, the most"
     names = ", ".join(f"{each.name} ({each.spec.prefix})" for each in candidates)
     if not names:
         which = f"named {child.parent_name}" if child.parent_name else "under its parentSelector"

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from iri.keys import OVN, PLUGIN
 from poollet.api.meta import Key, Need
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
+from poollet.api.networks.networking import OVN_FINALIZER, Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
 from poollet.api.reasons import NetworkReason
 from poollet.controller.addresses.outcomes import Outcome, Subject, write_outcome
 from poollet.controller.framework.cluster import Cluster
@@ -29,6 +29,8 @@ def why_not_served(key: Key, network: Network | None, *, has_ovn: bool) -> str:
 
 
 class Unserved:
+    """The controller that sets those conditions."""
+
     def __init__(self, cluster: Cluster, *, has_ovn: bool) -> None:
         self._cluster = cluster
         self._has_ovn = has_ovn

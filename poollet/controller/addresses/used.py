@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from poollet.api.compute import AGENT_FINALIZER, Machine
-from poollet.api.ipam import Prefix
 from poollet.api.meta import Key
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import NetworkInterface
 from poollet.controller.addresses.nics import IN_USE, prefixes_for
 from poollet.controller.framework.cluster import Cluster
 from poollet.kube.writes import set_finalizer

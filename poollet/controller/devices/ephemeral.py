@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine
 from poollet.api.meta import POOL_LABEL, Claim
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.controller.framework.builder import is_gone

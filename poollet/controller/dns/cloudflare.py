@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import msgspec
 
-from poollet.api.dns import Cloudflare
+from poollet.api.networks.dns import Cloudflare
 from poollet.api.reasons import DnsReason
 from poollet.base.errors import describe
 from poollet.base.tls import client_context
@@ -54,6 +54,8 @@ Operation = tuple[str, dict[str, object]]
 
 
 class CloudflareProvider:
+    """Lists and changes the records of one zone there."""
+
     SECRET_KEY = "apiToken"
     ttls = range(60, 86400 + 1)
 

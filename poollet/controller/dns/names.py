@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from poollet.api.compute import UNKNOWN, Machine
-from poollet.api.dns import DNS_NAME_ANNOTATION, DNSRecord, RecordSpec
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.meta import Key, Object, ObjectMeta
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.dns import DNS_NAME_ANNOTATION, DNSRecord, RecordSpec
+from poollet.api.networks.networking import NetworkInterface
 from poollet.controller.dns.values import plain_name
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.cluster import Cluster
@@ -19,6 +19,8 @@ from poollet.kube.client import Scope
 
 
 class Names:
+    """The controller that makes DNSRecords for Machines and fleets."""
+
     def __init__(self, cluster: Cluster) -> None:
         records: dict[type[Object], Scope] = {DNSRecord: Scope()}
         self._owners = cluster.shared(Owners)

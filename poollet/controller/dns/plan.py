@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from poollet.api.dns import DNSRecord, DNSZone
+from poollet.api.networks.dns import DNSRecord, DNSZone
 from poollet.api.reasons import DnsReason
 from poollet.controller.dns.provider import Edit, Listing, RRSet
 from poollet.controller.dns.values import plain_name, plain_value
@@ -20,12 +20,16 @@ DesiredSets = dict[str, RRSet | None]  # by type; None for one that is to go
 
 
 class Objection(NamedTuple):
+    """Why a DNSRecord is not published."""
+
     reason: DnsReason
     message: str
 
 
 @dataclass
 class DesiredZone:
+    """What a zone's DNSRecords ask for, taken together."""
+
     by_name: dict[str, DesiredSets] = field(default_factory=dict)
     names: dict[str, str] = field(default_factory=dict)  # by UID, of the records that count
     objections: dict[str, Objection] = field(default_factory=dict)  # by UID, to the others

@@ -8,6 +8,8 @@ from poollet.base.errors import Transient
 
 
 class RRSet(NamedTuple):
+    """The values of one name and type."""
+
     ttl: int
     values: frozenset[str]
 
@@ -16,6 +18,8 @@ Listing = Mapping[str, Mapping[str, RRSet]]  # by name, then by type
 
 
 class Edit(NamedTuple):
+    """A change of one name and type, from the old values to the new."""
+
     name: str
     type: str
     old: RRSet | None
@@ -23,6 +27,8 @@ class Edit(NamedTuple):
 
 
 class ProviderFailure(Transient):
+    """The provider has not done it, for a reason that a condition can show."""
+
     def __init__(self, reason: DnsReason, message: str, *, retry_after: float = 0) -> None:
         super().__init__(message)
         self.reason = reason
@@ -34,6 +40,8 @@ class Declined(Transient):
 
 
 class Provider(Protocol):
+    """Lists and changes the records of one zone."""
+
     ttls: range
 
     async def listing(self) -> Listing:

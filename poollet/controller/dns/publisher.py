@@ -1,4 +1,4 @@
-"""Brings one zone in line with what is wished, and asks its provider no more often than needed."""
+"""Brings one zone in line with what is desired, and asks its provider no more often than needed."""
 
 import time
 from collections.abc import Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import NamedTuple
 import structlog
 
 from poollet.api.core import Secret
-from poollet.api.dns import DNSZone
+from poollet.api.networks.dns import DNSZone
 from poollet.api.reasons import DnsReason
 from poollet.base.retries import doubled
 from poollet.controller.dns.cloudflare import CloudflareProvider
@@ -29,6 +29,8 @@ class _Decline(NamedTuple):
 
 
 class Publisher:
+    """One zone's last listing, and its back-off."""
+
     def __init__(self) -> None:
         self.failure: Objection | None = None  # of the whole zone
         self.objections: dict[str, Objection] = {}  # by name

@@ -20,7 +20,7 @@ import dns.update
 import dns.xfr
 import dns.zone
 
-from poollet.api.dns import Rfc2136
+from poollet.api.networks.dns import Rfc2136
 from poollet.api.reasons import DnsReason
 from poollet.base.errors import describe
 from poollet.controller.dns.provider import Declined, Edit, Listing, ProviderFailure, RRSet
@@ -30,6 +30,8 @@ _DEADLINE = 10
 
 
 class Rfc2136Provider:
+    """Lists and changes the records of one zone on such a server."""
+
     SECRET_KEY = "tsigSecret"
     ttls = range(1, 1 << 31)
 

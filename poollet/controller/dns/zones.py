@@ -14,8 +14,8 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.conditions import TrackedCondition
 from poollet.api.core import Secret
-from poollet.api.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
 from poollet.api.meta import Key, Need, Object, timestamp
+from poollet.api.networks.dns import DNSRecord, DNSZone, RecordStatus, ZoneStatus
 from poollet.api.reasons import DnsReason
 from poollet.base.tasks import several_at_once
 from poollet.controller.dns.plan import Objection, desired_zone_of
@@ -34,6 +34,8 @@ _NO_ZONE = ""
 
 
 class Zones:
+    """The controller of DNSZones and DNSRecords."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._publishers: defaultdict[str, Publisher] = defaultdict(Publisher)

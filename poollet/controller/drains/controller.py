@@ -5,10 +5,10 @@ import time
 from msgspec.structs import replace
 
 from poollet.api.compute import POOL_FIELD, Machine, MachinePool
-from poollet.api.drains import DrainedMachine, DrainStatus, DrainStep, PoolDrain
 from poollet.api.meta import Key
-from poollet.api.migrations import NOT_UNDER_IRONCORE, TARGET_FIELD, MachineMigration
-from poollet.api.operations import FAILED, SUCCEEDED
+from poollet.api.operations.drains import DrainedMachine, DrainStatus, DrainStep, PoolDrain
+from poollet.api.operations.migrations import NOT_UNDER_IRONCORE, TARGET_FIELD, MachineMigration
+from poollet.api.operations.operation import FAILED, SUCCEEDED
 from poollet.api.reasons import DrainReason
 from poollet.base.errors import Lasting
 from poollet.controller.drains.steps import DrainSteps

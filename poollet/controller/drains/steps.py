@@ -6,12 +6,12 @@ import time
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.drains import DrainedMachine, DrainStep, PoolDrain
-from poollet.api.evictions import ASKS_TO_STOP, eviction_of, hook_failure, may_be_evicted
 from poollet.api.fleets import Fleet, MachineSet
 from poollet.api.meta import Key, Ref
-from poollet.api.migrations import MachineMigration, MigrationSpec
-from poollet.api.operations import SUCCEEDED
+from poollet.api.operations.drains import DrainedMachine, DrainStep, PoolDrain
+from poollet.api.operations.evictions import ASKS_TO_STOP, eviction_of, hook_failure, may_be_evicted
+from poollet.api.operations.migrations import MachineMigration, MigrationSpec
+from poollet.api.operations.operation import SUCCEEDED
 from poollet.api.reasons import MigrationReason
 from poollet.base.errors import Lasting, Waiting
 from poollet.controller.fleets.owners import Owners

@@ -1,13 +1,16 @@
-"""Which of a fleet's Machines can be counted on. Pure."""
+"""Which of a fleet's Machines are available, and which it can spare for a drain. Pure."""
 
 import datetime
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
+
+from msgspec.structs import replace
 
 from iri.keys import GUEST_READY, READY
 from poollet.api import conditions
 from poollet.api.compute import UNKNOWN, Machine, MachinePool
-from poollet.api.evictions import is_leaving
+from poollet.api.fleets import FleetSpec
 from poollet.api.meta import Key
+from poollet.api.operations.evictions import ASKS_TO_STOP, LEAVING, Eviction, Occasion, is_leaving
 
 
 class Availability:
@@ -52,3 +55,30 @@ def _ready_since(machine: Machine) -> float:
     return datetime.datetime.fromisoformat(
         then or machine.metadata.creation_timestamp or ""
     ).timestamp()
+
+
+def let_go(
+    machines: Iterable[Machine], spec: FleetSpec, available: Container[str], spare: int
+) -> list[Machine]:
+    """Those that may stop now, with their eviction. One that is not available costs nothing."""
+    leaving = []
+    for machine in sorted(filter(asks_to_stop, machines), key=lambda each: each.name):
+        if machine.uid in available:
+            if spare <= 0:
+                continue
+            spare -= 1
+        leaving.append(
+            with_eviction(machine, spec, machine.metadata.annotations[ASKS_TO_STOP], "stop")
+        )
+    return leaving
+
+
+def asks_to_stop(machine: Machine) -> bool:
+    annotations = machine.metadata.annotations
+    return ASKS_TO_STOP in annotations and LEAVING not in annotations and not machine.deleting
+
+
+def with_eviction(machine: Machine, spec: FleetSpec, request: str, occasion: Occasion) -> Machine:
+    eviction = Eviction(request=request, occasion=occasion, hook=spec.before_removal)
+    annotations = machine.metadata.annotations | {LEAVING: str(eviction)}
+    return replace(machine, metadata=replace(machine.metadata, annotations=annotations))

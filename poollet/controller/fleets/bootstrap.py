@@ -44,6 +44,8 @@ def _parsed(document: str) -> Future[Template]:
 
 
 class Bootstraps:
+    """The controller of those Secrets."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._values = Values(cluster)
         # Without their data, which for a large fleet is hundreds of megabytes.

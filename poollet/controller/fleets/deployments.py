@@ -6,16 +6,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.evictions import ASKS_TO_STOP
 from poollet.api.fleets import FleetSpec, MachineDeployment, MachineSet
 from poollet.api.meta import Key, ObjectMeta
-from poollet.controller.fleets.availability import is_serving
-from poollet.controller.fleets.evictions import let_go
-from poollet.controller.fleets.flaws import validation_error_of
+from poollet.api.operations.evictions import ASKS_TO_STOP
+from poollet.controller.fleets.availability import is_serving, let_go
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.fleets.progress import status_of
 from poollet.controller.fleets.rollout import Tally, next_sizes
+from poollet.controller.fleets.validation import validation_error_of
 from poollet.controller.framework.builder import has_annotation
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.parents import Outcome, Parents
@@ -25,6 +24,8 @@ REVISION = "poollet.dev/revision"
 
 
 class Deployments:
+    """The controller of MachineDeployments."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._owners = cluster.shared(Owners)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.evictions import (
+from poollet.api.fleets import MachineGroup
+from poollet.api.operations.evictions import (
     LEAVES_DISKS,
     SCALED_AWAY,
     is_leaving,
@@ -14,15 +15,15 @@ from poollet.api.evictions import (
     may_be_evicted,
     was_scaled_away,
 )
-from poollet.api.fleets import MachineGroup
-from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.evictions import let_go, with_eviction
+from poollet.controller.fleets.availability import Availability, let_go, with_eviction
 from poollet.controller.fleets.members import has_disks
 from poollet.controller.fleets.naming import TEMPLATE_HASH, template_hash
 
 
 @dataclass
 class GroupStep:
+    """The members to make, change and delete now."""
+
     to_make: list[int] = field(default_factory=list)
     to_change: list[Machine] = field(default_factory=list)
     to_delete: list[Machine] = field(default_factory=list)

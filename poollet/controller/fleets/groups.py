@@ -8,15 +8,14 @@ from msgspec.structs import replace
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool
-from poollet.api.evictions import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.fleets import GroupStatus, MachineGroup, MemberStatus, member_number
 from poollet.api.meta import Key, Object, timestamp
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
+from poollet.api.operations.evictions import LEAVES_DISKS, hook_failure, is_leaving
 from poollet.api.reasons import FleetReason
 from poollet.api.storage import Volume
 from poollet.base.errors import Stale
 from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.flaws import eviction_awaits, validation_error_of
 from poollet.controller.fleets.group_steps import GroupStep, is_retired, is_up_to_date, next_step
 from poollet.controller.fleets.members import (
     Device,
@@ -28,6 +27,7 @@ from poollet.controller.fleets.members import (
     new_member,
     remembered,
 )
+from poollet.controller.fleets.validation import eviction_awaits, validation_error_of
 from poollet.controller.framework.builder import changes
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.parents import Outcome, Parents
@@ -37,6 +37,8 @@ _WHILE_INVALID = 30.0  # seconds until the next look
 
 
 class Groups:
+    """The controller of MachineGroups."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         kinds = dict.fromkeys((Machine, NetworkInterface, Volume), Scope())

@@ -8,7 +8,10 @@ from msgspec.structs import replace
 from iri.keys import BLOCKLISTS, INHERITS_DISKS
 from poollet.api.compute import Machine, NicEntry, SecretKey, VolumeEntry
 from poollet.api.devices import assign_devices
-from poollet.api.evictions import (
+from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus, member_number
+from poollet.api.meta import ObjectMeta, Ref, TemplateMeta
+from poollet.api.networks.networking import NetworkInterface
+from poollet.api.operations.evictions import (
     FLEET_FINALIZER,
     LEAVES_DISKS,
     LEAVING,
@@ -16,9 +19,6 @@ from poollet.api.evictions import (
     Eviction,
     is_lost,
 )
-from poollet.api.fleets import MEMBER, MachineGroup, MemberStatus, member_number
-from poollet.api.meta import ObjectMeta, Ref, TemplateMeta
-from poollet.api.networking import NetworkInterface
 from poollet.api.quantity import whole
 from poollet.api.storage import Volume, VolumeTemplate
 from poollet.controller.fleets.naming import (

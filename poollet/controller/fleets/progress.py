@@ -37,8 +37,8 @@ def status_of(
     up_to_date = current.status.available_replicas
     is_complete = up_to_date == status.replicas == spec.replicas
     since = _last_step(deployment, status, is_complete) or timestamp(now)
-    backoff_left = now - datetime.datetime.fromisoformat(since)
-    left = spec.progress_deadline_seconds - backoff_left.total_seconds()
+    idle_for = now - datetime.datetime.fromisoformat(since)
+    left = spec.progress_deadline_seconds - idle_for.total_seconds()
     reason = _reason(deployment, error, is_complete, left)
 
     counted = f"{up_to_date} of {spec.replicas} Machines of MachineSet {current.name} are available"

@@ -3,8 +3,10 @@
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine
-from poollet.api.drains import DrainStep, PoolDrain
-from poollet.api.evictions import (
+from poollet.api.fleets import MachineGroup
+from poollet.api.meta import Key
+from poollet.api.operations.drains import DrainStep, PoolDrain
+from poollet.api.operations.evictions import (
     ASKS_TO_STOP,
     DISCARD_DISKS,
     FLEET_FINALIZER,
@@ -14,8 +16,6 @@ from poollet.api.evictions import (
     eviction_of,
     may_be_evicted,
 )
-from poollet.api.fleets import MachineGroup
-from poollet.api.meta import Key
 from poollet.api.trash import SKIP_TRASH
 from poollet.base.errors import Stale
 from poollet.controller.fleets.members import has_disks, is_wanted, remembered
@@ -29,6 +29,8 @@ _DELETION = "deletion"  # the request of its eviction
 
 
 class Removals:
+    """The controller of the finalizer and the evictions of fleets' Machines."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._owners = cluster.shared(Owners)

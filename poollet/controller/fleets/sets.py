@@ -10,15 +10,14 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachinePool, SecretKey
 from poollet.api.conditions import TrackedCondition
-from poollet.api.evictions import FLEET_FINALIZER, hook_failure
 from poollet.api.fleets import FleetStatus, MachineSet
 from poollet.api.meta import Key, Need, timestamp
+from poollet.api.operations.evictions import FLEET_FINALIZER, hook_failure
 from poollet.api.reasons import FleetReason
 from poollet.api.trash import SKIP_TRASH
-from poollet.controller.fleets.availability import Availability
-from poollet.controller.fleets.evictions import let_go
-from poollet.controller.fleets.flaws import eviction_awaits, validation_error_of
+from poollet.controller.fleets.availability import Availability, let_go
 from poollet.controller.fleets.naming import random_letters, secret_name
+from poollet.controller.fleets.validation import eviction_awaits, validation_error_of
 from poollet.controller.framework.builder import changes
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.parents import Outcome, Parents, from_template
@@ -27,6 +26,8 @@ from poollet.kube.client import Scope
 
 
 class Sets:
+    """The controller of MachineSets."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
         self._sets = Parents(

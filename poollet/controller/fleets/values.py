@@ -22,8 +22,8 @@ from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import Secret
 from poollet.api.fleets import MachineGroup, member_number
 from poollet.api.meta import Key, Need, Object
-from poollet.api.network_services import LoadBalancer
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
+from poollet.api.networks.services import LoadBalancer
 from poollet.api.quantity import whole
 from poollet.base.pki import Identity, key_pem
 from poollet.controller.fleets.members import new_member
@@ -37,6 +37,8 @@ T = TypeVar("T", bound=Object)
 
 
 class Missing(Exception):
+    """A value can't be had yet."""
+
     def __init__(self, need: Need, why: str) -> None:
         super().__init__(f"{need} {why}")
         self.need = need
@@ -50,6 +52,8 @@ def needs_a_group(value: Value) -> bool:
 
 
 class Values:
+    """Looks each value up at its source."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._nics = cluster.watch(NetworkInterface)

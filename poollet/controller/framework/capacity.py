@@ -11,7 +11,7 @@ from iri.migrations import Stage
 from iri.resources import SETTINGS
 from poollet.api.compute import CLASS_PREFIX, Machine, MachineClass, MachinePool
 from poollet.api.meta import Key
-from poollet.api.migrations import MachineMigration
+from poollet.api.operations.migrations import MachineMigration
 from poollet.api.quantity import whole
 from poollet.api.reasons import MachineReason
 from poollet.controller.framework.cluster import Cluster

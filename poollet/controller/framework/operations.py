@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from poollet.api.drains import DrainStatus, PoolDrain
 from poollet.api.meta import timestamp
-from poollet.api.restores import MachineRestore, RestoreStatus
+from poollet.api.operations.drains import DrainStatus, PoolDrain
+from poollet.api.operations.restores import MachineRestore, RestoreStatus
 from poollet.kube.informer import Change
 
 Kind = MachineRestore | PoolDrain

@@ -24,6 +24,8 @@ MANAGED_BY = "poollet.dev/managed-by"
 
 @dataclass
 class Outcome:
+    """The children and the status that an object should have."""
+
     # One without a UID is created, and one that differs is patched. Any other is deleted.
     children: Sequence[Object] = ()
     status: Part | None = None

@@ -38,6 +38,8 @@ async def bind(kube: Kube, pool_name: str) -> None:
 
 
 class HostRoles:
+    """The controller of the hosts' role bindings."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._pools = cluster.watch(MachinePool)

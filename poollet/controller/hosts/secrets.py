@@ -10,7 +10,7 @@ from typing import Any
 from poollet.api.compute import Machine
 from poollet.api.core import Lease
 from poollet.api.meta import DNS_NAME, Key, metadata_of
-from poollet.api.restores import MachineRestore
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.rights import (
     ASKING_LASTS,
     ASKS_TARGET,

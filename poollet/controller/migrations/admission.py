@@ -6,19 +6,23 @@ from typing import NamedTuple
 
 from poollet.api import conditions
 from poollet.api.compute import Machine
-from poollet.api.migrations import MachineMigration
+from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.reasons import MigrationReason
-from poollet.api.restores import MachineRestore
-from poollet.base.spelling import nearest
+from poollet.base.text import nearest
 from poollet.controller.framework.capacity import Ledger
 from poollet.controller.scheduling.placement import Needs, NoPoolFits, relocate
 
 
 class NotNow(NamedTuple):
+    """The migration must wait."""
+
     why: str
 
 
 class Never(NamedTuple):
+    """The migration is refused."""
+
     why: str
 
 

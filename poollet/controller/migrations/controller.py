@@ -10,9 +10,9 @@ from msgspec.structs import replace
 from iri.migrations import Stage
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.meta import Key
-from poollet.api.migrations import NOT_UNDER_IRONCORE, MachineMigration, MigrationStatus
+from poollet.api.operations.migrations import NOT_UNDER_IRONCORE, MachineMigration, MigrationStatus
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.reasons import MachineReason, MigrationReason
-from poollet.api.restores import MachineRestore
 from poollet.base.errors import Stale
 from poollet.controller.framework.builder import changes, is_gone
 from poollet.controller.framework.capacity import Capacity

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from iri.migrations import Stage
-from poollet.api.migrations import MachineMigration
+from poollet.api.operations.migrations import MachineMigration
 from poollet.api.reasons import MigrationReason
 
 _WHILE_COPYING = (Stage.COPYING, Stage.SWITCHING, Stage.UNDECIDED)
@@ -12,6 +12,8 @@ _NOTHING_ON_THE_TARGET = ("", Stage.ABSENT, Stage.LOST)
 
 
 class MigrationPhase(NamedTuple):
+    """A phase, with the reason and message of `Ready`."""
+
     phase: str
     reason: MigrationReason
     message: str

@@ -4,10 +4,10 @@ import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-from poollet.api.chassis import Chassis, Settings, chassis_of, own_chassis_name
 from poollet.api.compute import OVN_SETTINGS, MachinePool
 from poollet.api.core import ConfigMap
 from poollet.api.meta import Key, Object
+from poollet.api.networks.chassis import Chassis, Settings, chassis_of, own_chassis_name
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.controller.ovn.rows.layout import ValidationError, address_in

@@ -1,7 +1,7 @@
 """The Prefixes that an internal LoadBalancer's ephemeral addresses ask for."""
 
-from poollet.api.ipam import Prefix
-from poollet.api.network_services import LoadBalancer
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.services import LoadBalancer
 from poollet.controller.addresses.nics import prefix_from
 from poollet.controller.devices.ephemeral import EPHEMERAL
 from poollet.controller.framework.cluster import Cluster

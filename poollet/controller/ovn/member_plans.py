@@ -7,9 +7,9 @@ from typing import NamedTuple
 from iri.identity import as_host_name
 from iri.ovn import mac_in
 from poollet.api.compute import UNKNOWN, Machine
-from poollet.api.network_policies import NetworkPolicy, ObjectSelector
-from poollet.api.network_services import LoadBalancer, NATGateway
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.networking import Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy, ObjectSelector
+from poollet.api.networks.services import LoadBalancer, NATGateway
 from poollet.api.reasons import NetworkReason
 from poollet.base.options import Subnet
 from poollet.controller.addresses.outcomes import Member, Outcome
@@ -31,6 +31,8 @@ from poollet.controller.ovn.view import is_in_use
 
 
 class Plan(NamedTuple):
+    """One object's rows and outcome, and its port if it is a NIC."""
+
     rows: list[Row]
     outcome: Outcome | None = None
     port: Port | None = None

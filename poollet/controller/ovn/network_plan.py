@@ -5,8 +5,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from iri.keys import LAN_BRIDGE, LAN_DNS, LAN_GATEWAY, NAT, SUBNETS
-from poollet.api.network_services import LoadBalancer, NATGateway
-from poollet.api.networking import Network, Peering, PeeringPrefix, PeeringStatus
+from poollet.api.networks.networking import Network, Peering, PeeringPrefix, PeeringStatus
+from poollet.api.networks.services import LoadBalancer, NATGateway
 from poollet.api.reasons import NetworkReason
 from poollet.base.options import Subnet
 from poollet.controller.addresses.outcomes import Outcome
@@ -25,9 +25,8 @@ from poollet.controller.ovn.rows.layout import (
     version_of,
     words_in,
 )
-from poollet.controller.ovn.rows.network import network_rows
+from poollet.controller.ovn.rows.network import network_rows, peering_rows
 from poollet.controller.ovn.rows.outside import uplink_rows
-from poollet.controller.ovn.rows.peerings import peering_rows
 from poollet.controller.ovn.rows.row import Address, Row
 from poollet.controller.ovn.view import View, peer_key
 
@@ -40,6 +39,8 @@ class _NotMutual(ValidationError):
 
 @dataclass
 class NetworkPlanner:
+    """Works those out for one Network."""
+
     view: View
     hosts: Hosts
     addresses: PublicAddresses

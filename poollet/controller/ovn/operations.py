@@ -22,6 +22,8 @@ _LISTED_IN = {
 
 
 class RowKey(NamedTuple):
+    """A row's table and UUID."""
+
     table: str
     id: uuid.UUID
 

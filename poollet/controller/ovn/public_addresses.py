@@ -4,10 +4,10 @@ import ipaddress
 from collections.abc import Awaitable, Callable
 
 from iri.keys import LAN_DNS, LAN_GATEWAY, SUBNETS
-from poollet.api.ipam import Prefix, PrefixSpec
 from poollet.api.meta import Key, LabelSelector, Object
-from poollet.api.network_services import PUBLIC_LABEL, PUBLIC_NAMESPACE, LoadBalancer, VirtualIP
-from poollet.api.networking import Network
+from poollet.api.networks.ipam import Prefix, PrefixSpec
+from poollet.api.networks.networking import Network
+from poollet.api.networks.services import PUBLIC_LABEL, PUBLIC_NAMESPACE, LoadBalancer, VirtualIP
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Stale
 from poollet.controller.framework.cluster import Cluster

@@ -8,8 +8,8 @@ import structlog
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.meta import Key, Object
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.networking import OVN_FINALIZER, Network, NetworkInterface
+from poollet.api.networks.networking import OVN_FINALIZER, Network, NetworkInterface
+from poollet.api.networks.policies import NetworkPolicy
 from poollet.api.reasons import NetworkReason
 from poollet.base.errors import Lasting, Stale, Transient
 from poollet.controller.addresses.outcomes import Member, Outcome, write_outcome

@@ -6,12 +6,12 @@ from typing import Any
 from iri.ovn import mac_in
 from poollet.api.compute import Machine
 from poollet.api.fleets import FLEET_LABEL, MachineSet
-from poollet.api.ipam import Prefix
 from poollet.api.meta import Key, Object, label_value
-from poollet.api.migrations import MachineMigration
-from poollet.api.network_policies import NetworkPolicy
-from poollet.api.network_services import LoadBalancer, NATGateway, VirtualIP
-from poollet.api.networking import Network, NetworkInterface, PeerRef
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network, NetworkInterface, PeerRef
+from poollet.api.networks.policies import NetworkPolicy
+from poollet.api.networks.services import LoadBalancer, NATGateway, VirtualIP
+from poollet.api.operations.migrations import MachineMigration
 from poollet.controller.addresses.outcomes import Member
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.cluster import Cluster

@@ -5,8 +5,8 @@ from msgspec.structs import replace
 from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.meta import Claim, Key
-from poollet.api.network_services import PublicAddressSpec, VirtualIP
-from poollet.api.networking import Network, NetworkInterface, VirtualIPTemplate
+from poollet.api.networks.networking import Network, NetworkInterface, VirtualIPTemplate
+from poollet.api.networks.services import PublicAddressSpec, VirtualIP
 from poollet.api.reasons import NetworkReason
 from poollet.controller.addresses.outcomes import Outcome, write_outcome
 from poollet.controller.addresses.unserved import why_not_served
@@ -23,6 +23,8 @@ def virtual_ip_key(nic: NetworkInterface) -> list[Key]:
 
 
 class VirtualIps:
+    """The controller of VirtualIPs."""
+
     def __init__(self, cluster: Cluster, addresses: PublicAddresses) -> None:
         self._cluster = cluster
         self._kube = cluster.kube

@@ -7,7 +7,7 @@ from typing import Any
 
 from poollet.api.compute import Machine, MachinePool, pool_label
 from poollet.api.meta import POOL_LABEL, Need
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
 from poollet.api.storage import Volume
 from poollet.controller.framework.builder import is_gone
 from poollet.controller.framework.cluster import Cluster

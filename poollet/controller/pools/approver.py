@@ -27,6 +27,8 @@ log = structlog.get_logger()
 
 
 class Approver:
+    """The controller of hosts' CertificateSigningRequests."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._revocations = Revocations(cluster)

@@ -7,7 +7,7 @@ import structlog
 
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.meta import Key, Ref, Taint, timestamp
-from poollet.api.migrations import MachineMigration, MigrationSpec
+from poollet.api.operations.migrations import MachineMigration, MigrationSpec
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_pool
 from poollet.kube.client import named
@@ -18,6 +18,8 @@ _FAILURE_COUNTS = datetime.timedelta(minutes=1)
 
 
 class Eviction:
+    """The controller of NoExecute taints."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

@@ -11,8 +11,8 @@ from poollet.api.compute import (
     Machine,
     MachinePool,
 )
-from poollet.api.evictions import FLEET_FINALIZER, LEAVES_DISKS
-from poollet.api.migrations import MachineMigration
+from poollet.api.operations.evictions import FLEET_FINALIZER, LEAVES_DISKS
+from poollet.api.operations.migrations import MachineMigration
 from poollet.api.reasons import MachineReason
 from poollet.api.trash import UNDELETES
 from poollet.base.errors import Stale

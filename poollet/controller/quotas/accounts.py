@@ -45,6 +45,8 @@ class _Promise(NamedTuple):
 
 
 class Accounts:
+    """Each namespace's usage, with what was just admitted."""
+
     def __init__(self, cluster: Cluster, changed: Callable[[str], None]) -> None:
         """`changed` is called with a namespace whose quotas or use may have changed."""
         self._kube = cluster.kube

@@ -13,7 +13,7 @@ from iri.keys import HARDWARE_APPLIED
 from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.quotas import CPU, MEMORY
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.controller.quotas.usage import OverQuota, Usage, local_disks
 
 MOST_REMOVED_DISKS = 64

@@ -10,7 +10,7 @@ from poollet.api.quantity import whole
 from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume, VolumeSnapshot
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 
 Usage = Counter[str]
 _DEFAULT_DISK = 500 << 20

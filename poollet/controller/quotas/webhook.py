@@ -58,6 +58,8 @@ class _Review(msgspec.Struct):
 
 
 class Quotas:
+    """Serves and registers the admission webhook, and reports usage."""
+
     def __init__(self, cluster: Cluster, address: Endpoint | None) -> None:
         self._kube = cluster.kube
         self._address = address

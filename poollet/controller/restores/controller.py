@@ -15,11 +15,10 @@ from msgspec.structs import replace
 
 from iri.snapshots import RestoreStage
 from poollet.api.compute import Machine, MachinePool
-from poollet.api.migrations import MachineMigration
-from poollet.api.operations import FAILED, SUCCEEDED
-from poollet.api.reasons import RestoreReason
-from poollet.api.resizes import RESIZE
-from poollet.api.restores import (
+from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.operation import FAILED, SUCCEEDED
+from poollet.api.operations.resizes import RESIZE
+from poollet.api.operations.restores import (
     FETCHING,
     PREPARING,
     RESTORE_FINALIZER,
@@ -27,6 +26,7 @@ from poollet.api.restores import (
     MachineRestore,
     RestoreStatus,
 )
+from poollet.api.reasons import RestoreReason
 from poollet.api.snapshots import TEMPORARY, MachineSnapshot
 from poollet.base.errors import Lasting, Waiting, describe
 from poollet.controller.framework.cluster import Cluster

@@ -7,8 +7,8 @@ import msgspec
 from msgspec.structs import replace
 
 from poollet.api.compute import Machine, VolumeEntry
-from poollet.api.resizes import RESIZE, Resize
-from poollet.api.restores import STARTS_FROM, MachineRestore, RestoreStatus
+from poollet.api.operations.resizes import RESIZE, Resize
+from poollet.api.operations.restores import STARTS_FROM, MachineRestore, RestoreStatus
 from poollet.api.storage import Volume
 from poollet.base.errors import Lasting
 from poollet.kube.client import Kube

@@ -4,7 +4,7 @@ from typing import Any, TypeVar
 
 from poollet.api.compute import Machine, MachinePool
 from poollet.api.meta import Key
-from poollet.api.networking import Network, NetworkInterface
+from poollet.api.networks.networking import Network, NetworkInterface
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.capacity import Capacity

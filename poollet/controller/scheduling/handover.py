@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from poollet.api import conditions
 from poollet.api.compute import MOVING, Machine, moving_to, pool_label
 from poollet.api.meta import POOL_LABEL, timestamp
-from poollet.api.networking import NetworkInterface
+from poollet.api.networks.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import Volume
 from poollet.kube.client import Kube, Scope

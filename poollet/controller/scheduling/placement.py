@@ -12,7 +12,6 @@ from iri.images import is_imported, parse_image
 from iri.keys import LAN_BRIDGE, OVN, PLUGIN
 from iri.service import Invalid
 from poollet.api import conditions
-from poollet.api.chassis import HAS_OVN
 from poollet.api.compute import (
     CLASS_PREFIX,
     CORDON,
@@ -21,9 +20,10 @@ from poollet.api.compute import (
     Machine,
     MachinePool,
 )
-from poollet.api.networking import Network
+from poollet.api.networks.chassis import HAS_OVN
+from poollet.api.networks.networking import Network
+from poollet.api.operations.restores import STARTS_FROM
 from poollet.api.profiles import MachineProfile
-from poollet.api.restores import STARTS_FROM
 from poollet.controller.framework.capacity import Ledger, Resources
 from poollet.controller.scheduling.spreading import TopologySpread
 
@@ -39,6 +39,8 @@ class Needs(NamedTuple):
 
 @dataclass(frozen=True)
 class NoPoolFits:
+    """Why each pool is ruled out."""
+
     why: str
 
 
@@ -66,9 +68,8 @@ def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger |
         elif lacking := [each for each in networks if not has_network(ledger.pool, each)]:
             objections["does", f'not have the Network "{lacking[0].name}"'] += 1
         elif ledger.fitting(class_name, wanted) <= 0:
-            objections[
-                "has", f'no capacity for "{class_name}"{_shortage(ledger.pool, class_name)}'
-            ] += 1
+            shortage = _shortage(ledger.pool, class_name)
+            objections["has", f'no capacity for "{class_name}"{shortage}'] += 1
         else:
             fitting.append(ledger)
     if not fitting:

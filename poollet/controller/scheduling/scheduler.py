@@ -7,7 +7,7 @@ from poollet.api import conditions
 from poollet.api.compute import HOLD, Machine, MachineClass
 from poollet.api.fleets import MachineGroup, MachineSet
 from poollet.api.meta import Key
-from poollet.api.networking import Network
+from poollet.api.networks.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.reasons import MachineReason
 from poollet.controller.framework.builder import changes

@@ -22,6 +22,8 @@ from poollet.kube.client import named
 
 
 class LostSnapshots:
+    """The controller that compares hosts' reports with the MachineSnapshots."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         cluster.for_kind(Machine, "lost-snapshot", self._reconcile, has_annotation(LOST_SNAPSHOTS))

@@ -38,6 +38,8 @@ _LONGEST_BACKOFF = 60.0  # seconds; the clock may jump, and a quota may be raise
 
 
 class Schedules:
+    """The controller of SnapshotSchedules."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

@@ -22,6 +22,8 @@ _ZONE = re.compile(r"\s*(?:CRON_)?TZ=(\S+)\s(.*)")
 
 
 class Timetable:
+    """A cron expression in a time zone."""
+
     def __init__(self, spec: ScheduleSpec) -> None:
         """Raises `ValueError` with the cause if it has no times."""
         zone, cron = spec.time_zone, spec.cron

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from iri.images import ImageName
 from poollet.base.errors import Transient
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.ceph.image import RbdImage
 from poollet.ceph.pool import CephPool
 from poollet.controller.storage.place import BASE
@@ -22,6 +22,8 @@ _ENCRYPTED = "poollet.encrypted"  # in an image's metadata
 
 
 class Maker:
+    """Makes the image that a `Recipe` describes."""
+
     def __init__(self, options: ImageOptions) -> None:
         self._options = options
         self._deriving_a_key = asyncio.Lock()  # which takes up to a GiB of memory

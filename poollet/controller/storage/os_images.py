@@ -5,20 +5,22 @@ import weakref
 
 from iri.images import ImageName, shown
 from poollet.base.errors import Transient
-from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
+from poollet.base.text import quantity
 from poollet.ceph.image import RbdImage
 from poollet.ceph.pool import OURS, CephPool
 from poollet.controller.storage.place import BASE
 from poollet.controller.storage.sources import Unusable
 from poollet.images.cache import Image, ImageCache
+from poollet.images.fetching.sources import require_allowed_source
 from poollet.images.options import ImageOptions
 from poollet.images.paced import pull_at_pace
 from poollet.images.qemu_img import spelled_out
-from poollet.images.sources import require_allowed_source
 
 
 class OsImages:
+    """Pulls each once, and keeps a copy in Ceph to clone from."""
+
     def __init__(self, options: ImageOptions) -> None:
         self._cache = ImageCache(options)
         self._turns = weakref.WeakValueDictionary[str, asyncio.Lock]()

@@ -12,6 +12,8 @@ BASE = "base"  # the snapshot that clones start from, in an image that nobody wr
 
 
 class Place(NamedTuple):
+    """A VolumePool, and an image's name in it."""
+
     pool: str  # a VolumePool
     image: str
 

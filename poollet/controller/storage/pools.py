@@ -37,10 +37,12 @@ _LOOK_WHILE_AWAY = 5.0
 
 
 class KindGoing(Lasting):
-    pass
+    """The kind's CRD is being deleted, which must delete no data."""
 
 
 class Pools:
+    """The controller of VolumePools."""
+
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._emptying: dict[Key, asyncio.Task[None]] = {}

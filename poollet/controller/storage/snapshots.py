@@ -16,6 +16,8 @@ _LOOK_AGAIN = 3.0  # seconds
 
 
 class VolumeSnapshots:
+    """The controller of VolumeSnapshots."""
+
     def __init__(self, cluster: Cluster, pools: Pools) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

@@ -8,7 +8,7 @@ from poollet.api.core import Secret
 from poollet.api.quantity import whole
 from poollet.api.storage import CLONE_OF, Volume, VolumeSnapshot
 from poollet.base.errors import Transient
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.ceph.image import snapshot_name
 from poollet.controller.storage.place import BASE, Place
 from poollet.images.options import ARCHITECTURE
@@ -23,12 +23,16 @@ class Unusable(Transient):
 
 
 class Parent(NamedTuple):
+    """The snapshot of an image that a Volume is cloned from."""
+
     place: Place
     snapshot: str
     size: int = 0  # of its Volume, if that is known
 
 
 class Recipe(NamedTuple):
+    """A new Volume's size, passphrase and source."""
+
     size: int
     passphrase: bytes | None
     source: Parent | ImageName | None

@@ -15,8 +15,8 @@ from poollet.api.quantity import exactly, whole
 from poollet.api.reasons import VolumeReason
 from poollet.api.storage import Access, Volume, VolumeClass, VolumePool, VolumeStatus
 from poollet.base.errors import Stale, Transient, Waiting, describe
-from poollet.base.sizes import quantity
 from poollet.base.tasks import cancel
+from poollet.base.text import quantity
 from poollet.ceph.image import RbdImage
 from poollet.ceph.pool import CephPool
 from poollet.controller.framework.builder import is_no_status_write
@@ -46,6 +46,8 @@ _LOOK_AGAIN = 5.0  # seconds
 
 
 class Volumes:
+    """The controller of Volumes."""
+
     def __init__(self, cluster: Cluster, pools: Pools, images: ImageOptions) -> None:
         self._kube = cluster.kube
         self._events = cluster.events

@@ -24,6 +24,8 @@ _LONGEST_UPLOAD = datetime.timedelta(days=7)
 
 
 class Manifest(msgspec.Struct, kw_only=True):
+    """What a backup holds. It is written last, so a backup that has one is whole."""
+
     format: int = FORMAT
     machine_id: str
     machine_name: str
@@ -44,6 +46,8 @@ class Retention(NamedTuple):
 
 
 class Archive:
+    """Lists, reads and deletes them."""
+
     def __init__(self, repository: Repository, namespace: str) -> None:
         require(namespace and "," not in namespace, f"{quoted(namespace)} is no namespace")
         self.repository = repository

@@ -14,7 +14,7 @@ from poollet.base.errors import Transient
 from poollet.base.files import inside, make_dir, sync
 from poollet.base.retries import keep_trying
 from poollet.base.tasks import first_of, in_thread, start_thread, to_its_end
-from poollet.images.saving import CHUNK, save
+from poollet.images.fetching.saving import CHUNK, save
 from poollet.restic.process import Locked
 from poollet.runtime.backups.archive import Archive
 from poollet.runtime.devices.volumes.disk_folder import Disk

@@ -27,6 +27,8 @@ from poollet.runtime.snapshots.disks import require_ceph_image
 
 
 class Upload:
+    """One attempt at that: the files, the disks in Ceph, and last the manifest."""
+
     def __init__(
         self,
         options: RuntimeOptions,

@@ -14,6 +14,8 @@ from poollet.runtime.console import spdy
 
 
 class Client(Protocol):
+    """The user's end of a console."""
+
     def typed(self) -> AsyncIterator[bytes]:
         """Ends when the client goes."""
 

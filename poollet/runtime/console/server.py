@@ -40,6 +40,8 @@ class _Ticket(NamedTuple):
 
 
 class Consoles:
+    """The runtime's streaming server."""
+
     def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
         self._address = options.streaming_address
         reachable = Endpoint(self._address.host or "localhost", self._address.port)

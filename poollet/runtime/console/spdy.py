@@ -41,7 +41,7 @@ DICTIONARY = b"".join(len(w).to_bytes(4) + w.encode() for w in _WORDS.split(",")
 
 
 class Malformed(Exception):
-    pass
+    """The peer has sent what is no SPDY frame."""
 
 
 class Reply(NamedTuple):
@@ -51,6 +51,8 @@ class Reply(NamedTuple):
 
 
 class Data(NamedTuple):
+    """The content of one data frame."""
+
     stream_type: str
     content: bytes
 

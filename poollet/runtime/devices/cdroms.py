@@ -20,6 +20,8 @@ from poollet.runtime.options import RuntimeOptions
 
 
 class CdRoms(Driver):
+    """The driver of CD-ROM drives."""
+
     def __init__(self, options: RuntimeOptions, pulls: Pulls) -> None:
         self._options = options
         self._pulls = pulls

@@ -11,6 +11,8 @@ from poollet.runtime.model.record import Record
 
 
 class Growth(NamedTuple):
+    """The size that a disk is to have, and that of its encryption header."""
+
     size: int  # as the guest is to see it
     header: int = 0  # how much larger the stored image is, for its encryption
 

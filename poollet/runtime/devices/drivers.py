@@ -19,6 +19,8 @@ _READ_BY = {NAT: ["bridge"], LAN_BRIDGE: ["lan"], LAN_GATEWAY: ["lan"], LAN_DNS:
 
 @dataclass(frozen=True)
 class Drivers:
+    """All of this host's drivers."""
+
     local: LocalDisks
     remote: Mapping[str, Driver]  # by the name in a volume's connection
     networks: Mapping[str, Driver]  # by the name of the plug-in

@@ -11,9 +11,9 @@ from poollet.base.errors import Lasting, Transient, Waiting, describe
 from poollet.base.retries import Backoff, keep_trying
 from poollet.base.tasks import in_thread
 from poollet.images.cache import Image, ImageCache
+from poollet.images.fetching.saving import MOST_PULLS
+from poollet.images.fetching.sources import require_allowed_source
 from poollet.images.paced import pull_at_pace
-from poollet.images.saving import MOST_PULLS
-from poollet.images.sources import require_allowed_source
 from poollet.runtime.jobs import Job, Jobs, Waiter
 
 PULLS = prometheus.Histogram(

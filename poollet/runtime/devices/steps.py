@@ -18,6 +18,8 @@ from poollet.runtime.steps.step import Action, Handlers, Step
 
 
 class DeviceSteps:
+    """The handlers of those steps."""
+
     def __init__(self, store: Store, drivers: Drivers) -> None:
         self._store = store
         self._drivers = drivers

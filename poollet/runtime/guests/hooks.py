@@ -33,6 +33,8 @@ class _Run:
 
 
 class Hooks:
+    """The hooks that are under way, by VM."""
+
     def __init__(self, store: Store, hypervisor: Hypervisor, feed: Feed) -> None:
         self._store = store
         self._hypervisor = hypervisor

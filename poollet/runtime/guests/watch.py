@@ -21,7 +21,7 @@ from poollet.runtime.guests.reach import (
     may_have_address,
 )
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.host.serial_mark import was_written
+from poollet.runtime.host.serial_log import was_written
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.hypervisor.errors import LibvirtFailure
 from poollet.runtime.model.profile import Probe
@@ -58,6 +58,8 @@ class GuestState:
 
 
 class GuestWatch:
+    """Each watched guest's readiness and addresses."""
+
     def __init__(
         self,
         options: RuntimeOptions,

@@ -14,6 +14,8 @@ MANIFEST = "manifest.json"  # in a machine's folder: its objects, as the agent d
 
 @dataclass(frozen=True)
 class MachineFiles:
+    """The paths of one VM's files."""
+
     state_dir: Path
     machine_id: str
 

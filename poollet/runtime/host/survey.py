@@ -17,6 +17,8 @@ from poollet.runtime.options import RuntimeOptions, cpus_in
 
 @dataclass(frozen=True)
 class Host:
+    """This host's architecture, hypervisor and capacity."""
+
     architecture: str
     domain_type: str
     machine_type: str

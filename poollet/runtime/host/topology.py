@@ -10,6 +10,8 @@ from poollet.runtime.options import cpus_in
 
 
 class Cell(NamedTuple):
+    """One NUMA node."""
+
     number: int
     memory: int
     hugepages: dict[int, int]  # by their size, how many bytes it has of them

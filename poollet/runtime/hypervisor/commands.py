@@ -22,6 +22,8 @@ class NotRunnable(LibvirtFailure):
 
 
 class Ended(NamedTuple):
+    """How a command has ended."""
+
     has_succeeded: bool
     how: str
 
@@ -37,6 +39,8 @@ class _Status(msgspec.Struct, rename="kebab"):
 
 
 class Commands:
+    """Starts them, and asks for their end."""
+
     def __init__(self, hypervisor: Connections, machine_id: str) -> None:
         self._hypervisor = hypervisor
         self._id = machine_id

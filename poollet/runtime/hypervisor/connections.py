@@ -29,6 +29,8 @@ _EVENTS = (
 
 
 class Connections:
+    """The connections to libvirt."""
+
     def __init__(self, uri: str) -> None:
         _start_event_loop()
         self.uri = uri

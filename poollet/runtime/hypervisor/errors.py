@@ -17,7 +17,7 @@ _MISSING = {
 
 
 class LibvirtFailure(Transient):
-    pass
+    """A call to libvirt has failed."""
 
 
 class Missing(LibvirtFailure):

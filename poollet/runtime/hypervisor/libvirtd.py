@@ -13,12 +13,16 @@ from poollet.runtime.hypervisor.network import Network
 
 
 class Listed(NamedTuple):
+    """One domain in libvirt's list."""
+
     id: str
     active: bool
     xml: str
 
 
 class Hypervisor(Connections):
+    """libvirt's host, domains, networks and secrets."""
+
     async def describe_host(self) -> Description:
         def work(connection: libvirt.virConnect) -> Description:
             _, mebibytes, cpus, *_ = connection.getInfo()

@@ -26,12 +26,16 @@ _SET_BY_THE_AGENT = (libvirt.VIR_ERR_INTERNAL_ERROR, 113)
 
 
 class Merge(Enum):
+    """The state of a disk's block job."""
+
     NONE = auto()
     COPYING = auto()
     CAUGHT_UP = auto()  # a top layer's copy follows the guest, until `pivot`
 
 
 class LiveDisks:
+    """External snapshots, block commits and block pulls of one guest."""
+
     def __init__(self, hypervisor: Connections, machine_id: str) -> None:
         self._hypervisor = hypervisor
         self._id = machine_id

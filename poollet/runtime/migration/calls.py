@@ -19,7 +19,7 @@ from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.model.record import Record
 
 if TYPE_CHECKING:
-    from poollet.runtime.migration.pace import Pace
+    from poollet.runtime.migration.link import Pace
     from poollet.runtime.migration.session import Session
     from poollet.runtime.migration.transport import Listener
 
@@ -73,9 +73,7 @@ class MigrationCalls:
                     self._run(sender)
 
         self._parts.inventory.host()
-        await asyncio.shield(
-            start()
-        )  # a caller that gives up must leave no migration without a session
+        await asyncio.shield(start())  # a caller that gives up must leave none without a session
 
     async def expect(self, ref: extension.MigrationRef, certificate: str) -> None:
         from poollet.runtime.migration.receiver import Receiver
@@ -174,7 +172,7 @@ class MigrationCalls:
 
     @functools.cached_property
     def _pace(self) -> "Pace":
-        from poollet.runtime.migration.pace import Pace
+        from poollet.runtime.migration.link import Pace
 
         return Pace(self._parts.options.migration_bandwidth)
 

@@ -1,11 +1,13 @@
-"""One connection between the two hosts of a migration."""
+"""One connection between the two hosts of a migration, and the limit on their bandwidth."""
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Iterator
 from typing import TypeVar
 
 import msgspec
+import prometheus_client as prometheus
 
 from poollet.base.errors import Transient, describe
 from poollet.runtime.migration.messages import AnyMessage, Message, Refusal
@@ -14,10 +16,15 @@ M = TypeVar("M", bound=Message)
 
 _LONGEST_MESSAGE = 32 << 20
 _DECODER = msgspec.msgpack.Decoder(AnyMessage)
+BYTES = prometheus.Counter(
+    "poollet_migration_bytes", "What migrations have carried.", ["direction", "content"]
+)
+
+_BURST = 0.02  # seconds; shorter naps would cost more than they hold back
 
 
 class LinkLost(Transient):
-    pass
+    """The connection to the other host has failed."""
 
 
 class LinkClosed(LinkLost):
@@ -25,10 +32,12 @@ class LinkClosed(LinkLost):
 
 
 class RefusedByTarget(Transient):
-    pass
+    """The target does not take the VM."""
 
 
 class Link:
+    """Sends and receives messages."""
+
     def __init__(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self.reader = reader
         self.writer = writer
@@ -66,3 +75,18 @@ def _as_lost() -> Iterator[None]:
         raise LinkLost(f"the connection to the other host is lost: {describe(error)}") from None
     except msgspec.DecodeError:
         raise LinkLost("the other host's poollet speaks otherwise: upgrade both") from None
+
+
+class Pace:
+    """Holds all migrations of a host to its bandwidth, and counts their bytes."""
+
+    def __init__(self, bytes_per_second: int) -> None:
+        self._rate = bytes_per_second
+        self._busy_until = 0.0
+
+    async def carry(self, count: int, direction: str, content: str) -> None:
+        BYTES.labels(direction, content).inc(count)
+        now = time.monotonic()
+        self._busy_until = max(self._busy_until, now) + count / self._rate
+        if self._busy_until - now > _BURST:
+            await asyncio.sleep(self._busy_until - now)

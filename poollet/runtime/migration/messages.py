@@ -13,7 +13,7 @@ Channel = Literal["control", "memory", "disks"]
 
 
 class Message(Struct, frozen=True, tag=True):
-    pass
+    """The base of all messages."""
 
 
 class Hello(Message, frozen=True):
@@ -23,6 +23,8 @@ class Hello(Message, frozen=True):
 
 
 class OfferedDisk(Struct, frozen=True):
+    """A local disk that the target must make."""
+
     folder: str
     facts: Disk
     size: int
@@ -38,6 +40,8 @@ class Running(Struct, frozen=True):
 
 
 class Offer(Message, frozen=True):
+    """The source's first message: the VM, and what it needs."""
+
     record: bytes
     architecture: str
     folder: str  # where the source has the VM's files
@@ -49,10 +53,14 @@ class Offer(Message, frozen=True):
 
 
 class Accepted(Message, frozen=True):
+    """The target takes it."""
+
     missing_images: list[str]  # by digest. The files of each follow
 
 
 class FileStart(Message, frozen=True):
+    """Begins a file."""
+
     name: str
     size: int
 
@@ -69,12 +77,16 @@ class FilesEnd(Message, frozen=True):
 
 
 class Begin(Message, frozen=True):
+    """Starts libvirt's migration, with the domain's XML."""
+
     xml: str
     cookie: bytes
     disks: list[str]
 
 
 class Prepared(Message, frozen=True):
+    """The target's QEMU waits for the memory."""
+
     cookie: bytes
 
 
@@ -85,7 +97,7 @@ class Finish(Message, frozen=True):
 
 
 class Arrived(Message, frozen=True):
-    pass
+    """The target has stored that it has the guest."""
 
 
 class Refusal(Message, frozen=True):

@@ -17,6 +17,8 @@ from poollet.runtime.state.store import Store
 
 @dataclass(frozen=True)
 class Parts:
+    """The parts of the runtime that a migration uses."""
+
     options: RuntimeOptions
     store: Store
     hypervisor: Hypervisor

@@ -19,7 +19,7 @@ from poollet.runtime.hypervisor.migration import Phases, Sockets
 from poollet.runtime.migration import relay, vm_files
 from poollet.runtime.migration.admission import admit
 from poollet.runtime.migration.file_transfer import receive_files
-from poollet.runtime.migration.link import Link, LinkLost
+from poollet.runtime.migration.link import Link, LinkLost, Pace
 from poollet.runtime.migration.messages import (
     Accepted,
     Arrived,
@@ -30,7 +30,6 @@ from poollet.runtime.migration.messages import (
     Prepared,
     Refusal,
 )
-from poollet.runtime.migration.pace import Pace
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
 from poollet.runtime.migration.transport import Listener
@@ -45,6 +44,8 @@ _FOR_THE_REASON = 15  # seconds
 
 
 class Receiver(Session):
+    """The session of a VM that comes."""
+
     DIRECTION = "in"
 
     def __init__(

@@ -19,7 +19,7 @@ from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases
 from poollet.runtime.migration import relay, transport, vm_files
 from poollet.runtime.migration.file_transfer import send_files
-from poollet.runtime.migration.link import Link, LinkLost, RefusedByTarget
+from poollet.runtime.migration.link import Link, LinkLost, Pace, RefusedByTarget
 from poollet.runtime.migration.messages import (
     Accepted,
     Arrived,
@@ -31,7 +31,6 @@ from poollet.runtime.migration.messages import (
     Prepared,
 )
 from poollet.runtime.migration.offer import offer_of
-from poollet.runtime.migration.pace import Pace
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
 from poollet.runtime.model.migration import Migration
@@ -48,6 +47,8 @@ _PROGRESS_EVERY = 0.5
 
 
 class Sender(Session):
+    """The session of a VM that goes."""
+
     DIRECTION = "out"
 
     def __init__(

@@ -20,8 +20,7 @@ from poollet.base.tasks import first_of
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor.migration import Sockets
 from poollet.runtime.migration import relay
-from poollet.runtime.migration.link import LinkClosed
-from poollet.runtime.migration.pace import Pace
+from poollet.runtime.migration.link import LinkClosed, Pace
 from poollet.runtime.migration.parts import Parts
 from poollet.runtime.model.migration import Migration
 
@@ -50,6 +49,8 @@ class _Cancelled(Exception):
 
 
 class Session(ABC):
+    """The base of `Sender` and `Receiver`."""
+
     DIRECTION: str
 
     def __init__(self, parts: Parts, pace: Pace, ref: extension.MigrationRef) -> None:

@@ -14,6 +14,8 @@ from poollet.runtime.steps.step import Action, Handlers
 
 
 class MigrationSteps:
+    """The handlers of those steps."""
+
     def __init__(self, store: Store, feed: Feed) -> None:
         self._store = store
         self._feed = feed

@@ -21,6 +21,8 @@ _BUFFER = 1 << 20
 
 
 class Keys:
+    """This host's key and certificate for one migration."""
+
     def __init__(self, name: str) -> None:
         self._identity = Identity.authority(name)
         self.certificate = self._identity.certificate_pem.decode()

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from poollet.base.errors import Transient
 from poollet.base.files import files_under, inside, make_dir
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.images.cache import Image, ImageCache
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, FirstLayers, all_folders
 from poollet.runtime.host.layout import MachineFiles

@@ -17,6 +17,8 @@ _WAYS_OUT = {"cpu": " (stopped Machines count too; --cpu-overcommit shares CPUs 
 
 
 class PciDevice(NamedTuple):
+    """A device of the host that a guest can have."""
+
     kind: str  # its resource name
     address: str
     other_functions: tuple[str, ...] = ()  # they must go with it
@@ -24,6 +26,8 @@ class PciDevice(NamedTuple):
 
 
 class Core(NamedTuple):
+    """A physical core that a guest can have to itself."""
+
     threads: tuple[int, ...]
     node: int = 0
 

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import uuid
 from typing import Literal
 
 from msgspec import Struct
@@ -90,3 +91,9 @@ def kind_of(message: Message) -> Kind:
 
 def serialized(message: Message) -> bytes:
     return message.SerializeToString(deterministic=True)
+
+
+def derived_uuid(name: str) -> str:
+    """Version 5 in the nil namespace, but made with SHA-256."""
+    digest = hashlib.sha256(bytes(16) + name.encode()).digest()
+    return str(uuid.UUID(bytes=digest[:16], version=5))

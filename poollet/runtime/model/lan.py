@@ -16,6 +16,8 @@ _MOST_LISTED = 4
 
 
 class Lan(NamedTuple):
+    """A host's bridge, and the addresses that a guest has on it."""
+
     bridge: str
     addresses: list[IPv4Interface | IPv6Interface]  # the NIC's, each with its subnet's length
     gateways: list[IPv4Address | IPv6Address]

@@ -13,6 +13,8 @@ MOST_LAYERS = 64  # in one chain; each slows reads down
 
 
 class Layers(Struct, frozen=True):
+    """The content of `layers.json`."""
+
     top: str
     parents: dict[str, str]  # of each own layer: another, the image's file, or "" for none
     marks: dict[str, str] = {}  # by a snapshot's ID, the layer that it ends in

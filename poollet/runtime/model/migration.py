@@ -31,6 +31,8 @@ _ON_THE_TARGET = {
 
 
 class Migration(Struct, frozen=True, kw_only=True):
+    """Which migration holds the VM, on which side, and at which stage."""
+
     id: str
     name: str
     is_arriving: bool

@@ -7,6 +7,8 @@ from poollet.runtime.model.hardware import Firmware
 
 
 class SnapshotDisk(Struct, frozen=True, kw_only=True):
+    """One disk of a snapshot."""
+
     name: str
     short_name: str  # as a file can have it
     size: int = 0
@@ -16,6 +18,8 @@ class SnapshotDisk(Struct, frozen=True, kw_only=True):
 
 
 class Snapshot(Struct, frozen=True, kw_only=True):
+    """One snapshot, and how far it is."""
+
     id: str
     name: str
     stage: SnapshotStage = SnapshotStage.WANTED

@@ -41,6 +41,8 @@ class Port(NamedTuple):
 
 
 class Bridge(HostNetwork):
+    """Makes, mends and removes it."""
+
     def __init__(
         self,
         name: str,

@@ -15,6 +15,8 @@ _READABLE = 0o644
 
 @dataclass(frozen=True)
 class BridgeFolder:
+    """The bridge's DHCP entries and its tunnel's number."""
+
     path: Path
 
     def entries(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ from xml.etree.ElementTree import Element
 
 from poollet.base.options import Subnet
 from poollet.runtime.domain.markup import tag, text_of
-from poollet.runtime.model.ids import derived_uuid
+from poollet.runtime.model.device import derived_uuid
 from poollet.runtime.networks.subnets import Address, gateway
 
 _DNSMASQ = "http://libvirt.org/schemas/network/dnsmasq/1.0"

@@ -15,12 +15,16 @@ _ROUTES_TO_NOWHERE = {6: "blackhole", 7: "unreachable", 8: "prohibit"}
 
 
 class Vxlan(NamedTuple):
+    """A VXLAN tunnel's settings."""
+
     number: int
     local: str
     port: int
 
 
 class Link(NamedTuple):
+    """A network device."""
+
     ifindex: int
     mtu: int
     master: int | None  # the index of its bridge

@@ -9,7 +9,7 @@ from poollet.runtime.devices.volumes import retained
 from poollet.runtime.domain.observed import State
 from poollet.runtime.domain.seed import has_seed
 from poollet.runtime.host.firmware import find_firmware
-from poollet.runtime.host.serial_mark import mark_start
+from poollet.runtime.host.serial_log import mark_start
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.reconcile import first_boot
@@ -21,6 +21,8 @@ from poollet.runtime.steps.step import Action, Handlers, Step
 
 
 class DomainSteps:
+    """The handlers of those steps."""
+
     def __init__(
         self, store: Store, inventory: Inventory, feed: Feed, devices: DeviceSteps
     ) -> None:

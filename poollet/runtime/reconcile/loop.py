@@ -40,6 +40,8 @@ _RESYNC = 300.0
 
 
 class VmLoop:
+    """The work queue of all VMs."""
+
     def __init__(
         self,
         options: RuntimeOptions,

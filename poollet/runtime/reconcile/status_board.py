@@ -13,6 +13,8 @@ from poollet.runtime.steps.step import Step
 
 
 class StatusBoard:
+    """The statuses, by VM."""
+
     def __init__(self, feed: Feed) -> None:
         self._feed = feed
         self._statuses: dict[str, iri.MachineStatus] = {}

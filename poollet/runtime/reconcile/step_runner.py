@@ -32,6 +32,8 @@ log = structlog.get_logger()
 
 
 class StepRunner:
+    """Finds a step's handler, and backs off when it fails."""
+
     def __init__(
         self,
         options: RuntimeOptions,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from iri import keys
 from iri.migrations import Stage
 from iri.v1alpha1 import machine_pb2 as iri
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.migration import Migration
@@ -19,6 +19,8 @@ from poollet.runtime.steps.step import Step
 
 
 class Problem(NamedTuple):
+    """Why a condition is not true."""
+
     reason: VmReason
     message: str
     condition: str = keys.READY

@@ -6,11 +6,11 @@ from pathlib import Path
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Lasting, Waiting
 from poollet.base.files import draft_dir_in_thread, publish_dir, remove_dir, sync
-from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread, to_its_end
+from poollet.base.text import quantity
 from poollet.ceph.image import snapshot_name
+from poollet.images.fetching.saving import within_reserve
 from poollet.images.qemu_img import LONGEST_COPY, qemu_img
-from poollet.images.saving import within_reserve
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.devices.volumes.local import DEFAULT_SIZE, size_for
 from poollet.runtime.host.layout import MachineFiles

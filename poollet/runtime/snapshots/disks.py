@@ -2,7 +2,7 @@
 
 from poollet.base.errors import Lasting
 from poollet.ceph.image import RbdImage
-from poollet.runtime.devices.volumes.ceph_access import image_behind
+from poollet.runtime.devices.volumes.ceph_clients import image_behind
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device

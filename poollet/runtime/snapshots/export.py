@@ -12,8 +12,8 @@ from poollet.base.retries import keep_trying
 from poollet.base.tasks import in_thread, to_its_end
 from poollet.ceph.image import snapshot_name
 from poollet.images.export import FORMATS
+from poollet.images.fetching.saving import CHUNK, within_reserve
 from poollet.images.qemu_img import LONGEST_COPY, qemu_img
-from poollet.images.saving import CHUNK, within_reserve
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.snapshot import Snapshot, SnapshotDisk

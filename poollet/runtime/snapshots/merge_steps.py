@@ -14,8 +14,8 @@ from msgspec.structs import replace
 from poollet.base.errors import Stale, Transient
 from poollet.base.files import remove_dir
 from poollet.base.tasks import in_thread
+from poollet.images.fetching.saving import require_space_to_merge
 from poollet.images.qemu_img import LONGEST_COPY, format_of, qemu_img, qemu_img_blocking
-from poollet.images.saving import require_space_to_merge
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, all_folders
 from poollet.runtime.domain.observed import DefinedDisk, State, defined_disk
 from poollet.runtime.hypervisor.live_disks import Merge
@@ -32,6 +32,8 @@ _FOR_A_SMALL_MERGE = 0.1  # seconds
 
 
 class MergeSteps:
+    """Deletes unneeded layers, and merges the others by block commit."""
+
     def __init__(self, store: Store, jobs: Jobs) -> None:
         self._jobs = jobs
         self._quiescer = Quiescer(store)

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from poollet.base.errors import Stale, Transient
 from poollet.base.tasks import in_thread
-from poollet.images.saving import require_space_to_merge
+from poollet.images.fetching.saving import require_space_to_merge
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.observed import DefinedDisk
 from poollet.runtime.hypervisor.live_disks import Merge

@@ -14,6 +14,8 @@ from poollet.runtime.steps.context import StepContext
 
 
 class Quiescer:
+    """Freezes a guest's file systems, or pauses it."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
 

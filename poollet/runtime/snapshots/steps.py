@@ -9,10 +9,10 @@ from msgspec.structs import replace
 
 from iri.snapshots import Consistency, SnapshotStage
 from poollet.base.errors import Lasting, Transient, describe
-from poollet.base.sizes import quantity
 from poollet.base.tasks import in_thread
+from poollet.base.text import quantity
 from poollet.ceph.image import RbdImage, snapshot_name
-from poollet.images.saving import RESERVE
+from poollet.images.fetching.saving import RESERVE
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.observed import State, defined_disk
 from poollet.runtime.host.layout import MachineFiles, tpm_files
@@ -34,6 +34,8 @@ _SPACE_FOR_CHANGES = 0.1  # of the data that a snapshot holds
 
 
 class SnapshotSteps:
+    """The handlers of those steps."""
+
     def __init__(self, options: RuntimeOptions, store: Store, feed: Feed) -> None:
         self._tpm_dir = options.libvirt_tpm_dir
         self._store = store

@@ -18,6 +18,8 @@ log = structlog.get_logger()
 
 
 class Feed:
+    """The runtime's stream of changes and events."""
+
     def __init__(self, max_events: int, event_ttl: float) -> None:
         self._events: deque[Event] = deque(maxlen=max_events)
         self._event_ttl = event_ttl

@@ -13,7 +13,7 @@ from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Waiting
 from poollet.base.work_queue import WorkQueue
-from poollet.runtime.domain.reading import usage
+from poollet.runtime.domain.observed import usage
 from poollet.runtime.domain.tuning import CANNOT_LIMIT
 from poollet.runtime.host.survey import Host
 from poollet.runtime.hypervisor import Hypervisor
@@ -32,6 +32,8 @@ _WITHOUT_LIMITS = ("isolated", "apinet")  # plug-ins
 
 
 class Inventory:
+    """Admits VMs by the host's capacity."""
+
     def __init__(
         self,
         options: RuntimeOptions,

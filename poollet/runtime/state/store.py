@@ -20,6 +20,8 @@ IS_MOVING = "it is being migrated"
 
 
 class Store:
+    """The records of all VMs."""
+
     def __init__(self, path: Path) -> None:
         self.records: dict[str, Record] = {}
         self._by_label: defaultdict[tuple[str, str], set[str]] = defaultdict(set)

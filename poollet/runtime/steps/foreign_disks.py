@@ -13,6 +13,8 @@ from poollet.runtime.model.prepared_device import PreparedDevice
 
 
 class ForeignDisk(NamedTuple):
+    """A device whose file in the domain is not ours."""
+
     device: Device | None  # the volume whose place it has taken
     message: str
 

@@ -35,9 +35,7 @@ class Attempt:
 class Progress:
     """It is kept in memory. All of it may be lost, and the steps are then taken again."""
 
-    prepared_devices: dict[Device, PreparedDevice] = field(
-        default_factory=dict
-    )  # of the prepared devices
+    prepared_devices: dict[Device, PreparedDevice] = field(default_factory=dict)
     grown: set[Device] = field(default_factory=set)
     swept: set[Device] = field(default_factory=set)  # and offered to no guest since
     attempts: dict[Step, Attempt] = field(default_factory=dict)  # the most urgent first
@@ -68,7 +66,7 @@ class Progress:
             self.end_backoffs()
 
     def forget_layers(self) -> None:
-        """Comes before any change to them, so that no step uses a device that was prepared before it."""
+        """Call it before they change, so that no step uses what was prepared before."""
         self.prepared_devices = {
             device: prepared
             for device, prepared in self.prepared_devices.items()

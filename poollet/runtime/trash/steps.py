@@ -23,6 +23,8 @@ from poollet.runtime.trash.trash import Trash
 
 
 class DeletionSteps:
+    """The handlers of those steps."""
+
     def __init__(
         self, options: RuntimeOptions, store: Store, feed: Feed, devices: DeviceSteps, trash: Trash
     ) -> None:

@@ -17,7 +17,7 @@ from poollet.base.errors import Transient, describe
 from poollet.base.files import make_dir, write_file
 from poollet.base.tasks import in_thread
 from poollet.base.work_queue import WorkQueue
-from poollet.images.saving import RESERVE
+from poollet.images.fetching.saving import RESERVE
 from poollet.runtime.host.layout import MANIFEST, MachineFiles, trash_dir
 from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.model.record import Record
@@ -37,6 +37,8 @@ _AFTER_A_START = 3600.0  # nothing expires so soon, since the clock may be wrong
 
 
 class Trash:
+    """The deleted VMs of this host."""
+
     def __init__(self, options: RuntimeOptions, store: Store, feed: Feed) -> None:
         self._options = options
         self._state_dir = options.state_dir

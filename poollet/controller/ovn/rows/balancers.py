@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from poollet.api.network_services import LoadBalancer
+from poollet.api.networks.services import LoadBalancer
 from poollet.base.options import Endpoint
 from poollet.controller.ovn.rows.layout import Layout, ValidationError
 from poollet.controller.ovn.rows.network import name_row

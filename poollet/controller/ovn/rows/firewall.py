@@ -4,7 +4,7 @@ import ipaddress
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from poollet.api.network_policies import (
+from poollet.api.networks.policies import (
     ONLY_OUTSIDE,
     EgressRule,
     IngressRule,

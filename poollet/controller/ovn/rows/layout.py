@@ -39,6 +39,8 @@ class Uplink(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """A Network's subnets, MTU and uplinks."""
+
     uid: str
     subnets: tuple[Subnet, ...]
     name_servers: tuple[Address, ...]

@@ -1,14 +1,17 @@
-"""A Network's switch and router, its DHCP, and the hosts' way in."""
+"""A Network's switch and router, its DHCP, the hosts' way in, and its peerings."""
 
+import ipaddress
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from ipaddress import IPv4Interface
 
 from iri.ovn import HOST_ADDRESSES, HOST_MAC, host_port_name
 from poollet.base.options import Subnet
 from poollet.controller.ovn.rows.layout import Layout, gateway_of
 from poollet.controller.ovn.rows.row import (
+    ALLOW,
     ALLOW_ANYWAY,
+    DENY,
     DENY_ANYWAY,
     Address,
     Link,
@@ -26,6 +29,8 @@ _LEASE = 12 * 3600  # seconds; a guest keeps its address while its host's OVN is
 _ROUTER_TO_HOSTS = IPv4Interface("169.254.63.1/30")
 _HOSTS = _ROUTER_TO_HOSTS.ip + 1
 _HAS_ACK = "tcp.flags == 0x010/0x010"
+# All links have the same addresses, since each route names its port.
+_LINK = {4: ipaddress.ip_network("169.254.62.0/30"), 6: ipaddress.ip_network("100::/126")}
 
 
 def network_rows(layout: Layout, balanced: Iterable[Address]) -> Iterator[Row]:
@@ -111,3 +116,31 @@ def _way_in_for_hosts(layout: Layout) -> Iterator[Row]:
     yield acl(acls, "to-lport", ALLOW_ANYWAY, f'inport == "{port}" && ip4 && tcp', "allow")
     yield acl(acls, "to-lport", ALLOW_ANYWAY, f'outport == "{port}" && {is_answer}', "allow")
     yield acl(acls, "to-lport", DENY_ANYWAY, f'outport == "{port}"', "drop")
+
+
+def peering_rows(
+    layout: Layout, other_uid: str, ours: Sequence[Subnet], theirs: Sequence[Subnet]
+) -> Iterator[Row]:
+    """`ours` and `theirs` are the ranges that reach each other."""
+    name = f"{layout.uid}-to-{other_uid}"
+    our_end, their_end = (1, 2) if layout.uid < other_uid else (2, 1)
+    columns: dict[str, Value] = {
+        "networks": texts(*(f"{link[our_end]}/{link.prefixlen}" for link in _LINK.values())),
+        "peer": texts(f"{other_uid}-to-{layout.uid}"),
+    }
+    yield router_port(layout, name, columns)
+    for destination in theirs:
+        yield layout.route(destination, _LINK[destination.version][their_end], name)
+    # Otherwise the other Network could send as anyone, and on to our other peers and the outside.
+    yield _rule(layout, DENY, f'inport == "{name}"', "drop")
+    for version in (4, 6):
+        sources = ", ".join(str(each) for each in theirs if each.version == version)
+        targets = ", ".join(str(each) for each in ours if each.version == version)
+        if sources and targets:
+            between = f"ip{version}.src == {{{sources}}} && ip{version}.dst == {{{targets}}}"
+            yield _rule(layout, ALLOW, f'inport == "{name}" && {between}', "allow")
+
+
+def _rule(layout: Layout, priority: int, match: str, action: str) -> Row:
+    columns: dict[str, Value] = {"priority": priority, "match": match, "action": action}
+    return Row("Logical_Router_Policy", match, columns, (layout.in_router("policies"),))

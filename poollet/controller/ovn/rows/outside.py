@@ -3,7 +3,7 @@
 import ipaddress
 from collections.abc import Iterable, Iterator, Sequence
 
-from poollet.api.chassis import OUTSIDE
+from poollet.api.networks.chassis import OUTSIDE
 from poollet.base.options import Subnet
 from poollet.controller.ovn.rows.layout import Layout
 from poollet.controller.ovn.rows.network import port_to_router, router_port

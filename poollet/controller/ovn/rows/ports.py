@@ -17,6 +17,8 @@ Readiness = Literal["ready", "not ready", "unknown"]
 
 @dataclass(frozen=True)
 class Port:
+    """A NIC's MAC, addresses and host."""
+
     uid: str  # of its NIC, and also its name
     labels: Mapping[str, str]
     mac: str

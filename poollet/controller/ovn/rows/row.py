@@ -30,6 +30,8 @@ class Link(NamedTuple):
 
 
 class Row(NamedTuple):
+    """A row of OVN's northbound database, with the rows that list it."""
+
     table: str
     name: str  # any text that no other row of the table has
     columns: Mapping[str, Value]

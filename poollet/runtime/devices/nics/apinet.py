@@ -11,8 +11,7 @@ from poollet.base.errors import Transient, Waiting
 from poollet.runtime.devices.driver import Driver
 from poollet.runtime.domain.built_in import host_device
 from poollet.runtime.domain.markup import tag
-from poollet.runtime.model.device import Device
-from poollet.runtime.model.ids import derived_uuid
+from poollet.runtime.model.device import Device, derived_uuid
 from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted
@@ -36,6 +35,8 @@ class ApinetClient(Protocol):
 
 
 class Apinet(Driver):
+    """The network plug-in `apinet`."""
+
     why_not_migrate = "ironcore-net has made it for this host"
 
     def __init__(self, node: str, client: ApinetClient | None, wake: Callable[[str], None]) -> None:

@@ -25,6 +25,8 @@ from poollet.runtime.options import RuntimeOptions
 
 
 class BridgedNics(FilteredNics):
+    """The network plug-in `bridge`."""
+
     def __init__(
         self,
         options: RuntimeOptions,

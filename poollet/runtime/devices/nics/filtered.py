@@ -13,6 +13,8 @@ from poollet.runtime.options import RuntimeOptions
 
 
 class FilteredNics(Driver):
+    """A plug-in that defines and removes a libvirt filter for each NIC."""
+
     def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor) -> None:
         self._options = options
         self._hypervisor = hypervisor

@@ -8,5 +8,7 @@ from poollet.runtime.model.record import Record
 
 
 class Isolated(Driver):
+    """The network plug-in `isolated`."""
+
     async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         return PreparedDevice(tag("interface", type="user"))

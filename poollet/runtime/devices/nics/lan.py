@@ -16,6 +16,8 @@ from poollet.runtime.networks import netlink
 
 
 class LanNics(FilteredNics):
+    """The network plug-in `lan`."""
+
     def check(self, message: Message) -> None:
         assert isinstance(message, iri.NetworkInterface)
         lan_of(message)

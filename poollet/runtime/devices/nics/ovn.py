@@ -23,6 +23,8 @@ _UNTIL_INSTALLED = 20  # seconds
 
 
 class OvnNics(Driver):
+    """The network plug-in `ovn`."""
+
     def __init__(self, records: Callable[[], Iterable[Record]]) -> None:
         self._records = records
 

@@ -15,6 +15,8 @@ from poollet.runtime.model.validation import quoted, require
 
 
 class ProviderNetworks(Driver):
+    """The network plug-in `providernet`."""
+
     def __init__(self, hypervisor: Hypervisor) -> None:
         self._hypervisor = hypervisor
 

@@ -6,14 +6,12 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Waiting
 from poollet.ceph.rollbacks import undo_unfinished
 from poollet.runtime.devices.driver import Growth
-from poollet.runtime.devices.volumes.ceph_access import image_behind, missing_keys
-from poollet.runtime.devices.volumes.ceph_clients import CephClients
+from poollet.runtime.devices.volumes.ceph_clients import CephClients, image_behind, missing_keys
 from poollet.runtime.devices.volumes.remote import RemoteVolumes
 from poollet.runtime.domain.markup import tag, text_of
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.model.device import Device
-from poollet.runtime.model.ids import derived_uuid
+from poollet.runtime.model.device import Device, derived_uuid
 from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
@@ -23,6 +21,8 @@ _FIRST_TO_HOT_PLUG_ENCRYPTED = 9_005_000
 
 
 class CephVolumes(RemoteVolumes):
+    """The volume driver `ceph`."""
+
     DECRYPTS = True
 
     def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor, jobs: Jobs) -> None:

@@ -1,26 +1,49 @@
-"""Who has a Ceph image open, so that a fenced host's QEMU can be blocklisted.
+"""How a Ceph image is reached, and who has it open, so that a fenced host can be blocklisted.
 
 Ceph forgets a silent client after 30 s, though it may wake and write. So each host notes its
 client in the image's own metadata.
 """
 
 import asyncio
+import re
 import shutil
 import time
 
 import structlog
 
 from iri.keys import MACHINE_UID, TAKES_OVER
+from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient, describe
 from poollet.base.tasks import in_thread
+from poollet.ceph.client import WORD, Client
 from poollet.ceph.image import CLIENTS_NOTE, RbdImage
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.model.record import Record
+from poollet.runtime.model.validation import quoted, require
+
+_IMAGE = re.compile(rf"{WORD}/{WORD}", re.ASCII)
+
 
 log = structlog.get_logger()
 
 _A_YEAR = 365 * 86400
 _TAKEOVER_NOTE = "poollet.taken-over"  # the Machine's UID, and when its host was last fenced
+
+
+def image_behind(connection: iri.VolumeConnection) -> RbdImage:
+    name = connection.attributes.get("image", "")
+    require(_IMAGE.fullmatch(name), f"its attribute image is {quoted(name)}, not POOL/NAME")
+    client = Client.of(connection.attributes.get("monitors", ""), connection.secret_data)
+    return RbdImage(client, name, connection.encryption_data.get("encryptionKey"))
+
+
+def missing_keys(connection: iri.VolumeConnection) -> str:
+    image = image_behind(connection)
+    if connection.secret_data and not (image.client.user and image.client.key):
+        return "its Secret needs both userID and userKey"
+    if connection.encryption_data and not image.passphrase:
+        return "its encryption Secret has no encryptionKey"
+    return ""
 
 
 class CephClients:

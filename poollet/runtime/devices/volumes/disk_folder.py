@@ -14,10 +14,10 @@ import msgspec
 
 from poollet.base.errors import Transient
 from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, sync, write_file
-from poollet.base.sizes import quantity
+from poollet.base.text import quantity
 from poollet.images.cache import Image, ImageCache
+from poollet.images.converting.formats import Format, qcow2_size, qcow2_tables
 from poollet.images.disks import needs_bios
-from poollet.images.formats import Format, qcow2_size, qcow2_tables
 from poollet.images.qemu_img import format_of, qemu_img_blocking, spelled_out
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
@@ -58,6 +58,8 @@ class FirstLayers:
 
 @dataclass(frozen=True)
 class DiskFolder:
+    """One disk's layers, and the files that describe them."""
+
     path: Path
 
     @classmethod

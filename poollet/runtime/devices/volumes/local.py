@@ -12,7 +12,7 @@ from xml.etree.ElementTree import Element
 from iri.images import shown
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
-from poollet.images.formats import INITRAMFS, KERNEL
+from poollet.images.converting.formats import INITRAMFS, KERNEL
 from poollet.images.qemu_img import format_of, qemu_img
 from poollet.runtime.devices.driver import Driver, Growth
 from poollet.runtime.devices.pulls import Pulls
@@ -31,6 +31,8 @@ _BLOCK = 4096  # without the host's cache, QEMU writes only to raw files of whol
 
 
 class LocalDisks(Driver):
+    """The driver of local disks."""
+
     def __init__(self, options: RuntimeOptions, pulls: Pulls) -> None:
         self._options = options
         self._pulls = pulls

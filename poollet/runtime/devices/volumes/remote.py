@@ -12,6 +12,8 @@ _OF_THE_AGENT = ("rawVolumeLabels", "rawVolumeAnnotations")
 
 
 class RemoteVolumes(Driver):
+    """The base of such a driver."""
+
     DECRYPTS = False  # whether `prepare` uses the connection's `encryption_data`
 
     @abstractmethod

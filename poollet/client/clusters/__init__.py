@@ -1,0 +1,1 @@
+"""Kubernetes and Slurm clusters in guests, made from the recipes."""

@@ -1,0 +1,1 @@
+"""Snapshots, backups, restores, clones, exports and the trash."""

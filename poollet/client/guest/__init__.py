@@ -1,0 +1,1 @@
+"""Reaching a guest: its console, screen, log and ports."""

@@ -1,0 +1,1 @@
+"""Moving Machines between hosts, and taking hosts out of service."""

@@ -1,0 +1,102 @@
+"""A namespace's default Network, and a Machine's NIC on a Network."""
+
+import contextlib
+import hashlib
+import ipaddress
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from iri import keys
+from poollet.api.compute import EphemeralNic, NicEntry
+from poollet.api.meta import Key, Object, Ref
+from poollet.api.networks import ipam, networking
+from poollet.api.networks.ipam import Prefix
+from poollet.api.networks.networking import Network
+from poollet.base.errors import Fatal
+from poollet.base.text import nearest
+from poollet.client.session import Session
+from poollet.kube.client import Scope, named
+from poollet.kube.errors import Denied
+
+DEFAULT = "default"
+_SUBNETS = ipaddress.ip_network("10.128.0.0/9")
+_COUNT = _SUBNETS.num_addresses // 256
+
+
+async def default_network(session: Session, namespace: str, subnet: str = "") -> list[Object]:
+    """Those of its objects that are missing. Its Prefix has its name."""
+    key = Key(namespace, DEFAULT)
+    network = await session.kube.get(Network, key)
+    prefix = await session.kube.get(Prefix, key)
+    if subnet and (network or prefix):
+        raise Fatal(f"--subnet is for a new Network, and {network or prefix} exists")
+    if network:
+        return []
+    is_ironcore = await session.is_under_ironcore()
+    # IronCore's hosts have a plug-in for its own networks.
+    settings = {} if is_ironcore else {keys.PLUGIN: "bridge", keys.NAT: "true"}
+    if prefix:
+        return [Network(metadata=named(key, annotations=settings))]
+    addresses = _checked(subnet) if subnet else await _free_subnet(session, namespace)
+    if is_ironcore:
+        # It would hand out the subnet's first address and the gateway's too.
+        settings[keys.SUBNETS] = str(addresses)
+        _, addresses = addresses.subnets()
+    spec = ipam.PrefixSpec(ip_family="IPv4", prefix=str(addresses))
+    return [
+        Prefix(metadata=named(key), spec=spec),
+        Network(metadata=named(key, annotations=settings)),
+    ]
+
+
+async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> NicEntry:
+    """It gets an address from the Prefix with the Network's name, if there is one."""
+
+    async def find(kind: type[Object]) -> Object | None:
+        new = (each for each in coming if isinstance(each, kind))
+        return next(new, None) or await session.kube.get(kind, network)
+
+    found = await find(Network)
+    if not found:
+        others, _ = await session.kube.list(Network, Scope(network.namespace))
+        hint = nearest(network.name, (each.name for each in others))
+        raise Fatal(f"there is no Network {network}{hint}")
+    ref = Ref(name=network.name)
+    spec = networking.NetworkInterfaceSpec(network_ref=ref)
+    prefix = await find(Prefix)
+    if isinstance(prefix, Prefix):
+        family = "IPv6" if ":" in (prefix.spec.prefix or "") else prefix.spec.ip_family or "IPv4"
+        length = 128 if family == "IPv6" else 32
+        cut = ipam.PrefixSpec(ip_family=family, prefix_length=length, parent_ref=ref)
+        source = networking.EphemeralPrefix(prefix_template=ipam.PrefixTemplate(spec=cut))
+        spec = replace(spec, ip_families=[family], ips=[networking.AddressSource(ephemeral=source)])
+    elif isinstance(found, Network) and found.asks_for_ovn:
+        raise Fatal(f"{found} is on OVN, so it needs a Prefix of its name to give addresses from")
+    template = networking.NetworkInterfaceTemplate(spec=spec)
+    return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
+
+
+async def _free_subnet(session: Session, namespace: str) -> ipaddress.IPv4Network:
+    """Networks on one host must not overlap. Who can't see the others goes by chance."""
+    taken = []
+    with contextlib.suppress(Denied):
+        prefixes, _ = await session.kube.list(Prefix)
+        for each in prefixes:
+            with contextlib.suppress(ValueError):
+                taken.append(ipaddress.IPv4Network(each.spec.prefix, strict=False))
+    taken = [each for each in taken if each.prefixlen >= 16]  # a wider one is only cut from
+    first = int.from_bytes(hashlib.sha256(namespace.encode()).digest())
+    for number in range(first, first + _COUNT):
+        subnet = ipaddress.IPv4Network((_SUBNETS[number % _COUNT * 256], 24))
+        if not any(subnet.overlaps(other) for other in taken):
+            return subnet
+    raise Fatal(f"Prefixes cover all of {_SUBNETS}: give --subnet")
+
+
+def _checked(text: str) -> ipaddress.IPv4Network:
+    with contextlib.suppress(ValueError):
+        subnet = ipaddress.IPv4Network(text)
+        if subnet.prefixlen <= 29:
+            return subnet
+    raise Fatal(f"--subnet {text[:60]!r} is no subnet like 192.168.77.0/24")

@@ -1,0 +1,58 @@
+"""The authorities and certificates of the embedded control plane, as files in its folder."""
+
+import datetime
+from collections.abc import Sequence
+from pathlib import Path
+
+import yaml
+
+from poollet.base.files import write_file
+from poollet.base.pki import Identity, key_pem, new_key
+from poollet.credentials.kubeconfig import certificate_user, cluster_entry, kubeconfig
+
+LOOPBACK = "127.0.0.1"
+
+
+class Certificates:
+    """Issues and renews them."""
+
+    def __init__(
+        self, folder: Path, admin: Path, server: str, hosts: Sequence[str], life: datetime.timedelta
+    ) -> None:
+        """`admin` is where the administrator's kubeconfig goes, and `hosts` name the API server."""
+        self._folder = folder
+        self._admin = admin
+        self._server = server
+        self._hosts = [LOOPBACK, "localhost", *hosts]
+        self._life = life
+        self.authority = self._authority("ca")
+        self.issue()
+
+    @property
+    def are_half_spent(self) -> bool:
+        return abs(datetime.datetime.now(datetime.UTC) - self._issued) >= self._life / 2
+
+    def issue(self) -> None:
+        folder = self._folder
+        life = self._life
+        # etcd has an authority of its own, or any user of the API could go around it.
+        self._authority("etcd-ca").issue("etcd", "", [LOOPBACK], life).save(folder / "etcd.pem")
+        self.authority.issue("kube-apiserver", "", self._hosts, life).save(folder / "api.pem")
+        if not (folder / "service-account.key").exists():
+            write_file(folder / "service-account.key", key_pem(new_key()))
+        admin = self.authority.issue("poollet-admin", "system:masters", (), life)
+        write_file(self._admin, self.kubeconfig_for(admin))
+        self._issued = datetime.datetime.now(datetime.UTC)
+
+    def kubeconfig_for(self, user: Identity) -> bytes:
+        cluster = cluster_entry(self._server, self.authority.certificate_pem)
+        content = kubeconfig(cluster, certificate_user(user.certificate_pem, key_pem(user.key)))
+        return yaml.safe_dump(content).encode()
+
+    def _authority(self, name: str) -> Identity:
+        path = self._folder / f"{name}.pem"
+        if not path.exists():
+            Identity.authority(f"poollet {name}").save(path)
+        authority = Identity.load(path)
+        write_file(path.with_suffix(".crt"), authority.certificate_pem)
+        return authority

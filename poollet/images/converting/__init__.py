@@ -1,0 +1,1 @@
+"""Turning what was fetched into a checked disk."""

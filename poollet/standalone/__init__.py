@@ -1,1 +1,0 @@
-"""What a host needs to work alone: an embedded control plane, and the demo."""
