@@ -1,4 +1,4 @@
-# A private network with a way out. It needs OVN: see docs/cloud-networks.md.
+# A private network with a way out. It needs OVN: see docs/how-to/cloud-networks.md.
 apiVersion: networking.ironcore.dev/v1alpha1
 kind: Network
 metadata:

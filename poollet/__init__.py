@@ -1,6 +1,6 @@
 """poollet turns Kubernetes Machines into libvirt VMs.
 
-The names in `__all__` are its public API (docs/embedding.md). Every module is private.
+The names in `__all__` are its public API (docs/reference/embedding.md). Every module is private.
 """
 
 import importlib

@@ -1,4 +1,4 @@
-# /etc/poollet/config.yaml. Keys are the flags of `poollet run`: see docs/options.md.
+# /etc/poollet/config.yaml. Keys are the flags of `poollet run`: see docs/reference/options.md.
 # `poollet join` sets it by itself.
 # pool-name: host-1
 

@@ -111,7 +111,7 @@ class MachineClass(Object):
 
     capabilities: Annotated[dict[str, Quantity], _CAPABILITY_RULES, FIXED] = {}
     """What each Machine of the class gets: `cpu`, `memory`, and optionally
-    [devices, dedicated cores and limits](tuning.md)."""
+    [devices, dedicated cores and limits](../how-to/tuning.md)."""
 
     @property
     def validation_error(self) -> str:

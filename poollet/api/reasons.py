@@ -34,7 +34,7 @@ class MachineReason(StrEnum):
     HOOK_FAILED = "HookFailed"
     """Its fleet's `beforeRemoval` has failed, or is late. The guest runs on meanwhile.
 
-    Mend the cause, or [skip the hook](fleets.md#leaving-in-good-order)."""
+    Mend the cause, or [skip the hook](../how-to/fleets.md#leaving-in-good-order)."""
     TERMINATED = "Terminated"
     """Another runtime than ours reports that the VM has ended for good.
 
@@ -50,7 +50,7 @@ class MachineReason(StrEnum):
     POOL_OFFLINE = "PoolOffline"
     """The agent of its pool is silent, so nobody knows how the VM is. It may well run.
 
-    Bring the agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    Bring the agent back. If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     HOST_LOST = "HostLost"
     """Its host was fenced, and it has a local disk there, or no other pool fits it.
     Bring the host back, add capacity, or delete the Machine."""
@@ -117,12 +117,12 @@ class MachineReason(StrEnum):
     STALE_SPEC = "Rewound"
     """The Machine is older than its VM, as after a restore of etcd, so it is not followed.
 
-    [Edit it, or accept it as it is](operating.md#after-a-restore-of-etcd)."""
+    [Edit it, or accept it as it is](../how-to/operating.md#after-a-restore-of-etcd)."""
     VM_MISSING = "VMMissing"
     """The Machine had a VM that the runtime does not know. It may still run, so no other is made.
 
     `poollet migrate NAME` finds it in another pool. Otherwise see
-    [troubleshooting](operating.md#troubleshooting)."""
+    [troubleshooting](../how-to/operating.md#troubleshooting)."""
     DUPLICATE_VM = "DuplicateVM"
     """The Machine has more than one VM, so none of them is changed.
 
@@ -165,7 +165,8 @@ class MigrationReason(StrEnum):
     """The hosts check, copy or clean up."""
     HOST_SILENT = "HostSilent"
     """One host is silent, so both keep their copy. The guest may stand still meanwhile.
-    Bring that host's agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    Bring that host's agent back.
+    If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     MOVED = "Moved"
     """The Machine is on the target, and the source has nothing of it."""
     WOULD_MOVE = "WouldMove"
@@ -192,7 +193,8 @@ class RestoreReason(StrEnum):
     """The host checks, fetches, or replaces the disks."""
     HOST_SILENT = "HostSilent"
     """The Machine's host is silent, and only it knows how far the restore came.
-    Bring that host's agent back. If the host is off, [fence it](migration.md#a-lost-host)."""
+    Bring that host's agent back.
+    If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     RESTORED = "Restored"
     """The disks have that state. A snapshot keeps the one from before for a day."""
     NOT_RESTORED = "NotRestored"
@@ -338,7 +340,7 @@ class FleetReason(StrEnum):
     HOOK_FAILED = "HookFailed"
     """`beforeRemoval` has failed in a guest, which holds that Machine's removal.
 
-    Mend the cause, or [skip the hook](fleets.md#leaving-in-good-order)."""
+    Mend the cause, or [skip the hook](../how-to/fleets.md#leaving-in-good-order)."""
     PAUSED = "Paused"
     """`paused` is set, so nothing rolls.
 

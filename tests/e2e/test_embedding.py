@@ -6,7 +6,7 @@ import poollet
 from tests.lab.base import ROOT, eventually, process
 from tests.lab.host import POOLLET, Daemon
 
-MANUAL = (ROOT / "docs/embedding.md").read_text()
+MANUAL = (ROOT / "docs/reference/embedding.md").read_text()
 
 
 def test_the_manual_names_the_whole_public_api():

@@ -1,4 +1,4 @@
-"""The host's root, with poollet installed by the lines of docs/installing.md."""
+"""The host's root, with poollet installed by the lines of docs/how-to/installing.md."""
 
 import re
 
@@ -24,7 +24,7 @@ _WHEEL = "/root/wheel/poollet-*.whl"
 
 
 def installation_lines():
-    page = (ROOT / "docs/installing.md").read_text()
+    page = (ROOT / "docs/how-to/installing.md").read_text()
     return re.search(r"## With systemd.*?```sh\n(.*?)```", page, re.DOTALL)[1]
 
 

@@ -105,7 +105,7 @@ def test_each_link_in_the_manual_leads_somewhere():
         headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
         return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
 
-    pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    pages = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
     target_of_a_link = re.compile(r"\]\((.*?)\)")
     links = [(page, link) for page in pages for link in target_of_a_link.findall(page.read_text())]
     assert len(links) > 50

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from tests.lab.base import ROOT, eventually, free_ports, process, sh, unique
 
-_MANUAL = ROOT / "docs/volumes.md"
+_MANUAL = ROOT / "docs/how-to/volumes.md"
 
 
 class Ceph:

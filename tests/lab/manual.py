@@ -16,7 +16,7 @@ from tests.lab.sites import OURS, lan
 from tests.lab.virt import Virt
 from tests.lab.web import Web
 
-PAGES = "tutorial", "cluster", "migration", "snapshots", "trash", "tenants"
+PAGES = "tutorial", "cluster", "migration", "snapshots", "backups", "trash", "tenants"
 # These need what later pages make, or end what those need.
 _LAST = "After a fire", "Backups of the embedded control plane", "A lost host"
 _SCRIPTS = Path(__file__).with_name("manual_host")
@@ -33,7 +33,7 @@ class Block(NamedTuple):
 def blocks():
     found = []
     for page in PAGES:
-        text = (ROOT / f"docs/{page}.md").read_text()
+        text = next(ROOT.glob(f"docs/**/{page}.md")).read_text()
         for title, script in re.findall(r"^#+ ([^\n]*)|^```sh\n(.*?)^```", text, re.S | re.M):
             if title:
                 heading = title

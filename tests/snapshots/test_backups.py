@@ -18,7 +18,7 @@ from tests.lab.keepers import PASSWORD, Keeper, backup_target, instant_in, last_
 from tests.lab.standalone import Standalone
 
 SITES = 1
-MANUAL = ROOT / "docs/snapshots.md"
+MANUAL = ROOT / "docs/how-to/backups.md"
 
 
 @pytest.fixture(scope="module")

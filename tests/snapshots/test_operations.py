@@ -52,7 +52,7 @@ def test_a_bad_request_is_answered_and_a_removed_volume_that_had_grown_comes_bac
     with pytest.raises(Refusal, match="needs either snapshotRef or backup"):
         api.put("MachineRestore", "empty", spec={"machineRef": {"name": "db"}})
     for name, spec, cause in (
-        ("no-snapshot", restore_of("db", "none"), "default/none does not exist"),
+        ("no-snapshot", restore_of("db", "none"), "there is no MachineSnapshot default/none"),
         ("no-machine", restore_of("none", "old"), "there is no Machine default/none"),
     ):
         api.put("MachineRestore", name, spec=spec)

@@ -37,7 +37,7 @@ class Side(Part):
     """What one of the two hosts reports."""
 
     stage: str = ""
-    """How far this host is. [Migration](migration.md#how-it-works) lists the stages."""
+    """How far this host is. [The manual](../explanation/operations.md) lists the stages."""
     certificate: str = ""
     """By which the other host knows this one. Its key exists only in memory."""
     host: str = ""

@@ -37,7 +37,10 @@ class Driver(ABC):
 
     @abstractmethod
     async def prepare(self, record: Record, device: Device) -> PreparedDevice:
-        """Makes what the device needs on the host."""
+        """Makes what the device needs on the host. `Waiting` or `Transient` has it called again.
+
+        After a lost database, keys are empty until the agent sends them: wait for that.
+        """
 
     async def before_hot_plug(self, record: Record, device: Device) -> None:  # noqa: B027
         """Raises if plugging the device in now could stall the guest."""

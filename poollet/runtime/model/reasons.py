@@ -17,7 +17,7 @@ class VmReason(StrEnum):
     ORPHANED = "Orphaned"
     """The VM's Machine is missing or bound to another pool. Only `poollet machines` shows this.
 
-    [Adopt or delete the orphan](operating.md#orphans)."""
+    [Adopt or delete the orphan](../how-to/operating.md#orphans)."""
     HALTED = "Halted"
     """`poollet halt` has run in this boot of the host, so no guest starts.
 
@@ -28,7 +28,8 @@ class VmReason(StrEnum):
     Let the agent reach the API. It then confirms the Machine's claims, and the VM starts."""
     MIGRATING = "Migrating"
     """The VM is being migrated, and takes no changes until that is over.
-    Wait, or delete its MachineMigration. That says [what it waits for](migration.md#faults)."""
+    Wait, or delete its MachineMigration.
+    That says [what it waits for](../how-to/migration.md#faults)."""
     DISK_FULL = "DiskFull"
     """The guest is paused, since one of its disks can't be written.
 
@@ -48,7 +49,7 @@ class VmReason(StrEnum):
     DISK_CHANGED = "DiskChanged"
     """Someone has changed the domain's disks, as a snapshot by `virsh` does.
 
-    Run [the command in the message](operating.md#changes-made-with-virsh)."""
+    Run [the command in the message](../how-to/operating.md#changes-made-with-virsh)."""
     PREPARE_FAILED = "PrepareFailed"
     """What a device needs on the host could not be made: an image, a disk, a bridge or a key.
 

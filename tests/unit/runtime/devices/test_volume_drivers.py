@@ -1,4 +1,4 @@
-"""The driver that docs/architecture.md teaches works, and is safe by default."""
+"""The driver that docs/explanation/architecture.md teaches works, and is safe by default."""
 
 import re
 
@@ -12,7 +12,7 @@ from tests.unit import vms
 
 @pytest.fixture
 def driver():
-    page = (ROOT / "docs/architecture.md").read_text()
+    page = (ROOT / "docs/explanation/architecture.md").read_text()
     names = {}
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], names)
     return names["NbdVolumes"]()
