@@ -506,6 +506,11 @@ class MachinePool(Object):
         return ready is not None and ready.status == "Unknown"
 
     @property
+    def has_our_runtime(self) -> bool:
+        """Only that reports a limit on migrations."""
+        return self.max_migrations > 0
+
+    @property
     def max_migrations(self) -> int:
         """0 for one whose runtime is not ours, and can neither migrate nor take over."""
         reported = self.metadata.annotations.get(MAX_MIGRATIONS, "")

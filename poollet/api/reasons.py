@@ -53,6 +53,7 @@ class MachineReason(StrEnum):
     Bring the agent back. If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     HOST_LOST = "HostLost"
     """Its host was fenced, and it has a local disk there, or no other pool fits it.
+
     Bring the host back, add capacity, or delete the Machine."""
     MIGRATED = "Migrated"
     """In `Moving`: a migration has taken the VM to that pool, and the Machine follows."""
@@ -82,18 +83,23 @@ class MachineReason(StrEnum):
     The message names the NIC and the cause. `poollet explain NAME` shows all of them."""
     PROFILE_NOT_READY = "MachineProfileNotReady"
     """Its MachineProfile is missing, can't be read, or does not fit it. A VM keeps what it has.
+
     Create or correct the profile."""
     RESTART_REQUIRED = "RestartRequired"
     """The VM gets its new CPUs, memory or profile at its next start. The capacity is reserved.
+
     Run `poollet restart NAME`. A reboot inside the guest is not enough."""
     RESTART_REFUSED = "RestartRefused"
     """`poollet.dev/restart` is no time, or not the latest so far, or the runtime is not ours.
+
     Run `poollet restart NAME` again, or remove the annotation."""
     RESTORE_NOT_READY = "RestoreNotReady"
     """The MachineRestore in `poollet.dev/starts-from` is missing, is not that far, or has failed.
+
     Look at that object."""
     RESIZE_REFUSED = "ResizeRefused"
     """The VM keeps its size, since its GPUs would change, or its runtime can't resize.
+
     Set `machineClassRef` back."""
     APPLIED = "Applied"
     """The VM has the class and the profile that the Machine asks for."""
@@ -101,6 +107,7 @@ class MachineReason(StrEnum):
     """The guest has passed its profile's probe."""
     PROBE_FAILED = "ProbeFailed"
     """The guest has not passed its profile's probe, or no longer does. It is left running.
+
     Wait for it to boot, or look at it with `poollet logs NAME`."""
     REFUSED = "Refused"
     """The runtime does not accept what the Machine asks for, such as a malformed image name.
@@ -165,6 +172,7 @@ class MigrationReason(StrEnum):
     """The hosts check, copy or clean up."""
     HOST_SILENT = "HostSilent"
     """One host is silent, so both keep their copy. The guest may stand still meanwhile.
+
     Bring that host's agent back.
     If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     MOVED = "Moved"
@@ -173,14 +181,17 @@ class MigrationReason(StrEnum):
     """A dry run has passed all checks."""
     NOT_MOVABLE = "NotMovable"
     """The Machine can't move, or no pool fits it. Nothing was changed.
+
     Mend the cause in the message, and migrate again."""
     TARGET_REFUSED = "TargetRefused"
     """The target can't be reached, or lacks capacity, the CPU, a Network or the like.
+
     Mend the cause in the message, or choose another pool."""
     CANCELLED = "Cancelled"
     """It or its Machine was deleted in time, or a host fell silent."""
     INTERRUPTED = "Interrupted"
     """It has failed, and the VM stays where it was.
+
     Mend the cause in the message, and migrate again."""
 
 
@@ -193,12 +204,14 @@ class RestoreReason(StrEnum):
     """The host checks, fetches, or replaces the disks."""
     HOST_SILENT = "HostSilent"
     """The Machine's host is silent, and only it knows how far the restore came.
+
     Bring that host's agent back.
     If the host is off, [fence it](../how-to/migration.md#a-lost-host)."""
     RESTORED = "Restored"
     """The disks have that state. A snapshot keeps the one from before for a day."""
     NOT_RESTORED = "NotRestored"
-    """It was refused or cancelled, and has changed nothing.
+    """It was refused or cancelled, and has changed nothing; or its Machine or its host is gone.
+
     Mend the cause in the message, and make another."""
 
 
@@ -211,6 +224,7 @@ class DrainReason(StrEnum):
     """No guest runs in the pool, orphans aside."""
     NOT_DRAINED = "NotDrained"
     """Machines are left, and `status.machines` says why. The pool stays cordoned.
+
     Mend the causes, or drain again with `cold` or `stop`."""
 
 
@@ -226,19 +240,23 @@ class SnapshotReason(StrEnum):
     """Its Machine has no VM yet, or is being migrated, or its pool's agent is away."""
     NOT_TAKEN = "NotTaken"
     """It has failed, and holds nothing.
+
     Mend the cause in the message, and take another."""
     LOST = "Lost"
     """Its Machine's host does not have it, as after a fence. A backup of it stays good.
+
     Delete it."""
     DELETING = "Deleting"
     """It is being removed from its host."""
     KIND_DELETED = "KindDeleted"
     """The MachineSnapshot CRD is being deleted, which deletes no data.
+
     Apply the CRD again, and the snapshot is listed again."""
     UPLOADING = "Uploading"
     """It is being copied to its target, or waits for its turn."""
     UPLOAD_FAILED = "UploadFailed"
     """The target can't be used, or the copy was cut.
+
     Mend the cause in the message. It is tried again by itself."""
     UPLOADED = "Uploaded"
     """The target has all of it."""
@@ -251,12 +269,16 @@ class ScheduleReason(StrEnum):
     """Nothing has failed, and nothing is overdue."""
     INVALID = "Invalid"
     """Its `cron`, `timeZone` or `selector` is malformed, so nothing is taken.
+
     Correct what the message names."""
     FAILED = "Failed"
     """A Machine's last snapshot or backup has failed or was refused by a quota, or its
-    target is missing. Mend the cause in the message."""
+    target is missing.
+
+    Mend the cause in the message."""
     OVERDUE = "Overdue"
     """A Machine has nothing finished for a time that is over `overdueAfterSeconds` ago.
+
     Look at its MachineSnapshots, and at its pool."""
 
 
@@ -272,20 +294,25 @@ class VolumeReason(StrEnum):
     """Its image is being pulled, copied or encrypted."""
     NO_POOL = "NoPool"
     """Its VolumeClass is missing, or no VolumePool that is Available fits it.
+
     Create the class, or correct its selector and tolerations."""
     NOT_MADE = "NotMade"
     """Its size, its key or its source can't be used.
+
     Mend the cause in the message. It is tried again by itself."""
     NOT_CHANGED = "NotChanged"
     """It keeps its size and its place: it can't shrink or move, or its class is `Static`.
+
     Undo the edit, or give the class the `resizePolicy` `ExpandOnly`."""
     CEPH_AWAY = "CephAway"
     """Ceph does not answer or refuses, or the pool's Secret is wrong.
+
     Mend the cause in the message. It is tried again by itself."""
     IN_USE = "InUse"
     """It is deleted once no Machine claims it, and no guest has its image open."""
     KIND_DELETED = "KindDeleted"
     """Its CRD is being deleted, which deletes no data.
+
     Remove its finalizer. Its image then stays in Ceph."""
 
 

@@ -33,7 +33,7 @@ from poollet.api.reasons import SnapshotReason
 
 SNAPSHOT_POOL_FIELD = "status.pool"
 SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule that made it
-TEMPORARY = "poollet.dev/temporary"  # of one that a command has taken for itself: it lasts a day
+TEMPORARY = "poollet.dev/temporary"  # of what a command has made for itself, and that expires
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
 BACKED_UP = "BackedUp"  # a condition of a snapshot

@@ -135,8 +135,6 @@ def measure(
 
 
 def _start_logs(settings: Settings, warnings: Iterable[str] = ()) -> None:
-    # A daemon compiles no .proto, but gRPC loads the compiler if it can.
-    sys.modules["grpc_tools"] = None  # type: ignore[assignment]
     import structlog
 
     from poollet.logs import configure_logs

@@ -100,7 +100,8 @@ _RIGHTS = [
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
     *(allow(READ, kind) for kind in (MachineClass, PoolDrain, CertificateSigningRequest)),
-    *(allow(f"{READ} patch", kind) for kind in (MachinePool, MachineRestore)),
+    allow(f"{READ} patch", MachinePool),
+    allow(f"{READ} patch delete", MachineRestore),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),
     allow("get", Namespace),
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),

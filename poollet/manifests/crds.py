@@ -23,7 +23,7 @@ from poollet.manifests.build import Manifest
 from poollet.manifests.schemas import schema_of
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
-_VERDICT = {
+_READY_COLUMNS = {
     "Ready": f"{_READY}.status",
     "Reason": f"{_READY}.reason",
     "Message+": f"{_READY}.message",
@@ -56,10 +56,10 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
         "State": ".status.state",
         "Message+": f"{_READY}.message",
     },
-    VirtualIP: {"IP": ".status.ip", "NIC": ".spec.targetRef.name"} | _VERDICT,
-    NATGateway: {"Network": ".spec.networkRef.name", "IPs": ".status.ips"} | _VERDICT,
-    LoadBalancer: {"Type": ".spec.type", "IPs": ".status.ips"} | _VERDICT,
-    NetworkPolicy: {"Network": ".spec.networkRef.name"} | _VERDICT,
+    VirtualIP: {"IP": ".status.ip", "NIC": ".spec.targetRef.name"} | _READY_COLUMNS,
+    NATGateway: {"Network": ".spec.networkRef.name", "IPs": ".status.ips"} | _READY_COLUMNS,
+    LoadBalancer: {"Type": ".spec.type", "IPs": ".status.ips"} | _READY_COLUMNS,
+    NetworkPolicy: {"Network": ".spec.networkRef.name"} | _READY_COLUMNS,
     Volume: {
         "Size": ".spec.resources.storage",
         "Machine": ".spec.claimRef.name",
@@ -100,8 +100,8 @@ _OPERATION = {
 }
 _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineSet: _FLEET | {"Message+": f"{_READY}.message"},
-    MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
-    MachineGroup: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _VERDICT,
+    MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _READY_COLUMNS,
+    MachineGroup: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _READY_COLUMNS,
     MachineProfile: {"Firmware": ".spec.firmware", "TPM": ".spec.tpm", "Screen": ".spec.screen"},
     MachineMigration: {
         "Machine": ".spec.machineRef.name",
@@ -118,11 +118,11 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     },
     MachineRestore: {"Machine": ".spec.machineRef.name"} | _OPERATION,
     PoolDrain: {"Pool": ".spec.machinePoolRef.name"} | _OPERATION,
-    SnapshotSchedule: {"Cron": ".spec.cron", "Last": ".status.lastScheduleTime"} | _VERDICT,
+    SnapshotSchedule: {"Cron": ".spec.cron", "Last": ".status.lastScheduleTime"} | _READY_COLUMNS,
     BackupTarget: {"Repository": ".spec.repository", "Namespaces": ".spec.namespaces"},
-    DNSZone: {"Zone": ".spec.zone"} | _VERDICT,
+    DNSZone: {"Zone": ".spec.zone"} | _READY_COLUMNS,
     DNSRecord: {"DNS name": ".spec.name", "Type": ".spec.type", "Values": ".spec.values"}
-    | _VERDICT,
+    | _READY_COLUMNS,
 }
 _SELECTABLE: dict[type[Object], list[str]] = {
     Machine: [POOL_FIELD],

@@ -30,8 +30,8 @@ from poollet.runtime.host.survey import Host, survey
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.libvirt_runtime import LibvirtRuntime
-from poollet.runtime.migration.calls import MigrationCalls
-from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migrations.calls import MigrationCalls
+from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model.profile import Platform
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.tunnels import Tunnels

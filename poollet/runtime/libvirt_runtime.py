@@ -39,7 +39,7 @@ from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.serial_log import read_log
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.migration.calls import MigrationCalls
+from poollet.runtime.migrations.calls import MigrationCalls
 from poollet.runtime.model import validation
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.hardware import EfiVar

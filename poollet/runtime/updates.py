@@ -56,7 +56,7 @@ class VmUpdates:
             # The QEMU that a migration has left is paused, and would heed no button.
             migration = replace(record.migration, stage=Stage.GONE) if record.migration else None
             restore = record.restore
-            has_state = not (restore and restore.is_origin and not restore.has_begun)
+            has_state = not (restore and restore.is_origin and not restore.is_committed)
             return replace(
                 record,
                 trashed_devices=record.devices if to_trash and has_state else None,

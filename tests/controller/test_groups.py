@@ -10,7 +10,14 @@ from poollet.api.compute import LEASE_NAMESPACE, MAX_MIGRATIONS
 from poollet.base.pki import Identity
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal
-from tests.lab.controller import Controller, await_reason, ephemeral_nic, fleet, paper_pool
+from tests.lab.controller import (
+    Controller,
+    await_reason,
+    await_status,
+    ephemeral_nic,
+    fleet,
+    paper_pool,
+)
 from tests.lab.host import empty_disk
 
 LEAVING = "poollet.dev/leaving"
@@ -24,6 +31,20 @@ def pools(api):
     for name, zone, room in zip(names, "aab", (90, 50, 10), strict=True):
         paper_pool(api, name, {"tiny": room}, {"zone": zone})
     return names
+
+
+@pytest.fixture
+def own_pools(api):
+    """A drain would wait for what other tests' fleets put there."""
+    names = [unique("pool") for _ in range(3)]
+    for name in names:
+        paper_pool(api, name, {"tiny": 9}, taints=[{"key": api.namespace, "effect": "NoSchedule"}])
+    return names
+
+
+def one_in_each(api):
+    tolerations = [{"key": api.namespace, "operator": "Exists"}]
+    return {"beforeRemoval": HOOK, "spread": {}, "machine": {"tolerations": tolerations}}
 
 
 def machines(api):
@@ -245,10 +266,10 @@ def test_what_the_api_refuses_shows_and_holds_the_rollout(api, pools):
     replaced(api, "db-0", old)
 
 
-def test_a_groups_rollout_and_a_drain_take_turns(api, pools):
-    started_group(api, beforeRemoval=HOOK)
+def test_a_groups_rollout_and_a_drain_take_turns(api, own_pools):
+    started_group(api, **one_in_each(api))
     old = {name: uid(api, name) for name in machines(api)}
-    api.put("MachineGroup", "db", spec=fleet(3, "2", beforeRemoval=HOOK))
+    api.put("MachineGroup", "db", spec=fleet(3, "2", **one_in_each(api)))
     waits(api, "db-2 is leaving")
     ask_to_stop(api, "db-0")
     assert pass_hook(api, "db-2") == "replace"
@@ -260,13 +281,17 @@ def test_a_groups_rollout_and_a_drain_take_turns(api, pools):
     waits(api, "db-0 is leaving")
     assert "deletionTimestamp" not in api.get("Machine", "db-1")["metadata"]
     pool = api.get("Machine", "db-0")["spec"]["machinePoolRef"]["name"]
+    eventually(lambda: api.get("Machine", "db-0")["spec"]["power"] == "Off")
     api.patch("MachinePool", pool, spec={"taints": None})
+    api.patch("Machine", "db-0", spec={"power": "On"})
+    generation = api.get("Machine", "db-0")["metadata"]["generation"]
+    api.patch("Machine", "db-0", status={"observedGeneration": generation})
     assert pass_hook(api, "db-1") == "replace"
     assert LEAVING not in notes(api, "db-0")
 
 
-def test_a_deployments_drain_takes_only_what_it_can_spare_and_holds_its_rollout(api, pools):
-    more = {"maxSurge": 0, "maxUnavailable": 1, "beforeRemoval": HOOK}
+def test_a_deployments_drain_takes_only_what_it_can_spare_and_holds_its_rollout(api, own_pools):
+    more = {"maxSurge": 0, "maxUnavailable": 1, **one_in_each(api)}
     api.put("MachineDeployment", "db", spec=fleet(3, **more))
     first, second, third = eventually(lambda: len(machines(api)) == 3 and sorted(machines(api)))
     run(api, first, second, third)
@@ -355,3 +380,24 @@ def test_what_a_group_can_not_do_is_said(api, pools):
     api.put("MachineGroup", "db", spec=fleet(1, machine=machine))
     waits(api, "is on Network one, and stays so", "Invalid")
     assert uid(api, "db-0") == old
+
+
+def test_a_drain_fails_if_a_guest_that_it_has_stopped_runs_again(api, own_pools):
+    for name in ("a", "b"):
+        spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": own_pools[0]}}
+        api.put("Machine", name, spec=spec)
+    run(api, "a", "b")
+    api.put(
+        "PoolDrain", own_pools[0], spec={"machinePoolRef": {"name": own_pools[0]}, "stop": True}
+    )
+
+    def has_stopped(name):
+        eventually(lambda: api.get("Machine", name)["spec"].get("power") == "Off")
+        api.patch("Machine", name, status={"state": "Shutdown", "observedGeneration": 2})
+
+    has_stopped("a")
+    eventually(lambda: "is stopped" in str(api.get("PoolDrain", own_pools[0])["status"]))
+    api.patch("Machine", "a", spec={"power": "On"})
+    has_stopped("b")
+    (ready,) = await_status(api, "PoolDrain", own_pools[0], "phase", "Failed")["conditions"]
+    assert f"still has {api.namespace}/a" in ready["message"]

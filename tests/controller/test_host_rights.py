@@ -77,9 +77,12 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
     spec = {"machineRef": {"name": "other"}, "snapshotRef": {"name": "old"}}
     assert not may(lambda: thief.put("MachineRestore", "mine", spec=spec))
     api.put("MachineRestore", "theirs", spec=spec)
-    for status in ({"phase": "Restoring"}, {"host": {"stage": "Succeeded"}}):
-        with pytest.raises(Refusal, match="a host may not make this change"):
-            thief.patch("MachineRestore", "theirs", status=status)
+    with pytest.raises(Refusal, match="theirs is not of pool"):
+        thief.patch("MachineRestore", "theirs", status={"host": {"stage": "Succeeded"}})
+    api.put("MachineRestore", "own", spec=spec | {"machineRef": {"name": "own"}})
+    eventually(lambda: api.get("MachineRestore", "own")["status"]["pool"])
+    with pytest.raises(Refusal, match="a host may not make this change"):
+        thief.patch("MachineRestore", "own", status={"phase": "Restoring"})
 
 
 def test_a_host_reads_a_targets_secret_only_while_it_is_asked_to(api, thief):

@@ -165,7 +165,7 @@ def test_ownership_is_one_state_that_each_call_moves(runtime):
 
     vm = runtime.create_machine(machine()).metadata.id
     assert runtime.get_details(vm).ownership.state == Ownership.CONFIRMED
-    assert after("REWOUND", 3) == ("REWOUND", 3)
+    assert after("STALE_SPEC", 3) == ("STALE_SPEC", 3)
     assert after("ORPHANED") == ("ORPHANED", 0)
-    assert after("REWOUND", 4) == ("ORPHANED", 4)
+    assert after("STALE_SPEC", 4) == ("ORPHANED", 4)
     assert after("CONFIRMED") == ("CONFIRMED", 0)

@@ -50,6 +50,7 @@ class DiskModel(Witness):
         for restore, (machine, state) in self.may_return_to.items():
             if machine == name and _agrees(found, latest | state) and not _agrees(found, latest):
                 self.replaced[restore] = latest
+                latest = latest | state  # also on a disk that is detached before the boot
                 del self.may_return_to[restore]
                 break
         else:

@@ -57,6 +57,7 @@ class FakeApi:
         self.on_change = lambda resource, before, after: None
         self.now = timestamp
         self.away = False
+        self.fails_after = 0  # seconds, while it is away
         self.replies_to_lose = 0
         self.watches_held = False
         self.lists_behind_by = 0
@@ -127,6 +128,7 @@ class FakeApi:
     async def request(self, method, path, query=None, body=None, content_type="", **_):
         await asyncio.sleep(0.002)
         if self.away:
+            await asyncio.sleep(self.fails_after)
             raise ApiError("the API is away")
         resource, name, _ = _PATH.fullmatch(path).groups()
         if method != "GET":

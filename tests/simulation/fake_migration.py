@@ -10,7 +10,7 @@ from xml.etree import ElementTree
 import libvirt
 
 from poollet.runtime.hypervisor import LibvirtFailure
-from poollet.runtime.migration.link import Link, LinkLost
+from poollet.runtime.migrations.link import Link, LinkLost
 from tests.simulation.processes import current
 
 _SILENCE = 15
@@ -95,7 +95,7 @@ class Network:
         self._expected = {key: each for key, each in self._expected.items() if each[1] != handler}
 
     def seams(self):
-        package = "poollet.runtime.migration"
+        package = "poollet.runtime.migrations"
         return {
             f"{package}.transport.Keys": Keys,
             f"{package}.transport.dial": self.dial,

@@ -10,8 +10,8 @@ import uuid
 
 from iri.keys import MACHINE_UID
 from iri.snapshots import SnapshotStage
-from poollet.agent.restore.reconciler import RestoreReconciler
-from poollet.agent.snapshot.reconciler import SnapshotReconciler
+from poollet.agent.restores.reconciler import RestoreReconciler
+from poollet.agent.snapshots.reconciler import SnapshotReconciler
 from poollet.api.host_report import HOST_REPORT, HostReport
 from poollet.api.meta import timestamp
 from poollet.api.operations.restores import RESTORE_FINALIZER

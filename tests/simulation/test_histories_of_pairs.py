@@ -64,7 +64,11 @@ async def restore_etcd(world, step):
     world.api.away = True
     world.api.wake_watches()
     is_slow = world.chance.random() < 0.5
-    await asyncio.sleep(130 if is_slow else 1)
+    if is_slow:
+        world.api.fails_after = 110
+        await asyncio.sleep(110)
+        world.api.fails_after = 15
+    await asyncio.sleep(20 if is_slow else 1)
     world.api.rewind(step)
     world.was_rewound = True
     if is_slow:
@@ -140,6 +144,8 @@ def assert_told_the_truth(world, restore):
         assert annotations.get("poollet.dev/starts-from") != name or world.was_rewound
     elif machine and "deletionTimestamp" not in machine["metadata"] and not world.was_rewound:
         assert name in world.witness.replaced or world.witness.replaced, "it was not restored"
+        is_kept = any(uid in world.snapshots_on(host) for host in world.hosts)
+        assert is_kept or restore["spec"].get("newMachine"), "the state from before is gone"
     for host in world.hosts:
         _, kept = world.snapshots_on(host).get(uid, (None, None))
         if kept and len(world.witness.replaced) == 1 and name in world.witness.replaced:

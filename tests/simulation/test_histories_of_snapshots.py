@@ -9,8 +9,8 @@ import uuid
 import msgspec
 import pytest
 
-from poollet.agent.restore.reconciler import RestoreReconciler
-from poollet.agent.snapshot.reconciler import SnapshotReconciler
+from poollet.agent.restores.reconciler import RestoreReconciler
+from poollet.agent.snapshots.reconciler import SnapshotReconciler
 from poollet.api.snapshots import MachineSnapshot
 from poollet.base.tasks import together
 from poollet.controller.framework.cluster import Cluster

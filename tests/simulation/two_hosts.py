@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from poollet import AgentOptions
-from poollet.agent.migration.reconciler import MigrationReconciler
+from poollet.agent.migrations.reconciler import MigrationReconciler
 from poollet.api.compute import CORDON, FENCED, LEASE_NAMESPACE
 from poollet.base.tasks import together
 from poollet.controller.framework.cluster import Cluster

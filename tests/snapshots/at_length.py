@@ -231,7 +231,7 @@ def test_a_damaged_backup_is_refused_and_changes_nothing(cloud, web, folder):
         pack.seek(100)
         pack.write(b"bit rot")
     said = cloud.operator.refused("snapshot", "restore", "web", "--from=damp", "--yes")
-    assert "web keeps its present state" in said
+    assert "web is not restored" in said
     assert "verification failed" in said
     assert "verification failed" in cloud.operator.refused("clone", "web", "copy", "--from=damp")
     assert not cloud.api.get("Machine", "copy")

@@ -28,7 +28,7 @@ def test_a_full_disk_refuses_a_snapshot_and_harms_none(folder, own_cluster):
                 filler.writelines(iter(lambda: bytes(4096), None))
             filler.truncate(filler.tell() - (100 << 10))
             refusal = cloud.operator.refused("snapshot", "restore", "web", "first", "--yes")
-            assert "keeps its present state" in refusal
+            assert "is not restored" in refusal
             filler.seek(0, os.SEEK_END)
             with pytest.raises(OSError, match="No space"):
                 filler.writelines(iter(lambda: bytes(4096), None))

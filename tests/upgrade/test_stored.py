@@ -20,6 +20,8 @@ VARIABLE = {"name": "Role", "uuid": "8be4df61-93ca-11d2-aa0d-00e098032b8d", "val
 NOT_MADE_HERE = [
     "MachineProfile",
     "MachineMigration",
+    "MachineRestore",
+    "PoolDrain",
     "MachineSnapshot",
     "SnapshotSchedule",
     "BackupTarget",

@@ -1,4 +1,4 @@
-"""The calls by which the agent changes a VM."""
+"""Each change to a VM as a value, so that it can be planned and shown before it is sent."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

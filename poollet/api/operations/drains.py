@@ -38,7 +38,7 @@ class DrainStep(StrEnum):
     STOPPING = "Stopping"
     MOVED = "Moved"
     STOPPED = "Stopped"
-    LEFT = "Left"
+    NOT_MOVED = "NotMoved"
 
 
 class DrainedMachine(Part):
@@ -49,7 +49,7 @@ class DrainedMachine(Part):
     uid: str
     """Its UID."""
     step: Annotated[str, one_of(*map(str, DrainStep))]
-    """It ends with `Moved`, `Stopped` or `Left`."""
+    """It ends with `Moved`, `Stopped` or `NotMoved`."""
     message: str = ""
     """What has happened to it, and why."""
     refusals: dict[str, str] = {}
@@ -61,7 +61,7 @@ class DrainedMachine(Part):
 
     @property
     def is_over(self) -> bool:
-        return self.step in (DrainStep.MOVED, DrainStep.STOPPED, DrainStep.LEFT)
+        return self.step in (DrainStep.MOVED, DrainStep.STOPPED, DrainStep.NOT_MOVED)
 
 
 class DrainStatus(OperationStatus):

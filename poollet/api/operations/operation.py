@@ -1,5 +1,6 @@
 """What the kinds have in common that stand for work with steps: migrations, restores and drains."""
 
+import datetime
 from typing import Any, Self
 
 from msgspec.structs import replace
@@ -39,6 +40,12 @@ class OperationStatus(Part):
     def ready(self) -> Condition:
         unanswered = Condition(type=READY, status="False", message="waiting for the controller")
         return conditions.find(self.conditions, READY) or unanswered
+
+    @property
+    def seconds_since_end(self) -> float:
+        now = datetime.datetime.now(datetime.UTC)
+        end = datetime.datetime.fromisoformat(self.completion_time or timestamp(now))
+        return (now - end).total_seconds()
 
     def in_phase(self, phase: str, reason: str, message: str) -> Self:
         now = timestamp()

@@ -19,6 +19,7 @@ from poollet.api.operations.restores import (
     RestoreSpec,
 )
 from poollet.api.reasons import MachineReason, RestoreReason
+from poollet.api.snapshots import TEMPORARY
 from poollet.base.errors import Fatal, Transient
 from poollet.client.launching import launch
 from poollet.client.launching.plan import Plan
@@ -39,7 +40,7 @@ async def restore(session: Session, machine: Machine, source: Source, timeout: f
     async with cancelled_on_failure(session, made):
         made = await _until_over(session, made, timeout)
     if made.status.phase == FAILED:
-        raise Fatal(f"{machine.name} keeps its present state: {made.status.ready.message}")
+        raise Fatal(f"{machine.name} is not restored: {made.status.ready.message}")
     await wait_until(session, machine, lambda now: now.has_its_power, timeout)
     return made.status.ready.message
 
@@ -84,6 +85,8 @@ def _restore_of(key: Key, source: Source, *, is_new: bool) -> MachineRestore:
     )
     # With it from the start, a cancellation reaches even a controller that comes late.
     metadata = replace(metadata_for(key), finalizers=[RESTORE_FINALIZER])
+    if is_new:
+        metadata = replace(metadata, annotations={TEMPORARY: "true"})
     return MachineRestore(metadata=metadata, spec=spec)
 
 

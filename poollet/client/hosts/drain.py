@@ -20,7 +20,7 @@ async def order(session: Session, spec: DrainSpec) -> PoolDrain:
 
 
 async def until_drained(session: Session, drain: PoolDrain) -> PoolDrain:
-    """Each step of it has a limit of its own."""
+    """It needs no timeout here: the drain has one, and so has each migration."""
     pool = drain.spec.machine_pool_ref.name
     shown = {""}
 

@@ -23,7 +23,7 @@ _LOOK_AGAIN = 1.0  # seconds
 
 
 class Drains:
-    """All that it knows stands in the status, so a new controller goes on where the last was."""
+    """Each step stands in the status, so a new controller goes on there, with new timeouts."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -71,7 +71,7 @@ class Drains:
         entries = {each.uid: each for each in drain.status.machines}
         open_ones = [each for each in entries.values() if not each.is_over]
         moving = [each for each in open_ones if each.step != DrainStep.STOPPING]
-        for entry in (moving or open_ones)[:_AT_ONCE]:  # a stop could use up what a fleet can spare
+        for entry in moving[:_AT_ONCE] or open_ones:  # a stop could use up what a fleet can spare
             entries[entry.uid] = await self._steps.advance(drain, entry)
 
         machines = self._machines[pool]
@@ -91,7 +91,9 @@ class Drains:
             )
             if has_returned and not each.deleting:
                 message = f"{each.key} was moved back"
-                entries[each.uid] = replace(entries[each.uid], step=DrainStep.LEFT, message=message)
+                entries[each.uid] = replace(
+                    entries[each.uid], step=DrainStep.NOT_MOVED, message=message
+                )
             elif each.uid not in entries and not each.deleting:
                 entries[each.uid] = DrainedMachine(
                     machine=str(each.key), uid=each.uid, step=DrainStep.LIVE
@@ -110,7 +112,8 @@ class Drains:
                 raise Lasting(f"pool {pool} is cordoned, but still waits for {awaited[0]}")
             return status.in_phase("Draining", DrainReason.UNDER_WAY, f"waiting for {awaited[0]}")
         stopped = status.in_step(DrainStep.STOPPED)
-        if left := sorted(str(each.key) for each in machines if str(each.key) not in stopped):
+        running = (each for each in machines if not (each.is_off and str(each.key) in stopped))
+        if left := sorted(str(each.key) for each in running):
             message = f"{moved} moved, and pool {pool} is cordoned, but still has {', '.join(left)}"
             return status.in_phase(FAILED, DrainReason.NOT_DRAINED, message)
         return status.in_phase(

@@ -12,10 +12,12 @@ from poollet.api.operations.drains import DrainedMachine, DrainStep, PoolDrain
 from poollet.api.operations.evictions import ASKS_TO_STOP, eviction_of, hook_failure, may_be_evicted
 from poollet.api.operations.migrations import MachineMigration, MigrationSpec
 from poollet.api.operations.operation import SUCCEEDED
+from poollet.api.operations.restores import MachineRestore
 from poollet.api.reasons import MigrationReason
 from poollet.base.errors import Lasting, Waiting
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.indexes import open_by_machine
 from poollet.kube.client import named
 
 _WAY_OUT = "--ignore-fleets takes it anyway"
@@ -33,12 +35,13 @@ class DrainSteps:
         self._owners = cluster.shared(Owners)
         self._machines = cluster.watch(Machine)
         self._migrations = cluster.watch(MachineMigration)
+        self._restores = cluster.index(MachineRestore, open_by_machine)
         self._since: dict[tuple[str, str], tuple[str, float]] = {}  # by the drain's and its UID
 
     async def advance(self, drain: PoolDrain, entry: DrainedMachine) -> DrainedMachine:
         machine = self._machines.get(entry.key)
         if not machine or machine.uid != entry.uid or machine.deleting:
-            after = _next(entry, DrainStep.LEFT, "is deleted")
+            after = _next(entry, DrainStep.NOT_MOVED, "is deleted")
         else:
             try:
                 after = await self._take(drain, entry, machine)
@@ -67,6 +70,8 @@ class DrainSteps:
             if not machine.is_off:
                 self._wait_for(drain, entry, "its guest to stop")
             return _next(entry, DrainStep.STOPPED, "is stopped")
+        if not migration and self._restores[machine.key]:
+            self._wait_for(drain, entry, "its restore to end")
         if not migration:
             migration = await self._kube.create(_migration_for(drain, entry))
         ready = migration.status.ready
@@ -91,7 +96,7 @@ class DrainSteps:
         if (eviction := eviction_of(machine)) and eviction.hook:
             why += ". If its hook has taken it out of service, restart it"
         if entry.step == DrainStep.STOPPING:
-            return _next(entry, DrainStep.LEFT, f"did not stop: {why}")
+            return _next(entry, DrainStep.NOT_MOVED, f"did not stop: {why}")
         is_live = entry.step == DrainStep.LIVE and machine.spec.power == "On"
         can_go_cold = is_live and isinstance(failure, NotMoved)
         if can_go_cold and drain.spec.cold:
@@ -103,7 +108,7 @@ class DrainSteps:
         choice = "--stop leaves it here, powered off"
         if can_go_cold:
             choice = "--cold restarts it on another host, and --stop powers it off here"
-        return _next(entry, DrainStep.LEFT, f"can't move: {why}. {choice}.")
+        return _next(entry, DrainStep.NOT_MOVED, f"can't move: {why}. {choice}.")
 
     async def _ask_fleet(self, drain: PoolDrain, entry: DrainedMachine, machine: Machine) -> None:
         """Returns once its fleet can spare it, and its hook has passed."""

@@ -93,7 +93,7 @@ class Groups:
             error = error or await eviction_awaits(self._cluster.kube, machine)
         for machine in step.to_delete:
             pool = self._pools.get(Key("", machine.pool))
-            is_other_agent = pool and not pool.max_migrations
+            is_other_agent = pool and not pool.has_our_runtime
             if is_other_agent and LEAVES_DISKS in machine.metadata.annotations:
                 error = error or f"pool {machine.pool} would lose the local disks of {machine.name}"
             error = error or _pinned_elsewhere(group, machine)

@@ -68,7 +68,7 @@ def _why_never(migration: MachineMigration, machine: Machine, view: View) -> str
         return f"{machine.name} has no VM yet"
     if not source or not conditions.is_true(source.status.conditions, "Ready"):
         return f"its pool {machine.pool} is not Ready; if that host is off, fence it"
-    if not source.max_migrations:
+    if not source.has_our_runtime:
         return f"the runtime of pool {machine.pool} is not poollet's, and can't migrate"
     if wanted := migration.spec.machine_pool_ref:
         if wanted.name == machine.pool:

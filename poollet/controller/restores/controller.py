@@ -5,7 +5,7 @@
 | Pending | the host has found the source | has changed nothing |
 | Preparing | the Machine has its old class and volumes | takes those edits back |
 | Fetching | the host has all at hand | the same |
-| Restoring | the host has replaced the disks | can't happen: the host goes on until it has |
+| Restoring | the host has replaced the disks | is retried, while Machine and host are there |
 """
 
 import time
@@ -43,6 +43,7 @@ log = structlog.get_logger()
 # In seconds.
 _FOR_A_NEW_MACHINE = 60.0
 _FOR_THE_HOST_TO_BEGIN = 300.0
+_FOR_ITS_COMMAND = 600.0  # to read how it has ended
 _LOOK_AGAIN = 1.0
 
 
@@ -55,7 +56,7 @@ class Restores:
         self._history = History()
         self._liveness = cluster.shared(Liveness)
         self._hosts = cluster.shared(HostReports)
-        self._since: dict[str, float] = {}  # by UID, when it was last seen to have its turn
+        self._since: dict[str, dict[str, float]] = {}  # by UID, and by what it waits for
         self._pools = cluster.watch(MachinePool)
         self._snapshots = cluster.watch(MachineSnapshot)
         self._migrations = cluster.index(MachineMigration, open_by_machine)
@@ -68,9 +69,7 @@ class Restores:
     async def _reconcile(self, restore: MachineRestore) -> float | None:
         if restore.is_over:
             self._since.pop(restore.uid, None)
-            await self._delete_own_snapshot(restore)
-            await set_finalizer(self._kube, restore, RESTORE_FINALIZER, held=False)
-            return None
+            return await self._clean_up(restore)
         is_outdated = self._history.is_outdated(restore)
         if not restore.deleting:
             restore = await set_finalizer(self._kube, restore, RESTORE_FINALIZER, held=True)
@@ -105,6 +104,8 @@ class Restores:
         state = await self._liveness.state_of(machine.pool)
         if state is not PoolState.ALIVE:
             return await self._with_silent_host(restore, machine, state)
+        if status.cancelled and not status.host.stage and self._is_ignored(restore):
+            return await self._fail(restore, machine, status.cancelled)
         if status.cancelled or status.phase == RESTORING:
             return status  # until the host has said how it ended
         self._require_turn(restore)
@@ -134,6 +135,8 @@ class Restores:
             gone = (
                 "its Machine has no VM" if machine else f"there is no Machine {restore.machine_key}"
             )
+            if status.phase == RESTORING:
+                gone = "its Machine was deleted. If that is undeleted, the restore may be finished"
             return await self._fail(restore, machine, status.cancelled or gone)
         self._require_progress(restore, machine)
         raise Waiting(f"waiting for its Machine{' to get a pool' if machine else ''}")
@@ -175,27 +178,39 @@ class Restores:
         """What does not begin soon is refused, since later it would come as a surprise."""
         source = restore.spec.snapshot_ref
         snapshot = self._snapshots.get(restore.neighbour(source.name)) if source else None
-        limit = _FOR_THE_HOST_TO_BEGIN
-        if not machine and not (snapshot and snapshot.is_pending):
-            limit = _FOR_A_NEW_MACHINE
-        if time.monotonic() - self._since.setdefault(restore.uid, time.monotonic()) > limit:
-            reported = (each.message for each in machine.status.conditions) if machine else ()
-            cause = "its host has not begun" if machine else "its Machine has not come"
-            raise Lasting(next(filter(None, reported), cause))
+        if machine:
+            if self._is_ignored(restore):
+                reported = (each.message for each in machine.status.conditions)
+                raise Lasting(next(filter(None, reported), "its host has not begun"))
+        elif snapshot and snapshot.is_pending:
+            if self._waited(restore, "snapshot") > _FOR_THE_HOST_TO_BEGIN:
+                raise Lasting(f"{snapshot} was not taken")
+        elif self._waited(restore, "machine") > _FOR_A_NEW_MACHINE:
+            raise Lasting("its Machine has not come")
+
+    def _is_ignored(self, restore: MachineRestore) -> bool:
+        """As by IronCore's agent."""
+        return self._waited(restore, "host") > _FOR_THE_HOST_TO_BEGIN
+
+    def _waited(self, restore: MachineRestore, what: str) -> float:
+        return time.monotonic() - self._waiting_since(restore, what)
+
+    def _waiting_since(self, restore: MachineRestore, what: str) -> float:
+        return self._since.setdefault(restore.uid, {}).setdefault(what, time.monotonic())
 
     async def _require_no_other_copy(self, restore: MachineRestore) -> None:
         """The API may have lost the Machine of a VM that runs on, and hosts' reports with it."""
         vm_id = restore.status.host.revived_vm
         for pool in list(self._pools.objects.values()) if vm_id else ():
             state = await self._liveness.state_of(pool.name)
-            if state.is_off or not pool.max_migrations:
+            if state.is_off or not pool.has_our_runtime:
                 continue
             if state is PoolState.SILENT:
                 raise Lasting(
                     f"pool {pool.name} is silent, and may still run that VM: "
                     f"bring it back, or `poollet fence {pool.name}`"
                 )
-            if not self._liveness.was_heard_since(pool.name, self._since[restore.uid]):
+            if not self._liveness.was_heard_since(pool.name, self._waiting_since(restore, "host")):
                 raise Waiting(f"asking pool {pool.name} whether it still has that VM")
             if vm_id in self._hosts.vms_in(pool.name):
                 raise Lasting(
@@ -233,12 +248,19 @@ class Restores:
         patch = {"metadata": {"ownerReferences": [*owners, machine.as_owner()]}}
         return await self._kube.patch(restore, patch)
 
-    async def _delete_own_snapshot(self, restore: MachineRestore) -> None:
-        """One that was taken for a clone."""
+    async def _clean_up(self, restore: MachineRestore) -> float | None:
+        """Deletes what a command has made for a clone: the snapshot, and later the restore."""
         source = restore.spec.snapshot_ref
         snapshot = self._snapshots.get(restore.neighbour(source.name)) if source else None
         if snapshot and TEMPORARY in snapshot.metadata.annotations and not snapshot.deleting:
             await self._kube.delete(snapshot)
+        await set_finalizer(self._kube, restore, RESTORE_FINALIZER, held=False)
+        if TEMPORARY not in restore.metadata.annotations or restore.deleting:
+            return None
+        if (left := _FOR_ITS_COMMAND - restore.status.seconds_since_end) > 0:
+            return left
+        await self._kube.delete(restore)
+        return None
 
 
 def _under_way(status: RestoreStatus, phase: str, message: str) -> RestoreStatus:

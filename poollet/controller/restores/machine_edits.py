@@ -34,7 +34,7 @@ async def planned(kube: Kube, restore: MachineRestore, machine: Machine) -> Rest
 
 
 async def apply(kube: Kube, restore: MachineRestore, machine: Machine) -> None:
-    """Its data matters more than its size, so it keeps its class if it can't have the old one."""
+    """Gives the Machine its old volumes and class. It keeps its class if the old is refused."""
     status = restore.status
     missing = set(status.added_volumes) - {entry.name for entry in machine.spec.volumes}
     if missing:

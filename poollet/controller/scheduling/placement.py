@@ -46,7 +46,9 @@ class NoPoolFits:
 
 def relocate(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> str | NoPoolFits:
     """Another pool for a Machine that has one."""
-    able = [each for each in ledgers if each.pool.name != machine.pool and each.pool.max_migrations]
+    able = [
+        each for each in ledgers if each.pool.name != machine.pool and each.pool.has_our_runtime
+    ]
     if not able:
         return NoPoolFits("there is no other pool whose poollet can take it")
     placement = place(machine, needs, able)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from iri.identity import Message
+from poollet.base.errors import Transient
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
@@ -15,6 +16,10 @@ class Growth(NamedTuple):
 
     size: int  # as the guest is to see it
     header: int = 0  # how much larger the stored image is, for its encryption
+
+
+class TakenOver(Transient):
+    """The guest has run on another host since, so a restore from before that must not go on."""
 
 
 class Driver(ABC):

@@ -4,7 +4,8 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from poollet.base.errors import Lasting, Waiting
+from poollet.base.errors import Lasting, Stale, Waiting
+from poollet.runtime.devices.driver import TakenOver
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.domain.definition import device_xml
 from poollet.runtime.domain.markup import text_of
@@ -91,8 +92,18 @@ class DeviceSteps:
         if vm.record.must_blocklist:
             await self._take_over(vm)
         elif not vm.progress.has_run:
-            for device in vm.record.wanted:
-                await self._drivers.of(device).before_first_start(vm.record, device)
+            try:
+                await self._before_first_start(vm.record)
+            except TakenOver as why:
+                assert vm.record.restore
+                ending = vm.record.restore.id, str(why)
+                await self._store.update(vm.record.id, lambda now: now.with_restore_ended(*ending))
+                await self._before_first_start(self._store.get(vm.record.id))
+                raise Stale("its restore has ended") from None
+
+    async def _before_first_start(self, record: Record) -> None:
+        for device in record.wanted:
+            await self._drivers.of(device).before_first_start(record, device)
 
     async def _take_over(self, vm: StepContext) -> None:
         """From a fenced host."""

@@ -28,6 +28,7 @@ class VmReason(StrEnum):
     Let the agent reach the API. It then confirms the Machine's claims, and the VM starts."""
     MIGRATING = "Migrating"
     """The VM is being migrated, and takes no changes until that is over.
+
     Wait, or delete its MachineMigration.
     That says [what it waits for](../how-to/migration.md#faults)."""
     DISK_FULL = "DiskFull"
@@ -88,12 +89,15 @@ class VmReason(StrEnum):
     Mend the cause in the message. It is tried again by itself."""
     MEDIUM_FAILED = "MediumFailed"
     """The disc in a CD-ROM drive could not be changed or ejected.
+
     It is tried again by itself. A restart ends it."""
     RESTART_FAILED = "RestartFailed"
     """The guest has stopped for a restart, but that could not be written to the host's database.
+
     Free space in the state directory. It is tried again by itself."""
     HARDWARE_FAILED = "HardwareFailed"
     """New hardware could not be written to the host's database.
+
     Free space in the state directory. It is tried again by itself."""
     FIRMWARE_FAILED = "FirmwareFailed"
     """The host has no UEFI firmware that fits the guest.
@@ -121,39 +125,51 @@ class VmReason(StrEnum):
     Bring that storage back. It is tried again by itself."""
     DISCARD_FAILED = "DiscardFailed"
     """The paused QEMU that a migration left behind did not end.
+
     Bring back the storage that it probably waits for. It is tried again by itself."""
     DECISION_FAILED = "DecisionFailed"
     """That an interrupted migration's guest runs here could not be written to the host's database.
+
     Free space in the state directory. It is tried again by itself."""
     MIGRATION_NOT_ENDED = "MoveNotEnded"
     """A migration is over, but libvirt did not end its job, or did not let the guest go on.
+
     Check libvirt with `poollet doctor`. It is tried again by itself."""
     THAW_FAILED = "ThawFailed"
     """The guest was frozen or paused for a snapshot, and could not be made to go on.
+
     It is tried again by itself. If its guest agent hangs, restart the Machine."""
     LAYER_FAILED = "LayerFailed"
     """libvirt did not move a disk to its new layer, or died while it did. No data is at risk.
+
     It is tried again by itself. Until it works or the guest restarts, no snapshot can be taken."""
     SNAPSHOT_FAILED = "SnapshotFailed"
     """How a snapshot went could not be written to the host's database.
+
     Free space in the state directory. It is tried again by itself."""
     SNAPSHOT_NOT_REMOVED = "SnapshotNotRemoved"
     """A snapshot that was deleted, or that failed, could not be removed.
+
     Mend the cause in the message, such as the way to Ceph. It is tried again by itself."""
     MERGE_FAILED = "MergeFailed"
     """The space of a deleted snapshot could not be given back.
+
     Free space in the state directory, which the merge needs first. It is tried again by itself."""
     MERGE_NOT_NOTED = "MergeNotNoted"
     """That two layers of a disk were merged could not be written down.
+
     Free space in the state directory. It is tried again by itself."""
     FETCH_FAILED = "FetchFailed"
     """The snapshot or backup that a new Machine is to start from can't be had.
+
     Delete the Machine, mend the cause in the message, and make it again."""
     STOP_FOR_RESTORE_FAILED = "StopForRestoreFailed"
     """QEMU did not end for a restore. It probably waits for storage that hangs.
+
     Bring that storage back. It is tried again by itself."""
     RESTORE_FAILED = "RestoreFailed"
     """A restore has begun, and can't be finished. The guest stays off until it is.
+
     Mend the cause in the message. It is tried again by itself."""
     UNDEFINE_FAILED = "UndefineFailed"
     """libvirt did not remove the domain of a deleted Machine.

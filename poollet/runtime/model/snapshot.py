@@ -39,8 +39,8 @@ class Snapshot(Struct, frozen=True, kw_only=True):
         return has_remains or self.stage in (SnapshotStage.TAKING, SnapshotStage.UNWANTED)
 
 
-class Restore(Struct, frozen=True, kw_only=True):
-    """Until it has begun, the guest runs on, and a failure changes nothing."""
+class Restore(Struct, frozen=True, kw_only=True, rename={"is_committed": "has_begun"}):
+    """Until it is committed, the guest runs on, and a failure changes nothing."""
 
     id: str = ""
     snapshot_id: str
@@ -48,11 +48,11 @@ class Restore(Struct, frozen=True, kw_only=True):
     is_origin: bool = False  # the VM has no other state, as a new clone has none
     is_staged: bool = False  # all is at hand
     volumes: tuple[str, ...] = ()  # those that it replaces, once it is staged
-    has_begun: bool = False  # it is committed, and the VM does not start before it has ended
+    is_committed: bool = False  # the VM then does not start before it has ended
     undo: Snapshot | None = None  # it is taken before any disk is replaced
 
     @property
     def stage(self) -> RestoreStage:
-        if self.has_begun:
+        if self.is_committed:
             return RestoreStage.COMMITTED
         return RestoreStage.STAGED if self.is_staged else RestoreStage.FETCHING

@@ -40,7 +40,7 @@ def note_incidents(
         progress.running_since = progress.running_since or now
         return
     is_to_be_off = (
-        record.deleted_at or record.must_stop or (record.restore and record.restore.has_begun)
+        record.deleted_at or record.must_stop or (record.restore and record.restore.is_committed)
     )
     should_run = record.power_on and may_start and not is_to_be_off
     was_asked_to_stop = Step(Action.SHUT_DOWN) in progress.attempts

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from iri.migrations import Stage
 from poollet.runtime.domain.definition import Definition
 from poollet.runtime.domain.observed import Observed, State, defined_disk
-from poollet.runtime.migration.plan import allows_usual_steps, for_migration
+from poollet.runtime.migrations.plan import allows_usual_steps, for_migration
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.restores.plan import for_restore
@@ -48,7 +48,7 @@ def plan(
         yield Step(Action.NOTE_MERGE, merged[0])
         return
     restore = None if record.deleted_at else record.restore
-    if restore and (restore.has_begun or restore.is_origin):
+    if restore and (restore.is_committed or restore.is_origin):
         yield from for_restore(record, seen, shutdown, may_write=may_start)
         return
     steps = list(_usual_steps(record, seen, progress, definition, may_start, patient_since))

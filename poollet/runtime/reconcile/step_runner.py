@@ -11,7 +11,7 @@ from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.steps import DeviceSteps
 from poollet.runtime.domain.observed import State
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.migration.steps import MigrationSteps
+from poollet.runtime.migrations.steps import MigrationSteps
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.domain_steps import DomainSteps
 from poollet.runtime.reconcile.vm_status import problem_of

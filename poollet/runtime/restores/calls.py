@@ -49,15 +49,15 @@ class RestoreCalls:
             restore = record.restore
             if not (restore and restore.id == restore_id and restore.is_staged):
                 return record
-            return replace(record, restore=replace(restore, has_begun=True))
+            return replace(record, restore=replace(restore, is_committed=True))
 
         await self._store.change(machine_id, committed)
 
     async def cancel(self, machine_id: str, restore_id: str, why: str) -> None:
         def cancelled(record: Record) -> Record:
             restore = record.restore
-            has_begun = restore and restore.id == restore_id and restore.has_begun
-            return record if has_begun else record.with_restore_ended(restore_id, why)
+            is_committed = restore and restore.id == restore_id and restore.is_committed
+            return record if is_committed else record.with_restore_ended(restore_id, why)
 
         await self._store.change(machine_id, cancelled)
         if not self._store.get(machine_id).restore:

@@ -14,7 +14,7 @@ def for_restore(
     restore = record.open_restore
     if not restore:
         return  # it has failed, and the VM has no disks
-    if not restore.has_begun:
+    if not restore.is_committed:
         if not restore.is_staged:
             yield Step(Action.STAGE)
     elif not may_write:

@@ -39,9 +39,9 @@ async def advance(vm: StepContext, folder: DiskFolder) -> bool:
     layers = layers or _too_many(await in_thread(folder.layers))
     if not (disk and layers):
         return False
-    has_begun = await vm.guest.disks.merge_of(disk.target) is not Merge.NONE
+    is_committed = await vm.guest.disks.merge_of(disk.target) is not Merge.NONE
     has_just_ended = (await vm.guest.observe()).live_disks != vm.seen.live_disks
-    if not (has_begun or has_just_ended):
+    if not (is_committed or has_just_ended):
         await in_thread(_require_space, folder, layers)
         await vm.guest.disks.start_pull(disk.target, base=[*disk.below, ""][len(layers)])
     return True

@@ -42,7 +42,7 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         snapshots=taken,
         has_layers=old.has_layers,
         # Its disks may be of two times until such a restore has ended.
-        restore=old.restore if old.restore and old.restore.has_begun else None,
+        restore=old.restore if old.restore and old.restore.is_committed else None,
         ended_restores=old.ended_restores,
         must_blocklist=old.must_blocklist,
         undeletes=folder,

@@ -17,6 +17,7 @@ from poollet.base.errors import Transient, describe
 from poollet.base.tasks import in_thread
 from poollet.ceph.client import WORD, Client
 from poollet.ceph.image import CLIENTS_NOTE, RbdImage
+from poollet.runtime.devices.driver import TakenOver
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
@@ -81,11 +82,16 @@ class CephClients:
             return
         noted = (await image.notes()).get(_TAKEOVER_NOTE, "")
         is_this_machines = noted.partition(" ")[0] == record.labels.get(MACHINE_UID)
-        if is_this_machines and noted != _takeover_of(record) and await image.watchers():
+        if not is_this_machines or noted == _takeover_of(record):
+            return
+        if record.open_restore:
+            raise TakenOver("its host was fenced")
+        if await image.watchers():
             raise Transient(
                 f"{image} is in use by the VM that took over when this host was fenced: "
                 "`poollet orphan delete` that one on its host, which keeps the data"
             )
+        await self.note_takeover(image, record)
 
     async def _note(self, image: RbdImage) -> None:
         if not await in_thread(shutil.which, "rbd"):

@@ -8,7 +8,7 @@ from tests.unit.vms import DISK, off, record, running
 
 FETCHING = Restore(id="restore", snapshot_id="old")
 STAGED = replace(FETCHING, is_staged=True, volumes=("disk",))
-BEGUN = replace(STAGED, has_begun=True)
+BEGUN = replace(STAGED, is_committed=True)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from poollet.base.errors import Transient, describe
 from poollet.base.options import Endpoint
 from poollet.base.pki import Identity, key_pem
 from poollet.base.tls import present
-from poollet.runtime.migration.link import Link, LinkLost
+from poollet.runtime.migrations.link import Link, LinkLost
 
 Handler = Callable[[Link], Awaitable[None]]
 

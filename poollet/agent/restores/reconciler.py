@@ -11,9 +11,9 @@ from iri.v1alpha1 import extension_pb2 as extension
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1.extension_pb2 import Update
 from poollet.agent.machine import matching
-from poollet.agent.restore.source import plan_restore
+from poollet.agent.restores.source import plan_restore
 from poollet.agent.runtime_watch import follow_changes
-from poollet.agent.snapshot.status import Description, record_of
+from poollet.agent.snapshots.status import Description, record_of
 from poollet.agent.targets import Targets
 from poollet.api.compute import Machine
 from poollet.api.meta import Key, Ref

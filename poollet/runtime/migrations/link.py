@@ -10,7 +10,7 @@ import msgspec
 import prometheus_client as prometheus
 
 from poollet.base.errors import Transient, describe
-from poollet.runtime.migration.messages import AnyMessage, Message, Refusal
+from poollet.runtime.migrations.messages import AnyMessage, Message, Refusal
 
 M = TypeVar("M", bound=Message)
 

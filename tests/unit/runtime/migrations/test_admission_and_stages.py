@@ -12,10 +12,10 @@ from poollet.api.operations.migrations import MachineMigration, MigrationSpec, M
 from poollet.base.errors import Transient
 from poollet.controller.migrations.progress import Hosts, phase_of
 from poollet.runtime.host.capabilities import own_cpu
-from poollet.runtime.migration import vm_files
-from poollet.runtime.migration.admission import admit, check_cpu
-from poollet.runtime.migration.file_transfer import _next_chunk
-from poollet.runtime.migration.messages import Offer, Running
+from poollet.runtime.migrations import vm_files
+from poollet.runtime.migrations.admission import admit, check_cpu
+from poollet.runtime.migrations.file_transfer import _next_chunk
+from poollet.runtime.migrations.messages import Offer, Running
 from poollet.runtime.model import stored
 from poollet.runtime.model.migration import Migration
 from tests.unit.vms import record

@@ -10,7 +10,7 @@ from poollet.base.text import quantity
 from poollet.images.cache import Image, ImageCache
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder, FirstLayers, all_folders
 from poollet.runtime.host.layout import MachineFiles
-from poollet.runtime.migration.messages import Offer, OfferedDisk
+from poollet.runtime.migrations.messages import Offer, OfferedDisk
 
 _SERIAL_LOG = "serial.log"
 _SPARE_BYTES = 256 << 20

@@ -11,8 +11,8 @@ from iri.ownership import is_moving
 from iri.service import NoCapacity, NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.runtime_watch import follow_changes
-from poollet.agent.snapshot.lost import report_lost
-from poollet.agent.snapshot.status import (
+from poollet.agent.snapshots.lost import report_lost
+from poollet.agent.snapshots.status import (
     Description,
     as_reported,
     description_in,

@@ -16,11 +16,11 @@ from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases, Sockets
-from poollet.runtime.migration import relay, vm_files
-from poollet.runtime.migration.admission import admit
-from poollet.runtime.migration.file_transfer import receive_files
-from poollet.runtime.migration.link import Link, LinkLost, Pace
-from poollet.runtime.migration.messages import (
+from poollet.runtime.migrations import relay, vm_files
+from poollet.runtime.migrations.admission import admit
+from poollet.runtime.migrations.file_transfer import receive_files
+from poollet.runtime.migrations.link import Link, LinkLost, Pace
+from poollet.runtime.migrations.messages import (
     Accepted,
     Arrived,
     Begin,
@@ -30,9 +30,9 @@ from poollet.runtime.migration.messages import (
     Prepared,
     Refusal,
 )
-from poollet.runtime.migration.parts import Parts
-from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
-from poollet.runtime.migration.transport import Listener
+from poollet.runtime.migrations.parts import Parts
+from poollet.runtime.migrations.session import RENDEZVOUS, Session, deadline
+from poollet.runtime.migrations.transport import Listener
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.prepared_device import PreparedDevice

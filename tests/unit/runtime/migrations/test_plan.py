@@ -2,7 +2,7 @@ import pytest
 
 from iri.migrations import Stage
 from poollet.runtime.domain.observed import State
-from poollet.runtime.migration.plan import for_migration
+from poollet.runtime.migrations.plan import for_migration
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.steps.step import Action, Step
 from tests.unit.vms import running

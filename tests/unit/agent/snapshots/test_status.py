@@ -2,7 +2,7 @@ import pytest
 
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1.extension_pb2 import Snapshot, Upload
-from poollet.agent.snapshot.status import as_reported, with_upload
+from poollet.agent.snapshots.status import as_reported, with_upload
 from poollet.api.snapshots import SnapshotStatus
 
 

@@ -4,7 +4,7 @@ import time
 
 from poollet.base.errors import Waiting
 from poollet.runtime.domain.observed import State
-from poollet.runtime.migration.plan import is_paused_for
+from poollet.runtime.migrations.plan import is_paused_for
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.record import Record
 from poollet.runtime.state.feed import Feed

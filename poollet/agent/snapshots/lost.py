@@ -11,7 +11,7 @@ from iri.service import RuntimeService, Unsupported
 from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.machine.matching import key_in, machine_uid
-from poollet.agent.snapshot.status import description_in
+from poollet.agent.snapshots.status import description_in
 from poollet.api.compute import Machine
 from poollet.api.meta import Key
 from poollet.api.snapshots import LOST_SNAPSHOTS, LostSnapshot, MachineSnapshot

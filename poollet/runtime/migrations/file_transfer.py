@@ -9,9 +9,9 @@ from typing import BinaryIO
 
 from poollet.base.files import make_dir, sync
 from poollet.base.tasks import in_thread, to_its_end
-from poollet.runtime.migration.link import Link
-from poollet.runtime.migration.messages import Chunk, FilesEnd, FileStart, Message
-from poollet.runtime.migration.vm_files import Batch
+from poollet.runtime.migrations.link import Link
+from poollet.runtime.migrations.messages import Chunk, FilesEnd, FileStart, Message
+from poollet.runtime.migrations.vm_files import Batch
 
 Carried = Callable[[int], Awaitable[None]]  # hears of each chunk's size
 

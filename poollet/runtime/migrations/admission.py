@@ -14,9 +14,9 @@ from poollet.runtime.host.capabilities import check_capabilities, cpu_models, ow
 from poollet.runtime.host.firmware import is_installed
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor import LibvirtFailure
-from poollet.runtime.migration import vm_files
-from poollet.runtime.migration.messages import Offer, Running
-from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migrations import vm_files
+from poollet.runtime.migrations.messages import Offer, Running
+from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model import stored
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Unconfirmed

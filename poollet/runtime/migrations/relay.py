@@ -11,8 +11,8 @@ from poollet.base.errors import Transient
 from poollet.base.files import make_dir, remove_dir
 from poollet.base.tasks import first_of, in_thread
 from poollet.runtime.hypervisor.migration import Sockets
-from poollet.runtime.migration.link import Link, LinkLost, Pace
-from poollet.runtime.migration.messages import Channel
+from poollet.runtime.migrations.link import Link, LinkLost, Pace
+from poollet.runtime.migrations.messages import Channel
 
 # The one place where libvirt's AppArmor profile lets a QEMU make sockets of our choosing.
 _UNDER_APPARMOR = Path("/run/libvirt/poollet")

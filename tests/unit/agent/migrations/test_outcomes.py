@@ -2,7 +2,7 @@ import pytest
 
 from iri.migrations import Outcome, Stage
 from iri.v1alpha1.extension_pb2 import Migration
-from poollet.agent.migration.outcomes import outcome_for, side_of
+from poollet.agent.migrations.outcomes import outcome_for, side_of
 from poollet.api.operations.migrations import MachineMigration, Side
 from tests.unit.machines import made
 

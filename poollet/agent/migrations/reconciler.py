@@ -11,7 +11,7 @@ from iri.ownership import mark_as_orphan
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1.extension_pb2 import Change, Migration, MigrationRef
 from poollet.agent.machine.matching import fenced_at, key_in, machine_uid
-from poollet.agent.migration.outcomes import outcome_for, side_of
+from poollet.agent.migrations.outcomes import outcome_for, side_of
 from poollet.agent.pool.addresses import first_ip_address, pool_addresses
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import Machine

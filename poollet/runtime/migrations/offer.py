@@ -8,9 +8,9 @@ from poollet.runtime.domain.markup import OUR_METADATA
 from poollet.runtime.domain.observed import Observed, State
 from poollet.runtime.host.capabilities import own_cpu
 from poollet.runtime.host.layout import MachineFiles, tpm_files
-from poollet.runtime.migration import vm_files
-from poollet.runtime.migration.messages import Offer, Running
-from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migrations import vm_files
+from poollet.runtime.migrations.messages import Offer, Running
+from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model import stored
 from poollet.runtime.model.record import Record
 

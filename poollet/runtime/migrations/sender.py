@@ -17,10 +17,10 @@ from poollet.runtime.domain.observed import Observed
 from poollet.runtime.host.layout import tpm_files
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases
-from poollet.runtime.migration import relay, transport, vm_files
-from poollet.runtime.migration.file_transfer import send_files
-from poollet.runtime.migration.link import Link, LinkLost, Pace, RefusedByTarget
-from poollet.runtime.migration.messages import (
+from poollet.runtime.migrations import relay, transport, vm_files
+from poollet.runtime.migrations.file_transfer import send_files
+from poollet.runtime.migrations.link import Link, LinkLost, Pace, RefusedByTarget
+from poollet.runtime.migrations.messages import (
     Accepted,
     Arrived,
     Begin,
@@ -30,9 +30,9 @@ from poollet.runtime.migration.messages import (
     Offer,
     Prepared,
 )
-from poollet.runtime.migration.offer import offer_of
-from poollet.runtime.migration.parts import Parts
-from poollet.runtime.migration.session import RENDEZVOUS, Session, deadline
+from poollet.runtime.migrations.offer import offer_of
+from poollet.runtime.migrations.parts import Parts
+from poollet.runtime.migrations.session import RENDEZVOUS, Session, deadline
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.record import Record
 

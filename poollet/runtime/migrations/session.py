@@ -19,9 +19,9 @@ from poollet.base.retries import keep_trying
 from poollet.base.tasks import first_of
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.hypervisor.migration import Sockets
-from poollet.runtime.migration import relay
-from poollet.runtime.migration.link import LinkClosed, Pace
-from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migrations import relay
+from poollet.runtime.migrations.link import LinkClosed, Pace
+from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model.migration import Migration
 
 log = structlog.get_logger()

@@ -13,15 +13,15 @@ from poollet.base.files import remove_dir
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
 from poollet.runtime.jobs import Jobs
-from poollet.runtime.migration.parts import Parts
+from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import is_orphaned
 from poollet.runtime.model.record import Record
 
 if TYPE_CHECKING:
-    from poollet.runtime.migration.link import Pace
-    from poollet.runtime.migration.session import Session
-    from poollet.runtime.migration.transport import Listener
+    from poollet.runtime.migrations.link import Pace
+    from poollet.runtime.migrations.session import Session
+    from poollet.runtime.migrations.transport import Listener
 
 _REMEMBERED = 100  # sessions that are over, so that the agent can ask how they went
 
@@ -45,7 +45,7 @@ class MigrationCalls:
         await in_thread(remove_dir, self._parts.options.state_dir / "moves")
 
     async def offer(self, ref: extension.MigrationRef, *, cold: bool, dry_run: bool) -> None:
-        from poollet.runtime.migration.sender import Sender
+        from poollet.runtime.migrations.sender import Sender
 
         def offered(record: Record) -> Record:
             if record.deleted_at:
@@ -76,7 +76,7 @@ class MigrationCalls:
         await asyncio.shield(start())  # a caller that gives up must leave none without a session
 
     async def expect(self, ref: extension.MigrationRef, certificate: str) -> None:
-        from poollet.runtime.migration.receiver import Receiver
+        from poollet.runtime.migrations.receiver import Receiver
 
         self._parts.inventory.host()
         async with self._starting:
@@ -90,7 +90,7 @@ class MigrationCalls:
             self._run(receiver)
 
     def send(self, migration_id: str, target: Endpoint, certificate: str) -> None:
-        from poollet.runtime.migration.sender import Sender
+        from poollet.runtime.migrations.sender import Sender
 
         sender = self._sessions.get(migration_id)
         if not isinstance(sender, Sender):
@@ -172,13 +172,13 @@ class MigrationCalls:
 
     @functools.cached_property
     def _pace(self) -> "Pace":
-        from poollet.runtime.migration.link import Pace
+        from poollet.runtime.migrations.link import Pace
 
         return Pace(self._parts.options.migration_bandwidth)
 
     @functools.cached_property
     def _listener(self) -> "Listener":
-        from poollet.runtime.migration.transport import Listener
+        from poollet.runtime.migrations.transport import Listener
 
         return Listener(self._parts.options.migration_address)
 
