@@ -7,7 +7,6 @@ from collections.abc import Callable
 from iri.keys import GUEST_READY
 from poollet.api import conditions
 from poollet.api.compute import Machine
-from poollet.api.explanation import as_reported
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal, Transient
 from poollet.client.guest.subresources import explanation_behind, subresource_of
@@ -59,7 +58,9 @@ def pending_of(machine: Machine) -> Pending:
     ready = machine.ready
     state = machine.status.state
     if not ready.status:
-        return Pending(as_reported(machine).waits_for[0], limit=FOR_THE_CONTROLLER)
+        reader = f"the agent of pool {machine.pool}" if machine.pool else "the scheduler"
+        reported = (each.message for each in machine.status.conditions if each.message)
+        return Pending(next(reported, f"waiting for {reader}"), limit=FOR_THE_CONTROLLER)
     if ready.reason == MachineReason.VOLUME_BEING_MADE or (ready.reason, state) == (
         _WAITING,
         "Pending",

@@ -1,7 +1,8 @@
 """Gives a Machine another class, or larger disks. The controller undoes what its host refuses."""
 
+import asyncio
 import contextlib
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any
 
 from iri.keys import HARDWARE_APPLIED, READY
@@ -64,24 +65,26 @@ async def resize(
         disks={e.name: (e.size_limit, sizes[e.name]) for e in entries if e.name not in volumes},
     )
     if change != Resize():
-        machine = await _with_class(session, new_class, _change(session, machine, change, timeout))
+        async with _with_class(session, new_class):
+            machine = await _change(session, machine, change, timeout)
     for name, volume in volumes.items():
         await _grow(session, volume, sizes[name], timeout)
     return machine
 
 
-async def _with_class(
-    session: Session, new: MachineClass | None, work: Awaitable[Machine]
-) -> Machine:
+@contextlib.asynccontextmanager
+async def _with_class(session: Session, new: MachineClass | None) -> AsyncIterator[None]:
     """Makes a class that is new, and removes it again if it was made in vain."""
-    made = None
-    if new and not new.uid:
-        with contextlib.suppress(Conflict):
-            made = await session.kube.create(new)
+    ours = new if new and not new.uid else None
     try:
-        return await work
-    except (Fatal, Transient):
-        if made:
+        try:
+            if ours:
+                await session.kube.create(ours)
+        except Conflict:
+            ours = None
+        yield
+    except (Fatal, Transient, asyncio.CancelledError):
+        if ours and (made := await session.kube.get(MachineClass, ours.key)):
             await remove_if_unused(session, made)
         raise
 

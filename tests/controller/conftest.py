@@ -24,7 +24,7 @@ def _no_pools_zones_or_machines_of_other_tests(cluster, controller):
     yield
     api = cluster.api
     pools = {None, *(pool["metadata"]["name"] for pool in api.list("MachinePool"))}
-    for kind in ("MachinePool", "DNSZone"):
+    for kind in ("MachinePool", "DNSZone", "PoolDrain"):
         api.send("DELETE", api.url(kind))
     machines = api.send("GET", f"{cluster.server}/apis/compute.ironcore.dev/v1alpha1/machines")
     for namespace in {
@@ -32,5 +32,6 @@ def _no_pools_zones_or_machines_of_other_tests(cluster, controller):
         for each in machines["items"]
         if each["spec"].get("machinePoolRef", {}).get("name") in pools
     }:
-        api.send("DELETE", api.url("Machine", namespace=namespace))
+        for kind in ("MachineDeployment", "MachineGroup", "MachineSet", "Machine"):
+            api.send("DELETE", api.url(kind, namespace=namespace))
     print(controller.log[-3000:])

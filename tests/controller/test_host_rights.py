@@ -81,7 +81,8 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
         thief.patch("MachineRestore", "theirs", status={"host": {"stage": "Succeeded"}})
     api.put("MachineRestore", "own", spec=spec | {"machineRef": {"name": "own"}})
     eventually(lambda: api.get("MachineRestore", "own")["status"]["pool"])
-    with pytest.raises(Refusal, match="a host may not make this change"):
+    thief.patch("MachineRestore", "own", status={"host": {"bytesDone": 1}})
+    with pytest.raises(Refusal, match="poollet-own-pool-only"):
         thief.patch("MachineRestore", "own", status={"phase": "Restoring"})
 
 

@@ -5,6 +5,7 @@ import contextlib
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 import yaml
@@ -50,6 +51,19 @@ class User:
                 eventually(condition, every=0.02)
             finally:
                 command.kill()
+
+    def interrupted_once(self, condition, *arguments, then=lambda: True):
+        """The same with Ctrl-C, which comes once `then` holds too. Gives its standard error."""
+        how = {"env": self.environment, "stderr": subprocess.PIPE, "text": True}
+        with subprocess.Popen([POOLLET, *map(str, arguments)], **how) as command:
+            try:
+                eventually(condition, every=0.02)
+                command.send_signal(signal.SIGSTOP)
+                eventually(then)
+            finally:
+                command.send_signal(signal.SIGINT)
+                command.send_signal(signal.SIGCONT)
+            return command.communicate()[1]
 
     def __call__(self, *arguments):
         done = self.attempt(*arguments)

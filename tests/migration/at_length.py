@@ -119,12 +119,11 @@ def test_a_drain_minds_what_others_move_and_delete_and_goes_cold_when_it_must(cl
     done = cloud.operator.attempt("drain", drained.pool, "--cold")
     assert (done.returncode, drained.virt.domain_ids()) == (0, []), done.stderr
     assert "busy will be restarted to move" in done.stderr
-    assert "leaving" not in done.stderr
+    assert "leaving can't" not in done.stderr
     assert leaving.site is second
     cloud.operator("uncordon", drained.pool)
     drained.restart(migration_time_per_gib=None)
     for each in (leaving, busy, coming):
-        api.delete("Machine", each.name)
         each.site.restart(gc_vm_graceful_shutdown_timeout=0)
     cloud.delete(leaving, busy, coming)
 

@@ -13,6 +13,7 @@ from tests.simulation.full_world import IN_CEPH, LOCAL, FullWorld
 from tests.simulation.world import simulate
 
 COUNT = int(os.environ.get("HISTORIES", 100))
+ONCE_FAILED = 89, 1448, 6129
 # Each with about the most effects that it has.
 STEPS = {
     "snapshot": 30,
@@ -162,9 +163,11 @@ def assert_runs(world, machine):
         assert "poollet.dev/resize" not in machine["metadata"].get("annotations", {})
 
 
-@pytest.mark.parametrize("first", range(0, COUNT, 20))
-def test_no_pair_of_operations_breaks_an_invariant(first):
-    for seed in range(first, first + 20):
+@pytest.mark.parametrize(
+    "seeds", [ONCE_FAILED, *(range(first, first + 20) for first in range(0, COUNT, 20))], ids=str
+)
+def test_no_pair_of_operations_breaks_an_invariant(seeds):
+    for seed in seeds:
         pair = PAIRS[seed % len(PAIRS)]
         try:
             assert simulate(history(*pair), seed, FullWorld).effects

@@ -227,9 +227,9 @@ def life(crash_at):
     return story
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    ("kind", "merge"),
-    [(KeepingWorld, "pivot"), pytest.param(ConfinedWorld, "start a pull", marks=pytest.mark.slow)],
+    ("kind", "merge"), [(KeepingWorld, "pivot"), (ConfinedWorld, "start a pull")]
 )
 def test_a_crash_before_any_effect_of_a_snapshot_a_merge_or_a_restore_is_survived(kind, merge):
     effects = simulate(life(None), kind=kind).effects

@@ -10,7 +10,7 @@ from tests.lab.cloud import frozen
 from tests.lab.cluster import Refusal
 from tests.lab.controller import await_status
 from tests.lab.host import empty_disk
-from tests.lab.keepers import Keeper, backup_target, instant_in
+from tests.lab.keepers import Keeper, backup_target, instant_in, last_record
 
 SITES = 2
 PLAIN = {"image": "idler", "networkInterfaces": []}
@@ -22,6 +22,10 @@ def restore_of(machine, snapshot):
 
 def volumes_of(cloud, name):
     return [each["name"] for each in cloud.api.get("Machine", name)["spec"]["volumes"]]
+
+
+def phases(api):
+    return [each.get("status", {}).get("phase") for each in api.list("MachineRestore")]
 
 
 def stopped(cloud, name, *volumes):
@@ -40,7 +44,9 @@ def fetching(cloud, keeper, backup):
     def restic():
         is_fetching = cloud.api.get("MachineRestore", name)["status"]["phase"] == "Fetching"
         children = psutil.Process(keeper.site.process.pid).children(recursive=True)
-        return is_fetching and next(each for each in children if each.name() == "restic")
+        with contextlib.suppress(psutil.NoSuchProcess):
+            return is_fetching and next((c for c in children if c.name() == "restic"), None)
+        return None
 
     with frozen(eventually(restic, every=0.02)):
         yield name
@@ -49,7 +55,7 @@ def fetching(cloud, keeper, backup):
 def test_a_bad_request_is_answered_and_a_removed_volume_that_had_grown_comes_back(cloud):
     api, db = cloud.api, stopped(cloud, "db", empty_disk("data"))
     db.snapshot("create", "old")
-    with pytest.raises(Refusal, match="needs either snapshotRef or backup"):
+    with pytest.raises(Refusal, match="needs one of snapshotRef and backup"):
         api.put("MachineRestore", "empty", spec={"machineRef": {"name": "db"}})
     for name, spec, cause in (
         ("no-snapshot", restore_of("db", "none"), "there is no MachineSnapshot default/none"),
@@ -65,11 +71,22 @@ def test_a_bad_request_is_answered_and_a_removed_volume_that_had_grown_comes_bac
     api.await_devices("db", "root")
     api.patch("Machine", "db", spec={"volumes": [root, empty_disk("newer")]})
     api.await_devices("db", "root", "newer")
+    command = "snapshot", "restore", "db", "old", "--yes"
+    with frozen(psutil.Process(db.site.process.pid)):
+        said = cloud.operator.interrupted_once(lambda: len(phases(api)) == 3, *command)
+    assert "the restore is cancelled, and db stays as it is" in said
+    eventually(lambda: phases(api) == ["Failed"] * 2)
+    assert volumes_of(cloud, "db") == ["root", "newer"]
     api.put("MachineRestore", "good", spec=restore_of("db", "old"))
     await_status(api, "MachineRestore", "good", "phase", "Succeeded")
     api.await_devices("db", "root", "newer", "data")
+
+    said = cloud.operator.interrupted_once(
+        lambda: len(phases(api)) == 4, *command, then=lambda: phases(api).count("Succeeded") == 2
+    )
+    assert "it is too late to cancel: db is restored" in said
     cloud.delete(db)
-    eventually(lambda: [each["spec"] for each in api.list("MachineRestore")][1:] == [])
+    eventually(lambda: phases(api) == ["Failed"])
 
 
 def test_a_clone_and_a_resize_end_without_their_command(cloud):
@@ -109,9 +126,9 @@ def test_a_drain_goes_on_without_its_command_and_one_command_mends_an_old_etcd(c
 
 
 @pytest.mark.slow
-def test_a_restore_that_is_cancelled_or_loses_a_volume_changes_nothing(cloud, folder):
+def test_a_restore_that_is_cancelled_never_runs_and_a_detach_waits_for_one(cloud, folder):
     api, web = cloud.api, Keeper.make(cloud, "shop", cloud.sites[0])
-    backup_target(api, "shelf", folder / "shelf")
+    backup_target(api, "shelf", folder)
     first = web.take("first", "--to=shelf")
     web.snapshot("delete", "first", "--yes")
 
@@ -127,17 +144,17 @@ def test_a_restore_that_is_cancelled_or_loses_a_volume_changes_nothing(cloud, fo
         api.patch(
             "Machine", "shop", spec={"volumes": api.get("Machine", "shop")["spec"]["volumes"][:2]}
         )
-    ended = eventually(lambda: api.get("MachineRestore", name)["status"]["completionTime"] and name)
-    api.await_state("shop", "Running")
-    if api.get("MachineRestore", ended)["status"]["phase"] == "Succeeded":
-        assert instant_in(web.await_boot(2).guest) in first
+    await_status(api, "MachineRestore", name, "phase", "Succeeded")
+    api.await_devices("shop", "root", "one", "eth0")
+    guest = web.await_boot(2).guest
+    assert last_record(guest.run(f"dd if={guest.disk('odb')} 2>/dev/null | tr -d '\\0'")) in first
     cloud.delete(web)
 
 
 @pytest.mark.slow
 def test_a_vm_that_etcd_has_lost_is_not_revived_and_a_fenced_host_says_how_to_go_on(cloud, folder):
     api, (first, _) = cloud.api, cloud.sites
-    backup_target(api, "vault", folder / "vault")
+    backup_target(api, "vault", folder)
     before = cloud.cluster.snapshot()
     mail = Keeper.make(cloud, "mail", first)
     mail.take("first", "--to=vault")

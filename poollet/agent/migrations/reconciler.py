@@ -147,10 +147,8 @@ class MigrationReconciler:
         )
         now = time.monotonic()
         was_just_reported = now - self._has_reported_at.get(migration.key, 0) < _PROGRESS_EVERY / 2
-        if side == reported or (
-            is_only_progress and was_just_reported
-        ):  # each write wakes us again
-            return
+        if side == reported or (is_only_progress and was_just_reported):
+            return  # each write wakes us again
         status = migration.status
         status = replace(status, target=side) if is_target else replace(status, source=side)
         await write_status(self._kube, migration, status)

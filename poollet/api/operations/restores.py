@@ -51,7 +51,7 @@ class RestoreSpec(Part):
 _SPEC_RULES = fixed_spec(
     names("machineRef"),
     names("snapshotRef"),
-    ("has(self.snapshotRef) != has(self.backup)", "needs either snapshotRef or backup"),
+    ("has(self.snapshotRef) != has(self.backup)", "needs one of snapshotRef and backup, not both"),
 )
 
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from iri.snapshots import RestoreStage
 from poollet.api.compute import Machine
 from poollet.api.meta import Key, Object, Ref
-from poollet.api.operations.operation import FAILED
+from poollet.api.operations.operation import FAILED, SUCCEEDED
 from poollet.api.operations.restores import (
     RESTORE_FINALIZER,
     RESTORING,
@@ -21,12 +21,14 @@ from poollet.api.operations.restores import (
 from poollet.api.reasons import MachineReason, RestoreReason
 from poollet.api.snapshots import TEMPORARY
 from poollet.base.errors import Fatal, Transient
+from poollet.base.retries import keep_trying
 from poollet.client.launching import launch
 from poollet.client.launching.plan import Plan
 from poollet.client.machine_waiting import pending_of, wait_until
-from poollet.client.operations import cancelled_on_failure, metadata_for, until_over
+from poollet.client.operations import metadata_for, until_over
 from poollet.client.session import Session
 from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, wait
+from poollet.kube.errors import Conflict
 
 Source = str | BackupRef  # the name of a MachineSnapshot, or a backup
 _FOR_A_SILENT_HOST = 5.0  # seconds
@@ -34,11 +36,16 @@ _FOR_A_SILENT_HOST = 5.0  # seconds
 
 async def restore(session: Session, machine: Machine, source: Source, timeout: float | None) -> str:
     """Gives what the restore says at its end. Without a timeout, it does not wait for that."""
-    made = await session.kube.create(_restore_of(machine.key, source, is_new=False))
-    if not timeout:
-        return f"by {made}"
-    async with cancelled_on_failure(session, made):
+    made = _restore_of(machine.key, source, is_new=False)
+    try:
+        made = await session.kube.create(made)
+        if not timeout:
+            return f"by {made}"
         made = await _until_over(session, made, timeout)
+    except (Fatal, Transient, asyncio.CancelledError):
+        if await _cancel(session, made):
+            session.progress.print(f"the restore is cancelled, and {machine.name} stays as it is")
+        raise
     if made.status.phase == FAILED:
         raise Fatal(f"{machine.name} is not restored: {made.status.ready.message}")
     await wait_until(session, machine, lambda now: now.has_its_power, timeout)
@@ -56,22 +63,22 @@ async def make_machine(
     made = await session.kube.create(_restore_of(key, source, is_new=True))
     shared: list[Object] = []
     try:
-        async with cancelled_on_failure(session, made):
-            plan = await planned()
-            await launch.create_shared(session, plan, shared)
-            annotations = plan.machine.metadata.annotations | {STARTS_FROM: made.name}
-            metadata = replace(plan.machine.metadata, annotations=annotations)
-            machine = await session.kube.create(replace(plan.machine, metadata=metadata))
-            for each in plan.own:
-                owned = replace(each.metadata, owner_references=[launch.owner_of_own(machine)])
-                await session.kube.create(replace(each, metadata=owned))
-            if not timeout:
-                return machine
-            made = await _until_over(session, made, timeout)
-            if made.status.phase == FAILED:
-                raise Fatal(f"{key.name} was not made: {made.status.ready.message}")
+        plan = await planned()
+        await launch.create_shared(session, plan, shared)
+        annotations = plan.machine.metadata.annotations | {STARTS_FROM: made.name}
+        metadata = replace(plan.machine.metadata, annotations=annotations)
+        machine = await session.kube.create(replace(plan.machine, metadata=metadata))
+        for each in plan.own:
+            owned = replace(each.metadata, owner_references=[launch.owner_of_own(machine)])
+            await session.kube.create(replace(each, metadata=owned))
+        if not timeout:
+            return machine
+        made = await _until_over(session, made, timeout)
+        if made.status.phase == FAILED:
+            raise Fatal(f"{key.name} was not made: {made.status.ready.message}")
     except (Fatal, Transient, asyncio.CancelledError):
-        await _until_undone(session, made, shared)
+        if await _cancel(session, made):
+            await _until_undone(session, made, shared)
         raise
     return await wait_until(session, machine, lambda now: now.has_its_power, timeout)
 
@@ -106,8 +113,30 @@ async def _until_over(session: Session, made: MachineRestore, timeout: float) ->
     return await until_over(session, made, made.machine_key.name, progress, timeout)
 
 
+async def _cancel(session: Session, made: MachineRestore) -> bool:
+    """What is given up must not come later as a surprise. If it will, this says so."""
+
+    async def attempt() -> bool:
+        now = await session.kube.get(MachineRestore, made.key)
+        if now and now.status.phase in (RESTORING, SUCCEEDED):
+            result = f"restored, and snapshot {now.undo_key.name} keeps its state from before"
+            result = "made" if now.spec.new_machine else result
+            session.progress.print(f"it is too late to cancel: {now.machine_key.name} is {result}")
+            return False
+        if now:
+            await session.kube.delete(now, unchanged=True)
+        return True
+
+    try:
+        return await keep_trying(attempt, Conflict, backoff_after=lambda _: 0.05)
+    except Transient as error:
+        if made.uid:
+            session.progress.print(f"{made} goes on, as deleting it failed: {error}")
+        return False
+
+
 async def _until_undone(session: Session, made: MachineRestore, shared: list[Object]) -> None:
-    """So that the name is free again. A restore that was past its point of no return stays."""
+    """Waits for the Machine to go, so that its name is free again."""
 
     async def going() -> Pending | None:
         now = await session.kube.get(Machine, made.machine_key)

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from poollet.api.compute import MachinePool
+from poollet.api.compute import Machine, MachinePool
 from poollet.api.meta import Key
 from poollet.api.trash import TRASH_PATH, DeletedMachine
 from poollet.base.errors import Fatal
@@ -52,6 +52,8 @@ async def find_deleted(session: Session, key: Key) -> list[DeletedMachine]:
         raise Fatal(f"no host that answers has {key} in its trash, and {gaps[0]}")
     if not found:
         hint = nearest(key.name, (each.name for each in entries))
+        if (machine := await session.kube.get(Machine, key)) and machine.deleting:
+            hint = " yet: its guest is still shutting down"
         raise Fatal(f"the trash has no Machine {key}{hint}")
     for gap in gaps:
         session.progress.print(gap)

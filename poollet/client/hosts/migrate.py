@@ -1,5 +1,6 @@
 """Moves a Machine by a MachineMigration, and follows that."""
 
+import asyncio
 import dataclasses
 
 from msgspec.structs import replace
@@ -33,8 +34,12 @@ async def migrate(session: Session, machine: Machine, spec: MigrationSpec) -> st
     refusals: dict[str, str] = {}
     while True:
         migration = await order(session, machine, replace(spec, avoided_pools=list(refusals)))
-        async with cancelled_on_failure(session, migration):
-            migration = await until_over(session, migration, machine.name, _progress_of)
+        try:
+            async with cancelled_on_failure(session, migration):
+                migration = await until_over(session, migration, machine.name, _progress_of)
+        except asyncio.CancelledError:
+            session.progress.print("it is cancelled, unless the guest has arrived: `poollet list`")
+            raise
         if spec.dry_run:
             await session.kube.delete(migration)
         ready = migration.status.ready

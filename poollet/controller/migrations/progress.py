@@ -57,7 +57,10 @@ def _after_the_switch(
     if status.source.stage in (Stage.STAYING, Stage.STAYED):
         message = f"someone has let the guest go on in pool {source}: delete the orphan in {target}"
         return MigrationPhase("Failed", MigrationReason.INTERRUPTED, message)
-    if status.target.stage == Stage.KEPT:
+    # After a restore of etcd, the target may have forgotten it long ago.
+    if status.target.stage == Stage.KEPT or (
+        status.handed_over and status.source.stage == Stage.GONE
+    ):
         if status.source.stage == Stage.GONE or source in hosts.fenced:
             return MigrationPhase(
                 "Succeeded", MigrationReason.MOVED, f"it has moved {_route(migration)}"

@@ -26,7 +26,7 @@ from poollet.api.operations.restores import (
     MachineRestore,
     RestoreStatus,
 )
-from poollet.api.reasons import RestoreReason
+from poollet.api.reasons import MachineReason, RestoreReason
 from poollet.api.snapshots import TEMPORARY, MachineSnapshot
 from poollet.base.errors import Lasting, Waiting, describe
 from poollet.controller.framework.cluster import Cluster
@@ -135,8 +135,10 @@ class Restores:
             gone = (
                 "its Machine has no VM" if machine else f"there is no Machine {restore.machine_key}"
             )
+            if status.machine_uid and not machine:
+                gone = "its Machine was deleted"
             if status.phase == RESTORING:
-                gone = "its Machine was deleted. If that is undeleted, the restore may be finished"
+                gone += ". If that is undeleted, the restore may be finished"
             return await self._fail(restore, machine, status.cancelled or gone)
         self._require_progress(restore, machine)
         raise Waiting(f"waiting for its Machine{' to get a pool' if machine else ''}")
@@ -146,8 +148,9 @@ class Restores:
     ) -> RestoreStatus:
         """After a restore of etcd, only the host knows whether there is anything to undo."""
         status = restore.status
+        cause = "is off: " if state.is_off else "is silent: bring its host back. Or fence it, "
         message = (
-            f"pool {machine.pool} is silent: bring its host back. Or fence it, delete "
+            f"pool {machine.pool} {cause}delete "
             f"{machine.name}, and `poollet snapshot restore {machine.name} --from TARGET`"
         )
         has_edits = status.added_volumes or status.previous_class or restore.spec.new_machine
@@ -178,7 +181,8 @@ class Restores:
         """What does not begin soon is refused, since later it would come as a surprise."""
         source = restore.spec.snapshot_ref
         snapshot = self._snapshots.get(restore.neighbour(source.name)) if source else None
-        if machine:
+        lacks_secret = machine and machine.ready.reason == MachineReason.IGNITION_NOT_READY
+        if machine and not (lacks_secret and restore.spec.new_machine):
             if self._is_ignored(restore):
                 reported = (each.message for each in machine.status.conditions)
                 raise Lasting(next(filter(None, reported), "its host has not begun"))
@@ -186,7 +190,7 @@ class Restores:
             if self._waited(restore, "snapshot") > _FOR_THE_HOST_TO_BEGIN:
                 raise Lasting(f"{snapshot} was not taken")
         elif self._waited(restore, "machine") > _FOR_A_NEW_MACHINE:
-            raise Lasting("its Machine has not come")
+            raise Lasting(machine.ready.message if machine else "its Machine has not come")
 
     def _is_ignored(self, restore: MachineRestore) -> bool:
         """As by IronCore's agent."""

@@ -100,9 +100,8 @@ class VmLoop:
         while True:
             vm = await self._assess(machine_id, seen, definitions)
             step = self._next_step(vm, besides=held_up)
-            if not (
-                vm.record.migration and vm.record.migration.is_arriving
-            ):  # or it would seem to boot
+            is_arriving = vm.record.migration and vm.record.migration.is_arriving
+            if not is_arriving:  # or it would seem to boot
                 self._guests.saw(vm.record, vm.seen)
             self.statuses.publish(vm, step)
             if not step:
