@@ -174,3 +174,9 @@ def test_no_pair_of_operations_breaks_an_invariant(seeds):
         except AssertionError as error:
             error.add_note(f"in the history of seed {seed}: {' and '.join(pair)}")
             raise
+
+
+def test_a_host_that_is_fenced_between_two_rollbacks_in_ceph_leaves_disks_that_agree():
+    for step in range(36, 52):  # chance seldom hits the two that matter
+        story = history("restore", "fence", in_ceph=True, at=step, restores_etcd=False)
+        assert simulate(story, 1, FullWorld).effects
