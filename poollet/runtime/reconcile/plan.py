@@ -93,7 +93,10 @@ def _usual_steps(
             yield Step(Action.PREPARE, cdrom)
         elif cdrom in record.cdroms and _has_another_disc(cdrom, seen, progress):
             yield Step(Action.CHANGE_MEDIUM, cdrom)
-    yield from for_snapshots(record, seen, progress)
+    # After a fence, another host may have the same images, with snapshots of the same names.
+    is_held = not (may_start or seen.active or record.migration)
+    if not (is_held and any(device.is_remote for device in record.devices)):
+        yield from for_snapshots(record, seen, progress)
     if record.restore and not record.restore.is_staged:
         yield Step(Action.STAGE)
     yield from _for_domain(record, seen, progress, definition, may_start=may_start)
