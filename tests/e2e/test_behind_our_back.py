@@ -5,6 +5,7 @@ import re
 
 import libvirt
 import psutil
+import pytest
 
 from tests.e2e.test_networks import await_address
 from tests.e2e.test_volumes import read, write
@@ -17,6 +18,7 @@ def virsh(virt, *arguments):
     return sh("virsh", "-c", virt.uri, *arguments)
 
 
+@pytest.mark.slow
 def test_nothing_is_lost_after_a_snapshot_by_virsh_and_the_way_out_works(host, api, virt):
     guest = host.boot("web", nics=[api.nic("eth0", "10.1.0.5")])
     ours = guest.xml.find("devices/disk/source").get("file")

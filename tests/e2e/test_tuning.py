@@ -2,6 +2,8 @@
 
 import os
 
+import pytest
+
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, sh
 from tests.lab.host import POOLLET, empty_disk
@@ -95,6 +97,7 @@ def test_a_class_gets_its_core_and_its_limit_and_others_stay_off_that_core(make_
         api.delete("MachineClass", name)
 
 
+@pytest.mark.slow
 def test_measure_times_both_kinds_of_guest(folder):
     heading, *rows = sh(POOLLET, "measure", "--rounds=1", f"--folder={folder}").splitlines()
     assert heading.split() == ["WORK", "LIBVIRT", "ALONE", "POOLLET", "RATIO"]

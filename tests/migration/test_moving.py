@@ -129,6 +129,7 @@ def test_both_hosts_facts_decide_an_interrupted_switch_over(cloud, web, phase, p
     assert survive(cloud, web, phase, part)["phase"] == result
 
 
+@pytest.mark.slow
 def test_a_tpm_a_detached_disk_and_an_image_that_only_the_source_has_come_along(cloud, folder):
     api, (first, second) = cloud.api, cloud.sites
     (folder / "disk").write_bytes(b"only here\n".ljust(1 << 20, b"\0"))

@@ -207,7 +207,7 @@ class Domain:
 
     def merge_snapshots(self):
         for alias, overlay in self.overlays.items():
-            self._point(alias, shutil.migration(overlay, overlay.removesuffix(".snapshot")))
+            self._point(alias, shutil.move(overlay, overlay.removesuffix(".snapshot")))
         self.overlays = {}
 
     def _point(self, alias, file):

@@ -57,6 +57,7 @@ def test_snapshots_are_restored_and_deleted_in_any_order(cloud, web):
     web.assert_writing()
 
 
+@pytest.mark.slow
 def test_disks_with_snapshots_grow_detach_and_migrate(cloud, web):
     api = cloud.api
     listed = api.get("Machine", "web")["spec"]["volumes"]
@@ -85,6 +86,7 @@ def test_disks_with_snapshots_grow_detach_and_migrate(cloud, web):
     web.assert_writing()
 
 
+@pytest.mark.slow
 def test_a_clone_has_an_identity_of_its_own_and_outlives_its_source(cloud, web, folder):
     before = web.rounds()
     said = cloud.operator("clone", "web", "copy")
@@ -113,6 +115,7 @@ def test_a_clone_has_an_identity_of_its_own_and_outlives_its_source(cloud, web, 
     cloud.delete(copy)
 
 
+@pytest.mark.slow
 def test_an_agent_freezes_the_guest_and_a_tpm_goes_back_with_its_disks(cloud, folder):
     api, site = cloud.api, cloud.sites[0]
     files = {part: agents_guest_files() / part for part in ("kernel", "initramfs")}

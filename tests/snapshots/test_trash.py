@@ -103,6 +103,7 @@ def test_a_namespace_is_kept_by_protection_and_else_comes_back(cloud):
     assert api.get("NetworkInterface", "db-eth0")["status"]["ips"] == addresses
 
 
+@pytest.mark.slow
 def test_a_tenant_has_its_own_trash_which_counts_toward_its_quota(cloud):
     shop, blog = (
         User(cloud.folder, cloud.operator("tenant", "create", name, "--disk=12Mi"))
@@ -160,6 +161,7 @@ def test_no_execute_migrates_what_can_move_and_stops_the_rest(cloud):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_guests_run_through_a_deletion_of_all_crds_and_get_their_machines_back(cloud):
     api, site = cloud.api, cloud.sites[1]
     cloud.machine("last", site, [empty_disk("data")], image="idler")
