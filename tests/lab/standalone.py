@@ -44,16 +44,8 @@ class User:
             command, input=given, capture_output=True, text=True, env=self.environment, timeout=3600
         )
 
-    def killed_once(self, condition, *arguments):
-        """Starts a command, and ends it by SIGKILL as soon as the condition holds."""
-        with subprocess.Popen([POOLLET, *map(str, arguments)], env=self.environment) as command:
-            try:
-                eventually(condition, every=0.02)
-            finally:
-                command.kill()
-
-    def interrupted_once(self, condition, *arguments, then=lambda: True):
-        """The same with Ctrl-C, which comes once `then` holds too. Gives its standard error."""
+    def interrupted_once(self, condition, *arguments, by=signal.SIGINT, then=lambda: True):
+        """Signals a command once the condition holds, and `then` too. Gives its standard error."""
         how = {"env": self.environment, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen([POOLLET, *map(str, arguments)], **how) as command:
             try:
@@ -61,7 +53,7 @@ class User:
                 command.send_signal(signal.SIGSTOP)
                 eventually(then)
             finally:
-                command.send_signal(signal.SIGINT)
+                command.send_signal(by)
                 command.send_signal(signal.SIGCONT)
             return command.communicate()[1]
 

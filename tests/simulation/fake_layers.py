@@ -3,6 +3,7 @@
 A layer's file has a qcow2 header, if it is one, and then its own blocks as JSON.
 """
 
+import asyncio
 import json
 import os
 import struct
@@ -202,3 +203,25 @@ class LayeredDomain(Domain):
                 for file in chain[1:]:
                     upper = ElementTree.SubElement(upper, "backingStore")
                     ElementTree.SubElement(upper, "source", file=file)
+
+
+def seams(world):
+    """Has that world's hosts use these layers. Each call of qemu-img is one of its effects."""
+
+    def blocking(*arguments):
+        world.effect(f"qemu-img {arguments[0]}")
+        qemu_img(*arguments)
+
+    async def slow(*arguments, **_):
+        await asyncio.sleep(world.chance.choice((0.01, 3)))
+        with world.allowed_to_block():
+            blocking(*arguments)
+
+    return {
+        "tests.simulation.fake_libvirt.Domain": LayeredDomain,
+        "poollet.runtime.devices.volumes.disk_folder.qemu_img_blocking": blocking,
+        "poollet.runtime.snapshots.merge_steps.qemu_img_blocking": blocking,
+        "poollet.runtime.snapshots.merge_steps.qemu_img": slow,
+        "poollet.runtime.restores.staging.qemu_img": slow,
+        "poollet.runtime.snapshots.steps.RESERVE": 0,
+    }

@@ -24,7 +24,7 @@ from tests.lab.host import empty_disk
 from tests.simulation import fake_layers
 from tests.simulation.disk_model import DiskModel
 from tests.simulation.fake_ceph import SIZE, FakeCeph
-from tests.simulation.fake_layers import LayeredDomain, content_of
+from tests.simulation.fake_layers import content_of
 from tests.simulation.fake_restic import FakeRestic
 from tests.simulation.two_hosts import MovingHost, TwoHosts
 from tests.simulation.world import VOLUMES
@@ -102,15 +102,6 @@ class FullWorld(TwoHosts):
         return super().ceph_answers(command) if answer is None else answer
 
     def more_seams(self):
-        def blocking(*arguments):
-            self.effect(f"qemu-img {arguments[0]}")
-            fake_layers.qemu_img(*arguments)
-
-        async def slow(*arguments, **_):
-            await asyncio.sleep(self.chance.choice((0.01, 3)))
-            with self.allowed_to_block():
-                blocking(*arguments)
-
         async def on_ceph(command, *arguments, **_):
             if command == "convert":
                 source = next(each for each in arguments if each.startswith("json:"))
@@ -123,14 +114,9 @@ class FullWorld(TwoHosts):
         return (
             super().more_seams()
             | FakeRestic(self).seams()
+            | fake_layers.seams(self)
             | {
-                "tests.simulation.fake_libvirt.Domain": LayeredDomain,
-                "poollet.runtime.devices.volumes.disk_folder.qemu_img_blocking": blocking,
-                "poollet.runtime.snapshots.merge_steps.qemu_img_blocking": blocking,
-                "poollet.runtime.snapshots.merge_steps.qemu_img": slow,
-                "poollet.runtime.restores.staging.qemu_img": slow,
                 "poollet.runtime.restores.staging.within_reserve": lambda _, job: job,
-                "poollet.runtime.snapshots.steps.RESERVE": 0,
                 "poollet.ceph.image.qemu_img": on_ceph,
                 f"{operations}.datetime": types.SimpleNamespace(datetime=clock, UTC=datetime.UTC),
                 f"{operations}.timestamp": lambda: timestamp(self.now()),

@@ -21,7 +21,7 @@ from poollet.kube.client import Kube
 from tests.lab.host import empty_disk
 from tests.lab.invariants import Witness
 from tests.simulation import fake_layers
-from tests.simulation.fake_layers import LayeredDomain, chain_of, content_of
+from tests.simulation.fake_layers import chain_of, content_of
 from tests.simulation.fake_libvirt import CAPABILITIES
 from tests.simulation.processes import Process
 from tests.simulation.world import Host, World, simulate
@@ -89,22 +89,7 @@ class KeepingWorld(World):
         await cluster.run()
 
     def more_seams(self):
-        def blocking(*arguments):
-            self.effect(f"qemu-img {arguments[0]}")
-            fake_layers.qemu_img(*arguments)
-
-        async def slow(*arguments, **_):
-            await asyncio.sleep(self.chance.choice((0.01, 3)))
-            with self.allowed_to_block():
-                blocking(*arguments)
-
-        return {
-            "tests.simulation.fake_libvirt.Domain": LayeredDomain,
-            "poollet.runtime.devices.volumes.disk_folder.qemu_img_blocking": blocking,
-            "poollet.runtime.snapshots.merge_steps.qemu_img_blocking": blocking,
-            "poollet.runtime.snapshots.merge_steps.qemu_img": slow,
-            "poollet.runtime.snapshots.steps.RESERVE": 0,
-        }
+        return fake_layers.seams(self)
 
     def effect(self, name):
         """The guest writes between any two of poollet's."""

@@ -1,6 +1,7 @@
 """An operation ends whole or changes nothing, whatever becomes of its command, host or etcd."""
 
 import contextlib
+import signal
 
 import psutil
 import pytest
@@ -22,6 +23,10 @@ def restore_of(machine, snapshot):
 
 def volumes_of(cloud, name):
     return [each["name"] for each in cloud.api.get("Machine", name)["spec"]["volumes"]]
+
+
+def kill_once(cloud, condition, *arguments):
+    cloud.operator.interrupted_once(condition, *arguments, by=signal.SIGKILL)
 
 
 def phases(api):
@@ -93,12 +98,14 @@ def test_a_clone_and_a_resize_end_without_their_command(cloud):
     api, gold = cloud.api, stopped(cloud, "gold", empty_disk("data"))
     with frozen(psutil.Process(cloud.controller.process.pid)):
         resize = "resize", "gold", "--cpus=4096"
-        cloud.operator.killed_once(
-            lambda: api.get("Machine", "gold")["spec"]["machineClassRef"]["name"] != "tiny", *resize
+        kill_once(
+            cloud,
+            lambda: api.get("Machine", "gold")["spec"]["machineClassRef"]["name"] != "tiny",
+            *resize,
         )
     eventually(lambda: api.get("Machine", "gold")["spec"]["machineClassRef"]["name"] == "tiny")
 
-    cloud.operator.killed_once(lambda: api.get("Machine", "copy"), "clone", "gold", "copy")
+    kill_once(cloud, lambda: api.get("Machine", "copy"), "clone", "gold", "copy")
     eventually(lambda: api.status("copy")["state"] in ("Running", "Shutdown"))
     eventually(lambda: api.list("MachineSnapshot") == [])
     cloud.sites[0].restart(gc_vm_graceful_shutdown_timeout=0)
@@ -111,7 +118,7 @@ def test_a_drain_goes_on_without_its_command_and_one_command_mends_an_old_etcd(c
     api.await_state("web", "Running")
     before = cloud.cluster.snapshot()
     with web.never_twice():
-        cloud.operator.killed_once(lambda: api.list("PoolDrain"), "drain", first.pool)
+        kill_once(cloud, lambda: api.list("PoolDrain"), "drain", first.pool)
         eventually(lambda: api.list("PoolDrain")[0]["status"]["phase"] == "Succeeded")
         web.assert_only_on(second)
 
