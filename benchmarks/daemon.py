@@ -45,7 +45,7 @@ def scrape(lab):
 
 def console(lab):
     row = Row("a key's echo, through agent and runtime")
-    host = lab.host(client_ca_file=lab.cluster.folder / "ca.crt").start()
+    host = lab.host().start()
     virsh = "virsh", "-c", lab.virt.uri, "console", host.boot("web").id
     ours = POOLLET, "console", f"{host.api.namespace}/web", f"--kubeconfig={lab.cluster.kubeconfig}"
     for command, who in ((ours, ()), (virsh, (FLOOR,))):

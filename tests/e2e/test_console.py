@@ -48,7 +48,7 @@ def test_a_url_is_good_once_and_a_reader_that_vanishes_frees_the_console(host):
 
 
 def test_from_anywhere_only_callers_with_the_right_get_through(make_host, api, cluster, folder):
-    host = make_host(client_ca_file=cluster.folder / "ca.crt").start()
+    host = make_host().start()
     host.boot("web")
     elsewhere = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "other"}}
     api.put("Machine", "elsewhere", spec=elsewhere)
