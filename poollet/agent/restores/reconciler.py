@@ -75,6 +75,9 @@ class RestoreReconciler:
                 continue
             except Refused as refusal:
                 side = await self._cancel(restore, own_vm, str(refusal))
+            has_just_ended = side.stage == RestoreStage.SUCCEEDED != restore.status.host.stage
+            if own_vm and has_just_ended and await self._is_wrongly_running(key, own_vm):
+                continue
             await write_status(self._kube, restore, replace(restore.status, host=side))
         return _LOOK_AGAIN if restores else None
 
@@ -110,6 +113,13 @@ class RestoreReconciler:
         if not vm:
             return side  # the Machine's own reconciler makes it
         return _as_reported(side, restore, await self._runtime.get_details(vm.metadata.id))
+
+    async def _is_wrongly_running(self, key: Key, vm: iri.Machine) -> bool:
+        """Whoever waits for the guest after its restore must not read the status from before it."""
+        machine = await self._kube.get(Machine, key)
+        states = [each.status.state for each in await self._runtime.list_machines(vm.metadata.id)]
+        says_so = machine and machine.status.state == "Running" and not machine.deleting
+        return bool(says_so) and states == [iri.MACHINE_PENDING]
 
     async def _send(self, restore: MachineRestore, vm: iri.Machine) -> None:
         machine = await self._kube.get(Machine, restore.machine_key)
