@@ -1,4 +1,4 @@
-# A control plane with etcd on lasting disks, and workers that join by a token.
+# A control plane with etcd on lasting disks, and workers that join by a certificate.
 controlPlaneSizes: [1, 3]
 control:
   usual: {cpu: 2, memory: 2Gi}
@@ -40,8 +40,10 @@ ownParts:
   - &address {name: ADDRESS, valueFrom: {memberRef: {field: address}}}
   - &api {name: API, valueFrom: "{{inner-address}}"}
   - &authority {name: AUTHORITY, valueFrom: {authority: {secret: "{{name}}-authority"}}}
-  - &token-id {name: TOKEN_ID, valueFrom: {randomKey: {secret: "{{name}}-token-id", length: 6}}}
-  - &token {name: TOKEN, valueFrom: {randomKey: {secret: "{{name}}-token", length: 16}}}
+  - &joining-value # each worker's own, by which it asks for its node's
+    name: JOINING
+    valueFrom:
+      certificate: {authority: "{{name}}-authority", organization: "system:bootstrappers", days: 2}
   - &proxy-value
     name: PROXY
     valueFrom:
@@ -62,17 +64,16 @@ ownParts:
     permissions: "0755"
     content: |
       #!/bin/sh -e
-      # write-kubeconfig NAME SERVER [USER]. Without a user, it logs in by NAME.pem.
+      # write-kubeconfig NAME SERVER. It logs in by NAME.pem.
       umask 077
       pem=/etc/kubernetes/$1.pem
-      user=${3:-"{client-certificate: $pem, client-key: $pem}"}
       cat >"/etc/kubernetes/$1.kubeconfig" <<END
       current-context: only
       contexts: [{name: only, context: {cluster: only, user: only}}]
       clusters:
         - name: only
           cluster: {server: "https://$2:6443", certificate-authority: /etc/kubernetes/ca.crt}
-      users: [{name: only, user: $user}]
+      users: [{name: only, user: {client-certificate: $pem, client-key: $pem}}]
       END
 
   # One unit for all programs: kube@NAME runs the script /etc/kubernetes/NAME.sh.
@@ -131,8 +132,6 @@ objects:
           - *address
           - *api
           - *authority
-          - *token-id
-          - *token
           - *proxy-value
           - {name: PUBLIC, valueFrom: "{{outer-address}}"}
           - {name: NUMBER, valueFrom: {memberRef: {field: number}}}
@@ -261,7 +260,7 @@ objects:
                     --etcd-servers "https://$ADDRESS:2379" --etcd-cafile etcd-ca.crt \
                     --etcd-certfile etcd.pem --etcd-keyfile etcd.pem \
                     --tls-cert-file apiserver.pem --tls-private-key-file apiserver.pem \
-                    --client-ca-file ca.crt --enable-bootstrap-token-auth \
+                    --client-ca-file ca.crt \
                     --authorization-mode Node,RBAC --enable-admission-plugins NodeRestriction \
                     --kubelet-client-certificate apiserver.pem --kubelet-client-key apiserver.pem \
                     --kubelet-preferred-address-types InternalIP --allow-privileged \
@@ -298,17 +297,7 @@ objects:
                     --filename joining.yaml
                 while sleep 1h; do etcd-snapshot; done
             - path: /etc/kubernetes/joining.yaml
-              permissions: "0600"
               content: |
-                apiVersion: v1
-                kind: Secret
-                metadata: {name: bootstrap-token-$(TOKEN_ID), namespace: kube-system}
-                type: bootstrap.kubernetes.io/token
-                stringData:
-                  token-id: "$(TOKEN_ID)"
-                  token-secret: "$(TOKEN)"
-                  usage-bootstrap-authentication: "true"
-                ---
                 apiVersion: rbac.authorization.k8s.io/v1
                 kind: ClusterRole
                 metadata: {name: joining}
@@ -419,7 +408,7 @@ objects:
       selector: {matchLabels: *worker-labels}
       template: *worker-template
       bootstrap:
-        values: [*address, *api, *authority, *token-id, *token, *proxy-value]
+        values: [*address, *api, *authority, *joining-value, *proxy-value]
         document:
           user: *account
           runcmd: *run-set-up
@@ -432,7 +421,7 @@ objects:
             - *ready-service
             - *authority-file
             - *proxy-file
-            - {path: /etc/kubernetes/token, permissions: "0600", content: $(TOKEN_ID).$(TOKEN)}
+            - {path: /etc/kubernetes/joining.pem, permissions: "0600", content: $(JOINING)}
             - path: /etc/containerd/config.toml
               content: |
                 version = 2
@@ -517,7 +506,7 @@ objects:
                 require kubelet kube-proxy kubectl containerd ctr runc iptables curl jq
                 . /etc/cluster.env
                 write-kubeconfig proxy "$API"
-                write-kubeconfig joining "$API" "{tokenFile: /etc/kubernetes/token}"
+                write-kubeconfig joining "$API"
                 systemctl enable containerd
                 systemctl restart containerd
                 systemctl enable --now --no-block ready kube@kubelet kube@proxy kube@routes
