@@ -14,7 +14,7 @@ FROM ${BASE_IMAGE}
 # libvirt and QEMU are the host's. qemu-img makes disks, rbd Ceph's images, and restic backups.
 RUN apt-get update && apt-get install --yes --no-install-recommends \
     ca-certificates ceph-common libvirt0 nftables python3 qemu-block-extra qemu-utils restic \
-    tzdata xz-utils zstd \
+    tzdata wireguard-tools xz-utils zstd \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/poollet /opt/poollet
 ENV PATH=/opt/poollet/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

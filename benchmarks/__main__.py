@@ -19,6 +19,7 @@ from benchmarks import (
     scale,
     snapshots,
     takeover,
+    tunnels,
 )
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
@@ -37,6 +38,7 @@ ALL = {
         migration.migration,
         snapshots.snapshots,
         snapshots.backups,
+        tunnels.tunnels,
         ovn.in_force,
         ovn.many_ports,
         scale.thousand,

@@ -152,7 +152,13 @@ def _cloud(lab):
     ovn = lab.enter(central(lab.folder, lab.cluster.authority, "127.0.0.1"))
     paper_gateway(api)
     public_range(api)
-    return api, ovn, lab.enter(Controller(lab.cluster, ovn_northbound=ovn.northbound).started())
+    return (
+        api,
+        ovn,
+        lab.enter(
+            Controller(lab.cluster, ovn_northbound=ovn.northbound, ovn_encryption="false").started()
+        ),
+    )
 
 
 def _await_rest(controller):

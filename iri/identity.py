@@ -47,6 +47,11 @@ def as_host_name(machine_name: str) -> str:
     return re.sub(r"[^A-Za-z0-9]+", "-", machine_name)[:63].strip("-")
 
 
+def bridge_of(network: str) -> str:
+    """By a Network's UID. It is the same on every host, and fits an interface's name."""
+    return "plt" + hashlib.sha256(network.encode()).hexdigest()[:12]
+
+
 def first_network_number(uid: str) -> int:
     """The controller gives a Network this number, unless another has it."""
     return int.from_bytes(hashlib.sha256(uid.encode()).digest()) % LAST_NETWORK_NUMBER + 1

@@ -1,7 +1,9 @@
 """The name of an image: in a registry, imported on a host, or a URL."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple, Self
+from urllib.parse import unquote
 
 from iri.service import Invalid
 
@@ -103,6 +105,20 @@ def parse_image(text: str) -> ImageName:
 def is_imported(name: ImageName) -> bool:
     """Whether a host has the image only if it was imported there."""
     return isinstance(name, Reference) and not name.registry
+
+
+def is_shared(name: ImageName, patterns: Iterable[str]) -> bool:
+    """A pattern is a name, which stands for all its tags, or the start of names and then a `*`."""
+    if isinstance(name, Url):
+        spellings = {str(name), name.address}
+        if re.search(r"\.\.|\\", unquote(name.address.partition("?")[0])):  # a way out of a folder
+            patterns = [each for each in patterns if each == "*" or not each.endswith("*")]
+    else:
+        spellings = {str(name), f"{name.registry}/{name.repository}".removeprefix("/")}
+    return any(
+        str(name).startswith(each[:-1]) if each.endswith("*") else each in spellings
+        for each in patterns
+    )
 
 
 def shown(text: str) -> str:

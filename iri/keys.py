@@ -30,6 +30,7 @@ LAN_GATEWAY = "poollet.dev/gateway"
 LAN_DNS = "poollet.dev/dns"
 NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_GATEWAY, LAN_DNS)
 OVN = "ovn"  # the plug-in that the controller has a part in
+WIREGUARD_LINK = "poollet-wg"  # the agent makes it, and the runtime's tunnels go through it
 
 TRASH_PURGED = "TrashPurged"  # the reason of an event that is about the host
 READY = "Ready"

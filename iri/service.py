@@ -128,10 +128,11 @@ class RuntimeService(ABC):
     async def describe_tunnels(self) -> extension.Tunnels:
         return await self._call("DescribeTunnels")
 
-    async def set_tunnel_peers(
-        self, own: str, by_network: Mapping[str, extension.Addresses]
-    ) -> None:
-        await self._call("SetTunnelPeers", own, by_network)
+    async def set_peers(self, peers: extension.Peers) -> None:
+        await self._call("SetPeers", peers)
+
+    async def set_tenants(self, tenants: Mapping[str, extension.Tenant]) -> None:
+        await self._call("SetTenants", tenants)
 
     async def create_vm(self, machine: iri.Machine, extras: extension.Extras) -> iri.Machine:
         return await self._call("CreateVm", machine, extras)
@@ -162,8 +163,10 @@ class RuntimeService(ABC):
     async def offer_vm(self, migration: extension.MigrationRef, cold: bool, dry_run: bool) -> None:
         await self._call("OfferVm", migration, cold, dry_run)
 
-    async def expect_vm(self, migration: extension.MigrationRef, certificate: str) -> None:
-        await self._call("ExpectVm", migration, certificate)
+    async def expect_vm(
+        self, migration: extension.MigrationRef, certificate: str, expected: extension.Expected
+    ) -> None:
+        await self._call("ExpectVm", migration, certificate, expected)
 
     async def send_vm(self, migration_id: str, host: str, port: int, certificate: str) -> None:
         await self._call("SendVm", migration_id, host, port, certificate)

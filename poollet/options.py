@@ -67,6 +67,11 @@ class AgentOptions(StateOptions):
     addresses_filename: Path | None = option(None, "Pool", "A file of the addresses to report.")
     addresses_ip_override: str = option("", "Pool", "The InternalIP to report.", metavar="IP")
     addresses_hostname_override: str = option("", "Pool", "The InternalDNS name to report.")
+    tunnel_encryption: bool = option(
+        True,
+        "Networks",
+        "Send bridges' traffic to other hosts only by WireGuard. All hosts need the same.",
+    )
     watch_filter: str = option(
         "", "Pool", "Handle only Machines with this common.ironcore.dev/watch-filter label."
     )
@@ -208,6 +213,9 @@ class IdentityOptions(ClientOptions):
     bootstrap_kubeconfig: Path | None = option(
         None, "Kubernetes", "Credentials with which to ask for the pool's client certificate."
     )
+    bootstrap_as_node: bool = option(
+        False, "Kubernetes", "In a pod: ask for that certificate by the pod's token, and renew it."
+    )
     rotate_certificates: bool = option(False, "Kubernetes", "Renew that certificate in time.")
     kubeconfig_secret_name: str = option("", "Kubernetes", "Keep the kubeconfig in this Secret.")
     kubeconfig_secret_namespace: str = option("", "Kubernetes", "That Secret's; else the pod's.")
@@ -258,7 +266,7 @@ class OvnOptions:
         "Has each host connect there by its pool's certificate. Else you set each chassis up.",
         metavar="ssl:IP:PORT",
     )
-    ovn_encryption: bool = option(False, "OVN", "Send OVN's tunnels through WireGuard.")
+    ovn_encryption: bool = option(True, "OVN", "Send OVN's tunnels through WireGuard.")
     ovn_link_mtu: int = option(1500, "OVN", "The MTU of the links between hosts.")
 
     def __post_init__(self) -> None:
@@ -275,7 +283,10 @@ class OvnOptions:
 
     def check_encryption(self) -> None:
         if self.ovn_encryption and not self.ovn_southbound:
-            raise Fatal("--ovn-encryption needs --ovn-southbound: else use OVN's own IPsec")
+            raise Fatal(
+                "only with --ovn-southbound can poollet encrypt OVN's tunnels: give that, or use "
+                "OVN's own IPsec and give --no-ovn-encryption"
+            )
 
     @property
     def guest_mtu(self) -> int:
@@ -290,7 +301,7 @@ class ChassisOptions:
     ovn_uplink_bridge: str = option(
         "",
         "OVN",
-        "An Open vSwitch bridge of yours that leads outside. It makes the host a gateway.",
+        "An Open vSwitch bridge of yours that leads outside, for a host that is to be a gateway.",
         metavar="BRIDGE",
     )
     ovn_tunnel_address: str = option(

@@ -77,7 +77,7 @@ class DescribeHostRequest(_message.Message):
     def __init__(self, promised: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Host(_message.Message):
-    __slots__ = ("allocatable", "shortages", "networks", "imported_images", "max_migrations", "cpu_models", "addresses", "trash_bytes", "vms")
+    __slots__ = ("allocatable", "shortages", "networks", "imported_images", "max_migrations", "cpu_models", "addresses", "trash_bytes", "vms", "kept_bytes")
     class AllocatableEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -113,6 +113,13 @@ class Host(_message.Message):
         key: str
         value: str
         def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class KeptBytesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     ALLOCATABLE_FIELD_NUMBER: _ClassVar[int]
     SHORTAGES_FIELD_NUMBER: _ClassVar[int]
     NETWORKS_FIELD_NUMBER: _ClassVar[int]
@@ -122,6 +129,7 @@ class Host(_message.Message):
     ADDRESSES_FIELD_NUMBER: _ClassVar[int]
     TRASH_BYTES_FIELD_NUMBER: _ClassVar[int]
     VMS_FIELD_NUMBER: _ClassVar[int]
+    KEPT_BYTES_FIELD_NUMBER: _ClassVar[int]
     allocatable: _containers.ScalarMap[str, int]
     shortages: _containers.ScalarMap[str, str]
     networks: _containers.RepeatedScalarFieldContainer[str]
@@ -131,7 +139,8 @@ class Host(_message.Message):
     addresses: _containers.MessageMap[str, Addresses]
     trash_bytes: _containers.ScalarMap[str, int]
     vms: _containers.ScalarMap[str, str]
-    def __init__(self, allocatable: _Optional[_Mapping[str, int]] = ..., shortages: _Optional[_Mapping[str, str]] = ..., networks: _Optional[_Iterable[str]] = ..., imported_images: _Optional[_Iterable[str]] = ..., max_migrations: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., vms: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    kept_bytes: _containers.ScalarMap[str, int]
+    def __init__(self, allocatable: _Optional[_Mapping[str, int]] = ..., shortages: _Optional[_Mapping[str, str]] = ..., networks: _Optional[_Iterable[str]] = ..., imported_images: _Optional[_Iterable[str]] = ..., max_migrations: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., vms: _Optional[_Mapping[str, str]] = ..., kept_bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class OfferClassesRequest(_message.Message):
     __slots__ = ("classes",)
@@ -147,20 +156,75 @@ class Tunnels(_message.Message):
     networks: _containers.RepeatedScalarFieldContainer[str]
     def __init__(self, port: _Optional[int] = ..., networks: _Optional[_Iterable[str]] = ...) -> None: ...
 
-class SetTunnelPeersRequest(_message.Message):
-    __slots__ = ("own", "by_network")
-    class ByNetworkEntry(_message.Message):
+class SetPeersRequest(_message.Message):
+    __slots__ = ("peers",)
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    peers: Peers
+    def __init__(self, peers: _Optional[_Union[Peers, _Mapping]] = ...) -> None: ...
+
+class Peers(_message.Message):
+    __slots__ = ("own", "own_in_mesh", "clear", "encrypted", "problems", "is_clear_by_choice", "hosts", "public_ranges")
+    class ClearEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
         key: str
         value: Addresses
         def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    class EncryptedEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Addresses
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Addresses, _Mapping]] = ...) -> None: ...
+    class ProblemsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     OWN_FIELD_NUMBER: _ClassVar[int]
-    BY_NETWORK_FIELD_NUMBER: _ClassVar[int]
+    OWN_IN_MESH_FIELD_NUMBER: _ClassVar[int]
+    CLEAR_FIELD_NUMBER: _ClassVar[int]
+    ENCRYPTED_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    IS_CLEAR_BY_CHOICE_FIELD_NUMBER: _ClassVar[int]
+    HOSTS_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_RANGES_FIELD_NUMBER: _ClassVar[int]
     own: str
-    by_network: _containers.MessageMap[str, Addresses]
-    def __init__(self, own: _Optional[str] = ..., by_network: _Optional[_Mapping[str, Addresses]] = ...) -> None: ...
+    own_in_mesh: str
+    clear: _containers.MessageMap[str, Addresses]
+    encrypted: _containers.MessageMap[str, Addresses]
+    problems: _containers.ScalarMap[str, str]
+    is_clear_by_choice: bool
+    hosts: _containers.RepeatedScalarFieldContainer[str]
+    public_ranges: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, own: _Optional[str] = ..., own_in_mesh: _Optional[str] = ..., clear: _Optional[_Mapping[str, Addresses]] = ..., encrypted: _Optional[_Mapping[str, Addresses]] = ..., problems: _Optional[_Mapping[str, str]] = ..., is_clear_by_choice: _Optional[bool] = ..., hosts: _Optional[_Iterable[str]] = ..., public_ranges: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class SetTenantsRequest(_message.Message):
+    __slots__ = ("tenants",)
+    class TenantsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Tenant
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Tenant, _Mapping]] = ...) -> None: ...
+    TENANTS_FIELD_NUMBER: _ClassVar[int]
+    tenants: _containers.MessageMap[str, Tenant]
+    def __init__(self, tenants: _Optional[_Mapping[str, Tenant]] = ...) -> None: ...
+
+class Tenant(_message.Message):
+    __slots__ = ("shared_images", "subnets", "storage_left")
+    SHARED_IMAGES_FIELD_NUMBER: _ClassVar[int]
+    SUBNETS_FIELD_NUMBER: _ClassVar[int]
+    STORAGE_LEFT_FIELD_NUMBER: _ClassVar[int]
+    shared_images: _containers.RepeatedScalarFieldContainer[str]
+    subnets: _containers.RepeatedScalarFieldContainer[str]
+    storage_left: int
+    def __init__(self, shared_images: _Optional[_Iterable[str]] = ..., subnets: _Optional[_Iterable[str]] = ..., storage_left: _Optional[int] = ...) -> None: ...
 
 class CreateVmRequest(_message.Message):
     __slots__ = ("machine", "extras")
@@ -445,12 +509,29 @@ class OfferVmRequest(_message.Message):
     def __init__(self, migration: _Optional[_Union[MigrationRef, _Mapping]] = ..., cold: _Optional[bool] = ..., dry_run: _Optional[bool] = ...) -> None: ...
 
 class ExpectVmRequest(_message.Message):
-    __slots__ = ("migration", "certificate")
+    __slots__ = ("migration", "certificate", "expected")
     MIGRATION_FIELD_NUMBER: _ClassVar[int]
     CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    EXPECTED_FIELD_NUMBER: _ClassVar[int]
     migration: MigrationRef
     certificate: str
-    def __init__(self, migration: _Optional[_Union[MigrationRef, _Mapping]] = ..., certificate: _Optional[str] = ...) -> None: ...
+    expected: Expected
+    def __init__(self, migration: _Optional[_Union[MigrationRef, _Mapping]] = ..., certificate: _Optional[str] = ..., expected: _Optional[_Union[Expected, _Mapping]] = ...) -> None: ...
+
+class Expected(_message.Message):
+    __slots__ = ("labels", "references")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    REFERENCES_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    references: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ..., references: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class SendVmRequest(_message.Message):
     __slots__ = ("migration_id", "host", "port", "certificate")
@@ -661,16 +742,18 @@ class BackupRequest(_message.Message):
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
 class Restore(_message.Message):
-    __slots__ = ("id", "snapshot_id", "target", "undo")
+    __slots__ = ("id", "snapshot_id", "target", "undo", "keeps_tpm")
     ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
+    KEEPS_TPM_FIELD_NUMBER: _ClassVar[int]
     id: str
     snapshot_id: str
     target: Target
     undo: SnapshotRef
-    def __init__(self, id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., undo: _Optional[_Union[SnapshotRef, _Mapping]] = ...) -> None: ...
+    keeps_tpm: bool
+    def __init__(self, id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., undo: _Optional[_Union[SnapshotRef, _Mapping]] = ..., keeps_tpm: _Optional[bool] = ...) -> None: ...
 
 class OpenRestore(_message.Message):
     __slots__ = ("id", "stage", "lacks_keys")

@@ -55,9 +55,14 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Tunnels.FromString,
                 _registered_method=True)
-        self.SetTunnelPeers = channel.unary_unary(
-                '/poollet.v1alpha1.RuntimeExtension/SetTunnelPeers',
-                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.SerializeToString,
+        self.SetPeers = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetPeers',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                _registered_method=True)
+        self.SetTenants = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/SetTenants',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.SetTenantsRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                 _registered_method=True)
         self.CreateVm = channel.unary_unary(
@@ -203,8 +208,15 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def SetTunnelPeers(self, request, context):
-        """The addresses between which it is to do so.
+    def SetPeers(self, request, context):
+        """The other hosts: for those tunnels, and to keep guests from them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def SetTenants(self, request, context):
+        """The namespaces that are tenants'. All others are the operator's.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -384,9 +396,14 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Tunnels.SerializeToString,
             ),
-            'SetTunnelPeers': grpc.unary_unary_rpc_method_handler(
-                    servicer.SetTunnelPeers,
-                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.FromString,
+            'SetPeers': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetPeers,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            ),
+            'SetTenants': grpc.unary_unary_rpc_method_handler(
+                    servicer.SetTenants,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.SetTenantsRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
             ),
             'CreateVm': grpc.unary_unary_rpc_method_handler(
@@ -619,7 +636,7 @@ class RuntimeExtension:
             _registered_method=True)
 
     @staticmethod
-    def SetTunnelPeers(request,
+    def SetPeers(request,
             target,
             options=(),
             channel_credentials=None,
@@ -632,8 +649,35 @@ class RuntimeExtension:
         return grpc.experimental.unary_unary(
             request,
             target,
-            '/poollet.v1alpha1.RuntimeExtension/SetTunnelPeers',
-            iri_dot_v1alpha1_dot_extension__pb2.SetTunnelPeersRequest.SerializeToString,
+            '/poollet.v1alpha1.RuntimeExtension/SetPeers',
+            iri_dot_v1alpha1_dot_extension__pb2.SetPeersRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def SetTenants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/SetTenants',
+            iri_dot_v1alpha1_dot_extension__pb2.SetTenantsRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
             options,
             channel_credentials,

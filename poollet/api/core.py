@@ -92,6 +92,8 @@ class CsrSpec(Part):
     usages: list[str] = []
     username: str = ""
     groups: list[str] = []
+    uid: str = ""
+    extra: dict[str, list[str]] = {}
 
 
 class CsrStatus(Part):

@@ -15,6 +15,7 @@ class HostReport(Part):
 
     addresses: dict[str, list[str]] = {}  # by namespace, those of its VMs
     trash: dict[str, int] = {}  # by namespace, in bytes
+    kept: dict[str, int] = {}  # the same, for a tenant's own images and its detached disks
     vms: dict[str, str] = {}  # by a VM's ID, the UID of its Machine
 
     def __str__(self) -> str:

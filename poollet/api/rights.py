@@ -13,6 +13,9 @@ REVOKED_LABEL = {"poollet.dev/revoked": "true"}
 # A Lease with this label asks that its holder, a pool, may read a BackupTarget's Secret.
 ASKS_TARGET = "poollet.dev/asks-target"  # also an annotation, with the target's name
 ASKING_LASTS = 600  # seconds
+NODE_NAME = "authentication.kubernetes.io/node-name"  # what a pod's token says of its node
+# A subresource of CertificateSigningRequests: who may create it, may be the pool of its node.
+AS_OWN_NODE = "nodepool"
 
 
 class Role(Object):

@@ -21,6 +21,21 @@ def create_tenant(
     memory: Annotated[str, typer.Option(metavar="SIZE", help="The same.")] = "",
     disk: Annotated[str, typer.Option(metavar="SIZE", help="For its disks and Volumes.")] = "",
     machines: Annotated[str, typer.Option(metavar="N", help="How many it may have.")] = "",
+    share: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="IMAGE",
+            help="Lets it use an image as you can: imported, behind a login or at a private "
+            "address. A name may end in *. Repeat it for more.",
+        ),
+    ] = None,
+    unshare: Annotated[
+        list[str] | None, typer.Option(metavar="IMAGE", help="Takes that back, for new disks.")
+    ] = None,
+    subnet: Annotated[
+        list[str] | None,
+        typer.Option(metavar="CIDR", help="A range for its bridges; else a free /20 and a /48."),
+    ] = None,
     valid_for: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the kubeconfig is good for.")
     ] = "365d",
@@ -28,7 +43,7 @@ def create_tenant(
         str, typer.Option(metavar="URL", help="Where the tenant reaches the API.")
     ] = "",
 ) -> None:
-    """Print a tenant's kubeconfig. Run again, it changes the quota and prints another."""
+    """Print a tenant's kubeconfig. Run again, it changes what you name and prints another."""
     import yaml
 
     from poollet.api.quotas import CPU, MEMORY, STORAGE
@@ -44,8 +59,9 @@ def create_tenant(
     lifetime = seconds(valid_for, "--valid-for")
     if lifetime < 600:
         raise Fatal("--valid-for must be 10m or more")
+    terms = tenants.Terms(given, share or (), unshare or (), subnet or ())
     config = with_session(
-        settings, "", lambda session: tenants.create_tenant(session, name, given, lifetime, server)
+        settings, "", lambda session: tenants.create_tenant(session, name, terms, lifetime, server)
     )
     print(yaml.safe_dump(config), end="")
 

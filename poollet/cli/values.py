@@ -103,7 +103,7 @@ class ValueType:
     def show(self, value: Any) -> str:
         if self.container:
             return ",".join(map(str, value))
-        if self.item is Duration:
+        if self.item is Duration and value is not None:
             units = ((3600, "h"), (60, "m"), (1, "s"))
             size, unit = next((each for each in units if value % each[0] == 0), units[-1])
             return f"{value / size:g}{unit}"

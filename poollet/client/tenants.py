@@ -1,18 +1,22 @@
 """Makes a tenant: a namespace, its rights, its quota and a kubeconfig."""
 
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import msgspec
 
+from iri.images import parse_image, shown
 from poollet.api.compute import Machine
 from poollet.api.core import ConfigMap, Namespace, QuotaSpec, ResourceQuota
 from poollet.api.meta import DNS_LABEL, Key, ObjectMeta
 from poollet.api.quotas import LIMITED, USED, IronCoreQuota
+from poollet.api.tenants import SHARED_IMAGES, TENANT, TENANTS_SUBNETS, is_tenant, shared_images
 from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
 from poollet.client.launching import networks
+from poollet.client.launching.subnets import subnets_for
 from poollet.client.session import Session
 from poollet.client.waiting import Pending, follow
 from poollet.credentials.current_context import current_context, read_sources
@@ -21,39 +25,65 @@ from poollet.credentials.kubeconfig import kubeconfig
 from poollet.kube.client import named
 from poollet.manifests.users import TENANT_ACCOUNT, tenant_rights, user_roles
 
-_LABEL = "poollet.dev/tenant"
 _MANAGER = "poollet-tenant"
 _QUOTA = "poollet"
 MACHINES = f"count/{Machine.PLURAL}.{Machine.group()}"
 _TIME_TO_HOLD = 60  # seconds
 
 
+class Terms(NamedTuple):
+    """What a tenant gets. Whatever is empty stays as it is."""
+
+    limits: Mapping[str, str]
+    share: Sequence[str] = ()
+    unshare: Sequence[str] = ()
+    subnets: Sequence[str] = ()
+
+
 async def create_tenant(
-    session: Session, name: str, limits: Mapping[str, str], lifetime: float, server: str
+    session: Session, name: str, terms: Terms, lifetime: float, server: str
 ) -> dict[str, Any]:
-    """Gives its kubeconfig. For a tenant that exists, it sets those limits and gives another."""
+    """Gives its kubeconfig. For a tenant that exists, it sets those terms and gives another."""
     if not DNS_LABEL.fullmatch(name):
         raise Fatal(f"{name[:80]!r} can't name a tenant: use up to 63 of a-z, 0-9 and -")
     cluster = await _cluster_entry(session, server)
     kube = session.kube
     existing = await kube.get(Namespace, Key("", name))
-    if existing and _LABEL not in existing.metadata.labels:
+    if existing and not is_tenant(existing):
         raise Fatal(
             f"the namespace {name} exists, and is no tenant's: "
-            f"to hand over all that is in it, label it {_LABEL}=true"
+            f"to hand over all that is in it, label it {TENANT}=true"
         )
-    wanted = Namespace(metadata=ObjectMeta(name=name, labels={_LABEL: "true"}))
+    before = existing or Namespace(metadata=ObjectMeta(name=name))
+    notes = {
+        SHARED_IMAGES: " ".join(_images_after(before, terms)),
+        TENANTS_SUBNETS: " ".join(map(str, await subnets_for(session, before, terms.subnets))),
+    }
+    wanted = Namespace(metadata=ObjectMeta(name=name, labels={TENANT: "true"}, annotations=notes))
     namespace = await kube.apply(wanted, _MANAGER)
     await kube.install(user_roles(), _MANAGER)
     for each in await networks.default_network(session, name):
         await kube.create(each)
-    if limits:
-        await _set_quota(session, name, limits)
+    if terms.limits:
+        await _set_quota(session, name, terms.limits)
     # Last, so that the tenant can do nothing before the quota holds.
     await kube.install(tenant_rights(namespace), _MANAGER)
     config = kubeconfig(cluster, {"token": await _token(session, name, lifetime)})
     config["contexts"][0]["context"]["namespace"] = name
     return config
+
+
+def _images_after(namespace: Namespace, terms: Terms) -> list[str]:
+    shared = shared_images(namespace)
+    for pattern in terms.unshare:
+        if pattern not in shared:
+            raise Fatal(
+                f"--unshare {shown(pattern)[:80]!r}: it has only {', '.join(shared) or 'none'}"
+            )
+    for pattern in terms.share:
+        if not re.fullmatch(r"[^\s*]*\*", pattern):
+            parse_image(pattern)
+    return [each for each in dict.fromkeys([*shared, *terms.share]) if each not in terms.unshare]
 
 
 async def _set_quota(session: Session, namespace: str, limits: Mapping[str, str]) -> None:

@@ -22,6 +22,7 @@ from poollet.controller.fleets.groups import Groups
 from poollet.controller.fleets.removals import Removals
 from poollet.controller.fleets.sets import Sets
 from poollet.controller.framework.cluster import Cluster
+from poollet.controller.hosts.networks import NetworkGrants
 from poollet.controller.hosts.roles import HostRoles
 from poollet.controller.hosts.secrets import SecretGrants
 from poollet.controller.migrations.controller import Migrations, refuse_all
@@ -39,6 +40,7 @@ from poollet.controller.snapshots.binder import Binder
 from poollet.controller.snapshots.lost import LostSnapshots
 from poollet.controller.snapshots.schedules import Schedules
 from poollet.controller.storage import serve_storage
+from poollet.controller.tickets import Tickets
 from poollet.images.options import ImageOptions
 from poollet.kube.client import Kube
 from poollet.options import OvnOptions
@@ -59,6 +61,7 @@ _OWN_PART = (
     Restores,
     Resizes,
     Drains,
+    Tickets,
 )
 _IRONCORES_PART = (
     Scheduler,
@@ -76,6 +79,7 @@ _IRONCORES_PART = (
     Approver,
     HostRoles,
     SecretGrants,
+    NetworkGrants,
 )
 
 

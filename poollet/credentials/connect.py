@@ -22,6 +22,7 @@ from poollet.credentials.current_context import (
     read_sources,
 )
 from poollet.credentials.exec_plugin import ExecPlugin
+from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
 from poollet.credentials.logins import Delegated, TokenFile, bearer, proxy_for, tls_for
 from poollet.credentials.oidc import Oidc
@@ -131,6 +132,14 @@ def _auth_provider(tls: ssl.SSLContext, server: str, provider: dict[str, Any]) -
         return str(settings.api_key["BearerToken"])
 
     return Delegated(tls, authorization)
+
+
+def pods_kubeconfig() -> dict[str, Any]:
+    """The pod's own credentials, as a kubeconfig."""
+    if "KUBERNETES_SERVICE_HOST" not in os.environ:
+        raise Fatal("--bootstrap-as-node is for a pod, and this is none")
+    cluster = cluster_entry(_pods_own().server, (SERVICE_ACCOUNT / "ca.crt").read_bytes())
+    return kubeconfig(cluster, {"tokenFile": str(SERVICE_ACCOUNT / "token")})
 
 
 def _pods_own() -> Credentials:

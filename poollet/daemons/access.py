@@ -6,11 +6,15 @@ import socket
 import uuid
 from collections.abc import AsyncIterator
 from dataclasses import replace
+from pathlib import Path
+
+import msgspec
 
 from poollet.api.meta import Key
 from poollet.base.errors import Fatal
-from poollet.base.tasks import background, forever
-from poollet.credentials.connect import SERVICE_ACCOUNT, connect, load_credentials
+from poollet.base.files import PRIVATE, make_dir, write_file
+from poollet.base.tasks import background, forever, in_thread
+from poollet.credentials.connect import SERVICE_ACCOUNT, connect, load_credentials, pods_kubeconfig
 from poollet.kube.client import Kube
 from poollet.kube.lease import LeaseHolder
 from poollet.kube.retries import patiently
@@ -25,6 +29,9 @@ async def pool_access(
 ) -> AsyncIterator[tuple[Kube, asyncio.Event]]:
     """The event is set once the connection has credentials. The runtime need not wait for it."""
     ready = asyncio.Event()
+    if options.bootstrap_as_node:
+        of_pod = await in_thread(_save_pods_kubeconfig, agent.private_dir)
+        options = replace(options, bootstrap_kubeconfig=of_pod, rotate_certificates=True)
     joined = joined_kubeconfig(agent)
     if not (options.kubeconfig or options.kubeconfig_secret_name) and joined.exists():
         options = replace(options, kubeconfig=joined, rotate_certificates=True)
@@ -77,6 +84,12 @@ async def leading(options: ElectionOptions, kube: Kube, lease_name: str) -> Asyn
             stack.push_async_callback(lease.release)
             await stack.enter_async_context(background(lease.keep(2, must_renew=True)))
         yield
+
+
+def _save_pods_kubeconfig(folder: Path) -> Path:
+    path = make_dir(folder, PRIVATE) / "pod.kubeconfig"
+    write_file(path, msgspec.json.encode(pods_kubeconfig()))
+    return path
 
 
 def _own_namespace() -> str:

@@ -9,10 +9,10 @@ from iri.client import GrpcRuntime
 from poollet.agent.machine.reconciler import MachineReconciler
 from poollet.agent.machine.reporting.explain import explain
 from poollet.agent.migrations.reconciler import MigrationReconciler
+from poollet.agent.peers.reconciler import Peers
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.cloud_networks import until_cluster_has_ovn
 from poollet.agent.pool.init import MachinePoolInit
-from poollet.agent.pool.peers import Peers
 from poollet.agent.pool.reconciler import MachinePoolReconciler
 from poollet.agent.restores.reconciler import RestoreReconciler
 from poollet.agent.server.access import Access
@@ -101,7 +101,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         )
         pool = MachinePoolReconciler(kube, runtime, options)
         machines = MachineReconciler(kube, runtime, options)
-        peers = Peers(kube, runtime, options.pool_name)
+        peers = Peers(kube, runtime, options)
         migrations = MigrationReconciler(kube, runtime, options)
         snapshots = SnapshotReconciler(kube, runtime, options.pool_name)
         restores = RestoreReconciler(kube, runtime, options.pool_name)

@@ -109,6 +109,7 @@ def _agent(options: ImageOptions, libvirt: PrivateLibvirt, folder: Path) -> Chil
         "health-probe-bind-address": 0,
         "addresses-ip-override": "127.0.0.1",
         "network-interface-plugin-name": "bridge" if libvirt.is_system else "isolated",
+        "host-firewall": "false",  # the machine's own rules are not ours to change
         "cpu-overcommit": 4,
         "reserved-memory": "256Mi",
         "gc-vm-graceful-shutdown-timeout": "30s",

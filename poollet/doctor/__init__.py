@@ -7,12 +7,14 @@ from typing import Any
 
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.api.networks.chassis import Settings
+from poollet.api.networks.peers import WIREGUARD_PORT
 from poollet.base.errors import Fatal
 from poollet.base.options import Endpoint
 from poollet.doctor.cluster import check_cluster, check_offsite_backups, published_ovn_settings
 from poollet.doctor.finding import Finding
 from poollet.doctor.firewall import Port, check_firewall
 from poollet.doctor.host import check_host, check_ports
+from poollet.doctor.peers import check_peers
 from poollet.doctor.virtualization import check_libvirt
 from poollet.options import (
     AgentOptions,
@@ -65,7 +67,11 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
     elif get(ChassisOptions) != ChassisOptions():
         problem = "the --ovn- options have no effect, since the cluster has no OVN"
         findings.append(Finding("warning", "options", problem, "remove them"))
+    public = list(dict.fromkeys(public))
     findings += check_firewall(public, bridges="bridge" in runtime.network_plugins, address=address)
+    if address and not how.machine_runtime_endpoint:
+        access = how.state_dir / "kubeconfig" if how.standalone else kubeconfig
+        findings += [each async for each in check_peers(access, get(AgentOptions))]
     of_the_api = (
         check_offsite_backups(get(BackupOptions)) if how.standalone else check_cluster(kubeconfig)
     )
@@ -77,8 +83,11 @@ async def _ovn_settings(
     how: RunOptions, ovn: OvnOptions, kubeconfig: Path | None
 ) -> Settings | None:
     """None unless the cluster has OVN."""
-    if not how.standalone:
-        return await published_ovn_settings(kubeconfig)
+    published = await published_ovn_settings(
+        how.state_dir / "kubeconfig" if how.standalone else kubeconfig
+    )
+    if published or not how.standalone:
+        return published
     if not (how.standalone_ovn or ovn.ovn_northbound):
         return None
     southbound = "its own" if how.standalone_ovn else ovn.ovn_southbound
@@ -96,5 +105,5 @@ def _public_ports(
     if runtime.migration_address.port and not how.machine_runtime_endpoint:
         ports.append(Port(runtime.migration_address.port, "tcp"))
     if runtime.tunnel_port:
-        ports.append(Port(runtime.tunnel_port, "udp"))
+        ports += [Port(runtime.tunnel_port, "udp"), Port(WIREGUARD_PORT, "udp")]
     return ports

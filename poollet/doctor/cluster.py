@@ -44,6 +44,7 @@ async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
                 "poollet manifests rbac | kubectl apply -f -, and bind this user to poollet-agent",
             )
             yield await _check_client_certificates(kube)
+            yield await _check_narrow_rights(kube)
     except (Fatal, ApiError) as error:
         yield Finding(
             "fault", "API", describe(error), "check --kubeconfig, and the way to its server"
@@ -75,6 +76,25 @@ async def _check_client_certificates(kube: Kube) -> Finding:
             return Finding("ok", "users", "this host accepts the API's client certificates")
     problem = "without --client-ca-file, ssh, logs and their kin refuse users' certificates here"
     return Finding("warning", "users", problem, "poollet manifests rbac | kubectl apply -f -")
+
+
+async def _check_narrow_rights(kube: Kube) -> Finding:
+    async def may_list(resource: str) -> bool:
+        spec = {"resourceAttributes": {"resource": resource, "verb": "list"}}
+        answer = await kube.review("authorization", "SelfSubjectAccessReview", spec)
+        return bool(answer.get("allowed"))
+
+    problems = []
+    if await may_list("secrets"):
+        problems.append("whoever steals this host reads every Secret of the cluster")
+    if not await may_list("namespaces"):
+        problems.append("it can't tell tenants from the operator, so all use its images and logins")
+    remedy = (
+        "use `poollet join`, poollet's controller and `poollet manifests rbac`. "
+        "Under IronCore, its own role for hosts forbids better"
+    )
+    good = "open only this host's Machines"
+    return judge("credentials", good, "; ".join(problems), remedy, is_fault=False)
 
 
 async def published_ovn_settings(kubeconfig: Path | None) -> Settings | None:

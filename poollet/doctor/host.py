@@ -29,6 +29,12 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
     missing = [name for name in ("prlimit", "gzip", "xz", "zstd") if not find_program(name)]
     problem = f"packed images need {', '.join(missing)}" if missing else ""
     yield judge("image tools", "are there", problem, "install xz-utils, zstd", is_fault=False)
+    if not options.host_firewall:
+        problem = "is off, so guests reach this host's services"
+        yield Finding("warning", "host's firewall", problem, "remove --no-host-firewall")
+    elif not find_program("nft"):
+        problem = "nft can't be found, and no guest gets a NIC without it"
+        yield Finding("fault", "host's firewall", problem, "apt-get install nftables")
     if "bridge" not in options.network_plugins:
         yield Finding("ok", "forwarding", f"is not ours to check with {options.network_plugin}")
         return

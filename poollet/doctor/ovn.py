@@ -2,9 +2,10 @@
 
 from collections.abc import AsyncIterator
 
+from iri.keys import WIREGUARD_LINK
 from poollet import ovs
-from poollet.agent.chassis.wireguard import LINK
-from poollet.api.networks.chassis import OUTSIDE, SOUTHBOUND_PORT, WIREGUARD_PORT, Settings
+from poollet.api.networks.chassis import OUTSIDE, SOUTHBOUND_PORT, Settings
+from poollet.api.networks.peers import WIREGUARD_PORT
 from poollet.base.errors import Transient
 from poollet.base.programs import output_of
 from poollet.doctor.finding import Finding, judge
@@ -16,7 +17,7 @@ _GENEVE_PORT = 6081
 
 def ovn_ports(settings: Settings, *, is_central: bool) -> list[Port]:
     ports = [Port(_GENEVE_PORT, "udp")]
-    if settings.is_encrypted:
+    if settings.wants_keys:
         ports.append(Port(WIREGUARD_PORT, "udp"))
     if is_central:
         ports.append(Port(SOUTHBOUND_PORT, "tcp"))
@@ -29,8 +30,8 @@ async def check_ovn(
     needed = {"ovs-vsctl": "openvswitch-switch", "ovn-controller": "ovn-host"}
     if is_central:
         needed["ovn-northd"] = "ovn-central"
-    if settings.is_encrypted:
-        needed |= {"wg": "wireguard-tools", "nft": "nftables"}
+    if settings.wants_keys:
+        needed["wg"] = "wireguard-tools"
     missing = {name: package for name, package in needed.items() if not find_program(name)}
     yield judge(
         "OVN's programs",
@@ -46,7 +47,12 @@ async def check_ovn(
     yield await _connection(present, settings)
     if options.ovn_uplink_bridge:
         yield await _uplink(options.ovn_uplink_bridge)
-    if settings.is_encrypted:
+    if settings.awaits_keys:
+        problem = (
+            f"waits for all hosts; so far these have it: {', '.join(settings.peers) or 'none'}"
+        )
+        yield Finding("warning", "OVN's encryption", problem, "upgrade the others, or delete them")
+    elif settings.is_encrypted:
         yield await _encryption()
     if options.ovn_tunnel_address and not settings.southbound:
         problem = "--ovn-tunnel-address has no effect on a chassis that you set up"
@@ -89,8 +95,8 @@ async def _uplink(bridge: str) -> Finding:
 
 async def _encryption() -> Finding:
     try:
-        peers = (await output_of("wg", "show", LINK, "peers")).split()
+        peers = (await output_of("wg", "show", WIREGUARD_LINK, "peers")).split()
     except Transient:
         remedy = "start poollet, on a kernel with WireGuard"
-        return Finding("warning", "OVN's encryption", f"there is no link {LINK} yet", remedy)
+        return Finding("warning", "OVN's encryption", f"there is no link {WIREGUARD_LINK}", remedy)
     return Finding("ok", "OVN's encryption", f"WireGuard has {len(peers)} other hosts")

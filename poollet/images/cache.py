@@ -6,10 +6,13 @@ also why the daemon and `poollet image` can share the cache without a lock.
 
 import contextlib
 import hashlib
-from collections.abc import Iterator, Mapping
+import os
+import time
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from iri.images import ImageName, Reference, Url, is_imported, parse_image, shown
 from poollet.base.errors import Lasting
@@ -21,16 +24,19 @@ from poollet.base.files import (
     publish_dir,
     write_file,
 )
+from poollet.base.text import quantity
 from poollet.images.cancellation import Cancellation
 from poollet.images.converting.conversion import convert
 from poollet.images.converting.formats import DISK, KERNEL, BadImage, Format, inspect
 from poollet.images.disks import needs_bios, require_whole
 from poollet.images.fetching.local_file import data_in
 from poollet.images.fetching.saving import Progress, save_sparse
-from poollet.images.fetching.sources import require_allowed_source
+from poollet.images.fetching.sources import how_to_share, require_allowed_source
 from poollet.images.options import ImageOptions
 
 _FACTS = "image.json"
+_OWNER = "tenant"  # a file with that namespace's name, in an image that is its own
+_TIME_TO_BE_USED = 20.0  # seconds
 _MAX_COMMAND_LINE = 4096
 
 
@@ -61,6 +67,7 @@ class Entry(msgspec.Struct, rename="camel"):
     boot: str
     bytes_used: int
     disks: int
+    tenant: str = ""
 
 
 def _silently(what: str, done: int, total: int) -> None:
@@ -68,10 +75,17 @@ def _silently(what: str, done: int, total: int) -> None:
 
 
 class ImageCache:
-    """Finds, pulls, imports and removes them."""
+    """Finds, pulls, imports and removes them.
 
-    def __init__(self, options: ImageOptions) -> None:
+    For a `tenant`, it has only what that one has pulled itself: from public addresses, without the
+    host's logins, and within `limit` bytes.
+    """
+
+    def __init__(self, options: ImageOptions, tenant: str = "", limit: int | None = None) -> None:
         self._root = options.state_dir / "images"
+        self._own = self._root / "tenants" / tenant if tenant else self._root  # names and drafts
+        self.tenant = tenant
+        self.limit = limit
         self.options = options
 
     def folder(self, digest: str) -> Path:
@@ -93,7 +107,7 @@ class ImageCache:
 
         A URL is downloaded again.
         """
-        require_allowed_source(reference, self.options)
+        require_allowed_source(reference, self.options, self.tenant)
         cancellation = cancellation or Cancellation()
         if isinstance(reference, Url):
             return self._download(reference, progress, cancellation)
@@ -136,7 +150,37 @@ class ImageCache:
 
     def draft(self) -> contextlib.AbstractAsyncContextManager[Path]:
         """A folder for the files of an image from another host."""
-        return draft_dir_in_thread(self._root)
+        return draft_dir_in_thread(self._own)
+
+    def own_digest(self, digest: str) -> str:
+        """A tenant gets no other's image by knowing its digest."""
+        if not self.tenant:
+            return digest
+        return "sha256:" + hashlib.sha256(f"\0tenant\0{self.tenant}\0{digest}".encode()).hexdigest()
+
+    def require_within_limit(self) -> None:
+        if self.limit is not None and _bytes_under(self._own) > self.limit:
+            raise Lasting(
+                f"it takes more than the {quantity(self.limit)} of disk that the namespace's quota "
+                f"has left. It takes none if {how_to_share(self.tenant)}"
+            )
+
+    def tenants(self) -> set[str]:
+        """Those that have images of their own."""
+        return {tenant for tenant, _ in self._tenants_images()}
+
+    def drop_unused(self, besides: Iterable[ImageName]) -> int:
+        """Of a tenant's, which has no command for that. Gives the bytes that are left."""
+        spared = {self.folder(image.digest) for image in map(self.find, besides) if image}
+        size = 0
+        for folder in [folder for owner, folder in self._tenants_images() if owner == self.tenant]:
+            is_new = abs(time.time() - folder.stat().st_mtime) < _TIME_TO_BE_USED
+            if is_new or folder in spared or any(f.stat().st_nlink > 1 for f in folder.iterdir()):
+                size += _bytes_under(folder)
+            else:
+                discard_dir(folder)
+        self._forget_missing()
+        return size
 
     def keep(self, draft: Path, image: Image) -> None:
         """Publishes a draft that has the image's files."""
@@ -144,6 +188,8 @@ class ImageCache:
             # libvirt hands a file back to root when any one of the guests that share it stops.
             file.chmod(0o444)
         write_file(draft / _FACTS, msgspec.json.encode(image))
+        if self.tenant:
+            write_file(draft / _OWNER, self.tenant.encode())
         try:
             publish_dir(draft, self.folder(image.digest))
         except OSError:
@@ -152,6 +198,7 @@ class ImageCache:
 
     def entries(self) -> list[Entry]:
         names = [name for _, name in self._names()]
+        owners = {folder: tenant for tenant, folder in self._tenants_images()}
         entries = []
         for folder in sorted(self._root.glob("sha256-*")):
             image = self._load(folder.name.replace("-", ":"))
@@ -163,6 +210,7 @@ class ImageCache:
                     self._boot_of(image),
                     sum(stat.st_blocks * 512 for stat in stats),
                     max(stat.st_nlink for stat in stats) - 1,
+                    owners.get(folder, ""),
                 )
             )
         return entries
@@ -177,9 +225,7 @@ class ImageCache:
         unused = [entry for entry in self.entries() if not is_spared(entry)]
         for entry in unused:
             discard_dir(self.folder(entry.digest))
-        for path, name in self._names():
-            if not self.folder(name.digest).exists():
-                path.unlink()
+        self._forget_missing()
         return unused
 
     def names(self) -> list[str]:
@@ -198,6 +244,15 @@ class ImageCache:
         if all(other.digest != image.digest for _, other in self._names()):
             discard_dir(self.folder(image.digest))
 
+    def _forget_missing(self) -> None:
+        for path, name in self._names():
+            if not self.folder(name.digest).exists():
+                path.unlink()
+
+    def _tenants_images(self) -> list[tuple[str, Path]]:
+        marks = self._root.glob(f"sha256-*/{_OWNER}")
+        return [(mark.read_text(), mark.parent) for mark in marks]
+
     def _boot_of(self, image: Image) -> str:
         if KERNEL in image.files or not image.format:
             return "kernel"
@@ -208,18 +263,22 @@ class ImageCache:
         from poollet.images.fetching.download import download
         from poollet.images.fetching.registry import opened
 
-        with opened(reference, self.options.insecure_registry, cancellation) as repository:
+        insecure = self.options.insecure_registry
+        with opened(reference, insecure, cancellation, self.tenant) as repository:
             digest, manifest = repository.manifest()
+            digest = self.own_digest(digest)
             if not self.folder(digest).exists():
-                with draft_dir(self._root) as draft:
+                with draft_dir(self._own) as draft:
                     self._publish(draft, digest, download(repository, manifest, draft, progress))
         return self._name(reference, digest)
 
     def _download(self, url: Url, progress: Progress, cancellation: Cancellation) -> Image:
         from poollet.images.fetching.web import download_url
 
-        with draft_dir(self._root) as draft:
-            digest = download_url(url, draft / DISK, self.options, progress, cancellation)
+        with draft_dir(self._own) as draft:
+            digest = self.own_digest(
+                download_url(url, draft / DISK, self.options, progress, cancellation, self.tenant)
+            )
             if not self.folder(digest).exists():
                 convert(draft / DISK, progress, cancellation)
                 self._publish(draft, digest, "")
@@ -237,19 +296,40 @@ class ImageCache:
         elif not (draft / KERNEL).exists():
             raise BadImage("it has neither a disk nor a kernel")
         image = msgspec.structs.replace(image, files=tuple(sorted(f.name for f in draft.iterdir())))
+        self.require_within_limit()
         self.keep(draft, image)
 
     def _load(self, digest: str) -> Image:
         return msgspec.json.decode((self.folder(digest) / _FACTS).read_bytes(), type=Image)
 
     def _name(self, reference: ImageName, digest: str) -> Image:
-        make_dir(self._root / "names")
+        make_dir(self._own / "names")
         write_file(self._name_file(reference), msgspec.json.encode(_Name(str(reference), digest)))
         return self._load(digest)
 
     def _name_file(self, reference: ImageName) -> Path:
-        return self._root / "names" / f"{hashlib.sha256(str(reference).encode()).hexdigest()}.json"
+        return self._own / "names" / f"{hashlib.sha256(str(reference).encode()).hexdigest()}.json"
 
     def _names(self) -> list[tuple[Path, _Name]]:
-        paths = self._root.glob("names/*.json")
+        paths = self._own.glob("names/*.json")
         return [(path, msgspec.json.decode(path.read_bytes(), type=_Name)) for path in paths]
+
+
+def content_digest(folder: Path, image: Image) -> str:
+    """Of the files as they are, which another host can check. An image's own is of its source."""
+    whole = hashlib.sha256(b"\0content\0" + msgspec.json.encode(replace(image, digest="")))
+    for name in image.files:
+        whole.update(f"\0{name}\0{(folder / name).stat().st_size}\0".encode())
+        for offset, chunk in data_in(folder / name):
+            whole.update(offset.to_bytes(8))
+            whole.update(chunk)
+    return f"sha256:{whole.hexdigest()}"
+
+
+def _bytes_under(folder: Path) -> int:
+    size = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            with contextlib.suppress(FileNotFoundError):
+                size += Path(parent, name).stat().st_blocks * 512
+    return size

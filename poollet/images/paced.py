@@ -4,7 +4,7 @@ import asyncio
 import time
 
 from iri.images import ImageName
-from poollet.base.errors import Transient, describe
+from poollet.base.errors import Lasting, Transient, describe
 from poollet.base.tasks import in_thread
 from poollet.images.cache import Image, ImageCache
 from poollet.images.cancellation import Cancellation
@@ -12,6 +12,7 @@ from poollet.images.fetching.saving import Progress
 
 TIMEOUT = 60.0  # seconds for each MiB
 DEADLINE = 6 * 3600.0
+_MEASURE_EVERY = 0.25
 
 
 async def pull_at_pace(cache: ImageCache, reference: ImageName, progress: Progress) -> Image:
@@ -32,7 +33,15 @@ async def pull_at_pace(cache: ImageCache, reference: ImageName, progress: Progre
             if time.monotonic() - started > DEADLINE:
                 cancellation.cancel("it takes over 6 hours")
 
-    pace = asyncio.create_task(check_pace())
+    async def check_size() -> None:
+        while cache.limit is not None:
+            await asyncio.sleep(_MEASURE_EVERY)
+            try:
+                await in_thread(cache.require_within_limit)
+            except Lasting as refusal:
+                cancellation.cancel(str(refusal))
+
+    checks = [asyncio.create_task(check()) for check in (check_pace, check_size)]
     try:
         return await in_thread(cache.pull, reference, note_progress, cancellation)
     except OSError as error:  # such as a full disk, which may soon pass
@@ -41,4 +50,5 @@ async def pull_at_pace(cache: ImageCache, reference: ImageName, progress: Progre
         cancellation.cancel("nothing waits for it any more")  # or its thread would go on
         raise
     finally:
-        pace.cancel()
+        for check in checks:
+            check.cancel()

@@ -99,7 +99,8 @@ _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
-    *(allow(READ, kind) for kind in (MachineClass, PoolDrain, CertificateSigningRequest)),
+    *(allow(READ, kind) for kind in (MachineClass, PoolDrain)),
+    allow(f"{READ} delete", CertificateSigningRequest),
     allow(f"{READ} patch", MachinePool),
     allow(f"{READ} patch delete", MachineRestore),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),

@@ -16,17 +16,20 @@ from poollet.api.compute import (
 )
 from poollet.api.core import Lease
 from poollet.api.meta import POOL_LABEL, Object, Part
+from poollet.api.networks.chassis import HAS_OVN
 from poollet.api.networks.networking import NetworkInterface
+from poollet.api.networks.peers import GRANTED_NETWORKS, NETWORK_PREFIX, TUNNEL_PORT
 from poollet.api.operations.evictions import HOOK_PASSED
 from poollet.api.operations.migrations import MachineMigration, MigrationStatus
 from poollet.api.operations.restores import MachineRestore, RestoreStatus
-from poollet.api.rights import REVOKED_LABEL, revocation_name
+from poollet.api.rights import AGENT, NODE_NAME, REVOKED_LABEL, revocation_name
 from poollet.api.snapshots import LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.api.trash import UNDELETES
 from poollet.manifests.build import Manifest, policy
 
 _POLICY = "poollet-own-pool-only"
+_OWN_LABELS = [NETWORK_PREFIX, "topology.ironcore.dev/"]  # by their starts
 _NOTES_OF_AGENTS = [
     RESTARTED,
     GUEST_ADDRESSES,
@@ -91,12 +94,14 @@ def own_pool_only() -> Iterator[Manifest]:
     }
     user = "request.userInfo.username"
     resource_ = "request.resource.resource"
+    has_certificate = f"{user}.startsWith('{POOL_USER_PREFIX}')"
+    node = f"request.userInfo.?extra[?'{NODE_NAME}'][?0].orValue('')"
     conditions = {
-        "host": f"{user}.startsWith('{POOL_USER_PREFIX}')",
+        "host": f"{has_certificate} || {user}.matches('^system:serviceaccount:[^:]+:{AGENT}$')",
         "no-election": f"{resource_} != 'leases' || request.namespace == '{LEASE_NAMESPACE}'",
     }
     variables = {
-        "pool": f"{user}.substring({len(POOL_USER_PREFIX)})",
+        "pool": f"{has_certificate} ? {user}.substring({len(POOL_USER_PREFIX)}) : {node}",
         "name": "string((object == null ? oldObject : object).metadata.name)",
     }
     matched = [
@@ -127,7 +132,7 @@ def own_pool_only() -> Iterator[Manifest]:
             "reason": "Forbidden",
         }
     )
-    validations += _only_what_agents_write()
+    validations += [*_only_what_agents_write(), _only_own_labels()]
     yield from policy(
         _POLICY,
         matched,
@@ -135,6 +140,25 @@ def own_pool_only() -> Iterator[Manifest]:
         matchConditions=[{"name": n, "expression": e} for n, e in conditions.items()],
         variables=[{"name": n, "expression": e} for n, e in variables.items()],
     )
+
+
+def _only_own_labels() -> Manifest:
+    """By others, a host could make itself a gateway, or draw Machines that select a pool."""
+    is_own = f"k in {[TUNNEL_PORT, HAS_OVN]} || {_OWN_LABELS}.exists(p, k.startsWith(p))"
+    new = "object.metadata.?labels.orValue({})"
+    old = "(oldObject == null ? {} : oldObject.metadata.?labels.orValue({}))"
+    granted = f"metadata.?annotations[?'{GRANTED_NETWORKS}'].orValue('-')"
+    terms = [
+        f"{new}.all(k, {is_own} || k in {old} && {old}[k] == {new}[k])",
+        f"{old}.all(k, {is_own} || k in {new})",
+        f"object.{granted} == (oldObject == null ? '-' : oldObject.{granted})",
+    ]
+    is_meant = f"request.resource.resource == '{MachinePool.PLURAL}' && object != null"
+    return {
+        "expression": f"!({is_meant}) || {' && '.join(terms)}",
+        "message": "only an operator can give a pool that label, or that grant",
+        "reason": "Forbidden",
+    }
 
 
 def _only_what_agents_write() -> Iterator[Manifest]:

@@ -10,14 +10,15 @@ from poollet.manifests.workloads import agent
 
 
 def manifests_of(part: str, namespace: str, image: str, *, narrow: bool = False) -> list[Manifest]:
-    rights = [*rbac(namespace, has_controller=narrow or part == "all")]
+    has_controller = narrow or part == "all"
+    rights = [*rbac(namespace, has_controller=has_controller)]
     parts = {
         "crds": crds(),
         # Not with the controller, whose removal would then delete every fleet's Machines.
         "own-crds": own_crds(),
         "rbac": rights,
         "roles": [*user_roles()],
-        "agent": [*rights, *agent(namespace, image)],
+        "agent": [*rights, *agent(namespace, image, has_controller=has_controller)],
         "controller": [own_namespace(namespace), *controller(namespace, image)],
         "monitoring": [own_namespace(namespace), *monitoring(namespace)],
     }

@@ -19,6 +19,7 @@ from poollet.api.core import (
     Event,
     Lease,
     Namespace,
+    ResourceQuota,
     Secret,
 )
 from poollet.api.meta import Object
@@ -27,7 +28,7 @@ from poollet.api.networks.networking import Network, NetworkInterface
 from poollet.api.operations.migrations import MachineMigration
 from poollet.api.operations.restores import MachineRestore
 from poollet.api.profiles import MachineProfile
-from poollet.api.rights import AGENT, HOST, RBAC
+from poollet.api.rights import AGENT, AS_OWN_NODE, HOST, RBAC
 from poollet.api.snapshots import BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.kube.kinds import crd_name
@@ -90,7 +91,8 @@ _USEFUL_TO_AGENT = [
     allow(READ, MachineProfile),
     *(allow(READ, kind) for kind in _REPORTED_ON),
     *(allow("patch", kind, "status") for kind in _REPORTED_ON),
-    allow("get", Namespace),
+    allow(READ, Namespace),
+    allow(READ, ResourceQuota),
 ]
 _OF_A_HOST = [*NEEDED_BY_AGENT[""], *_USEFUL_TO_AGENT]
 
@@ -109,9 +111,7 @@ def rbac(namespace: str, *, has_controller: bool = False) -> Iterator[Manifest]:
     yield resource("v1", "ServiceAccount", AGENT, namespace)
     pods = [account(AGENT, namespace)]
     agents = [*pods, group(POOLS_GROUP)]
-    yield from granted(
-        AGENT, [*_OF_A_HOST, allow(READ, Secret)], pods if has_controller else agents
-    )
+    yield from granted(AGENT, [*_OF_A_HOST, allow(READ, Secret)], [] if has_controller else agents)
     settings = allow(READ, ConfigMap, resourceNames=[OVN_SETTINGS.name])
     yield from granted(
         AGENT, [*NEEDED_BY_AGENT[LEASE_NAMESPACE], settings], agents, LEASE_NAMESPACE
@@ -122,7 +122,10 @@ def rbac(namespace: str, *, has_controller: bool = False) -> Iterator[Manifest]:
     )
     yield from host_roles()
     yield from protection()
-    asking = [group(POOLS_GROUP), group(BOOTSTRAP_GROUP)]
+    yield from granted(
+        "poollet-nodes", [allow("create", CertificateSigningRequest, AS_OWN_NODE)], pods
+    )
+    asking = [*agents, group(BOOTSTRAP_GROUP)]
     yield from granted(
         "poollet-certificates", [allow(f"{READ} create", CertificateSigningRequest)], asking
     )

@@ -4,7 +4,14 @@ from collections.abc import Iterator
 
 from poollet.api.capabilities import STANDARD_CPUS, STANDARD_MEMORY
 from poollet.api.compute import MADE_FOR, SUBRESOURCES, Machine, MachineClass, MachinePool
-from poollet.api.core import Event, Lease, Namespace, ResourceQuota, Secret
+from poollet.api.core import (
+    CertificateSigningRequest,
+    Event,
+    Lease,
+    Namespace,
+    ResourceQuota,
+    Secret,
+)
 from poollet.api.fleets import FLEET_KINDS
 from poollet.api.networks.dns import DNSRecord
 from poollet.api.networks.ipam import Prefix
@@ -18,6 +25,7 @@ from poollet.api.quotas import CPU, LIMITED, MEMORY, STORAGE, IronCoreQuota
 from poollet.api.rights import RBAC
 from poollet.api.snapshots import MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import Volume, VolumeClass, VolumeSnapshot
+from poollet.api.tickets import TICKET_SIGNER
 from poollet.manifests.build import Manifest, policy, resource
 from poollet.manifests.rbac import READ, account, allow, granted, group
 
@@ -59,12 +67,15 @@ def user_roles() -> Iterator[Manifest]:
         yield resource(RBAC_VERSION, "ClusterRole", f"poollet-{role}", labels=labels, rules=rules)
     own = [allow(f"{READ} {_WRITE}", Secret), allow(READ, Event), allow("create delete", Lease)]
     own += [allow(READ, kind) for kind in (ResourceQuota, IronCoreQuota)]
+    own.append(allow("get", Namespace))
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_ROLE, rules=[*reading, *writing, *own])
     shared = [
         allow(f"{READ} create", MachineClass),
         allow("get list", MachinePool),
         allow(READ, VolumeClass),
+        allow("create", CertificateSigningRequest),
     ]
+    yield from _users_ask_only_for_tickets()
     yield resource(RBAC_VERSION, "ClusterRole", TENANT_CLUSTER_ROLE, rules=shared)
     yield from _provider_id_is_the_operators()
     yield from _classes_of_tenants_are_standard()
@@ -133,6 +144,28 @@ def _classes_of_tenants_are_standard() -> Iterator[Manifest]:
             {"name": "tenant", "expression": f"request.operation == 'CREATE' && !{is_operator}"}
         ],
     )
+
+
+def _users_ask_only_for_tickets() -> Iterator[Manifest]:
+    """Whoever has a use for a certificate may read the request, which is how it comes."""
+    group, plural = CertificateSigningRequest.group(), CertificateSigningRequest.PLURAL
+    requests = f"authorizer.group('{group}').resource('{plural}')"
+    may_read = " || ".join(
+        f"{requests}.name(request.name).check('{verb}').allowed()" for verb in ("get", "watch")
+    )
+    extras = " || ".join(
+        f"has(object.metadata.{each})" for each in ("annotations", "finalizers", "labels")
+    )
+    is_ticket = (
+        f"object.spec.signerName == '{TICKET_SIGNER}'"
+        f" && size(object.spec.request) < 1000 && !({extras})"
+    )
+    validation = {
+        "expression": f"request.operation != 'CREATE' || {is_ticket} || {may_read}",
+        "message": "you may ask only for poollet's tickets",
+        "reason": "Forbidden",
+    }
+    yield from policy("poollet-only-tickets", [_writes_to(group, plural)], [validation])
 
 
 def _provider_id_is_the_operators() -> Iterator[Manifest]:

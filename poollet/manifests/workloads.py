@@ -23,17 +23,18 @@ _HOST_PATHS = {
 _CAPABILITIES = [
     "DAC_OVERRIDE",  # libvirt gives a running guest's files to QEMU's user
     "FOWNER",
-    "NET_ADMIN",  # for the tunnels between hosts
+    "NET_ADMIN",  # for the firewall, and the tunnels between hosts
     "SETUID",  # images are converted as another user
     "SETGID",
     "KILL",
 ]
 
 
-def agent(namespace: str, image: str) -> Iterator[Manifest]:
+def agent(namespace: str, image: str, *, has_controller: bool) -> Iterator[Manifest]:
+    """Without a controller to approve their certificates, its pods share one account."""
     config = yaml.safe_dump({"metrics-bind-address": f":{METRICS_PORT}", "log-format": "json"})
     yield resource("v1", "ConfigMap", AGENT, namespace, data={"config.yaml": config})
-    main = container(image, "run") | {
+    main = container(image, "run", *["--bootstrap-as-node"] * has_controller) | {
         "env": [
             _from_pod("POOLLET_POOL_NAME", "spec.nodeName"),
             _from_pod("POOLLET_ADDRESSES_IP_OVERRIDE", "status.hostIP"),

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import structlog
 
+from iri.keys import MACHINE_NAMESPACE
 from iri.server import serving
 from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
@@ -19,9 +20,10 @@ from poollet.runtime.backups.calls import BackupCalls
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.cdroms import CdRoms
 from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.devices.kept_bytes import KeptBytes
 from poollet.runtime.devices.nics.apinet import ApinetClient
 from poollet.runtime.devices.pulls import Pulls
-from poollet.runtime.devices.registry import nic_drivers, volume_drivers
+from poollet.runtime.devices.registry import NicParts, nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.watch import GuestWatch
@@ -33,7 +35,9 @@ from poollet.runtime.libvirt_runtime import LibvirtRuntime
 from poollet.runtime.migrations.calls import MigrationCalls
 from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model.profile import Platform
+from poollet.runtime.networks.firewall import Firewall
 from poollet.runtime.networks.host_networks import HostNetworks
+from poollet.runtime.networks.peers import KnownPeers
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate
@@ -45,6 +49,7 @@ from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
 from poollet.runtime.takeover.adoption import refuse_while_served, take_over
+from poollet.runtime.tenants.tenants import Tenants
 from poollet.runtime.trash.trash import Trash
 from poollet.runtime.updates import VmUpdates
 
@@ -73,25 +78,33 @@ class RuntimeDaemon:
         inventory = Inventory(options, store, hypervisor, feed, classes, self._wake)
         jobs = Jobs(self._wake)
         networks = HostNetworks()
-        tunnels = Tunnels(options, networks, feed.tunnels_changed)
+        records = store.records.values
+        peers = KnownPeers(options)
+        tunnels = Tunnels(options, networks, peers, feed.tunnels_changed)
+        firewall = Firewall(options, networks, peers, records)
+        tenants = Tenants(options)
+        tenants.listeners.append(self._wake_tenant)
         images = ImageCache(options)
-        pulls = Pulls(images, jobs)
+        pulls = Pulls(images, jobs, tenants)
+        for_nics = NicParts(
+            hypervisor=hypervisor,
+            networks=networks,
+            tunnels=tunnels,
+            firewall=firewall,
+            tenants=tenants,
+            apinet=apinet,
+            wake=self._wake,
+            records=records,
+            host=inventory.host,
+        )
         drivers = Drivers(
             local=LocalDisks(options, pulls),
-            remote=volume_drivers(options, hypervisor, jobs),
-            networks=nic_drivers(
-                options,
-                hypervisor,
-                networks,
-                tunnels,
-                apinet,
-                self._wake,
-                lambda: store.records.values(),
-            ),
+            remote=volume_drivers(options, hypervisor, jobs, firewall),
+            networks=nic_drivers(options, for_nics),
             cdroms=CdRoms(options, pulls),
             options=options,
         )
-        gate = StartGate(options, needs_agent=confirming)
+        gate = StartGate(options, peers, needs_agent=confirming)
         trash = Trash(options, store, feed)
         backups = BackupCalls(options, store, feed, jobs)
         restores = RestoreCalls(store, jobs, backups)
@@ -101,7 +114,9 @@ class RuntimeDaemon:
         store.on_change = self._loop.queue.enqueue
 
         unfinished_work = self._loop.unfinished_work
-        parts = Parts(options, store, hypervisor, inventory, drivers, images, feed, unfinished_work)
+        parts = Parts(
+            options, store, hypervisor, inventory, drivers, tenants, feed, unfinished_work
+        )
         self.service = LibvirtRuntime(
             options=options,
             store=store,
@@ -114,6 +129,9 @@ class RuntimeDaemon:
             feed=feed,
             consoles=Consoles(options, hypervisor),
             tunnels=tunnels,
+            peers=peers,
+            tenants=tenants,
+            kept=KeptBytes(options, tenants, records, feed.capacity_changed),
             guests=guests,
             hooks=Hooks(store, hypervisor, feed),
             images=images,
@@ -146,6 +164,7 @@ class RuntimeDaemon:
                 self.service.guests.queue.run(),
                 self.service.hooks.queue.run(),
                 self.service.trash.queue.run(),
+                self.service.kept.queue.run(),
                 self._expire_disks(),
             ),
         ):
@@ -153,6 +172,11 @@ class RuntimeDaemon:
 
     def _wake(self, machine_id: str) -> None:
         self._loop.wake(machine_id)
+
+    def _wake_tenant(self, namespace: str) -> None:
+        for record in self._store.matching({MACHINE_NAMESPACE: namespace}):
+            if self._loop.unfinished_work(record):
+                self._wake(record.id)
 
     async def _reconcile_vms(self) -> None:
         await self.connected.wait()

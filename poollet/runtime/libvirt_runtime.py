@@ -29,6 +29,7 @@ from poollet.images.cache import ImageCache
 from poollet.runtime.backups.calls import BackupCalls
 from poollet.runtime.console.server import Consoles
 from poollet.runtime.devices.drivers import Drivers
+from poollet.runtime.devices.kept_bytes import KeptBytes
 from poollet.runtime.devices.volumes import retained
 from poollet.runtime.domain.seed import SEED_FORMAT
 from poollet.runtime.guests.details import details_of
@@ -49,6 +50,7 @@ from poollet.runtime.model.ownership import (
 from poollet.runtime.model.profile import media_in, platform_in, probe_in
 from poollet.runtime.model.record import Record
 from poollet.runtime.networks.host_networks import addresses_by_namespace, networks_on_offer
+from poollet.runtime.networks.peers import KnownPeers
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.gate import StartGate
@@ -58,6 +60,7 @@ from poollet.runtime.snapshots.calls import SnapshotCalls
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.tenants.tenants import Tenants
 from poollet.runtime.trash.trash import Trash
 from poollet.runtime.trash.undeleting import undeleted
 from poollet.runtime.updates import VmUpdates
@@ -82,6 +85,9 @@ class LibvirtRuntime(RuntimeService):
     feed: Feed
     consoles: Consoles
     tunnels: Tunnels
+    peers: KnownPeers
+    tenants: Tenants
+    kept: KeptBytes
     guests: GuestWatch
     hooks: Hooks
     images: ImageCache
@@ -241,6 +247,7 @@ class LibvirtRuntime(RuntimeService):
             max_migrations=self.options.max_migrations,
             cpu_models=self.cpu_models,
             trash_bytes=self.trash.bytes_by_namespace(),
+            kept_bytes=self.kept.by_tenant,
         )
         records = self.store.records.values()
         for namespace, addresses in addresses_by_namespace(records).items():
@@ -256,11 +263,11 @@ class LibvirtRuntime(RuntimeService):
             port=await self.tunnels.port(), networks=await self.tunnels.networks()
         )
 
-    async def set_tunnel_peers(
-        self, own: str, by_network: Mapping[str, extension.Addresses]
-    ) -> None:
-        peers = {name: each.addresses for name, each in by_network.items()}
-        await self.tunnels.set_peers(own, peers)
+    async def set_peers(self, peers: extension.Peers) -> None:
+        await self.peers.set(peers)
+
+    async def set_tenants(self, tenants: Mapping[str, extension.Tenant]) -> None:
+        await self.tenants.set(tenants)
 
     async def get_details(
         self, machine_id: str, with_disk_sizes: bool = False
@@ -346,9 +353,11 @@ class LibvirtRuntime(RuntimeService):
         validation.check_id(migration.machine_id)
         await self.migrations.offer(migration, cold=cold, dry_run=dry_run)
 
-    async def expect_vm(self, migration: extension.MigrationRef, certificate: str) -> None:
+    async def expect_vm(
+        self, migration: extension.MigrationRef, certificate: str, expected: extension.Expected
+    ) -> None:
         validation.check_id(migration.machine_id)
-        await self.migrations.expect(migration, certificate)
+        await self.migrations.expect(migration, certificate, expected)
 
     async def send_vm(self, migration_id: str, host: str, port: int, certificate: str) -> None:
         self.migrations.send(migration_id, Endpoint(host, port), certificate)

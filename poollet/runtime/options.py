@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from ipaddress import ip_network
 from pathlib import Path
 from typing import Literal
 from urllib.parse import quote, urlsplit
 
+from poollet.base.addresses import PRIVATE_RANGES
 from poollet.base.errors import Fatal
 from poollet.base.options import Bytes, Duration, Endpoint, Subnet, option
 from poollet.images.options import ImageOptions
 
 NetworkPlugin = Literal["isolated", "providernet", "apinet", "bridge"]
-_PRIVATE = ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "100.64.0.0/10", "fc00::/7")
+_PORTS = re.compile(r"([0-9]{1,5})(?:-([0-9]{1,5}))?(?:/tcp|/udp)?")
 _PCI_DEVICE = re.compile(
     r"[-.a-z0-9]+/[-.\w]+=(?i:[0-9a-f]{4}:([0-9a-f]{4}|[0-9a-f]{2}:[0-9a-f]{2}\.[0-7]))"
 )
@@ -104,6 +104,13 @@ class RuntimeOptions(ImageOptions):
         "Lets a namespace, or all with *, put guests on a bridge that the host has.",
         metavar="BRIDGE:NAMESPACE",
     )
+    host_firewall: bool = option(True, "Networks", "Keep guests from the services of all hosts.")
+    open_host_ports: tuple[str, ...] = option(
+        (),
+        "Networks",
+        "Ports of the hosts that guests may reach all the same.",
+        metavar="80|123/udp|8000-8010",
+    )
     apinet_node_name: str = option("", "Networks", "This host's node in ironcore-net.")
     apinet_kubeconfig: Path | None = option(
         None, "Networks", "For ironcore-net's API, if it is another."
@@ -113,7 +120,7 @@ class RuntimeOptions(ImageOptions):
     # The host takes an address in each subnet, and a route to it. With a public one, a tenant
     # could draw the host's own traffic away from its default route.
     bridge_allowed_subnets: tuple[Subnet, ...] = option(
-        tuple(map(ip_network, _PRIVATE)), "Networks", "The ranges that bridge networks may use."
+        PRIVATE_RANGES, "Networks", "The ranges that bridge networks may use."
     )
     bridge_tunnel_port: int = option(
         20252, "Networks", "The UDP port for VXLAN between hosts; 0 for none.", may_be_zero=True
@@ -137,10 +144,11 @@ class RuntimeOptions(ImageOptions):
     libvirt_tpm_dir: Path = option(
         Path("/var/lib/libvirt/swtpm"), "Migration", "Where libvirt keeps the state of TPMs."
     )
-    confirmation_wait: Duration = option(
-        30.0,
+    confirmation_wait: Duration | None = option(
+        None,
         "Migration",
-        "After a boot, how long VMs with only local disks wait for the API before they start.",
+        "After a boot, how long VMs with only local disks wait for the API before they start. "
+        "Without it: 30s on a host that is alone, and among others until the API answers.",
         may_be_zero=True,
     )
     machine_event_max_events: int = option(1000, "Tuning", "How many events ListEvents keeps.")
@@ -153,6 +161,12 @@ class RuntimeOptions(ImageOptions):
         for entry in self.open_lan:
             if not re.fullmatch(r"[-\w.]{1,15}:([-a-z0-9]+|\*)", entry):
                 raise Fatal(f"--open-lan {entry[:80]!r} is not BRIDGE:NAMESPACE, like br0:default")
+        for entry in self.open_host_ports:
+            ports = _PORTS.fullmatch(entry)
+            if not (ports and 0 < int(ports[1]) <= int(ports[2] or ports[1]) < 65536):
+                raise Fatal(
+                    f"--open-host-ports {entry[:40]!r} is not like 80, 123/udp or 8000-8010"
+                )
         for entry in self.dedicated_cpus:
             if not (re.fullmatch(r"[0-9]{1,4}(-[0-9]{1,4})?", entry) and cpus_in([entry])):
                 raise Fatal(f"--dedicated-cpus {entry[:40]!r} is not like 4 or 4-15")

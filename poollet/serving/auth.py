@@ -1,10 +1,14 @@
 """Who a caller is, and what it may do. Kubernetes decides both."""
 
+import datetime
 from typing import NamedTuple
 
 import msgspec
 from aiohttp import web
 
+from poollet.api.core import CertificateSigningRequest
+from poollet.api.meta import Key
+from poollet.api.tickets import TICKET_LASTS, TICKET_SCHEME, TICKET_SIGNER, ticket_name
 from poollet.kube.client import Kube
 from poollet.kube.errors import ApiError
 
@@ -28,7 +32,8 @@ def refusal(kind: type[web.HTTPException], message: str) -> web.HTTPException:
 class Guard:
     """Authenticates and authorizes requests."""
 
-    def __init__(self, kube: Kube, *, anonymous: bool = False) -> None:
+    def __init__(self, kube: Kube, pool_name: str = "", *, anonymous: bool = False) -> None:
+        self._pool_name = pool_name
         self._kube = kube
         self._anonymous = anonymous
 
@@ -62,6 +67,10 @@ class Guard:
             if name := dict(parts).get("commonName"):
                 return User(name, [*groups, "system:authenticated"])
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        if scheme == TICKET_SCHEME:
+            return await self._maker_of(
+                ticket_name(token, self._pool_name, request.method, request.path)
+            )
         if scheme.lower() == "bearer" and token.isascii():
             review = await self._kube.review(
                 "authentication", "TokenReview", {"token": token.strip() or "-"}
@@ -74,6 +83,14 @@ class Guard:
         elif self._anonymous:
             return User("system:anonymous", ["system:unauthenticated"])
         raise refusal(web.HTTPUnauthorized, "give a client certificate or a token that is valid")
+
+    async def _maker_of(self, name: str) -> User:
+        ticket = await self._kube.get(CertificateSigningRequest, Key("", name))
+        if not ticket or ticket.spec.signer_name != TICKET_SIGNER:
+            raise refusal(web.HTTPUnauthorized, "the API knows no such ticket for this request")
+        if (datetime.datetime.now(datetime.UTC) - ticket.made_at).total_seconds() > TICKET_LASTS:
+            raise refusal(web.HTTPUnauthorized, "the ticket is over, or the host's clock is wrong")
+        return User(ticket.spec.username, ticket.spec.groups, ticket.spec.uid, ticket.spec.extra)
 
 
 def _in_words(asked: dict[str, str]) -> str:

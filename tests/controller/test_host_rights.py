@@ -1,8 +1,11 @@
 """What a stolen host certificate opens."""
 
+import re
+
 import pytest
 
 from poollet.api.compute import LEASE_NAMESPACE, POOLS_GROUP
+from poollet.api.networks.chassis import GATEWAY
 from tests.lab.base import eventually, unique
 from tests.lab.cluster import Refusal, pool_user
 from tests.lab.controller import await_reason, paper_pool
@@ -74,6 +77,12 @@ def test_a_host_can_not_edit_its_way_to_more(api, thief):
         with pytest.raises(Refusal, match="a host may not make this change"):
             thief.patch(kind, name, **patch)
 
+    granted = {"annotations": {"poollet.dev/granted-networks": "plt1"}}
+    for metadata in ({"labels": {GATEWAY: "true"}}, {"labels": {"trusted": "true"}}, granted):
+        with pytest.raises(Refusal, match="only an operator can give a pool that"):
+            thief.patch("MachinePool", thief.pool, metadata=metadata)
+    thief.patch("MachinePool", thief.pool, metadata={"labels": {"topology.ironcore.dev/zone": "a"}})
+
     spec = {"machineRef": {"name": "other"}, "snapshotRef": {"name": "old"}}
     assert not may(lambda: thief.put("MachineRestore", "mine", spec=spec))
     api.put("MachineRestore", "theirs", spec=spec)
@@ -108,6 +117,7 @@ def test_a_revoked_host_can_do_nothing_and_does_not_come_back(cluster, api, thie
     assert "is revoked" in operator("revoke", thief.pool, "--yes")
     eventually(lambda: not reads(thief, api, "boot"))
     eventually(lambda: not may(lambda: thief.list("Machine")))
+    assert api.get("MachinePool", thief.pool)["metadata"]["labels"]["poollet.dev/revoked"]
     eventually(lambda: not may(lambda: thief.inside(LEASE_NAMESPACE).put("Lease", thief.pool)))
     api.delete("MachinePool", thief.pool)
     with pytest.raises(Refusal, match="this host is revoked"):
@@ -145,4 +155,48 @@ def test_an_upgrade_narrows_a_running_host_which_loads_nothing_of_ovn(
         line.split()[-1] for line in host.log.splitlines() if line.startswith("import time")
     ]
     assert "poollet.agent.machine.desired.resolve" in imported
-    assert [name for name in imported if "ovn" in name or "ovs" in name or "chassis" in name] == []
+    assert [name for name in imported if re.search("ovn|ovs|agent.chassis", name)] == []
+
+
+def pods_token(api, node):
+    """As the kubelet of that node gets it, for a pod of the account poollet-agent."""
+    api.put("ServiceAccount", "poollet-agent")
+    spec = {"nodeName": node, "serviceAccountName": "poollet-agent"}
+    spec["containers"] = [{"name": "poollet", "image": "poollet"}]
+    pod = api.send("POST", api.url("Pod", version="v1"), {"metadata": {"name": node}, "spec": spec})
+    bound = {"apiVersion": "v1", "kind": "Pod", "name": node, "uid": pod["metadata"]["uid"]}
+    url = api.url("ServiceAccount", "poollet-agent") + "/token"
+    return api.send("POST", url, {"spec": {"boundObjectRef": bound}})["status"]["token"]
+
+
+def test_a_daemon_sets_pod_is_only_the_pool_of_its_node(cluster, api, make_host, folder):
+    def pod_as(pool):
+        (account := folder / unique("run") / "secrets/kubernetes.io/serviceaccount").mkdir(
+            parents=True
+        )
+        (account / "token").write_text(token)
+        (account / "ca.crt").write_bytes(cluster.authority.certificate_pem)
+        host = make_host(pool_name=pool, bootstrap_as_node="true").seeing(
+            account.parents[2], "/run"
+        )
+        port = cluster.server.rpartition(":")[2]
+        host.environment |= {
+            "KUBERNETES_SERVICE_HOST": "127.0.0.1",
+            "KUBERNETES_SERVICE_PORT": port,
+        }
+        return host.launch(kubeconfig=None)
+
+    node = unique("node")
+    token = pods_token(api.inside("poollet-system"), node)
+    host = pod_as(node)
+    host.await_log("registered")
+    api.secret("boot", {"ignition.yaml": b"{}"})
+    host.machine("own", image=None, power="Off", ignitionRef={"name": "boot"})
+    api.await_state("own", "Shutdown")
+
+    def as_pod(namespace):
+        return api.inside(namespace).showing(token)
+
+    assert not may(lambda: as_pod(api.namespace).get("Secret", "boot"))
+    assert not may(lambda: as_pod(LEASE_NAMESPACE).put("Lease", "anothers"))
+    pod_as("anothers").await_log("a pod can be only its node's pool")

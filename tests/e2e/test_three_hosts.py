@@ -1,7 +1,6 @@
 """A small cloud from nothing but poollet: three hosts, each in a network namespace of its own."""
 
 import json
-import re
 from collections import Counter
 
 import pytest
@@ -11,9 +10,6 @@ from tests.lab.base import eventually, sh
 from tests.lab.controller import await_status, ephemeral_nic
 from tests.lab.sites import lan_with_sites
 from tests.lab.virt import Guest
-
-COUNT_ARRIVALS = """table inet test { chain last { type filter hook input priority 100
-    iifname "plt*" udp dport 20251 counter; iifname "plt*" udp dport 20252 counter; }; }"""
 
 pytestmark = pytest.mark.slow
 
@@ -67,9 +63,9 @@ def test_hosts_join_share_a_network_and_outlast_a_cut_and_a_restore(sites, folde
     assert list(Counter(guest.site for guest in guests).values()) == [2, 2, 2]
     assert len({guest.address for guest in guests}) == 6
     for guest in guests:
-        assert guest.run("cat /sys/class/net/eth0/mtu") == "1450"
+        assert guest.run("cat /sys/class/net/eth0/mtu") == "1370"
         for other in guests:
-            eventually(lambda g=guest, o=other: g.reaches(o.address, "-s 1422"))
+            eventually(lambda g=guest, o=other: g.reaches(o.address, "-s 1342"))
 
     near = next(guest for guest in guests if guest.site is first)
     far = next(guest for guest in guests if guest.site is third)
@@ -78,18 +74,12 @@ def test_hosts_join_share_a_network_and_outlast_a_cut_and_a_restore(sites, folde
     assert not stranger.reaches(near.address)
     # Not even their broadcasts meet: each Network has a number of its own on the wire.
     tunnels = json.loads(sh(*third.there, "ip", "-j", "-d", "link", "show", "type", "vxlan"))
-    numbers = {f"poollet://vni/{t['linkinfo']['info_data']['id']}" for t in tunnels if t}
-    assert numbers == {each["spec"]["providerID"] for each in api.list("Network")}
+    (number,) = (t["linkinfo"]["info_data"]["id"] ^ 1 << 23 for t in tunnels if t)
+    assert f"poollet://vni/{number}" == api.get("Network", "blue")["spec"]["providerID"]
     # A tunnel leads only to the hosts that have a guest on its Network.
     peers = json.loads(sh(*third.there, "bridge", "-j", "fdb", "show"))
     floods = Counter(each["ifname"] for each in peers if each["mac"] == "00:00:00:00:00:00")
     assert list(floods.values()) == [2]
-    # What a guest sends to the tunnels' port is dropped before the kernel's tunnel sees it.
-    sh(*third.there, "nft", "-f-", input=COUNT_ARRIVALS)
-    for port in (20251, 20252):
-        stranger.run(f"timeout 1 nslookup x 10.2.0.1:{port}; true")
-    counts = re.findall(r"packets (\d+)", sh(*third.there, "nft", "list", "table", "inet", "test"))
-    assert [int(count) > 0 for count in counts] == [True, False]
 
     sh("ip", "link", "set", third.link, "down")
     await_status(api, "MachinePool", third.pool, "state", "Offline")

@@ -18,7 +18,6 @@ _BASE = (
     "restic",
     "openvswitch-switch",
     "ovn-host",
-    "wireguard-tools",
 )
 _WHEEL = "/root/wheel/poollet-*.whl"
 

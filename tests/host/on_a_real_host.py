@@ -17,6 +17,7 @@ from tests.lab.images import Registry
 from tests.lab.installer import bios_installer
 from tests.lab.keepers import backup_target
 from tests.lab.ovn import capture, central, network, policy
+from tests.lab.services import CLOSED, OPENED, SERVE, served_at, services
 from tests.lab.standalone import User
 from tests.lab.terminal import terminal
 from tests.lab.web import Web
@@ -100,7 +101,6 @@ def real_host(number, debian_root, lab_folder, cluster, registry):
         host.configure(
             pool_name=pool,
             kubeconfig="/etc/poollet/kubeconfig",
-            client_ca_file="/etc/poollet/ca.crt",
             insecure_registry=registry.address,
             network_interface_plugin_name="bridge",
             cpu_overcommit=2,
@@ -138,7 +138,8 @@ def test_doctor_finds_only_the_firewall_and_is_clean_after_its_remedy(host):
     host.shell("firewall-cmd --zone=trusted --add-interface=docker0")  # which hides nothing
     findings = host.doctor()
     assert list(findings) == ["firewall"]
-    assert findings["firewall"]["detail"] == "firewalld blocks 20250/tcp, 20253/tcp, 20252/udp"
+    blocked = "20250/tcp, 20253/tcp, 20252/udp, 20254/udp"
+    assert findings["firewall"]["detail"] == f"firewalld blocks {blocked}"
     host.shell(findings["firewall"]["remedy"])
     assert host.doctor() == {}
 
@@ -400,11 +401,55 @@ def test_a_guest_boots_on_hugepages(host):
     assert free_pages() == 100
 
 
+def test_guests_reach_each_other_by_the_kernels_wireguard_and_reach_no_host(host, other, folder):
+    api, hosts = host.api, (host, other)
+    api.put("Network", "guarded", {"annotations": {"poollet.dev/nat": "true"}})
+    api.put("Network", "lone", {"annotations": {"poollet.dev/plugin": "isolated"}})
+    host.configure(allowed_network_plugins=["isolated"], open_host_ports=[str(OPENED)])
+    host.shell("systemctl restart poollet")
+    for number, each in enumerate(hosts, 1):
+        name = f"guarded-{number}"
+        api.secret(name, {"ignition.yaml": f"page of {name}".encode()})
+        nics = [api.nic(name, f"10.7.0.1{number}", network="guarded")]
+        nics += [api.nic("lone", "10.8.0.5", network="lone")] if each is host else []
+        spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": f"host-{number}"}}
+        spec["volumes"] = [{"name": "root", "localDisk": {"image": host.registry.guest}}]
+        spec |= {"networkInterfaces": nics, "ignitionRef": {"name": name}}
+        api.put("Machine", name, spec=spec)
+        # firewalld lets all of it through, so only our rules stand in the way.
+        each.shell("cat >/root/serve.py", SERVE)
+        each.shell(f"systemd-run --unit serve python3 /root/serve.py {CLOSED} {OPENED}")
+        for zone in ("public", "libvirt"):
+            each.shell(f"firewall-cmd --zone={zone} --add-port={CLOSED}-{OPENED}/tcp")
+    for number, each in enumerate(hosts, 1):
+        each.await_greeting(f"guarded-{number}")
+        assert "wireguard" in each.shell("ip -d link show poollet-wg")
+
+    with host.console("guarded-1") as guest, services():
+        with capture(folder, "lan2", "udp") as captured:
+            page = "timeout 20 wget -qO- http://10.7.0.12/ 2>/dev/null; echo"
+            eventually(lambda: guest(page) == "page of guarded-2", TIMEOUT)
+            assert "1 packets received" in guest("ping -c1 -s 1342 10.7.0.12")
+            eventually(lambda: len(captured()) > 2600)
+            assert b"page of" not in captured()
+        of_hosts = ["10.7.0.1", "10.0.2.2", address_of(1), address_of(2)]
+        for gateway in ("10.7.0.1", "10.0.2.2"):
+            eventually(lambda g=gateway: guest(f"ip route replace default via {g}") == "", TIMEOUT)
+            eventually(lambda: served_at(guest, *of_hosts, port=OPENED) == of_hosts, TIMEOUT)
+            assert served_at(guest, *of_hosts, OUTSIDE) == [OUTSIDE]
+        host.shell("firewall-cmd --reload")
+        assert "poollet-guests" in host.shell("nft list tables")
+    assert (host.doctor(), other.denials()) == ({}, [])
+    for number in (1, 2):
+        host.delete(f"guarded-{number}")
+    host.shell("systemctl stop serve")
+
+
 def test_ovn_works_on_the_kernels_datapath_and_through_wireguard(host, other, folder):
     api = host.api
     with central(folder, host.cluster.authority, OUTSIDE) as ovn:
         flags = {"ovn_northbound": ovn.northbound, "ovn_southbound": f"ssl:{OUTSIDE}:6642"}
-        with Controller(host.cluster, ovn_encryption="true", **flags).started():
+        with Controller(host.cluster, **flags).started():
             network(api, "cloud", "10.0.0.0/24")
             api.put("MachineProfile", "probed", spec={"readinessProbe": {"http": {}}})
             for number, each in enumerate((host, other), 1):

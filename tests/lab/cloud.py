@@ -11,7 +11,7 @@ import psutil
 from tests.lab.base import eventually, unique
 from tests.lab.ceph import Ceph
 from tests.lab.controller import Controller, ephemeral_nic
-from tests.lab.host import empty_disk
+from tests.lab.host import POOLLET, empty_disk
 from tests.lab.sites import OURS, lan_with_sites
 from tests.lab.standalone import User
 from tests.lab.virt import Guest
@@ -39,13 +39,14 @@ def frozen(process):
 
 
 class Cloud:
-    def __init__(self, folder, cluster, stack, count, **flags):
+    def __init__(self, folder, cluster, stack, count, program=POOLLET, **flags):
         self.folder, self.cluster, self._stack = folder, cluster, stack
         self.api = cluster.api
         self.sites = stack.enter_context(lan_with_sites(folder, count))
         self.controller = stack.enter_context(Controller(cluster).started())
         self.operator = User(folder, cluster.kubeconfig.read_text())
         for site in self.sites:
+            site.command[-2] = program
             site.launch(kubeconfig=cluster.kubeconfig_by_way_of(OURS, site.pool), **flags)
         self.api.put("Network", "net")
         self.api.put("Prefix", "net", spec={"prefix": "10.1.0.0/24"})

@@ -208,6 +208,11 @@ class Api:
     def inside(self, namespace):
         return Api(self.server, self.authority, self.certificate, namespace)
 
+    def showing(self, token):
+        """In the place of its certificate."""
+        self.session.cert, self.session.headers["Authorization"] = None, f"Bearer {token}"
+        return self
+
     def in_new_namespace(self):
         api = self.inside(unique("tenant"))
         api.put("Namespace", api.namespace)

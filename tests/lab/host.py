@@ -27,6 +27,11 @@ def as_flags(flags):
     return [f"--{name.replace('_', '-')}={v}" for name, v in flags.items() if v is not None]
 
 
+def seeing(path, at):
+    """The prefix of a command that finds `path` in the place of `at`."""
+    return ["unshare", "--mount", "sh", "-c", f'mount --bind {path} {at} && exec "$@"', "sh"]
+
+
 class Daemon:
     def __init__(self, command, folder, flags):
         self.command, self.flags = command, flags
@@ -51,8 +56,7 @@ class Daemon:
 
     def seeing(self, path, at):
         """From its next start on, it finds `path` in the place of `at`."""
-        mount = f'mount --bind {path} {at} && exec "$@"'
-        self.command = ["unshare", "--mount", "sh", "-c", mount, "sh", *self.command]
+        self.command = [*seeing(path, at), *self.command]
         return self
 
     def stop(self):

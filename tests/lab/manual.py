@@ -12,7 +12,7 @@ from typing import NamedTuple
 from poollet.controlplane.programs import cache_dir
 from tests.lab.base import ROOT, neighbour_host, process, sh
 from tests.lab.host import POOLLET
-from tests.lab.sites import OURS, lan
+from tests.lab.sites import OURS, lan, wireguard_link
 from tests.lab.virt import Virt
 from tests.lab.web import Web
 
@@ -58,6 +58,7 @@ class _Host:
         path = f"PATH={folder}/bin:{_SCRIPTS}:{Path(POOLLET).parent}:{os.environ['PATH']}"
         self.as_root = [*enter, "--mount", "--net", "--uts", "unshare", "--mount-proc"]
         self.as_root += ["env", "-i", "--chdir=/var/lib/home", "HOME=/var/lib/home", path]
+        stack.enter_context(wireguard_link(self.as_root, self.virt.folder / "wireguard.log"))
         stack.callback(sh, *self.as_root, "systemctl", "stop", "poollet")
 
     @property

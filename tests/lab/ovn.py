@@ -9,7 +9,9 @@ import shutil
 import threading
 from pathlib import Path
 
-from poollet.agent.chassis import wireguard
+from iri.keys import WIREGUARD_LINK
+from poollet.agent.peers import wireguard
+from poollet.api.networks.chassis import GATEWAY
 from poollet.controlplane.ovn import Central
 from tests.lab.base import eventually, neighbour_host, process, sh
 
@@ -96,26 +98,12 @@ def add_switch(site, stack):
     switch.run("ip", "addr", "add", f"{site.tunnel_address}/24", "dev", "br-ex")
 
 
-def add_wireguard(site, stack):
-    """This kernel has no WireGuard, and the userspace datapath sends tunnels past its routes.
+def lead_to_wireguard(site):
+    """The userspace datapath sends tunnels past the kernel's routes.
 
     So a bridge of their own hands them to the kernel, and takes them back from wireguard-go.
     """
     switch, address = site.switch, wireguard.address_of(site.pool)
-    run = site.virt.folder / "run/wireguard"
-    run.mkdir()
-    private = [
-        "unshare",
-        "--mount",
-        "sh",
-        "-c",
-        f'mount --bind {run.parent} /run && exec "$@"',
-        "sh",
-    ]
-    site.command = [*private, *site.command]
-    daemon = process(*site.there, *private, "wireguard-go", "-f", wireguard.LINK, log=run / "log")
-    stack.enter_context(daemon)
-    eventually(lambda: wireguard.LINK in switch.run("ip", "link"))
     switch.run("ip", "link", "add", "kernel", "up", "type", "veth", "peer", "ovs")
     switch.run("ip", "link", "set", "ovs", "up")
     switch.add_bridge("br-wg", "ovs")
@@ -127,7 +115,7 @@ def add_wireguard(site, stack):
     switch.run("ip", "neigh", "add", "fe80::2", "lladdr", mac["br-wg"], "dev", "kernel")
     switch.run(
         "nft",
-        f"table netdev lab {{ chain back {{ type filter hook ingress device {wireguard.LINK} "
+        f"table netdev lab {{ chain back {{ type filter hook ingress device {WIREGUARD_LINK} "
         "priority 0; udp dport 6081 fwd ip6 to fe80::2 device kernel; }; }",
     )
     beside_it = ipaddress.ip_address(address) + 1  # the switch picks its source by the gateway
@@ -177,7 +165,8 @@ def paper_port(api, name, address, pool="paper", labels=None, network="net", is_
 
 def paper_gateway(api, name="paper"):
     chassis = {"name": name, "address": "192.0.2.9", "isGateway": True}
-    api.put("MachinePool", name, {"annotations": {"poollet.dev/chassis": json.dumps(chassis)}})
+    notes, labels = {"poollet.dev/chassis": json.dumps(chassis)}, {GATEWAY: "true"}
+    api.put("MachinePool", name, {"annotations": notes, "labels": labels})
 
 
 @contextlib.contextmanager

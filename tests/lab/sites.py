@@ -8,12 +8,13 @@ from pathlib import Path
 import libvirt
 
 from iri.images import Reference
+from iri.keys import WIREGUARD_LINK
 from poollet.base.pki import Identity
 from poollet.images.cache import ImageCache
 from poollet.images.options import ImageOptions
-from tests.lab.base import neighbour_host, sh, unique
+from tests.lab.base import eventually, neighbour_host, process, sh, unique
 from tests.lab.cluster import Api
-from tests.lab.host import POOLLET, Daemon, poollet
+from tests.lab.host import POOLLET, Daemon, poollet, seeing
 from tests.lab.images import COMMAND_LINE, guest_files, halting_kernel
 from tests.lab.virt import Virt
 
@@ -28,6 +29,8 @@ class Site(Daemon):
         self.virt, self.state = Virt(folder / f"v{number}"), folder / self.pool
         self.virt.daemon.command = [*self.there, *self.virt.daemon.command]
         stack.enter_context(self.virt.started())
+        self.there = [*self.there, *seeing(self.virt.folder / "run", "/run")]
+        stack.enter_context(wireguard_link(self.there, self.virt.folder / "wireguard.log"))
         files = {part: guest_files() / part for part in ("kernel", "initramfs")}
         self.import_image("tiny", files, COMMAND_LINE)
         (folder / "idler").write_bytes(halting_kernel())
@@ -106,6 +109,14 @@ class Site(Daemon):
         path = f"{Path(POOLLET).parent}:{os.environ['PATH']}"
         own = {"PATH": path, "POOLLET_POOL_NAME": self.pool, "POOLLET_STATE_DIR": str(self.state)}
         sh(*self.there, "sh", "-c", line, env=own)
+
+
+@contextlib.contextmanager
+def wireguard_link(there, log):
+    """For a kernel that can't make one. Its socket needs a /run of the host's own."""
+    with process(*there, "wireguard-go", "-f", WIREGUARD_LINK, log=log):
+        eventually(lambda: WIREGUARD_LINK in sh(*there, "wg", "show", "interfaces"))
+        yield
 
 
 @contextlib.contextmanager

@@ -14,7 +14,7 @@ import psutil
 
 from poollet.demo.private_libvirt import PrivateLibvirt
 from poollet.demo.tiny_guest import GREETING
-from tests.lab.base import entered, eventually, unique
+from tests.lab.base import entered, eventually, sh, unique
 
 libvirt.registerErrorHandler(lambda *_: None, None)
 
@@ -88,6 +88,7 @@ class Virt(PrivateLibvirt):
 
         connection = self.connection
         eventually(is_clear)
+        sh("nft", "table inet poollet-guests; delete table inet poollet-guests")
 
 
 class Guest:

@@ -9,6 +9,7 @@ import types
 import pytest
 
 from poollet.api.compute import OVN_SETTINGS
+from poollet.api.networks.chassis import GATEWAY
 from tests.conftest import CLASSES
 from tests.lab.base import eventually, scratch_folder, sh
 from tests.lab.cloud import Traveller
@@ -17,14 +18,15 @@ from tests.lab.host import poollet
 from tests.lab.ovn import (
     OUTSIDE,
     add_switch,
-    add_wireguard,
     capture,
+    lead_to_wireguard,
     nbctl,
     network,
     outside,
     policy,
     public_range,
 )
+from tests.lab.services import served_at, services
 from tests.lab.sites import lan_with_sites
 from tests.lab.standalone import User
 
@@ -88,6 +90,7 @@ def cloud():
             standalone="true",
             standalone_address="0.0.0.0:6443",
             standalone_ovn="true",
+            ovn_encryption="false",  # until the last test
             ovn_uplink_bridge="br-ex",
         )
         cloud.northbound = f"unix:{first.state}/private/ovn/nb.sock"
@@ -103,6 +106,7 @@ def cloud():
         admin = (first.state / "kubeconfig").read_text()
         cloud.operator = User(folder, admin.replace("127.0.0.1", first.address))
         public_range(cloud.api)
+        cloud.api.patch("MachinePool", first.pool, metadata={"labels": {GATEWAY: "true"}})
         blue, red = cloud.blue, cloud.red = Tenant(cloud, "blue"), Tenant(cloud, "red")
         cloud.web = blue.machine("web", others[0], "10.0.0.10", "fd00::10", labels={"app": "web"})
         cloud.db = blue.machine("db", others[1], "10.0.0.11", "fd00::11", labels={"app": "db"})
@@ -187,7 +191,8 @@ def test_a_nat_gateway_is_the_only_way_out_and_leads_to_no_host(cloud):
     eventually(lambda: guest.reaches(OUTSIDE))
     host = cloud.sites[1].tunnel_address
     assert guest.reaches(host)
-    assert guest.run(f"timeout 2 nc {host} 8081 </dev/null; echo $?").split()[-1] != "0"
+    with services(cloud.sites[1].there), services(cloud.outside):
+        assert served_at(guest.run, host, OUTSIDE) == [OUTSIDE]
 
     (router,) = api.get("NATGateway", "out")["status"]["ips"]
     sh(*cloud.outside, "ip", "route", "add", SUBNET, "via", router)
@@ -344,14 +349,15 @@ def test_with_encryption_no_guest_bytes_show_between_hosts(cloud):
             return b"blue-db" in captured()
 
     assert is_seen_on_the_wire()
-    first.restart(ovn_encryption="true")
-    # Until then a host would delete the link, and only wireguard-go can make one here.
+    *_, last = cloud.sites
+    last.kill()
+    first.restart(ovn_encryption=None)
     settings = cloud.api.inside(OVN_SETTINGS.namespace)
-    eventually(lambda: "isEncrypted" in str(settings.get("ConfigMap", OVN_SETTINGS.name)))
+    eventually(lambda: "awaitsKeys" in str(settings.get("ConfigMap", OVN_SETTINGS.name)))
+    assert is_seen_on_the_wire()  # no host changes over before all can
     for site in cloud.sites:
-        site.kill()
-        add_wireguard(site, cloud.stack)
-        site.start()
+        lead_to_wireguard(site)
+    last.start()
     for site in cloud.sites:
         eventually(lambda s=site: s.switch.vsctl("show").count('remote_ip="fd70:') == 2)
     assert not is_seen_on_the_wire()

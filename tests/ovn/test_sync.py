@@ -69,6 +69,7 @@ def nb(cluster):
 @pytest.fixture(scope="module", autouse=True)
 def controller(cluster, nb):
     flags = {"ovn_northbound": f"ssl:127.0.0.1:{nb.port}", "ovn_tls_dir": nb.folder}
+    flags["ovn_encryption"] = "false"
     with Controller(cluster, **flags).started() as controller:
         yield controller
         print(controller.log)

@@ -111,7 +111,7 @@ class Host:
 
     async def _poollet(self):
         with self.world.allowed_to_block():  # nothing is served yet
-            options = RuntimeOptions(state_dir=self.folder, cpu_overcommit=1)
+            options = RuntimeOptions(state_dir=self.folder, cpu_overcommit=1, host_firewall=False)
             self.daemon = RuntimeDaemon(options, confirming=True)
         async with self.daemon.running(None):
             await self.run_agent(Kube(self.world.api), _Wire(self))

@@ -116,6 +116,7 @@ def test_a_clone_has_an_identity_of_its_own_and_outlives_its_source(cloud, web, 
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_an_agent_freezes_the_guest_and_a_tpm_goes_back_with_its_disks(cloud, folder):
     api, site = cloud.api, cloud.sites[0]
     files = {part: agents_guest_files() / part for part in ("kernel", "initramfs")}
@@ -144,6 +145,12 @@ def test_an_agent_freezes_the_guest_and_a_tpm_goes_back_with_its_disks(cloud, fo
     assert pc.state_on(site) == libvirt.VIR_DOMAIN_PAUSED
     guest.domain.resume()
 
+    for name, flags in (("twin", ["--keep-tpm"]), ("other", [])):
+        cloud.operator("clone", "pc", name, "--snapshot=frozen", *flags)
+        clone = Keeper(cloud, name).await_boot()
+        assert (b"a secret".hex() in ask_tpm(clone.guest, READ)) == bool(flags)
+        cloud.delete(clone)
+
     ask_tpm(guest, WRITE.replace(b"a secret".hex(), b"a change".hex()))
     cloud.operator("stop", "pc")
     assert "while it was off" in pc.snapshot("create", "off")
@@ -157,9 +164,9 @@ def test_an_agent_freezes_the_guest_and_a_tpm_goes_back_with_its_disks(cloud, fo
 
 
 def test_snapshots_count_against_a_quota_and_a_bad_request_changes_nothing(cloud):
-    api = cloud.api
-    volumes = [empty_disk("data", "8Mi")]
-    cloud.machine("small", cloud.sites[0], volumes, image=None, power="Off", networkInterfaces=[])
+    api = cloud.api.in_new_namespace()  # the quota would count what other tests have left
+    spec = {"machineClassRef": {"name": "tiny"}, "volumes": [empty_disk("data", "8Mi")]}
+    api.put("Machine", "small", spec=spec | {"power": "Off"})
     api.await_state("small", "Shutdown")
     api.put("ResourceQuota", "disks", spec={"hard": {"requests.storage": "20Mi"}})
     eventually(
@@ -178,10 +185,10 @@ def test_snapshots_count_against_a_quota_and_a_bad_request_changes_nothing(cloud
         "kind": "MachineSnapshot",
         "spec": {"machineRef": {"name": "small"}},
     }
-    cloud.operator("snapshot", "create", "small", "one")
+    cloud.operator("snapshot", "create", f"{api.namespace}/small", "one")
     eventually(is_refused)
     assert "8Mi more needed, 4Mi of 20Mi left" in cloud.operator.refused(
-        "snapshot", "create", "small"
+        "snapshot", "create", f"{api.namespace}/small"
     )
     api.delete("ResourceQuota", "disks")
 

@@ -8,7 +8,7 @@ import structlog
 from cryptography import x509
 
 from poollet import ovs
-from poollet.agent.chassis import wireguard
+from poollet.agent.peers import wireguard
 from poollet.agent.pool.addresses import first_ip_address
 from poollet.api.compute import OVN_SETTINGS, MachinePool
 from poollet.api.core import ConfigMap
@@ -21,6 +21,7 @@ from poollet.api.networks.chassis import (
     Settings,
     own_chassis_name,
 )
+from poollet.api.networks.peers import peer_of
 from poollet.base.errors import Lasting, Transient
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.tasks import in_thread
@@ -81,10 +82,9 @@ class ChassisReconciler:
                 raise Lasting(f"the host is a chassis of another OVN, at {present['ovn-remote']}")
             address = self._options.ovn_tunnel_address or first_ip_address(pool.status.addresses)
             wanted |= await self._connection(settings, address)
-            if settings.is_encrypted:
-                public_key = await wireguard.set_up(key.name, settings, self._folder)
-            else:
-                await wireguard.remove()
+            public_key = peer_of(pool).public_key if settings.wants_keys else ""
+            if settings.is_encrypted and not public_key:
+                return _MEND_EVERY  # the pool's annotation says why, or soon has one
         await _set(present, wanted)
         chassis = Chassis(
             name=(present | wanted).get("system-id", ""),
@@ -151,7 +151,8 @@ def _is_of(certificate: bytes, name: str) -> bool:
 
 def _concern(pool: MachinePool) -> tuple[object, ...]:
     metadata = pool.metadata
-    return metadata.annotations.get(CHASSIS), metadata.labels.get(HAS_OVN), pool.status.addresses
+    own = metadata.annotations.get(CHASSIS), metadata.labels.get(HAS_OVN)
+    return *own, pool.status.addresses, peer_of(pool).public_key
 
 
 async def _set(present: dict[str, str], wanted: dict[str, str]) -> None:

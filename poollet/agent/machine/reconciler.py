@@ -29,6 +29,7 @@ from poollet.agent.machine.reporting.status import moving_status, status_of
 from poollet.agent.machine.vanished import Vanished
 from poollet.agent.machine.vm_calls import Outcome, VmCalls
 from poollet.agent.machine.watches import EVERYTHING, Watches
+from poollet.agent.tenants import Tenants
 from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
 from poollet.api.meta import Key, timestamp
 from poollet.api.operations.evictions import FLEET_FINALIZER
@@ -62,11 +63,17 @@ class MachineReconciler:
         self._deletion = Deletion(kube, self._calls, self._claims, self.reporter)
         self._manifests = Manifests(kube, runtime)
         self._vanished = Vanished(kube, runtime, self._claims, options.pool_name)
+        self._tenants = Tenants(kube, runtime)
 
     async def run(self) -> None:
         """Runs until it is cancelled."""
         async with self._watches.watching_the_api([self._vanished.saw, self.reporter.saw]):
-            await together(self.queue.run(), self._events.run(), self._watches.watch_the_runtime())
+            await together(
+                self.queue.run(),
+                self._events.run(),
+                self._watches.watch_the_runtime(),
+                self._tenants.run(),
+            )
 
     async def _reconcile(self, key: Key) -> float | None:
         if key == EVERYTHING:
@@ -93,6 +100,7 @@ class MachineReconciler:
 
     async def _follow(self, cached: Machine, vms: Sequence[iri.Machine]) -> None:
         """Makes the VM what the Machine asks for, as far as that is known, and reports."""
+        await self._tenants.tell_runtime()
         machine = await self._take_charge(cached)
         vms = vms or await self._vanished.adopt_offered(machine)
 

@@ -11,6 +11,7 @@ from iri.ownership import mark_as_orphan
 from iri.service import NotFound, Refused, RuntimeService, Unsupported
 from iri.v1alpha1.extension_pb2 import Change, Migration, MigrationRef
 from poollet.agent.machine.matching import fenced_at, key_in, machine_uid
+from poollet.agent.migrations.expected import expected_of
 from poollet.agent.migrations.outcomes import outcome_for, side_of
 from poollet.agent.pool.addresses import first_ip_address, pool_addresses
 from poollet.agent.runtime_watch import follow_changes
@@ -108,7 +109,8 @@ class MigrationReconciler:
         ref = _ref_of(migration)
         if is_target:
             if source.certificate and not target.stage:
-                await self._runtime.expect_vm(ref, source.certificate)
+                expected = await expected_of(self._kube, migration)
+                await self._runtime.expect_vm(ref, source.certificate, expected)
         elif not source.stage:
             try:
                 await self._runtime.offer_vm(ref, spec.cold, spec.dry_run)

@@ -118,7 +118,10 @@ class MachinePoolReconciler:
         if host:
             addresses = {name: list(each.addresses) for name, each in host.addresses.items()}
             report = HostReport(
-                addresses=addresses, trash=dict(host.trash_bytes), vms=dict(host.vms)
+                addresses=addresses,
+                trash=dict(host.trash_bytes),
+                kept=dict(host.kept_bytes),
+                vms=dict(host.vms),
             )
             self._lease.annotate({HOST_REPORT: str(report)})
             short = {

@@ -43,8 +43,7 @@ class Access:
             "subresource": "proxy",
             "name": self.pool_name,
         }
-        guard = Guard(self.kube, anonymous=self.options.anonymous)
-        user = await guard.admit(request, "resourceAttributes", one_machine, whole_pool)
+        user = await self._guard.admit(request, "resourceAttributes", one_machine, whole_pool)
         return key, user.name
 
     async def admit_to_namespace(self, request: web.Request, verb: str, kind: type[Object]) -> str:
@@ -64,8 +63,11 @@ class Access:
                 "resource": kind.PLURAL,
                 "namespace": namespace,
             }
-            guard = Guard(self.kube, anonymous=self.options.anonymous)
-            await guard.admit(request, "resourceAttributes", attributes)
+            await self._guard.admit(request, "resourceAttributes", attributes)
+
+    @property
+    def _guard(self) -> Guard:
+        return Guard(self.kube, self.pool_name, anonymous=self.options.anonymous)
 
     async def machine(self, key: Key) -> Machine:
         machine = await self.kube.get(Machine, key)

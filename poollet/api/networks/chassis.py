@@ -9,12 +9,13 @@ import msgspec
 from poollet.api.compute import POOL_USER_PREFIX, MachinePool
 from poollet.api.core import ConfigMap
 from poollet.api.meta import Part
+from poollet.api.networks.peers import PublicKey
 
 CHASSIS = "poollet.dev/chassis"  # an annotation of a pool, as JSON
 HAS_OVN = "poollet.dev/ovn"  # a label of such a pool
+GATEWAY = "poollet.dev/ovn-gateway"  # a label that only an operator can give a pool
 OUTSIDE = "poollet"  # OVN's name for the physical network of public addresses
 SOUTHBOUND_PORT = 6642
-WIREGUARD_PORT = 20254
 _SETTINGS = "settings.json"
 
 
@@ -23,8 +24,8 @@ class Chassis(Part):
 
     name: Annotated[str, msgspec.Meta(pattern=r"\A[-.:\w]{1,300}\Z")]
     address: str = ""  # at which other hosts' tunnels reach it
-    is_gateway: bool = False
-    public_key: Annotated[str, msgspec.Meta(pattern=r"\A([A-Za-z0-9+/]{43}=)?\Z")] = ""
+    is_gateway: bool = False  # it has an uplink, and so could be one
+    public_key: PublicKey = ""
 
     def __post_init__(self) -> None:
         if self.address:
@@ -51,7 +52,13 @@ class Settings(Part):
     southbound: str = ""  # empty if the operator sets each chassis up
     link_mtu: int = 1500
     is_encrypted: bool = False
-    peers: dict[str, Chassis] = {}  # by pool, while it is encrypted
+    awaits_keys: bool = False  # it is encrypted as soon as all hosts can
+    peers: dict[str, Chassis] = {}  # by pool, those with a key
+    has_gateway_labels: bool = False
+
+    @property
+    def wants_keys(self) -> bool:
+        return self.is_encrypted or self.awaits_keys
 
     @classmethod
     def read(cls, published: ConfigMap) -> Self:

@@ -46,6 +46,8 @@ class RestoreSpec(Part):
     """The Machine is a new one, whose annotation `poollet.dev/starts-from` names this restore.
     It must come within a minute, and is deleted again if the restore fails or is cancelled.
     """
+    keep_tpm: bool = False
+    """Gives a clone its source's TPM, with all that is sealed in it, and not a new one."""
 
 
 _SPEC_RULES = fixed_spec(

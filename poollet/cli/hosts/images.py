@@ -15,7 +15,7 @@ from poollet.images.options import ImageOptions
 
 if TYPE_CHECKING:
     from iri.images import ImageName
-    from poollet.images.cache import Image, ImageCache
+    from poollet.images.cache import Entry, Image, ImageCache
 
 app = typer.Typer(help="The host's image cache.", no_args_is_help=True)
 Name = Annotated[str, typer.Argument(help="As a Machine's localDisk.image names it.")]
@@ -30,7 +30,7 @@ def list_images(settings: Settings, output: Output = Format.table) -> None:
         return print_json(entries)
     return print_table(
         ["NAME", "DIGEST", "BOOT", "SIZE", "DISKS"],
-        ([",".join(e.names), e.digest[:19], e.boot, size(e.bytes_used), e.disks] for e in entries),
+        ([_names_of(e), e.digest[:19], e.boot, size(e.bytes_used), e.disks] for e in entries),
     )
 
 
@@ -120,6 +120,10 @@ def export_image(
         print(f"wrote {written}")
     if image.command_line:
         print(f"its kernel's command line is: {image.command_line}")
+
+
+def _names_of(entry: "Entry") -> str:
+    return f"(of tenant {entry.tenant})" if entry.tenant else ",".join(entry.names)
 
 
 def _cached(cache: "ImageCache", name: str) -> "tuple[ImageName, Image]":

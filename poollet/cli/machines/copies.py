@@ -31,6 +31,9 @@ def clone(
     snapshot: Snapshot = "",
     target: From = "",
     pool: ByPool = "",
+    keep_tpm: Annotated[
+        bool, typer.Option("--keep-tpm", help="Copy its TPM too, as a disk that is sealed needs.")
+    ] = False,
     namespace: Namespace = "",
     timeout: Timeout = "10m",
 ) -> None:
@@ -54,12 +57,12 @@ def clone(
             bundle = await bundle_of(session.kube.get, source.machine_then, source.status.disks)
             return await CopyPlanner(session, bundle, key, source.id).plan(machine.pool)
 
-        return await restore.make_machine(session, key, source_name, plan, limit)
+        return await restore.make_machine(session, key, source_name, plan, limit, keep_tpm=keep_tpm)
 
     async def of_backup(session: "Session", key: "Key") -> "Machine":
         backups = await backups_for(session, name, target, pool)
         backup = await backups.find(session.key(name), snapshot)
-        return await backups.make_machine(backup, key, pool, limit)
+        return await backups.make_machine(backup, key, pool, limit, keep_tpm=keep_tpm)
 
     async def work(session: "Session") -> None:
         source = session.key(name)

@@ -89,12 +89,17 @@ class Backups:
         return BackupRef(target_ref=Ref(name=self.target), id=backup.id)
 
     async def make_machine(
-        self, backup: Backup, key: Key, pool: str, timeout: float | None
+        self, backup: Backup, key: Key, pool: str, timeout: float | None, *, keep_tpm: bool = False
     ) -> Machine:
         """Under the name that it had, it is the Machine itself. Under another, it is a clone."""
         planner = CopyPlanner(self._session, await self.bundle_of(backup), key)
         return await restore.make_machine(
-            self._session, key, self.ref_to(backup), lambda: planner.plan(pool), timeout
+            self._session,
+            key,
+            self.ref_to(backup),
+            lambda: planner.plan(pool),
+            timeout,
+            keep_tpm=keep_tpm,
         )
 
     async def bundle_of(self, backup: Backup) -> Bundle:

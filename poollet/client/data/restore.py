@@ -58,9 +58,11 @@ async def make_machine(
     source: Source,
     planned: Callable[[], Awaitable[Plan]],
     timeout: float | None,
+    *,
+    keep_tpm: bool = False,
 ) -> Machine:
     """The restore comes first, so that the controller removes the rest whatever becomes of us."""
-    made = await session.kube.create(_restore_of(key, source, is_new=True))
+    made = await session.kube.create(_restore_of(key, source, is_new=True, keep_tpm=keep_tpm))
     shared: list[Object] = []
     try:
         plan = await planned()
@@ -83,12 +85,15 @@ async def make_machine(
     return await wait_until(session, machine, lambda now: now.has_its_power, timeout)
 
 
-def _restore_of(key: Key, source: Source, *, is_new: bool) -> MachineRestore:
+def _restore_of(
+    key: Key, source: Source, *, is_new: bool, keep_tpm: bool = False
+) -> MachineRestore:
     spec = RestoreSpec(
         machine_ref=Ref(name=key.name),
         snapshot_ref=Ref(name=source) if isinstance(source, str) else None,
         backup=None if isinstance(source, str) else source,
         new_machine=is_new,
+        keep_tpm=keep_tpm,
     )
     # With it from the start, a cancellation reaches even a controller that comes late.
     metadata = replace(metadata_for(key), finalizers=[RESTORE_FINALIZER])

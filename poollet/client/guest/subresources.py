@@ -1,10 +1,12 @@
 """Reaches what a Machine's host serves for it: console, screen, ports, log and explanation."""
 
 import contextlib
+import functools
 import json
 import ssl
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
 
 import aiohttp
 import msgspec
@@ -15,6 +17,7 @@ from poollet.api.explanation import Explanation, as_reported
 from poollet.api.meta import Key
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.base.options import Endpoint
+from poollet.base.tls import client_context
 from poollet.client.session import Session
 from poollet.credentials.connect import load_credentials
 from poollet.kube.client import path_of
@@ -27,6 +30,14 @@ class Subresource(NamedTuple):
 
     url: str
     how: dict[str, Any]  # the arguments for aiohttp that say who we are, and whom we trust
+    ticket: Callable[[str, str], Awaitable[str]] | None = None  # for a method and a path
+
+    async def arguments(self, method: str = "GET") -> dict[str, Any]:
+        """For one request."""
+        if not self.ticket:
+            return self.how
+        ticket = await self.ticket(method, unquote(urlsplit(self.url).path))
+        return self.how | {"headers": {"Authorization": ticket}}
 
 
 class GuestAway(Transient):
@@ -52,28 +63,32 @@ async def subresource_of(session: Session, machine: Machine, name: str) -> Subre
 
 
 async def subresource_in(session: Session, pool: MachinePool, path: str) -> Subresource:
-    credentials = session.kube.transport.credentials
-    if credentials.impersonation:
-        raise Fatal("a pool's console can't be opened as another user: remove `as`")
+    """The host gets a ticket or a proof of a certificate, and nothing that opens the API."""
     if not pool.status.addresses:
         raise Fatal(f"{pool} has no address")
     # Credentials of its own, so that trust in the pool does not extend to the API.
-    shown = await (await load_credentials(session.kubeconfig)).login.credentials()
+    credentials = await load_credentials(session.kubeconfig)
+    shown = await credentials.login.credentials()
+    tls, ticket = shown.tls, None
+    if shown.authorization or credentials.impersonation:
+        from poollet.client.guest.tickets import new_ticket  # slow to load
+
+        ticket = functools.partial(new_ticket, session.kube, pool.name)
+    if credentials.impersonation:  # or the host would go by our own certificate
+        tls = client_context(credentials.pem.authority.decode() if credentials.pem else "")
     if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
-        shown.tls.load_verify_locations(cadata=certificate)
-        shown.tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+        tls.load_verify_locations(cadata=certificate)
+        tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     # An IP first, as a host's own name often means nothing elsewhere.
     best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
     where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
-    return Subresource(
-        f"https://{where}{path}", {"ssl": shown.tls, "headers": credentials.headers(shown)}
-    )
+    return Subresource(f"https://{where}{path}", {"ssl": tls}, ticket)
 
 
 async def read_all(subresource: Subresource, method: str = "GET") -> bytes:
     async with (
         _http() as http,
-        http.request(method, subresource.url, **subresource.how) as response,
+        http.request(method, subresource.url, **await subresource.arguments(method)) as response,
     ):
         return await response.read()
 
@@ -81,7 +96,7 @@ async def read_all(subresource: Subresource, method: str = "GET") -> bytes:
 async def read_chunks(subresource: Subresource, query: Mapping[str, str]) -> AsyncIterator[bytes]:
     async with (
         _http() as http,
-        http.get(subresource.url, params=query, **subresource.how) as response,
+        http.get(subresource.url, params=query, **await subresource.arguments()) as response,
     ):
         async for chunk in response.content.iter_any():
             yield chunk
@@ -136,7 +151,7 @@ async def opened(subresource: Subresource) -> AsyncIterator[Stream]:
     async with (
         _http() as http,
         http.ws_connect(
-            subresource.url, protocols=PROTOCOLS[:1], heartbeat=30, **subresource.how
+            subresource.url, protocols=PROTOCOLS[:1], heartbeat=30, **await subresource.arguments()
         ) as socket,
     ):
         yield Stream(socket)

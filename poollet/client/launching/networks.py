@@ -1,7 +1,6 @@
 """A namespace's default Network, and a Machine's NIC on a Network."""
 
 import contextlib
-import hashlib
 import ipaddress
 from collections.abc import Sequence
 
@@ -15,13 +14,11 @@ from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import Network
 from poollet.base.errors import Fatal
 from poollet.base.text import nearest
+from poollet.client.launching.subnets import free_subnet
 from poollet.client.session import Session
 from poollet.kube.client import Scope, named
-from poollet.kube.errors import Denied
 
 DEFAULT = "default"
-_SUBNETS = ipaddress.ip_network("10.128.0.0/9")
-_COUNT = _SUBNETS.num_addresses // 256
 
 
 async def default_network(session: Session, namespace: str, subnet: str = "") -> list[Object]:
@@ -38,7 +35,7 @@ async def default_network(session: Session, namespace: str, subnet: str = "") ->
     settings = {} if is_ironcore else {keys.PLUGIN: "bridge", keys.NAT: "true"}
     if prefix:
         return [Network(metadata=named(key, annotations=settings))]
-    addresses = _checked(subnet) if subnet else await _free_subnet(session, namespace)
+    addresses = _checked(subnet) if subnet else await free_subnet(session, namespace)
     if is_ironcore:
         # It would hand out the subnet's first address and the gateway's too.
         settings[keys.SUBNETS] = str(addresses)
@@ -75,23 +72,6 @@ async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> Ni
         raise Fatal(f"{found} is on OVN, so it needs a Prefix of its name to give addresses from")
     template = networking.NetworkInterfaceTemplate(spec=spec)
     return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
-
-
-async def _free_subnet(session: Session, namespace: str) -> ipaddress.IPv4Network:
-    """Networks on one host must not overlap. Who can't see the others goes by chance."""
-    taken = []
-    with contextlib.suppress(Denied):
-        prefixes, _ = await session.kube.list(Prefix)
-        for each in prefixes:
-            with contextlib.suppress(ValueError):
-                taken.append(ipaddress.IPv4Network(each.spec.prefix, strict=False))
-    taken = [each for each in taken if each.prefixlen >= 16]  # a wider one is only cut from
-    first = int.from_bytes(hashlib.sha256(namespace.encode()).digest())
-    for number in range(first, first + _COUNT):
-        subnet = ipaddress.IPv4Network((_SUBNETS[number % _COUNT * 256], 24))
-        if not any(subnet.overlaps(other) for other in taken):
-            return subnet
-    raise Fatal(f"Prefixes cover all of {_SUBNETS}: give --subnet")
 
 
 def _checked(text: str) -> ipaddress.IPv4Network:

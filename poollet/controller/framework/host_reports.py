@@ -1,9 +1,9 @@
 """What the hosts report of each namespace. A silent host's last report stands."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-from poollet.api.compute import LEASE_NAMESPACE, MachinePool
+from poollet.api.compute import LEASE_NAMESPACE, Machine, MachinePool
 from poollet.api.core import Lease
 from poollet.api.host_report import HOST_REPORT, HostReport, report_in
 from poollet.api.meta import Key
@@ -13,7 +13,7 @@ from poollet.kube.informer import Change
 
 
 class HostReports:
-    """The `listeners` hear of each namespace whose addresses or trash have changed."""
+    """The `listeners` hear of each namespace whose addresses or bytes have changed."""
 
     def __init__(self, cluster: Cluster) -> None:
         self.listeners: list[Callable[[str], None]] = []
@@ -25,9 +25,17 @@ class HostReports:
         return {ip for each in self._reports() for ip in each.addresses.get(namespace, ())}
 
     def trash_in(self, namespace: str) -> int:
-        """In whole mebibytes, since people read it."""
-        size = sum(each.trash.get(namespace, 0) for each in self._reports())
-        return math.ceil(size / (1 << 20)) << 20
+        return _total(each.trash.get(namespace, 0) for each in self._reports())
+
+    def kept_in(self, namespace: str) -> int:
+        """A tenant's own images, and its detached disks."""
+        return _total(each.kept.get(namespace, 0) for each in self._reports())
+
+    def pool_with(self, machine: Machine) -> str:
+        """The one whose host has a VM of that Machine, if any."""
+        reports = self._by_pool.items()
+        having = (name for name, each in reports if machine.uid in each.vms.values())
+        return next((name for name in having if self._pools.get(Key("", name))), "")
 
     def vms_in(self, pool_name: str) -> dict[str, str]:
         """By each VM's ID, the UID of its Machine. Orphans are among them."""
@@ -52,8 +60,15 @@ class HostReports:
             self._notify_of(self._by_pool.get(change.subject.name, HostReport()), HostReport())
 
     def _notify_of(self, one: HostReport, other: HostReport) -> None:
-        for namespace in {*one.addresses, *one.trash, *other.addresses, *other.trash}:
-            parts = [(e.addresses.get(namespace), e.trash.get(namespace)) for e in (one, other)]
-            if parts[0] != parts[1]:
-                for listener in self.listeners:
-                    listener(namespace)
+        pairs = (one.addresses, other.addresses), (one.trash, other.trash), (one.kept, other.kept)
+        changed = {
+            key for old, new in pairs for key in (*old, *new) if old.get(key) != new.get(key)
+        }
+        for namespace in changed:
+            for listener in self.listeners:
+                listener(namespace)
+
+
+def _total(sizes: Iterable[int]) -> int:
+    """In whole mebibytes, since people read it."""
+    return math.ceil(sum(sizes) / (1 << 20)) << 20

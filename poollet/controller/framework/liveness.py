@@ -3,10 +3,11 @@
 It goes by when we saw the pool's Lease change, since the hosts' clocks may differ from ours.
 """
 
+import datetime
 import time
 from enum import Enum, auto
 
-from poollet.api.compute import FENCED, LEASE_NAMESPACE, MachinePool, fence_for, pool_label
+from poollet.api.compute import FENCED, LEASE_NAMESPACE, Machine, MachinePool, fence_for, pool_label
 from poollet.api.core import Lease
 from poollet.api.meta import Key
 from poollet.controller.framework.cluster import Cluster
@@ -36,6 +37,7 @@ class Liveness:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._heard_at: dict[str, float] = {}
+        self._renewing: set[str] = set()  # the pools whose Lease was last seen to go forward
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._leases = cluster.watch(Lease, self._lease_changed, Scope(LEASE_NAMESPACE))
         self._by_label = self._leases.index(lambda lease: [pool_label(lease.name)])
@@ -59,6 +61,24 @@ class Liveness:
     def has_fence_mark(self, name: str) -> bool:
         pool = self._pools.get(Key("", name))
         return pool is not None and FENCED in pool.metadata.annotations
+
+    async def unheard_since_a_restore(self, machine: Machine) -> str:
+        """A pool that counts as alive, though its Lease is long over, as after a restore of etcd.
+
+        The Machine may have got a VM there since the backup. Here the host's clock is believed,
+        since at worst the Machine waits.
+        """
+        now = datetime.datetime.now(datetime.UTC)
+        if (now - machine.made_at).total_seconds() < _USUAL_LEASE:
+            return ""
+        for lease in list(self._leases.objects.values()):
+            pool = self._pools.get(Key("", lease.name))
+            renewed_at = datetime.datetime.fromisoformat(lease.spec.renew_time or now.isoformat())
+            is_over = (now - renewed_at).total_seconds() > _USUAL_LEASE
+            was_renewed = lease.name in self._renewing
+            if pool and not pool.is_silent and is_over and not was_renewed:
+                return lease.name
+        return ""
 
     def was_heard_since(self, name: str, moment: float) -> bool:
         return self._heard_at.get(name, 0) > moment
@@ -84,6 +104,11 @@ class Liveness:
             self._heard_at.pop(change.subject.name, None)
         elif change.subject != change.before:
             self._heard_at[change.subject.name] = time.monotonic()
+            old, new = (each and each.spec.renew_time for each in (change.before, change.subject))
+            if old and new and new > old:
+                self._renewing.add(change.subject.name)
+            elif old != new:
+                self._renewing.discard(change.subject.name)
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         """An agent that says Ready again is alive, even one that keeps no Lease."""

@@ -12,6 +12,7 @@ from poollet.api.rights import (
     HOST,
     HOST_LABEL,
     RBAC,
+    REVOKED_LABEL,
     ClusterRoleBinding,
     grant_name,
     pool_as_subject,
@@ -58,6 +59,10 @@ class HostRoles:
     async def _reconcile(self, pool_name: str) -> None:
         """A deleted pool's binding stays, since its agent may be alive."""
         binding = self._bindings.get(Key("", grant_name(pool_name)))
+        pool = self._pools.get(Key("", pool_name))
+        is_marked = not pool or REVOKED_LABEL.items() <= pool.metadata.labels.items()
+        if pool and not is_marked and self._revocations.has(pool_name):  # for the other hosts
+            await self._kube.patch(pool, {"metadata": {"labels": REVOKED_LABEL}})
         if binding and self._revocations.has(pool_name):
             await self._kube.delete(binding)
             log.warning("the host is shut out")
@@ -66,7 +71,8 @@ class HostRoles:
 
     async def _narrow(self, key: Key) -> None:
         wide = self._wide.get(key)
-        others = [each for each in wide.subjects if each["name"] != POOLS_GROUP] if wide else []
+        subjects = wide.subjects if wide else []
+        others = [each for each in subjects if each["name"] not in (POOLS_GROUP, AGENT)]
         if not wide or others == wide.subjects:
             return
         if any(self._lacks_binding(pool.name) for pool in self._pools.objects.values()):

@@ -2,16 +2,13 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 
 from poollet.api.compute import OVN_SETTINGS, MachinePool
 from poollet.api.core import ConfigMap
 from poollet.api.meta import Key, Object
-from poollet.api.networks.chassis import Chassis, Settings, chassis_of, own_chassis_name
+from poollet.api.networks.chassis import GATEWAY, Chassis, Settings, chassis_of, own_chassis_name
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
-from poollet.controller.ovn.rows.layout import ValidationError, address_in
-from poollet.controller.ovn.rows.row import Address
 from poollet.kube.client import Scope, named
 from poollet.kube.informer import Change
 from poollet.options import OvnOptions
@@ -20,7 +17,7 @@ _GATEWAYS_OF_A_NETWORK = 3
 
 
 class Hosts:
-    """`changed` is called when an address or a gateway changes, and `renamed` for a new name."""
+    """`changed` is called when a chassis or a gateway changes, and `renamed` for a new name."""
 
     def __init__(
         self,
@@ -54,19 +51,16 @@ class Hosts:
             since = max(made, network.metadata.creation_timestamp or "")
             return since, hashlib.sha256(f"{network.uid}{pool_name}".encode()).digest()
 
-        able = [name for name, chassis in self._trusted() if chassis.is_gateway]
+        able = [name for name, chassis in self._trusted() if self._is_gateway(name, chassis)]
         names = map(self.chassis_name, sorted(able, key=rank))
         return list(dict.fromkeys(names))[:_GATEWAYS_OF_A_NETWORK]
 
-    @property
-    def addresses(self) -> list[Address]:
-        pools = (p for p in self._pools.objects.values() if not self._revocations.has(p.name))
-        texts = [each.address for pool in pools for each in pool.status.addresses]
-        found = []
-        for text in (*texts, *(chassis.address for _, chassis in self._trusted())):
-            with suppress(ValidationError):  # a name
-                found.append(address_in(text))
-        return found
+    def _is_gateway(self, pool_name: str, chassis: Chassis) -> bool:
+        """Those that were gateways before there was a label stay so, and get it."""
+        published = self._published.get(OVN_SETTINGS)
+        needs_label = not published or Settings.read(published).has_gateway_labels
+        labels = self._pools.objects[Key("", pool_name)].metadata.labels
+        return chassis.is_gateway and (labels.get(GATEWAY) == "true" or not needs_label)
 
     def _trusted(self) -> Iterator[tuple[str, Chassis]]:
         for pool_name, chassis in self._chassis.items():
@@ -76,13 +70,22 @@ class Hosts:
     async def _publish(self, key: Key) -> None:
         options = self._options
         keyed = {name: each for name, each in self._trusted() if each.public_key and each.address}
+        published = self._published.get(key)
+        before = Settings.read(published) if published else None
+        if before and not before.has_gateway_labels:
+            for name in [name for name, each in self._trusted() if each.is_gateway]:
+                pool = self._pools.objects[Key("", name)]
+                await self._kube.patch(pool, {"metadata": {"labels": {GATEWAY: "true"}}})
+        # Guests that talk in the clear stay connected only if all hosts change over together.
+        is_ready = not before or before.is_encrypted or len(keyed) == len(list(self._trusted()))
         settings = Settings(
             southbound=options.ovn_southbound,
             link_mtu=options.ovn_link_mtu,
-            is_encrypted=options.ovn_encryption,
+            is_encrypted=options.ovn_encryption and is_ready,
+            awaits_keys=options.ovn_encryption and not is_ready,
             peers=keyed if options.ovn_encryption else {},
+            has_gateway_labels=True,
         )
-        published = self._published.get(key)
         if not published or published.data != settings.data:
             await self._kube.apply(ConfigMap(metadata=named(key), data=settings.data), "poollet")
 
@@ -95,8 +98,8 @@ class Hosts:
             self._chassis[pool.name] = new
         else:
             self._chassis.pop(pool.name, None)
-        had = change.before.status.addresses if change.before else None
-        if old != new or had != pool.status.addresses or change.what != "present":
+        had = change.before.metadata.labels.get(GATEWAY) if change.before else None
+        if old != new or had != pool.metadata.labels.get(GATEWAY) or change.what != "present":
             self._notify()
         if self.chassis_name(pool.name) != old_name:
             self._renamed()

@@ -176,10 +176,7 @@ class Sync:
 
     async def _reconcile_shared(self, _: str) -> float:
         await self._northbound.connect()
-        if addresses := self._hosts.addresses:
-            await self._northbound.apply(
-                DesiredRows(_SHARED, {_SHARED: list(shared_rows(addresses))})
-            )
+        await self._northbound.apply(DesiredRows(_SHARED, {_SHARED: list(shared_rows())}))
         strangers = set(self._northbound.networks) - self._view.by_uid.keys() - {_SHARED}
         for uid in strangers - self._reported_strangers:
             log.warning("OVN has rows of a Network that the API does not, which stay", uid=uid)

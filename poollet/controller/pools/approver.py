@@ -19,6 +19,7 @@ from poollet.api.compute import (
 from poollet.api.conditions import condition
 from poollet.api.core import CLIENT_SIGNER, CLIENT_USAGES, CertificateSigningRequest, CsrSpec
 from poollet.api.meta import DNS_NAME, Key
+from poollet.api.rights import AS_OWN_NODE, NODE_NAME
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.hosts.revocations import Revocations
 from poollet.controller.hosts.roles import bind
@@ -38,7 +39,8 @@ class Approver:
     async def _reconcile(self, request: CertificateSigningRequest) -> None:
         if request.status.conditions or request.spec.signer_name != CLIENT_SIGNER:
             return
-        if not {BOOTSTRAP_GROUP, POOLS_GROUP} & set(request.spec.groups):
+        is_a_pod = await self._may_be_its_node(request.spec)
+        if not (is_a_pod or {BOOTSTRAP_GROUP, POOLS_GROUP} & set(request.spec.groups)):
             return
         pool = pool_asked_for(request.spec)
         objection = await self._objection(request.spec, pool)
@@ -54,6 +56,8 @@ class Approver:
             return "it asks for more, or other, than a pool's identity"
         if self._revocations.has(pool):
             return f"pool {pool} is revoked: join under another name"
+        if NODE_NAME in spec.extra:
+            return "" if spec.extra[NODE_NAME] == [pool] else "a pod can be only its node's pool"
         if POOLS_GROUP in spec.groups:
             return "" if spec.username == POOL_USER_PREFIX + pool else "a pool renews only its own"
         if any(group.startswith(ONLY_FOR_POOL) for group in spec.groups):
@@ -63,6 +67,20 @@ class Approver:
                 f"pool {pool} exists: make a token for it, by `poollet token create --for {pool}`"
             )
         return ""
+
+    async def _may_be_its_node(self, spec: CsrSpec) -> bool:
+        """Any pod's token names its node, so only the DaemonSet's account has that right."""
+        if NODE_NAME not in spec.extra:
+            return False
+        action = {
+            "verb": "create",
+            "group": CertificateSigningRequest.group(),
+            "resource": CertificateSigningRequest.PLURAL,
+            "subresource": AS_OWN_NODE,
+        }
+        asking = {"user": spec.username, "groups": spec.groups, "resourceAttributes": action}
+        answer = await self._kube.review("authorization", "SubjectAccessReview", asking)
+        return bool(answer.get("allowed"))
 
     async def _is_promised(self, pool: str, asker: CsrSpec) -> bool:
         """To a host that has its certificate, but has yet to register."""

@@ -73,8 +73,8 @@ class Accounts:
         return self._in_namespace[ResourceQuota][namespace]
 
     def used_in(self, namespace: str) -> Usage:
-        trash = Counter({STORAGE: self._hosts.trash_in(namespace)})
-        return sum(self._stored_in(namespace).values(), trash)
+        on_hosts = self._hosts.trash_in(namespace) + self._hosts.kept_in(namespace)
+        return sum(self._stored_in(namespace).values(), Counter({STORAGE: on_hosts}))
 
     def former_sizes_in(self, namespace: str) -> str | None:
         """As they are written down."""
@@ -90,10 +90,12 @@ class Accounts:
         else:
             wanted = self._usage(new)
         had = self._usage(old) if old else Counter()
+        kept = self._hosts.kept_in(namespace)
         if isinstance(new, Machine) and isinstance(old, Machine | None):
             require_countable(new, old, limits)
             if old and STORAGE in limits:
                 self._former[new.uid].check_disks(old, new)
+                kept = max(0, kept - self._former[new.uid].returning(old, new))
 
         taken = self._stored_in(namespace)
         for need, promise in self._open_promises(namespace).items():
@@ -109,7 +111,7 @@ class Accounts:
         elif old and _is_being_undeleted(old):
             more[STORAGE] += min(trash, counted[STORAGE])
             taken[own] = counted - Counter({STORAGE: min(trash, counted[STORAGE])})
-        require_fit(limits, sum(taken.values(), Counter()), more, trash)
+        require_fit(limits, sum(taken.values(), Counter()), more, trash, kept)
         if not is_dry_run:
             if isinstance(new, Machine) and isinstance(old, Machine):
                 self._former[new.uid].note_disks(old, new)

@@ -51,6 +51,11 @@ class Former(msgspec.Struct, omit_defaults=True):
                     f"it has had {MOST_REMOVED_DISKS} disks removed: use one's name again"
                 )
 
+    def returning(self, old: Machine, new: Machine) -> int:
+        """The size of the removed disks that it lists again."""
+        added = local_disks(new).keys() - local_disks(old).keys()
+        return sum(self.disks.get(_digest(name), 0) for name in added)
+
     def note_disks(self, old: Machine, new: Machine) -> None:
         before = local_disks(old)
         for name in before.keys() - local_disks(new).keys():

@@ -67,9 +67,11 @@ def usage_of(subject: Machine, machine_class: MachineClass | None) -> Usage:
     )
 
 
-def require_fit(limits: Mapping[str, int], used: Usage, more: Usage, trash: int = 0) -> None:
+def require_fit(
+    limits: Mapping[str, int], used: Usage, more: Usage, trash: int = 0, kept: int = 0
+) -> None:
     """What takes no more is always let through, even in a namespace that is over its quota."""
-    used = used + Counter({STORAGE: trash})
+    used = used + Counter({STORAGE: trash + kept})
     short = []
     for resource, limit in limits.items():
         left = max(0, limit - used[resource])
@@ -78,6 +80,8 @@ def require_fit(limits: Mapping[str, int], used: Usage, more: Usage, trash: int 
             short.append(f"{needed}, {spelled(resource, left)} of {spelled(resource, limit)} left")
             if resource == STORAGE and trash:
                 short[-1] += f", with {quantity(trash)} in the trash for `poollet delete --purge`"
+            if resource == STORAGE and kept:
+                short[-1] += f", with {quantity(kept)} in its images and detached disks"
     if short:
         raise OverQuota(f"the namespace's quota is too small for that ({'; '.join(short)})")
 

@@ -13,11 +13,15 @@ from poollet.api.reasons import MachineReason
 from poollet.controller.framework.builder import changes
 from poollet.controller.framework.capacity import Capacity, Ledger
 from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.host_reports import HostReports
+from poollet.controller.framework.liveness import Liveness
 from poollet.controller.scheduling.constraints import Constraints
 from poollet.controller.scheduling.placement import NoPoolFits, place
 from poollet.kube.errors import Conflict, Denied, Rejected
 
 log = structlog.get_logger()
+
+_LOOK_AGAIN = 2.0  # seconds
 
 
 class Scheduler:
@@ -28,6 +32,8 @@ class Scheduler:
         self._waiting: set[Key] = set()
         self._capacity = cluster.shared(Capacity)
         self._constraints = cluster.shared(Constraints)
+        self._hosts = cluster.shared(HostReports)
+        self._liveness = cluster.shared(Liveness)
         self._classes = cluster.watch(MachineClass)
         self._profiles = cluster.watch(MachineProfile)
         self._controller = (
@@ -41,12 +47,18 @@ class Scheduler:
         )
         self._capacity.listeners.append(self._wake_waiting)
 
-    async def _schedule(self, machine: Machine) -> None:
+    async def _schedule(self, machine: Machine) -> float | None:
         self._waiting.discard(machine.key)
         if machine.pool or machine.deleting:
-            return
+            return None
         self._capacity.release(machine)
+        if silent := await self._liveness.unheard_since_a_restore(machine):
+            await self._explain(machine, f"it waits for pool {silent}, which may have its VM")
+            return _LOOK_AGAIN
         needs = await self._constraints.of(machine)
+        if ledger := self._capacity.ledgers.get(self._hosts.pool_with(machine)):
+            await self._bind(machine, ledger)  # the API has lost that, as in a restore of etcd
+            return None
         placement = self._obstacle(machine) or place(
             machine, needs, self._capacity.ledgers.values()
         )
@@ -55,6 +67,7 @@ class Scheduler:
             await self._explain(machine, placement.why)
         else:
             await self._bind(machine, placement)
+        return None
 
     def _obstacle(self, machine: Machine) -> NoPoolFits | None:
         class_name = machine.spec.machine_class_ref.name

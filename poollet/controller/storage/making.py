@@ -1,6 +1,7 @@
 """Makes a Volume's image in Ceph: empty, or from an OS image, or as a clone."""
 
 import asyncio
+import contextlib
 import functools
 from typing import TYPE_CHECKING
 
@@ -36,23 +37,24 @@ class Maker:
             draft = draft._replace(passphrase=recipe.passphrase)
             if isinstance(source, Parent):
                 await self._clone(ceph, source, draft, recipe)
-            elif source and not recipe.passphrase:
-                image = await self._os_images.pulled(source, recipe.size)
-                await ceph.clone(await self._os_images.in_ceph(ceph, image), BASE, draft)
+            elif source and not (recipe.passphrase or recipe.tenant):
+                async with self._os_images.pulled(source, recipe) as image:
+                    await ceph.clone(await self._os_images.in_ceph(ceph, image), BASE, draft)
             else:
                 await self._create(draft, source, recipe)
             await draft.grow(stored_size(recipe.size, is_encrypted=bool(recipe.passphrase)))
 
     async def _create(self, draft: RbdImage, source: ImageName | None, recipe: Recipe) -> None:
-        """What is encrypted can't rest on what is not, so it gets a copy of its OS image."""
-        image = await self._os_images.pulled(source, recipe.size) if source else None
-        await draft.create(stored_size(recipe.size, is_encrypted=bool(recipe.passphrase)))
-        if recipe.passphrase:
-            async with self._deriving_a_key:
-                await draft.encrypt()
-            await draft.set_note(_ENCRYPTED, "true")
-        if image:
-            await self._os_images.copy(image, draft)
+        """It gets a copy of its OS image if it is encrypted, or no quota would count the base."""
+        pulling = self._os_images.pulled(source, recipe) if source else contextlib.nullcontext()
+        async with pulling as image:
+            await draft.create(stored_size(recipe.size, is_encrypted=bool(recipe.passphrase)))
+            if recipe.passphrase:
+                async with self._deriving_a_key:
+                    await draft.encrypt()
+                await draft.set_note(_ENCRYPTED, "true")
+            if image:
+                await self._os_images.copy(image, draft)
 
     async def _clone(self, ceph: CephPool, parent: Parent, draft: RbdImage, recipe: Recipe) -> None:
         source = ceph.image(parent.place.image)

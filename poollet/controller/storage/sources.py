@@ -3,10 +3,12 @@
 import re
 from typing import NamedTuple
 
-from iri.images import ImageName, parse_image
-from poollet.api.core import Secret
+from iri.images import ImageName, is_shared, parse_image
+from poollet.api.core import Namespace, Secret
+from poollet.api.meta import Key
 from poollet.api.quantity import whole
 from poollet.api.storage import CLONE_OF, Volume, VolumeSnapshot
+from poollet.api.tenants import is_tenant, shared_images
 from poollet.base.errors import Transient
 from poollet.base.text import quantity
 from poollet.ceph.image import snapshot_name
@@ -36,6 +38,7 @@ class Recipe(NamedTuple):
     size: int
     passphrase: bytes | None
     source: Parent | ImageName | None
+    tenant: str = ""  # if its image is not shared with that one
 
     def __repr__(self) -> str:
         return f"Recipe({self.size})"
@@ -46,7 +49,14 @@ async def recipe_for(kube: Kube, volume: Volume) -> Recipe:
     source = await _source_of(kube, volume)
     if isinstance(source, Parent) and size < source.size:
         raise Unusable(f"it is smaller than the {quantity(source.size)} of its snapshot")
-    return Recipe(size, await _passphrase_of(kube, volume), source)
+    tenant = ""
+    if source and not isinstance(source, Parent):
+        namespace = await kube.get(Namespace, Key("", volume.key.namespace))
+        if not namespace or (
+            is_tenant(namespace) and not is_shared(source, shared_images(namespace))
+        ):
+            tenant = volume.key.namespace
+    return Recipe(size, await _passphrase_of(kube, volume), source, tenant)
 
 
 def size_of(volume: Volume) -> int:

@@ -72,6 +72,14 @@ def inspect(path: Path) -> Shape:
         return shape_of(disk.read(_SECTOR), path.stat().st_size)
 
 
+def has_data_file(qcow2: Path) -> bool:
+    """Whether QEMU would open another file, which its header names."""
+    with qcow2.open("rb") as disk:
+        head = disk.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
+    _, version, *_, features = _QCOW2_HEADER.unpack(head)
+    return head.startswith(_QCOW2_MAGIC) and version > 2 and bool(features & _EXTERNAL_DATA_FILE)
+
+
 def qcow2_size(path: Path) -> int:
     """Of an overlay that we made."""
     with path.open("rb") as disk:

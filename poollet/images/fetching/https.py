@@ -1,9 +1,12 @@
 """HTTP for downloads: under the authorities that the host trusts, and open to cancellation."""
 
+import contextlib
 import functools
+import socket
 import ssl
 from collections.abc import Callable
 from typing import Any
+from urllib.parse import urlsplit
 
 import requests
 import requests.adapters
@@ -32,6 +35,13 @@ class _Adapter(requests.adapters.HTTPAdapter):
             return host, pool
         return host, {**pool, "ssl_context": self._context}
 
+    def send(self, request: requests.PreparedRequest, *args: Any, **kwargs: Any) -> Any:
+        host = urlsplit(str(request.url)).hostname
+        with contextlib.suppress(socket.gaierror, UnicodeError):  # a proxy may yet know the name
+            for *_, (found, *_) in socket.getaddrinfo(host, None):
+                self._check_peer(str(found))
+        return super().send(request, *args, **kwargs)
+
     def get_connection_with_tls_context(self, *args: Any, **kwargs: Any) -> Any:
         pool: Any = super().get_connection_with_tls_context(*args, **kwargs)
         cancellation = self._cancellation
@@ -55,7 +65,7 @@ class _Adapter(requests.adapters.HTTPAdapter):
 def new_session(
     cancellation: Cancellation, check_peer: Callable[[str], None] = lambda _: None
 ) -> requests.Session:
-    """`check_peer` is given each connection's address, before anything is asked there."""
+    """`check_peer` is given each address before it is connected to, and again after."""
     session = requests.Session()
     adapter = _Adapter(cancellation, check_peer)
     session.mount("https://", adapter)

@@ -17,6 +17,7 @@ from poollet.images.converting.formats import BadImage
 from poollet.images.fetching.credentials import Login, config_path, login_for
 from poollet.images.fetching.https import new_session, tls_failure
 from poollet.images.fetching.saving import CHUNK
+from poollet.images.fetching.sources import how_to_share, require_public_address
 from poollet.images.options import ARCHITECTURE
 
 T = TypeVar("T")
@@ -65,14 +66,26 @@ class Repository:
     """One repository of a registry."""
 
     def __init__(
-        self, reference: Reference, insecure: Collection[str], cancellation: Cancellation
+        self,
+        reference: Reference,
+        insecure: Collection[str],
+        cancellation: Cancellation,
+        tenant: str = "",
     ) -> None:
+        def check_peer(address: str) -> None:
+            if tenant:
+                require_public_address(address, tenant)
+
+        self._tenant = tenant
         self.cancellation = cancellation
         self._reference = reference
         self._plain = reference.registry in insecure
         scheme = "http" if self._plain else "https"
         self._url = f"{scheme}://{reference.host}/v2/{reference.path}"
-        self.session = new_session(cancellation)
+        self.session = new_session(cancellation, check_peer)
+        if tenant:
+            self.session.auth = lambda request: request  # or requests would look in ~/.netrc
+            self.session.rebuild_auth = _without_login  # type: ignore[method-assign]
         self.session.hooks["response"].append(self._check_redirect)
 
     def manifest(self) -> tuple[str, Manifest]:
@@ -137,7 +150,11 @@ class Repository:
 
     def _log_in(self, challenge: str) -> None:
         scheme, _, rest = challenge.partition(" ")
-        login = login_for(self._reference.registry) or Login()
+        if self._tenant and scheme.lower() != "bearer":
+            raise Lasting(
+                f"it needs a login, which no tenant gets unless {how_to_share(self._tenant)}"
+            )
+        login = Login() if self._tenant else login_for(self._reference.registry) or Login()
         basic = (login.user.encode(), login.password.encode()) if login.user else None
         if scheme.lower() != "bearer":
             self.session.auth = basic  # type: ignore[assignment]
@@ -175,10 +192,10 @@ def decode(body: bytes, kind: type[T]) -> T:
 
 @contextlib.contextmanager
 def opened(
-    reference: Reference, insecure: Collection[str], cancellation: Cancellation
+    reference: Reference, insecure: Collection[str], cancellation: Cancellation, tenant: str = ""
 ) -> Iterator[Repository]:
     """A failure of the connection comes out as `Transient`, in the user's words."""
-    repository = Repository(reference, insecure, cancellation)
+    repository = Repository(reference, insecure, cancellation, tenant)
     try:
         yield repository
     except BadImage:
@@ -189,6 +206,12 @@ def opened(
         raise Transient(explain(error, reference.registry)) from None
     finally:
         repository.session.close()
+
+
+def _without_login(request: requests.PreparedRequest, response: requests.Response) -> None:
+    """After a redirect."""
+    if urlsplit(str(request.url)).netloc != urlsplit(response.url).netloc:
+        request.headers.pop("Authorization", None)
 
 
 def explain(error: Exception, registry: str) -> str:

@@ -1,8 +1,6 @@
 """Downloads an image from a web server. It blocks: use it from a thread."""
 
-import contextlib
 import hashlib
-import socket
 import string
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,7 +17,11 @@ from poollet.images.converting.formats import BadImage
 from poollet.images.fetching.https import new_session
 from poollet.images.fetching.registry import explain
 from poollet.images.fetching.saving import CHUNK, Progress, save
-from poollet.images.fetching.sources import require_allowed_address, require_allowed_host
+from poollet.images.fetching.sources import (
+    require_allowed_address,
+    require_allowed_host,
+    require_public_address,
+)
 from poollet.images.options import ImageOptions
 
 _MOST_REDIRECTS = 50  # as curl
@@ -29,7 +31,12 @@ _TIMEOUT = (10, 60)
 
 
 def download_url(
-    url: Url, path: Path, options: ImageOptions, progress: Progress, cancellation: Cancellation
+    url: Url,
+    path: Path,
+    options: ImageOptions,
+    progress: Progress,
+    cancellation: Cancellation,
+    tenant: str = "",
 ) -> str:
     """Gives a digest of the file."""
     # No manifest and no import starts like this, so a web server can't pose as another image.
@@ -48,6 +55,8 @@ def download_url(
             yield chunk
 
     def check_peer(address: str) -> None:
+        if tenant:
+            require_public_address(address, tenant)
         require_allowed_address(address, options)
 
     with new_session(cancellation, check_peer) as session, _open(url, session, options) as response:
@@ -94,9 +103,6 @@ def _get(address: str, session: requests.Session, options: ImageOptions) -> requ
     except ValueError:
         raise Lasting(_NO_ADDRESS) from None
     require_allowed_host(host, options)
-    with contextlib.suppress(socket.gaierror, UnicodeError):  # a proxy may yet know the name
-        for *_, (found, *_) in socket.getaddrinfo(host, None):
-            require_allowed_address(str(found), options)
     settings: Any = session.merge_environment_settings(request.url, {}, True, None, None)
     try:
         return adapter.send(request, timeout=_TIMEOUT, **settings)

@@ -42,15 +42,14 @@ class CdRoms(Driver):
     async def release(self, record: Record, device: Device) -> None:
         """The drive no longer waits for this image."""
         if name := _image_in(device):
-            self._pulls.leave(name, Waiter(record.id, device.alias))
+            self._pulls.leave(name, Waiter(record.id, device.alias), record.namespace)
 
     async def _disc(self, record: Record, device: Device) -> Path:
         name = _image_in(device)
         link = self._link_to(record, name)
         if await in_thread(link.exists):
             return link
-        tenant = record.namespace
-        image = await self._pulls.image(name, Waiter(record.id, device.alias), tenant)
+        image = await self._pulls.image(name, Waiter(record.id, device.alias), record.namespace)
         if image.format != "raw":
             raise Lasting(f"image {shown(name)} is no ISO")
         await in_thread(make_dir, link.parent)

@@ -1,51 +1,64 @@
-"""The XML of a domain that arrives running: the source's hardware, on this host's files."""
+"""The XML of a domain that arrives running. It is this host's own definition, from the record.
 
+The source is believed only in what the guest sees, and where nothing of the host can be named.
+"""
+
+from collections import Counter
+from collections.abc import Collection
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from poollet.base.errors import Transient
 from poollet.runtime.domain.markup import text_of
 
-_OF_THE_HOST = ("emulator", "seclabel")
+_ADDED_BY_LIBVIRT = ("emulator", "controller", "console", "input", "audio", "watchdog")
+_OF_A_CPU = ("model", "vendor", "topology", "feature", "cache", "maxphysaddr")
+_OF_A_CONTROLLER = ("model", "target", "address", "driver")
 
 
-def arriving_xml(sources: str, sources_folder: str, ours: str, our_folder: str) -> str:
-    """`ours` is the definition for its next start, which may be other hardware than it has."""
-    domain = ElementTree.fromstring(sources)
-    defined = ElementTree.fromstring(ours)
-    for element in domain.iter():
-        _move_paths(element, f"{sources_folder}/", f"{our_folder}/")
-    for parent in list(domain.iter()):
-        parent[:] = [child for child in parent if child.tag not in _OF_THE_HOST]
-    _take_child(domain, defined, "metadata")
-    _take_place(domain, defined)
-    # These two may lie outside the VM's folder.
-    for log in domain.findall("devices/*/log"):
-        log.set("file", defined.findall("devices/serial/log")[0].get("file", ""))
-    for disk in defined.findall("devices/disk[@type='file'][alias]"):
-        alias = disk.findall("alias")[0].get("name")
-        for namesake in domain.findall(f"devices/disk/alias[@name='{alias}']/.."):
-            _take_child(namesake, disk, "driver")  # this file system may need another cache mode
-            _take_child(namesake, disk, "source")
-            _take_child(namesake, disk, "backingStore")
+def arriving_xml(ours: str, sources: str) -> str:
+    domain = ElementTree.fromstring(ours)
+    try:
+        running = ElementTree.fromstring(sources)
+    except ElementTree.ParseError:
+        raise Transient("the source describes its domain by what is no XML") from None
+    if differing := _hardware_of(running) - _hardware_of(domain) or (
+        _hardware_of(domain) - _hardware_of(running)
+    ):
+        raise Transient(
+            f"the guest runs with other hardware ({', '.join(sorted(differing))[:200]}) than its "
+            "Machine gives it: restart it, or move it --cold"
+        )
+    _take(domain, running, "cpu", _OF_A_CPU)
+    (devices,) = domain.findall("devices")
+    for theirs in running.findall("devices")[:1]:
+        _take(devices, theirs, "controller", _OF_A_CONTROLLER)  # with the places that libvirt chose
+        by_mac = {_mac_of(each): each for each in theirs.findall("interface")}
+        for nic in devices.findall("interface"):
+            if _mac_of(nic) in by_mac:
+                _take(nic, by_mac[_mac_of(nic)], "driver", ("host", "guest"))
+                _take(nic, by_mac[_mac_of(nic)], "mtu", ())
     return text_of(domain)
 
 
-def _take_place(domain: Element, defined: Element) -> None:
-    """The CPUs and the NUMA node that it has on this host."""
-    for name in ("cputune", "numatune"):
-        _take_child(domain, defined, name)
-    cpus = domain.findall("vcpu")[0]
-    cpus.attrib.pop("cpuset", None)
-    if shared := defined.findall("vcpu")[0].get("cpuset"):
-        cpus.set("cpuset", shared)
+def _hardware_of(domain: Element) -> Counter[str]:
+    parts = [
+        *domain.findall("devices/*"),
+        *domain.findall("os/loader"),
+        *domain.findall("os/kernel"),
+    ]
+    return Counter(each.tag for each in parts if each.tag not in _ADDED_BY_LIBVIRT)
 
 
-def _move_paths(element: Element, old: str, new: str) -> None:
-    if element.tag in ("kernel", "initrd", "nvram") and (element.text or "").startswith(old):
-        element.text = (element.text or "").replace(old, new, 1)
-    if element.get("file", "").startswith(old):
-        element.set("file", element.attrib["file"].replace(old, new, 1))
+def _mac_of(nic: Element) -> str:
+    return "".join(mac.get("address", "") for mac in nic.findall("mac"))
 
 
-def _take_child(into: Element, giver: Element, name: str) -> None:
-    into[:] = [*(child for child in into if child.tag != name), *giver.findall(name)]
+def _take(into: Element, giver: Element, name: str, allowed: Collection[str]) -> None:
+    """In the place of our elements of that name. Only their `allowed` children come along."""
+    into[:] = [child for child in into if child.tag != name]
+    for theirs in giver.findall(name):
+        copy = ElementTree.SubElement(into, name, theirs.attrib)
+        for child in theirs:
+            if child.tag in allowed:
+                ElementTree.SubElement(copy, child.tag, child.attrib).text = child.text

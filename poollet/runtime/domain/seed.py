@@ -1,7 +1,8 @@
 """cloud-init's NoCloud seed, for images that know nothing of Ignition.
 
 Format 1 is a virtio disk. Format 2 is a CD-ROM, which takes no name from a data disk. It also
-comes for all that cloud-init can read, and has NICs configured at each boot.
+comes for all that cloud-init can read, and has NICs configured at each boot. With format 3, a
+guest asks DHCP by its MAC, and not by a machine ID that it may share with a clone.
 """
 
 import codecs
@@ -17,7 +18,7 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.lan import lan_of
 from poollet.runtime.model.record import Record
 
-SEED_FORMAT = 2
+SEED_FORMAT = 3
 _START = (
     rb"\s*(#cloud-config|#cloud-boothook|#include|#!|## *template: *jinja"
     rb"|content-type: *multipart/|mime-version:)"
@@ -46,7 +47,7 @@ def has_seed(record: Record) -> bool:
             with contextlib.suppress(zlib.error):
                 head = zlib.decompressobj(wbits=31).decompress(head, _HEAD)
         head = head[:_HEAD]
-    return bool(_CLOUD_INIT[record.seed_format].match(head))
+    return bool(_CLOUD_INIT[min(record.seed_format, 2)].match(head))
 
 
 def seed_image(record: Record, nics: Sequence[Device]) -> bytes:
@@ -86,6 +87,8 @@ def _network_config(record: Record, nics: Sequence[Device]) -> dict[str, object]
             "dhcp4": not device.nic.ips or any("." in ip for ip in device.nic.ips),
             "dhcp6": any(":" in ip for ip in device.nic.ips),
         }
+        if record.seed_format > 2:
+            settings["dhcp-identifier"] = "mac"
         if device.plugin == "lan" and device.nic.ips:
             settings |= _static_settings(device.nic, is_first=place == 1)
         elif place > 1:  # so that the first NIC's default route wins

@@ -3,6 +3,7 @@
 import contextlib
 import fnmatch
 import json
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -48,6 +49,12 @@ def find_firmware(
         "no installed UEFI firmware fits the variables that this guest has stored: "
         "install the firmware that it last booted with"
     )
+
+
+def described_files() -> set[Path]:
+    """All that the descriptors name."""
+    texts = (path.read_text(errors="replace") for path in descriptors())
+    return {Path(name) for text in texts for name in re.findall(r'"filename":\s*"(.*?)"', text)}
 
 
 def is_installed(firmware: Firmware) -> bool:

@@ -28,6 +28,7 @@ class Host:
     libvirt_version: int = 0
     sees_firmware: bool = False  # whether we can choose it, or must leave that to libvirt
     apparmor: bool = False
+    qemu_user: int | None = None
     cpu_model: str = ""  # for guests that ask for none
     cells: tuple[Cell, ...] = ()
     device_errors: tuple[str, ...] = ()  # why some of --pci-devices are not offered
@@ -82,6 +83,7 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         cores=cores,
         nodes=tuple(_node(cell, options, page_size, len(cells)) for cell in cells),
     )
+    dac_label = capabilities.findtext("host/secmodel[model='dac']/baselabel", "")
     return Host(
         architecture,
         working[0],
@@ -92,6 +94,7 @@ def survey(described: Description, options: RuntimeOptions, root: Path = Path("/
         libvirt_version=libvirt_version,
         sees_firmware=bool(descriptors()),
         apparmor=capabilities.find("host/secmodel[model='apparmor']") is not None,
+        qemu_user=int(user[1]) if (user := re.match(r"\+(\d+):", dac_label)) else None,
         cpu_model=options.cpu_model,
         cells=tuple(cells),
         device_errors=tuple(device_errors),

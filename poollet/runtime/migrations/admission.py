@@ -17,6 +17,7 @@ from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.migrations import vm_files
 from poollet.runtime.migrations.messages import Offer, Running
 from poollet.runtime.migrations.parts import Parts
+from poollet.runtime.migrations.validation import check_offer
 from poollet.runtime.model import stored
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Unconfirmed
@@ -25,13 +26,16 @@ from poollet.runtime.model.record import Record
 _WAY_TO_A_SHARED_CPU = "see `poollet cpu-models`, or move it --cold"
 
 
-async def admit(parts: Parts, ref: extension.MigrationRef, offer: Offer) -> Record:
+async def admit(
+    parts: Parts, ref: extension.MigrationRef, offer: Offer, expected: extension.Expected
+) -> Record:
     """Stores the VM's record, which reserves its capacity. Raises why it can't come."""
     if offer.schema > stored.SCHEMA:
         raise Transient("its poollet is older than the source's, and would lose settings of the VM")
     theirs = stored.decode(offer.record)
     if theirs.id != ref.machine_id:
         raise Transient("the source offers another VM than the migration names")
+    await in_thread(check_offer, offer, theirs, expected)
     _require_no_copy(parts, theirs)
     if (await parts.hypervisor.guest(theirs.id).observe()).state is not State.ABSENT:
         raise Transient("its libvirt has that domain already, as when two pools share a libvirt")

@@ -75,14 +75,16 @@ class MigrationCalls:
         self._parts.inventory.host()
         await asyncio.shield(start())  # a caller that gives up must leave none without a session
 
-    async def expect(self, ref: extension.MigrationRef, certificate: str) -> None:
+    async def expect(
+        self, ref: extension.MigrationRef, certificate: str, expected: extension.Expected
+    ) -> None:
         from poollet.runtime.migrations.receiver import Receiver
 
         self._parts.inventory.host()
         async with self._starting:
             if ref.id in self._sessions:
                 return
-            receiver = Receiver(self._parts, self._pace, ref, self._listener)
+            receiver = Receiver(self._parts, self._pace, ref, self._listener, expected)
             try:
                 await receiver.listen_for(certificate)
             except Transient as error:

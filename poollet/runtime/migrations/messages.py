@@ -28,6 +28,7 @@ class OfferedDisk(Struct, frozen=True):
     folder: str
     facts: Disk
     size: int
+    image_content: str = ""  # a digest of its image's files
 
 
 class Running(Struct, frozen=True):
@@ -44,7 +45,6 @@ class Offer(Message, frozen=True):
 
     record: bytes
     architecture: str
-    folder: str  # where the source has the VM's files
     disks: list[OfferedDisk]
     bytes_used: int  # by all files but the images
     running: Running | None

@@ -38,7 +38,6 @@ async def offer_of(
     return Offer(
         record=stored.encode(record),
         architecture=host.architecture,
-        folder=str(files.folder),
         disks=await in_thread(vm_files.offered_disks, files),
         bytes_used=await in_thread(vm_files.bytes_used, own),
         running=await _running(parts, record, seen) if is_live else None,

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from poollet.images.cache import ImageCache
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.model.migration import Migration
@@ -13,6 +12,7 @@ from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
 from poollet.runtime.state.store import Store
+from poollet.runtime.tenants.tenants import Tenants
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Parts:
     hypervisor: Hypervisor
     inventory: Inventory
     drivers: Drivers
-    images: ImageCache
+    tenants: Tenants
     feed: Feed
     unfinished_work: Callable[[Record], str]  # what the loop has yet to do for a VM, if anything
 

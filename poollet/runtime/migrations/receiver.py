@@ -6,12 +6,14 @@ import functools
 
 import structlog
 
+from iri.images import parse_image
 from iri.migrations import Stage
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.files import inside
 from poollet.base.tasks import in_thread, to_its_end
-from poollet.images.cache import Image
+from poollet.images.cache import Image, ImageCache
+from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
 from poollet.runtime.hypervisor import LibvirtFailure
@@ -33,6 +35,7 @@ from poollet.runtime.migrations.messages import (
 from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.migrations.session import RENDEZVOUS, Session, deadline
 from poollet.runtime.migrations.transport import Listener
+from poollet.runtime.migrations.validation import check_files
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.prepared_device import PreparedDevice
@@ -49,9 +52,16 @@ class Receiver(Session):
     DIRECTION = "in"
 
     def __init__(
-        self, parts: Parts, pace: Pace, ref: extension.MigrationRef, listener: Listener
+        self,
+        parts: Parts,
+        pace: Pace,
+        ref: extension.MigrationRef,
+        listener: Listener,
+        expected: extension.Expected,
     ) -> None:
         super().__init__(parts, pace, ref)
+        self._expected = expected
+        self._images: dict[str, Image] = {}  # ours, by the source's digests
         self._listener = listener
         self._control: asyncio.Queue[Link] = asyncio.Queue()
         self._link: Link | None = None
@@ -68,13 +78,13 @@ class Receiver(Session):
         async with deadline(RENDEZVOUS, "the source did not connect"):
             link = self._link = await self._control.get()
             offer = await link.receive(Offer)
-        record = await admit(self.parts, self.report.ref, offer)
+        record = await admit(self.parts, self.report.ref, offer, self._expected)
         await self._prepare_connections(record)
-        images = await in_thread(vm_files.missing_images, offer, self.parts.images)
-        await link.send(Accepted([image.digest for image in images]))
+        missing = await self._find_images(record, offer)
+        await link.send(Accepted([image.digest for image in missing]))
         if not offer.is_dry_run:
-            for image in images:
-                await self._receive_image(link, image)
+            for image, cache in missing.items():
+                await self._receive_image(link, image, cache)
             await self._receive_own_files(link, offer)
             definition = await self._define(record)
             if offer.running:
@@ -126,17 +136,37 @@ class Receiver(Session):
                 except Transient as error:
                     raise Transient(f"{device}: {error}") from None
 
-    async def _receive_image(self, link: Link, image: Image) -> None:
-        cache = self.parts.images
+    async def _find_images(self, record: Record, offer: Offer) -> dict[Image, ImageCache]:
+        """Gives those that must cross, each with the cache that it belongs in."""
+        names = {
+            DiskFolder.of(self.files, each).path.name: parse_image(name)
+            for each in record.devices
+            if each.is_local_disk and (name := each.volume.local_disk.image.image)
+        }
+        missing = {}
+        for disk in offer.disks:
+            if theirs := disk.facts.image:
+                cache = self.parts.tenants.cache_for(record.namespace, names.get(disk.folder))
+                if ours := await in_thread(vm_files.cached_image, disk, cache):
+                    self._images[theirs.digest] = ours
+                else:
+                    missing[theirs] = cache
+        return missing
+
+    async def _receive_image(self, link: Link, image: Image, cache: ImageCache) -> None:
         async with cache.draft() as draft:
             await receive_files(link, functools.partial(inside, draft), self._carried)
-            await in_thread(cache.keep, draft, image)
+            self._images[image.digest] = await in_thread(vm_files.keep_image, draft, image, cache)
 
     async def _receive_own_files(self, link: Link, offer: Offer) -> None:
-        await to_its_end(in_thread(vm_files.make_blank_disks, offer, self.files, self.parts.images))
+        cache = ImageCache(self.parts.options)
+        await to_its_end(
+            in_thread(vm_files.make_blank_disks, offer, self.files, self._images, cache)
+        )
         await receive_files(
             link, lambda name: vm_files.place_of(name, self.files, self.serial_log), self._carried
         )
+        await in_thread(check_files, self.files)
         await to_its_end(in_thread(vm_files.make_blank_tops, offer, self.files))
 
     async def _define(self, record: Record) -> str:
@@ -161,7 +191,7 @@ class Receiver(Session):
     async def _receive_live(self, link: Link, offer: Offer, definition: str) -> None:
         assert offer.running
         begin = await link.receive(Begin)
-        xml = arriving_xml(begin.xml, offer.folder, definition, str(self.files.folder))
+        xml = arriving_xml(definition, begin.xml)
         async with self.socket_places() as self._sockets:
             phases = Phases(self.parts.hypervisor.uri, self.machine_id, self._sockets, begin.disks)
             with contextlib.closing(phases):

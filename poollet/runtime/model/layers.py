@@ -28,6 +28,14 @@ class Layers(Struct, frozen=True):
         return chain
 
     @property
+    def is_a_tree(self) -> bool:
+        """Else a chain would have no end."""
+        layers = set(self.parents)
+        while layers and (lower := {self.parents[each] for each in layers} & layers) != layers:
+            layers = lower
+        return not layers
+
+    @property
     def needed(self) -> set[str]:
         """The own layers that the disk or a snapshot rests on."""
         ends = {self.top, *self.marks.values()}

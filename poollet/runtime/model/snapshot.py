@@ -46,6 +46,7 @@ class Restore(Struct, frozen=True, kw_only=True, rename={"is_committed": "has_be
     snapshot_id: str
     is_from_backup: bool = False
     is_origin: bool = False  # the VM has no other state, as a new clone has none
+    needs_own_tpm: bool = False  # as a clone does, or it could pass for its source
     is_staged: bool = False  # all is at hand
     volumes: tuple[str, ...] = ()  # those that it replaces, once it is staged
     is_committed: bool = False  # the VM then does not start before it has ended

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import structlog
 
 from iri.keys import SUBNETS
+from poollet.base.addresses import Address
 from poollet.base.errors import Lasting, Transient
 from poollet.base.files import remove_dir
 from poollet.base.options import Subnet
@@ -17,7 +18,7 @@ from poollet.runtime.networks import bridge_xml
 from poollet.runtime.networks.bridge_folder import BridgeFolder, bridge_folders
 from poollet.runtime.networks.host_networks import HostNetwork, HostNetworks
 from poollet.runtime.networks.netlink import host_routes
-from poollet.runtime.networks.subnets import Address, gateway, overlap
+from poollet.runtime.networks.subnets import gateway, overlap
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
 
@@ -70,6 +71,8 @@ class Bridge(HostNetwork):
                 )
             entries = await in_thread(self._folder.entries)
             _check_addresses_are_free(port, entries)
+            if not entries:
+                await in_thread(self._check_number_is_free, port.number)
             running_with = await self._running_subnets()
             if running_with and not _are_within(port.addresses, running_with):
                 if entries:
@@ -164,6 +167,15 @@ class Bridge(HostNetwork):
         entry = bridge_xml.with_router(entry, wanted=port.gets_router)
         if entry != before:
             await in_thread(self._folder.write_entry, port.name, entry)
+
+    def _check_number_is_free(self, number: int) -> None:
+        """A host sends only to those that have the same bridge, so no other can mix two up."""
+        for other in bridge_folders(self._options.networks_dir):
+            if other != self._folder and other.number() == number:
+                raise Transient(
+                    f"its Network has the tunnel number {number}, as another on this host has: "
+                    "make the Network anew"
+                )
 
     async def _check_no_overlap(self, subnets: Sequence[Subnet]) -> None:
         taken: list[tuple[Subnet, str]] = []

@@ -8,10 +8,11 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from poollet.base.addresses import Address
 from poollet.base.options import Subnet
 from poollet.runtime.domain.markup import tag, text_of
 from poollet.runtime.model.device import derived_uuid
-from poollet.runtime.networks.subnets import Address, gateway
+from poollet.runtime.networks.subnets import gateway
 
 _DNSMASQ = "http://libvirt.org/schemas/network/dnsmasq/1.0"
 ElementTree.register_namespace("dnsmasq", _DNSMASQ)
@@ -30,7 +31,7 @@ def network_xml(
     # Without NAT, libvirt names no router, but a Network's subnets must reach each other.
     settings.append(f"dhcp-option=tag:known,tag:!{_NO_ROUTER},option:router,0.0.0.0")
     settings.append(f"dhcp-option=tag:{_NO_ROUTER},option:router")
-    if mtu:
+    if mtu:  # the bridge itself takes full frames, as other hosts' guests may have a larger one
         settings.append(f"dhcp-option-force=option:mtu,{mtu}")
     for subnet in subnets:
         mask = subnet.netmask if subnet.version == 4 else subnet.prefixlen
@@ -48,7 +49,6 @@ def network_xml(
             else None,
             tag("bridge", name=name, stp="off", delay=0),
             tag("mac", address=_gateway_mac(name)),
-            tag("mtu", size=mtu) if mtu else None,
             *(
                 tag(
                     "ip",

@@ -20,6 +20,7 @@ class Vxlan(NamedTuple):
     number: int
     local: str
     port: int
+    link: int = 0  # the index of the only device that it sends by
 
 
 class Link(NamedTuple):
@@ -77,7 +78,11 @@ def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
 
 
 def add_tunnel(name: str, vxlan: Vxlan, bridge: Link) -> None:
-    local = {"vxlan_local6" if ":" in vxlan.local else "vxlan_local": vxlan.local}
+    local: dict[str, object] = {
+        "vxlan_local6" if ":" in vxlan.local else "vxlan_local": vxlan.local
+    }
+    if vxlan.link:
+        local["vxlan_link"] = vxlan.link
     with netlink(f"make the tunnel {name}") as kernel:
         kernel.link(
             "add",
@@ -97,16 +102,23 @@ def delete_link(link: Link) -> None:
         kernel.link("del", index=link.ifindex)
 
 
-def set_tunnel_peers(name: str, peers: set[str]) -> None:
+def set_tunnel_peers(name: str, peers: set[str], link: int) -> None:
     """Broadcasts go to all peers, and the kernel learns from the answers who is where."""
+    way = {"via_ifindex": link} if link else {}
     with netlink(f"set the peers of {name}") as kernel:
         index = socket.if_nametoindex(name)
-        entries = kernel.fdb("dump", ifindex=index, lladdr=_FLOODED)
-        known = {entry.get("dst") for entry in entries}
-        for peer in peers - known:
-            kernel.fdb("append", ifindex=index, lladdr=_FLOODED, dst=peer)
-        for peer in known - peers:
-            kernel.fdb("del", ifindex=index, lladdr=_FLOODED, dst=peer)
+        entries = kernel.fdb("dump", ifindex=index)
+        places = {(each.get("lladdr"), each.get("dst")) for each in entries if each.get("dst")}
+        for peer in peers - {peer for mac, peer in places if mac == _FLOODED}:
+            kernel.fdb("append", ifindex=index, lladdr=_FLOODED, dst=peer, **way)
+        gone = [(mac, peer) for mac, peer in places if peer not in peers]
+        for mac, peer in gone:
+            if mac == _FLOODED:
+                kernel.fdb("del", ifindex=index, lladdr=mac, dst=peer, **way)
+            else:
+                kernel.fdb("del", ifindex=index, lladdr=mac)
+        if gone:  # or the bridge would go on sending by this tunnel to those who are behind another
+            kernel.brport("set", index=index, flush=True)
 
 
 def _vxlan(link: Any) -> Vxlan | None:
@@ -114,4 +126,4 @@ def _vxlan(link: Any) -> Vxlan | None:
         return None
     data = link.get(("linkinfo", "data"))
     local = data.get("vxlan_local") or data.get("vxlan_local6")
-    return Vxlan(data.get("vxlan_id"), local, data.get("vxlan_port"))
+    return Vxlan(data.get("vxlan_id"), local, data.get("vxlan_port"), data.get("vxlan_link") or 0)

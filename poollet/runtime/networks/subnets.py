@@ -2,15 +2,13 @@
 
 import ipaddress
 from collections.abc import Sequence
-from ipaddress import IPv4Address, IPv6Address
 
 from iri.keys import SUBNETS
 from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
+from poollet.base.addresses import Address
 from poollet.base.options import Subnet
 from poollet.runtime.model.validation import quoted, require
-
-Address = IPv4Address | IPv6Address
 
 _MAX_SUBNETS = 16
 

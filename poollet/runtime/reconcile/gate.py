@@ -1,5 +1,6 @@
 """Decides whether a VM may start."""
 
+import math
 import time
 
 from iri.v1alpha1 import extension_pb2 as extension
@@ -7,20 +8,26 @@ from poollet.base.tasks import in_thread
 from poollet.runtime.host.boot import boot_id, halt_mark
 from poollet.runtime.model.ownership import Hold, StaleSpec, confirmed_in, is_orphaned
 from poollet.runtime.model.record import Record
+from poollet.runtime.networks.peers import KnownPeers
 from poollet.runtime.options import RuntimeOptions
+
+_WAIT_WHEN_ALONE = 30.0  # seconds
 
 
 class StartGate:
-    """With `needs_agent`, a VM with a remote volume starts only once an agent has confirmed it.
+    """With `needs_agent`, a VM starts after a boot only once an agent has confirmed it.
 
-    Any other waits a while for that after our own start, since the host may have been fenced.
+    The host may have been fenced, and the VM replaced. Only where no other host could have it,
+    one with local disks starts after a while anyway.
     """
 
-    def __init__(self, options: RuntimeOptions, *, needs_agent: bool) -> None:
+    def __init__(self, options: RuntimeOptions, peers: KnownPeers, *, needs_agent: bool) -> None:
         self.boot_id = boot_id()
         self._halt_mark = halt_mark(options.state_dir, self.boot_id)
         self._needs_agent = needs_agent
-        self._patient_until = time.monotonic() + options.confirmation_wait
+        self._peers = peers
+        self._wait = options.confirmation_wait
+        self._started_at = time.monotonic()
 
     async def is_halted(self) -> bool:
         return await in_thread(self._halt_mark.exists)
@@ -53,6 +60,8 @@ class StartGate:
     def awaits_confirmation(self, record: Record) -> bool:
         has_remote_volume = any(device.is_remote for device in record.wanted)
         is_confirmed = confirmed_in(record.ownership) == self.boot_id
-        must_ask = has_remote_volume or time.monotonic() < self._patient_until
+        usual_wait = math.inf if self._peers.now.hosts else _WAIT_WHEN_ALONE
+        wait = usual_wait if self._wait is None else self._wait
+        must_ask = has_remote_volume or time.monotonic() - self._started_at < wait
         would_write = record.power_on or record.restore is not None
         return self._needs_agent and would_write and must_ask and not is_confirmed

@@ -67,7 +67,7 @@ class RestoreCalls:
         self, labels: Mapping[str, str], asked: extension.Restore
     ) -> tuple[str, Callable[[Record], Record]]:
         """Its ID, and what its record lacks. Only a Machine of the same name gets a backup's ID."""
-        restore = replace(_restore_in(asked), is_origin=True)
+        restore = replace(_restore_in(asked), is_origin=True, needs_own_tpm=not asked.keeps_tpm)
         machine_id = str(uuid.uuid4())
         macs: dict[str, str] = {}
         if asked.HasField("target"):
@@ -75,6 +75,7 @@ class RestoreCalls:
                 manifest = await archive.manifest(asked.snapshot_id)
             if manifest.machine_name == labels.get(MACHINE_NAME):
                 machine_id, macs = manifest.machine_id, manifest.macs
+                restore = replace(restore, needs_own_tpm=False)
         return machine_id, lambda new: replace(new, restore=restore, has_layers=True, macs=macs)
 
     def keep_target(self, machine_id: str, asked: extension.Restore) -> None:

@@ -96,6 +96,8 @@ class Staging:
             if not device.is_remote:
                 raise Lasting(f"{device} must be a Volume, as it is in the snapshot")
             return  # which the controller has cloned
+        if self._restore.is_from_backup:  # any host that has the target's password may have made it
+            await in_thread(staged.check_self_contained)
         limit = await _size_of(self._record, device, disk)
         if limit and disk.size > limit:
             raise Lasting(f"{device} is too small for the {quantity(disk.size)} of the snapshot's")

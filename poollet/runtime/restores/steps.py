@@ -94,7 +94,10 @@ class RestoreSteps:
         has_firmware = await self._has_firmware_of(vm, snapshot)
         if has_firmware:
             await in_thread(snapshot_folder.put_nvram, source, vm.files)
-        if snapshot.has_tpm:
+        if snapshot.has_tpm and restore.needs_own_tpm:
+            message = "it has a new TPM: clone it with --keep-tpm if it needs what was sealed"
+            self._feed.event(vm.record, "NewTpm", message)
+        elif snapshot.has_tpm:
             await in_thread(
                 snapshot_folder.put_tpm, source, vm.files, self._options.libvirt_tpm_dir
             )

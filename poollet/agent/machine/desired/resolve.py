@@ -194,7 +194,12 @@ class _Resolver:
             raise _until(restore, f"says: {status.ready.message}")
         backup = restore.spec.backup
         target = self._target(backup.target_ref.name) if backup else None
-        return extension.Restore(id=restore.uid, snapshot_id=status.host.snapshot_id, target=target)
+        return extension.Restore(
+            id=restore.uid,
+            snapshot_id=status.host.snapshot_id,
+            target=target,
+            keeps_tpm=restore.spec.keep_tpm,
+        )
 
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:
         if entry.volume_ref or entry.ephemeral:

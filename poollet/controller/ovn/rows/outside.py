@@ -1,7 +1,7 @@
 """The switch that all Networks share, with public addresses, and each router's link to it."""
 
 import ipaddress
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from poollet.api.networks.chassis import OUTSIDE
 from poollet.base.options import Subnet
@@ -25,10 +25,9 @@ from poollet.controller.ovn.rows.row import (
 _SWITCH = "poollet-outside"
 _PORTS = Link("Logical_Switch", _SWITCH, "ports")
 _EVERYWHERE = {4: ipaddress.ip_network("0.0.0.0/0"), 6: ipaddress.ip_network("::/0")}
-_OPENS_A_CONNECTION = "(udp || sctp || tcp.flags == 0x002/0x012)"
 
 
-def shared_rows(hosts: Iterable[Address]) -> Iterator[Row]:
+def shared_rows() -> Iterator[Row]:
     yield named_row("Logical_Switch", _SWITCH, {})
     columns: dict[str, Value] = {
         "type": "localnet",
@@ -36,10 +35,6 @@ def shared_rows(hosts: Iterable[Address]) -> Iterator[Row]:
         "options": {"network_name": OUTSIDE},
     }
     yield named_row("Logical_Switch_Port", f"{_SWITCH}-uplink", columns, _PORTS)
-    hosts = list(hosts)
-    for version in (4, 6):
-        addresses = texts(*(each for each in hosts if each.version == version))
-        yield named_row("Address_Set", group_name("hosts", version), {"addresses": addresses})
 
 
 def uplink_rows(layout: Layout, gateway_hosts: Sequence[str]) -> Iterator[Row]:
@@ -102,10 +97,7 @@ def _guard(layout: Layout, port: str) -> Iterator[Row]:
     yield acl(acls, "to-lport", DENY, f"{coming} && ip", "drop")
     yield acl(acls, "from-lport", ALLOW, f"{leaving} && nd", "allow")
     yield acl(acls, "to-lport", ALLOW, f"{coming} && nd", "allow")
-    for version in (4, 6):
-        is_to_a_host = f"ip{version}.dst == ${group_name('hosts', version)}"
-        match = f"{leaving} && {is_to_a_host} && {_OPENS_A_CONNECTION}"
-        yield acl(acls, "from-lport", DENY_ANYWAY, match, "drop")
+    yield acl(acls, "from-lport", DENY_ANYWAY, f"{leaving} && ip4.dst == 169.254.0.0/16", "drop")
 
 
 def _acls(layout: Layout) -> Link:

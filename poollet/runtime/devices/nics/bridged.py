@@ -1,9 +1,8 @@
 """Puts a NIC on its Network's bridge, behind a filter that lets it send only as itself."""
 
 import contextlib
-import hashlib
 
-from iri.identity import Message, network_number, network_uid
+from iri.identity import Message, bridge_of, network_number, network_uid
 from iri.keys import NAT
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.base.errors import Transient
@@ -17,11 +16,13 @@ from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.networks import netlink
 from poollet.runtime.networks.bridge import Bridge, Port
+from poollet.runtime.networks.firewall import Firewall
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.stray_chains import clear_stray_chains
 from poollet.runtime.networks.subnets import addresses_of, check_addresses, subnets_of
 from poollet.runtime.networks.tunnels import Tunnels
 from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.tenants.tenants import Tenants
 
 
 class BridgedNics(FilteredNics):
@@ -31,10 +32,13 @@ class BridgedNics(FilteredNics):
         self,
         options: RuntimeOptions,
         hypervisor: Hypervisor,
+        firewall: Firewall,
         networks: HostNetworks,
         tunnels: Tunnels,
+        tenants: Tenants,
     ) -> None:
-        super().__init__(options, hypervisor)
+        super().__init__(options, hypervisor, firewall)
+        self._tenants = tenants
         self._networks = networks
         self._tunnels = tunnels
 
@@ -54,6 +58,7 @@ class BridgedNics(FilteredNics):
         )
 
     async def prepare(self, record: Record, device: Device) -> PreparedDevice:
+        self._tenants.require_own_subnets(record.namespace, subnets_of(device.nic))
         bridge = self._bridge(device)
         port = Port(
             name=_port_name(record, device),
@@ -113,8 +118,7 @@ class BridgedNics(FilteredNics):
 
 
 def bridge_name(nic: iri.NetworkInterface) -> str:
-    """The same on every host, and within the 15 characters of an interface's name."""
-    return "plt" + hashlib.sha256((network_uid(nic) or nic.network_id).encode()).hexdigest()[:12]
+    return bridge_of(network_uid(nic) or nic.network_id)
 
 
 def _port_name(record: Record, device: Device) -> str:

@@ -17,6 +17,7 @@ from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
 from poollet.runtime.networks import ovn_host_port
+from poollet.runtime.networks.firewall import Firewall
 
 _UID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _UNTIL_INSTALLED = 20  # seconds
@@ -25,7 +26,8 @@ _UNTIL_INSTALLED = 20  # seconds
 class OvnNics(Driver):
     """The network plug-in `ovn`."""
 
-    def __init__(self, records: Callable[[], Iterable[Record]]) -> None:
+    def __init__(self, records: Callable[[], Iterable[Record]], firewall: Firewall) -> None:
+        self._firewall = firewall
         self._records = records
 
     def check(self, message: Message) -> None:
@@ -44,6 +46,7 @@ class OvnNics(Driver):
         found = await ovs.find("Bridge", "datapath_type", f"name={ovs.quoted(bridge)}")
         if not found:
             raise Transient(f"the host has no bridge {bridge} of OVN's: see `poollet doctor`")
+        await self._firewall.guard()
         port = tag("parameters", interfaceid=nic_uid(device.nic))
         xml = tag(
             "interface",

@@ -1,6 +1,7 @@
 """A libvirt network that the operator made, named by the Network's provider ID."""
 
 import re
+from xml.etree import ElementTree
 
 from iri.identity import Message
 from iri.v1alpha1 import machine_pb2 as iri
@@ -12,12 +13,14 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted, require
+from poollet.runtime.networks.firewall import Firewall
 
 
 class ProviderNetworks(Driver):
     """The network plug-in `providernet`."""
 
-    def __init__(self, hypervisor: Hypervisor) -> None:
+    def __init__(self, hypervisor: Hypervisor, firewall: Firewall) -> None:
+        self._firewall = firewall
         self._hypervisor = hypervisor
 
     def check(self, message: Message) -> None:
@@ -29,6 +32,12 @@ class ProviderNetworks(Driver):
 
     async def prepare(self, record: Record, device: Device) -> PreparedDevice:
         name = device.nic.network_id
-        if not await self._hypervisor.network(name).running_xml():
+        xml = await self._hypervisor.network(name).running_xml()
+        if not xml:
             raise Transient(f"the libvirt network {quoted(name)} is missing or not started")
+        network = ElementTree.fromstring(xml)
+        bridge = network.find("bridge")
+        is_a_lan = network.find("forward[@mode='bridge']") is not None
+        if bridge is not None and not is_a_lan:
+            await self._firewall.guard(bridge=bridge.attrib["name"])
         return PreparedDevice(tag("interface", tag("source", network=name), type="network"))

@@ -15,6 +15,7 @@ from poollet.runtime.model.device import Device, derived_uuid
 from poollet.runtime.model.prepared_device import PreparedDevice
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import require
+from poollet.runtime.networks.firewall import Firewall
 from poollet.runtime.options import RuntimeOptions
 
 _FIRST_TO_HOT_PLUG_ENCRYPTED = 9_005_000
@@ -25,7 +26,10 @@ class CephVolumes(RemoteVolumes):
 
     DECRYPTS = True
 
-    def __init__(self, options: RuntimeOptions, hypervisor: Hypervisor, jobs: Jobs) -> None:
+    def __init__(
+        self, options: RuntimeOptions, hypervisor: Hypervisor, jobs: Jobs, firewall: Firewall
+    ) -> None:
+        self._firewall = firewall
         self._cache = options.volume_cache_policy
         self._hypervisor = hypervisor
         self._clients = CephClients(jobs)
@@ -45,6 +49,7 @@ class CephVolumes(RemoteVolumes):
             raise Waiting(
                 "its keys were lost with the database, and the agent has yet to send them"
             )
+        await self._firewall.let_qemu_reach_ceph(port for _, port in image.client.monitors)
         source = tag("source", protocol="rbd", name=image.name)
         source.extend(tag("host", name=host, port=port) for host, port in image.client.monitors)
         key_id, passphrase_id = _secret_ids(record, device)

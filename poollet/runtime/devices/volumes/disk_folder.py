@@ -12,21 +12,31 @@ from typing import Self
 
 import msgspec
 
+from iri.images import DIGEST
 from poollet.base.errors import Transient
 from poollet.base.files import discard_dir, draft_dir, make_dir, publish_dir, sync, write_file
 from poollet.base.text import quantity
 from poollet.images.cache import Image, ImageCache
-from poollet.images.converting.formats import Format, qcow2_size, qcow2_tables
+from poollet.images.converting.formats import (
+    INITRAMFS,
+    KERNEL,
+    Format,
+    has_data_file,
+    qcow2_size,
+    qcow2_tables,
+)
 from poollet.images.disks import needs_bios
 from poollet.images.qemu_img import format_of, qemu_img_blocking, spelled_out
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.layers import Layers
+from poollet.runtime.model.validation import require
 
 _DETACHED = "detached"  # an empty file, in the folder of a disk that the VM no longer lists
 _FACTS = "disk.json"
 _LAYERS = "layers.json"  # from its first snapshot on
 _OWN_FILE = re.compile(r"(disk|layer-[0-9a-f]{12})\.(raw|qcow2)")
+FOLDER_NAME = re.compile(r"[0-9a-f]{12}-[-\w]{1,63}")
 
 
 class Disk(msgspec.Struct, frozen=True):
@@ -86,6 +96,18 @@ class DiskFolder:
             return msgspec.json.decode(file.read_bytes(), type=Layers)
         except (FileNotFoundError, msgspec.DecodeError):
             raise Transient(f"{file} is damaged; the disk beside it is untouched") from None
+
+    def check_self_contained(self) -> None:
+        """For one that comes from elsewhere: nothing in it may name a file outside of it."""
+        image = self.load().image
+        check_image(image)
+        layers = self.layers()
+        bases = {"", image.disk_file if image else ""}
+        named = {layers.top, *layers.marks.values(), *layers.parents.values(), layers.merging}
+        is_inside = all(map(_OWN_FILE.fullmatch, {*layers.parents, *(named - bases)}))
+        require(is_inside and layers.is_a_tree, f"the layers of {self.path.name} are malformed")
+        for file in self.path.glob("*.qcow2"):
+            require(not has_data_file(file), f"{file.name} keeps its data in another file")
 
     def record(self, layers: Layers) -> None:
         write_file(self.path / _LAYERS, msgspec.json.encode(layers))
@@ -184,6 +206,12 @@ class DiskFolder:
     def delete(self) -> None:
         delete_adopted_disks(self.path)
         discard_dir(self.path)
+
+
+def check_image(image: Image | None) -> None:
+    if image:
+        is_plain = set(image.files) <= {image.disk_file, KERNEL, INITRAMFS}
+        require(is_plain and re.fullmatch(DIGEST, image.digest), "a disk's image is malformed")
 
 
 def all_folders(files: MachineFiles) -> list[DiskFolder]:

@@ -64,7 +64,7 @@ class LocalDisks(Driver):
 
     async def release(self, record: Record, device: Device) -> None:
         if image_name := device.volume.local_disk.image.image:
-            self._pulls.leave(image_name, Waiter(record.id, device.name))
+            self._pulls.leave(image_name, Waiter(record.id, device.name), record.namespace)
         if not record.deleted_at:
             await in_thread(self._folder(record, device).mark_detached)
 
@@ -108,8 +108,7 @@ class LocalDisks(Driver):
     async def _create(self, record: Record, device: Device, folder: DiskFolder) -> None:
         image = None
         if name := device.volume.local_disk.image.image:
-            tenant = record.namespace
-            image = await self._pulls.image(name, Waiter(record.id, device.name), tenant)
+            image = await self._pulls.image(name, Waiter(record.id, device.name), record.namespace)
         least = image.size if image else 0
         size = size_for(record, device) or _rounded_up(least, _SECTOR) or DEFAULT_SIZE
         if size < least:

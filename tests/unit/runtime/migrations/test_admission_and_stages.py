@@ -55,7 +55,7 @@ def test_it_does_onto_the_same_cpu_or_with_a_shared_model():
 
 
 async def test_a_record_of_a_later_schema_is_refused():
-    offer = Offer(stored.encode(record()), "", "", [], 0, None, False, schema=stored.SCHEMA + 1)
+    offer = Offer(stored.encode(record()), "", [], 0, None, False, schema=stored.SCHEMA + 1)
     with pytest.raises(Transient, match="older than the source's"):
         await admit(None, None, offer)
 
