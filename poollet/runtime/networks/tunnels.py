@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,8 +23,10 @@ from poollet.runtime.options import RuntimeOptions
 _VXLAN = {4: 50, 6: 70}
 _WIREGUARD = {4: 60, 6: 80}
 _LEAST_MTU = 1280  # or guests would have no IPv6
+# In seconds.
 _MEND_EVERY = 30
-_UNTIL_JOINED = 5  # seconds
+_UNTIL_JOINED = 5
+_UNTIL_LINKED = 1  # after a boot, the agent has yet to make WireGuard's link
 # The starts of the tunnels' names.
 _CLEAR = "plx"
 _ENCRYPTED = "plw"
@@ -144,6 +147,11 @@ class Tunnels(HostNetwork):
             )
         await in_thread(_set_tunnels, wanted, await self.networks())
         self._joined = {tunnel.bridge for tunnel in wanted.values()}
+        if (
+            any(peers.encrypted.values())
+            and WIREGUARD_LINK not in dict(await in_thread(socket.if_nameindex)).values()
+        ):
+            return _UNTIL_LINKED
         return _MEND_EVERY if peers.has_tunnels else None
 
     def _reconcile_soon(self) -> None:
