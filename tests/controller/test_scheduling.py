@@ -1,7 +1,12 @@
+import datetime
+import json
 import os
 from collections import Counter
 
-from tests.lab.base import eventually
+import pytest
+
+from poollet.api.compute import LEASE_NAMESPACE
+from tests.lab.base import eventually, unique
 from tests.lab.controller import await_status, paper_pool, refusing_updates
 from tests.lab.invariants import Vigil
 
@@ -175,3 +180,25 @@ def test_a_machine_with_an_imported_image_goes_only_to_a_pool_that_has_it(api):
     assert pool_of(api, "cd") == "stocked"
     unbound(api, "url", volumes=[{"name": "root", "localDisk": {"image": "https://a.example/b"}}])
     assert pool_of(api, "url") == "roomy"
+
+
+@pytest.mark.slow
+def test_after_a_restore_of_etcd_a_machine_goes_to_the_pool_that_has_its_vm(api):
+    """It is as if the API had lost its pool, and had its hosts' Leases from long ago."""
+    held = {"annotations": {"poollet.dev/hold": "until it is old"}}
+    made = api.put("Machine", "web", held, spec={"machineClassRef": {"name": "tiny"}})["metadata"]
+    made_at = datetime.datetime.fromisoformat(made["creationTimestamp"])
+    eventually(lambda: (datetime.datetime.now(datetime.UTC) - made_at).seconds > 41, every=1)
+    leases, roomy, its_own = api.inside(LEASE_NAMESPACE), unique("roomy"), unique("own")
+    paper_pool(api, roomy, {"tiny": 9})
+    paper_pool(api, its_own, {"tiny": 1})
+    leases.put("Lease", its_own, spec={"renewTime": "2020-01-01T00:00:00.000000Z"})
+    api.patch("Machine", "web", metadata={"annotations": None})
+    api.await_condition("web", f"it waits for pool {its_own}, which may have its VM")
+
+    report = {"poollet.dev/host-report": json.dumps({"vms": {"its-vm": made["uid"]}})}
+    renewed = {"renewTime": "2020-01-01T00:00:10.000000Z"}
+    leases.put("Lease", its_own, {"annotations": report}, spec=renewed)
+    assert (
+        eventually(lambda: api.get("Machine", "web")["spec"]["machinePoolRef"])["name"] == its_own
+    )
