@@ -40,6 +40,7 @@ class MigrationReconciler:
     def __init__(self, kube: Kube, runtime: RuntimeService, options: AgentOptions) -> None:
         self._kube = kube
         self._runtime = runtime
+        self._options = options
         self._pool_name = options.pool_name
         addresses = pool_addresses(options)
         self._host = first_ip_address(addresses) or addresses[0].address
@@ -109,7 +110,7 @@ class MigrationReconciler:
         ref = _ref_of(migration)
         if is_target:
             if source.certificate and not target.stage:
-                expected = await expected_of(self._kube, migration)
+                expected = await expected_of(self._kube, migration, self._options)
                 await self._runtime.expect_vm(ref, source.certificate, expected)
         elif not source.stage:
             try:

@@ -9,7 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from iri.identity import network_uid, nic_uid
+from iri.keys import SUBNETS
 from iri.v1alpha1 import extension_pb2 as extension
+from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.devices.volumes.disk_folder import FOLDER_NAME, all_folders, check_image
 from poollet.runtime.host.firmware import described_files
 from poollet.runtime.host.layout import MachineFiles
@@ -30,6 +32,8 @@ def check_offer(offer: Offer, record: Record, expected: extension.Expected) -> N
     require(is_that_machine, "the source offers the VM of another Machine")
     has_work = record.restore or record.inherits or record.undeletes or record.leaves_disks_to
     require(not (has_work or record.deleted_at), "the source offers a VM that is not at rest")
+    validation.check_machine(iri.Machine(spec=record.spec), record.efi_vars)
+    validation.check_macs(record.macs)
     for device in record.devices:
         validation.check_device(device.sent)
         require(device.sent.name == device.name, f"{device} has two names")
@@ -60,7 +64,9 @@ def check_files(files: MachineFiles) -> None:
 
 def _references_of(device: Device) -> Iterator[str]:
     if device.kind == "nic":
-        yield from (nic_uid(device.nic), network_uid(device.nic), device.nic.network_id)
+        nic = device.nic
+        yield from (nic_uid(nic), network_uid(nic), nic.network_id)
+        yield from (*nic.ips, nic.attributes.get(SUBNETS, ""))
     else:
         attributes = device.volume.connection.attributes
         yield from (attributes.get(name, "") for name in ("monitors", "image"))

@@ -114,6 +114,11 @@ def check_snapshot(snapshot_id: str, name: str) -> None:
     require(re.fullmatch(r"[-./a-z0-9]{1,320}", name), f"{quoted(name)} can't name a snapshot")
 
 
+def check_macs(macs: Mapping[str, str]) -> None:
+    for mac in macs.values():
+        require(re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", mac), f"{quoted(mac)} is no MAC")
+
+
 def check_metadata(entries: Mapping[str, str]) -> None:
     size = sum(len(key) + len(value) for key, value in entries.items())
     require(size <= MAX_METADATA, "labels or annotations are over 512 KiB")

@@ -75,6 +75,7 @@ class RestoreCalls:
                 manifest = await archive.manifest(asked.snapshot_id)
             if manifest.machine_name == labels.get(MACHINE_NAME):
                 machine_id, macs = manifest.machine_id, manifest.macs
+                validation.check_macs(macs)
                 restore = replace(restore, needs_own_tpm=False)
         return machine_id, lambda new: replace(new, restore=restore, has_layers=True, macs=macs)
 
