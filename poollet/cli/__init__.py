@@ -62,6 +62,8 @@ def _root(
 
 def main() -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")  # or it chatters on standard error
+    # A folder must be passable for QEMU as it appears, or a crash could leave it closed for good.
+    os.umask(os.umask(0o077) & ~0o011)
     try:
         arguments = with_go_switches(sys.argv[1:])
         sys.exit(app(arguments, "poollet", standalone_mode=False))
