@@ -2,7 +2,7 @@
 
 import sys
 
-from benchmarks.results import Row
+from benchmarks.results import OURS, Row
 from tests.lab.base import eventually, process, scratch_folder, sh
 from tests.lab.tunnels import tunnel_ends
 
@@ -24,8 +24,9 @@ with socket.create_connection(("10.1.0.2", 5001)) as sink:
 
 
 def tunnels(_):
-    row = Row(f"{MEBIBYTES} MiB from guest to guest")
-    for how, name, mtu in (("clear", "plain VXLAN", 1450), ("encrypted", "poollet", 1370)):
+    rows = []
+    for how, name, mtu in (("clear", "plain VXLAN", 1450), ("encrypted", "WireGuard", 1370)):
+        rows.append(row := Row(f"{MEBIBYTES} MiB from guest to guest, by {name}"))
         with scratch_folder() as folder, tunnel_ends(folder, "192.0.2.{}/24") as (near, far):
             for each in (near, far):
                 each.ip(f"link set guest1 mtu {mtu}")
@@ -33,6 +34,6 @@ def tunnels(_):
             with near.keep_tunnels(far, how), far.keep_tunnels(near, how), sink:
                 eventually(lambda: near.reaches("10.1.0.2"))
                 for _ in range(3):
-                    with row.timing(name):
+                    with row.timing(OURS):
                         sh(*near.there, sys.executable, "-Sc", _SEND)
-    return (row,)
+    return rows

@@ -211,7 +211,9 @@ def test_an_iso_installs_itself_on_the_screen_and_the_disk_boots_after_ejection(
 
 
 def test_a_tenant_uses_its_own_machines_within_its_quota_and_no_one_elses(site, folder):
-    shop = site.tenant("shop", "--cpus=64", "--memory=1Gi", "--disk=1Gi", "--machines=3")
+    shop = site.tenant(
+        "shop", "--cpus=64", "--memory=1Gi", "--disk=1Gi", "--machines=3", "--share=tiny"
+    )
     blog = site.tenant("blog")
     site.api.inside("shop").put("MachineProfile", "desk", spec={"screen": True})
     shop("launch", "tiny", "web", "--memory=384Mi", "--disk=600Mi", "--profile=desk")

@@ -240,7 +240,7 @@ def test_doctor_names_the_ports_that_a_firewall_drops_and_the_rules_that_open_th
     rules = "table inet wall {{ " + chain + "; }}"
     sh("nft", rules.format("iif lo accept;"))
     try:
-        ports = "20250/tcp, 20253/tcp, 20252/udp"
+        ports = "20250/tcp, 20253/tcp, 20252/udp, 20254/udp"
         finding = doctor(host)[1]["firewall"]
         assert finding["detail"] == "drops by default, and no rule accepts " + ports
         sh("nft", rules.format(finding["remedy"].partition(": ")[2] + ";"))

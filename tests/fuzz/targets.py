@@ -92,7 +92,9 @@ def device(data, _):
         check_addresses(nic, options.bridge_allowed_subnets)
     attributes = {"monitors": first, "image": second}
     with contextlib.suppress(Invalid):
-        CephVolumes(options, None, None).check(iri.Volume(connection={"attributes": attributes}))
+        CephVolumes(options, None, None, None).check(
+            iri.Volume(connection={"attributes": attributes})
+        )
 
 
 def field_path(data, _):

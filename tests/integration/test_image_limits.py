@@ -19,6 +19,8 @@ from poollet.images.fetching import saving
 from poollet.images.options import ImageOptions
 from poollet.runtime.devices import pulls
 from poollet.runtime.jobs import Jobs, Waiter
+from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.tenants.tenants import Tenants
 from tests.integration.test_images import LAYER, archive
 from tests.lab.base import eventually, sh, side_by_side, unique
 from tests.lab.drip import dripping_registry
@@ -147,8 +149,10 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
                 await asyncio.sleep(0.05)
 
     with dripping_registry() as drip:
-        options = ImageOptions(state_dir=folder, insecure_registry=(drip.address, registry.address))
-        puller = pulls.Pulls(ImageCache(options), Jobs(lambda _: None))
+        options = RuntimeOptions(
+            state_dir=folder, insecure_registry=(drip.address, registry.address)
+        )
+        puller = pulls.Pulls(ImageCache(options), Jobs(lambda _: None), Tenants(options))
         names = [f"{drip.address}/slow-{number}:v1" for number in range(30)]
         slow = [asyncio.create_task(outcome(name, "greedy")) for name in names]
         while len(drip.connections) < pulls.MOST_FOR_A_TENANT:
@@ -161,7 +165,7 @@ async def test_slow_pulls_have_a_deadline_and_leave_turns_to_other_tenants(
             await slow[0]
         for task, name in zip(slow, names, strict=True):
             task.cancel()
-            puller.leave(name, Waiter("greedy", "root"))
+            puller.leave(name, Waiter("greedy", "root"), "greedy")
 
 
 def test_a_container_disk_with_more_than_a_disk_is_refused(folder, registry):
@@ -184,9 +188,11 @@ async def test_a_pull_tells_its_progress(folder, registry):
     name = registry.push(unique("measured"), {"rootfs": os.urandom(3 << 20)})
     jobs = Jobs(lambda _: ended.set())
     ended = asyncio.Event()
-    options = ImageOptions(state_dir=folder, insecure_registry=(registry.address,))
+    options = RuntimeOptions(state_dir=folder, insecure_registry=(registry.address,))
     with pytest.raises(Waiting):
-        await pulls.Pulls(ImageCache(options), jobs).image(name, Waiter("vm", "root"), "tenant")
+        await pulls.Pulls(ImageCache(options), jobs, Tenants(options)).image(
+            name, Waiter("vm", "root"), "tenant"
+        )
     (pull,) = jobs.awaited_by("vm")
     await ended.wait()
     assert (pull.bytes_done, pull.bytes_total, pull.problem) == (3 << 20, 3 << 20, "")

@@ -313,7 +313,7 @@ class World:
             # The stand-in ignores their controllers, which would be most of each XML to write.
             "poollet.runtime.domain.built_in.ROOT_PORTS": 0,
             "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
-                "/code.fd", "/variables.fd"
+                "/usr/share/code.fd", "/usr/share/variables.fd"
             ),
             "poollet.runtime.trash.trash.RESERVE": 0,
             "poollet.runtime.trash.trash._FREE_FOR_GUESTS": 0,

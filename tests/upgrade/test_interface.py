@@ -13,7 +13,11 @@ from tests.lab.base import eventually
 from tests.lab.host import POOLLET, as_flags, empty_disk
 from tests.upgrade.release import RELEASED, RELEASED_POOLLET, run
 
-IN_THE_CHANGELOG = ("/--cpu-overcommit/default",)
+IN_THE_CHANGELOG = (
+    "/--cpu-overcommit/default",
+    "-ovn-encryption/default",
+    "/--confirmation-wait/default",
+)
 
 
 def breaks(old, new, path=""):

@@ -57,7 +57,7 @@ def test_it_does_onto_the_same_cpu_or_with_a_shared_model():
 async def test_a_record_of_a_later_schema_is_refused():
     offer = Offer(stored.encode(record()), "", [], 0, None, False, schema=stored.SCHEMA + 1)
     with pytest.raises(Transient, match="older than the source's"):
-        await admit(None, None, offer)
+        await admit(None, None, offer, None)
 
 
 @pytest.mark.parametrize("name", ["../other/disk.raw", "/etc/passwd", "volumes/../../x"])
