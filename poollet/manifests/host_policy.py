@@ -29,7 +29,8 @@ from poollet.api.trash import UNDELETES
 from poollet.manifests.build import Manifest, policy
 
 _POLICY = "poollet-own-pool-only"
-_OWN_LABELS = [NETWORK_PREFIX, "topology.ironcore.dev/"]  # by their starts
+# By their starts. A host that is yet to be upgraded joins no tunnel without the last.
+_OWN_LABELS = [NETWORK_PREFIX, "topology.ironcore.dev/", "poollet.dev/names-networks"]
 _NOTES_OF_AGENTS = [
     RESTARTED,
     GUEST_ADDRESSES,

@@ -16,7 +16,7 @@ def test_launch_restart_and_quotas_work_and_resize_and_migrate_say_why_not(
         gc_vm_graceful_shutdown_timeout="0", network_interface_plugin_name="bridge"
     ).start()
     operator = User(folder, cluster.kubeconfig.read_text())
-    tenant = User(folder, operator("tenant", "create", "wiki", "--cpus=1"))
+    tenant = User(folder, operator("tenant", "create", "wiki", "--cpus=1", "--share=*"))
     probe = {"readinessProbe": {"http": {}}}
     cluster.api.inside("wiki").put("MachineProfile", "web", spec=probe)
     size = "--memory=256Mi", f"--pool={host.pool}"

@@ -38,7 +38,7 @@ pytestmark = pytest.mark.slow
 class Tenant:
     def __init__(self, cloud, name):
         self.sites = cloud.sites
-        self.user = User(cloud.folder, cloud.operator("tenant", "create", name))
+        self.user = User(cloud.folder, cloud.operator("tenant", "create", name, "--share=*"))
         self.api = cloud.api.inside(name)
         network(self.api, "net", SUBNET, {"poollet.dev/subnets": f"{SUBNET},fd00::/64"})
 
