@@ -136,6 +136,26 @@ def test_rows_that_are_changed_deleted_or_lost_come_back(api, nb, served):
     eventually(lambda: nb.rows_of(served) == rows)
 
 
+def test_only_a_machines_first_nic_is_told_of_a_router(api, nb, served):
+    def routers():
+        rows = nb("--bare", "--columns=options", "find", "DHCP_Options", "cidr=10.0.0.0/24")
+        return rows.count("router="), rows.count("server_id=")
+
+    with_router, of_all = routers()
+    first = {"name": "first", "networkInterfaceRef": {"name": "elsewhere"}}
+    entries = api.get("Machine", "web")["spec"]["networkInterfaces"]
+    api.patch("Machine", "web", spec={"networkInterfaces": [first, *entries]})
+    eventually(lambda: routers() == (with_router, of_all + 1))
+    own = nb(
+        "--bare",
+        "get",
+        "Logical_Switch_Port",
+        uid_of(api, "NetworkInterface", "web"),
+        "dhcpv4_options",
+    )
+    assert "router" not in nb("get", "DHCP_Options", own.strip(), "options")
+
+
 def test_a_port_comes_in_the_same_transaction_as_its_place_in_a_policy(api, nb, served):
     port = paper_port(api, "second", "10.0.0.11", labels={"app": "web"})
     eventually(lambda: nb.rows_of(port))

@@ -131,6 +131,7 @@ class MemberPlanner:
             host_name=hostname or as_host_name(machine.name),
             chassis=tuple(dict.fromkeys(map(self.planner.hosts.chassis_name, pools))),
             readiness=_readiness_of(machine),
+            is_first=nic.name not in map(machine.object_name, machine.spec.network_interfaces[1:]),
         )
 
     def _labels_of(self, nic: NetworkInterface) -> dict[str, str]:

@@ -48,8 +48,7 @@ def network_rows(layout: Layout, balanced: Iterable[Address]) -> Iterator[Row]:
     yield router_port(layout, inside_port(layout), columns)
     yield port_to_router(inside_port(layout), layout.in_switch("ports"), {})
     for subnet in layout.subnets:
-        columns = {"cidr": str(subnet), "options": _dhcp_options(layout, subnet)}
-        yield Row("DHCP_Options", f"{layout.uid}/{subnet}", columns)
+        yield dhcp_row(layout, subnet)
     asks_for_address = "(ip4 && udp.dst == 67) || (ip6 && udp.dst == 547)"
     servers = ["255.255.255.255", *(str(gateway_of(s)) for s in layout.subnets if s.version == 4)]
     is_to_server = f"(ip4.dst == {{{', '.join(servers)}}} || ip6.dst == ff02::1:2)"
@@ -78,6 +77,15 @@ def port_to_router(its_port: str, switch: Link, options: dict[str, str]) -> Row:
 
 def dhcp_id(layout: Layout, subnet: Subnet) -> uuid.UUID:
     return id_of("DHCP_Options", f"{layout.uid}/{subnet}")
+
+
+def dhcp_row(layout: Layout, subnet: Subnet, later_port: str = "") -> Row:
+    """The subnet's. A port that is not its Machine's first has its own, which names no router."""
+    options = _dhcp_options(layout, subnet)
+    if later_port:
+        del options["router"]
+    columns: dict[str, Value] = {"cidr": str(subnet), "options": options}
+    return Row("DHCP_Options", f"{later_port or layout.uid}/{subnet}", columns)
 
 
 def name_row(layout: Layout, owner: str, name: str, addresses: Iterable[Address]) -> Row:

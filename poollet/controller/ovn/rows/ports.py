@@ -8,7 +8,7 @@ from typing import Literal
 from poollet.api.meta import LabelSelector
 from poollet.base.options import Subnet
 from poollet.controller.ovn.rows.layout import Layout
-from poollet.controller.ovn.rows.network import dhcp_id, inside_port, name_row
+from poollet.controller.ovn.rows.network import dhcp_id, dhcp_row, inside_port, name_row
 from poollet.controller.ovn.rows.outside import source_nat
 from poollet.controller.ovn.rows.row import Address, Row, Value, named_row, texts
 
@@ -27,6 +27,7 @@ class Port:
     host_name: str
     chassis: tuple[str, ...]  # its host's, and that of the target of its migration
     readiness: Readiness
+    is_first: bool = True  # of its Machine's NICs
 
     def address(self, version: int) -> Address | None:
         return next((each for each in self.addresses if each.version == version), None)
@@ -72,6 +73,10 @@ def port_rows(layout: Layout, port: Port) -> Iterator[Row]:
     for version in (4, 6):
         address = port.address(version)
         served = [dhcp_id(layout, layout.subnet_of(address))] if address else []
+        if address and version == 4 and not port.is_first:
+            # NetworkManager ignores the metric by which the seed keeps the first NIC's route ahead.
+            yield (without_router := dhcp_row(layout, layout.subnet_of(address), port.uid))
+            served = [without_router.id]
         columns[f"dhcpv{version}_options"] = frozenset(served)
     yield named_row("Logical_Switch_Port", port.uid, columns, layout.in_switch("ports"))
     yield name_row(layout, port.uid, port.host_name, port.addresses)
