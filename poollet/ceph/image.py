@@ -3,11 +3,13 @@
 import base64
 import json
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from poollet.base.errors import Transient
+from poollet.base.programs import output_of
 from poollet.ceph.client import Client, in_memory
 from poollet.images.qemu_img import LONGEST_COPY, qemu_img
 
@@ -88,7 +90,13 @@ class RbdImage(NamedTuple):
         """For a new image. Its LUKS header takes some of its size."""
         assert self.passphrase
         command = "encryption", "format", self.name, "luks2", "/dev/stdin"
-        await self.rbd(*command, given=self.passphrase, deadline=_DECRYPTION_DEADLINE)
+        given = self.passphrase
+        # Before Ceph 18, rbd drops a key's last newline, which QEMU keeps.
+        if given.endswith(b"\n") and re.search(
+            rb"version 1[67]\.", await output_of("rbd", "--version")
+        ):
+            given += b"\n"
+        await self.rbd(*command, given=given, deadline=_DECRYPTION_DEADLINE)
 
     async def notes(self) -> dict[str, str]:
         """Its metadata, which a clone inherits."""

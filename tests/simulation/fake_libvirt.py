@@ -76,7 +76,8 @@ class Connection:
         return CAPABILITIES
 
     def getDomainCapabilities(self, *_):
-        return "<domainCapabilities/>"
+        models = "<mode name='custom'><model usable='yes'>qemu64</model></mode>"
+        return f"<domainCapabilities><cpu>{models}</cpu></domainCapabilities>"
 
     def listAllDomains(self):
         return list(self.daemon.domains.values())

@@ -70,7 +70,12 @@ def simulate(story, seed=0, kind=None):
         return world
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, contextlib.closing(loop):
-        return loop.run_until_complete(main())
+        try:
+            return loop.run_until_complete(main())
+        finally:  # the collector would run their `finally` blocks in the midst of a later story
+            for task in asyncio.all_tasks(loop):
+                with contextlib.suppress(Exception):
+                    task.get_coro().close()
 
 
 @functools.cache

@@ -112,7 +112,7 @@ def test_an_encrypted_volume_is_cloned_and_backed_up_but_never_stored_in_the_cle
     cloud, ceph, folder
 ):
     api = cloud.api
-    api.secret("luks", {"encryptionKey": b"open sesame"})
+    api.secret("luks", {"encryptionKey": b"open sesame\n"})  # as from a file
     spec = volume_spec(encryption={"secretRef": {"name": "luks"}})
     in_ceph = {"name": "two", "ephemeral": {"volumeTemplate": {"spec": spec}}}
     cloud.machine("vault", cloud.sites[0], [empty_disk("one"), in_ceph])

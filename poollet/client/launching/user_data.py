@@ -56,7 +56,9 @@ def parts_of(text: str, source: str) -> list[Message]:
     if subtype := _subtype_of(text):
         return [_part(text, subtype, source)]
     if not _MIME.match(text):
-        raise Fatal(f"{source} must start with #cloud-config or #!, or be MIME or Ignition's JSON")
+        raise Fatal(
+            f"{source} must start with #cloud-config or #!, or be MIME, or for Ignition or Talos"
+        )
     leaves = [
         each for each in email.message_from_bytes(text.encode()).walk() if not each.is_multipart()
     ]

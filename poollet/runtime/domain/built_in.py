@@ -44,8 +44,12 @@ def built_in_devices(record: Record, host: Host, files: MachineFiles) -> Iterato
     yield from _sata_controllers(record, host)
     for port, gpu in enumerate(hardware.gpus, start=1):
         yield from _gpu(gpu, functions_of(gpu, hardware.gpu_functions), port)
-    if has_seed(record):
+    is_seeded = has_seed(record)
+    if is_seeded:
         yield from _seed(record, files)
+    has_seeds_controller = is_seeded and not platform.sata and record.seed_format > 1
+    if "scsi" in platform.disk_buses.values() and not has_seeds_controller:
+        yield _scsi_controller(pci_address(slot=0x13))
 
 
 def pci_address(bus: int = 0, slot: int = 0, function: int = 0) -> Element:
@@ -57,6 +61,11 @@ def sata_address(port: int) -> Element:
     """Ports are counted across all controllers."""
     controller, unit = divmod(port, _SATA_PORTS)
     return tag("address", type="drive", controller=controller, bus=0, target=0, unit=unit)
+
+
+def scsi_address(volume: Device) -> Element:
+    """Unit 0 is the seed's."""
+    return tag("address", type="drive", controller=0, bus=0, target=0, unit=volume.port)
 
 
 def sata_port_of(volume: Device) -> int:
@@ -83,17 +92,20 @@ def _screen(host: Host) -> Iterator[Element]:
 
 def _sata_controllers(record: Record, host: Host) -> Iterator[Element]:
     platform = record.hardware.platform
-    last = 0
-    if platform.sata:
-        ports = [sata_port_of(device) for device in record.wanted if device.kind == "volume"]
-        last = max(ports, default=0) // _SATA_PORTS
-    elif not platform.cdroms:
+    volumes = (device for device in record.wanted if device.kind == "volume")
+    ports = [sata_port_of(each) for each in volumes if platform.bus_of(each.name) == "sata"]
+    if not (ports or platform.sata or platform.cdroms):
         return
+    last = max(ports, default=0) // _SATA_PORTS
     first = 1 if host.is_x86 else 0  # a q35 machine comes with one
     for index in range(first, last + 1):
         yield tag(
             "controller", pci_address(slot=_FIRST_SATA_SLOT + index), type="sata", index=index
         )
+
+
+def _scsi_controller(address: Element) -> Element:
+    return tag("controller", address, type="scsi", index=0, model="virtio-scsi")
 
 
 def _gpu(gpu: str, other_functions: Sequence[str], port: int) -> Iterator[Element]:
@@ -121,9 +133,7 @@ def _seed(record: Record, files: MachineFiles) -> Iterator[Element]:
         yield tag("disk", *content, *place, type="file", device="disk")
     else:
         # SCSI, since kernels for clouds may lack SATA.
-        yield tag(
-            "controller", pci_address(bus=SEED_PORT), type="scsi", index=0, model="virtio-scsi"
-        )
+        yield _scsi_controller(pci_address(bus=SEED_PORT))
         yield tag(
             "disk", *content, tag("target", dev="sda", bus="scsi"), type="file", device="cdrom"
         )

@@ -8,13 +8,16 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element
 
+from iri.keys import machine_name
 from poollet.runtime.domain.built_in import (
     built_in_devices,
     pci_address,
     sata_address,
     sata_port_of,
+    scsi_address,
 )
-from poollet.runtime.domain.markup import OUR_METADATA, tag, text_of
+from poollet.runtime.domain.markup import OUR_METADATA, qemu_arguments, tag, text_of
+from poollet.runtime.domain.seed import fw_cfg_name
 from poollet.runtime.domain.tuning import cpu_elements, tune_disk, tune_nic
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Host
@@ -26,6 +29,8 @@ from poollet.runtime.model.profile import Platform
 from poollet.runtime.model.record import Record
 
 _FIRST_TO_TAKE_A_LOADER_TYPE = 9_002_000
+_LONGEST_SCSI_SERIAL = 36
+_X86_64_V2 = ("cx16", "lahf_lm", "pni", "popcnt", "sse4.1", "sse4.2", "ssse3")
 
 
 @dataclass(frozen=True)
@@ -80,13 +85,17 @@ def define(
     boot = prepared_devices[order[0]] if order else None
     kernel = boot.kernel if boot else None
     uefi = _needs_uefi(record, boot, host)
-    ignition = tag("entry", name="opt/com.coreos/config", file=files.ignition)
+    ignition = tag("entry", name=fw_cfg_name(record), file=files.ignition)
+    title = "".join(filter(str.isprintable, machine_name(record.labels)))
+    # libvirt's own SMBIOS settings take no other UUID than the domain's.
+    smbios = qemu_arguments("-smbios", f"type=1,uuid={record.smbios_uuid}")
     ours = tag(OUR_METADATA, stored.encode(stored.without_secrets(record)).decode())
     ours.set("state-dir", str(files.state_dir))
     domain = tag(
         "domain",
         tag("name", record.id),
         tag("uuid", record.id),
+        tag("title", title) if title else None,
         tag("metadata", ours),
         tag("memory", str(hardware.memory), unit="bytes"),
         tag("memoryBacking", tag("hugepages")) if hardware.hugepages else None,
@@ -100,7 +109,7 @@ def define(
             firmware="efi" if uefi and not hardware.firmware else None,
         ),
         tag("features", *_features(hardware.platform, host)),
-        _cpu(hardware.platform, host),
+        _cpu(hardware, host),
         tag(
             "clock",
             tag("timer", name="rtc", tickpolicy="catchup") if host.is_x86 else None,
@@ -110,6 +119,7 @@ def define(
         tag("on_reboot", "restart"),
         tag("on_crash", "destroy"),
         tag("devices", *built_in_devices(record, host, files), *devices.values()),
+        smbios if record.smbios_uuid else None,
         type=host.domain_type,
     )
     digest = hashlib.sha256(text_of(domain).encode()).hexdigest()
@@ -133,11 +143,13 @@ def device_xml(record: Record, device: Device, prepared: PreparedDevice) -> Elem
     elif device.kind == "volume":
         # libvirt refuses other characters in a serial.
         serial = re.sub(r"[^-\w.+]", "_", f"{device.volume.device}-{prepared.handle}")
-        bus = "sata" if platform.sata else "virtio"
+        bus = platform.bus_of(device.name)
+        if bus == "sata":
+            address = sata_address(sata_port_of(device))
+        elif bus == "scsi":
+            address, serial = scsi_address(device), serial[:_LONGEST_SCSI_SERIAL]
         element.extend([tag("target", dev=device.target, bus=bus), tag("serial", serial)])
         tune_disk(element, device, record.hardware)
-        if platform.sata:
-            address = sata_address(sata_port_of(device))
     elif element.tag == "interface":
         model = "e1000e" if platform.e1000e else "virtio"
         element.extend([tag("mac", address=record.mac(device)), tag("model", type=model)])
@@ -207,9 +219,18 @@ def _features(platform: Platform, host: Host) -> Iterator[Element]:
         yield tag("smm", state="on")  # it keeps the guest's kernel from rewriting the keys
 
 
-def _cpu(platform: Platform, host: Host) -> Element | None:
-    if model := platform.cpu_model or host.cpu_model:
-        return tag("cpu", tag("model", model, fallback="forbid"), mode="custom")
+def _cpu(hardware: Hardware, host: Host) -> Element | None:
+    is_revised = hardware.revision > 1
+    # Windows uses two sockets at most.
+    topology = tag("topology", sockets=1, cores=hardware.cpus, threads=1) if is_revised else None
+    if model := hardware.platform.cpu_model or host.cpu_model:
+        return tag("cpu", tag("model", model, fallback="forbid"), topology, mode="custom")
     if host.domain_type == "kvm":
-        return tag("cpu", mode="host-passthrough")
-    return tag("cpu", tag("model", "max")) if host.architecture == "aarch64" else None
+        return tag("cpu", topology, mode="host-passthrough")
+    if host.architecture == "aarch64":
+        return tag("cpu", tag("model", "max"), topology)
+    if not (is_revised and host.is_x86):
+        return None
+    # Red Hat 9 needs these. A model of Intel's would slow the guest by its mitigations.
+    features = (tag("feature", policy="require", name=name) for name in _X86_64_V2)
+    return tag("cpu", tag("model", "qemu64"), topology, *features, mode="custom", check="none")

@@ -2,23 +2,27 @@
 
 Format 1 is a virtio disk. Format 2 is a CD-ROM, which takes no name from a data disk. It also
 comes for all that cloud-init can read, and has NICs configured at each boot. With format 3, a
-guest asks DHCP by its MAC, and not by a machine ID that it may share with a clone.
+guest asks DHCP by its MAC, and not by a machine ID that it may share with a clone. Format 4 also
+serves Talos and cloudbase-init, and keeps their data from Ignition, which would stop at it.
 """
 
 import codecs
 import contextlib
+import email
 import io
 import json
 import re
 import zlib
 from collections.abc import Sequence
+from typing import cast
 
+from iri.first_boot import is_talos_config
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.lan import lan_of
 from poollet.runtime.model.record import Record
 
-SEED_FORMAT = 3
+SEED_FORMAT = 4
 _START = (
     rb"\s*(#cloud-config|#cloud-boothook|#include|#!|## *template: *jinja"
     rb"|content-type: *multipart/|mime-version:)"
@@ -30,6 +34,8 @@ _CLOUD_INIT = {
         re.IGNORECASE,
     ),
 }
+_LISTED_KEYS = re.compile(rb"(?m)^ssh_authorized_keys: *\n((?: *- .*\n?)+)")
+_KEY = re.compile(rb"(?m)^ *- ['\"]?((?:ssh|ecdsa|sk)-[-@.\w]+ AAAA[\w+/=]+)")
 _GZIP = b"\x1f\x8b"
 _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD = 4096  # as far as cloud-init looks
@@ -39,22 +45,32 @@ _NETWORK_SIZE = 12 << 10  # enough for all slots, so that the seed's size does n
 
 
 def has_seed(record: Record) -> bool:
-    """Whether its first-boot data is cloud-init's."""
+    """Whether its first-boot data is read from a seed."""
     head = record.ignition.removeprefix(codecs.BOM_UTF8)
     if record.seed_format > 1:
         head = _user_data(record.ignition)
         if head.startswith(_GZIP):
             with contextlib.suppress(zlib.error):
                 head = zlib.decompressobj(wbits=31).decompress(head, _HEAD)
+        if record.seed_format > 3 and is_talos_config(head):
+            return True
         head = head[:_HEAD]
     return bool(_CLOUD_INIT[min(record.seed_format, 2)].match(head))
+
+
+def fw_cfg_name(record: Record) -> str:
+    is_ignitions = record.seed_format < 4 or not has_seed(record)
+    return "opt/com.coreos/config" if is_ignitions else "opt/dev.poollet/user-data"
 
 
 def seed_image(record: Record, nics: Sequence[Device]) -> bytes:
     import pycdlib  # few hosts need it
 
     # JSON is YAML, and keeps a tenant's text a value.
-    meta_data = {"instance-id": record.id, "local-hostname": record.guest_name}
+    meta_data: dict[str, object] = {"instance-id": record.id, "local-hostname": record.guest_name}
+    if record.seed_format > 3 and (keys := _public_keys(_user_data(record.ignition))):
+        # cloudbase-init reads this form, and cloud-init skips it.
+        meta_data["public-keys"] = {str(n): {"openssh-key": key} for n, key in enumerate(keys)}
     files = {
         "user-data": _user_data(record.ignition),
         "meta-data": json.dumps(meta_data).encode(),
@@ -77,6 +93,17 @@ def _user_data(data: bytes) -> bytes:
         data = data.decode("utf-16", errors="replace").encode()
     data = data.removeprefix(codecs.BOM_UTF8).lstrip()
     return re.sub(rb"\r\n?", b"\n", data) if re.match(rb"#![^\n]*\r", data) else data
+
+
+def _public_keys(user_data: bytes) -> list[str]:
+    """Those for the usual account. One with options is left out, since it would lose them."""
+    texts = [user_data]
+    with contextlib.suppress(RecursionError):
+        parts = email.message_from_bytes(user_data).walk()
+        configs = (each for each in parts if each.get_content_subtype() == "cloud-config")
+        texts = [cast(bytes, each.get_payload(decode=True)) or b"" for each in configs] or texts
+    lists = (each for text in texts for each in _LISTED_KEYS.findall(text))
+    return [key.decode() for each in lists for key in _KEY.findall(each)]
 
 
 def _network_config(record: Record, nics: Sequence[Device]) -> dict[str, object]:

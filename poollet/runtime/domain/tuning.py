@@ -28,7 +28,7 @@ def cpu_elements(hardware: Hardware, host: Host) -> Iterator[Element]:
 
 
 def tune_disk(disk: Element, device: Device, hardware: Hardware) -> None:
-    if hardware.is_tuned and not hardware.platform.sata:
+    if hardware.is_tuned and hardware.platform.bus_of(device.name) == "virtio":
         driver_of(disk).set("iothread", "1")
     if hardware.tuning.disk_iops and device.is_local_disk:
         disk.append(tag("iotune", tag("total_iops_sec", str(hardware.tuning.disk_iops))))

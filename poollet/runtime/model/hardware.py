@@ -42,6 +42,7 @@ class Hardware(Struct, frozen=True):
     device_kinds: tuple[str, ...] = ()  # the resource name of each in `gpus`; else NVIDIA's
     tuning: Tuning = Tuning()
     is_tuned: bool = False  # it has queues, an I/O thread and free page reporting, and no PXE ROM
+    revision: int = 1  # from 2 on, it has one socket, and without KVM a CPU with x86-64-v2
 
     @property
     def devices(self) -> dict[str, int]:
