@@ -1,6 +1,6 @@
 """The labels, attributes and conditions by which agents and runtimes understand each other."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 PREFIX = "machinepoollet.ironcore.dev/"
 DOWNWARD_PREFIX = "downward-api." + PREFIX
@@ -26,9 +26,10 @@ SUBNETS = "poollet.dev/subnets"
 PLUGIN = "poollet.dev/plugin"
 NAT = "poollet.dev/nat"
 LAN_BRIDGE = "poollet.dev/bridge"
+LAN_VLAN = "poollet.dev/vlan"
 LAN_GATEWAY = "poollet.dev/gateway"
 LAN_DNS = "poollet.dev/dns"
-NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_GATEWAY, LAN_DNS)
+NETWORK_SETTINGS = (PLUGIN, NAT, LAN_BRIDGE, LAN_VLAN, LAN_GATEWAY, LAN_DNS)
 OVN = "ovn"  # the plug-in that the controller has a part in
 WIREGUARD_LINK = "poollet-wg"  # the agent makes it, and the runtime's tunnels go through it
 
@@ -45,3 +46,15 @@ def machine_name(labels: Mapping[str, str]) -> str:
     if MACHINE_NAME not in labels:
         return ""
     return f"{labels.get(MACHINE_NAMESPACE, '')}/{labels[MACHINE_NAME]}"
+
+
+def lan_name(settings: Mapping[str, str]) -> str:
+    """BRIDGE, or BRIDGE/VLAN, from a Network's annotations."""
+    return "/".join(settings[key] for key in (LAN_BRIDGE, LAN_VLAN) if settings.get(key))
+
+
+def is_lan_open(entries: Collection[str], lan: str, namespace: str) -> bool:
+    """An entry is LAN:NAMESPACE, with * for any VLAN or any namespace."""
+    bridge, _, vlan = lan.partition("/")
+    names = (lan, f"{bridge}/*") if vlan else (lan,)
+    return any(f"{name}:{whom}" in entries for name in names for whom in (namespace, "*"))

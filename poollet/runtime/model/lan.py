@@ -19,6 +19,7 @@ class Lan(NamedTuple):
     """A host's bridge, and the addresses that a guest has on it."""
 
     bridge: str
+    vlan: str  # empty for none
     addresses: list[IPv4Interface | IPv6Interface]  # the NIC's, each with its subnet's length
     gateways: list[IPv4Address | IPv6Address]
     name_servers: list[IPv4Address | IPv6Address]
@@ -31,6 +32,9 @@ def lan_of(nic: iri.NetworkInterface) -> Lan:
         re.fullmatch(r"\w[-\w.]{0,14}", bridge, re.ASCII),
         f"its Network's {keys.LAN_BRIDGE} must name a bridge of the host, and is {quoted(bridge)}",
     )
+    vlan = nic.attributes.get(keys.LAN_VLAN, "")
+    is_vlan = re.fullmatch(r"[1-9][0-9]{0,3}", vlan) and int(vlan) < 4095
+    require(is_vlan or not vlan, f"{keys.LAN_VLAN} is from 1 to 4094, and not {quoted(vlan)}")
     subnets = _listed(nic, keys.SUBNETS, lambda text: ipaddress.ip_network(text, strict=False))
     addresses = []
     for address in map(ipaddress.ip_address, nic.ips):
@@ -40,7 +44,7 @@ def lan_of(nic: iri.NetworkInterface) -> Lan:
     gateways = _listed(nic, keys.LAN_GATEWAY, ipaddress.ip_address)
     for address in addresses:
         require(address.ip not in gateways, f"{address.ip} is the LAN's gateway")
-    return Lan(bridge, addresses, gateways, _listed(nic, keys.LAN_DNS, ipaddress.ip_address))
+    return Lan(bridge, vlan, addresses, gateways, _listed(nic, keys.LAN_DNS, ipaddress.ip_address))
 
 
 def _listed(nic: iri.NetworkInterface, key: str, parse: Callable[[str], T]) -> list[T]:

@@ -1,6 +1,7 @@
 """Keeps each of the host's networks as it should be, and reports which are in use."""
 
 import asyncio
+import re
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable
@@ -57,6 +58,6 @@ def addresses_by_namespace(records: Iterable[Record]) -> dict[str, list[str]]:
 async def networks_on_offer(options: RuntimeOptions) -> list[str]:
     offered = list(options.network_plugins)
     for entry in options.open_lan:
-        if await in_thread(netlink.is_bridge, entry.partition(":")[0]):
+        if await in_thread(netlink.is_bridge, re.split("[/:]", entry)[0]):
             offered.append(f"lan:{entry}")
     return offered

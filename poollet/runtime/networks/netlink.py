@@ -58,9 +58,16 @@ def links() -> dict[str, Link]:
 
 
 def is_bridge(name: str) -> bool:
+    return any(link.get(("linkinfo", "kind")) == "bridge" for link in _links_named(name))
+
+
+def filters_vlans(bridge: str) -> bool:
+    return any(link.get(("linkinfo", "data", "br_vlan_filtering")) for link in _links_named(bridge))
+
+
+def _links_named(name: str) -> list[Any]:
     with netlink("list links") as kernel:
-        found = [link for link in kernel.get_links() if link.get("ifname") == name]
-        return any(link.get(("linkinfo", "kind")) == "bridge" for link in found)
+        return [link for link in kernel.get_links() if link.get("ifname") == name]
 
 
 def neighbours(link: str, ask_for: Iterable[str] = ()) -> dict[str, str]:
