@@ -8,14 +8,14 @@ import contextlib
 import hashlib
 import os
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 import msgspec
 from msgspec.structs import replace
 
 from iri.images import ImageName, Reference, Url, is_imported, parse_image, shown
-from poollet.base.errors import Lasting
+from poollet.base.errors import Lasting, Transient
 from poollet.base.files import (
     discard_dir,
     draft_dir,
@@ -27,12 +27,14 @@ from poollet.base.files import (
 from poollet.base.text import quantity
 from poollet.images.cancellation import Cancellation
 from poollet.images.converting.conversion import convert
-from poollet.images.converting.formats import DISK, KERNEL, BadImage, Format, inspect
+from poollet.images.converting.formats import DISK, INITRAMFS, KERNEL, BadImage, Format, inspect
 from poollet.images.disks import needs_bios, require_whole
+from poollet.images.fetching.cluster import FACTS_HEADER, digest_in_cluster, from_another_host
 from poollet.images.fetching.local_file import data_in
-from poollet.images.fetching.saving import Progress, save_sparse
+from poollet.images.fetching.saving import Progress, save_sparse, silently
 from poollet.images.fetching.sources import how_to_share, require_allowed_source
 from poollet.images.options import ImageOptions
+from poollet.images.transfer import unpack
 
 _FACTS = "image.json"
 _OWNER = "tenant"  # a file with that namespace's name, in an image that is its own
@@ -70,10 +72,6 @@ class Entry(msgspec.Struct, rename="camel"):
     tenant: str = ""
 
 
-def _silently(what: str, done: int, total: int) -> None:
-    pass
-
-
 class ImageCache:
     """Finds, pulls, imports and removes them.
 
@@ -97,10 +95,19 @@ class ImageCache:
             return self._load(named.digest)
         return None
 
+    def find_current(self, reference: ImageName) -> Image | None:
+        """Not one that was imported anew on another host."""
+        image = self.find(reference)
+        if not image or not is_imported(reference):
+            return image
+        if (digest := digest_in_cluster(self.options, reference)) in ("", image.digest):
+            return image
+        return self._load(digest) if self.folder(digest).exists() else None
+
     def pull(
         self,
         reference: ImageName,
-        progress: Progress = _silently,
+        progress: Progress = silently,
         cancellation: Cancellation | None = None,
     ) -> Image:
         """Asks the registry what the name means today, and downloads that unless it is here.
@@ -112,7 +119,7 @@ class ImageCache:
         if isinstance(reference, Url):
             return self._download(reference, progress, cancellation)
         if not reference.registry:
-            raise Lasting("it names no registry, and was not added by `poollet image import`")
+            return self._copy_from_another_host(reference, progress, cancellation)
         return self._pull(reference, progress, cancellation)
 
     def add(
@@ -120,28 +127,40 @@ class ImageCache:
         reference: ImageName,
         files: Mapping[str, Path],
         command_line: str = "",
-        progress: Progress = _silently,
+        progress: Progress = silently,
     ) -> Image:
         """Imports a disk, a kernel with its initramfs, or both."""
-        whole = hashlib.sha256(command_line.encode())
 
         def chunks(name: str, path: Path, size: int) -> Iterator[tuple[int, bytes]]:
-            whole.update(f"\0sparse {name}\0{size}\0".encode())
             for offset, chunk in data_in(path):
-                whole.update(offset.to_bytes(8))
-                whole.update(chunk)
                 progress(name, offset + len(chunk), size)
                 yield offset, chunk
 
-        with draft_dir(self._root) as draft:
-            for name, path in sorted(files.items()):
+        def fill(draft: Path) -> None:
+            for name, path in files.items():
                 size = path.stat().st_size
                 save_sparse(chunks(name, path, size), draft / name, size)
-            digest = f"sha256:{whole.hexdigest()}"
-            if DISK in files:
+
+        return self.add_filled(reference, fill, command_line, progress)
+
+    def add_filled(
+        self,
+        reference: ImageName,
+        fill: Callable[[Path], None],
+        command_line: str = "",
+        progress: Progress = silently,
+    ) -> Image:
+        """The same, with the files that `fill` puts in a folder."""
+        with draft_dir(self._root) as draft:
+            fill(draft)
+            if not {each.name for each in draft.iterdir()} <= {DISK, KERNEL, INITRAMFS}:
+                raise BadImage("it has other files than a disk, a kernel and an initramfs")
+            if (draft / DISK).exists():
                 convert(draft / DISK, progress, Cancellation())
-            self._publish(draft, digest, command_line)
-        return self._name(reference, digest)
+            image = _examined(draft, "", command_line)
+            image = replace(image, digest=content_digest(draft, image))
+            self.keep(draft, image)
+        return self.name(reference, image.digest)
 
     def has(self, image: Image) -> bool:
         with contextlib.suppress(FileNotFoundError):
@@ -270,7 +289,7 @@ class ImageCache:
             if not self.folder(digest).exists():
                 with draft_dir(self._own) as draft:
                     self._publish(draft, digest, download(repository, manifest, draft, progress))
-        return self._name(reference, digest)
+        return self.name(reference, digest)
 
     def _download(self, url: Url, progress: Progress, cancellation: Cancellation) -> Image:
         from poollet.images.fetching.web import download_url
@@ -282,27 +301,36 @@ class ImageCache:
             if not self.folder(digest).exists():
                 convert(draft / DISK, progress, cancellation)
                 self._publish(draft, digest, "")
-        return self._name(url, digest)
+        return self.name(url, digest)
+
+    def _copy_from_another_host(
+        self, reference: Reference, progress: Progress, cancellation: Cancellation
+    ) -> Image:
+        def read(count: int) -> bytes:
+            cancellation.check()
+            return reply.read(count)
+
+        with from_another_host(self.options, reference) as reply, draft_dir(self._root) as draft:
+            try:
+                image = msgspec.json.decode(reply.headers[FACTS_HEADER], type=Image)
+            except msgspec.DecodeError:
+                raise Transient("another host has sent what is no image") from None
+            unpack(read, draft, progress)
+            files = tuple(sorted(each.name for each in draft.iterdir()))
+            if files != image.files or content_digest(draft, image, progress) != image.digest:
+                raise Transient("another host has sent other files than were imported")
+            self.keep(draft, image)
+        return self.name(reference, image.digest)
 
     def _publish(self, draft: Path, digest: str, command_line: str) -> None:
-        if len(command_line) > _MAX_COMMAND_LINE or not command_line.strip().isprintable():
-            raise BadImage("its kernel command line is not one line of at most 4,096 characters")
-        image = Image(digest, (), command_line=command_line.strip())
-        if (draft / DISK).exists():
-            shape = inspect(draft / DISK)
-            require_whole(draft / DISK, shape.format)
-            image = msgspec.structs.replace(image, format=shape.format, size=shape.size)
-            (draft / DISK).rename(draft / image.disk_file)
-        elif not (draft / KERNEL).exists():
-            raise BadImage("it has neither a disk nor a kernel")
-        image = msgspec.structs.replace(image, files=tuple(sorted(f.name for f in draft.iterdir())))
+        image = _examined(draft, digest, command_line)
         self.require_within_limit()
         self.keep(draft, image)
 
     def _load(self, digest: str) -> Image:
         return msgspec.json.decode((self.folder(digest) / _FACTS).read_bytes(), type=Image)
 
-    def _name(self, reference: ImageName, digest: str) -> Image:
+    def name(self, reference: ImageName, digest: str) -> Image:
         make_dir(self._own / "names")
         write_file(self._name_file(reference), msgspec.json.encode(_Name(str(reference), digest)))
         return self._load(digest)
@@ -315,12 +343,29 @@ class ImageCache:
         return [(path, msgspec.json.decode(path.read_bytes(), type=_Name)) for path in paths]
 
 
-def content_digest(folder: Path, image: Image) -> str:
-    """Of the files as they are, which another host can check. An image's own is of its source."""
+def _examined(draft: Path, digest: str, command_line: str) -> Image:
+    """Checks the files, and names the disk by its format."""
+    if len(command_line) > _MAX_COMMAND_LINE or not command_line.strip().isprintable():
+        raise BadImage("its kernel command line is not one line of at most 4,096 characters")
+    image = Image(digest, (), command_line=command_line.strip())
+    if (draft / DISK).exists():
+        shape = inspect(draft / DISK)
+        require_whole(draft / DISK, shape.format)
+        image = replace(image, format=shape.format, size=shape.size)
+        (draft / DISK).rename(draft / image.disk_file)
+    elif not (draft / KERNEL).exists():
+        raise BadImage("it has neither a disk nor a kernel")
+    return replace(image, files=tuple(sorted(each.name for each in draft.iterdir())))
+
+
+def content_digest(folder: Path, image: Image, progress: Progress = silently) -> str:
+    """Of the files as they are, which another host can check. A pulled image's is of its source."""
     whole = hashlib.sha256(b"\0content\0" + msgspec.json.encode(replace(image, digest="")))
     for name in image.files:
-        whole.update(f"\0{name}\0{(folder / name).stat().st_size}\0".encode())
+        size = (folder / name).stat().st_size
+        whole.update(f"\0{name}\0{size}\0".encode())
         for offset, chunk in data_in(folder / name):
+            progress("checking", offset, size)
             whole.update(offset.to_bytes(8))
             whole.update(chunk)
     return f"sha256:{whole.hexdigest()}"

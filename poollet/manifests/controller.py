@@ -22,6 +22,7 @@ from poollet.api.core import (
     WebhookConfiguration,
 )
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
+from poollet.api.images import MachineImage
 from poollet.api.networks.dns import DNSRecord, DNSZone
 from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import Network, NetworkInterface
@@ -99,7 +100,7 @@ _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
-    *(allow(READ, kind) for kind in (MachineClass, PoolDrain)),
+    *(allow(READ, kind) for kind in (MachineClass, MachineImage, PoolDrain)),
     allow(f"{READ} delete", CertificateSigningRequest),
     allow(f"{READ} patch", MachinePool),
     allow(f"{READ} patch delete", MachineRestore),

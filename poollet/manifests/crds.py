@@ -1,7 +1,8 @@
 """CustomResourceDefinitions, generated from the types in `poollet.api`."""
 
-from poollet.api.compute import POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.compute import AMOUNTS, CORDON, POOL_FIELD, Machine, MachineClass, MachinePool
 from poollet.api.fleets import FLEET_KINDS, MachineDeployment, MachineGroup, MachineSet
+from poollet.api.images import ImageAlias, MachineImage
 from poollet.api.meta import Object
 from poollet.api.networks.dns import DNSRecord, DNSZone
 from poollet.api.networks.ipam import Prefix
@@ -22,6 +23,11 @@ from poollet.api.storage import Volume, VolumeClass, VolumePool, VolumeSnapshot
 from poollet.manifests.build import Manifest
 from poollet.manifests.schemas import schema_of
 
+
+def _annotation(key: str) -> str:
+    return ".metadata.annotations." + key.replace(".", r"\.")
+
+
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _READY_COLUMNS = {
     "Ready": f"{_READY}.status",
@@ -41,7 +47,11 @@ _COLUMNS: dict[type[Object], dict[str, str]] = {
     MachinePool: {
         "State": ".status.state",
         "Ready": f"{_READY}.status",
+        "Cordoned": f'.spec.taints[?(@.key=="{CORDON}")].effect',
         "Address": ".status.addresses[0].address",
+        "CPUs": _annotation(AMOUNTS["cpu"]),
+        "Memory": _annotation(AMOUNTS["memory"]),
+        "Disk": _annotation(AMOUNTS["disk"]),
         "Allocatable+": ".status.allocatable",
     },
     MachineClass: {"CPU": ".capabilities.cpu", "Memory": ".capabilities.memory"},
@@ -103,6 +113,8 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     MachineDeployment: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _READY_COLUMNS,
     MachineGroup: _FLEET | {"Up-to-date": ".status.updatedReplicas"} | _READY_COLUMNS,
     MachineProfile: {"Firmware": ".spec.firmware", "TPM": ".spec.tpm", "Screen": ".spec.screen"},
+    MachineImage: {"Image": ".spec.name", "Architecture": ".spec.architecture"},
+    ImageAlias: {"Alias": ".spec.name", "Checksums": ".spec.checksums"},
     MachineMigration: {
         "Machine": ".spec.machineRef.name",
         "From": f".{SOURCE_FIELD}",

@@ -22,6 +22,7 @@ from poollet.api.core import (
     ResourceQuota,
     Secret,
 )
+from poollet.api.images import MachineImage
 from poollet.api.meta import Object
 from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import Network, NetworkInterface
@@ -89,6 +90,7 @@ _USEFUL_TO_AGENT = [
         resourceNames=[crd_name(Machine), crd_name(MachineSnapshot)],
     ),
     allow(READ, MachineProfile),
+    allow("get", MachineImage),
     *(allow(READ, kind) for kind in _REPORTED_ON),
     *(allow("patch", kind, "status") for kind in _REPORTED_ON),
     allow(READ, Namespace),

@@ -13,6 +13,7 @@ from poollet.api.core import (
     Secret,
 )
 from poollet.api.fleets import FLEET_KINDS
+from poollet.api.images import ImageAlias, MachineImage
 from poollet.api.networks.dns import DNSRecord
 from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import Network, NetworkInterface
@@ -72,7 +73,7 @@ def user_roles() -> Iterator[Manifest]:
     shared = [
         allow(f"{READ} create", MachineClass),
         allow("get list", MachinePool),
-        allow(READ, VolumeClass),
+        *(allow(READ, kind) for kind in (VolumeClass, MachineImage, ImageAlias)),
         allow("create", CertificateSigningRequest),
     ]
     yield from _users_ask_only_for_tickets()

@@ -32,7 +32,8 @@ GROUPS = {
     "apiregistration.k8s.io/v1": "APIService",
     "poollet.dev/v1alpha1": (
         "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
-        "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup MachineRestore PoolDrain"
+        "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup MachineRestore PoolDrain "
+        "MachineImage ImageAlias"
     ),
     "v1": "ConfigMap Secret Event ResourceQuota Namespace ServiceAccount",
 }
@@ -51,6 +52,8 @@ CLUSTER_WIDE = (
     "VolumePool",
     "BackupTarget",
     "PoolDrain",
+    "MachineImage",
+    "ImageAlias",
 )
 _CUTTABLE = "127.0.0.2"
 

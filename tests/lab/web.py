@@ -17,7 +17,8 @@ def serving(server):
 
 
 class Web:
-    def __init__(self, folder, ip="127.0.0.1"):
+    def __init__(self, folder, ip="127.0.0.1", tls=None):
+        """With `tls`, a server's context, it has HTTPS's own port."""
         folder.mkdir()
         self.folder, self.redirects, self.asked = folder, {}, []
         self.redirect_status, self.tells_length = 302, True
@@ -42,7 +43,9 @@ class Web:
             def log_message(self, *_):
                 pass
 
-        self.server = http.server.ThreadingHTTPServer((ip, 0), Handler)
+        self.server = http.server.ThreadingHTTPServer((ip, 443 if tls else 0), Handler)
+        if tls:
+            self.server.socket = tls.wrap_socket(self.server.socket, server_side=True)
         self.ip, self.port = self.server.server_address
 
     @contextlib.contextmanager

@@ -101,10 +101,11 @@ def test_a_source_gets_nothing_of_its_target_by_a_migration(cloud):
     (data / "layers.json").unlink()
 
     (facts,) = source.state.glob(f"machines/{thief.id}/volumes/*-root/disk.json")
-    claimed = json.loads(facts.read_text())["image"]["digest"].replace(":", "-")
+    digest, claimed = json.loads(facts.read_text())["image"]["digest"], f"sha256:{'1' * 64}"
+    facts.write_text(facts.read_text().replace(digest, claimed))
     cloud.operator("migrate", "thief")
     thief.assert_only_on(target)
-    assert not (target.state / "images" / claimed).exists()
+    assert not (target.state / "images" / claimed.replace(":", "-")).exists()
 
 
 def test_a_host_that_boots_without_the_api_starts_no_guest_that_may_have_been_replaced(cloud):

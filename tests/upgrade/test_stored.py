@@ -21,6 +21,8 @@ NOT_MADE_HERE = [
     "MachineProfile",
     "MachineMigration",
     "MachineRestore",
+    "MachineImage",
+    "ImageAlias",
     "PoolDrain",
     "MachineSnapshot",
     "SnapshotSchedule",

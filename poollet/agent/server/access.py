@@ -22,7 +22,9 @@ class Access:
     pool_name: str
     options: ServerOptions
 
-    async def admit(self, request: web.Request, subresource: str) -> tuple[Key, str]:
+    async def admit(
+        self, request: web.Request, subresource: str, verb: str = ""
+    ) -> tuple[Key, str]:
         """Gives the Machine that is asked for, and the caller's name.
 
         The caller needs the right to that subresource of the Machine, or to the whole pool.
@@ -31,7 +33,7 @@ class Access:
         if self.options.insecure_disable_auth:
             return key, "anyone"
         common = {
-            "verb": "create" if request.method == "POST" else "get",
+            "verb": verb or ("create" if request.method == "POST" else "get"),
             "group": Machine.group(),
             "version": "v1alpha1",
         }
@@ -54,16 +56,17 @@ class Access:
 
     async def require_right(
         self, request: web.Request, verb: str, kind: type[Object], namespace: str
-    ) -> None:
-        """Without a namespace, in all."""
-        if not self.options.insecure_disable_auth:
-            attributes = {
-                "verb": verb,
-                "group": kind.group(),
-                "resource": kind.PLURAL,
-                "namespace": namespace,
-            }
-            await self._guard.admit(request, "resourceAttributes", attributes)
+    ) -> str:
+        """Without a namespace, in all. Gives the caller's name."""
+        if self.options.insecure_disable_auth:
+            return "anyone"
+        attributes = {
+            "verb": verb,
+            "group": kind.group(),
+            "resource": kind.PLURAL,
+            "namespace": namespace,
+        }
+        return (await self._guard.admit(request, "resourceAttributes", attributes)).name
 
     @property
     def _guard(self) -> Guard:

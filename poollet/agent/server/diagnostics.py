@@ -1,4 +1,4 @@
-"""Serves a Machine's boot log, explanation and screenshot, for those who are not on its host."""
+"""Serves a Machine's boot log, explanation, screenshot and use, for those not on its host."""
 
 import contextlib
 from collections import Counter
@@ -7,10 +7,11 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 import msgspec
 from aiohttp import web
 
+from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE
 from iri.service import NotFound, RuntimeFailure, RuntimeService
 from poollet.agent.server.access import Access
-from poollet.api.compute import MACHINE_PATH, Machine
-from poollet.api.explanation import Explanation
+from poollet.api.compute import MACHINE_PATH, USAGE_PATH, Machine
+from poollet.api.explanation import Explanation, Usage
 from poollet.api.meta import Key
 from poollet.base.errors import Transient
 from poollet.serving.auth import refusal
@@ -20,7 +21,7 @@ _MOST_READERS = 16  # of one Machine's log
 
 
 class Diagnostics:
-    """The handlers of the log, the explanation and the screenshot."""
+    """The handlers of the log, the explanation, the screenshot and the usage."""
 
     def __init__(self, access: Access, runtime: RuntimeService, explain: Explain) -> None:
         self._access = access
@@ -33,7 +34,24 @@ class Diagnostics:
             web.get(MACHINE_PATH + "log", self._log, allow_head=False),
             web.get(MACHINE_PATH + "explain", self._explanation, allow_head=False),
             web.get(MACHINE_PATH + "screen/picture", self._screenshot, allow_head=False),
+            web.get(USAGE_PATH, self._usage, allow_head=False),
         ]
+
+    async def _usage(self, request: web.Request) -> web.Response:
+        namespace = request.query.get("namespace", "")
+        await self._access.require_right(request, "list", Machine, namespace)
+        with as_http():
+            measured = await self._runtime.list_usage()
+        rows = [
+            Usage(
+                each.labels.get(MACHINE_NAMESPACE, ""),
+                each.labels.get(MACHINE_NAME, ""),
+                *(getattr(each, figure) for figure in Usage.__struct_fields__[2:]),
+            )
+            for each in measured
+        ]
+        asked_for = [row for row in rows if namespace in ("", row.namespace)]
+        return web.Response(body=msgspec.json.encode(asked_for), content_type="application/json")
 
     async def _screenshot(self, request: web.Request) -> web.Response:
         key, _ = await self._access.admit(request, "screen")
@@ -60,8 +78,10 @@ class Diagnostics:
             self._readers -= Counter([key])
 
 
-async def streamed(request: web.Request, chunks: AsyncIterator[bytes]) -> web.StreamResponse:
-    response = web.StreamResponse()
+async def streamed(
+    request: web.Request, chunks: AsyncIterator[bytes], headers: dict[str, str] | None = None
+) -> web.StreamResponse:
+    response = web.StreamResponse(headers=headers)
     try:
         async for chunk in chunks:
             await response.prepare(request)

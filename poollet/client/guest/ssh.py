@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from poollet.api.compute import Machine
+from poollet.api.compute import SSH_USER, Machine
 from poollet.base.errors import Fatal, Transient
 from poollet.base.files import PRIVATE, as_text, make_dir, read_limited
 from poollet.base.programs import POOLLET, output_of
@@ -20,7 +20,6 @@ _USUAL_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa", "id_ed25519_sk", "id_ecdsa_sk
 _PUBLIC_KEY = re.compile(r"(?:^|\s)((?:ssh|ecdsa|sk)-\S+ AAAA\S*)")
 _RFC_4716 = re.compile(r"-+ ?BEGIN SSH2 PUBLIC KEY ?-+\n(.*?)-+ ?END SSH2 PUBLIC KEY ?-+", re.S)
 _LARGEST_FILE = 64 << 10
-SSH_USER = "poollet.dev/ssh-user"  # an annotation of a Machine
 
 
 def usual_keys() -> list[Path]:

@@ -16,7 +16,6 @@ from poollet.api.compute import MACHINE_PATH, SERVING_CERTIFICATE, Machine, Mach
 from poollet.api.explanation import Explanation, as_reported
 from poollet.api.meta import Key
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.base.options import Endpoint
 from poollet.base.tls import client_context
 from poollet.client.session import Session
 from poollet.credentials.connect import load_credentials
@@ -71,7 +70,7 @@ async def subresource_in(session: Session, pool: MachinePool, path: str) -> Subr
     shown = await credentials.login.credentials()
     tls, ticket = shown.tls, None
     if shown.authorization or credentials.impersonation:
-        from poollet.client.guest.tickets import new_ticket  # slow to load
+        from poollet.credentials.tickets import new_ticket  # slow to load
 
         ticket = functools.partial(new_ticket, session.kube, pool.name)
     if credentials.impersonation:  # or the host would go by our own certificate
@@ -79,16 +78,16 @@ async def subresource_in(session: Session, pool: MachinePool, path: str) -> Subr
     if certificate := pool.metadata.annotations.get(SERVING_CERTIFICATE):
         tls.load_verify_locations(cadata=certificate)
         tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
-    # An IP first, as a host's own name often means nothing elsewhere.
-    best = min(pool.status.addresses, key=lambda each: not each.type.endswith("IP"))
-    where = Endpoint(best.address, pool.status.daemon_endpoints.machinepoollet_endpoint.port)
-    return Subresource(f"https://{where}{path}", {"ssl": tls}, ticket)
+    return Subresource(f"https://{pool.endpoint}{path}", {"ssl": tls}, ticket)
 
 
-async def read_all(subresource: Subresource, method: str = "GET") -> bytes:
+async def read_all(
+    subresource: Subresource, method: str = "GET", body: AsyncIterator[bytes] | None = None
+) -> bytes:
+    how = await subresource.arguments(method)
     async with (
         _http() as http,
-        http.request(method, subresource.url, **await subresource.arguments(method)) as response,
+        http.request(method, subresource.url, data=body, **how) as response,
     ):
         return await response.read()
 
@@ -170,5 +169,7 @@ async def _http() -> AsyncIterator[aiohttp.ClientSession]:
         async with aiohttp.ClientSession(raise_for_status=refuse, timeout=_TIMEOUT) as http:
             yield http
     except (aiohttp.ClientError, ConnectionResetError) as failure:
+        if isinstance(failure.__cause__, Transient):  # from the request's body
+            raise failure.__cause__ from None
         cause = getattr(failure, "strerror", None) or describe(failure)
         raise Fatal(f"its host can't be reached: {cause}") from None

@@ -3,13 +3,14 @@
 from typing import Any, TypeVar
 
 from poollet.api.compute import Machine, MachinePool
+from poollet.api.images import MachineImage
 from poollet.api.meta import Key
 from poollet.api.networks.networking import Network, NetworkInterface
-from poollet.api.profiles import PROFILE, MachineProfile
+from poollet.api.profiles import PROFILE, MachineProfile, images_of
 from poollet.controller.fleets.owners import Owners
 from poollet.controller.framework.capacity import Capacity
 from poollet.controller.framework.cluster import Cluster
-from poollet.controller.scheduling.placement import Needs, images_of
+from poollet.controller.scheduling.placement import Needs
 from poollet.controller.scheduling.spreading import TopologySpread
 from poollet.kube.informer import Informer
 
@@ -25,6 +26,7 @@ class Constraints:
         self._owners = cluster.shared(Owners)
         self._pools = cluster.watch(MachinePool)
         self._profiles = cluster.watch(MachineProfile)
+        self._images = cluster.watch(MachineImage)
         self._caches: dict[Any, Informer[Any]] = {
             kind: cluster.watch(kind) for kind in (Network, NetworkInterface)
         }
@@ -35,7 +37,8 @@ class Constraints:
             machine.neighbour(machine.metadata.annotations.get(PROFILE, ""))
         )
         resources = self._capacity.resources_of(machine)
-        return Needs(resources, images_of(machine, profile), self._spread_of(machine), networks)
+        images = images_of(machine, profile)
+        return Needs(resources, images, self._spread_of(machine), networks, self._images.objects)
 
     def _spread_of(self, machine: Machine) -> TopologySpread | None:
         owner = self._owners.owner_of(machine)
@@ -53,8 +56,8 @@ class Constraints:
         keys = set()
         for entry in machine.spec.network_interfaces:
             nic_key = machine.neighbour(machine.object_name(entry))
-            if entry.ephemeral and (template := entry.ephemeral.network_interface_template):
-                keys.add(machine.neighbour(template.spec.network_ref.name))
+            if entry.network_name:
+                keys.add(machine.neighbour(entry.network_name))
             elif nic := await self._get(NetworkInterface, nic_key):
                 keys.add(nic.network_key)
         return list(filter(None, [await self._get(Network, key) for key in sorted(keys)]))

@@ -2,14 +2,14 @@
 
 import contextlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import msgspec
 
 from iri.images import is_imported, parse_image
-from iri.keys import LAN_BRIDGE, OVN, PLUGIN
+from iri.keys import LAN_BRIDGE, OVN, PLUGIN, is_lan_open, lan_name
 from iri.service import Invalid
 from poollet.api import conditions
 from poollet.api.compute import (
@@ -20,10 +20,10 @@ from poollet.api.compute import (
     Machine,
     MachinePool,
 )
+from poollet.api.images import image_key
+from poollet.api.meta import Key
 from poollet.api.networks.chassis import HAS_OVN
 from poollet.api.networks.networking import Network
-from poollet.api.operations.restores import STARTS_FROM
-from poollet.api.profiles import MachineProfile
 from poollet.controller.framework.capacity import Ledger, Resources
 from poollet.controller.scheduling.spreading import TopologySpread
 
@@ -35,6 +35,7 @@ class Needs(NamedTuple):
     images: Sequence[str] = ()  # those that it must have or pull
     topology: TopologySpread | None = None
     networks: Sequence[Network] = ()
+    in_cluster: Container[Key] = ()  # the MachineImages, which a host gets from another
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,11 @@ def relocate(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> str |
 
 def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger | NoPoolFits:
     """The fitting pool with the fewest of its fleet, and then with the most capacity."""
-    wanted, images, topology, networks = needs
+    wanted, images, topology, networks, in_cluster = needs
+
+    def can_have(pool: MachinePool, image: str) -> bool:
+        return pool.may_have(image) or image_key(image, pool.architecture) in in_cluster
+
     imported = _imported(images)
     class_name = machine.spec.machine_class_ref.name
     fitting = []
@@ -65,7 +70,7 @@ def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger |
     for ledger in ledgers:
         if objection := _objection(machine, ledger.pool, topology):
             objections[objection] += 1
-        elif missing := [image for image in imported if not ledger.pool.may_have(image)]:
+        elif missing := [image for image in imported if not can_have(ledger.pool, image)]:
             objections["does", f'not have the imported image "{missing[0]}"'] += 1
         elif lacking := [each for each in networks if not has_network(ledger.pool, each)]:
             objections["does", f'not have the Network "{lacking[0].name}"'] += 1
@@ -80,14 +85,6 @@ def place(machine: Machine, needs: Needs, ledgers: Iterable[Ledger]) -> Ledger |
         fewest = min(topology.density(ledger.pool) for ledger in fitting)
         fitting = [ledger for ledger in fitting if topology.density(ledger.pool) == fewest]
     return max(fitting, key=lambda ledger: ledger.fitting(class_name, wanted))
-
-
-def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
-    disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
-    if STARTS_FROM in machine.metadata.annotations:  # it brings its own
-        disks = []
-    drives = profile.spec.cdroms if profile else []
-    return [*disks, *(cdrom.image for cdrom in drives if not cdrom.ejected)]
 
 
 def _imported(images: Iterable[str]) -> list[str]:
@@ -109,8 +106,7 @@ def has_network(pool: MachinePool, network: Network) -> bool:
         return HAS_OVN in pool.metadata.labels
     offered = pool.metadata.annotations[NETWORKS].split(",")
     if plugin == "lan" and LAN_BRIDGE in settings:
-        lan = f"lan:{settings[LAN_BRIDGE]}:"
-        return lan + network.key.namespace in offered or f"{lan}*" in offered
+        return is_lan_open(offered, f"lan:{lan_name(settings)}", network.key.namespace)
     return plugin in offered
 
 

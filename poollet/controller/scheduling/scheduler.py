@@ -6,6 +6,7 @@ from iri.keys import READY
 from poollet.api import conditions
 from poollet.api.compute import HOLD, Machine, MachineClass
 from poollet.api.fleets import MachineGroup, MachineSet
+from poollet.api.images import MachineImage
 from poollet.api.meta import Key
 from poollet.api.networks.networking import Network
 from poollet.api.profiles import PROFILE, MachineProfile
@@ -39,6 +40,7 @@ class Scheduler:
         self._controller = (
             cluster.for_kind(Machine, "scheduler", self._schedule, lambda c: not c.subject.pool, 16)
             .watches(MachineProfile, self._take_waiting)
+            .watches(MachineImage, self._take_waiting)
             .watches(Network, self._take_waiting, changes(lambda each: each.metadata.annotations))
             .watches(MachineSet, self._take_waiting, changes(lambda each: each.spec.spread))
             .watches(MachineGroup, self._take_waiting, changes(lambda each: each.spec.spread))

@@ -48,7 +48,7 @@ class OsImages:
         try:
             require_allowed_source(reference, cache.options, cache.tenant)
             async with self._turn_for(f"{reference}#{cache.tenant}"):
-                image = await in_thread(cache.find, reference)
+                image = await in_thread(cache.find_current, reference)
                 image = image or await pull_at_pace(cache, reference, lambda *_: None)
         except (Transient, OSError) as error:
             raise Unusable(f"image {name}: {error}") from None

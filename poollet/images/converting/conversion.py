@@ -62,17 +62,20 @@ def decompressed(program: str, packed: Path, report: Callable[[], None]) -> Iter
 
 def _require_one_file(disk_format: str, disk: Path) -> None:
     """It comes before qemu-img, which would open what a VMDK names, and misread such a VHD."""
-    head = _read(disk, 0, _SECTOR).ljust(_SECTOR, b"\0")
+    head = _read(disk, 0, _SECTOR + _VMDK_DESCRIPTOR).ljust(_SECTOR, b"\0")
     if disk_format == "vpc" and _vhd_type(head) == _VHD_DIFFERENCING:
         raise BadImage(f"its disk is a VHD {_REFERS}")
-    if disk_format != "vmdk":
-        return
-    capacity, descriptor_at = _VMDK_HEADER.unpack_from(head)
-    descriptor = _read(disk, _SECTOR, _VMDK_DESCRIPTOR)
+    if disk_format == "vmdk" and not is_one_vmdk(head):
+        raise BadImage(f"its disk is a VMDK {_REFERS}")
+
+
+def is_one_vmdk(head: bytes) -> bool:
+    """By the file's start, whether it refers to no other."""
+    capacity, descriptor_at = _VMDK_HEADER.unpack_from(head.ljust(_SECTOR, b"\0"))
+    descriptor = head[_SECTOR : _SECTOR + _VMDK_DESCRIPTOR]
     is_one_file = re.search(rb'createType\s*=\s*"(monolithicSparse|streamOptimized)"', descriptor)
     has_parent = b"parentFileNameHint" in descriptor
-    if not capacity or descriptor_at != 1 or not is_one_file or has_parent:
-        raise BadImage(f"its disk is a VMDK {_REFERS}")
+    return bool(capacity and descriptor_at == 1 and is_one_file and not has_parent)
 
 
 def _to_raw(disk_format: str, disk: Path, result: Path, report: Callable[[], None]) -> None:

@@ -49,7 +49,7 @@ def extract_disk(archive: Path, result: Path, chunks: Chunks, cancellation: Canc
             names.append(name)
             if (suffix := PurePosixPath(name).suffix.lower()) in (".ovf", ".mf"):
                 described.setdefault(suffix, content.read(_LARGEST_DESCRIPTOR))
-        digests = _digests_in(described.get(".mf", b""))
+        digests = digests_in(described.get(".mf", b""))
         parts = _parts_of_disk(names, _disks_in(described.get(".ovf", b"")))
         if missing := sorted(filter(_CHUNK_NUMBER.search, digests.keys() - names)):
             raise BadImage(f"it lacks {missing[0][:255]!r}, which its .mf file lists")
@@ -58,7 +58,7 @@ def extract_disk(archive: Path, result: Path, chunks: Chunks, cancellation: Canc
         raise BadImage(f"it is a damaged archive ({error})") from None
 
 
-def _digests_in(manifest: bytes) -> dict[str, tuple[str, str]]:
+def digests_in(manifest: bytes) -> dict[str, tuple[str, str]]:
     return {
         PurePosixPath(name).name: (algorithm.lower(), digest.lower())
         for algorithm, name, digest in _DIGEST.findall(as_text(manifest))
@@ -90,7 +90,9 @@ def _parts_of_disk(names: list[str], described: list[str]) -> list[str]:
     if not disks:
         raise BadImage("it is an archive without a disk in it")
     if len(disks) > 1:
-        raise BadImage(f"it holds the disks {disks[0]!r} and {disks[1]!r}: import each alone")
+        raise BadImage(
+            f"it holds the disks {disks[0]!r} and {disks[1]!r}: `poollet import` takes all"
+        )
     parts = by_file.get(disks[0], [])
     in_order = [f"{disks[0]}.{number:09}" for number in range(len(parts))]
     if not parts or parts not in (disks, in_order):

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import struct
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -17,7 +18,7 @@ _QEMU_WRITES = 101  # QEMU locks this byte of each image that it may write to
 def data_in(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each chunk that is not all zeros, with its offset. Holes are not read."""
     with path.open("rb") as file:
-        _require_no_guest(file.fileno(), path)
+        require_no_guest(file.fileno(), path)
         before = os.fstat(file.fileno())
         offset = 0
         while (offset := _next_data(file.fileno(), offset)) >= 0:
@@ -41,7 +42,9 @@ def _next_data(descriptor: int, offset: int) -> int:
         return -1
 
 
-def _require_no_guest(descriptor: int, path: Path) -> None:
+def require_no_guest(descriptor: int, path: Path) -> None:
+    if sys.platform != "linux":  # the question has another form there
+        return
     question = _FLOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, _QEMU_WRITES, 1, 0)
     if _FLOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_GETLK, question))[0] != fcntl.F_UNLCK:
         raise BadImage(f"a running VM has {path} open: shut it down first")

@@ -24,6 +24,10 @@ _TOO_LARGE = "it holds a file of over 1 TiB"
 Progress = Callable[[str, int, int], None]  # what, bytes done, bytes in all or 0
 
 
+def silently(what: str, done: int, total: int) -> None:
+    """A `Progress` for work that nobody watches."""
+
+
 def save(chunks: Iterable[bytes], path: Path, size: int, largest: int = MAX_FILE) -> None:
     """Writes in constant memory, and leaves holes for zeros. A size that is not known is 0."""
     if size > largest:

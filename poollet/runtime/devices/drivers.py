@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from iri.identity import Message
-from iri.keys import LAN_BRIDGE, LAN_DNS, LAN_GATEWAY, NAT, PLUGIN
+from iri.keys import LAN_BRIDGE, LAN_DNS, LAN_GATEWAY, LAN_VLAN, NAT, PLUGIN
 from iri.service import Invalid
 from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.devices.cdroms import CdRoms
@@ -14,7 +14,13 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.validation import quoted, require
 from poollet.runtime.options import RuntimeOptions
 
-_READ_BY = {NAT: ["bridge"], LAN_BRIDGE: ["lan"], LAN_GATEWAY: ["lan"], LAN_DNS: ["lan", "ovn"]}
+_READ_BY = {
+    NAT: ["bridge"],
+    LAN_BRIDGE: ["lan"],
+    LAN_VLAN: ["lan"],
+    LAN_GATEWAY: ["lan"],
+    LAN_DNS: ["lan", "ovn"],
+}
 
 
 @dataclass(frozen=True)

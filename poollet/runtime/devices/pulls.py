@@ -46,7 +46,7 @@ class Pulls:
             require_allowed_source(reference, cache.options, cache.tenant)
         except Lasting as refusal:
             raise Lasting(f"image {shown(name)}: {refusal}") from None
-        if image := await in_thread(cache.find, reference):
+        if image := await in_thread(cache.find_current, reference):
             return image
         subject = _subject(reference, cache.tenant)
         pull = self._jobs.start("pull", subject, lambda job: self._pull(job, reference, namespace))
@@ -120,6 +120,6 @@ def _subject(reference: ImageName, tenant: str) -> str:
 async def _is_cached(cache: ImageCache, reference: ImageName) -> bool:
     """`poollet image import` or `pull` may bring the image too, and tell nobody."""
     try:
-        return bool(await in_thread(cache.find, reference))
-    except (OSError, ValueError):
+        return bool(await in_thread(cache.find_current, reference))
+    except (Transient, OSError, ValueError):
         return False

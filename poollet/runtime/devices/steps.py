@@ -167,5 +167,5 @@ class DeviceSteps:
 
 
 def _require_hot_plug(vm: StepContext, device: Device) -> None:
-    if device.kind == "volume" and vm.record.hardware.platform.sata:
+    if device.kind == "volume" and vm.record.hardware.platform.bus_of(device.name) == "sata":
         raise Waiting("a SATA disk comes and goes only at a restart")

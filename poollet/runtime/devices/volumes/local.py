@@ -10,6 +10,7 @@ from pathlib import Path
 from xml.etree.ElementTree import Element
 
 from iri.images import shown
+from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
 from poollet.images.converting.formats import INITRAMFS, KERNEL
@@ -79,6 +80,15 @@ class LocalDisks(Driver):
             with contextlib.suppress(OSError, Transient):
                 found[name] = await in_thread(folder.size)
         return found
+
+    async def kernel_of(self, record: Record, volume: str) -> extension.Kernel:
+        device = record.find("volume", volume)
+        if device and device.is_local_disk:
+            folder = self._folder(record, device)
+            if image := (await in_thread(folder.load)).image:
+                files = [str(folder.path / name) for name in image.files if name != image.disk_file]
+                return extension.Kernel(files=files, command_line=image.command_line)
+        return extension.Kernel()
 
     async def expire(self, machine_id: str, records: Mapping[str, Record]) -> None:
         """Deletes a VM's disks that have been detached for the retention time."""
