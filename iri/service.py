@@ -122,6 +122,9 @@ class RuntimeService(ABC):
     async def describe_host(self, promised: Mapping[str, str]) -> extension.Host:
         return await self._call("DescribeHost", promised)
 
+    async def list_usage(self) -> list[extension.Usage]:
+        return await self._call("ListUsage")
+
     async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
         await self._call("OfferClasses", classes)
 
@@ -184,6 +187,9 @@ class RuntimeService(ABC):
         self, machine_id: str, snapshot_id: str, volume: str, suffix: str
     ) -> AsyncIterator[bytes]:
         return self._stream("ExportDisk", machine_id, snapshot_id, volume, suffix)
+
+    async def get_kernel(self, machine_id: str, volume: str) -> extension.Kernel:
+        return await self._call("GetKernel", machine_id, volume)
 
     async def open_target(self, target: extension.Target, may_initialize: bool) -> str:
         return await self._call("OpenTarget", target, may_initialize)

@@ -77,7 +77,7 @@ class DescribeHostRequest(_message.Message):
     def __init__(self, promised: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Host(_message.Message):
-    __slots__ = ("allocatable", "shortages", "networks", "imported_images", "max_migrations", "cpu_models", "addresses", "trash_bytes", "vms", "kept_bytes")
+    __slots__ = ("allocatable", "shortages", "networks", "imported_images", "max_migrations", "cpu_models", "addresses", "trash_bytes", "vms", "kept_bytes", "amounts", "architecture")
     class AllocatableEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
@@ -120,6 +120,13 @@ class Host(_message.Message):
         key: str
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    class AmountsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Amount
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Amount, _Mapping]] = ...) -> None: ...
     ALLOCATABLE_FIELD_NUMBER: _ClassVar[int]
     SHORTAGES_FIELD_NUMBER: _ClassVar[int]
     NETWORKS_FIELD_NUMBER: _ClassVar[int]
@@ -130,6 +137,8 @@ class Host(_message.Message):
     TRASH_BYTES_FIELD_NUMBER: _ClassVar[int]
     VMS_FIELD_NUMBER: _ClassVar[int]
     KEPT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    AMOUNTS_FIELD_NUMBER: _ClassVar[int]
+    ARCHITECTURE_FIELD_NUMBER: _ClassVar[int]
     allocatable: _containers.ScalarMap[str, int]
     shortages: _containers.ScalarMap[str, str]
     networks: _containers.RepeatedScalarFieldContainer[str]
@@ -140,7 +149,50 @@ class Host(_message.Message):
     trash_bytes: _containers.ScalarMap[str, int]
     vms: _containers.ScalarMap[str, str]
     kept_bytes: _containers.ScalarMap[str, int]
-    def __init__(self, allocatable: _Optional[_Mapping[str, int]] = ..., shortages: _Optional[_Mapping[str, str]] = ..., networks: _Optional[_Iterable[str]] = ..., imported_images: _Optional[_Iterable[str]] = ..., max_migrations: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., vms: _Optional[_Mapping[str, str]] = ..., kept_bytes: _Optional[_Mapping[str, int]] = ...) -> None: ...
+    amounts: _containers.MessageMap[str, Amount]
+    architecture: str
+    def __init__(self, allocatable: _Optional[_Mapping[str, int]] = ..., shortages: _Optional[_Mapping[str, str]] = ..., networks: _Optional[_Iterable[str]] = ..., imported_images: _Optional[_Iterable[str]] = ..., max_migrations: _Optional[int] = ..., cpu_models: _Optional[_Iterable[str]] = ..., addresses: _Optional[_Mapping[str, Addresses]] = ..., trash_bytes: _Optional[_Mapping[str, int]] = ..., vms: _Optional[_Mapping[str, str]] = ..., kept_bytes: _Optional[_Mapping[str, int]] = ..., amounts: _Optional[_Mapping[str, Amount]] = ..., architecture: _Optional[str] = ...) -> None: ...
+
+class Amount(_message.Message):
+    __slots__ = ("used", "total")
+    USED_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    used: int
+    total: int
+    def __init__(self, used: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
+
+class UsageResponse(_message.Message):
+    __slots__ = ("usage",)
+    USAGE_FIELD_NUMBER: _ClassVar[int]
+    usage: _containers.RepeatedCompositeFieldContainer[Usage]
+    def __init__(self, usage: _Optional[_Iterable[_Union[Usage, _Mapping]]] = ...) -> None: ...
+
+class Usage(_message.Message):
+    __slots__ = ("labels", "measured_at", "cpu_nanoseconds", "memory_bytes", "disk_read_bytes", "disk_written_bytes", "network_receive_bytes", "network_transmit_bytes")
+    class LabelsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_AT_FIELD_NUMBER: _ClassVar[int]
+    CPU_NANOSECONDS_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_READ_BYTES_FIELD_NUMBER: _ClassVar[int]
+    DISK_WRITTEN_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_RECEIVE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_TRANSMIT_BYTES_FIELD_NUMBER: _ClassVar[int]
+    labels: _containers.ScalarMap[str, str]
+    measured_at: int
+    cpu_nanoseconds: int
+    memory_bytes: int
+    disk_read_bytes: int
+    disk_written_bytes: int
+    network_receive_bytes: int
+    network_transmit_bytes: int
+    def __init__(self, labels: _Optional[_Mapping[str, str]] = ..., measured_at: _Optional[int] = ..., cpu_nanoseconds: _Optional[int] = ..., memory_bytes: _Optional[int] = ..., disk_read_bytes: _Optional[int] = ..., disk_written_bytes: _Optional[int] = ..., network_receive_bytes: _Optional[int] = ..., network_transmit_bytes: _Optional[int] = ...) -> None: ...
 
 class OfferClassesRequest(_message.Message):
     __slots__ = ("classes",)
@@ -257,7 +309,14 @@ class EfiVar(_message.Message):
     def __init__(self, name: _Optional[str] = ..., uuid: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("firmware", "secure_boot", "tpm", "screen", "guest_agent", "cdroms", "boot_order", "sata", "e1000e", "cpu_model", "probe")
+    __slots__ = ("firmware", "secure_boot", "tpm", "screen", "guest_agent", "cdroms", "boot_order", "sata", "e1000e", "cpu_model", "probe", "disk_buses")
+    class DiskBusesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
     FIRMWARE_FIELD_NUMBER: _ClassVar[int]
     SECURE_BOOT_FIELD_NUMBER: _ClassVar[int]
     TPM_FIELD_NUMBER: _ClassVar[int]
@@ -269,6 +328,7 @@ class Profile(_message.Message):
     E1000E_FIELD_NUMBER: _ClassVar[int]
     CPU_MODEL_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
+    DISK_BUSES_FIELD_NUMBER: _ClassVar[int]
     firmware: str
     secure_boot: bool
     tpm: bool
@@ -280,7 +340,8 @@ class Profile(_message.Message):
     e1000e: bool
     cpu_model: str
     probe: Probe
-    def __init__(self, firmware: _Optional[str] = ..., secure_boot: _Optional[bool] = ..., tpm: _Optional[bool] = ..., screen: _Optional[bool] = ..., guest_agent: _Optional[bool] = ..., cdroms: _Optional[_Iterable[_Union[CdRom, _Mapping]]] = ..., boot_order: _Optional[_Iterable[str]] = ..., sata: _Optional[bool] = ..., e1000e: _Optional[bool] = ..., cpu_model: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ...) -> None: ...
+    disk_buses: _containers.ScalarMap[str, str]
+    def __init__(self, firmware: _Optional[str] = ..., secure_boot: _Optional[bool] = ..., tpm: _Optional[bool] = ..., screen: _Optional[bool] = ..., guest_agent: _Optional[bool] = ..., cdroms: _Optional[_Iterable[_Union[CdRom, _Mapping]]] = ..., boot_order: _Optional[_Iterable[str]] = ..., sata: _Optional[bool] = ..., e1000e: _Optional[bool] = ..., cpu_model: _Optional[str] = ..., probe: _Optional[_Union[Probe, _Mapping]] = ..., disk_buses: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class CdRom(_message.Message):
     __slots__ = ("name", "image")
@@ -383,7 +444,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ..., with_disk_sizes: _Optional[bool] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores", "macs")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -400,6 +461,13 @@ class Details(_message.Message):
         value: int
         def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
     class EndedRestoresEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    class MacsEntry(_message.Message):
         __slots__ = ("key", "value")
         KEY_FIELD_NUMBER: _ClassVar[int]
         VALUE_FIELD_NUMBER: _ClassVar[int]
@@ -423,6 +491,7 @@ class Details(_message.Message):
     DISK_SIZES_FIELD_NUMBER: _ClassVar[int]
     RESTORE_FIELD_NUMBER: _ClassVar[int]
     ENDED_RESTORES_FIELD_NUMBER: _ClassVar[int]
+    MACS_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -440,7 +509,8 @@ class Details(_message.Message):
     disk_sizes: _containers.ScalarMap[str, int]
     restore: OpenRestore
     ended_restores: _containers.ScalarMap[str, str]
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    macs: _containers.ScalarMap[str, str]
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ..., macs: _Optional[_Mapping[str, str]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total")
@@ -654,6 +724,22 @@ class ExportDiskRequest(_message.Message):
     suffix: str
     def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
 
+class GetKernelRequest(_message.Message):
+    __slots__ = ("machine_id", "volume")
+    MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    machine_id: str
+    volume: str
+    def __init__(self, machine_id: _Optional[str] = ..., volume: _Optional[str] = ...) -> None: ...
+
+class Kernel(_message.Message):
+    __slots__ = ("files", "command_line")
+    FILES_FIELD_NUMBER: _ClassVar[int]
+    COMMAND_LINE_FIELD_NUMBER: _ClassVar[int]
+    files: _containers.RepeatedScalarFieldContainer[str]
+    command_line: str
+    def __init__(self, files: _Optional[_Iterable[str]] = ..., command_line: _Optional[str] = ...) -> None: ...
+
 class Target(_message.Message):
     __slots__ = ("repository", "environment", "repository_id")
     class EnvironmentEntry(_message.Message):
@@ -742,18 +828,22 @@ class BackupRequest(_message.Message):
     def __init__(self, target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ..., id: _Optional[str] = ...) -> None: ...
 
 class Restore(_message.Message):
-    __slots__ = ("id", "snapshot_id", "target", "undo", "keeps_tpm")
+    __slots__ = ("id", "snapshot_id", "target", "undo", "keeps_tpm", "source_namespace", "is_import")
     ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     UNDO_FIELD_NUMBER: _ClassVar[int]
     KEEPS_TPM_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_NAMESPACE_FIELD_NUMBER: _ClassVar[int]
+    IS_IMPORT_FIELD_NUMBER: _ClassVar[int]
     id: str
     snapshot_id: str
     target: Target
     undo: SnapshotRef
     keeps_tpm: bool
-    def __init__(self, id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., undo: _Optional[_Union[SnapshotRef, _Mapping]] = ..., keeps_tpm: _Optional[bool] = ...) -> None: ...
+    source_namespace: str
+    is_import: bool
+    def __init__(self, id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., undo: _Optional[_Union[SnapshotRef, _Mapping]] = ..., keeps_tpm: _Optional[bool] = ..., source_namespace: _Optional[str] = ..., is_import: _Optional[bool] = ...) -> None: ...
 
 class OpenRestore(_message.Message):
     __slots__ = ("id", "stage", "lacks_keys")

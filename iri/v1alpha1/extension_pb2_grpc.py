@@ -45,6 +45,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Host.FromString,
                 _registered_method=True)
+        self.ListUsage = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/ListUsage',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.UsageResponse.FromString,
+                _registered_method=True)
         self.OfferClasses = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/OfferClasses',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OfferClassesRequest.SerializeToString,
@@ -140,6 +145,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
                 _registered_method=True)
+        self.GetKernel = channel.unary_unary(
+                '/poollet.v1alpha1.RuntimeExtension/GetKernel',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetKernelRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Kernel.FromString,
+                _registered_method=True)
         self.OpenTarget = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/OpenTarget',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.SerializeToString,
@@ -189,6 +199,13 @@ class RuntimeExtensionServicer:
 
     def DescribeHost(self, request, context):
         """What the host has, and what is left of it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListUsage(self, request, context):
+        """What each running VM has used since its start. One that is slow to answer is left out.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -327,6 +344,13 @@ class RuntimeExtensionServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetKernel(self, request, context):
+        """The kernel by which a local disk boots, if any.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def OpenTarget(self, request, context):
         """The ID of a target's repository. It is empty if the target says that it has none.
         """
@@ -385,6 +409,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     servicer.DescribeHost,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Host.SerializeToString,
+            ),
+            'ListUsage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUsage,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.Empty.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.UsageResponse.SerializeToString,
             ),
             'OfferClasses': grpc.unary_unary_rpc_method_handler(
                     servicer.OfferClasses,
@@ -481,6 +510,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
             ),
+            'GetKernel': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetKernel,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.GetKernelRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.Kernel.SerializeToString,
+            ),
             'OpenTarget': grpc.unary_unary_rpc_method_handler(
                     servicer.OpenTarget,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.OpenTargetRequest.FromString,
@@ -571,6 +605,33 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/DescribeHost',
             iri_dot_v1alpha1_dot_extension__pb2.DescribeHostRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.Host.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUsage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ListUsage',
+            iri_dot_v1alpha1_dot_extension__pb2.Empty.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.UsageResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1084,6 +1145,33 @@ class RuntimeExtension:
             '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
             iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetKernel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/GetKernel',
+            iri_dot_v1alpha1_dot_extension__pb2.GetKernelRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.Kernel.FromString,
             options,
             channel_credentials,
             insecure,

@@ -44,6 +44,7 @@ from poollet.runtime.reconcile.gate import StartGate
 from poollet.runtime.reconcile.loop import VmLoop
 from poollet.runtime.reconcile.step_runner import StepRunner
 from poollet.runtime.restores.calls import RestoreCalls
+from poollet.runtime.restores.imports import sweep_imports
 from poollet.runtime.snapshots.calls import SnapshotCalls
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
@@ -107,7 +108,8 @@ class RuntimeDaemon:
         gate = StartGate(options, peers, needs_agent=confirming)
         trash = Trash(options, store, feed)
         backups = BackupCalls(options, store, feed, jobs)
-        restores = RestoreCalls(store, jobs, backups)
+        restores = RestoreCalls(store, jobs, backups, options.state_dir)
+        sweep_imports(options.state_dir)
         runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash, restores)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)

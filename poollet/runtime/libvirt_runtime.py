@@ -1,6 +1,7 @@
 """RuntimeService for libvirt. A call is validated, admitted and committed; the work follows."""
 
 import asyncio
+import shutil
 import time
 import uuid
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
@@ -35,6 +36,7 @@ from poollet.runtime.domain.seed import SEED_FORMAT
 from poollet.runtime.guests.details import details_of
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.reach import Connection
+from poollet.runtime.guests.usage import Statistics, statistics_of, usage_of
 from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.serial_log import read_log
@@ -239,7 +241,12 @@ class LibvirtRuntime(RuntimeService):
         return self.feed.watch()
 
     async def describe_host(self, promised: Mapping[str, str]) -> extension.Host:
+        disk = await in_thread(shutil.disk_usage, self.options.state_dir)
+        # What the file system keeps back for root is of no use to QEMU.
+        space = extension.Amount(used=disk.used, total=disk.used + disk.free)
         host = extension.Host(
+            amounts=self.inventory.amounts() | {"disk": space},
+            architecture=self.inventory.host().architecture,
             networks=await networks_on_offer(self.options),
             imported_images=await in_thread(self.images.imported_names),
             allocatable=self.inventory.allocatable(promised),
@@ -254,6 +261,14 @@ class LibvirtRuntime(RuntimeService):
             host.addresses[namespace].addresses.extend(addresses)
         host.vms.update({r.id: r.labels.get(MACHINE_UID, "") for r in records if not r.deleted_at})
         return host
+
+    async def list_usage(self) -> list[extension.Usage]:
+        return [usage_of(each) for each in await self.statistics()]
+
+    async def statistics(self) -> list[Statistics]:
+        records = self.store.records.values()
+        running = [r for r in records if self.statuses.get(r).state == iri.MACHINE_RUNNING]
+        return await statistics_of(self.hypervisor, running)
 
     async def offer_classes(self, classes: Sequence[iri.MachineClass]) -> None:
         self.inventory.offer(classes)
@@ -275,6 +290,7 @@ class LibvirtRuntime(RuntimeService):
         record = self.store.get(machine_id)
         details = details_of(record, self.guests.state_of(machine_id))
         details.ownership.CopyFrom(self.gate.ownership_of(record))
+        details.macs.update({nic.name: record.mac(nic) for nic in record.nics})
         self.restores.add_details(record, details)
         self.hooks.add_details(record, details)
         self.migrations.add_details(record, details)
@@ -375,6 +391,9 @@ class LibvirtRuntime(RuntimeService):
         self, machine_id: str, snapshot_id: str, volume: str, suffix: str
     ) -> AsyncIterator[bytes]:
         return self.snapshots.export(machine_id, snapshot_id, volume, suffix)
+
+    async def get_kernel(self, machine_id: str, volume: str) -> extension.Kernel:
+        return await self.drivers.local.kernel_of(self.store.get(machine_id), volume)
 
     async def open_target(self, target: extension.Target, may_initialize: bool) -> str:
         return await self.backups.open_target(target, may_initialize=may_initialize)

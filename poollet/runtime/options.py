@@ -101,8 +101,8 @@ class RuntimeOptions(ImageOptions):
     open_lan: tuple[str, ...] = option(
         (),
         "Networks",
-        "Lets a namespace, or all with *, put guests on a bridge that the host has.",
-        metavar="BRIDGE:NAMESPACE",
+        "Lets a namespace, or all with *, put guests on a bridge of the host, or on its VLAN.",
+        metavar="BRIDGE[/VLAN]:NAMESPACE",
     )
     host_firewall: bool = option(True, "Networks", "Keep guests from the services of all hosts.")
     open_host_ports: tuple[str, ...] = option(
@@ -159,7 +159,7 @@ class RuntimeOptions(ImageOptions):
         if self.bridge_tunnel_port > 65535:
             raise Fatal("--bridge-tunnel-port: a port is at most 65535")
         for entry in self.open_lan:
-            if not re.fullmatch(r"[-\w.]{1,15}:([-a-z0-9]+|\*)", entry):
+            if not re.fullmatch(r"[-\w.]{1,15}(/([1-9]\d{0,3}|\*))?:([-a-z0-9]+|\*)", entry):
                 raise Fatal(f"--open-lan {entry[:80]!r} is not BRIDGE:NAMESPACE, like br0:default")
         for entry in self.open_host_ports:
             ports = _PORTS.fullmatch(entry)
@@ -184,9 +184,6 @@ class RuntimeOptions(ImageOptions):
         """The resource name for each address or model."""
         pairs = (entry.split("=") for entry in self.pci_devices)
         return {device.lower(): name for name, device in pairs}
-
-    def is_lan_open(self, bridge: str, namespace: str) -> bool:
-        return f"{bridge}:{namespace}" in self.open_lan or f"{bridge}:*" in self.open_lan
 
     @property
     def network_plugins(self) -> list[str]:

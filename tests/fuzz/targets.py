@@ -23,6 +23,7 @@ from poollet.controller.fleets.templates import BadDocument, parse
 from poollet.images.cancellation import Cancellation
 from poollet.images.converting.formats import BadImage, shape_of
 from poollet.images.fetching.download import extract_disk
+from poollet.importing.reading import read_vm
 from poollet.runtime.console import spdy
 from poollet.runtime.devices.volumes.ceph import CephVolumes
 from poollet.runtime.guests.watch import usable_addresses
@@ -31,6 +32,7 @@ from poollet.runtime.networks.subnets import check_addresses
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.takeover.provider_record import read_record
 from tests.integration.test_images import archive
+from tests.lab import sources
 from tests.unit.runtime.console.test_spdy import SESSION
 
 
@@ -52,6 +54,28 @@ def image_url(data, folder):
 def user_data(data, _):
     with contextlib.suppress(Fatal):
         assert first_boot(["ssh-ed25519 AAAA"], data, "file").data
+
+
+def proxmox_config(data, folder):
+    for name in (
+        "mail.qcow2",
+        "vm-100-disk-0.qcow2",
+        "vm-100-disk-1",
+        "disk1.vmdk",
+        "disk2.vmdk.gz",
+    ):
+        (folder / name).touch()
+    (folder / "description").write_bytes(data)
+    with contextlib.suppress(Fatal):
+        assert read_vm(folder / "description", {}, folder).disks
+
+
+def libvirt_domain(data, folder):
+    proxmox_config(data, folder)
+
+
+def ovf(data, folder):
+    proxmox_config(data, folder)
 
 
 def guest_addresses(data, _):
@@ -141,6 +165,9 @@ RECORD = {
 
 TARGETS = {
     bootstrap_document: b"#cloud-config\na: &a [$(A), {b: $$}]\nc: *a\n",
+    proxmox_config: sources.PROXMOX.encode(),
+    libvirt_domain: sources.DOMAIN.encode(),
+    ovf: sources.OVF.encode(),
     dns_value: b"*.web.example.com.",
     field_path: b"metadata.labels['a']",
     providers_record: json.dumps(RECORD).encode(),

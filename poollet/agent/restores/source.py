@@ -26,6 +26,10 @@ async def plan_restore(
 ) -> HostSide:
     """Raises `Refused` if the source can't be used. A new Machine has no VM yet."""
     side = HostSide(stage=RestoreStage.PLANNED)
+    if restore.spec.import_id:
+        if vm:
+            raise Refused("an import is only for a Machine that has no VM")
+        return replace(side, snapshot_id=restore.spec.import_id)
     if backup := restore.spec.backup:
         namespace = restore.key.namespace
         target = await targets.find(backup.target_ref.name, namespace, for_backup=False)
@@ -74,10 +78,9 @@ def lost_volumes(then: Machine, sizes: Mapping[str, int], vm: iri.Machine) -> li
 
 
 async def _ready_snapshot(kube: Kube, restore: MachineRestore) -> MachineSnapshot:
-    assert restore.spec.snapshot_ref
-    key = restore.neighbour(restore.spec.snapshot_ref.name)
+    key = restore.snapshot_key
     snapshot = await kube.get(MachineSnapshot, key)
-    if not snapshot:
+    if not (snapshot and restore.may_read(snapshot)):
         raise Refused(f"there is no MachineSnapshot {key}")
     if snapshot.is_pending:
         raise Waiting(f"{snapshot} is yet to be taken")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 from msgspec import field
 
 from iri.snapshots import RestoreStage
-from poollet.api.meta import Key, Name, Part, Ref, Time, one_of, schema
+from poollet.api.meta import Key, Name, Object, Part, Ref, Time, one_of, schema
 from poollet.api.operations.operation import (
     FAILED,
     SUCCEEDED,
@@ -17,6 +17,8 @@ from poollet.api.operations.operation import (
 
 # An annotation of a new Machine: the MachineRestore that gives it its disks.
 STARTS_FROM = "poollet.dev/starts-from"
+SHARED_WITH = "poollet.dev/shared-with"  # of a snapshot: the UID of another namespace's restore
+IMPORTED_FROM = "poollet.dev/imported-from"  # of a Machine: its source's UUID and MACs
 RESTORE_FINALIZER = "poollet.dev/restore"
 RESTORE_POOL_FIELD = "status.pool"
 PREPARING = "Preparing"
@@ -40,8 +42,16 @@ class RestoreSpec(Part):
     """The Machine, in the same namespace."""
     snapshot_ref: Ref | None = None
     """A MachineSnapshot of it. For a new Machine, one of any other in its pool."""
+    snapshot_namespace: Name = ""
+    """For a new Machine, that snapshot's if it is another. The snapshot must agree, by this
+    restore's UID in its annotation `poollet.dev/shared-with`.
+    """
     backup: BackupRef | None = None
     """A backup, in the place of a snapshot."""
+    import_id: Annotated[str, schema(pattern="^([-0-9a-f]{36})?$")] = field(
+        default="", name="importID"
+    )
+    """For a new Machine, what `poollet import` has put on its host, in the place of a snapshot."""
     new_machine: bool = False
     """The Machine is a new one, whose annotation `poollet.dev/starts-from` names this restore.
     It must come within a minute, and is deleted again if the restore fails or is cancelled.
@@ -53,7 +63,14 @@ class RestoreSpec(Part):
 _SPEC_RULES = fixed_spec(
     names("machineRef"),
     names("snapshotRef"),
-    ("has(self.snapshotRef) != has(self.backup)", "needs one of snapshotRef and backup, not both"),
+    (
+        "[has(self.snapshotRef), has(self.backup), has(self.importID)].exists_one(given, given)",
+        "needs one of snapshotRef and backup, not both",
+    ),
+    (
+        "self.?newMachine.orValue(false) || !has(self.importID) && !has(self.snapshotNamespace)",
+        "importID and snapshotNamespace are only for a new Machine",
+    ),
 )
 
 
@@ -112,6 +129,16 @@ class MachineRestore(Operation, kw_only=True):
     @property
     def machine_key(self) -> Key:
         return self.neighbour(self.spec.machine_ref.name)
+
+    @property
+    def snapshot_key(self) -> Key:
+        """It has no name unless the source is a snapshot."""
+        name = self.spec.snapshot_ref.name if self.spec.snapshot_ref else ""
+        return Key(self.spec.snapshot_namespace or self.key.namespace, name)
+
+    def may_read(self, snapshot: Object) -> bool:
+        is_shared = snapshot.metadata.annotations.get(SHARED_WITH) == self.uid
+        return is_shared or snapshot.key.namespace == self.key.namespace
 
     @property
     def undo_key(self) -> Key:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import uuid
 from collections.abc import Awaitable, Callable
 
 from msgspec.structs import replace
@@ -30,7 +31,7 @@ from poollet.client.session import Session
 from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, wait
 from poollet.kube.errors import Conflict
 
-Source = str | BackupRef  # the name of a MachineSnapshot, or a backup
+Source = str | Key | BackupRef | uuid.UUID  # a MachineSnapshot, a backup, or an import
 _FOR_A_SILENT_HOST = 5.0  # seconds
 
 
@@ -56,7 +57,7 @@ async def make_machine(
     session: Session,
     key: Key,
     source: Source,
-    planned: Callable[[], Awaitable[Plan]],
+    planned: Callable[[MachineRestore], Awaitable[Plan]],
     timeout: float | None,
     *,
     keep_tpm: bool = False,
@@ -65,7 +66,7 @@ async def make_machine(
     made = await session.kube.create(_restore_of(key, source, is_new=True, keep_tpm=keep_tpm))
     shared: list[Object] = []
     try:
-        plan = await planned()
+        plan = await planned(made)
         await launch.create_shared(session, plan, shared)
         annotations = plan.machine.metadata.annotations | {STARTS_FROM: made.name}
         metadata = replace(plan.machine.metadata, annotations=annotations)
@@ -88,10 +89,14 @@ async def make_machine(
 def _restore_of(
     key: Key, source: Source, *, is_new: bool, keep_tpm: bool = False
 ) -> MachineRestore:
+    source = Key(key.namespace, source) if isinstance(source, str) else source
+    snapshot = source if isinstance(source, Key) else Key(key.namespace, "")
     spec = RestoreSpec(
         machine_ref=Ref(name=key.name),
-        snapshot_ref=Ref(name=source) if isinstance(source, str) else None,
-        backup=None if isinstance(source, str) else source,
+        snapshot_ref=Ref(name=snapshot.name) if snapshot.name else None,
+        snapshot_namespace="" if snapshot.namespace == key.namespace else snapshot.namespace,
+        backup=source if isinstance(source, BackupRef) else None,
+        import_id=str(source) if isinstance(source, uuid.UUID) else "",
         new_machine=is_new,
         keep_tpm=keep_tpm,
     )

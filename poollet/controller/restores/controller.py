@@ -179,8 +179,7 @@ class Restores:
 
     def _require_progress(self, restore: MachineRestore, machine: Machine | None) -> None:
         """What does not begin soon is refused, since later it would come as a surprise."""
-        source = restore.spec.snapshot_ref
-        snapshot = self._snapshots.get(restore.neighbour(source.name)) if source else None
+        snapshot = self._source_of(restore)
         lacks_secret = machine and machine.ready.reason == MachineReason.IGNITION_NOT_READY
         if machine and not (lacks_secret and restore.spec.new_machine):
             if self._is_ignored(restore):
@@ -191,6 +190,10 @@ class Restores:
                 raise Lasting(f"{snapshot} was not taken")
         elif self._waited(restore, "machine") > _FOR_A_NEW_MACHINE:
             raise Lasting(machine.ready.message if machine else "its Machine has not come")
+
+    def _source_of(self, restore: MachineRestore) -> MachineSnapshot | None:
+        snapshot = self._snapshots.get(restore.snapshot_key)
+        return snapshot if snapshot and restore.may_read(snapshot) else None
 
     def _is_ignored(self, restore: MachineRestore) -> bool:
         """As by IronCore's agent."""
@@ -254,8 +257,7 @@ class Restores:
 
     async def _clean_up(self, restore: MachineRestore) -> float | None:
         """Deletes what a command has made for a clone: the snapshot, and later the restore."""
-        source = restore.spec.snapshot_ref
-        snapshot = self._snapshots.get(restore.neighbour(source.name)) if source else None
+        snapshot = self._source_of(restore)
         if snapshot and TEMPORARY in snapshot.metadata.annotations and not snapshot.deleting:
             await self._kube.delete(snapshot)
         await set_finalizer(self._kube, restore, RESTORE_FINALIZER, held=False)

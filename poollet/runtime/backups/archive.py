@@ -30,6 +30,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     machine_id: str
     machine_name: str
     macs: dict[str, str] = {}  # those that do not follow from the ID
+    smbios_uuid: str = ""
     files: str  # the ID of that part
     ceph_disks: dict[str, str] = {}  # by a volume's name, the ID of its part
     bytes_total: int = 0

@@ -66,6 +66,7 @@ class Upload:
             machine_id=self._record.id,
             machine_name=self._machine_name,
             macs=self._record.macs,
+            smbios_uuid=self._record.smbios_uuid,
             files=files,
             ceph_disks=ceph_disks,
             bytes_total=self._report.bytes_total,

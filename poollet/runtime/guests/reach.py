@@ -15,7 +15,7 @@ from typing import NamedTuple
 import psutil
 
 from iri.identity import network_uid
-from iri.keys import OVN
+from iri.keys import LAN_VLAN, OVN
 from poollet.base.errors import Lasting, Transient
 from poollet.base.tasks import in_thread
 from poollet.runtime.domain.observed import Observed
@@ -96,9 +96,11 @@ def _places(record: Record, seen: Observed, reported: Sequence[str]) -> list[_Pl
         if nic.alias not in bridges or nic.plugin == OVN:
             continue
         bridge = bridges[nic.alias]
+        if vlan := nic.nic.attributes.get(LAN_VLAN):
+            bridge = f"{bridge}.{vlan}"  # the usual name of the host's own link in it
         try:
             neighbours = netlink.neighbours(bridge, ask_for=nic.nic.ips or reported)
-        except OSError:  # libvirt has a network namespace of its own
+        except OSError:  # it lacks that link, or libvirt has a network namespace of its own
             raise Lasting(f"the host can't reach the guest's bridge {bridge}") from None
         behind_nic = [address for address, mac in neighbours.items() if mac == record.mac(nic)]
         for address in sorted(behind_nic, key=lambda each: ":" in each):  # IPv4 first

@@ -6,7 +6,7 @@ import json
 import re
 import tempfile
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -106,19 +106,26 @@ def _suits(descriptor: dict[str, Any], architecture: str, machine_type: str) -> 
 
 
 def write_efi_vars(firmware: Firmware, nvram: Path, record: Record) -> None:
-    from virt.firmware.efi import efivar  # few hosts need them
-    from virt.firmware.varstore import edk2
+    from virt.firmware.efi import efivar  # few hosts need it
 
-    kind = edk2.Edk2VarStoreQcow2 if firmware.format == "qcow2" else edk2.Edk2VarStore
-    store = kind(firmware.variables)
-    variables = store.get_varlist()
-    for variable in record.efi_vars:
-        variables[f"{variable.name}-{variable.uuid}"] = efivar.EfiVar(
+    variables = {
+        f"{variable.name}-{variable.uuid}": efivar.EfiVar(
             variable.name,
             guid=str(uuid.UUID(variable.uuid)),
             attr=_NON_VOLATILE_AND_READABLE,
             data=variable.value.encode(),
         )
+        for variable in record.efi_vars
+    }
+    write_file(nvram, store_with(firmware, variables))
+
+
+def store_with(firmware: Firmware, variables: Mapping[str, Any], *, alone: bool = False) -> bytes:
+    """A store for that firmware. Unless they are `alone`, it has its template's variables too."""
+    from virt.firmware.varstore import edk2
+
+    kind = edk2.Edk2VarStoreQcow2 if firmware.format == "qcow2" else edk2.Edk2VarStore
+    store = kind(firmware.variables)
     with tempfile.NamedTemporaryFile() as draft:
-        store.write_varstore(draft.name, variables)
-        write_file(nvram, Path(draft.name).read_bytes())
+        store.write_varstore(draft.name, {**({} if alone else store.get_varlist()), **variables})
+        return Path(draft.name).read_bytes()

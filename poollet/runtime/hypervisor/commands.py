@@ -1,6 +1,7 @@
 """Commands in a guest, by its agent. All that it answers is a tenant's."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
@@ -15,6 +16,7 @@ from poollet.runtime.hypervisor.errors import LibvirtFailure
 T = TypeVar("T")
 _TIMEOUT = 20  # seconds
 _REFUSAL = "unable to execute QEMU agent command"  # libvirt has no code for it in all versions
+_BLOCKED = re.compile(r"[Cc]ommand guest-exec\S* has been disabled")
 
 
 class NotRunnable(LibvirtFailure):
@@ -69,6 +71,11 @@ class Commands:
                 reply = libvirt_qemu.qemuAgentCommand(subject, request, _TIMEOUT, 0)
                 return msgspec.convert(json.loads(reply)["return"], answer)
             except libvirt.libvirtError as error:
+                if _REFUSAL in str(error) and _BLOCKED.search(str(error)):
+                    raise NotRunnable(
+                        f"the guest's agent blocks {command}: on Red Hat's relatives, "
+                        "allow it in /etc/sysconfig/qemu-ga"
+                    ) from None
                 if _REFUSAL in str(error):
                     raise NotRunnable(describe(error).partition("': ")[2][:200]) from None
                 raise

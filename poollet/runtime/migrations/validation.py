@@ -33,7 +33,7 @@ def check_offer(offer: Offer, record: Record, expected: extension.Expected) -> N
     has_work = record.restore or record.inherits or record.undeletes or record.leaves_disks_to
     require(not (has_work or record.deleted_at), "the source offers a VM that is not at rest")
     validation.check_machine(iri.Machine(spec=record.spec), record.efi_vars)
-    validation.check_macs(record.macs)
+    validation.check_identity(record.macs, record.smbios_uuid)
     for device in record.devices:
         validation.check_device(device.sent)
         require(device.sent.name == device.name, f"{device} has two names")

@@ -23,6 +23,10 @@ class Platform(Struct, frozen=True, kw_only=True):
     sata: bool = False
     e1000e: bool = False
     cpu_model: str = ""
+    disk_buses: dict[str, str] = {}  # by a volume's name
+
+    def bus_of(self, volume: str) -> str:
+        return self.disk_buses.get(volume) or ("sata" if self.sata else "virtio")
 
 
 class Probe(Struct, frozen=True, kw_only=True):
@@ -44,6 +48,7 @@ _IN_WORDS = {
     "cdroms": "CD-ROM drives",
     "boot_order": "boot order",
     "sata": "disk bus",
+    "disk_buses": "buses of single disks",
     "e1000e": "NIC model",
     "cpu_model": "CPU model",
 }
@@ -63,6 +68,7 @@ def platform_in(profile: extension.Profile) -> Platform:
         cdroms=tuple(cdrom.name for cdrom in profile.cdroms),
         boot_order=tuple(profile.boot_order),
         sata=profile.sata,
+        disk_buses=dict(profile.disk_buses),
         e1000e=profile.e1000e,
         cpu_model=profile.cpu_model,
     )

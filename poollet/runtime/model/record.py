@@ -52,7 +52,8 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     ignition: bytes = b""
     efi_vars: tuple[EfiVar, ...] = ()
     devices: tuple[Device, ...] = ()
-    macs: dict[str, str] = {}  # by NIC, those that libvirt-provider's domain had
+    macs: dict[str, str] = {}  # by NIC, those that it had before it came to us
+    smbios_uuid: str = ""  # the same, for what the guest otherwise sees its ID as
     # The aliases of devices whose hot-plug began, and was not seen to end.
     unconfirmed_hot_plugs: tuple[str, ...] = ()
     ownership: Ownership = Unconfirmed()

@@ -45,6 +45,8 @@ class Restore(Struct, frozen=True, kw_only=True, rename={"is_committed": "has_be
     id: str = ""
     snapshot_id: str
     is_from_backup: bool = False
+    is_import: bool = False
+    source_namespace: str = ""  # of the snapshot, if it is not the VM's own
     is_origin: bool = False  # the VM has no other state, as a new clone has none
     needs_own_tpm: bool = False  # as a clone does, or it could pass for its source
     is_staged: bool = False  # all is at hand

@@ -67,6 +67,9 @@ def check_profile(profile: extension.Profile, *, has_efi_vars: bool) -> None:
     drives = [cdrom.name for cdrom in profile.cdroms]
     require(len(drives) <= MAX_CDROMS, f"a machine has at most {MAX_CDROMS} CD-ROMs")
     require(len(profile.boot_order) <= 64, "a boot order has at most 64 entries")
+    require(len(profile.disk_buses) <= 64, "at most 64 disks can have a bus of their own")
+    for bus in profile.disk_buses.values():
+        require(bus in ("virtio", "sata", "scsi"), f"{quoted(bus)} is no bus for a disk")
     for names in (drives, profile.boot_order):
         require(len(set(names)) == len(names), "the profile lists a device twice")
         for name in names:
@@ -114,7 +117,9 @@ def check_snapshot(snapshot_id: str, name: str) -> None:
     require(re.fullmatch(r"[-./a-z0-9]{1,320}", name), f"{quoted(name)} can't name a snapshot")
 
 
-def check_macs(macs: Mapping[str, str]) -> None:
+def check_identity(macs: Mapping[str, str], smbios_uuid: str) -> None:
+    if smbios_uuid:
+        check_id(smbios_uuid)
     for mac in macs.values():
         require(re.fullmatch(r"[0-9a-f]{2}(:[0-9a-f]{2}){5}", mac), f"{quoted(mac)} is no MAC")
 

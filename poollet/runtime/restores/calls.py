@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Mapping
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -9,11 +10,13 @@ from iri.keys import MACHINE_NAME, MACHINE_NAMESPACE
 from iri.service import Refused
 from iri.snapshots import MOST_SNAPSHOTS, RestoreStage
 from iri.v1alpha1 import extension_pb2 as extension
+from poollet.base.tasks import in_thread
 from poollet.runtime.backups.calls import BackupCalls
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.model import validation
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.snapshot import Restore, Snapshot
+from poollet.runtime.restores import imports
 from poollet.runtime.state.store import Store
 
 _MOST_UNDO_SNAPSHOTS = 2  # beyond the usual limit
@@ -22,7 +25,8 @@ _MOST_UNDO_SNAPSHOTS = 2  # beyond the usual limit
 class RestoreCalls:
     """Opens, commits and cancels a VM's one restore."""
 
-    def __init__(self, store: Store, jobs: Jobs, backups: BackupCalls) -> None:
+    def __init__(self, store: Store, jobs: Jobs, backups: BackupCalls, state_dir: Path) -> None:
+        self._state_dir = state_dir
         self._store = store
         self._jobs = jobs
         self._backups = backups
@@ -69,15 +73,27 @@ class RestoreCalls:
         """Its ID, and what its record lacks. Only a Machine of the same name gets a backup's ID."""
         restore = replace(_restore_in(asked), is_origin=True, needs_own_tpm=not asked.keeps_tpm)
         machine_id = str(uuid.uuid4())
-        macs: dict[str, str] = {}
-        if asked.HasField("target"):
+        identity = imports.Identity()
+        if asked.is_import:
+            identity = await in_thread(
+                imports.identity_of, self._state_dir, asked.snapshot_id, labels
+            )
+            restore = replace(restore, is_import=True, needs_own_tpm=False)
+        elif asked.HasField("target"):
             with self._backups.archive(asked.target, labels.get(MACHINE_NAMESPACE, "")) as archive:
                 manifest = await archive.manifest(asked.snapshot_id)
             if manifest.machine_name == labels.get(MACHINE_NAME):
-                machine_id, macs = manifest.machine_id, manifest.macs
-                validation.check_macs(macs)
+                machine_id = manifest.machine_id
+                identity = imports.Identity(manifest.macs, manifest.smbios_uuid)
                 restore = replace(restore, needs_own_tpm=False)
-        return machine_id, lambda new: replace(new, restore=restore, has_layers=True, macs=macs)
+        validation.check_identity(identity.macs, identity.smbios_uuid)
+        return machine_id, lambda new: replace(
+            new,
+            restore=replace(restore, source_namespace=asked.source_namespace),
+            has_layers=not asked.is_import,
+            macs=identity.macs,
+            smbios_uuid=identity.smbios_uuid,
+        )
 
     def keep_target(self, machine_id: str, asked: extension.Restore) -> None:
         restore = self._store.get(machine_id).restore

@@ -19,6 +19,7 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.snapshot import Snapshot, SnapshotDisk
 from poollet.runtime.options import RuntimeOptions
+from poollet.runtime.restores import imports
 from poollet.runtime.snapshots import sharing, snapshot_folder
 from poollet.runtime.snapshots.disks import as_disk, ceph_image_of
 
@@ -70,6 +71,9 @@ class Staging:
     async def _fetch(self, copy: Path, job: Job) -> None:
         snapshot_id = self._restore.snapshot_id
         namespace = self._record.namespace
+        if self._restore.is_import:
+            await to_its_end(in_thread(imports.take, self._options.state_dir, snapshot_id, copy))
+            return
         if self._restore.is_from_backup:
             from poollet.restic.repository import Repository
             from poollet.runtime.backups.archive import Archive
@@ -80,6 +84,7 @@ class Staging:
             repository = Repository(self._options.private_dir, self._target)
             await download(Archive(repository, namespace), snapshot_id, copy, job)
             return
+        namespace = self._restore.source_namespace or namespace
         for source in self._records.values():
             if snapshot_id in source.snapshots and source.namespace == namespace:
                 files = MachineFiles(self._options.state_dir, source.id)
@@ -101,7 +106,7 @@ class Staging:
         limit = await _size_of(self._record, device, disk)
         if limit and disk.size > limit:
             raise Lasting(f"{device} is too small for the {quantity(disk.size)} of the snapshot's")
-        if device.is_remote:
+        if device.is_remote or self._restore.is_import:  # an import shares its files with nothing
             return
         if not await in_thread(DiskFolder.of(self._files, device).path.exists):
             await to_its_end(in_thread(_add_own_top, staged))

@@ -24,30 +24,30 @@ from poollet.runtime.model.snapshot import Snapshot
 log = structlog.get_logger()
 
 FACTS = "snapshot.json"
-_NVRAM = "nvram.fd"
-_TPM = "tpm"
+NVRAM = "nvram.fd"
+TPM = "tpm"
 
 FirmwareState = Mapping[str, bytes]  # UEFI variables and TPM state, by their names in the folder
 
 
 def firmware_state(files: MachineFiles, tpm_dir: Path) -> FirmwareState:
-    found = {f"{_TPM}/{name}": path for name, path in tpm_files(tpm_dir, files.machine_id).items()}
+    found = {f"{TPM}/{name}": path for name, path in tpm_files(tpm_dir, files.machine_id).items()}
     if files.nvram.exists():
-        found[_NVRAM] = files.nvram
+        found[NVRAM] = files.nvram
     return {name: path.read_bytes() for name, path in found.items()}
 
 
 def put_nvram(folder: Path, files: MachineFiles) -> None:
     """From a snapshot's folder into a VM that is off. One from before its first boot has none."""
-    if (folder / _NVRAM).exists():
-        write_file(files.nvram, (folder / _NVRAM).read_bytes())
+    if (folder / NVRAM).exists():
+        write_file(files.nvram, (folder / NVRAM).read_bytes())
     else:
         files.nvram.unlink(missing_ok=True)
 
 
 def put_tpm(folder: Path, files: MachineFiles, tpm_dir: Path) -> None:
     """The same for the TPM's state."""
-    kept = files_under(folder / _TPM)
+    kept = files_under(folder / TPM)
     for name, path in kept.items():
         place = tpm_dir / files.machine_id / name
         make_dir(place.parent)
@@ -60,12 +60,20 @@ def publish(files: MachineFiles, snapshot: Snapshot, state: FirmwareState) -> No
     publish_files(files.snapshots / snapshot.id, {FACTS: msgspec.json.encode(snapshot), **state})
 
 
+def fill(folder: Path, snapshot: Snapshot, state: FirmwareState) -> None:
+    _write_files(folder, {FACTS: msgspec.json.encode(snapshot), **state})
+
+
 def publish_files(folder: Path, contents: Mapping[str, bytes]) -> None:
     with draft_dir(folder.parent) as draft:
-        for name, data in contents.items():
-            make_dir((draft / name).parent)
-            write_file(draft / name, data)
+        _write_files(draft, contents)
         publish_dir(draft, folder)
+
+
+def _write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    for name, data in contents.items():
+        make_dir((folder / name).parent)
+        write_file(folder / name, data)
 
 
 def load(folder: Path) -> Snapshot:

@@ -97,6 +97,14 @@ class Inventory:
                 free = free.without([free.allot(resources)])
         return {name: free.fits(resources) for name, resources in self._classes.items()}
 
+    def amounts(self) -> dict[str, extension.Amount]:
+        """A running domain that is not ours counts as used."""
+        whole, free = self.host().ledger, self._free()
+        return {
+            "cpu": extension.Amount(used=whole.cpus - free.cpus, total=whole.cpus),
+            "memory": extension.Amount(used=whole.memory - free.memory, total=whole.memory),
+        }
+
     def shortages(self) -> dict[str, str]:
         """For each class of which no more fit, why."""
         free = self._free()
@@ -113,6 +121,7 @@ class Inventory:
             guest_agent=self._options.guest_agent_type == "Qemu",
             platform=platform_in(profile),
             is_tuned=True,
+            revision=2,
         )
 
     def allot(self, resources: Resources, class_name: str) -> Hardware:

@@ -25,6 +25,7 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         firmware=old.hardware.firmware,
         guest_agent=old.hardware.guest_agent,
         is_tuned=old.hardware.is_tuned,
+        revision=old.hardware.revision,
     )
     ports = {(each.kind, each.name): each.port for each in old.wanted}
     has_same_places = all((each.kind, each.name) in ports for each in new.devices)
@@ -38,6 +39,7 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         hardware=hardware,
         ignition=old.ignition,
         macs=old.macs,
+        smbios_uuid=old.smbios_uuid,
         seed_format=old.seed_format,
         snapshots=taken,
         has_layers=old.has_layers,

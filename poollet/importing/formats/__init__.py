@@ -1,0 +1,1 @@
+"""Reads each hypervisor's description of a VM."""

@@ -1,0 +1,3 @@
+from tests.migration.conftest import cloud
+
+__all__ = ["cloud"]
