@@ -1,5 +1,5 @@
 # /etc/poollet/config.yaml. Keys are the flags of `poollet run`: see docs/reference/options.md.
-# `poollet join` sets it by itself.
+# `poollet init` and `poollet join` need none of them.
 # pool-name: host-1
 
 # One of these two, or neither after `poollet join`.

@@ -59,7 +59,7 @@ async def from_conda_forge(packages: Sequence[str], report: Callable[[str], obje
     with (root / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (prefix / "complete").exists():
-            report(f"installing {', '.join(packages)} from conda-forge in {root}")
+            report(f"downloading {', '.join(packages)} from conda-forge to {root}")
             # In a process of its own, since the installer's memory would stay with ours.
             command = [sys.executable, "-m", "poollet.controlplane.conda", str(prefix), *packages]
             process = await asyncio.create_subprocess_exec(*command, stderr=asyncio.subprocess.PIPE)

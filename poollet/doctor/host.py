@@ -26,7 +26,9 @@ def check_host(options: RuntimeOptions, root: Path = Path("/")) -> Iterator[Find
     remedy = "`poollet image prune`, or move --state-dir: guests pause when the disk is full"
     yield judge("free space", left, left * (free < _LOW_SPACE), remedy, is_fault=free < _NO_SPACE)
     yield _libvirt_guests(root)
-    missing = [name for name in ("prlimit", "gzip", "xz", "zstd") if not find_program(name)]
+    missing = [
+        name for name in ("prlimit", "setpriv", "gzip", "xz", "zstd") if not find_program(name)
+    ]
     problem = f"packed images need {', '.join(missing)}" if missing else ""
     yield judge("image tools", "are there", problem, "install xz-utils, zstd", is_fault=False)
     if not options.host_firewall:
@@ -74,7 +76,8 @@ def _libvirt_guests(root: Path) -> Finding:
 
     enabled = is_enabled("libvirt-guests")
     # Enabling poollet enables it too, and doctor is run before that.
-    is_installed = (root / "etc/systemd/system/poollet-guests.service").exists()
+    units = (root / top / "systemd/system/poollet-guests.service" for top in ("etc", "usr/lib"))
+    is_installed = any(unit.exists() for unit in units)
     ours = is_enabled("poollet-guests") or (is_installed and not is_enabled("poollet"))
     files = (root / "etc" / folder / "libvirt-guests" for folder in ("default", "sysconfig"))
     text = "".join(path.read_text(errors="replace") for path in files if path.exists())

@@ -31,6 +31,8 @@ def test_the_main_path_works_on_two_hosts(folder):
     chosen = [each for each in blocks() if each.heading in MAIN_PATH]
     assert {each.heading for each in chosen} == set(MAIN_PATH)
     said = follow_manual(folder, uefi_disk(folder), chosen, ASK_GUEST)
+    assert said["2. Start it"].endswith("Next: poollet launch debian/13 web\n")
+    assert re.search(r"host-1 +Ready.*\nhost-2 +Ready", said["Joining a host"])
     assert "web has moved to pool host-2" in said["Migration, maintenance and lost hosts"]
     assert re.search(r"default +web +host-2", said["The trash"])
     assert "200 OK" in said["After a fire"]

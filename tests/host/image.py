@@ -1,6 +1,7 @@
-"""The host's root, with poollet installed by the lines of docs/how-to/installing.md."""
+"""The host's root, with poollet installed from its package as the tutorial says."""
 
 import re
+import shutil
 
 from tests.lab.base import ROOT
 from tests.lab.debian import DebianRoot
@@ -15,28 +16,20 @@ _BASE = (
     "iproute2",
     "firewalld",
     "openssh-server",
-    "restic",
     "openvswitch-switch",
     "ovn-host",
 )
-_WHEEL = "/root/wheel/poollet-*.whl"
 
 
 def installation_lines():
-    page = (ROOT / "docs/how-to/installing.md").read_text()
-    return re.search(r"## With systemd.*?```sh\n(.*?)```", page, re.DOTALL)[1]
+    return re.search(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)[1]
 
 
-def root_with_poollet(wheel):
+def root_with_poollet(package):
     """The packages of an earlier run stay, which saves minutes. Its poollet does not."""
     root = DebianRoot("host", *_BASE).make()
-    root.copy_checkout()
-    root.run("rm -rf /root/wheel /opt/poollet /usr/local/bin/poollet /etc/poollet")
-    (root.path / "root/wheel").mkdir()
-    (root.path / "root/wheel" / wheel.name).write_bytes(wheel.read_bytes())
-    lines, replaced = re.subn(
-        r"(pip install .*) \.$", rf"\1 {_WHEEL}", installation_lines(), flags=re.M
-    )
-    assert replaced == 1
-    root.run(f"cd /checkout\n{lines}")
+    root.write("etc/apt/apt.conf.d/lean", 'APT::Install-Recommends "false";\n')
+    root.run("dpkg --purge poollet; rm -rf /root/*.deb /etc/poollet")
+    shutil.copy(package, root.path / "root")
+    root.run(f"cd /root\n{installation_lines()}\n! command -v gcc pip")
     return root

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 from xml.etree import ElementTree
 
 import pytest
@@ -9,7 +10,7 @@ import yaml
 
 from poollet.api.compute import LEASE_NAMESPACE
 from poollet.demo.tiny_guest import GREETING
-from tests.host.vm import CARD, OUTSIDE, address_of, booted, make_lan
+from tests.host.vm import CARD, OUTSIDE, address_of, booted
 from tests.lab.base import eventually, sh
 from tests.lab.controller import Controller
 from tests.lab.host import POOLLET, empty_disk
@@ -18,6 +19,7 @@ from tests.lab.installer import bios_installer
 from tests.lab.keepers import backup_target
 from tests.lab.ovn import capture, central, network, policy
 from tests.lab.services import CLOSED, OPENED, SERVE, served_at, services
+from tests.lab.sites import lan
 from tests.lab.standalone import User
 from tests.lab.terminal import terminal
 from tests.lab.web import Web
@@ -36,9 +38,10 @@ class RealHost:
         self.shell("cat >/etc/poollet/config.yaml", yaml.safe_dump(self._config))
 
     def doctor(self):
-        """All that is not in order."""
+        """All that is not in order, but for the wide rights of a cluster with no controller."""
         findings = json.loads(self.shell.attempt("poollet doctor -o json").stdout)
-        return {each["check"]: each for each in findings if each["verdict"] != "ok"}
+        faults = (each for each in findings if each["verdict"] != "ok")
+        return {each["check"]: each for each in faults if each["check"] != "credentials"}
 
     def machine(self, name, image, size="tiny", **spec):
         spec |= {"machineClassRef": {"name": size}, "machinePoolRef": {"name": "host-1"}}
@@ -110,8 +113,7 @@ def real_host(number, debian_root, lab_folder, cluster, registry):
 
 @pytest.fixture(scope="module")
 def host(debian_root, lab_folder, cluster):
-    make_lan()
-    with Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry:
+    with lan(), Registry(lab_folder / "registry", ip=OUTSIDE).started() as registry:
         registry.guest = registry.push_guest("guest")
         with real_host(1, debian_root, lab_folder, cluster, registry) as host:
             yield host
@@ -125,7 +127,6 @@ def other(host, debian_root, folder):
         yield other
     host.api.delete("MachinePool", "host-2")
     host.api.inside(LEASE_NAMESPACE).delete("Lease", "host-2")
-    sh("ip", "link", "del", "lan2")
 
 
 @pytest.fixture(autouse=True)
@@ -134,7 +135,7 @@ def _show_the_log(host):
     print(host.shell.attempt("journalctl -n60 -u poollet -u poollet-guests -u libvirtd").stdout)
 
 
-def test_doctor_finds_only_the_firewall_and_is_clean_after_its_remedy(host):
+def test_doctor_finds_the_firewall_and_its_remedy_works(host):
     host.shell("firewall-cmd --zone=trusted --add-interface=docker0")  # which hides nothing
     findings = host.doctor()
     assert list(findings) == ["firewall"]
@@ -194,6 +195,19 @@ def test_a_restart_of_poollet_keeps_the_qemu_process(host):
     assert host.qemu("web") == qemu
     with host.console("web") as guest:
         assert guest(f"head -n1 {data_disk(guest)}") == "precious"
+
+
+def test_an_upgrade_and_a_removal_of_the_package_touch_no_guest(host):
+    qemu = host.qemu("web")
+    host.shell("dpkg --install /root/poollet_*.deb && systemctl is-active poollet-guests")
+    eventually(lambda: host.shell("systemctl is-active poollet"), TIMEOUT, every=3)
+    host.shell("apt-get purge poollet && ! systemctl is-active poollet && ! ls /usr/lib/poollet")
+    assert not re.search("Remv (libvirt-daemon|qemu)", host.shell("apt-get --simulate autoremove"))
+    assert host.shell(f"virsh domstate {host.id('web')}") == "running"
+    host.shell("dpkg --install /root/poollet_*.deb && systemctl enable --now poollet")
+    assert host.qemu("web") == qemu
+    completing = "source /usr/share/bash-completion/completions/poollet; complete -p poollet"
+    assert "_poollet_completion" in host.shell(f"bash -c '{completing}'")
 
 
 def test_a_reboot_shuts_the_guest_down_cleanly_and_brings_it_back(host):
@@ -331,6 +345,39 @@ def test_snapshots_a_clone_and_a_backup_work_under_the_unit_and_apparmor(host, f
         eventually(lambda: layers() == 1, TIMEOUT, every=2)
         assert read("kept") == "second"
         host.delete("kept")
+
+
+def test_a_guest_with_a_vlan_tag_is_in_that_vlan_alone(host):
+    api = host.api
+    host.shell(
+        """set -e
+        ip link add br0 up type bridge
+        ip netns add office
+        ip link add uplink up master br0 type veth peer name eth0 netns office
+        ip -n office link set eth0 up
+        ip -n office address add 192.168.50.1/24 dev eth0
+        ip -n office link add tagged up link eth0 type vlan id 10
+        ip -n office address add 192.168.60.1/24 dev tagged"""
+    )
+    host.configure(open_lan=["br0/10:default"])
+    host.shell("systemctl restart poollet")
+    notes = {"plugin": "lan", "bridge": "br0", "vlan": "10"}
+    api.put("Network", "tagged", {"annotations": {f"poollet.dev/{k}": notes[k] for k in notes}})
+    spec = {"machineClassRef": {"name": "tiny"}, "machinePoolRef": {"name": "host-1"}}
+    spec["volumes"] = [{"name": "root", "localDisk": {"image": host.registry.guest}}]
+    api.put(
+        "Machine",
+        "tagged",
+        spec=spec | {"networkInterfaces": [api.nic("tagged", network="tagged")]},
+    )
+    eventually(lambda: "is not VLAN-aware" in str(api.status("tagged")), TIMEOUT, every=1)
+    host.shell("ip link set br0 type bridge vlan_filtering 1 && bridge vlan add dev uplink vid 10")
+    host.await_greeting("tagged")
+    with host.console("tagged") as guest:
+        guest("ip link set eth0 up; for n in 50 60; do ip addr add 192.168.$n.5/24 dev eth0; done")
+        eventually(lambda: "1 packets received" in guest("ping -c1 192.168.60.1"), TIMEOUT)
+        assert "0 packets received" in guest("ping -c1 192.168.50.1")
+    host.delete("tagged")
 
 
 def test_a_pci_card_is_passed_through_whole_and_given_back(host):

@@ -31,11 +31,6 @@ def address_of(number):
     return f"192.0.2.{1 + number}"
 
 
-def make_lan():
-    sh("ip", "link", "add", "lan", "up", "type", "bridge")
-    sh("ip", "addr", "add", f"{OUTSIDE}/24", "dev", "lan")
-
-
 @contextlib.contextmanager
 def booted(root, folder, number):
     """Gives a root shell in it. It has no route but to the tests and the other host."""
@@ -67,5 +62,6 @@ def booted(root, folder, number):
             assert qemu.poll() is None, "QEMU has ended"
             yield shell
         finally:
+            sh("ip", "link", "del", tap)
             print((folder / "qemu.log").read_text())
             print((folder / "serial.log").read_text(errors="replace")[-3000:])

@@ -23,7 +23,7 @@ def test_systemd_accepts_the_units_and_we_accept_their_config(folder):
     units = []
     for unit in ROOT.glob("systemd/*.service"):
         units.append(folder / unit.name)
-        units[-1].write_text(unit.read_text().replace("/usr/local/bin/poollet", POOLLET))
+        units[-1].write_text(unit.read_text().replace("ExecStart=poollet", f"ExecStart={POOLLET}"))
     sh("systemd-analyze", "verify", "--recursive-errors=no", *units)
     assert len(units) == 2
     example = (ROOT / "systemd/config.yaml").read_text()

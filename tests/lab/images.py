@@ -102,6 +102,25 @@ def uefi_disk(folder, kernel=None, initramfs=None, command_line=COMMAND_LINE, ro
     return disk
 
 
+def bios_disk(path, kernel, initramfs, command_line, root=None):
+    """The same with SYSLINUX, for hosts on which UEFI can't run."""
+    size = 130 + (root.stat().st_size >> 20 if root else 0)
+    partitions = "label: dos\nstart=1MiB, size=128MiB, type=e, bootable\n"
+    if root:
+        partitions += "start=129MiB\n"
+        sh("dd", f"if={root}", f"of={path}", "bs=1M", "seek=129", "conv=sparse")
+    sh("truncate", "-s", f"{size}M", path)
+    sh("sfdisk", path, input=partitions)
+    sh("dd", "if=/usr/lib/syslinux/mbr/mbr.bin", f"of={path}", "conv=notrunc")
+    sh("mkfs.vfat", "-F", "16", "--offset=2048", path, 128 << 10)
+    menu = path.with_suffix(".cfg")
+    menu.write_text(f"DEFAULT a\nLABEL a\nLINUX kernel\nINITRD initrd\nAPPEND {command_line}\n")
+    for name, file in {"kernel": kernel, "initrd": initramfs, "syslinux.cfg": menu}.items():
+        sh("mcopy", "-i", f"{path}@@1M", file, f"::{name}")
+    sh("syslinux", "--install", f"--offset={1 << 20}", path)
+    return path
+
+
 class Registry:
     def __init__(self, folder, settings=None, login=None, ip="127.0.0.1"):
         folder.mkdir()

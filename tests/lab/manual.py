@@ -12,16 +12,15 @@ from typing import NamedTuple
 from poollet.controlplane.programs import cache_dir
 from tests.lab.base import ROOT, neighbour_host, process, sh
 from tests.lab.host import POOLLET
+from tests.lab.mirror import debians_mirror
 from tests.lab.sites import OURS, lan, wireguard_link
 from tests.lab.virt import Virt
-from tests.lab.web import Web
 
 PAGES = "tutorial", "cluster", "migration", "snapshots", "backups", "trash", "tenants"
 # These need what later pages make, or end what those need.
 _LAST = "After a fire", "Backups of the embedded control plane", "A lost host"
 _SCRIPTS = Path(__file__).with_name("manual_host")
-_IMAGES = "https://cloud.debian.org/images/cloud/trixie/latest/"
-_IMAGE = "debian-13-genericcloud-amd64.qcow2"
+_INSTALLING = "1. Install poollet"  # which is left to `./dev host-test`
 
 
 class Block(NamedTuple):
@@ -37,7 +36,7 @@ def blocks():
         for title, script in re.findall(r"^#+ ([^\n]*)|^```sh\n(.*?)^```", text, re.S | re.M):
             if title:
                 heading = title
-            else:
+            elif heading != _INSTALLING:
                 found.append(Block(page, heading, script))
     return sorted(found, key=lambda b: _LAST.index(b.heading) + 1 if b.heading in _LAST else 0)
 
@@ -53,7 +52,7 @@ class _Host:
         self.virt.daemon.command = [*there, "unshare", "--uts", *self.virt.daemon.command]
         stack.enter_context(self.virt.started())
         enter = "nsenter", f"--target={self.virt.log_daemon().pid}"
-        given = self.name, self.virt.folder, folder / "share", cache_dir(), ROOT
+        given = self.name, self.virt.folder, folder / "share", cache_dir(), ROOT, folder / "mirror"
         sh(*enter, "--all", "sh", _SCRIPTS / "set_up", *given)
         path = f"PATH={folder}/bin:{_SCRIPTS}:{Path(POOLLET).parent}:{os.environ['PATH']}"
         self.as_root = [*enter, "--mount", "--net", "--uts", "unshare", "--mount-proc"]
@@ -73,8 +72,7 @@ def two_hosts(folder, disk, guest_ssh=""):
     (folder / "share").mkdir()
     (folder / "bin").mkdir()
     with lan(), contextlib.ExitStack() as stack:
-        web = stack.enter_context(Web(folder / "web", OURS).started())
-        sh("qemu-img", "convert", "-O", "qcow2", disk, web.folder / _IMAGE)
+        stack.enter_context(debians_mirror(folder / "mirror", OURS, disk))
         first, second = hosts = [_Host(number, folder, stack) for number in (1, 2)]
         stack.callback(lambda: print(*(f"{each.name}:\n{each.log}" for each in hosts)))
         (folder / "bin/ssh").write_text(
@@ -83,17 +81,16 @@ def two_hosts(folder, disk, guest_ssh=""):
             + (guest_ssh or f'exec {shutil.which("ssh")} "$@"\n')
         )
         (folder / "bin/ssh").chmod(0o755)
-        yield first.as_root, web.url("")
+        yield first.as_root
         assert not any("Traceback" in each.log for each in hosts)
 
 
 def follow_manual(folder, disk, chosen, guest_ssh=""):
     """Gives the output under each heading."""
     script = "".join(f"echo {shlex.quote(f'@@ {b.heading}')}\n{b.script}" for b in chosen)
-    assert _IMAGES in script
     transcript = folder / "transcript"
-    with two_hosts(folder, disk, guest_ssh) as (as_root, images):
-        script = "PS4='+ \\t '; set -exo pipefail\n" + script.replace(_IMAGES, images)
+    with two_hosts(folder, disk, guest_ssh) as as_root:
+        script = "PS4='+ \\t '; set -exo pipefail\n" + script
         with process(*as_root, "bash", "-c", script, log=transcript) as shell:
             try:
                 assert shell.wait() == 0, transcript.read_text()[-500:]

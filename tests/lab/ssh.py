@@ -33,7 +33,11 @@ class Shell:
 
     def attempt(self, script, given=""):
         command = [*self._command, script]
-        return subprocess.run(command, input=given, capture_output=True, text=True, timeout=600)
+        return subprocess.run(command, input=given, capture_output=True, text=True, timeout=1800)
+
+    def at_a_terminal(self, script):
+        """The command line for that."""
+        return ["ssh", "-tt", *self._command[1:], script]
 
     def __call__(self, script, given=""):
         done = self.attempt(script, given)

@@ -6,28 +6,38 @@ from typing import Annotated
 
 import typer
 
+from poollet.base.errors import Fatal
 from poollet.cli.output import Format, Output, print_json, print_table, size
 from poollet.cli.settings import Settings, takes
 from poollet.options import BackupOptions
 
-app = typer.Typer(help="Backups of the embedded control plane.", no_args_is_help=True)
+app = typer.Typer(
+    help="Back up the control plane. For VMs' backups, see `snapshot`.", no_args_is_help=True
+)
 
 
 @app.command("create")
 @takes(BackupOptions)
-def create_backup(settings: Settings) -> None:
+def create_backup(
+    settings: Settings, machine: Annotated[str, typer.Argument(hidden=True)] = ""
+) -> None:
     """Back up the running control plane, with its keys. Guests' disks are not in it."""
     import asyncio
 
     from poollet.controlplane import backups
 
+    if machine:
+        raise Fatal(
+            "this backs up the control plane. "
+            f"For a VM, use: poollet snapshot create {machine[:253]} --to TARGET"
+        )
     print(asyncio.run(backups.create_backup(settings.get(BackupOptions))))
 
 
 @app.command("list")
 @takes(BackupOptions)
 def list_backups(settings: Settings, output: Output = Format.table) -> None:
-    """List the backups, oldest first."""
+    """List the control plane's backups, oldest first."""
     from poollet.api.meta import timestamp
 
     found = [(str(each), each.stat()) for each in settings.get(BackupOptions).list_backups()]

@@ -1,7 +1,8 @@
 """The commands that look after the host."""
 
 import contextlib
-from typing import Annotated
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +14,9 @@ from poollet.cli.idle_options import idle_in_run
 from poollet.cli.output import Format, Output, print_json
 from poollet.cli.settings import Settings, takes
 from poollet.runtime.options import RuntimeOptions
+
+if TYPE_CHECKING:
+    from poollet.doctor.finding import Finding
 
 app = typer.Typer()
 
@@ -26,7 +30,7 @@ def doctor(settings: Settings, output: Output = Format.table) -> None:
     from poollet.cli.hosts.local import ask_agent
     from poollet.doctor import examine
     from poollet.doctor.finding import Finding
-    from poollet.logs import configure_logs, printable
+    from poollet.logs import configure_logs
     from poollet.options import LogOptions
 
     configure_logs(LogOptions(log_level="error"))
@@ -38,13 +42,19 @@ def doctor(settings: Settings, output: Output = Format.table) -> None:
     if output is Format.json:
         print_json(findings)
     else:
-        colours = {"ok": "green", "warning": "yellow", "fault": "red"}
-        for each in findings:
-            verdict = typer.style(f"{each.verdict:8}", fg=colours[each.verdict])
-            typer.echo(f"{verdict}{each.check:18}{printable(each.detail)}")
-            if each.remedy:
-                typer.echo(f"{'':26}→ {each.remedy}")
+        print_findings(findings)
     raise typer.Exit(any(each.verdict == "fault" for each in findings))
+
+
+def print_findings(findings: Iterable["Finding"]) -> None:
+    from poollet.logs import printable
+
+    colours = {"ok": "green", "warning": "yellow", "fault": "red"}
+    for each in findings:
+        verdict = typer.style(f"{each.verdict:8}", fg=colours[each.verdict])
+        typer.echo(f"{verdict}{each.check:18}{printable(each.detail)}")
+        if each.remedy:
+            typer.echo(f"{'':26}→ {each.remedy}")
 
 
 @app.command(cls=GroupedHelp)

@@ -1,19 +1,92 @@
-"""poollet token, poollet join"""
+"""poollet init, poollet token, poollet join"""
 
 import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from poollet.base.errors import Fatal
 from poollet.base.options import StateOptions
-from poollet.cli.settings import Settings, takes
-from poollet.options import ClientOptions, JoinOptions, TokenOptions
+from poollet.cli.hosts import service
+from poollet.cli.hosts.host import print_findings
+from poollet.cli.settings import Settings, read_config, takes
+from poollet.options import (
+    AgentOptions,
+    ClientOptions,
+    JoinOptions,
+    LogOptions,
+    RunOptions,
+    TokenOptions,
+)
+
+if TYPE_CHECKING:
+    from poollet.doctor.finding import Finding
 
 token_app = typer.Typer(help="Tokens that join hosts to the cluster.", no_args_is_help=True)
 app = typer.Typer()
+
+
+@app.command()
+@takes(JoinOptions)
+def init(settings: Settings) -> None:
+    """Make this host a cluster of one, and start it. Run again, it changes nothing."""
+    import asyncio
+
+    from poollet.controlplane.programs import find_programs
+
+    if not service.is_ours(settings):
+        raise Fatal(
+            "init starts the unit poollet.service, so it needs root, the package, and no other "
+            "--config or --state-dir. Without those, use: poollet run --standalone --pool-name NAME"
+        )
+    missing = _settings_to_run_alone(settings)
+    settings.add_to_file(missing)
+    if faults := [each for each in _examine(settings) if each.verdict == "fault"]:
+        print_findings(faults)
+        raise Fatal("nothing was changed: mend that, and run `poollet init` again")
+    os.environ["CACHE_DIRECTORY"] = service.CACHE
+    asyncio.run(find_programs(lambda text: print(text, flush=True)))
+    service.add_to_config(settings.file, missing)
+    service.start()
+    print_findings(each for each in _examine(settings) if each.verdict != "ok")
+    name = settings.get(JoinOptions).pool_name
+    print(f"{name} is a cluster of one{'' if missing else ' already'}.")
+    print("Next: poollet launch debian/13 web")
+
+
+def _settings_to_run_alone(settings: Settings) -> dict[str, str]:
+    """Those that the config file lacks."""
+    from poollet.options import joined_kubeconfig
+
+    in_file = read_config(settings.file) if settings.file.exists() else {}
+    options = settings.get(JoinOptions)
+    if joined_kubeconfig(options).exists() or "kubeconfig" in in_file:
+        raise Fatal("this host is part of another cluster: `poollet doctor` checks it")
+    name = _pool_name(options)
+    if in_file.get("pool-name", name) != name:
+        raise Fatal(f"{settings.file} names this host {in_file['pool-name']}, and that stays")
+    if "standalone" in in_file and not settings.get(RunOptions).standalone:
+        raise Fatal(f"{settings.file} says `standalone: false`: remove that line")
+    wanted = {"pool-name": name, "standalone": "true"}
+    return {key: text for key, text in wanted.items() if key not in in_file}
+
+
+def _pool_name(options: JoinOptions) -> str:
+    import socket
+
+    return AgentOptions(pool_name=options.pool_name or socket.gethostname().lower()).pool_name
+
+
+def _examine(settings: Settings) -> list["Finding"]:
+    import asyncio
+
+    from poollet.doctor import examine
+    from poollet.logs import configure_logs
+
+    configure_logs(LogOptions(log_level="error"))
+    return asyncio.run(examine(settings.get))
 
 
 @token_app.command("create")
@@ -49,20 +122,26 @@ def join(
         Path | None, typer.Option(help="That authority, if the server shows it to no stranger.")
     ] = None,
 ) -> None:
-    """Get this host its pool's certificate, by a token on standard input."""
+    """Add this host to a cluster, and start it. `token create` prints the whole line."""
     import asyncio
     import getpass
-    import socket
 
     from poollet.credentials import joining
     from poollet.logs import configure_logs
-    from poollet.options import AgentOptions, LogOptions, joined_kubeconfig
+    from poollet.options import joined_kubeconfig
 
     options = settings.get(JoinOptions)
-    pool = AgentOptions(pool_name=options.pool_name or socket.gethostname().lower()).pool_name
+    pool = _pool_name(options)
+    if settings.get(RunOptions).standalone:
+        raise Fatal(f"this host is a cluster of its own, by `standalone` in {settings.file}")
     if (stored := joined_kubeconfig(options)).exists():
         raise Fatal(f"this host has joined already: to join anew, remove {stored}")
     token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(200)
     configure_logs(LogOptions(log_level="error"))
     asyncio.run(joining.join(server, ca_hash.strip().lower(), token.strip(), pool, stored, ca_file))
-    print(f"Joined as pool {pool}. Now start it: systemctl enable --now poollet")
+    if not service.is_ours(settings):
+        print(f"Joined as pool {pool}. Now start `poollet run`.")
+        return
+    service.start()
+    print_findings(each for each in _examine(settings) if each.verdict != "ok")
+    print(f"Joined as pool {pool}, and started. `poollet pools` shows the cluster.")
