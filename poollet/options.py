@@ -349,7 +349,7 @@ class TokenOptions:
 
 @dataclass(frozen=True, kw_only=True)
 class JoinOptions(StateOptions):
-    """The options of `poollet join`."""
+    """The options of `poollet init` and `poollet join`."""
 
     pool_name: str = option(
         "", "General", "This host's MachinePool; else its host name.", aliases=["machine-pool-name"]

@@ -33,6 +33,7 @@ from poollet.api.networks.networking import NetworkInterfaceTemplate
 from poollet.api.quantity import Quantity, exactly, whole
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import VolumeTemplate
+from poollet.base.options import Endpoint
 
 _API_VERSION = "compute.ironcore.dev/v1alpha1"
 HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a Machine
@@ -40,12 +41,16 @@ HOLD = "poollet.dev/hold"  # an annotation: why the scheduler is not to bind a M
 RESTART = "poollet.dev/restart"
 RESTARTED = "poollet.dev/restarted"  # the agent copies the request here once it is served
 GUEST_ADDRESSES = "poollet.dev/guest-addresses"  # as the guest's agent tells them
+SSH_USER = "poollet.dev/ssh-user"  # the account that `launch` has given the keys
 IMPORTED_IMAGES = "poollet.dev/imported-images"  # an annotation of the pool
 # Also of the pool: its plug-ins and LANs, with commas, and as JSON why no more of a class fit.
 NETWORKS = "poollet.dev/networks"
 SHORTAGES = "poollet.dev/shortages"
 MAX_MIGRATIONS = "poollet.dev/max-migrations"
 CPU_MODELS = "poollet.dev/cpu-models"
+ARCHITECTURE = "poollet.dev/architecture"
+# Of the pool too, each as USED/TOTAL.
+AMOUNTS = {"cpu": "poollet.dev/cpus", "memory": "poollet.dev/memory", "disk": "poollet.dev/disk"}
 MADE_FOR = "poollet.dev/made-for"  # of a class: the namespace of the command that made it
 CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
 # An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
@@ -65,6 +70,7 @@ SERVING_CERTIFICATE = "poollet.dev/serving-certificate"  # an annotation of the 
 # What a pool serves for each of its Machines. Each is also a subresource, for rights.
 MACHINE_PATH = "/apis/compute.ironcore.dev/namespaces/{namespace}/machines/{name}/"
 SUBRESOURCES = ("exec", "screen", "portforward", "log", "explain", "export")
+USAGE_PATH = "/apis/poollet.dev/usage"  # without the query `namespace`, it is for all
 DEFAULT_IGNITION_KEY = "ignition.yaml"
 CLASS_PREFIX = "class/machine."
 # In a bootstrap token.
@@ -136,6 +142,12 @@ class NicEntry(Part):
     """A NetworkInterface in the same namespace, which the Machine claims."""
     ephemeral: EphemeralNic | None = None
     """A NetworkInterface that the controller makes for the Machine, and that goes with it."""
+
+    @property
+    def network_name(self) -> str:
+        """Only of an ephemeral one."""
+        template = self.ephemeral.network_interface_template if self.ephemeral else None
+        return template.spec.network_ref.name if template else ""
 
 
 class EmptyDisk(Part):
@@ -528,5 +540,20 @@ class MachinePool(Object):
 
     def may_have(self, imported_image: str) -> bool:
         """A pool that does not tell its images may have any."""
-        reported = self.metadata.annotations.get(IMPORTED_IMAGES)
-        return reported is None or imported_image in reported.split(",")
+        is_told = IMPORTED_IMAGES in self.metadata.annotations
+        return not is_told or imported_image in self.imported_images
+
+    @property
+    def imported_images(self) -> list[str]:
+        return list(filter(None, self.metadata.annotations.get(IMPORTED_IMAGES, "").split(",")))
+
+    @property
+    def architecture(self) -> str:
+        """Empty for one that does not tell it, and gets no image from another host."""
+        return self.metadata.annotations.get(ARCHITECTURE, "")
+
+    @property
+    def endpoint(self) -> Endpoint:
+        """It needs an address. An IP first, as a host's name often means nothing elsewhere."""
+        best = min(self.status.addresses, key=lambda each: not each.type.endswith("IP"))
+        return Endpoint(best.address, self.status.daemon_endpoints.machinepoollet_endpoint.port)

@@ -37,6 +37,21 @@ class Explanation(Struct, rename="camel"):
     pool: str = ""
     operations: list[OperationRow] = []
     disk_sizes: dict[str, int] = {}  # of its local disks, in bytes
+    macs: dict[str, str] = {}  # by NIC
+
+
+class Usage(Struct, rename="camel"):
+    """What a running Machine has used since its start, and the memory that it has now."""
+
+    namespace: str
+    name: str
+    measured_at: int  # in nanoseconds, by its host's clock
+    cpu_nanoseconds: int
+    memory_bytes: int
+    disk_read_bytes: int
+    disk_written_bytes: int
+    network_receive_bytes: int
+    network_transmit_bytes: int
 
 
 def as_reported(machine: Machine) -> Explanation:

@@ -3,8 +3,10 @@
 from typing import Annotated
 
 from iri.images import LONGEST_URL
+from poollet.api.compute import Machine
 from poollet.api.fleets import API_VERSION
-from poollet.api.meta import EntryName, Object, Part, one_of, rule, schema
+from poollet.api.meta import BY_NAME, EntryName, Object, Part, one_of, rule, schema
+from poollet.api.operations.restores import STARTS_FROM
 
 PROFILE = "poollet.dev/profile"  # an annotation of a Machine: the name of its MachineProfile
 _AT_NEXT_START = schema(changes="A change applies at the guest's next start.")
@@ -21,6 +23,15 @@ class CdRom(Part):
     """The ISO in the drive: a URL, a name that was imported, or REGISTRY/NAME:TAG."""
     ejected: Annotated[bool, _AT_ONCE] = False
     """Leaves the drive empty."""
+
+
+class DiskSettings(Part):
+    """How one disk differs from the others."""
+
+    name: EntryName
+    """The name of one of the Machine's volumes."""
+    bus: Annotated[str, one_of("virtio", "sata", "scsi")]
+    """`scsi` is virtio-scsi."""
 
 
 class TcpProbe(Part):
@@ -105,12 +116,17 @@ class ProfileSpec(Part):
     """
     disk_bus: Annotated[str, one_of("virtio", "sata", default="virtio")] = "virtio"
     """`sata` is for guests without virtio. Its disks come and go only at a restart."""
+    disks: Annotated[list[DiskSettings], BY_NAME] = []
+    """Disks that are on another bus than `diskBus`."""
     nic_model: Annotated[str, one_of("virtio", "e1000e", default="virtio")] = "virtio"
     """`e1000e` is for guests without virtio."""
     cpu_model: Annotated[str, schema(pattern="^[-_.a-zA-Z0-9]*$", maxLength=64)] = ""
     """One that `virsh domcapabilities` calls usable. Without it, the guest has the host's CPU."""
     readiness_probe: Annotated[Annotated[Probe, _ONE_KIND] | None, _AT_ONCE] = None
     """Gives the Machine the condition `GuestReady`, which `launch` and fleets wait for."""
+
+    def bus_of(self, volume: str) -> str:
+        return next((each.bus for each in self.disks if each.name == volume), self.disk_bus)
 
 
 class MachineProfile(Object):
@@ -120,3 +136,12 @@ class MachineProfile(Object):
     PLURAL = "machineprofiles"
     spec: Annotated[ProfileSpec, _SECURE_BOOT_NEEDS_UEFI, _AT_NEXT_START] = ProfileSpec()
     """What those Machines get."""
+
+
+def images_of(machine: Machine, profile: MachineProfile | None) -> list[str]:
+    """Those that its host must have or pull."""
+    disks = [each.local_disk.image for each in machine.spec.volumes if each.local_disk]
+    if STARTS_FROM in machine.metadata.annotations:  # it brings its own
+        disks = []
+    drives = profile.spec.cdroms if profile else []
+    return [*disks, *(cdrom.image for cdrom in drives if not cdrom.ejected)]

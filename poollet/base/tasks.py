@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import itertools
 import threading
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar
 
@@ -62,6 +62,12 @@ async def several_at_once(jobs: Iterable[Coroutine[Any, Any, T]], width: int = 1
     if failures:
         raise failures[0]
     return results
+
+
+async def items_in_thread(items: Iterator[bytes]) -> AsyncIterator[bytes]:
+    """For an iterator that blocks. None of its items may be empty."""
+    while item := await in_thread(next, items, b""):
+        yield item
 
 
 def start_thread(work: Callable[[], T]) -> Future[T]:

@@ -7,15 +7,27 @@ from typing import Annotated
 import typer
 
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.cli import clusters, daemons, manifests, tenants
+from poollet.cli import clusters, daemons, manifests, overview, tenants
+from poollet.cli.grouped_help import GroupedCommands
 from poollet.cli.hosts import backups, host, images, joining, orphans, pools, vms
-from poollet.cli.machines import copies, expose, guests, launch, lifecycle, snapshots, trash
+from poollet.cli.machines import (
+    copies,
+    devices,
+    expose,
+    guests,
+    importing,
+    launch,
+    lifecycle,
+    snapshots,
+    trash,
+)
 from poollet.cli.settings import with_go_switches
 
 _ONLY_ON_HOSTS = ("libvirt", "libvirt_qemu", "pyroute2", "rattler")
 
 app = typer.Typer(
     name="poollet",
+    cls=GroupedCommands,
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -23,6 +35,10 @@ app = typer.Typer(
 )
 app.add_typer(launch.app)
 app.add_typer(lifecycle.app)
+app.add_typer(importing.app)
+app.add_typer(overview.app)
+app.add_typer(devices.disk_app, name="disk")
+app.add_typer(devices.nic_app, name="nic")
 app.add_typer(trash.app)
 app.add_typer(guests.app)
 app.add_typer(expose.app)
@@ -57,7 +73,7 @@ def _root(
         typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
     ] = False,
 ) -> None:
-    """Turns Kubernetes Machines into libvirt VMs. `poollet launch IMAGE` makes one."""
+    """Turns Kubernetes Machines into libvirt VMs. `poollet launch debian/13 web` makes one."""
 
 
 def main() -> None:

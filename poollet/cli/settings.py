@@ -113,6 +113,11 @@ class Settings:
                 given[option.name] = str(option.type.parse(found[1])) if is_path else found[1]
         return given
 
+    @property
+    def file(self) -> Path:
+        """The config file, which need not exist."""
+        return self._path
+
     def add_to_file(self, values: Mapping[str, object]) -> None:
         self._file = {**self._file, **values}
 

@@ -10,11 +10,12 @@ from msgspec import Struct
 
 from iri.keys import GUEST_READY, HARDWARE_APPLIED, NICS_READY, READY, VOLUMES_READY
 from poollet.api import conditions
-from poollet.api.compute import GUEST_ADDRESSES, Machine
+from poollet.api.compute import GUEST_ADDRESSES, SSH_USER, Machine
 from poollet.api.meta import Key
 from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
+from poollet.base.errors import Fatal
 from poollet.client.session import Session
 from poollet.kube.client import Scope
 
@@ -32,6 +33,20 @@ class Row(Struct, rename="camel"):
     class_name: str = msgspec.field(name="class")
     created: str
     note: str
+    uid: str
+    ssh_user: str
+
+
+async def namespace_to_list(session: Session, asked: str, *, everywhere: bool) -> str:
+    """Empty for all, as it is for a user who may see all and has chosen none."""
+    if asked and everywhere:
+        raise Fatal("give either --namespace or --all-namespaces")
+    if everywhere or asked or session.namespace != "default":
+        return "" if everywhere else session.namespace
+    right = {"verb": "list", "group": Machine.group(), "resource": Machine.PLURAL}
+    request = {"resourceAttributes": right}
+    answer = await session.kube.review("authorization", "SelfSubjectAccessReview", request)
+    return "" if answer.get("allowed") else session.namespace
 
 
 async def rows_in(session: Session, namespace: str) -> list[Row]:
@@ -40,17 +55,17 @@ async def rows_in(session: Session, namespace: str) -> list[Row]:
         session.kube.list(Machine, Scope(namespace)),
         session.kube.glance(NetworkInterface, Scope(namespace)),
     )
-    addresses = await _addresses_of(session, namespace, nics)
+    addresses = await addresses_of(session, namespace, nics)
     return [_row(machine, addresses) for machine in sorted(machines, key=lambda each: each.key)]
 
 
 async def row_of(session: Session, machine: Machine) -> Row:
     nics = [await session.kube.get(NetworkInterface, key) for key in _nic_keys(machine)]
     found = list(filter(None, nics))
-    return _row(machine, await _addresses_of(session, machine.key.namespace, found))
+    return _row(machine, await addresses_of(session, machine.key.namespace, found))
 
 
-async def _addresses_of(
+async def addresses_of(
     session: Session, namespace: str, nics: Sequence[NetworkInterface]
 ) -> dict[Key, list[str]]:
     """Under IronCore, a NIC's status has them only if a network provider runs."""
@@ -81,6 +96,8 @@ def _row(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
         class_name=machine.spec.machine_class_ref.name,
         created=machine.metadata.creation_timestamp or "",
         note=_note(machine),
+        uid=machine.uid,
+        ssh_user=machine.metadata.annotations.get(SSH_USER, ""),
     )
 
 

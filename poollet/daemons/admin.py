@@ -43,4 +43,7 @@ def admin_routes(
     async def get_flags(_: web.Request) -> web.Response:
         return web.json_response(flags)
 
-    return [web.get("/explain", handle), web.get("/flags", get_flags)]
+    async def get_pool(_: web.Request) -> web.Response:
+        return web.json_response(options.pool_name)
+
+    return [web.get("/explain", handle), web.get("/flags", get_flags), web.get("/pool", get_pool)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from iri.client import GrpcRuntime
+from poollet.agent.images import ClusterImages
 from poollet.agent.machine.reconciler import MachineReconciler
 from poollet.agent.machine.reporting.explain import explain
 from poollet.agent.migrations.reconciler import MigrationReconciler
@@ -19,6 +20,7 @@ from poollet.agent.server.access import Access
 from poollet.agent.server.announce import announce_certificate
 from poollet.agent.server.console import ConsoleProxy
 from poollet.agent.server.diagnostics import Diagnostics
+from poollet.agent.server.images import ImageServer
 from poollet.agent.server.stored import Stored
 from poollet.agent.server.trash import TrashServer
 from poollet.agent.snapshots.reconciler import SnapshotReconciler
@@ -32,6 +34,7 @@ from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
 from poollet.daemons.monitoring import monitored
 from poollet.daemons.process import notify
+from poollet.images.cache import ImageCache
 from poollet.kube.client import Kube
 from poollet.options import (
     AgentOptions,
@@ -134,7 +137,8 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
         await enter(
             listening(
-                admin_routes(kube, options, explain_here, flags),
+                admin_routes(kube, options, explain_here, flags)
+                + ClusterImages(kube, options.pool_name).routes(),
                 options.admin_socket,
                 "--state-dir",
             )
@@ -144,6 +148,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         routes += Diagnostics(access, runtime, explain_here).routes()
         routes += Stored(access, runtime).routes()
         routes += TrashServer(access, runtime).routes()
+        routes += ImageServer(access, runtime, ImageCache(settings.runtime)).routes()
         await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))

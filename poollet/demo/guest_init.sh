@@ -33,6 +33,7 @@ while :; do
 done &
 
 ignition=/sys/firmware/qemu_fw_cfg/by_name/opt/com.coreos/config/raw
+[ -e $ignition ] || ignition=/sys/firmware/qemu_fw_cfg/by_name/opt/dev.poollet/user-data/raw
 [ -e $ignition ] || ignition=/dev/null
 mkdir /www && cat $ignition >/www/index.html && httpd -h /www
 echo "Hello from a poollet guest: Linux $(uname -r), Ignition sha256 $(sha256sum <$ignition | cut -c-64)"

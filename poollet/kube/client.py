@@ -140,10 +140,13 @@ class Kube:
             metadata = (subject or _decode(event.object, Object)).metadata
             yield event.type, metadata.resource_version, subject
 
-    async def create(self, new: T) -> T:
+    async def create(self, new: T, *, dry_run: bool = False) -> T:
         path = path_of(type(new), Key(new.metadata.namespace, ""))
-        created = _decode(await self.transport.request("POST", path, body=manifest(new)), type(new))
-        if informer := self.informers.get((type(new), Scope())):
+        query = {"dryRun": "All"} if dry_run else None
+        created = _decode(
+            await self.transport.request("POST", path, query, manifest(new)), type(new)
+        )
+        if not dry_run and (informer := self.informers.get((type(new), Scope()))):
             informer.note_creation(created)
         return created
 

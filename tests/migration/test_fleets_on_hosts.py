@@ -138,3 +138,10 @@ def test_deleting_the_group_runs_no_hook_and_leaves_only_the_trash(cloud, group)
         assert [each.parent.name for each in site.traces_of(member.id)] == [".trash"]
         assert list(site.state.glob("legacies/*")) == []
     cloud.api.await_gone("NetworkInterface", "db-0-eth0")
+
+
+def test_a_hook_says_that_the_guests_agent_blocks_commands(cloud, group):
+    member = Traveller(cloud, "db-0")
+    blocking = "qemu-ga -d -p /dev/vport?p1 -b guest-exec,guest-exec-status"
+    member.guest.run(f"killall qemu-ga; while pidof qemu-ga; do sleep .2; done; {blocking}")
+    assert "allow it in /etc/sysconfig/qemu-ga" in cloud.operator.refused("delete", "db-0", "--yes")

@@ -11,9 +11,17 @@ from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.classes import map_classes
 from poollet.agent.pool.addresses import pool_addresses
 from poollet.agent.pool.init import pool_lease, register
-from poollet.agent.pool.status import PoolCapacity, estimate_allocatable, has_reservation, status_of
+from poollet.agent.pool.status import (
+    PoolCapacity,
+    amounts_of,
+    estimate_allocatable,
+    has_reservation,
+    status_of,
+)
 from poollet.agent.runtime_watch import follow_changes
 from poollet.api.compute import (
+    AMOUNTS,
+    ARCHITECTURE,
     CPU_MODELS,
     IMPORTED_IMAGES,
     MAX_MIGRATIONS,
@@ -113,8 +121,8 @@ class MachinePoolReconciler:
         self, pool: MachinePool, figures: PoolCapacity, host: extension.Host | None
     ) -> MachinePool:
         """Tells the controller what IronCore's status has no field for."""
-        keys = IMPORTED_IMAGES, NETWORKS, SHORTAGES, MAX_MIGRATIONS, CPU_MODELS
-        notes: dict[str, str | None] = dict.fromkeys(keys)
+        keys = IMPORTED_IMAGES, NETWORKS, SHORTAGES, MAX_MIGRATIONS, CPU_MODELS, ARCHITECTURE
+        notes: dict[str, str | None] = dict.fromkeys([*keys, *AMOUNTS.values()])
         if host:
             addresses = {name: list(each.addresses) for name, each in host.addresses.items()}
             report = HostReport(
@@ -133,6 +141,8 @@ class MachinePoolReconciler:
                 SHORTAGES: msgspec.json.encode(short, order="sorted").decode() if short else None,
                 MAX_MIGRATIONS: str(host.max_migrations),
                 CPU_MODELS: ",".join(host.cpu_models),
+                ARCHITECTURE: host.architecture,
+                **amounts_of(host, pool.metadata.annotations),
             }
         if all(pool.metadata.annotations.get(key) == text for key, text in notes.items()):
             return pool

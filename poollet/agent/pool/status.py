@@ -1,5 +1,6 @@
 """The pool's status."""
 
+import contextlib
 import datetime
 import math
 from collections.abc import Iterable, Mapping
@@ -9,8 +10,10 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from iri.service import RuntimeFailure
+from iri.v1alpha1 import extension_pb2 as extension
 from poollet.api import conditions
 from poollet.api.compute import (
+    AMOUNTS,
     CLASS_PREFIX,
     DaemonEndpoint,
     DaemonEndpoints,
@@ -25,6 +28,7 @@ from poollet.api.quantity import whole
 from poollet.api.reasons import MachineReason, PoolReason
 
 _TIME_TO_BE_SERVED = datetime.timedelta(seconds=30)
+_DISK_STEP = 0.02
 
 
 class PoolCapacity(NamedTuple):
@@ -57,6 +61,25 @@ def estimate_allocatable(
     """For a runtime that can't tell: each machine takes its class's share of the whole host."""
     used = sum(Fraction(1, capacity[name]) for name in classes_in_use if capacity.get(name))
     return {name: max(0, math.floor(count * (1 - used))) for name, count in capacity.items()}
+
+
+def amounts_of(host: extension.Host, reported: Mapping[str, str]) -> dict[str, str]:
+    """The pool's annotations. That of the disk follows only a change that is worth a write."""
+    cpus, memory, disk = (host.amounts[name] for name in AMOUNTS)
+    amounts = {
+        AMOUNTS["cpu"]: f"{cpus.used}/{cpus.total}",
+        AMOUNTS["memory"]: f"{_rounded(memory.used)}/{_rounded(memory.total)}",
+        AMOUNTS["disk"]: f"{_rounded(disk.used)}/{_rounded(disk.total)}",
+    }
+    with contextlib.suppress(KeyError, ValueError):
+        used, total = map(whole, reported[AMOUNTS["disk"]].split("/"))
+        if max(abs(used - disk.used), abs(total - disk.total)) < disk.total * _DISK_STEP:
+            amounts[AMOUNTS["disk"]] = reported[AMOUNTS["disk"]]
+    return amounts
+
+
+def _rounded(size: int) -> str:
+    return f"{round(size / (1 << 30), 1):g}Gi" if size >= 1 << 30 else f"{max(0, size) >> 20}Mi"
 
 
 def status_of(

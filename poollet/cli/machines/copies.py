@@ -8,13 +8,10 @@ import typer
 from poollet.base.errors import Fatal
 from poollet.cli.api import API_OPTIONS, Name, Namespace, Timeout, seconds, with_session
 from poollet.cli.machines.launch import print_how_to_connect
-from poollet.cli.machines.snapshots import ByPool, From, backups_for, require_target_for_pool
+from poollet.cli.machines.snapshots import From, backups_for
 from poollet.cli.settings import Settings, takes
 
 if TYPE_CHECKING:
-    from poollet.api.compute import Machine
-    from poollet.api.meta import Key
-    from poollet.client.launching.plan import Plan
     from poollet.client.session import Session
 
 app = typer.Typer()
@@ -27,10 +24,14 @@ Snapshot = Annotated[str, typer.Option(metavar="NAME", help="Else the Machine as
 def clone(
     settings: Settings,
     name: Name,
-    new: Annotated[str, typer.Argument(help="The new Machine's name.")],
+    new: Annotated[str, typer.Argument(help="The new Machine, as NAME or NAMESPACE/NAME.")],
     snapshot: Snapshot = "",
     target: From = "",
-    pool: ByPool = "",
+    pool: Annotated[
+        str, typer.Option(metavar="NAME", help="Else its source's, or with --from any.")
+    ] = "",
+    network: Annotated[str, typer.Option(metavar="NAME", help="For all its NICs.")] = "",
+    no_start: Annotated[bool, typer.Option("--no-start", help="Leave it stopped.")] = False,
     keep_tpm: Annotated[
         bool, typer.Option("--keep-tpm", help="Copy its TPM too, as a disk that is sealed needs.")
     ] = False,
@@ -39,41 +40,29 @@ def clone(
 ) -> None:
     """Make a new Machine from another's disks, with its own identity and addresses."""
     from poollet.api.meta import Key
-    from poollet.client.data import restore, snapshots
-    from poollet.client.data.copy_plan import CopyPlanner
+    from poollet.client.data.cloning import clone_machine
+    from poollet.client.data.copy_plan import CloneOptions
     from poollet.client.launching.plan import require_free_name
-    from poollet.kube.bundle import bundle_of
 
-    require_target_for_pool(target, pool)
     limit = seconds(timeout)
-
-    async def of_snapshot(session: "Session", key: "Key") -> "Machine":
-        machine = await session.machine(name)
-        given = await snapshots.find_ready(session, machine, snapshot) if snapshot else None
-        source_name = given.name if given else snapshots.temporary_name()
-
-        async def plan() -> "Plan":
-            source = given or await snapshots.take_temporary(session, machine, source_name, limit)
-            bundle = await bundle_of(session.kube.get, source.machine_then, source.status.disks)
-            return await CopyPlanner(session, bundle, key, source.id).plan(machine.pool)
-
-        return await restore.make_machine(session, key, source_name, plan, limit, keep_tpm=keep_tpm)
-
-    async def of_backup(session: "Session", key: "Key") -> "Machine":
-        backups = await backups_for(session, name, target, pool)
-        backup = await backups.find(session.key(name), snapshot)
-        return await backups.make_machine(backup, key, pool, limit, keep_tpm=keep_tpm)
+    how = CloneOptions(network, starts=not no_start, keeps_tpm=keep_tpm)
 
     async def work(session: "Session") -> None:
         source = session.key(name)
         asked = Key.parse(new)
-        if asked.namespace not in ("", source.namespace):
-            raise Fatal("a clone is in the namespace of its source")
-        key = Key(source.namespace, asked.name)
+        key = Key(asked.namespace or source.namespace, asked.name)
+        if target and key.namespace != source.namespace:
+            raise Fatal("a backup opens only in its own namespace: clone it there first")
         await require_free_name(session, key)
         if key == source:
             raise Fatal(f"to bring {name} itself back, use `poollet snapshot restore`")
-        made = await (of_backup if target else of_snapshot)(session, key)
+        if target:
+            backups = await backups_for(session, name, target, pool)
+            backup = await backups.find(source, snapshot)
+            made = await backups.make_machine(backup, key, pool, limit, how)
+        else:
+            machine = await session.machine(name)
+            made = await clone_machine(session, machine, snapshot, key, pool, limit, how)
         await print_how_to_connect(session, made, None, has_screen=False)
 
     with_session(settings, namespace, work)

@@ -14,7 +14,7 @@ from poollet.cli.api import (
     API_OPTIONS,
     Name,
     Namespace,
-    find_kubeconfig,
+    has_kubeconfig,
     users_kubeconfig,
     with_session,
 )
@@ -191,7 +191,7 @@ def _goes_by_this_host(settings: Settings, socket: Path) -> bool:
     if settings.has_flag("kubeconfig"):
         return False
     if not is_served(socket):
-        return not _has_kubeconfig(settings)  # then its failure has the better hint
+        return not has_kubeconfig(settings)  # then its failure has the better hint
     if kubeconfig := users_kubeconfig(settings):
         with contextlib.suppress(Fatal):
             return asyncio.run(load_credentials(kubeconfig)).namespace == "default"
@@ -208,18 +208,10 @@ def _vm_here(settings: Settings, namespace: str, name: str) -> str:
     try:
         vm = with_runtime(local, lambda runtime: find_vm(runtime, _full_name(namespace, name)))
     except NotHere:
-        if not _has_kubeconfig(settings):
+        if not has_kubeconfig(settings):
             raise
         return ""
     return vm.metadata.id
-
-
-def _has_kubeconfig(settings: Settings) -> bool:
-    try:
-        find_kubeconfig(settings)
-    except Fatal:
-        return False
-    return True
 
 
 def _full_name(namespace: str, name: str) -> str:

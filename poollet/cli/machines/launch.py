@@ -1,5 +1,6 @@
 """poollet launch"""
 
+import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -26,13 +27,22 @@ class Goal(StrEnum):
     ready = "ready"
 
 
+class Firmware(StrEnum):
+    """The values of --firmware."""
+
+    UEFI = "UEFI"
+    BIOS = "BIOS"
+
+
 @app.command()
 @takes(*API_OPTIONS)
 def launch(
     settings: Settings,
     image: Annotated[
         str,
-        typer.Argument(help="A disk's or an ISO's URL, REGISTRY/NAME:TAG, or an imported name."),
+        typer.Argument(
+            help="An alias such as debian/13, an imported name, a URL, or REGISTRY/NAME:TAG."
+        ),
     ],
     name: Annotated[str, typer.Argument(help="The Machine's. Else one is made up.")] = "",
     iso: Annotated[
@@ -53,6 +63,10 @@ def launch(
     ] = "",
     pool: Annotated[str, typer.Option(metavar="NAME", help="Else the scheduler chooses.")] = "",
     profile: Annotated[str, typer.Option(metavar="NAME", help="A MachineProfile.")] = "",
+    firmware: Annotated[
+        Firmware | None,
+        typer.Option(case_sensitive=False, help="Else the one that its disk needs."),
+    ] = None,
     ssh_key: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Public keys. Else those in ~/.ssh.")
     ] = None,
@@ -71,6 +85,8 @@ def launch(
     namespace: Namespace = "",
 ) -> None:
     """Make a Machine and all that it needs, and wait for it."""
+    from poollet.base.tasks import in_thread
+    from poollet.client.images.aliases import resolved
     from poollet.client.launching import launch as launching
     from poollet.client.launching.classes import is_volume_class_known
     from poollet.client.launching.plan import LaunchRequest, plan_launch
@@ -82,8 +98,14 @@ def launch(
     limit = seconds(timeout)
 
     async def work(session: "Session") -> None:
+        meant = (
+            image
+            if await in_thread(os.path.isfile, image)
+            else await resolved(session, image, pool)
+        )
         request = LaunchRequest(
-            image=image,
+            image=meant,
+            firmware=str(firmware or ""),
             name=name,
             class_name=class_name,
             cpus=cpus,
@@ -96,7 +118,7 @@ def launch(
             profile=profile,
             is_iso=iso,
             needs_probe=wait is Goal.ready,
-            first_boot=await _first_boot(session, ssh_key, user_data, dry_run=dry_run),
+            first_boot=await _first_boot(session, meant, ssh_key, user_data, dry_run=dry_run),
         )
         plan = await plan_launch(session, request)
         if dry_run:
@@ -122,7 +144,7 @@ def require_one_size(class_name: str, cpus: str, memory: str) -> None:
 
 
 async def _first_boot(
-    session: "Session", key_file: Path | None, user_data: Path | None, *, dry_run: bool
+    session: "Session", image: str, key_file: Path | None, user_data: Path | None, *, dry_run: bool
 ) -> "FirstBoot":
     from poollet.base.files import read_limited
     from poollet.client.guest import ssh
@@ -134,7 +156,7 @@ async def _first_boot(
         keys = ssh.public_keys_in(key_file)
     else:
         keys = await ssh.own_or_new_keys(session, dry_run=dry_run)
-    return first_boot(keys, given, str(user_data or ""))
+    return first_boot(keys, given, str(user_data or ""), image)
 
 
 async def print_how_to_connect(
@@ -142,13 +164,16 @@ async def print_how_to_connect(
 ) -> None:
     import shlex
 
-    from poollet.client.guest.ssh import SSH_USER
+    from poollet.api.compute import SSH_USER
     from poollet.client.listing import row_of
 
     row = await row_of(session, machine)
     session.progress.clear()
     is_usual_namespace = row.namespace == session.kube.transport.credentials.namespace
     name = machine.name if is_usual_namespace else str(machine.key)
+    if row.state == "Shutdown":
+        print(f"{name} is made, in pool {row.pool}. Start it with: poollet start {name}")
+        return
     if row.state != "Running":
         print(f"{name} is made. `poollet list` shows how it goes.")
         return

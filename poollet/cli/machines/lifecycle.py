@@ -9,11 +9,14 @@ import typer
 from poollet.base.errors import Fatal, Transient
 from poollet.cli.api import (
     API_OPTIONS,
+    Everywhere,
+    Listed,
     Name,
     Names,
     Namespace,
     NoWait,
     Timeout,
+    limit_of,
     seconds,
     with_session,
 )
@@ -37,20 +40,15 @@ Change = Callable[["Session", "Machine", float | None], Awaitable[None]]
 @takes(*API_OPTIONS)
 def list_machines(
     settings: Settings,
-    namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="Else the context's, or all that you may see.")
-    ] = "",
-    everywhere: Annotated[
-        bool, typer.Option("--all-namespaces", "-A", help="Whatever the context says.")
-    ] = False,
+    namespace: Listed = "",
+    everywhere: Everywhere = False,
     deleted: Annotated[bool, typer.Option("--deleted", help="Those in the trash.")] = False,
     output: Output = Format.table,
 ) -> None:
     """List the Machines of the whole cluster."""
     import contextlib
 
-    from poollet.api.compute import Machine
-    from poollet.client.listing import rows_in
+    from poollet.client.listing import namespace_to_list, rows_in
     from poollet.kube.errors import Denied
 
     async def work(session: "Session") -> list["Row"]:
@@ -64,17 +62,8 @@ def list_machines(
     async def in_trash(session: "Session") -> "Listing":
         from poollet.client.data.trash import list_trash
 
-        request = {
-            "resourceAttributes": {
-                "verb": "list",
-                "group": Machine.group(),
-                "resource": Machine.PLURAL,
-            }
-        }
-        is_unscoped = not namespace and session.namespace == "default"
-        answer = await session.kube.review("authorization", "SelfSubjectAccessReview", request)
-        is_for_all = everywhere or (is_unscoped and answer.get("allowed"))
-        return await list_trash(session, "" if is_for_all else session.namespace)
+        meant = await namespace_to_list(session, namespace, everywhere=everywhere)
+        return await list_trash(session, meant)
 
     if namespace and everywhere:
         raise Fatal("give either --namespace or --all-namespaces")
@@ -102,7 +91,7 @@ def start(
     """Power Machines on."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.start, "running", _timeout(timeout, no_wait))
+    _change_all(settings, namespace, names, power.start, "running", limit_of(timeout, no_wait))
 
 
 @app.command()
@@ -117,7 +106,7 @@ def stop(
     """Shut Machines down. They keep their disks, addresses and capacity."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.stop, "stopped", _timeout(timeout, no_wait))
+    _change_all(settings, namespace, names, power.stop, "stopped", limit_of(timeout, no_wait))
 
 
 @app.command()
@@ -132,7 +121,7 @@ def restart(
     """Shut Machines down and start them again, with any new hardware."""
     from poollet.client import power
 
-    _change_all(settings, namespace, names, power.restart, "restarted", _timeout(timeout, no_wait))
+    _change_all(settings, namespace, names, power.restart, "restarted", limit_of(timeout, no_wait))
 
 
 @app.command()
@@ -190,7 +179,7 @@ def delete(
     asked = {SKIP_HOOK: skip_hook, DISCARD_DISKS: discard_disks, SKIP_TRASH: purge}
     remove = functools.partial(power.delete, marks=[mark for mark in asked if asked[mark]])
     result = "deleted for good" if purge else "deleted"
-    _change_all(settings, namespace, names, remove, result, _timeout(timeout, no_wait), ask)
+    _change_all(settings, namespace, names, remove, result, limit_of(timeout, no_wait), ask)
 
 
 @app.command()
@@ -220,7 +209,7 @@ def resize(
         raise Fatal("give --class, --cpus, --memory or --disk")
     if restart and not (class_name or cpus or memory):
         raise Fatal("--restart is for new CPUs or memory: a disk grows without one")
-    limit = _timeout(timeout, no_wait)
+    limit = limit_of(timeout, no_wait)
 
     async def work(session: "Session") -> None:
         machine = await session.machine(name)
@@ -243,10 +232,6 @@ def resize(
             print(f"{name} is resized")
 
     with_session(settings, namespace, work)
-
-
-def _timeout(timeout: str, no_wait: bool) -> float | None:
-    return None if no_wait else seconds(timeout)
 
 
 def _change_all(

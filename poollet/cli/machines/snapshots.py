@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from poollet.client.session import Session
 
 app = typer.Typer(
-    no_args_is_help=True, help="Take, list, restore and delete snapshots and backups."
+    no_args_is_help=True, help="Snapshots and backups of VMs: take, list, restore, delete."
 )
 
 From = Annotated[

@@ -18,7 +18,7 @@ from poollet.api.snapshots import BACKUPS_PATH, Backup, BackupList
 from poollet.base.errors import Fatal
 from poollet.base.text import nearest
 from poollet.client.data import restore
-from poollet.client.data.copy_plan import CopyPlanner
+from poollet.client.data.copy_plan import AS_IT_WAS, CloneOptions, CopyPlanner
 from poollet.client.data.snapshots import short_name
 from poollet.client.guest.subresources import Subresource, read_all, subresource_in
 from poollet.client.hosts.pools import find_pool
@@ -89,17 +89,22 @@ class Backups:
         return BackupRef(target_ref=Ref(name=self.target), id=backup.id)
 
     async def make_machine(
-        self, backup: Backup, key: Key, pool: str, timeout: float | None, *, keep_tpm: bool = False
+        self,
+        backup: Backup,
+        key: Key,
+        pool: str,
+        timeout: float | None,
+        how: CloneOptions = AS_IT_WAS,
     ) -> Machine:
         """Under the name that it had, it is the Machine itself. Under another, it is a clone."""
-        planner = CopyPlanner(self._session, await self.bundle_of(backup), key)
+        planner = CopyPlanner(self._session, await self.bundle_of(backup), key, how=how)
         return await restore.make_machine(
             self._session,
             key,
             self.ref_to(backup),
-            lambda: planner.plan(pool),
+            lambda _: planner.plan(pool),
             timeout,
-            keep_tpm=keep_tpm,
+            keep_tpm=how.keeps_tpm,
         )
 
     async def bundle_of(self, backup: Backup) -> Bundle:

@@ -5,13 +5,13 @@ import ipaddress
 from msgspec.structs import replace
 
 from iri.identity import NUMBERED
-from poollet.api.compute import EphemeralNic, NicEntry
+from poollet.api.compute import NicEntry
 from poollet.api.meta import Key, Object, Ref
 from poollet.api.networks import networking
 from poollet.api.networks.ipam import Prefix, PrefixSpec, PrefixTemplate
 from poollet.api.networks.networking import AddressSource, Network, NetworkInterface
 from poollet.base.errors import Fatal
-from poollet.client.launching.networks import nic_on
+from poollet.client.launching.networks import nic_entry, nic_on
 from poollet.client.session import Session
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import Scope, named
@@ -47,8 +47,7 @@ class NicCopies:
                 f'NIC "{entry.name}" had a fixed address, which another has. It gets a new one '
                 f"only if there is a Prefix {network.name}"
             )
-            coming = [each for each in self._shared if each.key == network]
-            return replace(await nic_on(self._session, network, coming), name=entry.name)
+            return await nic_on(self._session, network, self._shared, entry.name)
 
         spec = networking.NetworkInterfaceSpec(
             network_ref=had.spec.network_ref,
@@ -56,10 +55,7 @@ class NicCopies:
             ips=[await self._address(had, index, taken) for index in range(len(sources))],
             attributes=had.spec.attributes,
         )
-        template = networking.NetworkInterfaceTemplate(spec=spec)
-        return NicEntry(
-            name=entry.name, ephemeral=EphemeralNic(network_interface_template=template)
-        )
+        return nic_entry(entry.name, spec)
 
     async def _require_network(self, key: Key) -> None:
         had = self._bundle.networks.get(key.name)

@@ -3,6 +3,8 @@
 A clone is a new Machine beside its source. A revival is the Machine itself, after its loss.
 """
 
+from typing import NamedTuple
+
 from msgspec.structs import replace
 
 from poollet.api import compute, storage
@@ -13,6 +15,7 @@ from poollet.api.compute import (
     RESTARTED,
     Machine,
     MachineClass,
+    NicEntry,
     VolumeEntry,
 )
 from poollet.api.core import Secret
@@ -21,7 +24,7 @@ from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.networks.dns import DNS_NAME_ANNOTATION
 from poollet.api.operations.evictions import OF_A_FLEET
 from poollet.api.operations.resizes import RESIZE, RESIZE_REFUSED
-from poollet.api.operations.restores import STARTS_FROM
+from poollet.api.operations.restores import IMPORTED_FROM, STARTS_FROM
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
 from poollet.api.snapshots import LOST_SNAPSHOTS
@@ -29,6 +32,7 @@ from poollet.api.storage import CLONE_OF, Volume
 from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
 from poollet.base.errors import Fatal
 from poollet.client.data.copy_nics import NicCopies
+from poollet.client.launching import networks
 from poollet.client.launching.classes import class_with, is_volume_class_known
 from poollet.client.launching.plan import Plan, random_letters
 from poollet.client.session import Session
@@ -41,10 +45,30 @@ _OF_ITS_PAST = (
 )
 
 
+class CloneOptions(NamedTuple):
+    """How a clone is to differ from its source."""
+
+    network: str = ""  # for all its NICs
+    starts: bool = True
+    keeps_tpm: bool = False
+
+
+AS_IT_WAS = CloneOptions()
+
+
 class CopyPlanner:
     """`snapshot_id` is that of the MachineSnapshot. Without one, the disks come from a backup."""
 
-    def __init__(self, session: Session, bundle: Bundle, key: Key, snapshot_id: str = "") -> None:
+    def __init__(
+        self,
+        session: Session,
+        bundle: Bundle,
+        key: Key,
+        snapshot_id: str = "",
+        how: CloneOptions = AS_IT_WAS,
+    ) -> None:
+        self._how = how
+        self._is_abroad = key.namespace != bundle.machine.key.namespace
         self._session = session
         self._bundle = bundle
         self._then = bundle.machine
@@ -58,16 +82,13 @@ class CopyPlanner:
     async def plan(self, pool: str) -> Plan:
         """Without a pool, the scheduler chooses."""
         then = self._then
-        nics = NicCopies(
-            self._session, self._bundle, self._shared, keeps_addresses=self._is_revival
-        )
         volumes = [each for each in then.spec.volumes if each.name in self._bundle.disks]
         spec = replace(
             then.spec,
             machine_class_ref=Ref(name=await self._class()),
             machine_pool_ref=Ref(name=pool) if pool else None,
             ignition_ref=await self._first_boot(),
-            network_interfaces=[await nics.copy(each) for each in then.spec.network_interfaces],
+            network_interfaces=[await self._nic(each) for each in then.spec.network_interfaces],
             volumes=[await self._volume(each) for each in volumes],
         )
         dropped = {*_OF_ITS_PAST, *OF_A_FLEET, MEMBER}
@@ -76,11 +97,23 @@ class CopyPlanner:
         if PROFILE in annotations:
             annotations[PROFILE] = await self._profile(annotations[PROFILE])
         if not self._is_revival:
-            spec = replace(spec, guest_config=None, power="On")
+            spec = replace(spec, guest_config=None, power="On" if self._how.starts else "Off")
+            annotations.pop(IMPORTED_FROM, None)
             annotations.pop(DNS_NAME_ANNOTATION, None)
             labels.pop(PROTECTED, None)
         metadata = named(self._key, labels=labels, annotations=annotations)
         return Plan(self._shared, self._own, Machine(metadata=metadata, spec=spec))
+
+    async def _nic(self, entry: NicEntry) -> NicEntry:
+        session = self._session
+        if not (self._how.network or self._is_abroad):
+            nics = NicCopies(session, self._bundle, self._shared, keeps_addresses=self._is_revival)
+            return await nics.copy(entry)
+        had = self._bundle.nics.get(self._then.object_name(entry))
+        name = self._how.network or (had.network_key.name if had else networks.DEFAULT)
+        return await networks.nic_making_default(
+            session, Key(self._key.namespace, name), self._shared, entry.name
+        )
 
     async def _class(self) -> str:
         had = self._bundle.machine_class
@@ -103,7 +136,8 @@ class CopyPlanner:
         had = self._bundle.profile
         key = Key(self._key.namespace, name)
         present = await self._session.kube.get(MachineProfile, key)
-        if present and not present.controller:
+        is_namesake = self._is_abroad and present and had and present.spec != had.spec
+        if present and not (present.controller or is_namesake):
             return name
         if not had:
             raise Fatal(f"its MachineProfile {key} is gone: make it again")
@@ -136,6 +170,8 @@ class CopyPlanner:
         had = self._bundle.volumes.get(self._then.object_name(entry))
         if not had:
             raise Fatal(f'the Volume behind its volume "{entry.name}" is gone')
+        if self._is_abroad:
+            raise Fatal(f"{had} can be cloned only in its own namespace: see `image publish`")
         if not self._is_from_backup:
             if not had.is_served_by_controller:
                 raise Fatal(f"another provider serves {had}, so only a backup of it can be cloned")

@@ -5,7 +5,7 @@ import contextlib
 
 from msgspec.structs import replace
 
-from poollet.api.compute import Machine, MachineClass, NicEntry
+from poollet.api.compute import Machine, MachineClass
 from poollet.api.core import Secret
 from poollet.api.meta import Object, OwnerReference
 from poollet.api.networks.ipam import Prefix
@@ -104,13 +104,8 @@ async def _is_used(session: Session, subject: Object) -> bool:
         return any(each.metadata.annotations.get(PROFILE) == subject.name for each in machines)
     if isinstance(subject, Network | Prefix):
         entries = (entry for each in machines for entry in each.spec.network_interfaces)
-        return any(_is_on(entry, subject.name) for entry in entries)
+        return any(entry.network_name == subject.name for entry in entries)
     return False
-
-
-def _is_on(entry: NicEntry, network: str) -> bool:
-    template = entry.ephemeral.network_interface_template if entry.ephemeral else None
-    return template is not None and template.spec.network_ref.name == network
 
 
 def as_yaml(plan: Plan) -> str:

@@ -47,11 +47,13 @@ async def default_network(session: Session, namespace: str, subnet: str = "") ->
     ]
 
 
-async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> NicEntry:
+async def nic_on(
+    session: Session, network: Key, coming: Sequence[Object], name: str = "eth0"
+) -> NicEntry:
     """It gets an address from the Prefix with the Network's name, if there is one."""
 
     async def find(kind: type[Object]) -> Object | None:
-        new = (each for each in coming if isinstance(each, kind))
+        new = (each for each in coming if isinstance(each, kind) and each.key == network)
         return next(new, None) or await session.kube.get(kind, network)
 
     found = await find(Network)
@@ -70,8 +72,21 @@ async def nic_on(session: Session, network: Key, coming: Sequence[Object]) -> Ni
         spec = replace(spec, ip_families=[family], ips=[networking.AddressSource(ephemeral=source)])
     elif isinstance(found, Network) and found.asks_for_ovn:
         raise Fatal(f"{found} is on OVN, so it needs a Prefix of its name to give addresses from")
+    return nic_entry(name, spec)
+
+
+async def nic_making_default(
+    session: Session, network: Key, shared: list[Object], name: str
+) -> NicEntry:
+    """If it is on the default Network and that is missing, its objects are added to `shared`."""
+    if network.name == DEFAULT and all(each.key != network for each in shared):
+        shared += await default_network(session, network.namespace)
+    return await nic_on(session, network, shared, name)
+
+
+def nic_entry(name: str, spec: networking.NetworkInterfaceSpec) -> NicEntry:
     template = networking.NetworkInterfaceTemplate(spec=spec)
-    return NicEntry(name="eth0", ephemeral=EphemeralNic(network_interface_template=template))
+    return NicEntry(name=name, ephemeral=EphemeralNic(network_interface_template=template))
 
 
 def _checked(text: str) -> ipaddress.IPv4Network:

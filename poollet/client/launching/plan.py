@@ -9,22 +9,22 @@ from typing import NamedTuple
 
 from iri.images import is_imported, parse_image, shown
 from poollet.api import compute, profiles, storage
-from poollet.api.compute import Machine, MachineClass, MachinePool, VolumeEntry
+from poollet.api.compute import SSH_USER, Machine, MachineClass, MachinePool, VolumeEntry
 from poollet.api.core import ResourceQuota, Secret
+from poollet.api.images import MachineImage, image_key
 from poollet.api.meta import DNS_LABEL, Key, Object, Ref
 from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
 from poollet.api.quantity import exactly
 from poollet.api.quotas import STORAGE
 from poollet.base.errors import Fatal
 from poollet.base.tasks import in_thread
-from poollet.client.guest.ssh import SSH_USER
 from poollet.client.launching import networks
 from poollet.client.launching.classes import class_named, class_with
 from poollet.client.launching.first_boot import FirstBoot
 from poollet.client.session import Session
 from poollet.client.sizes import size_in
 from poollet.kube.client import Scope, named
-from poollet.kube.errors import Denied
+from poollet.kube.errors import Denied, NotServed
 
 _USUAL_MEMORY = "1Gi"
 _USUAL_DISK = "10Gi"  # where the image's own size will not do
@@ -47,6 +47,7 @@ class LaunchRequest:
     subnet: str
     pool: str
     profile: str
+    firmware: str
     needs_probe: bool
     is_iso: bool
     first_boot: FirstBoot
@@ -83,8 +84,8 @@ async def plan_launch(session: Session, request: LaunchRequest) -> Plan:
     own_key = Key(key.namespace, f"{key.name}-{random_letters()}")
     own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: request.first_boot.data})]
     annotations = {SSH_USER: request.first_boot.user} if request.first_boot.user else {}
-    if request.is_installer:
-        own.append(_installers_profile(own_key, request))
+    if request.is_installer or request.firmware:
+        own.append(_own_profile(own_key, request))
         annotations[PROFILE] = own_key.name
     elif request.profile or request.needs_probe:
         profile = await _profile_for(session, request, key.namespace)
@@ -113,13 +114,15 @@ async def _check(session: Session, request: LaunchRequest, key: Key) -> None:
     if await in_thread(os.path.isfile, request.image) and re.search(r"[./]", request.image):
         raise Fatal(
             f"{request.image} is a file, which hosts can't see: give its URL, "
-            f"or on the host run `poollet image import NAME {request.image}`"
+            f"or run `poollet image import NAME {request.image}` first"
         )
     image = parse_image(request.image)
     if request.subnet and request.network not in ("", networks.DEFAULT):
         raise Fatal("--subnet is only for the default Network")
     if request.is_installer and request.profile:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
+    if request.firmware and request.profile:
+        raise Fatal("give either --firmware, or a --profile that has `firmware`")
     await require_free_name(session, key)
     if request.pool:
         pool = await session.kube.get(MachinePool, Key("", request.pool))
@@ -131,11 +134,14 @@ async def _check(session: Session, request: LaunchRequest, key: Key) -> None:
 
 async def _name_pools_with(session: Session, image: str, asked: MachinePool) -> None:
     """One that no pool tells of may have been imported just now, so its host is left to say."""
+    with contextlib.suppress(Denied, NotServed):
+        if await session.kube.get(MachineImage, image_key(image, asked.architecture)):
+            return
     pools, _ = await session.kube.list(MachinePool)
     if others := [each.name for each in pools if each.may_have(image) and each != asked]:
         raise Fatal(
             f"image {image} was imported on {', '.join(others[:10])}, and not on {asked.name}: "
-            "import it there too, or leave out --pool and `poollet migrate` the Machine there"
+            "import it again with an operator's kubeconfig, and any host gets it"
         )
 
 
@@ -163,10 +169,12 @@ def _ssh_probe() -> profiles.Probe:
     return profiles.Probe(tcp=profiles.TcpProbe(port=22))
 
 
-def _installers_profile(key: Key, request: LaunchRequest) -> MachineProfile:
+def _own_profile(key: Key, request: LaunchRequest) -> MachineProfile:
+    installer = profiles.CdRom(name="installer", image=request.image)
     spec = ProfileSpec(
-        screen=True,
-        cdroms=[profiles.CdRom(name="installer", image=request.image)],
+        firmware=request.firmware,
+        screen=request.is_installer,
+        cdroms=[installer] if request.is_installer else [],
         readiness_probe=_ssh_probe() if request.needs_probe else None,
     )
     return MachineProfile(metadata=named(key), spec=spec)
@@ -179,16 +187,20 @@ async def _root_disk(session: Session, request: LaunchRequest, namespace: str) -
     elif request.is_installer or request.volume_class or await _counts_disks(session, namespace):
         size = _USUAL_DISK
     image = "" if request.is_installer else request.image
-    if not request.volume_class:
+    return disk_entry("root", size, image, request.volume_class)
+
+
+def disk_entry(name: str, size: str, image: str = "", volume_class: str = "") -> VolumeEntry:
+    if not volume_class:
         disk = compute.LocalDisk(image=image, size_limit=size or None)
-        return VolumeEntry(name="root", local_disk=disk)
+        return VolumeEntry(name=name, local_disk=disk)
     spec = storage.VolumeSpec(
-        volume_class_ref=Ref(name=request.volume_class),
+        volume_class_ref=Ref(name=volume_class),
         resources={"storage": size},
         data_source=storage.DataSource(os_image=storage.OSImage(image=image) if image else None),
     )
     volume = compute.EphemeralVolume(volume_template=storage.VolumeTemplate(spec=spec))
-    return VolumeEntry(name="root", ephemeral=volume)
+    return VolumeEntry(name=name, ephemeral=volume)
 
 
 async def _counts_disks(session: Session, namespace: str) -> bool:

@@ -33,6 +33,7 @@ def message_of(profile: MachineProfile) -> extension.Profile:
         cdroms=[{"name": c.name, "image": "" if c.ejected else c.image} for c in spec.cdroms],
         boot_order=spec.boot_order,
         sata=spec.disk_bus == "sata",
+        disk_buses={each.name: each.bus for each in spec.disks},
         e1000e=spec.nic_model == "e1000e",
         cpu_model=spec.cpu_model,
         probe=probe,

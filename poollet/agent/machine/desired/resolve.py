@@ -199,6 +199,8 @@ class _Resolver:
             snapshot_id=status.host.snapshot_id,
             target=target,
             keeps_tpm=restore.spec.keep_tpm,
+            source_namespace=restore.spec.snapshot_namespace,
+            is_import=bool(restore.spec.import_id),
         )
 
     def volume(self, entry: VolumeEntry, device: str) -> iri.Volume:

@@ -79,6 +79,7 @@ async def explain(
         next_calls=next_calls,
         pool=machine.pool,
         disk_sizes={v.name: size for v in seen.spec.volumes if (size := v.local_disk.size_bytes)},
+        macs=dict(known.macs),
         operations=[
             OperationRow(each.id, each.kind, each.subject, each.bytes_done, each.bytes_total)
             for each in known.jobs
