@@ -1,19 +1,23 @@
 """`./dev guest-test`: a Debian 13 guest with cloud-init, as a cloud image has it."""
 
+import asyncio
 import gzip
 import os
 import re
 import shlex
+import shutil
 
 import pytest
 import yaml
 from PIL import Image
 
+from poollet.controlplane.programs import from_conda_forge
 from tests.lab.base import ROOT, eventually, scratch_folder, sh
-from tests.lab.debian import cloud_guest
+from tests.lab.debian import DebianRoot, cloud_guest
 from tests.lab.images import download_then_leave_the_network, uefi_disk
 from tests.lab.installer import bootable_iso
 from tests.lab.manual import blocks, follow_manual
+from tests.lab.sources import VMX
 from tests.lab.ssh import Shell, ssh_key
 from tests.lab.standalone import Standalone
 from tests.lab.web import Web
@@ -22,7 +26,7 @@ pytestmark = pytest.mark.timeout(1800)
 
 
 @pytest.fixture(scope="session", autouse=True)
-def _private_network(debian):
+def _private_network(debian, opentofu, converter):
     download_then_leave_the_network()
 
 
@@ -32,6 +36,18 @@ def debian():
     root = cloud_guest()
     with scratch_folder() as folder:
         yield folder / "disk", *root.as_disk(folder / "disk", "2G")
+
+
+@pytest.fixture(scope="session")
+def opentofu():
+    """The folder of its program. Its provider lies beside that."""
+    return asyncio.run(from_conda_forge(["opentofu", "terraform-provider-kubernetes"], print))
+
+
+@pytest.fixture(scope="session")
+def converter():
+    """virt-v2v needs a kernel and many services, so it gets a root of its own."""
+    return DebianRoot("v2v", "virt-v2v", "linux-image-amd64", "ovmf").make()
 
 
 @pytest.fixture
@@ -137,7 +153,10 @@ def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_
     sh("ip", "link", "add", "br0", "up", "type", "bridge")
     sh("ip", "addr", "add", "192.168.50.2/24", "dev", "br0")
     with Standalone(folder, virt, open_lan="br0:shop").started() as site:
-        shop, api = site.tenant("shop", "--cpus=2", "--disk=20Gi"), site.api.inside("shop")
+        shop, api = (
+            site.tenant("shop", "--cpus=2", "--disk=20Gi", "--share=*"),
+            site.api.inside("shop"),
+        )
         lan = {"plugin": "lan", "bridge": "br0", "subnets": "192.168.50.0/24"}
         lan |= {"gateway": "192.168.50.2", "dns": "192.168.50.2"}
         api.put("Network", "office", {"annotations": {f"poollet.dev/{k}": lan[k] for k in lan}})
@@ -169,6 +188,52 @@ def test_a_tenants_guest_on_a_lan_tells_its_addresses_and_unseals_after_a_power_
         load = "tpm2_load -Q -C primary -u public -r sealed -c loaded"
         assert run(f"{primary}; {load}; tpm2_unseal -c loaded") == "secret"
     sh("ip", "link", "del", "br0")
+
+
+def test_opentofu_makes_a_machine_and_ansible_reaches_it(site, web, folder, cloud_image, opentofu):
+    user = site.operator
+    manifests = yaml.safe_load_all(user("launch", "any", "--dry-run"))
+    for shared in (each for each in manifests if each["kind"] not in ("Secret", "Machine")):
+        site.api.apply(shared)
+    (provider,) = opentofu.parent.rglob("terraform-provider-kubernetes*")
+    place = folder / "plugins/registry.opentofu.org/hashicorp/kubernetes/0.0.1/linux_amd64"
+    place.mkdir(parents=True)
+    (place / "terraform-provider-kubernetes").symlink_to(provider)
+    key, public_key = ssh_key(folder)
+    settings = {"image": web.serve(cloud_image), "ssh_key": public_key.strip()}
+    environment = user.environment | {f"TF_VAR_{name}": text for name, text in settings.items()}
+    shutil.copy(ROOT / "examples/opentofu/main.tf", folder)
+
+    def tofu(*arguments):
+        return sh(opentofu / "tofu", *arguments, "-no-color", cwd=folder, env=environment)
+
+    tofu("init", f"-plugin-dir={folder}/plugins")
+    tofu("apply", "-auto-approve")
+    assert user.rows()["app"]["state"] == "Running"
+    assert "No changes" in tofu("plan")
+    user("ssh", "-i", key, "app", "true")
+    inventory = "-i", ROOT / "examples/ansible-inventory.py", f"--private-key={key}", "--timeout=99"
+    environment |= {"LC_ALL": "C.UTF-8"}
+    said = sh("ansible", *inventory, "pool_alone", "-a", "hostname", env=environment, input="")
+    assert said.endswith(">>\napp\n")
+    tofu("destroy", "-auto-approve")
+    assert user.rows() == {}
+
+
+def test_what_virt_v2v_has_converted_is_imported_and_boots(site, converter, cloud_image):
+    folder = converter.path / "srv"
+    converter.run("rm -rf /srv/*; mkdir /srv/out")
+    sh("qemu-img", "convert", "-Ovmdk", cloud_image, folder / "old.vmdk")
+    (folder / "old.vmx").write_text(VMX)
+    settings = "LIBGUESTFS_BACKEND=direct LIBGUESTFS_BACKEND_SETTINGS=force_tcg"
+    converter.run(f"{settings} virt-v2v -i vmx /srv/old.vmx -o local -os /srv/out")
+    done = site.cli("import", folder / "out/old.xml", "--network=VM Network=default")
+    print(done.stdout)
+    assert done.returncode == 0, done.stderr
+    site.operator("start", "old")
+    guest = site.guest("old")
+    assert guest.xml.find("devices/interface/mac").get("address") == "00:50:56:01:02:03"
+    eventually(lambda: "login:" in guest.serial_log, timeout=600, every=2)
 
 
 def test_an_iso_boots_by_uefi_fills_the_disk_and_is_ejected(site, web, folder):
