@@ -2,8 +2,10 @@
 
 import contextlib
 import json
+import shutil
 import socket
 import ssl
+from pathlib import Path
 
 import libvirt
 import pytest
@@ -57,6 +59,30 @@ def test_a_guest_moves_there_and_back_with_its_disks_and_its_connection(cloud, w
     assert second.virt.connection.listAllSecrets() == []
     assert not any(":20253" in sh(*site.there, "ss", "-ltn") for site in cloud.sites)
     cloud.delete(peer)
+
+
+@pytest.mark.slow
+def test_a_move_outlasts_a_failure_of_ebtables_on_the_target(cloud, folder):
+    """In iptables 1.8.9 it fails now and then, if the firewall changes while it runs."""
+    first, second = cloud.sites
+    mover = cloud.machine("mover", first).await_boot()
+    real = Path("/usr/sbin/ebtables").resolve()
+    shutil.copy(real, folder / "real")
+    (folder / "once").write_text(
+        f'#!/bin/bash\n[[ $* == *"-A libvirt-J"* ]] && mkdir {folder}/failed && exit 4\n'
+        f'exec -a "$0" {folder}/real "$@"\n'
+    )
+    (folder / "once").chmod(0o755)
+    in_libvirts_mounts = "nsenter", "--mount", f"--target={second.virt.log_daemon().pid}"
+    sh(*in_libvirts_mounts, "mount", "--bind", folder / "once", real)
+    try:
+        cloud.operator("migrate", "mover")
+    finally:
+        sh(*in_libvirts_mounts, "umount", "--lazy", real)
+    assert "filter is tried again" in second.log
+    mover.assert_only_on(second)
+    assert mover.guest.reaches("10.1.0.1")
+    cloud.delete(mover)
 
 
 def test_what_cannot_work_is_refused_with_its_cause_and_changes_nothing(cloud, web):

@@ -8,7 +8,9 @@ import libvirt
 import pytest
 
 from poollet.base.errors import Waiting
+from poollet.runtime.hypervisor import LibvirtFailure
 from tests.lab.host import empty_disk
+from tests.simulation.fake_migration import Phases
 from tests.simulation.two_hosts import TwoHosts
 from tests.simulation.world import simulate
 
@@ -68,6 +70,19 @@ def migration(fault, **spec):
         return story
 
     return story_with
+
+
+def test_a_filter_that_meets_another_change_of_the_firewall_is_tried_again(monkeypatch):
+    failures, prepare = [LibvirtFailure("ebtables: RULE_DELETE failed")] * 2, Phases.prepare
+
+    async def failing_at_first(*arguments):
+        if failures:
+            raise failures.pop()
+        return await prepare(*arguments)
+
+    monkeypatch.setattr(Phases, "prepare", failing_at_first)
+    simulate(migration(None)(None), kind=TwoHosts)
+    assert not failures
 
 
 def test_a_crash_before_any_effect_of_a_live_migration_is_survived():

@@ -19,6 +19,7 @@ from iri.keys import WIREGUARD_LINK
 from poollet.api.networks.peers import WIREGUARD_PORT
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.kernel import netlink
+from poollet.base.nftables import Tables
 from poollet.base.options import Endpoint
 from poollet.base.programs import output_of
 from poollet.base.tasks import in_thread
@@ -36,6 +37,7 @@ table ip6 poollet-wireguard {{
     }}
 }}
 """
+_tables = Tables()
 
 
 class FarEnd(NamedTuple):
@@ -53,7 +55,7 @@ def address_of(pool_name: str) -> str:
 async def set_up(pool_name: str, peers: Mapping[str, FarEnd], mtu: int, key_file: Path) -> str:
     """`peers` are by pool. Gives the host's public key."""
     key = await in_thread(_own_key, key_file)
-    await output_of("nft", "-f", "-", given=_RULES.encode())
+    await _tables.load(_RULES)
     await in_thread(_make_link, address_of(pool_name), max(mtu, _LEAST_MTU))
     own = "[Interface]", f"PrivateKey={_text(key.private_bytes_raw())}"
     config = "\n".join([*own, f"ListenPort={WIREGUARD_PORT}", *_sections(peers)])

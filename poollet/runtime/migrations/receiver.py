@@ -44,6 +44,7 @@ from poollet.runtime.model.record import Record
 log = structlog.get_logger()
 
 _FOR_THE_REASON = 15  # seconds
+_TRIES_FOR_FILTERS = 5
 
 
 class Receiver(Session):
@@ -195,7 +196,7 @@ class Receiver(Session):
         async with self.socket_places() as self._sockets:
             phases = Phases(self.parts.hypervisor.uri, self.machine_id, self._sockets, begin.disks)
             with contextlib.closing(phases):
-                cookie = await phases.prepare(xml, begin.cookie)
+                cookie = await _prepare(phases, xml, begin.cookie)
                 await self._await_devices()
                 await link.send(Prepared(cookie))
                 await phases.finish((await link.receive(Finish)).cookie)
@@ -222,3 +223,15 @@ class Receiver(Session):
 
     async def _carried(self, count: int) -> None:
         await self.pace.carry(count, self.DIRECTION, "files")
+
+
+async def _prepare(phases: Phases, xml: str, cookie: bytes) -> bytes:
+    """ebtables may fail when any program changes the host's firewall at the same moment."""
+    for _ in range(_TRIES_FOR_FILTERS - 1):
+        try:
+            return await phases.prepare(xml, cookie)
+        except LibvirtFailure as error:
+            if "ebtables" not in str(error):
+                raise
+            log.info("its NIC's filter is tried again", cause=str(error))
+    return await phases.prepare(xml, cookie)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from poollet.base.errors import Lasting, Transient
-from poollet.base.programs import output_of
+from poollet.base.nftables import Tables
 from poollet.base.tasks import in_thread
 from poollet.runtime.model.record import Record
 from poollet.runtime.networks.firewall_rules import Guarded, ruleset
@@ -40,7 +40,7 @@ class Firewall(HostNetwork):
         self._bridges: set[str] = set()
         self._qemu_users: set[int] = set()
         self._ceph_ports: set[int] = set()
-        self._in_force = ""
+        self._tables = Tables()
         self._loading = asyncio.Lock()
         peers.listeners.append(self._peers_changed)
         self._peers_changed()
@@ -99,9 +99,7 @@ class Firewall(HostNetwork):
                     ceph_ports=self._ceph_ports,
                 )
             )
-            if again or rules != self._in_force:
-                await output_of("nft", "-f", "-", given=rules.encode())
-                self._in_force = rules
+            await self._tables.load(rules, check=again)
 
     def _addresses_by_mac(self) -> dict[str, list[str]]:
         return {

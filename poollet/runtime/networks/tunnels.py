@@ -10,7 +10,7 @@ import psutil
 
 from iri.keys import WIREGUARD_LINK
 from poollet.base.errors import Transient
-from poollet.base.programs import output_of
+from poollet.base.nftables import Tables
 from poollet.base.tasks import in_thread
 from poollet.runtime.networks import netlink
 from poollet.runtime.networks.bridge_folder import bridge_folders
@@ -96,6 +96,7 @@ class Tunnels(HostNetwork):
         self._options = options
         self._networks = networks
         self._peers = peers
+        self._tables = Tables()
         self._joined: set[str] = set()  # the bridges whose tunnel leads somewhere
         peers.listeners.append(self._reconcile_soon)
         self.mend()
@@ -142,9 +143,7 @@ class Tunnels(HostNetwork):
         wanted = await in_thread(lambda: dict(self._wanted(peers, port))) if port else {}
         if wanted:
             senders = "\n".join(tunnel.rule for tunnel in wanted.values())
-            await output_of(
-                "nft", "-f", "-", given=_RULES.format(senders=senders, port=port).encode()
-            )
+            await self._tables.load(_RULES.format(senders=senders, port=port))
         await in_thread(_set_tunnels, wanted, await self.networks())
         self._joined = {tunnel.bridge for tunnel in wanted.values()}
         if (
