@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 API_OPTIONS = (UserOptions, StateOptions)
+_OUR_POLICY = "ValidatingAdmissionPolicy 'poollet-"
 _ONLY_LOOKS = (
     "a joined host may only look, so that a stolen one can do no harm. Run this on the first "
     "host, or with its /var/lib/poollet/kubeconfig as ~/.kube/config"
@@ -130,7 +131,7 @@ def with_session(
         raise typer.Exit(128 + signal.SIGTERM) from None
     except (Fatal, Transient) as error:
         is_hosts_own = kubeconfig == str(joined_kubeconfig(settings.get(StateOptions)))
-        if is_hosts_own and POOL_USER_PREFIX in str(error):  # it is refused by that name
+        if is_hosts_own and any(each in str(error) for each in (POOL_USER_PREFIX, _OUR_POLICY)):
             raise Fatal(f"{_ONLY_LOOKS} ({error})") from None
         raise
     finally:

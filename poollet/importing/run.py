@@ -32,6 +32,7 @@ _BLOCK = 4096
 
 async def require_acceptable(session: Session, plan: Plan) -> None:
     """Before hours of copying: whether the API and a quota would take the Machine."""
+    await session.kube.create(plan.own[0], dry_run=True)  # its profile, which tells of our rights
     if all(each.key.namespace for each in plan.shared):  # a quota can't count a class that is new
         await session.kube.create(plan.machine, dry_run=True)
 

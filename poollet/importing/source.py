@@ -35,7 +35,7 @@ class SourceDisk:
     file: SourceFile | None  # None for one that is empty
     bus: str
     boot_order: int = 0  # 0 for one that is not booted from
-    size: int = 0  # of an empty one, and of the others once their files were looked at
+    size: int = 0  # as described, if at all, until its file is looked at
 
 
 @dataclass(kw_only=True)

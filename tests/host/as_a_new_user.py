@@ -40,7 +40,7 @@ def shell(debian_root):
         image = bios_disk(folder / "debian.raw", kernel, initramfs, options, folder / "root")
         tiny = guest_files() / "kernel", guest_files() / "initramfs"
         bios_disk(debian_root.path / "srv/system.raw", *tiny, COMMAND_LINE)
-        sh("mkdir", "-p", cache := debian_root.path / "var/cache/poollet")
+        sh("mkdir", "-p", cache := debian_root.path / "srv/cache")
         sh("cp", "-a", kubernetes, cache)
         with (
             debians_mirror(folder / "mirror", OUTSIDE, image),
@@ -52,7 +52,7 @@ def shell(debian_root):
             shell(
                 "cat >>/etc/ssl/certs/ca-certificates.crt", (folder / "mirror/ca.crt").read_text()
             )
-            shell("dpkg --purge poollet; rm -r /etc/poollet")
+            shell("dpkg --purge poollet; rm -r /etc/poollet; mv /srv/cache /var/cache/poollet")
             yield shell
             print(shell.attempt("journalctl -n80 -u poollet; poollet logs web | tail -n40").stdout)
 

@@ -5,6 +5,7 @@ import os
 import re
 
 import pytest
+import yaml
 
 from tests.e2e.test_commands import kubectl
 from tests.lab.base import eventually, sh
@@ -64,6 +65,14 @@ def test_disks_and_nics_come_and_go_and_are_shown(cloud, web):
     assert "there is no Network" in user.refused("nic", "add", "web", "third", "--network=none")
 
 
+def test_launch_makes_another_network_for_a_subnet(cloud):
+    asked = "launch", "team/base", "--network=back", "--dry-run"
+    assert "--subnet CIDR` makes one" in cloud.operator.refused(*asked)
+    made = yaml.safe_load_all(cloud.operator(*asked, "--subnet=10.9.0.0/24"))
+    specs = {each["kind"]: each.get("spec") for each in made if each["metadata"]["name"] == "back"}
+    assert (sorted(specs), specs["Prefix"]["prefix"]) == (["Network", "Prefix"], "10.9.0.0/24")
+
+
 def test_hosts_and_their_load_are_shown(cloud, web):
     user = cloud.operator
 
@@ -100,7 +109,8 @@ def test_a_template_reaches_any_host_and_only_those_that_have_a_use_for_it(cloud
     user, (first, second) = cloud.operator, cloud.sites
     assert holders(cloud)["team/base:latest"] == ["host-1", "host-2"]
     web.guest.run("echo golden | dd of=/dev/vda conv=fsync")
-    assert "stop web first" in user.refused("image", "publish", "web", "team/base")
+    assert "give --replace" in user.refused("image", "publish", "web", "team/base")
+    assert "stop web first" in user.refused("image", "publish", "web", "golden")
     user("stop", "web")
     user("image", "publish", "web", "golden")
     assert holders(cloud)["golden:latest"] == ["host-1"]
@@ -111,7 +121,7 @@ def test_a_template_reaches_any_host_and_only_those_that_have_a_use_for_it(cloud
     )
 
     # Under a name of which the second host has an older image.
-    user("image", "publish", "web", "team/base")
+    user("image", "publish", "web", "team/base", "--replace")
     user("launch", "team/base", "copy", *SMALL, "--pool=host-2")
     copy = Traveller(cloud, "copy").await_boot()
     assert copy.guest.run("head -n1 /dev/vda") == "golden"

@@ -140,6 +140,9 @@ def test_a_proxmox_vm_boots_by_bios_and_a_failure_leaves_nothing(site, folder):
     sh("qemu-img", "convert", "-Oqcow2", folder / "boot", folder / "vm-100-disk-0.qcow2")
     (folder / "100.conf").write_text(PROXMOX)
     assert "--disk virtio1=FILE" in imported(site, folder / "100.conf", status=1)
+    (folder / "noise").write_bytes(os.urandom(1 << 19))
+    short = imported(site, folder / "100.conf", f"--disk=virtio1={folder}/noise", status=1)
+    assert "cut short, or another disk" in short
     (folder / "noise").write_bytes(os.urandom(1 << 20))
     sh("qemu-img", "convert", "-Oqcow2", folder / "noise", folder / "vm-100-disk-1.qcow2")
     os.truncate(folder / "vm-100-disk-1.qcow2", 1 << 20)

@@ -149,6 +149,9 @@ def publish(
     name: Annotated[str, typer.Argument(help="The new image's.")],
     snapshot: Annotated[str, typer.Option(metavar="NAME", help="Else it must be stopped.")] = "",
     volume: Annotated[str, typer.Option(metavar="NAME", help="If it has several disks.")] = "",
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Takes the place of an image of that name.")
+    ] = False,
     namespace: Namespace = "",
     timeout: Timeout = "10m",
 ) -> None:
@@ -159,6 +162,8 @@ def publish(
 
     async def work(session: "Session") -> str:
         source = await session.machine(machine)
+        if not replace and any(row.name == str(reference) for row in await imported.rows(session)):
+            raise Fatal(f"there is an image {reference}, which tenants may have: give --replace")
         return await imported.publish(session, source, reference, snapshot, volume, limit)
 
     print(f"{reference} is {with_session(settings, namespace, work)}")

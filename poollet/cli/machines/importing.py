@@ -54,7 +54,12 @@ def import_vm(
     mapping = _pairs("--network", network)
     vm = read_vm(file, _pairs("--disk", disk), options.libvirt_tpm_dir)
     for each in vm.disks:
-        each.size = size_of(each.file) if each.file else each.size
+        described, each.size = each.size, size_of(each.file) if each.file else each.size
+        if each.file and each.size < described:
+            raise Fatal(
+                f"{each.label} has {size(described)} in {file}, and {each.file.path} only "
+                f"{size(each.size)}: it is cut short, or another disk"
+            )
 
     async def work(session: "Session") -> None:
         state = await in_thread(firmware_state, vm)

@@ -59,7 +59,7 @@ def launch(
         str, typer.Option(metavar="NAME", help="Else `default`, which is made if it is missing.")
     ] = "",
     subnet: Annotated[
-        str, typer.Option(metavar="CIDR", help="For that new Network. Else a /24 in 10.128.0.0/9.")
+        str, typer.Option(metavar="CIDR", help="Makes the Network. `default` gets a free /24.")
     ] = "",
     pool: Annotated[str, typer.Option(metavar="NAME", help="Else the scheduler chooses.")] = "",
     profile: Annotated[str, typer.Option(metavar="NAME", help="A MachineProfile.")] = "",

@@ -258,13 +258,14 @@ def _change_all(
         print(f"{machine.name} {'is' if limit else 'will be'} {result}")
         return ""
 
-    async def work(session: "Session") -> list[str]:
-        return await asyncio.gather(*(change_one(session, machine) for machine in machines))
+    async def work(session: "Session") -> None:
+        failures = await asyncio.gather(*(change_one(session, machine) for machine in machines))
+        if any(failures):
+            raise Fatal("; ".join(filter(None, failures)))
 
     machines = with_session(settings, namespace, find)
     ask(machines)
-    if failures := list(filter(None, with_session(settings, namespace, work))):
-        raise Fatal("; ".join(failures))
+    with_session(settings, namespace, work)
 
 
 def _cells(row: "Row") -> list[str]:

@@ -19,11 +19,15 @@ from poollet.client.session import Session
 from poollet.kube.client import Scope, named
 
 DEFAULT = "default"
+_HOW_TO_MAKE = ": `poollet launch --network NAME --subnet CIDR` makes one"
 
 
-async def default_network(session: Session, namespace: str, subnet: str = "") -> list[Object]:
+async def default_network(session: Session, namespace: str) -> list[Object]:
+    return await new_network(session, Key(namespace, DEFAULT))
+
+
+async def new_network(session: Session, key: Key, subnet: str = "") -> list[Object]:
     """Those of its objects that are missing. Its Prefix has its name."""
-    key = Key(namespace, DEFAULT)
     network = await session.kube.get(Network, key)
     prefix = await session.kube.get(Prefix, key)
     if subnet and (network or prefix):
@@ -35,7 +39,7 @@ async def default_network(session: Session, namespace: str, subnet: str = "") ->
     settings = {} if is_ironcore else {keys.PLUGIN: "bridge", keys.NAT: "true"}
     if prefix:
         return [Network(metadata=named(key, annotations=settings))]
-    addresses = _checked(subnet) if subnet else await free_subnet(session, namespace)
+    addresses = _checked(subnet) if subnet else await free_subnet(session, key.namespace)
     if is_ironcore:
         # It would hand out the subnet's first address and the gateway's too.
         settings[keys.SUBNETS] = str(addresses)
@@ -60,7 +64,7 @@ async def nic_on(
     if not found:
         others, _ = await session.kube.list(Network, Scope(network.namespace))
         hint = nearest(network.name, (each.name for each in others))
-        raise Fatal(f"there is no Network {network}{hint}")
+        raise Fatal(f"there is no Network {network}{hint or _HOW_TO_MAKE}")
     ref = Ref(name=network.name)
     spec = networking.NetworkInterfaceSpec(network_ref=ref)
     prefix = await find(Prefix)
@@ -70,8 +74,8 @@ async def nic_on(
         cut = ipam.PrefixSpec(ip_family=family, prefix_length=length, parent_ref=ref)
         source = networking.EphemeralPrefix(prefix_template=ipam.PrefixTemplate(spec=cut))
         spec = replace(spec, ip_families=[family], ips=[networking.AddressSource(ephemeral=source)])
-    elif isinstance(found, Network) and found.asks_for_ovn:
-        raise Fatal(f"{found} is on OVN, so it needs a Prefix of its name to give addresses from")
+    elif found.metadata.annotations.get(keys.PLUGIN) in ("bridge", keys.OVN):
+        raise Fatal(f"{found} needs a Prefix of its name to give addresses from")
     return nic_entry(name, spec)
 
 

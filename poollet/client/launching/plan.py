@@ -75,9 +75,9 @@ async def plan_launch(session: Session, request: LaunchRequest) -> Plan:
     await _check(session, request, key)
     machine_class = await _class_for(session, request)
     shared: list[Object] = [] if machine_class.uid else [machine_class]
-    if request.network in ("", networks.DEFAULT):
-        shared += await networks.default_network(session, key.namespace, request.subnet)
     network = Key(key.namespace, request.network or networks.DEFAULT)
+    if request.subnet or network.name == networks.DEFAULT:
+        shared += await networks.new_network(session, network, request.subnet)
     nic = await networks.nic_on(session, network, coming=shared)
 
     # Those of a namesake that was just deleted may still be there.
@@ -117,8 +117,6 @@ async def _check(session: Session, request: LaunchRequest, key: Key) -> None:
             f"or run `poollet image import NAME {request.image}` first"
         )
     image = parse_image(request.image)
-    if request.subnet and request.network not in ("", networks.DEFAULT):
-        raise Fatal("--subnet is only for the default Network")
     if request.is_installer and request.profile:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
     if request.firmware and request.profile:

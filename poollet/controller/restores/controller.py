@@ -117,11 +117,11 @@ class Restores:
         if status.phase in ("", "Pending"):
             await self._require_no_other_copy(restore)
             status = await machine_edits.planned(self._kube, restore, machine)
-            return _under_way(status, PREPARING, "it gets its class and volumes back")
+            return _under_way(status, PREPARING, "it gets that state's class and volumes")
         if status.phase == PREPARING:
             await machine_edits.apply(self._kube, restore, machine)
         elif status.host.stage == RestoreStage.STAGED and _is_settled(machine):
-            return _under_way(status, RESTORING, "its disks are being replaced")
+            return _under_way(status, RESTORING, "it gets that state's disks")
         total = status.host.bytes_total
         percent = f": {round(status.host.bytes_done * 100 / total)}%" if total else ""
         return _under_way(status, FETCHING, f"fetching the state that it is restored to{percent}")

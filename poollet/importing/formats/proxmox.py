@@ -123,7 +123,9 @@ def _read_drive(key: str, bus: str, settings: dict[str, str], vm: SourceVm, find
     listed = _options_in(settings.get("boot", "")).get("order", settings.get("bootdisk", ""))
     order = [each.strip() for each in listed.split(";")]
     place = order.index(key) + 1 if key in order else 0
-    vm.add_disk(SourceDisk(label=key, file=file, bus=bus, boot_order=place))
+    size = re.fullmatch(r"([0-9]{1,19})([KMGT]?)", options.get("size", ""))
+    least = int(size[1]) << 10 * " KMGT".index(size[2] or " ") if size else 0
+    vm.add_disk(SourceDisk(label=key, file=file, bus=bus, boot_order=place, size=least))
     for option in options:
         if re.fullmatch(r"serial|wwn|ro|(mbps|iops|bps).*", option):
             vm.losses.append(f"the {option} of disk {key}")
