@@ -195,7 +195,7 @@ def test_opentofu_makes_a_machine_and_ansible_reaches_it(site, web, folder, clou
     manifests = yaml.safe_load_all(user("launch", "any", "--dry-run"))
     for shared in (each for each in manifests if each["kind"] not in ("Secret", "Machine")):
         site.api.apply(shared)
-    (provider,) = opentofu.parent.rglob("terraform-provider-kubernetes*")
+    (provider,) = opentofu.parent.rglob("terraform-provider-kubernetes_v*")
     place = folder / "plugins/registry.opentofu.org/hashicorp/kubernetes/0.0.1/linux_amd64"
     place.mkdir(parents=True)
     (place / "terraform-provider-kubernetes").symlink_to(provider)

@@ -73,7 +73,7 @@ def test_a_move_outlasts_a_failure_of_ebtables_on_the_target(cloud, folder):
         f'exec -a "$0" {folder}/real "$@"\n'
     )
     (folder / "once").chmod(0o755)
-    in_libvirts_mounts = "nsenter", "--mount", f"--target={second.virt.log_daemon().pid}"
+    in_libvirts_mounts = "nsenter", "--all", f"--target={second.virt.log_daemon().pid}"
     sh(*in_libvirts_mounts, "mount", "--bind", folder / "once", real)
     try:
         cloud.operator("migrate", "mover")
