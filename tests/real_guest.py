@@ -14,7 +14,7 @@ from PIL import Image
 from poollet.controlplane.programs import from_conda_forge
 from tests.lab.base import ROOT, eventually, scratch_folder, sh
 from tests.lab.debian import DebianRoot, cloud_guest
-from tests.lab.images import download_then_leave_the_network, uefi_disk
+from tests.lab.images import bios_disk, download_then_leave_the_network, uefi_disk
 from tests.lab.installer import bootable_iso
 from tests.lab.manual import blocks, follow_manual
 from tests.lab.sources import VMX
@@ -195,7 +195,7 @@ def test_opentofu_makes_a_machine_and_ansible_reaches_it(site, web, folder, clou
     manifests = yaml.safe_load_all(user("launch", "any", "--dry-run"))
     for shared in (each for each in manifests if each["kind"] not in ("Secret", "Machine")):
         site.api.apply(shared)
-    (provider,) = opentofu.parent.rglob("terraform-provider-kubernetes_v*")
+    provider = next(opentofu.parent.rglob("terraform-provider-kubernetes_v*"))
     place = folder / "plugins/registry.opentofu.org/hashicorp/kubernetes/0.0.1/linux_amd64"
     place.mkdir(parents=True)
     (place / "terraform-provider-kubernetes").symlink_to(provider)
@@ -220,10 +220,19 @@ def test_opentofu_makes_a_machine_and_ansible_reaches_it(site, web, folder, clou
     assert user.rows() == {}
 
 
-def test_what_virt_v2v_has_converted_is_imported_and_boots(site, converter, cloud_image):
+def test_what_virt_v2v_has_converted_is_imported_and_boots(site, converter, debian):
+    """virt-v2v insists on GRUB's files, though this guest boots by SYSLINUX."""
     folder = converter.path / "srv"
     converter.run("rm -rf /srv/*; mkdir /srv/out")
-    sh("qemu-img", "convert", "-Ovmdk", cloud_image, folder / "old.vmdk")
+    root, kernel, initramfs = debian
+    sh("cp", "--sparse=always", root, folder / "root")
+    edits = ["mkdir /boot/grub", "cd /boot/grub", "write /dev/null grub.cfg", "cd /usr/sbin"]
+    edits += ["rm update-initramfs"]  # which would take minutes
+    edits += [f"symlink {name} /usr/bin/true" for name in ("grub-mkconfig", "update-initramfs")]
+    sh("debugfs", "-wf-", folder / "root", input="\n".join(edits))
+    options = "root=/dev/vda2 rw console=ttyS0"
+    disk = bios_disk(folder / "old.raw", kernel, initramfs, options, folder / "root")
+    sh("qemu-img", "convert", "-Ovmdk", disk, folder / "old.vmdk")
     (folder / "old.vmx").write_text(VMX)
     settings = "LIBGUESTFS_BACKEND=direct LIBGUESTFS_BACKEND_SETTINGS=force_tcg"
     converter.run(f"{settings} virt-v2v -i vmx /srv/old.vmx -o local -os /srv/out")
