@@ -42,9 +42,15 @@ def test_a_host_that_encrypts_takes_nothing_in_the_clear(make_ends):
         eventually(lambda: "plw3" in near.ip("link"))
         assert not far.reaches("10.1.0.1")
         assert "10.1.0.2" not in near.ip("neigh")
-        sh(*near.there, "nft", "delete table inet poollet")
+
+        def arrives_without_our_rules():
+            sh(*near.there, "nft", "table inet poollet; delete table inet poollet")
+            far.ip("neigh flush dev guest1")  # or it may ask no more
+            far.reaches("10.1.0.1")
+            return "10.1.0.2" in near.ip("neigh")
+
+        eventually(arrives_without_our_rules)
         assert not far.reaches("10.1.0.1")  # its answer goes only to WireGuard
-        assert "10.1.0.2" in near.ip("neigh")
 
 
 def test_the_tunnel_of_another_agents_bridge_stays(make_ends):
