@@ -15,7 +15,7 @@ from poollet.images.converting.partitions import HEAD, boots_only_by_bios, least
 from poollet.images.qemu_img import qemu_img_blocking
 
 _CUT_SHORT = "its disk is cut short"
-_ONLY_LEAKS = 3  # what `qemu-img check` ends with if space is wasted, and no data harmed
+ONLY_LEAKS = 3  # what `qemu-img check` ends with if space is wasted, and no data harmed
 _EXTENT = re.compile(rb'"length": (\d+).*"data": true.*"offset": (\d+)')
 
 
@@ -27,7 +27,7 @@ def require_whole(disk: Path, disk_format: Format) -> None:
     """What a file lacks at its end reads as zeros, so nothing else would tell."""
     if disk_format == "qcow2":
         try:
-            with qemu_img_on(disk, "qcow2", "check", "-q", harmless=_ONLY_LEAKS):
+            with qemu_img_on(disk, "qcow2", "check", "-q", harmless=ONLY_LEAKS):
                 pass
         except BadImage as error:
             raise BadImage(f"{_CUT_SHORT} or damaged: {error}") from None

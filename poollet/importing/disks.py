@@ -20,12 +20,11 @@ from poollet.images.converting.confinement import confined
 from poollet.images.converting.conversion import convert, is_one_vmdk
 from poollet.images.converting.formats import BadImage, inspect, wrapping_of
 from poollet.images.converting.partitions import HEAD, least_size
-from poollet.images.disks import qemu_img_on, require_whole
+from poollet.images.disks import ONLY_LEAKS, qemu_img_on, require_whole
 from poollet.images.fetching.local_file import require_no_guest
 from poollet.images.fetching.saving import CHUNK, Progress, require_space, save
 from poollet.importing.source import Extent, SourceFile
 
-_ONLY_LEAKS = 3  # what `qemu-img check` ends with if space is wasted, and no data harmed
 _OWN_EXTENT = re.compile(rb'"length": (\d+), "depth": 0.*"data": true.*"offset": (\d+)')
 _WRITTEN_BETWEEN_LOOKS = 128 << 20  # at most
 _LOOK_EVERY = 0.02  # seconds
@@ -125,7 +124,7 @@ def _require_whole(file: SourceFile) -> None:
     for flat in (each for each in parts if each["format"] in ("FLAT", "VMFS")):
         _require_size(SourceFile(path=Path(flat["filename"])), flat["virtual-size"])
     if file.format == "qcow2" or parts:
-        with _qemu_img(file, "check", "-q", harmless=_ONLY_LEAKS):
+        with _qemu_img(file, "check", "-q", harmless=ONLY_LEAKS):
             pass
     if parts or "data-file" in details:  # the map's offsets are in those
         return None

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from poollet.base.errors import Fatal
 from poollet.base.text import nearest
-from poollet.images.converting.formats import wrapping_of
+from poollet.images.converting.formats import QCOW2_MAGIC, wrapping_of
 from poollet.importing.source import SourceFile
 
 LEFT_OUT = "none"
@@ -87,7 +87,7 @@ def _format_of(copy: Path, described: str) -> str:
 def _require_raw(copy: Path) -> None:
     with copy.open("rb") as file:
         head = file.read(512)
-    if kind := "qcow2" if head.startswith(b"QFI\xfb") else wrapping_of(head):
+    if kind := "qcow2" if head.startswith(QCOW2_MAGIC) else wrapping_of(head):
         raise Fatal(
             f"{copy} would be read as a raw disk, and starts like {kind}: unpack it, "
             "or have its name end in .qcow2 or .vmdk if it is one"

@@ -54,7 +54,7 @@ async def plan_import(
     memory = exactly(-(-vm.memory // _MIB) * _MIB)
     machine_class = await class_with(session, {"cpu": vm.cpus, "memory": memory})
     shared: list[Object] = [] if machine_class.uid else [machine_class]
-    known = [name for nic in vm.nics for name in (nic.network, _lan_of(nic))]
+    known = [name for nic in vm.nics for name in (nic.network, nic.lan)]
     for unknown in mapping.keys() - known:
         raise Fatal(f"--network {unknown}: none of its NICs is on that{nearest(unknown, known)}")
     nics = [
@@ -99,10 +99,6 @@ async def _require_no_twin(session: Session, identity: list[str]) -> None:
             )
 
 
-def _lan_of(nic: SourceNic) -> str:
-    return f"{nic.network}/{nic.vlan}" if nic.vlan else nic.network
-
-
 async def _nic(
     session: Session,
     name: str,
@@ -113,7 +109,7 @@ async def _nic(
     shared: list[Object],
 ) -> NicEntry:
     """On a LAN it gets no address of ours, since the guest knows its own."""
-    lan = _lan_of(nic)
+    lan = nic.lan
     present, _ = await session.kube.list(Network, Scope(namespace))
     by_name = {each.name: each for each in (*present, *shared) if isinstance(each, Network)}
     chosen = mapping.get(lan) or mapping.get(nic.network)
@@ -134,7 +130,7 @@ async def _nic(
 def _new_lan(
     nic: SourceNic, namespace: str, pool: MachinePool, others: Mapping[str, Network]
 ) -> Network:
-    lan = _lan_of(nic)
+    lan = nic.lan
     offered = pool.metadata.annotations.get(NETWORKS, "").split(",")
     if name_from(lan) in others:
         raise Fatal(f"the Network {name_from(lan)} is not on {lan}: give --network {lan}=NETWORK")

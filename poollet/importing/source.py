@@ -48,6 +48,10 @@ class SourceNic:
     is_bridge: bool = False
     vlan: str = ""
 
+    @property
+    def lan(self) -> str:
+        return f"{self.network}/{self.vlan}" if self.vlan else self.network
+
 
 @dataclass(kw_only=True)
 class SourceVm:

@@ -113,7 +113,7 @@ def _print_plan(vm: "SourceVm", plan: "Plan", *, secure_boot: bool) -> None:
     )
     print_table(["DISK", "WAS", "BUS", "SIZE", "FROM"], disks)
     nics = (
-        [name, nic.network + f"/{nic.vlan}" * bool(nic.vlan), entry.network_name, nic.mac]
+        [name, nic.lan, entry.network_name, nic.mac]
         for (name, nic), entry in zip(
             nic_names(vm).items(), machine.spec.network_interfaces, strict=True
         )

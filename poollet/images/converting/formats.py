@@ -16,7 +16,7 @@ KERNEL = "kernel"
 INITRAMFS = "initramfs"
 
 _SECTOR = 512
-_QCOW2_MAGIC = b"QFI\xfb"
+QCOW2_MAGIC = b"QFI\xfb"
 _QCOW2_HEADER = struct.Struct(">4sIQIIQI36xQ")
 _QCOW2_TABLE = struct.Struct(">20xI12xIQ")
 _QCOW2_OFFSET = (1 << 56) - 512
@@ -77,7 +77,7 @@ def has_data_file(qcow2: Path) -> bool:
     with qcow2.open("rb") as disk:
         head = disk.read(_QCOW2_HEADER.size).ljust(_QCOW2_HEADER.size, b"\0")
     _, version, *_, features = _QCOW2_HEADER.unpack(head)
-    return head.startswith(_QCOW2_MAGIC) and version > 2 and bool(features & _EXTERNAL_DATA_FILE)
+    return head.startswith(QCOW2_MAGIC) and version > 2 and bool(features & _EXTERNAL_DATA_FILE)
 
 
 def qcow2_size(path: Path) -> int:
@@ -117,7 +117,7 @@ def shape_of(head: bytes, file_size: int) -> Shape:
         for pattern, what in _TEXTS.items():
             if re.match(pattern, text.lstrip()):
                 raise BadImage(f"its disk is {what}")
-    if not head.startswith(_QCOW2_MAGIC):
+    if not head.startswith(QCOW2_MAGIC):
         return Shape("raw", file_size, has_partitions(head))
     # Not by qemu-img, which opens a file that the header names.
     header = _QCOW2_HEADER.unpack_from(head.ljust(_QCOW2_HEADER.size, b"\0"))
