@@ -42,7 +42,7 @@ class _Clock(selectors.DefaultSelector):
     now = 1.0
 
     def select(self, timeout=None):
-        self.now += timeout
+        self.now += timeout or 1e-10  # or a timer that asyncio takes as due could repeat for ever
         return []
 
 

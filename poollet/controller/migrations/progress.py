@@ -30,10 +30,12 @@ def phase_of(migration: MachineMigration, hosts: Hosts, *, has_machine: bool) ->
     if migration.has_moved:
         return _after_the_switch(migration, hosts, has_machine=has_machine)
     status = migration.status
-    # A host that has said nothing has sent or received nothing.
+    # A host that has said nothing has sent or received nothing. After a restore of etcd, the target
+    # may remember an end that the source has forgotten, and the source then never begins.
+    will_not_begin = bool(status.cancelled) or status.target.stage == Stage.ABSENT
     has_source_ended = (
         status.source.stage in _BACK_ON_THE_SOURCE
-        or (bool(status.cancelled) and not status.source.stage)
+        or (will_not_begin and not status.source.stage)
         or (status.source_pool in hosts.fenced and status.target.stage in _NOTHING_ON_THE_TARGET)
     )
     has_target_ended = (
