@@ -1,6 +1,7 @@
 """The agent's options."""
 
 import ipaddress
+import json
 import os
 import re
 from collections.abc import Mapping
@@ -12,6 +13,11 @@ from poollet.base.errors import Fatal
 from poollet.base.options import Duration, Endpoint, StateOptions, option
 
 RUNTIME_SOCKET = Path("/var/run/iri-machineprovider.sock")
+# Between the members of the embedded control plane.
+ETCD_PORT = 2379
+ETCD_PEER_PORT = 2380
+QUOTA_PORT = 20255
+NORTHBOUND_PORT = 6641
 
 _OVSDB_ADDRESS = re.compile(r"unix:/.+|(ssl|tcp):[-\w.:\[\]]+:\d+", re.ASCII)
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?", re.ASCII)
@@ -145,6 +151,16 @@ class RunOptions(LocalOptions):
     standalone_metrics_address: Endpoint | None = option(
         None, "Monitoring", "Where the embedded controller serves /metrics."
     )
+
+    def __post_init__(self) -> None:
+        """Joining and leaving the control plane overrule the config file."""
+        if os.path.exists(self.membership_file):
+            object.__setattr__(self, "standalone", True)
+            if self.standalone_address.is_loopback:
+                port = json.loads(self.membership_file.read_bytes())["api_port"]
+                object.__setattr__(self, "standalone_address", Endpoint("", port))
+        elif os.path.exists(self.removal_mark):
+            object.__setattr__(self, "standalone", False)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -52,6 +52,7 @@ ARCHITECTURE = "poollet.dev/architecture"
 # Of the pool too, each as USED/TOTAL.
 AMOUNTS = {"cpu": "poollet.dev/cpus", "memory": "poollet.dev/memory", "disk": "poollet.dev/disk"}
 MADE_FOR = "poollet.dev/made-for"  # of a class: the namespace of the command that made it
+CONTROL_PLANE = "poollet.dev/control-plane"  # a label of the pools whose hosts vote in it
 CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
 # An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
 FENCED = "poollet.dev/fenced"

@@ -1,5 +1,6 @@
 """poollet.dev: snapshots of Machines, their schedules, and where their backups go."""
 
+import datetime
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -253,6 +254,12 @@ class TargetStatus(Part):
     """POOL@TIME, while that pool makes the repository."""
     control_plane_backup: str = ""
     """The control plane's newest backup that was read back from there."""
+
+    def has_control_plane_backup(self, name: str, now: datetime.datetime) -> bool:
+        """Or another member's that is newer. The names sort by time."""
+        latest_credible = f"poollet-{now + datetime.timedelta(hours=1):%Y%m%dT%H%M%S}"
+        there = self.control_plane_backup
+        return name == there or name < there < latest_credible
 
 
 class BackupTarget(Object, kw_only=True):

@@ -3,6 +3,7 @@
 import ipaddress
 import socket
 from ipaddress import IPv4Address, IPv4Interface, IPv6Address, IPv6Interface
+from urllib.parse import urlsplit
 
 Address = IPv4Address | IPv6Address
 PRIVATE_RANGES = tuple(
@@ -31,3 +32,12 @@ def own_interfaces(besides: tuple[str, ...] = ()) -> list[IPv4Interface | IPv6In
                 length = int(ipaddress.ip_address(each.netmask or "::")).bit_count()
                 found.append(ipaddress.ip_interface(f"{each.address.partition('%')[0]}/{length}"))
     return [each for each in found if not (each.ip.is_loopback or each.ip.is_link_local)]
+
+
+def address_towards(server: str) -> str:
+    """Ours on the route to that URL. Nothing is sent. It blocks."""
+    url = urlsplit(server)
+    family, *_, place = socket.getaddrinfo(url.hostname, url.port or 443)[0]
+    with socket.socket(family, socket.SOCK_DGRAM) as route:
+        route.connect(place)
+        return str(route.getsockname()[0])

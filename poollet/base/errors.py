@@ -12,6 +12,10 @@ class Fatal(Exception):
     """Retrying can't mend this. The process ends with the message as its one line."""
 
 
+class Restart(Exception):
+    """The daemon's role has changed, and it starts again in the same process."""
+
+
 class Transient(Exception):
     """Something that we depend on failed or is away. Worth a retry, but not a traceback."""
 

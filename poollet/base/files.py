@@ -19,6 +19,12 @@ PASSABLE = 0o711
 UNFINISHED = ".unfinished-"
 
 
+def cache_dir() -> Path:
+    if under_systemd := os.environ.get("CACHE_DIRECTORY"):
+        return Path(under_systemd)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poollet"
+
+
 def make_dir(path: Path, mode: int = PASSABLE) -> Path:
     """Makes the folder, and its missing parents as passable. One that exists keeps its mode."""
     if not path.is_dir():

@@ -46,6 +46,20 @@ class StateOptions:
         return self.state_dir / "private"
 
     @property
+    def control_plane_dir(self) -> Path:
+        return self.private_dir / "control-plane"
+
+    @property
+    def membership_file(self) -> Path:
+        """It exists on the members of a control plane that is open to other hosts."""
+        return self.control_plane_dir / "membership.json"
+
+    @property
+    def removal_mark(self) -> Path:
+        """It exists on a former member."""
+        return self.private_dir / "removed-member"
+
+    @property
     def admin_socket(self) -> Path:
         return self.private_dir / "agent.sock"
 

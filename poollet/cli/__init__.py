@@ -9,7 +9,7 @@ import typer
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.cli import clusters, daemons, manifests, overview, tenants
 from poollet.cli.grouped_help import GroupedCommands
-from poollet.cli.hosts import backups, host, images, joining, orphans, pools, vms
+from poollet.cli.hosts import backups, control_plane, host, images, joining, orphans, pools, vms
 from poollet.cli.machines import (
     copies,
     devices,
@@ -55,6 +55,7 @@ app.add_typer(orphans.app, name="orphan")
 app.add_typer(joining.app)
 app.add_typer(joining.token_app, name="token")
 app.add_typer(backups.app, name="backup")
+app.add_typer(control_plane.app, name="control-plane")
 app.add_typer(manifests.app)
 
 

@@ -10,7 +10,9 @@ COMMANDS = {
     "Getting into a VM": "ssh console screen logs explain tunnel expose",
     "Keeping data": "snapshot clone export image undelete protect unprotect",
     "Operating a cluster": "pools migrate drain uncordon fence revoke token tenant cpu-models",
-    "Looking after one host, as root on it": "init join doctor machines orphan backup halt measure",
+    "Looking after one host, as root on it": (
+        "init join control-plane doctor machines orphan backup halt measure"
+    ),
     "Making clusters, and running poollet's parts": "cluster manifests demo run runtime controller",
 }
 
@@ -36,7 +38,7 @@ class GroupedCommands(TyperGroup):
             with formatter.section(title):
                 formatter.write_dl(
                     [
-                        (f"{name:10}", _first_sentence(self.commands[name].help))
+                        (f"{name:13}", _first_sentence(self.commands[name].help))
                         for name in names.split()
                     ]
                 )

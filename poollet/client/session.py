@@ -12,6 +12,7 @@ from poollet.api.meta import Key, Object, metadata_of
 from poollet.base.errors import Fatal
 from poollet.base.text import nearest
 from poollet.client.progress import ProgressOutput
+from poollet.credentials.cluster_info import remembering_servers
 from poollet.credentials.connect import connect
 from poollet.kube.client import MERGE_PATCH, Kube, Scope, path_of
 
@@ -62,5 +63,5 @@ async def open_session(
     kubeconfig: str, namespace: str, progress: ProgressOutput
 ) -> AsyncIterator[Session]:
     """Without a namespace, it is that of the kubeconfig's context."""
-    async with connect(kubeconfig) as kube:
+    async with connect(kubeconfig) as kube, remembering_servers(kube):
         yield Session(kube, namespace or kube.transport.credentials.namespace, kubeconfig, progress)

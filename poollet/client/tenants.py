@@ -9,7 +9,7 @@ import msgspec
 
 from iri.images import parse_image, shown
 from poollet.api.compute import Machine
-from poollet.api.core import ConfigMap, Namespace, QuotaSpec, ResourceQuota
+from poollet.api.core import Namespace, QuotaSpec, ResourceQuota
 from poollet.api.meta import DNS_LABEL, Key, ObjectMeta
 from poollet.api.quotas import LIMITED, USED, IronCoreQuota
 from poollet.api.tenants import SHARED_IMAGES, TENANT, TENANTS_SUBNETS, is_tenant, shared_images
@@ -19,9 +19,9 @@ from poollet.client.launching import networks
 from poollet.client.launching.subnets import subnets_for
 from poollet.client.session import Session
 from poollet.client.waiting import Pending, follow
+from poollet.credentials.cluster_info import ClusterInfo
 from poollet.credentials.current_context import current_context, read_sources
-from poollet.credentials.joining import CLUSTER_INFO, read_cluster_info
-from poollet.credentials.kubeconfig import kubeconfig
+from poollet.credentials.kubeconfig import kubeconfig, with_servers
 from poollet.kube.client import named
 from poollet.manifests.users import TENANT_ACCOUNT, tenant_rights, user_roles
 
@@ -126,8 +126,9 @@ async def _cluster_entry(session: Session, server: str) -> dict[str, Any]:
         raise Fatal("give --kubeconfig, whose server and authority the tenant gets too")
     sources = await in_thread(read_sources, session.kubeconfig)
     entry: dict[str, Any] = msgspec.to_builtins(current_context(sources).cluster)
+    published = await ClusterInfo.read(session.kube)
     if not server and urlsplit(entry["server"]).hostname in ("127.0.0.1", "::1", "localhost"):
-        server, _ = read_cluster_info(await session.kube.get(ConfigMap, CLUSTER_INFO))
+        server = published.server
     if server:
         entry["server"] = server
-    return entry
+    return with_servers(entry, published.servers)

@@ -9,6 +9,8 @@ import datetime
 import hashlib
 import shutil
 import tarfile
+import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -19,6 +21,10 @@ from poollet.base.errors import Fatal, Transient, describe
 from poollet.base.files import PRIVATE, draft_dir, draft_dir_in_thread, make_dir, sole_user, sync
 from poollet.base.programs import output_of
 from poollet.base.tasks import in_thread
+from poollet.controlplane.certificates import KEYS
+from poollet.controlplane.etcd import require_no_quorum_elsewhere
+from poollet.controlplane.etcd_versions import note_version, version_of
+from poollet.controlplane.membership import Membership, read_epoch, write_epoch
 from poollet.controlplane.programs import find_programs, restore_program
 from poollet.kube.client import Kube
 from poollet.options import BackupOptions
@@ -26,7 +32,6 @@ from poollet.options import BackupOptions
 log = structlog.get_logger()
 
 ETCD_URL = "etcd-url"  # a file, since the port changes with each start
-_KEYS = "ca.pem", "etcd-ca.pem", "service-account.key"
 _SNAPSHOT = "etcd.db"
 _CONTENTS = "backup.json"
 _SCHEDULED = "-scheduled"
@@ -42,12 +47,8 @@ class _Contents(msgspec.Struct):
     sha256: dict[str, str] = {}
 
 
-def control_plane_dir(options: BackupOptions) -> Path:
-    return options.private_dir / "control-plane"
-
-
 async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
-    folder = control_plane_dir(options)
+    folder = options.control_plane_dir
     try:
         url = await in_thread((folder / ETCD_URL).read_text)
     except FileNotFoundError:
@@ -64,7 +65,7 @@ async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
             await _etcdctl(*access, "snapshot", "save", draft / _SNAPSHOT)
         except Transient as error:
             raise Transient(f"etcd gives no snapshot; is poollet running? {error}") from None
-        await in_thread(_pack, [draft / _SNAPSHOT, *map(folder.joinpath, _KEYS)], draft / name)
+        await in_thread(_pack, [draft / _SNAPSHOT, *map(folder.joinpath, KEYS)], draft / name)
         await in_thread((draft / name).rename, backups / name)
     await in_thread(sync, backups)
     return backups / name
@@ -72,20 +73,43 @@ async def create_backup(options: BackupOptions, suffix: str = "") -> Path:
 
 async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
     """Changes nothing unless all of it is sound. Gives the place of what it has replaced."""
-    folder = control_plane_dir(options)
+    try:
+        return await _begin_anew(options, lambda new: _unpack(backup, new))
+    except (tarfile.TarError, KeyError, ValueError, Transient) as error:
+        cause = describe(error)
+        raise Fatal(f"{backup} is damaged or no backup, so nothing was changed: {cause}") from None
+
+
+async def reset(options: BackupOptions) -> Path | None:
+    """Makes a cluster of one from this member's own data, as if that were a backup."""
+    folder = options.control_plane_dir
+
+    def copy(new: Path) -> None:
+        shutil.copy(folder / "etcd/member/snap/db", new / _SNAPSHOT)
+        for name in KEYS:
+            shutil.copy(folder / name, new)
+
+    # etcd's own --force-new-cluster fails on a member that does not vote.
+    return await _begin_anew(options, copy, "--skip-hash-check")
+
+
+async def _begin_anew(
+    options: BackupOptions, fill: Callable[[Path], None], *flags: str
+) -> Path | None:
+    folder = options.control_plane_dir
     with sole_user(make_dir(options.private_dir, PRIVATE)), draft_dir(folder.parent) as draft:
         new = make_dir(draft / folder.name, PRIVATE)
-        try:
-            _unpack(backup, new)
-            program = restore_program(await find_programs(log.info))
-            restore = "snapshot", "restore", new / _SNAPSHOT, "--data-dir", new / "etcd"
-            await output_of(program, *restore, deadline=600)
-        except (tarfile.TarError, KeyError, ValueError, Transient) as error:
-            cause = describe(error)
-            raise Fatal(
-                f"{backup} is damaged or no backup, so nothing was changed: {cause}"
-            ) from None
+        await require_no_quorum_elsewhere(folder)
+        fill(new)
+        programs = await find_programs(log.info, upgrade=True)
+        program = restore_program(programs)
+        note_version(new, await version_of(programs["etcd"]))
+        restore = "snapshot", "restore", new / _SNAPSHOT, "--data-dir", new / "etcd"
+        await output_of(program, *restore, *flags, deadline=600)
         (new / _SNAPSHOT).unlink()
+        if membership := Membership.load(folder):
+            membership.alone().save(new)
+        write_epoch(new, max(int(time.time()), read_epoch(folder) + 1))
         (new / _RESTORED).touch()
         for path in (*new.rglob("*"), new):
             sync(path)
@@ -93,20 +117,21 @@ async def restore_backup(options: BackupOptions, backup: Path) -> Path | None:
         if folder.exists():
             former = folder.rename(f"{folder}.{datetime.datetime.now(datetime.UTC):%Y%m%dT%H%M%S}")
         new.rename(folder)
+        options.removal_mark.unlink(missing_ok=True)
     sync(folder.parent)
     return former
 
 
 def refuse_half_a_restore(options: BackupOptions) -> None:
     """It would pass for a first start, and give an empty cluster with new keys."""
-    folder = control_plane_dir(options)
+    folder = options.control_plane_dir
     if not folder.exists() and (former := sorted(folder.parent.glob(f"{folder.name}.*"))):
         raise Fatal(f"a restore was cut off: run it again, or rename {former[-1]} to {folder.name}")
 
 
 async def finish_restore(options: BackupOptions, kube: Kube) -> None:
     """Before the scheduler runs, which could give a Machine a second VM on another host."""
-    if (marker := control_plane_dir(options) / _RESTORED).exists():
+    if (marker := options.control_plane_dir / _RESTORED).exists():
         for machine in (await kube.list(Machine))[0]:
             if not machine.pool:
                 await kube.patch(machine, {"metadata": {"annotations": {HOLD: _MAY_HAVE_A_VM}}})
@@ -131,7 +156,7 @@ async def keep_backing_up(options: BackupOptions) -> None:
 def _scheduled_backups(options: BackupOptions) -> tuple[list[Path], float]:
     """Them, and the seconds since the newest or, without one, since the cluster was made."""
     own = [each for each in options.list_backups() if each.stem.endswith(_SCHEDULED)]
-    last = own[-1] if own else control_plane_dir(options) / _KEYS[0]
+    last = own[-1] if own else options.control_plane_dir / KEYS[0]
     return own, datetime.datetime.now(datetime.UTC).timestamp() - last.stat().st_mtime
 
 
@@ -147,7 +172,7 @@ def _pack(files: list[Path], target: Path) -> None:
 
 def _unpack(backup: Path, folder: Path) -> None:
     with tarfile.open(backup, "r:*") as archive:
-        for name in (_CONTENTS, _SNAPSHOT, *_KEYS):
+        for name in (_CONTENTS, _SNAPSHOT, *KEYS):
             source = archive.extractfile(name)
             if not source:
                 raise ValueError(f"{name} is no file")

@@ -37,6 +37,7 @@ class Child:
     async def running(
         self, is_ready: Callable[[], Awaitable[bool]] | None = None, *, restart: bool = False
     ) -> AsyncIterator[None]:
+        """Enters once it is ready, and fails if it ends before that."""
         self.log_file.write_bytes(b"")
         try:
             process = await self._start()
@@ -51,9 +52,9 @@ class Child:
             await self._stop()
 
     def restart(self) -> None:
-        with contextlib.suppress(ProcessLookupError):
-            assert self.process
-            self.process.kill()
+        if self.process:
+            with contextlib.suppress(ProcessLookupError):
+                self.process.kill()
 
     async def _start(self) -> asyncio.subprocess.Process:
         if self.before_start:

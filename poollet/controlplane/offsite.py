@@ -1,5 +1,6 @@
 """Copies the control plane's backups to the BackupTargets that ask for them."""
 
+import datetime
 import functools
 from pathlib import Path
 
@@ -28,12 +29,12 @@ _AFTER_A_FAILURE = 300.0
 
 
 class Offsite:
-    """`cluster` tells its backups from those of others in the same target."""
+    """`cluster` and `member` tell its backups from those of others in the same target."""
 
-    def __init__(self, kube: Kube, options: BackupOptions, cluster: str) -> None:
+    def __init__(self, kube: Kube, options: BackupOptions, cluster: str, member: str) -> None:
         self._kube = kube
         self._options = options
-        self._tags = _TAG, f"cluster={cluster}"
+        self._tags = _TAG, f"cluster={cluster}", *([f"member={member}"] if member else [])
         self._targets = Targets(kube, functools.partial(_open, options), "control-plane")
 
     async def run(self) -> None:
@@ -49,7 +50,8 @@ class Offsite:
             return None
         local = await in_thread(self._options.list_backups)
         newest = local[-1] if local else await create_backup(self._options)
-        if target.repository_id and target.status.control_plane_backup == newest.name:
+        now = datetime.datetime.now(datetime.UTC)
+        if target.repository_id and target.status.has_control_plane_backup(newest.name, now):
             return _LOOK_EVERY
         try:
             await self._upload(target.name, newest)

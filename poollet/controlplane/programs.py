@@ -1,20 +1,20 @@
-"""etcd and Kubernetes' programs: from PATH, else pinned from conda-forge."""
+"""etcd and Kubernetes' programs: from PATH, else from Debian or conda-forge."""
 
 import asyncio
 import contextlib
 import fcntl
-import os
 import platform
 import shutil
 import sys
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
-from poollet.base.errors import Fatal
+from poollet.base.errors import Fatal, Transient
+from poollet.base.files import cache_dir
+from poollet.controlplane.debian import download_etcd
 
 _KUBERNETES = ("kubernetes-server=1.34.3", "kubernetes-client=1.34.3")
-# etcd can't skip a minor version, so a host keeps the one that wrote its data. conda-forge has no
-# Arm build of the older one.
+# On x86, conda-forge has only an etcd that is past its end of life. Debian's takes its place.
 PACKAGES = {
     "x86_64": ("etcd=3.4.16", *_KUBERNETES),
     "aarch64": ("etcd=3.7.4", *_KUBERNETES),
@@ -22,18 +22,26 @@ PACKAGES = {
 PROGRAMS = ("etcd", "etcdctl", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 
-def cache_dir() -> Path:
-    if under_systemd := os.environ.get("CACHE_DIRECTORY"):
-        return Path(under_systemd)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "poollet"
-
-
-async def find_programs(report: Callable[[str], object]) -> dict[str, Path]:
+async def find_programs(
+    report: Callable[[str], object], *, upgrade: bool = False
+) -> dict[str, Path]:
+    """With `upgrade`, it gets Debian's etcd if that is missing, and goes on without if it can't."""
     found = {name: Path(path) for name in PROGRAMS if (path := shutil.which(name))}
-    if len(found) < len(PROGRAMS):
-        folder = await from_conda_forge(_packages_for(found), report)
-        found = {name: folder / name for name in PROGRAMS} | found
-    return found
+    if len(found) == len(PROGRAMS):
+        return found
+    packages = _packages_for(found)
+    folder = await from_conda_forge(packages, report)
+    if packages == PACKAGES["x86_64"]:
+        debians = cache_dir() / "etcd-debian-13"
+        if upgrade and not debians.exists():
+            report(f"downloading etcd from Debian 13 to {debians}")
+            try:
+                await download_etcd(debians)
+            except Transient as error:
+                report(f"going on with an old etcd, which can't have other members: {error}")
+        if debians.exists():
+            found |= {name: debians / name for name in ("etcd", "etcdctl")}
+    return {name: folder / name for name in PROGRAMS} | found
 
 
 def _packages_for(found: Collection[str]) -> Sequence[str]:

@@ -22,7 +22,7 @@ from poollet.credentials.current_context import (
     read_sources,
 )
 from poollet.credentials.exec_plugin import ExecPlugin
-from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
+from poollet.credentials.kubeconfig import cluster_entry, kubeconfig, servers_in
 from poollet.credentials.kubeconfig import kubeconfig as kubeconfig_of
 from poollet.credentials.logins import Delegated, TokenFile, bearer, proxy_for, tls_for
 from poollet.credentials.oidc import Oidc
@@ -81,6 +81,7 @@ def _read_credentials(source: str | Path | dict[str, Any] | None) -> Credentials
         proxy=proxy,
         impersonation=_impersonation(context.user),
         namespace=context.namespace or "default",
+        other_servers=tuple(servers_in(cluster.extensions)),
         pem=Pem(
             base64.b64decode(cluster.certificate_authority_data),
             base64.b64decode(context.user.client_certificate_data),

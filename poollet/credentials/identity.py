@@ -6,7 +6,7 @@ import contextlib
 import datetime
 import random
 import secrets
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
@@ -37,6 +37,7 @@ from poollet.credentials.kubeconfig import (
     current_entries,
     kubeconfig,
     self_contained,
+    with_servers,
 )
 from poollet.kube.client import Kube, Scope, named
 from poollet.kube.informer import watching
@@ -113,6 +114,13 @@ class PoolIdentity:
                 await asyncio.sleep(min(60, _lifetime(self._stored) / 100))
             else:
                 await _persistently(lambda: self._renew(kube), "can't renew the client certificate")
+
+    async def remember(self, servers: Sequence[str]) -> None:
+        """Stores the cluster's API servers, for a start while the first is away."""
+        assert self._stored
+        cluster, user = current_entries(self._stored)
+        self._stored = kubeconfig(with_servers(cluster, servers), user)
+        await self.shelf.store(yaml.safe_dump(self._stored).encode())
 
     async def _load_or_bootstrap(self) -> dict[str, Any]:
         self._stored = self._stored or await self.shelf.load()

@@ -9,41 +9,36 @@ import secrets
 import ssl
 import string
 from base64 import b64decode
+from collections.abc import AsyncIterator
 from pathlib import Path
+from typing import Any
 
 import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from poollet.api.compute import BOOTSTRAP_GROUP, POOL_USER_PREFIX, only_for_pool
-from poollet.api.core import ConfigMap, Secret
+from poollet.api.core import Secret
 from poollet.api.meta import Key, timestamp
 from poollet.base.errors import Fatal, Transient
+from poollet.base.files import write_file
 from poollet.base.pki import PEM
 from poollet.base.tasks import in_thread
+from poollet.credentials.cluster_info import ClusterInfo
 from poollet.credentials.connect import connect_with, load_credentials
 from poollet.credentials.identity import FileShelf, PoolIdentity
-from poollet.credentials.kubeconfig import cluster_entry, kubeconfig
+from poollet.credentials.kubeconfig import (
+    cluster_entry,
+    current_entries,
+    kubeconfig,
+    self_contained,
+)
 from poollet.kube.client import Kube, named
 from poollet.kube.errors import Denied, Unauthenticated
 from poollet.kube.login import Login, RequestCredentials
 from poollet.kube.transport import Credentials
 
-CLUSTER_INFO = Key("kube-public", "cluster-info")  # as kubeadm has it
 _APPROVAL_DEADLINE = 60
-
-
-def cluster_info(server: str, authorities: bytes) -> ConfigMap:
-    config = {"clusters": [{"name": "", "cluster": cluster_entry(server, authorities)}]}
-    return ConfigMap(metadata=named(CLUSTER_INFO), data={"kubeconfig": yaml.safe_dump(config)})
-
-
-def read_cluster_info(info: ConfigMap | None) -> tuple[str, bytes]:
-    """Its server and its authorities, as far as it has them."""
-    with contextlib.suppress(LookupError, TypeError, ValueError, yaml.YAMLError):
-        entry = yaml.safe_load(info.data["kubeconfig"] if info else "")["clusters"][0]["cluster"]
-        return str(entry["server"]), b64decode(entry["certificate-authority-data"])
-    return "", b""
 
 
 def pin_of(authority: x509.Certificate) -> str:
@@ -52,7 +47,8 @@ def pin_of(authority: x509.Certificate) -> str:
     return "sha256:" + hashlib.sha256(key).hexdigest()
 
 
-async def create_token(kube: Kube, lifetime: float, pool_name: str) -> str:
+async def create_token(kube: Kube, lifetime: float, pool_name: str) -> tuple[str, Secret]:
+    """Gives it, and the Secret that ends with it."""
     letters = "".join(secrets.choice(string.ascii_lowercase + string.digits) for _ in range(22))
     ends = datetime.datetime.now(datetime.UTC) + datetime.timedelta(seconds=lifetime)
     groups = [BOOTSTRAP_GROUP, *([only_for_pool(pool_name)] if pool_name else [])]
@@ -64,40 +60,64 @@ async def create_token(kube: Kube, lifetime: float, pool_name: str) -> str:
         "usage-bootstrap-authentication": "true",
         "auth-extra-groups": ",".join(groups),
     }
-    await kube.create(
+    secret = await kube.create(
         Secret(
             metadata=named(Key("kube-system", f"bootstrap-token-{letters[:6]}")),
             type="bootstrap.kubernetes.io/token",
             data={key: value.encode() for key, value in data.items()},
         )
     )
-    return f"{letters[:6]}.{letters[6:]}"
+    return f"{letters[:6]}.{letters[6:]}", secret
 
 
-async def join(
-    server: str, pin: str, token: str, pool_name: str, stored: Path, ca_file: Path | None
-) -> None:
-    """Stores nothing before it has the pool's certificate."""
-    if not re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", token):
-        raise Fatal("the token is mistyped: it has 6 letters or digits, a dot, and 16 more")
+async def pinned_cluster(server: str, pin: str, ca_file: Path | None) -> dict[str, Any]:
+    """A kubeconfig's entry for the cluster whose authority has that hash."""
     if not re.fullmatch(r"sha256:[0-9a-f]{64}", pin):
         raise Fatal("--ca-hash is mistyped: it is sha256: and 64 hexadecimal digits")
     if not server.startswith("https://"):
         raise Fatal(f"the server {server[:80]!r} must start with https://")
     offered = await in_thread(ca_file.read_bytes) if ca_file else await _offered_authorities(server)
-    cluster = cluster_entry(server, _pinned(offered, pin, server))
+    return cluster_entry(server, _pinned(offered, pin, server))
+
+
+@contextlib.asynccontextmanager
+async def connect_by_token(cluster: dict[str, Any], token: str) -> AsyncIterator[Kube]:
+    if not re.fullmatch(r"[a-z0-9]{6}\.[a-z0-9]{16}", token):
+        raise Fatal("the token is mistyped: it has 6 letters or digits, a dot, and 16 more")
     async with connect_with(await load_credentials(kubeconfig(cluster, {"token": token}))) as kube:
         try:
-            async with asyncio.timeout(_APPROVAL_DEADLINE):
-                await PoolIdentity(pool_name, FileShelf(stored), None).obtain(kube, cluster)
+            yield kube
         except Unauthenticated:
             raise Fatal(
                 "the token is wrong or has expired: `poollet token create` makes one"
             ) from None
+
+
+async def join(cluster: dict[str, Any], token: str, pool_name: str, stored: Path) -> None:
+    """Stores nothing before it has the pool's certificate."""
+    async with connect_by_token(cluster, token) as kube:
+        try:
+            async with asyncio.timeout(_APPROVAL_DEADLINE):
+                await PoolIdentity(pool_name, FileShelf(stored), None).obtain(kube, cluster)
         except TimeoutError:
             raise Transient(
                 "nothing approved the request: does `poollet controller` run?"
             ) from None
+
+
+def knows(stored: Path, cluster: dict[str, Any]) -> bool:
+    """Whether that is the cluster which the host has joined."""
+    known, _ = current_entries(self_contained(stored.read_bytes(), stored.parent))
+    return bool(known.get("certificate-authority-data") == cluster["certificate-authority-data"])
+
+
+def redirect(stored: Path, cluster: dict[str, Any]) -> bool:
+    """Gives a joined host its cluster's new address. False if it is not new."""
+    known, user = current_entries(self_contained(stored.read_bytes(), stored.parent))
+    if known["server"] == cluster["server"]:
+        return False
+    write_file(stored, yaml.safe_dump(kubeconfig(cluster, user)).encode())
+    return True
 
 
 def joined_as(stored: Path) -> str:
@@ -120,7 +140,7 @@ async def _offered_authorities(server: str) -> bytes:
         Credentials(server.rstrip("/"), Login(RequestCredentials(unchecked)))
     ) as kube:
         with contextlib.suppress(Denied):
-            if authorities := read_cluster_info(await kube.get(ConfigMap, CLUSTER_INFO))[1]:
+            if authorities := (await ClusterInfo.read(kube)).authorities:
                 return authorities
     raise Fatal(f"{server} does not show its authority to strangers: bring it, by --ca-file")
 

@@ -1,12 +1,16 @@
 """Writes kubeconfigs."""
 
 import base64
+import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from poollet.credentials.current_context import current_context, parse
+
+_SERVERS = "poollet.dev/servers"
 
 
 def kubeconfig(cluster: dict[str, Any], user: dict[str, Any]) -> dict[str, Any]:
@@ -20,8 +24,27 @@ def kubeconfig(cluster: dict[str, Any], user: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def cluster_entry(server: str, authority: bytes) -> dict[str, Any]:
-    return {"server": server, "certificate-authority-data": base64.b64encode(authority).decode()}
+def cluster_entry(server: str, authority: bytes, servers: Sequence[str] = ()) -> dict[str, Any]:
+    entry = {"server": server, "certificate-authority-data": base64.b64encode(authority).decode()}
+    return with_servers(entry, servers)
+
+
+def with_servers(cluster: dict[str, Any], servers: Sequence[str]) -> dict[str, Any]:
+    """A cluster's entry that lists all its API servers, in an extension that kubectl ignores."""
+    if not servers:
+        return cluster
+    others = [each for each in cluster.get("extensions", ()) if each.get("name") != _SERVERS]
+    ours = {"name": _SERVERS, "extension": {"servers": list(servers)}}
+    return cluster | {"extensions": [*others, ours]}
+
+
+def servers_in(extensions: Sequence[Any]) -> list[str]:
+    with contextlib.suppress(LookupError, TypeError, msgspec.ValidationError):
+        for each in extensions:
+            if each["name"] == _SERVERS:
+                servers = msgspec.convert(each["extension"]["servers"], list[str])
+                return [server for server in servers if server.startswith("https://")]
+    return []
 
 
 def certificate_user(certificate: bytes, key: bytes) -> dict[str, str]:

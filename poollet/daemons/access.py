@@ -14,6 +14,7 @@ from poollet.api.meta import Key
 from poollet.base.errors import Fatal
 from poollet.base.files import PRIVATE, make_dir, write_file
 from poollet.base.tasks import background, forever, in_thread
+from poollet.credentials.cluster_info import follow_servers
 from poollet.credentials.connect import SERVICE_ACCOUNT, connect, load_credentials, pods_kubeconfig
 from poollet.kube.client import Kube
 from poollet.kube.lease import LeaseHolder
@@ -33,7 +34,8 @@ async def pool_access(
         of_pod = await in_thread(_save_pods_kubeconfig, agent.private_dir)
         options = replace(options, bootstrap_kubeconfig=of_pod, rotate_certificates=True)
     joined = joined_kubeconfig(agent)
-    if not (options.kubeconfig or options.kubeconfig_secret_name) and joined.exists():
+    has_joined = not (options.kubeconfig or options.kubeconfig_secret_name) and joined.exists()
+    if has_joined:
         options = replace(options, kubeconfig=joined, rotate_certificates=True)
     if not (
         options.bootstrap_kubeconfig
@@ -62,7 +64,8 @@ async def pool_access(
     async def provide() -> None:
         kube.transport.credentials = await load_credentials(await identity.ensure())
         ready.set()
-        await (identity.rotate(kube) if options.rotate_certificates else forever())
+        async with background(*([follow_servers(kube, identity.remember)] if has_joined else [])):
+            await (identity.rotate(kube) if options.rotate_certificates else forever())
 
     async with (
         connect(meanwhile) as kube,

@@ -2,8 +2,10 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from iri.client import GrpcRuntime
 from poollet.agent.images import ClusterImages
@@ -29,7 +31,7 @@ from poollet.api.explanation import Explanation
 from poollet.base.errors import Fatal
 from poollet.base.files import PRIVATE, make_dir, sole_user
 from poollet.base.http import listening, why_not_listen
-from poollet.base.tasks import together
+from poollet.base.tasks import background, together
 from poollet.daemons.access import leading, pool_access
 from poollet.daemons.admin import admin_routes
 from poollet.daemons.monitoring import monitored
@@ -51,6 +53,9 @@ from poollet.runtime.options import RuntimeOptions
 from poollet.serving.client_authorities import following_the_cluster
 from poollet.serving.health import Health
 from poollet.serving.tls import ServingTls, own_certificate
+
+if TYPE_CHECKING:
+    from poollet.controlplane.control_plane import ControlPlane
 
 _LEADER_LEASE = "bfafcebe.ironcore.dev"  # machinepoollet's, so that the two never lead together
 
@@ -135,14 +140,15 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             return await explain(kube, runtime, options, machine, refusals)
 
         await enter(monitored(settings.monitoring, health, status, measure, kube, tls))
-        await enter(
-            listening(
-                admin_routes(kube, options, explain_here, flags)
-                + ClusterImages(kube, options.pool_name).routes(),
-                options.admin_socket,
-                "--state-dir",
-            )
-        )
+        local = admin_routes(kube, options, explain_here, flags)
+        local += ClusterImages(kube, options.pool_name).routes()
+        if control_plane:
+            from poollet.controlplane.opening import Opening
+
+            opening = Opening(control_plane, how, options.pool_name, _shared_options(settings))
+            local += opening.routes()
+            await enter(background(opening.restart_when_done()))
+        await enter(listening(local, options.admin_socket, "--state-dir"))
         access = Access(kube, runtime, options.pool_name, settings.server)
         routes = ConsoleProxy(access, runtime, settings.server).routes()
         routes += Diagnostics(access, runtime, explain_here).routes()
@@ -157,7 +163,6 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await enter(following_the_cluster(kube, tls))
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
-        southbound = control_plane.ovn.southbound if control_plane and control_plane.ovn else ""
         await together(
             pool.run(),
             machines.run(),
@@ -167,15 +172,21 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             tls.follow_files(),
             announce,
             peers.run(),
-            _be_a_chassis(kube, settings, southbound),
+            _be_a_chassis(kube, settings, control_plane),
         )
 
 
-async def _be_a_chassis(kube: Kube, settings: HostSettings, own_southbound: str) -> None:
+async def _be_a_chassis(
+    kube: Kube, settings: HostSettings, control_plane: "ControlPlane | None"
+) -> None:
     await until_cluster_has_ovn(kube)
-    from poollet.agent.chassis.reconciler import ChassisReconciler
+    from poollet.agent.chassis.reconciler import ChassisReconciler, OwnDatabase
 
-    await ChassisReconciler(kube, settings.agent, settings.chassis, own_southbound).run()
+    own = None
+    if control_plane and (ovn := control_plane.ovn):
+        certificate = partial(control_plane.certificates.of_pool, settings.agent.pool_name)
+        own = OwnDatabase(ovn.southbound, ovn.public_southbound, certificate)
+    await ChassisReconciler(kube, settings.agent, settings.chassis, own).run()
 
 
 def _controller_flags(settings: HostSettings) -> list[str]:
@@ -192,6 +203,24 @@ def _controller_flags(settings: HostSettings) -> list[str]:
         flags.append(f"--metrics-bind-address={address}")
         flags.append(f"--metrics-secure={str(settings.monitoring.metrics_secure).lower()}")
     return flags + _ovn_flags(settings.ovn, is_embedded=settings.how.standalone_ovn)
+
+
+def _shared_options(settings: HostSettings) -> dict[str, object]:
+    """Those of the controller that are not the default. Any member's may come to lead."""
+    images = "insecure_registry", "image_sources", "image_local_addresses"
+    shared: dict[str, object] = {}
+    for options, names in (
+        (settings.runtime, images),
+        (settings.how, ("standalone_ovn",)),
+        (settings.ovn, [each.name for each in fields(OvnOptions)]),
+    ):
+        defaults = type(options)()
+        for name in names:
+            if (value := getattr(options, name)) != getattr(defaults, name):
+                is_list = isinstance(value, list | tuple)
+                text = str(value).lower() if isinstance(value, bool) else str(value)
+                shared[name.replace("_", "-")] = list(map(str, value)) if is_list else text
+    return shared
 
 
 def _ovn_flags(ovn: OvnOptions, *, is_embedded: bool) -> list[str]:

@@ -8,8 +8,12 @@ import os
 import resource
 import signal
 import socket
+import sys
 from collections.abc import Callable
 
+import structlog
+
+from poollet.base.errors import Restart
 from poollet.base.tasks import AnyCoroutine
 from poollet.logs import printable
 from poollet.serving.health import Health
@@ -33,7 +37,11 @@ def run_until_stopped(job: AnyCoroutine) -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65536), most))
     gc.collect()
     gc.freeze()  # code stays for good, so no later collection need look at it
-    asyncio.run(main())
+    try:
+        asyncio.run(main())
+    except Restart as why:
+        structlog.get_logger().info(f"starting again: {why}")
+        os.execv(sys.executable, sys.orig_argv)
 
 
 def _return_free_memory() -> None:

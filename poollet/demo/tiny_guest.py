@@ -10,8 +10,7 @@ from importlib import resources
 from pathlib import Path
 
 from poollet.base.errors import Fatal
-from poollet.base.files import draft_dir, publish_dir
-from poollet.controlplane.programs import cache_dir
+from poollet.base.files import cache_dir, draft_dir, publish_dir
 
 GREETING = "Hello from a poollet guest"
 COMMAND_LINE = f"console={'ttyAMA0' if os.uname().machine == 'aarch64' else 'ttyS0'} quiet panic=-1"

@@ -17,6 +17,10 @@ from poollet.doctor.host import check_host, check_ports
 from poollet.doctor.peers import check_peers
 from poollet.doctor.virtualization import check_libvirt
 from poollet.options import (
+    ETCD_PEER_PORT,
+    ETCD_PORT,
+    NORTHBOUND_PORT,
+    QUOTA_PORT,
     AgentOptions,
     BackupOptions,
     ChassisOptions,
@@ -104,6 +108,9 @@ def _public_ports(
     ports = [Port(each.port, "tcp") for each in served if each and not each.is_loopback]
     if runtime.migration_address.port and not how.machine_runtime_endpoint:
         ports.append(Port(runtime.migration_address.port, "tcp"))
+    if os.path.exists(how.membership_file):
+        own = ETCD_PORT, ETCD_PEER_PORT, QUOTA_PORT, *([NORTHBOUND_PORT] * how.standalone_ovn)
+        ports += [Port(each, "tcp") for each in own]
     if runtime.tunnel_port:
         ports += [Port(runtime.tunnel_port, "udp"), Port(WIREGUARD_PORT, "udp")]
     return ports

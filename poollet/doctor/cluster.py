@@ -1,6 +1,7 @@
 """Checks of the API: access, kinds and rights."""
 
 import contextlib
+import datetime
 import itertools
 from collections.abc import AsyncIterator
 from pathlib import Path
@@ -26,9 +27,7 @@ async def check_cluster(kubeconfig: Path | None) -> AsyncIterator[Finding]:
     try:
         async with connect(kubeconfig) as kube:
             version = msgspec.json.decode(await kube.transport.request("GET", "/version"))
-            yield Finding(
-                "ok", "API", f"{kube.transport.credentials.server}, {version['gitVersion']}"
-            )
+            yield Finding("ok", "API", f"{kube.transport.server}, {version['gitVersion']}")
             kinds = await _missing_kinds(kube)
             yield judge(
                 "CRDs",
@@ -57,10 +56,11 @@ async def check_offsite_backups(options: BackupOptions) -> AsyncIterator[Finding
         async with connect(options.state_dir / "kubeconfig") as kube:
             targets, _ = await kube.list(BackupTarget)
         asking = [each for each in targets if each.spec.control_plane]
-        recent = [each.name for each in options.list_backups()[-1:]]
+        newest = max((each.name for each in options.list_backups()), default="")
+        now = datetime.datetime.now(datetime.UTC)
         what = "control plane"
         for target in asking:
-            if target.status.control_plane_backup in recent:
+            if newest and target.status.has_control_plane_backup(newest, now):
                 yield Finding("ok", what, f"its backups reach {target.name}")
             else:
                 problem = f"its newest backup has not reached {target}"

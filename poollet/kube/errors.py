@@ -27,6 +27,10 @@ class Denied(ApiError, Lasting):
     """It does not accept our credentials, or they lack a right."""
 
 
+class Forbidden(Denied):
+    """It knows us, and we lack that right."""
+
+
 class Unauthenticated(Denied):
     """It does not know our credentials at all."""
 
@@ -61,7 +65,7 @@ class Status(msgspec.Struct):
 
 _KINDS = {
     400: Rejected,
-    403: Denied,
+    403: Forbidden,
     409: Conflict,
     410: Expired,
     422: Rejected,

@@ -1,9 +1,15 @@
-"""HTTP requests to the API server. Each has a deadline, as a frozen server never hangs up."""
+"""HTTP requests to the API server. Each has a deadline, as a frozen server never hangs up.
 
+Of several servers it stays with one, and changes over when that is slow or fails, and is not ready.
+"""
+
+import asyncio
 import contextlib
+import itertools
+import random
 import socket
 import sys
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import aiohttp
@@ -11,6 +17,7 @@ import msgspec
 import prometheus_client as prometheus
 
 from poollet.base.errors import describe
+from poollet.base.tasks import cancel
 from poollet.kube.errors import ApiError, Untrusted, error_for
 from poollet.kube.login import Login, Pem, RequestCredentials
 
@@ -20,6 +27,7 @@ DURATION = prometheus.Histogram(
 )
 JSON = "application/json"
 _LONGEST_LINE = 16 << 20
+_SLOW = 1.5  # seconds without an answer, after which the other servers are looked at
 if sys.platform == "darwin":
     _IDLE_TIME = socket.TCP_KEEPALIVE
 else:
@@ -37,6 +45,7 @@ class Credentials:
     impersonation: tuple[tuple[str, str], ...] = ()  # headers that ask to act as another user
     namespace: str = "default"
     pem: Pem | None = field(default=None, repr=False)
+    other_servers: tuple[str, ...] = ()  # of the same cluster
 
     def headers(self, shown: RequestCredentials) -> list[tuple[str, str]]:
         if not shown.authorization:
@@ -51,15 +60,25 @@ class Transport:
         # Connections are pooled by TLS context, so new credentials take over at the next request.
         self.credentials = credentials
         self.answers = False  # as far as the last request tells
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=30, socket_factory=_probed_socket
-            ),
-            headers={"User-Agent": "poollet"},
-        )
+        self.server = credentials.server  # the one in use
+        self._session = _new_session()
+        self._choosing: asyncio.Task[None] | None = None
+
+    @property
+    def servers(self) -> list[str]:
+        return list(dict.fromkeys([self.credentials.server, *self.credentials.other_servers]))
 
     async def aclose(self) -> None:
+        if self._choosing:
+            cancel(self._choosing)
         await self._session.close()
+
+    async def is_ready(self, server: str) -> bool:
+        """Whether it answers, and reaches an etcd that has quorum."""
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError):
+            async with await self._send(server, "GET", "/readyz", _SLOW) as response:
+                return response.ok
+        return False
 
     async def request(
         self,
@@ -100,39 +119,113 @@ class Transport:
         deadline: float,
         accept: str,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        credentials = self.credentials
-        shown = await credentials.login.credentials()
-        headers = [*credentials.headers(shown), ("Accept", accept)]
+        headers = [("Accept", accept)]
         if body is not None:
             headers.append(("Content-Type", content_type))
-        server = f"the API server at {credentials.server}"
+        data = None if body is None else msgspec.json.encode(body)
         try:
-            async with self._session.request(
-                method,
-                credentials.server + path,
-                params=query,
-                data=None if body is None else msgspec.json.encode(body),
-                headers=headers,
-                ssl=shown.tls,
-                server_hostname=credentials.server_name,
-                proxy=credentials.proxy,
-                timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
+            async with await self._send_to_any(
+                method, path, deadline, headers, query, data
             ) as response:
                 REQUESTS.labels(method, response.status).inc()
                 self.answers = response.status != 401
-                if response.status == 401:
-                    credentials.login.refused(shown)
                 if not response.ok:
                     raise error_for(await response.read(), path, response.status)
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             cause = describe(error.certificate_error)
-            raise Untrusted(f"the certificate of {server} is not trusted: {cause}") from None
+            raise Untrusted(
+                f"the certificate of the API server at {self.server} is not trusted: {cause}"
+            ) from None
         except (aiohttp.ClientError, TimeoutError) as error:
             REQUESTS.labels(method, "none").inc()
             self.answers = False
             cause = getattr(error, "strerror", None) or type(error).__name__
-            raise ApiError(f"{server} does not answer: {cause}") from None
+            raise ApiError(f"the API server at {self.server} does not answer: {cause}") from None
+
+    async def _send_to_any(
+        self,
+        method: str,
+        path: str,
+        deadline: float,
+        headers: list[tuple[str, str]],
+        query: Mapping[str, str] | None,
+        data: bytes | None,
+    ) -> aiohttp.ClientResponse:
+        """A write that may have taken effect is not sent again."""
+        if self.servers == [self.server]:
+            return await self._send(self.server, method, path, deadline, headers, query, data)
+        # Without it, a server that is starting would deny rights and kinds that it has yet to load.
+        headers = [*headers, ("X-Kubernetes-If-Ready", "true")]
+        server = self.server
+        timer = asyncio.get_running_loop().call_later(_SLOW, self._choose_server)
+        try:
+            response = await self._send(server, method, path, deadline, headers, query, data)
+            is_starting = response.headers.get("X-Kubernetes-Ready") == "false"
+            if not (is_starting or response.status >= 500):
+                return response
+            await response.read()
+            if not (await self._has_left(server) and (is_starting or method == "GET")):
+                return response
+        except (aiohttp.ClientError, TimeoutError) as error:
+            unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            may_repeat = method == "GET" or isinstance(error, unsent)
+            if not (await self._has_left(server) and may_repeat):
+                raise
+        finally:
+            timer.cancel()
+        return await self._send(self.server, method, path, deadline, headers, query, data)
+
+    async def _send(
+        self,
+        server: str,
+        method: str,
+        path: str,
+        deadline: float,
+        headers: Sequence[tuple[str, str]] = (),
+        query: Mapping[str, str] | None = None,
+        data: bytes | None = None,
+    ) -> aiohttp.ClientResponse:
+        credentials = self.credentials
+        shown = await credentials.login.credentials()
+        response = await self._session.request(
+            method,
+            server + path,
+            params=query,
+            data=data,
+            headers=[*credentials.headers(shown), *headers],
+            ssl=shown.tls,
+            server_hostname=credentials.server_name,
+            proxy=credentials.proxy,
+            timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
+        )
+        if response.status == 401:
+            credentials.login.refused(shown)
+        return response
+
+    async def _has_left(self, server: str) -> bool:
+        if self.server == server:
+            await asyncio.shield(self._choose_server())
+        return self.server != server
+
+    def _choose_server(self) -> asyncio.Task[None]:
+        if not self._choosing or self._choosing.done():
+            self._choosing = asyncio.create_task(self._change_over())
+        return self._choosing
+
+    async def _change_over(self) -> None:
+        """Closing the connections ends the watches and requests that still wait for the old one."""
+        others = [each for each in self.servers if each != self.server]
+        is_well, *ready = await asyncio.gather(*map(self.is_ready, [self.server, *others]))
+        if any(ready) and not is_well:
+            self.server = random.choice(list(itertools.compress(others, ready)))
+            old, self._session = self._session, _new_session()
+            await old.close()
+
+
+def _new_session() -> aiohttp.ClientSession:
+    connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=30, socket_factory=_probed_socket)
+    return aiohttp.ClientSession(connector=connector, headers={"User-Agent": "poollet"})
 
 
 def _probed_socket(address: aiohttp.AddrInfoType) -> socket.socket:

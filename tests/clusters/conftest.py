@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from poollet.controlplane.programs import cache_dir, from_conda_forge
+from poollet.base.files import cache_dir
+from poollet.controlplane.programs import from_conda_forge
 from tests.lab.base import ROOT, sh
 from tests.lab.images import download_then_leave_the_network
 

@@ -33,7 +33,7 @@ OLD = f"""
 @pytest.fixture(scope="module")
 def shell(debian_root):
     """The host has no way out, so it has its download of Kubernetes, and poollet's packages."""
-    kubernetes = asyncio.run(find_programs(print))["etcd"].parents[1]
+    programs = asyncio.run(find_programs(print))
     with scratch_folder() as folder, lan():
         kernel, initramfs = cloud_guest().as_disk(folder / "root", "2G")
         options = "root=/dev/vda2 rw console=ttyS0 systemd.default_timeout_start_sec=900"
@@ -41,7 +41,7 @@ def shell(debian_root):
         tiny = guest_files() / "kernel", guest_files() / "initramfs"
         bios_disk(debian_root.path / "srv/system.raw", *tiny, COMMAND_LINE)
         sh("mkdir", "-p", cache := debian_root.path / "srv/cache")
-        sh("cp", "-a", kubernetes, cache)
+        sh("cp", "-a", programs["kubectl"].parents[1], programs["etcd"].parent, cache)
         with (
             debians_mirror(folder / "mirror", OUTSIDE, image),
             booted(debian_root, folder, 1) as shell,

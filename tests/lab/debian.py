@@ -5,7 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from poollet.controlplane.programs import cache_dir
+from poollet.base.files import cache_dir
 from tests.lab.base import ROOT, sh
 
 # With these, the root reaches the same package sources as this machine, and trusts them.

@@ -60,7 +60,7 @@ def _with_libraries(name):
 
 
 def download_then_leave_the_network():
-    asyncio.run(find_programs(print))
+    asyncio.run(find_programs(print, upgrade=True))
     for version in restic.VERSIONS:
         restic.path_with(version)
     guest_files()

@@ -9,7 +9,7 @@ import shutil
 from pathlib import Path
 from typing import NamedTuple
 
-from poollet.controlplane.programs import cache_dir
+from poollet.base.files import cache_dir
 from tests.lab.base import ROOT, neighbour_host, process, sh
 from tests.lab.host import POOLLET
 from tests.lab.mirror import debians_mirror

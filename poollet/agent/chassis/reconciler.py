@@ -2,7 +2,9 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import structlog
 from cryptography import x509
@@ -28,6 +30,7 @@ from poollet.base.tasks import in_thread
 from poollet.base.work_queue import WorkQueue
 from poollet.kube.client import Kube, Scope
 from poollet.kube.informer import Change, watching
+from poollet.kube.login import Pem
 from poollet.options import AgentOptions, ChassisOptions
 
 log = structlog.get_logger()
@@ -35,15 +38,27 @@ log = structlog.get_logger()
 _MEND_EVERY = 20.0  # seconds
 
 
+class OwnDatabase(NamedTuple):
+    """The southbound database of a host that runs one."""
+
+    socket: str
+    address: str  # as the controller publishes it, while this one is active
+    pool_certificate: Callable[[], Pem]  # for another member's, since the agent acts as admin
+
+
 class ChassisReconciler:
-    """`own_southbound` is for the host that runs that database."""
+    """The controller of this host's chassis."""
 
     def __init__(
-        self, kube: Kube, agent: AgentOptions, options: ChassisOptions, own_southbound: str = ""
+        self,
+        kube: Kube,
+        agent: AgentOptions,
+        options: ChassisOptions,
+        own: OwnDatabase | None = None,
     ) -> None:
         self._kube = kube
         self._options = options
-        self._own_southbound = own_southbound
+        self._own = own
         self._key = Key("", agent.pool_name)
         self._folder = agent.private_dir / "chassis"
         self._queue = WorkQueue("chassis", self._reconcile)
@@ -110,13 +125,16 @@ class ChassisReconciler:
 
     async def _connection(self, settings: Settings, address: str) -> dict[str, str]:
         name = own_chassis_name(self._key.name)
-        if not self._own_southbound:
+        remote = settings.southbound
+        if self._own and self._own.address == remote:
+            remote = self._own.socket
+        else:
             await self._hand_certificate_over()
         await in_thread(_keep_name_over_restarts, name)
         return {
             ovs.MANAGED: "true",
             "system-id": name,
-            "ovn-remote": self._own_southbound or settings.southbound,
+            "ovn-remote": remote,
             "ovn-encap-type": "geneve",
             "ovn-encap-ip": wireguard.address_of(self._key.name)
             if settings.is_encrypted
@@ -125,7 +143,7 @@ class ChassisReconciler:
 
     async def _hand_certificate_over(self) -> None:
         """OVN reads the files anew when they change, as at each renewal."""
-        pem = self._kube.transport.credentials.pem
+        pem = self._own.pool_certificate() if self._own else self._kube.transport.credentials.pem
         if not (pem and all(pem) and _is_of(pem.certificate, own_chassis_name(self._key.name))):
             raise Lasting("OVN needs the pool's client certificate: use `poollet join`")
         contents = {"tls.key": pem.key, "tls.crt": pem.certificate, "ca.crt": pem.authority}

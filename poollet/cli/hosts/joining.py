@@ -3,7 +3,7 @@
 import os
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -22,8 +22,12 @@ from poollet.options import (
 )
 
 if TYPE_CHECKING:
+    from poollet.controlplane.joining import Offer
     from poollet.doctor.finding import Finding
 
+ControlPlane = Annotated[
+    bool, typer.Option("--control-plane", help="The new host also becomes a member of it.")
+]
 token_app = typer.Typer(help="Tokens that join hosts to the cluster.", no_args_is_help=True)
 app = typer.Typer()
 
@@ -47,7 +51,7 @@ def init(settings: Settings) -> None:
         print_findings(faults)
         raise Fatal("nothing was changed: mend that, and run `poollet init` again")
     os.environ["CACHE_DIRECTORY"] = service.CACHE
-    asyncio.run(find_programs(lambda text: print(text, flush=True)))
+    asyncio.run(find_programs(lambda text: print(text, flush=True), upgrade=True))
     service.add_to_config(settings.file, missing)
     service.start()
     print_findings(each for each in _examine(settings) if each.verdict != "ok")
@@ -99,6 +103,7 @@ def create_token(
     server: Annotated[
         str, typer.Option(metavar="URL", help="Where the other host reaches the API.")
     ] = "",
+    control_plane: ControlPlane = False,
 ) -> None:
     """Print the line that joins another host."""
     import asyncio
@@ -109,7 +114,20 @@ def create_token(
     own = settings.get(StateOptions).state_dir / "kubeconfig"
     if not kubeconfig and not os.environ.get("KUBECONFIG") and os.access(own, os.R_OK):
         kubeconfig = own
-    print(asyncio.run(invitation(kubeconfig, server, pool, settings.get(TokenOptions).token_ttl)))
+    offer = None
+    if control_plane:
+        kubeconfig, offer = own, asyncio.run(_offer(settings.get(StateOptions)))
+    lifetime = settings.get(TokenOptions).token_ttl
+    print(asyncio.run(invitation(kubeconfig, server, pool, lifetime, offer)))
+
+
+async def _offer(state: StateOptions) -> "Offer":
+    from poollet.cli.hosts.local import ask_agent
+    from poollet.controlplane.administration import own_folder
+    from poollet.controlplane.joining import Offer
+
+    own_folder(state)
+    return await Offer.of_this_member(state, await ask_agent(state, "open-to-members"))
 
 
 @app.command()
@@ -121,6 +139,7 @@ def join(
     ca_file: Annotated[
         Path | None, typer.Option(help="That authority, if the server shows it to no stranger.")
     ] = None,
+    control_plane: ControlPlane = False,
 ) -> None:
     """Add this host to a cluster, and start it. `token create` prints the whole line."""
     import asyncio
@@ -131,17 +150,73 @@ def join(
     from poollet.options import joined_kubeconfig
 
     options = settings.get(JoinOptions)
-    pool = _pool_name(options)
+    if options.membership_file.exists():
+        raise Fatal("this host is a member of a control plane: see `poollet control-plane status`")
     if settings.get(RunOptions).standalone:
         raise Fatal(f"this host is a cluster of its own, by `standalone` in {settings.file}")
-    if (stored := joined_kubeconfig(options)).exists():
-        raise Fatal(f"this host has joined already: to join anew, remove {stored}")
-    token = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(200)
+    if control_plane and options.control_plane_dir.exists():
+        raise Fatal(
+            f"this host once ran a cluster of its own: move {options.control_plane_dir} away"
+        )
+    typed = getpass.getpass("Token: ") if sys.stdin.isatty() else sys.stdin.read(200)
+    parts = typed.strip().split(".", 2)
+    token, key = ".".join(parts[:2]), "".join(parts[2:])
+    if control_plane and not key:
+        raise Fatal("--control-plane needs a line from `poollet token create --control-plane`")
     configure_logs(LogOptions(log_level="error"))
-    asyncio.run(joining.join(server, ca_hash.strip().lower(), token.strip(), pool, stored, ca_file))
+    cluster = asyncio.run(joining.pinned_cluster(server, ca_hash.strip().lower(), ca_file))
+    if had_joined := (stored := joined_kubeconfig(options)).exists():
+        pool = joining.joined_as(stored)
+        is_news = joining.knows(stored, cluster) and (
+            joining.redirect(stored, cluster) or control_plane
+        )
+        if not is_news:
+            raise Fatal(f"this host has joined already: to join anew, remove {stored}")
+    else:
+        pool = _pool_name(options)
+        asyncio.run(joining.join(cluster, token, pool, stored))
+    if control_plane:
+        _become_a_member(settings, pool, cluster, (token, key))
     if not service.is_ours(settings):
-        print(f"Joined as pool {pool}. Now start `poollet run`.")
+        print(f"Joined as pool {pool}. Now {'restart' if had_joined else 'start'} `poollet run`.")
         return
+    if had_joined:
+        service.stop()
     service.start()
+    role = _role_once_caught_up(options) if control_plane else "`poollet pools` shows the cluster"
     print_findings(each for each in _examine(settings) if each.verdict != "ok")
-    print(f"Joined as pool {pool}, and started. `poollet pools` shows the cluster.")
+    print(f"Joined as pool {pool}, and started. {role}.")
+
+
+def _become_a_member(
+    settings: Settings, pool: str, cluster: dict[str, Any], secret: tuple[str, str]
+) -> None:
+    import asyncio
+    import json
+    import shutil
+
+    from poollet.controlplane.joining import join_control_plane
+
+    async def take_options(offer: "Offer") -> None:
+        if "standalone-ovn" in offer.options and not shutil.which("ovn-northd"):
+            raise Fatal("the members run OVN's databases: install the package ovn-central")
+        in_file = read_config(settings.file) if settings.file.exists() else {}
+        missing = {k: json.dumps(value) for k, value in offer.options.items() if k not in in_file}
+        if service.is_ours(settings):
+            service.add_to_config(settings.file, missing)
+        elif missing:
+            print("Give `poollet run` the options of the other members:", missing)
+
+    if service.is_ours(settings):
+        os.environ["CACHE_DIRECTORY"] = service.CACHE
+    asyncio.run(join_control_plane(settings.get(JoinOptions), pool, cluster, secret, take_options))
+
+
+def _role_once_caught_up(options: JoinOptions) -> str:
+    import asyncio
+
+    from poollet.controlplane.joining import until_caught_up
+
+    if asyncio.run(until_caught_up(options)):
+        return "It is a member of the control plane, and votes"
+    return "It keeps a copy of the control plane, and votes once one more member has joined"

@@ -23,10 +23,16 @@ def is_ours(settings: Settings) -> bool:
 
 def start() -> None:
     """It returns once the pool is registered."""
-    if subprocess.run(
-        ["systemctl", "enable", "--now", "poollet"], stdin=subprocess.DEVNULL
-    ).returncode:
-        raise Fatal("poollet has not started: `journalctl -u poollet` says why")
+    _systemctl("enable", "--now")
+
+
+def stop() -> None:
+    _systemctl("stop")
+
+
+def _systemctl(*action: str) -> None:
+    if subprocess.run(["systemctl", *action, "poollet"], stdin=subprocess.DEVNULL).returncode:
+        raise Fatal(f"`systemctl {action[0]} poollet` has failed: `journalctl -u poollet` says why")
 
 
 def add_to_config(path: Path, values: Mapping[str, str]) -> None:

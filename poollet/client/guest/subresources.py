@@ -54,7 +54,7 @@ async def subresource_of(session: Session, machine: Machine, name: str) -> Subre
             "server_hostname": credentials.server_name,
             "proxy": credentials.proxy,
         }
-        return Subresource(credentials.server + path_of(Machine, machine.key, name), how)
+        return Subresource(session.kube.transport.server + path_of(Machine, machine.key, name), how)
     pool = await session.kube.get(MachinePool, Key("", machine.pool))
     if not pool or not pool.status.addresses:
         raise Fatal(f"{machine} is not in a pool that has an address")

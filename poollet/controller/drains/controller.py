@@ -4,7 +4,7 @@ import time
 
 from msgspec.structs import replace
 
-from poollet.api.compute import POOL_FIELD, Machine, MachinePool
+from poollet.api.compute import CONTROL_PLANE, POOL_FIELD, Machine, MachinePool
 from poollet.api.meta import Key
 from poollet.api.operations.drains import DrainedMachine, DrainStatus, DrainStep, PoolDrain
 from poollet.api.operations.migrations import NOT_UNDER_IRONCORE, TARGET_FIELD, MachineMigration
@@ -63,7 +63,19 @@ class Drains:
         if not pool.is_cordoned:
             if drain.status.phase:
                 raise Lasting(f"pool {name} was uncordoned")
+            await self._require_other_members(pool)
             await self._kube.patch(pool, pool.cordon_patch(is_cordoned=True))
+
+    async def _require_other_members(self, pool: MachinePool) -> None:
+        """A drained host is about to go down, and two members that are down may lose quorum."""
+        if CONTROL_PLANE not in pool.metadata.labels or pool.is_silent:
+            return
+        for other in (await self._kube.list(MachinePool, Scope(labels=CONTROL_PLANE)))[0]:
+            if other.name != pool.name and (other.is_cordoned or other.is_silent):
+                raise Lasting(
+                    f"members of the control plane are drained one at a time, and {other.name} is "
+                    + ("silent: mend or remove it" if other.is_silent else "cordoned: uncordon it")
+                )
 
     async def _advance(self, drain: PoolDrain) -> DrainStatus:
         """A step is written down before it is taken."""

@@ -6,9 +6,7 @@ address and certificate, so it needs neither a Service nor a Secret.
 
 import base64
 import secrets
-import socket
 from typing import Any
-from urllib.parse import urlsplit
 
 import msgspec
 from aiohttp import web
@@ -19,6 +17,7 @@ from poollet.api.meta import Key, Object
 from poollet.api.quotas import FORMER_SIZES, QUOTA_WEBHOOK, USED
 from poollet.api.snapshots import MachineSnapshot
 from poollet.api.storage import Volume, VolumeSnapshot
+from poollet.base.addresses import address_towards
 from poollet.base.http import listening
 from poollet.base.options import Endpoint
 from poollet.base.tasks import in_thread
@@ -107,8 +106,7 @@ class Quotas:
     async def _serve(self) -> dict[str, str]:
         """Gives how the API server is to reach us."""
         address = self._address or Endpoint("", 0)
-        api_server = self._kube.transport.credentials.server
-        host = address.host or await in_thread(_address_towards, api_server)
+        host = address.host or await in_thread(address_towards, self._kube.transport.server)
         tls = await in_thread(passing_tls, host)
         # Only the API server learns the path, so no one else can use up a quota by false requests.
         path = f"/{secrets.token_urlsafe()}"
@@ -161,12 +159,3 @@ def _webhook(
             {"name": "changes-use", "expression": " || ".join(["oldObject == null", *changes])}
         ],
     }
-
-
-def _address_towards(server: str) -> str:
-    """Ours on the route to that server. Nothing is sent."""
-    url = urlsplit(server)
-    family, *_, place = socket.getaddrinfo(url.hostname, url.port or 443)[0]
-    with socket.socket(family, socket.SOCK_DGRAM) as route:
-        route.connect(place)
-        return str(route.getsockname()[0])
