@@ -56,6 +56,8 @@ CONTROL_PLANE = "poollet.dev/control-plane"  # a label of the pools whose hosts 
 CORDON = "poollet.dev/cordoned"  # a pool's taint that no Machine tolerates
 # An annotation of a pool that is off: its Lease's last renewal. Any later one makes it void.
 FENCED = "poollet.dev/fenced"
+# The same, if a PowerSwitch has said so. Then only the Machines that ask for failover are moved.
+SWITCHED_OFF = "poollet.dev/switched-off"
 # A Machine's condition, by which the controller lets its pool change to the one in its message.
 MOVING = "Moving"
 _TO_POOL = "to pool "
@@ -391,6 +393,10 @@ class Machine(Object, kw_only=True):
     @property
     def pool(self) -> str:
         return self.spec.machine_pool_ref.name if self.spec.machine_pool_ref else ""
+
+    @property
+    def local_disks(self) -> list[str]:
+        return [each.name for each in self.spec.volumes if each.local_disk or each.empty_disk]
 
     @property
     def next_pool(self) -> str:

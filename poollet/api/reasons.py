@@ -54,7 +54,27 @@ class MachineReason(StrEnum):
     HOST_LOST = "HostLost"
     """Its host was fenced, and it has a local disk there, or no other pool fits it.
 
-    Bring the host back, add capacity, or delete the Machine."""
+    Bring the host back, add capacity, `poollet recover` it, or delete the Machine."""
+    HOST_OFF = "HostOff"
+    """A PowerSwitch has switched its host off, and it does not ask for failover.
+
+    Switch the host on again, or `poollet fence` the pool, or `poollet recover` the Machine."""
+    WOULD_RESTART = "WouldRestart"
+    """Of `CanFailOver`: if its host died now, it would start in another pool."""
+    WOULD_RECOVER = "WouldRecover"
+    """The same, with local disks from its newest backup."""
+    WOULD_NOT_RESTART = "WouldNotRestart"
+    """Of `CanFailOver`: it asks for failover, and would not get it.
+
+    Mend what the message names. `poollet drill POOL` checks again."""
+    WOULD_NOT_RECOVER = "WouldNotRecover"
+    """The same, for one that asks for failover from a backup.
+
+    Mend what the message names."""
+    HOST_RETURNED = "HostReturned"
+    """Of `HasFormerDisks`: it was recovered from a backup, and its old host has newer disks.
+
+    Take what you need from that orphan, and then `poollet orphan delete` it."""
     MIGRATED = "Migrated"
     """In `Moving`: a migration has taken the VM to that pool, and the Machine follows."""
     FENCED = "Fenced"
@@ -161,6 +181,42 @@ class PoolReason(StrEnum):
     """The agent has not renewed its Lease. Guests may well run on.
 
     Start the agent, or let it reach the API."""
+    SWITCHED_OFF = "SwitchedOff"
+    """An event: its host was silent, and its PowerSwitch has switched it off.
+
+    Mend the host, switch it on, and `poollet uncordon` it."""
+    NOT_FENCED = "NotFenced"
+    """An event: its host is silent, and there is no evidence that it is off. Nothing fails over.
+
+    Mend what the message names, or switch the host off yourself and `poollet fence` it."""
+
+
+class SwitchReason(StrEnum):
+    """A PowerSwitch's `Ready` is True while it answers, and says that its host is on."""
+
+    ON = "On"
+    """It says that the host is on."""
+    OFF = "Off"
+    """It says that the host is off."""
+    FAILS = "Fails"
+    """Its agent is missing, fails, or takes too long.
+
+    Install `fence-agents` wherever the controller runs, and check the options and the Secret."""
+    CONTRADICTED = "Contradicted"
+    """It said that the host was off while that ran. It is not used until it says "on".
+
+    Check that it is the switch of that host."""
+
+
+class DrillReason(StrEnum):
+    """A PoolDrill's `Ready` is True if each Machine that asks for failover would get it."""
+
+    COVERED = "Covered"
+    """Each would."""
+    AT_RISK = "AtRisk"
+    """Some would not, and `status.machines` says why.
+
+    Mend the causes, and drill again."""
 
 
 class MigrationReason(StrEnum):

@@ -12,6 +12,15 @@ from poollet.base.errors import Transient
 POOLLET = (sys.executable, "-P", "-m", "poollet")
 
 
+class ProgramFailed(Transient):
+    """It ended with a status other than 0."""
+
+    def __init__(self, message: str, status: int, output: bytes) -> None:
+        super().__init__(message)
+        self.status = status
+        self.output = output
+
+
 async def output_of(
     *command: str | Path,
     given: bytes = b"",
@@ -46,5 +55,6 @@ async def output_of(
             process.kill()
     if process.returncode:
         printed = (errors or b"").decode(errors="replace").strip()[-1000:]
-        raise Transient(printed or f"it ended with status {process.returncode}")
+        message = printed or f"it ended with status {process.returncode}"
+        raise ProgramFailed(message, process.returncode, output)
     return output

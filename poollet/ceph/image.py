@@ -106,6 +106,9 @@ class RbdImage(NamedTuple):
     async def set_note(self, key: str, text: str) -> None:
         await self.rbd("image-meta", "set", self.name, key, text)
 
+    async def remove_note(self, key: str) -> None:
+        await self.rbd("image-meta", "remove", self.name, key)
+
     async def watchers(self) -> list[str]:
         """The addresses of the clients that have it open."""
         status = json.loads(await self.rbd("status", "--format=json", self.name))

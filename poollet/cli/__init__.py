@@ -9,7 +9,17 @@ import typer
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.cli import clusters, daemons, manifests, overview, tenants
 from poollet.cli.grouped_help import GroupedCommands
-from poollet.cli.hosts import backups, control_plane, host, images, joining, orphans, pools, vms
+from poollet.cli.hosts import (
+    backups,
+    control_plane,
+    failover,
+    host,
+    images,
+    joining,
+    orphans,
+    pools,
+    vms,
+)
 from poollet.cli.machines import (
     copies,
     devices,
@@ -43,6 +53,7 @@ app.add_typer(trash.app)
 app.add_typer(guests.app)
 app.add_typer(expose.app)
 app.add_typer(pools.app)
+app.add_typer(failover.app)
 app.add_typer(snapshots.app, name="snapshot")
 app.add_typer(copies.app)
 app.add_typer(clusters.app, name="cluster")

@@ -10,8 +10,9 @@ COMMANDS = {
     "Getting into a VM": "ssh console screen logs explain tunnel expose",
     "Keeping data": "snapshot clone export image undelete protect unprotect",
     "Operating a cluster": "pools migrate drain uncordon fence revoke token tenant cpu-models",
+    "Surviving the loss of a host": "failover drill recover control-plane",
     "Looking after one host, as root on it": (
-        "init join control-plane doctor machines orphan backup halt measure"
+        "init join doctor machines orphan backup halt measure"
     ),
     "Making clusters, and running poollet's parts": "cluster manifests demo run runtime controller",
 }

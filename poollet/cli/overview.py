@@ -108,6 +108,8 @@ def _print_details(details: "Details") -> None:
         "Guest reports": ", ".join(details.guest_addresses),
         "Snapshots": ", ".join(details.snapshots),
         "Last backup": details.last_backup,
+        "Failover": details.failover,
+        "Former disks": details.former_disks,
         "Waits for": "; ".join(details.waits_for),
     }
     for label, text in facts.items():

@@ -8,8 +8,10 @@ import msgspec
 from msgspec import Struct
 
 from iri.images import shown
+from poollet.api import conditions
 from poollet.api.compute import DeviceStatus, Machine, MachineClass, NicEntry, VolumeEntry
 from poollet.api.explanation import Explanation
+from poollet.api.failover import HAS_FORMER_DISKS, Failover, failover_of, failover_problem
 from poollet.api.meta import Key
 from poollet.api.networks.networking import NetworkInterface
 from poollet.api.profiles import PROFILE
@@ -55,6 +57,8 @@ class Details(Row):
     nics: list[Nic]
     snapshots: list[str]
     last_backup: str  # when the newest of those that is backed up was taken
+    failover: str  # what it asks for, and why it would not get that
+    former_disks: str
     waits_for: list[str]
 
 
@@ -67,6 +71,7 @@ async def details_of(session: Session, machine: Machine) -> Details:
     )
     size = machine_class.capabilities if machine_class else {}
     spec = machine.spec
+    former = conditions.find(machine.status.conditions, HAS_FORMER_DISKS)
     return Details(
         **msgspec.structs.asdict(row),
         cpus=whole(size.get("cpu", 0)),
@@ -78,8 +83,17 @@ async def details_of(session: Session, machine: Machine) -> Details:
         nics=[await _nic(session, machine, each, explanation) for each in spec.network_interfaces],
         snapshots=[short_name(each.name, machine.name) for each in snapshots],
         last_backup=max((s.status.taken_at or "" for s in snapshots if s.is_backed_up), default=""),
+        failover=_failover_of(machine),
+        former_disks=former.message if former else "",
         waits_for=explanation.waits_for,
     )
+
+
+def _failover_of(machine: Machine) -> str:
+    if problem := failover_problem(machine):
+        return f"at risk: {problem}"
+    words = {Failover.RESTART: "yes", Failover.FROM_BACKUP: "yes, from its newest backup"}
+    return words.get(failover_of(machine), "")
 
 
 async def _snapshots(session: Session, machine: Machine) -> list[MachineSnapshot]:

@@ -16,6 +16,8 @@ from poollet.controller.devices.ephemeral import ephemeral_devices
 from poollet.controller.dns.names import Names
 from poollet.controller.dns.zones import Zones
 from poollet.controller.drains.controller import Drains
+from poollet.controller.failover.drills import Drills, refuse_drills
+from poollet.controller.failover.fencing import Fencing
 from poollet.controller.fleets.bootstrap import Bootstraps
 from poollet.controller.fleets.deployments import Deployments
 from poollet.controller.fleets.groups import Groups
@@ -74,6 +76,8 @@ _IRONCORES_PART = (
     Silence,
     UnattendedMachines,
     LostMachines,
+    Fencing,
+    Drills,
     Migrations,
     Eviction,
     Approver,
@@ -90,14 +94,13 @@ async def is_ironcore(kube: Kube) -> bool:
 
 
 def assemble(
-    kube: Kube,
+    cluster: Cluster,
     *,
-    under_ironcore: bool,
     quota_address: Endpoint | None,
     images: ImageOptions,
     ovn: OvnOptions | None = None,
-) -> Cluster:
-    cluster = Cluster(kube, is_ironcore=under_ironcore)
+) -> None:
+    under_ironcore = cluster.is_ironcore
     if under_ironcore:
         log.info(
             "IronCore serves Machines here, so scheduling, ephemeral objects, addresses, "
@@ -107,6 +110,7 @@ def assemble(
         start(cluster)
     if under_ironcore:
         refuse_all(cluster)
+        refuse_drills(cluster)
         if ovn and ovn.ovn_northbound:
             raise Fatal("--ovn-northbound can't be used: IronCore's own networking serves Networks")
     else:
@@ -117,4 +121,3 @@ def assemble(
             from poollet.controller.ovn import serve_ovn
 
             serve_ovn(cluster, ovn)
-    return cluster

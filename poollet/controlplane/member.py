@@ -5,7 +5,7 @@ import contextlib
 import datetime
 import hashlib
 import itertools
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import replace as with_changes
 
 import msgspec
@@ -138,11 +138,15 @@ class Member:
         info = ClusterInfo(first, authority, self._known.servers, self._epoch)
         if info != await ClusterInfo.read(self._kube):
             await info.publish(self._kube)
-        voters = {each.name for each in members if each.votes}
-        for pool in (await self._kube.list(metadata_of(MachinePool)))[0]:
-            label = "true" if pool.name in voters else None
-            if pool.metadata.labels.get(CONTROL_PLANE) != label:
-                await self._kube.patch(pool, {"metadata": {"labels": {CONTROL_PLANE: label}}})
+        await label_voters(self._kube, {each.name for each in members if each.votes})
+
+
+async def label_voters(kube: Kube, names: Collection[str]) -> None:
+    """By the label, drains and drills know which hosts the control plane needs."""
+    for pool in (await kube.list(metadata_of(MachinePool)))[0]:
+        label = "true" if pool.name in names else None
+        if pool.metadata.labels.get(CONTROL_PLANE) != label:
+            await kube.patch(pool, {"metadata": {"labels": {CONTROL_PLANE: label}}})
 
 
 def retire(options: BackupOptions, name: str, servers: Sequence[str]) -> None:

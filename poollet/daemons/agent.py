@@ -38,6 +38,7 @@ from poollet.daemons.monitoring import monitored
 from poollet.daemons.process import notify
 from poollet.images.cache import ImageCache
 from poollet.kube.client import Kube
+from poollet.kube.retries import patiently
 from poollet.options import (
     AgentOptions,
     BackupOptions,
@@ -164,6 +165,7 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await init.run()
         announce = announce_certificate(kube, options.pool_name, tls)
         await together(
+            _label_the_only_member(kube, options.pool_name, control_plane),
             pool.run(),
             machines.run(),
             migrations.run(),
@@ -174,6 +176,15 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
             peers.run(),
             _be_a_chassis(kube, settings, control_plane),
         )
+
+
+async def _label_the_only_member(
+    kube: Kube, name: str, control_plane: "ControlPlane | None"
+) -> None:
+    if control_plane and not control_plane.membership:
+        from poollet.controlplane.member import label_voters
+
+        await patiently(lambda: label_voters(kube, [name]), "labelling the pool")
 
 
 async def _be_a_chassis(

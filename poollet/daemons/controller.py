@@ -3,6 +3,8 @@
 import contextlib
 import socket
 
+from poollet.controller.framework.cluster import Cluster
+from poollet.controller.framework.liveness import Liveness
 from poollet.controller.run import assemble, is_ironcore
 from poollet.credentials.connect import connect
 from poollet.daemons.access import leading
@@ -30,15 +32,12 @@ async def run_controller(
         await enter(monitored(options, health, lambda: state, None, kube, tls))
         under_ironcore = await patiently(lambda: is_ironcore(kube), "waiting for the API")
         notify("READY=1")
+        cluster = Cluster(kube, is_ironcore=under_ironcore)
+        # Already as a standby, so that it knows since when the last leader's host is silent.
+        cluster.shared(Liveness)
         await enter(leading(options, kube, "poollet-controller"))
 
-        cluster = assemble(
-            kube,
-            under_ironcore=under_ironcore,
-            quota_address=options.quota_address,
-            images=images,
-            ovn=ovn,
-        )
+        assemble(cluster, quota_address=options.quota_address, images=images, ovn=ovn)
         state = "leading"
         health.watch_over(cluster.queues)
         health.ready["caches"] = lambda: cluster.synced

@@ -9,6 +9,7 @@ import itertools
 import random
 import socket
 import sys
+import weakref
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -63,6 +64,7 @@ class Transport:
         self.server = credentials.server  # the one in use
         self._session = _new_session()
         self._choosing: asyncio.Task[None] | None = None
+        self._responses: weakref.WeakSet[aiohttp.ClientResponse] = weakref.WeakSet()
 
     @property
     def servers(self) -> list[str]:
@@ -199,6 +201,7 @@ class Transport:
             proxy=credentials.proxy,
             timeout=aiohttp.ClientTimeout(total=deadline, connect=3),
         )
+        self._responses.add(response)
         if response.status == 401:
             credentials.login.refused(shown)
         return response
@@ -220,6 +223,8 @@ class Transport:
         if any(ready) and not is_well:
             self.server = random.choice(list(itertools.compress(others, ready)))
             old, self._session = self._session, _new_session()
+            for response in list(self._responses):  # its session would leave a reader waiting
+                response.close()
             await old.close()
 
 

@@ -21,6 +21,7 @@ from poollet.api.core import (
     Secret,
     WebhookConfiguration,
 )
+from poollet.api.failover import PoolDrill, PowerSwitch
 from poollet.api.fleets import MachineDeployment, MachineGroup, MachineSet
 from poollet.api.images import MachineImage
 from poollet.api.networks.dns import DNSRecord, DNSZone
@@ -65,6 +66,8 @@ _REPORTED = (
     MachineMigration,
     MachineRestore,
     PoolDrain,
+    PoolDrill,
+    PowerSwitch,
     MachinePool,
     NetworkInterface,
     Network,
@@ -100,10 +103,11 @@ _RIGHTS = [
     *(allow(f"{READ} create patch delete", kind) for kind in _MADE),
     # To name them as owners.
     *(allow("update", kind, "finalizers") for kind in (*_MADE, *_OTHER_OWNERS)),
-    *(allow(READ, kind) for kind in (MachineClass, MachineImage, PoolDrain)),
+    *(allow(READ, kind) for kind in (MachineClass, MachineImage, PoolDrain, PowerSwitch)),
+    allow(f"{READ} delete", PoolDrill),
     allow(f"{READ} delete", CertificateSigningRequest),
     allow(f"{READ} patch", MachinePool),
-    allow(f"{READ} patch delete", MachineRestore),
+    allow(f"{READ} create patch delete", MachineRestore),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),
     allow("get", Namespace),
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),

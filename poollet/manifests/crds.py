@@ -1,6 +1,7 @@
 """CustomResourceDefinitions, generated from the types in `poollet.api`."""
 
 from poollet.api.compute import AMOUNTS, CORDON, POOL_FIELD, Machine, MachineClass, MachinePool
+from poollet.api.failover import PoolDrill, PowerSwitch
 from poollet.api.fleets import FLEET_KINDS, MachineDeployment, MachineGroup, MachineSet
 from poollet.api.images import ImageAlias, MachineImage
 from poollet.api.meta import Object
@@ -130,6 +131,8 @@ _OWN_COLUMNS: dict[type[Object], dict[str, str]] = {
     },
     MachineRestore: {"Machine": ".spec.machineRef.name"} | _OPERATION,
     PoolDrain: {"Pool": ".spec.machinePoolRef.name"} | _OPERATION,
+    PoolDrill: {"Pool": ".spec.machinePoolRef.name"} | _OPERATION,
+    PowerSwitch: {"Pool": ".spec.machinePoolRef.name", "Agent": ".spec.agent"} | _READY_COLUMNS,
     SnapshotSchedule: {"Cron": ".spec.cron", "Last": ".status.lastScheduleTime"} | _READY_COLUMNS,
     BackupTarget: {"Repository": ".spec.repository", "Namespaces": ".spec.namespaces"},
     DNSZone: {"Zone": ".spec.zone"} | _READY_COLUMNS,

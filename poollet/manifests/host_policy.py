@@ -11,6 +11,7 @@ from poollet.api.compute import (
     LEASE_NAMESPACE,
     POOL_USER_PREFIX,
     RESTARTED,
+    SWITCHED_OFF,
     Machine,
     MachinePool,
 )
@@ -196,7 +197,10 @@ def _only_what_agents_write() -> Iterator[Manifest]:
             is_kept("metadata.?finalizers"),
             f"({has_a_pool} || !{claim}.hasValue() || {keeps_claim})",
         ],
-        (MachinePool,): [is_kept("?spec.?taints"), is_kept(annotation(FENCED))],
+        (MachinePool,): [
+            is_kept("?spec.?taints"),
+            *(is_kept(annotation(each)) for each in (FENCED, SWITCHED_OFF)),
+        ],
     }
     for kinds, terms in rules.items():
         is_meant = f"request.resource.resource in {[kind.PLURAL for kind in kinds]}"

@@ -42,6 +42,11 @@ _ALERTS = {
         "15m",
         "SnapshotSchedule {{ $labels.namespace }}/{{ $labels.schedule }} says why.",
     ),
+    "PoolletFailoverAtRisk": (
+        "poollet_failover_at_risk > 0",
+        "10m",
+        "`poollet drill {{ $labels.pool }}` says which Machines, and why.",
+    ),
     "PoolletDiskFills": (
         "poollet_state_free_bytes < 5 * 2^30",
         "5m",

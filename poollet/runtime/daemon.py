@@ -35,6 +35,7 @@ from poollet.runtime.libvirt_runtime import LibvirtRuntime
 from poollet.runtime.migrations.calls import MigrationCalls
 from poollet.runtime.migrations.parts import Parts
 from poollet.runtime.model.profile import Platform
+from poollet.runtime.model.record import Record
 from poollet.runtime.networks.firewall import Firewall
 from poollet.runtime.networks.host_networks import HostNetworks
 from poollet.runtime.networks.peers import KnownPeers
@@ -168,6 +169,7 @@ class RuntimeDaemon:
                 self.service.trash.queue.run(),
                 self.service.kept.queue.run(),
                 self._expire_disks(),
+                self._copy_state_to_ceph(),
             ),
         ):
             yield
@@ -218,6 +220,19 @@ class RuntimeDaemon:
             self._loop.queue.enqueue(machine_id)
         else:
             self._inventory.queue.enqueue("domains")
+
+    async def _copy_state_to_ceph(self) -> None:
+        def needing() -> list[Record]:
+            return [each for each in self._store.records.values() if each.needs_ceph_copy]
+
+        while not needing():
+            await asyncio.sleep(3)
+        from poollet.runtime.snapshots.ceph_copy import CephCopies
+
+        copies = CephCopies(self._options, self._store, self.service.feed)
+        while True:
+            await copies.write_changes(needing())
+            await asyncio.sleep(1)
 
     async def _expire_disks(self) -> None:
         period = min(600, max(1, self._options.detached_disk_retention / 4))

@@ -132,21 +132,23 @@ class LibvirtRuntime(RuntimeService):
         if extras.undeletes:
             return await self._undelete(machine, extras)
         annotations = machine.metadata.annotations
+        takes_over = TAKES_OVER in annotations
         if extras.HasField("restore"):
             machine_id, completed = await self.restores.for_new_vm(
-                machine.metadata.labels, extras.restore
+                machine.metadata.labels, extras.restore, takes_over=takes_over
             )
             created = await self._create(machine_id, machine, extras, completed)
             self.restores.keep_target(machine_id, extras.restore)
             return created
-        takes_over = TAKES_OVER in annotations
         must_blocklist = takes_over or BLOCKLISTS in annotations
         inherits = annotations.get(INHERITS_DISKS, "")
         return await self._create(
             machine.metadata.id if takes_over else str(uuid.uuid4()),
             machine,
             extras,
-            lambda new: replace(new, must_blocklist=must_blocklist, inherits=inherits),
+            lambda new: replace(
+                new, must_blocklist=must_blocklist, lacks_ceph_copy=takes_over, inherits=inherits
+            ),
         )
 
     async def _undelete(self, machine: iri.Machine, extras: extension.Extras) -> iri.Machine:

@@ -74,7 +74,7 @@ class VmUpdates:
         # The generation stays: IronCore's agent keeps it in an annotation, and would chase it.
         def annotated(record: Record) -> Record:
             if annotations.get(TAKES_OVER, "") not in ("", record.annotations.get(TAKES_OVER)):
-                record = replace(record, must_blocklist=True)
+                record = replace(record, must_blocklist=True, lacks_ceph_copy=True)
                 if record.restore:  # the guest has run elsewhere since
                     record = record.with_restore_ended(record.restore.id, "its host was fenced")
             return replace(record, annotations=dict(annotations))

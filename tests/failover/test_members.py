@@ -58,7 +58,12 @@ def test_members_come_and_go(folder):
             eventually(lambda: states(operator)["host-1"] == "Offline", every=1)
             over_quota = "launch", "idler", "big", "--cpus=5"
             operator("tenant", "create", "acme", "--share=idler")
-            eventually(lambda: "quota" in tenant.refused(*over_quota), every=1)
+
+            def is_enforced():
+                assert "quota" in tenant.refused(*over_quota)
+                return True
+
+            eventually(is_enforced, 60, every=1)
             assert hosts.roles(second)["host-1"] == "down"
             assert "first mend or remove host-1" in refusal(
                 second, "control-plane", "remove", "host-3"

@@ -33,7 +33,7 @@ GROUPS = {
     "poollet.dev/v1alpha1": (
         "MachineSet MachineDeployment MachineProfile MachineMigration DNSZone DNSRecord "
         "MachineSnapshot SnapshotSchedule BackupTarget MachineGroup MachineRestore PoolDrain "
-        "MachineImage ImageAlias"
+        "MachineImage ImageAlias PowerSwitch PoolDrill"
     ),
     "v1": "ConfigMap Secret Event ResourceQuota Namespace ServiceAccount",
 }
@@ -51,7 +51,8 @@ CLUSTER_WIDE = (
     "VolumeClass",
     "VolumePool",
     "BackupTarget",
-    "PoolDrain",
+    "PoolDr",
+    "PowerSwitch",
     "MachineImage",
     "ImageAlias",
 )
@@ -223,7 +224,7 @@ class Api:
 
     def url(self, kind, name="", version=None, namespace=None):
         version = version or API_VERSIONS[kind]
-        plural = (kind.lower() + ("es" if kind.endswith(("s", "x")) else "s")).replace(
+        plural = (kind.lower() + ("es" if kind.endswith(("s", "x", "ch")) else "s")).replace(
             "cys", "cies"
         )
         scope = (

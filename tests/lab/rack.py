@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import re
 import signal
+import threading
 import time
 
 import psutil
@@ -26,6 +28,7 @@ class Rack:
         self.operator = User(folder, kubeconfig)
         self._apis = {first: first.admin()}
         self.off = set()
+        self._power = threading.Lock()
 
     def add_member(self, site, inviter=None):
         invited = (inviter or self.sites[0]).cli("token", "create", "--control-plane")
@@ -79,20 +82,19 @@ class Rack:
         return self.site(next(n for n, role in self.roles(witness).items() if role == "leader"))
 
     def controller_leader(self):
-        def leads(site):
-            log = site.state / "private/control-plane/controller.log"
-            return log.exists() and "the controllers run" in log.read_text().rpartition("Lease")[2]
+        def began(site):
+            log = (site.state / "private/control-plane/controller.log").read_text()
+            return max(re.findall(r"(\S+) info +the controllers run", log), default="")
 
-        return eventually(
-            lambda: next((s for s in self.sites if s not in self.off and leads(s)), 0)
-        )
+        return max((each for each in self.sites if each not in self.off), key=began)
 
     def power_off(self, site):
         """Nothing leaves the host, not even the end of a connection."""
-        if site not in self.off:
-            self.off.add(site)
-            sh("ip", "link", "set", site.link, "down")
-            site.lose_power()
+        with self._power:
+            if site not in self.off:
+                sh("ip", "link", "set", site.link, "down")
+                site.lose_power()
+                self.off.add(site)
 
     def power_on(self, *sites):
         for site in sites:

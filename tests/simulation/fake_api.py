@@ -15,7 +15,7 @@ _PATH = re.compile(
 )
 _DELETED = {"metadata": {"deletionTimestamp": "2000-01-01T00:00:00Z"}}
 _SERVED = ("machines", "machinesnapshots")
-_CLUSTER_WIDE = ("machineclasses", "machinepools", "backuptargets")
+_CLUSTER_WIDE = ("machineclasses", "machinepools", "backuptargets", "powerswitches")
 
 
 def merged(old, patch):
@@ -28,7 +28,7 @@ def merged(old, patch):
 
 
 def plural(kind):
-    return kind.lower() + ("es" if kind.endswith("s") else "s")
+    return kind.lower() + ("es" if kind.endswith(("s", "ch")) else "s")
 
 
 def selects(query, subject):

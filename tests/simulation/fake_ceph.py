@@ -32,6 +32,10 @@ class FakeCeph:
                 self._effect("rbd image-meta set")
                 self._notes[command[2]][command[3]] = command[4]
                 return ""
+            case "image-meta", "remove":
+                self._effect("rbd image-meta remove")
+                del self._notes[command[2]][command[3]]
+                return ""
             case "info", _:
                 return json.dumps({"size": SIZE})
             case "snap", action:

@@ -97,6 +97,10 @@ class Host:
         self.process = Process(self._poollet, world.bugs, self.ended)
         self.process.host = self
 
+    @property
+    def api(self):
+        return self.world.api
+
     def reboot(self):
         self.process.dead.set()
         self.boots += 1
@@ -119,7 +123,7 @@ class Host:
             options = RuntimeOptions(state_dir=self.folder, cpu_overcommit=1, host_firewall=False)
             self.daemon = RuntimeDaemon(options, confirming=True)
         async with self.daemon.running(None):
-            await self.run_agent(Kube(self.world.api), _Wire(self))
+            await self.run_agent(Kube(self.api), _Wire(self))
 
 
 class World:

@@ -5,6 +5,7 @@ from enum import StrEnum
 from poollet.api.reasons import (
     DnsReason,
     DrainReason,
+    DrillReason,
     FleetReason,
     MachineReason,
     MigrationReason,
@@ -13,6 +14,7 @@ from poollet.api.reasons import (
     RestoreReason,
     ScheduleReason,
     SnapshotReason,
+    SwitchReason,
     VolumeReason,
 )
 from poollet.base.docstrings import attribute_docs, paragraphs
@@ -30,6 +32,8 @@ _SECTIONS: dict[str, type[StrEnum]] = {
     "MachinePool": PoolReason,
     "MachineMigration": MigrationReason,
     "PoolDrain": DrainReason,
+    "PowerSwitch": SwitchReason,
+    "PoolDrill": DrillReason,
     "MachineSnapshot": SnapshotReason,
     "MachineRestore": RestoreReason,
     "SnapshotSchedule": ScheduleReason,

@@ -104,11 +104,11 @@ class RestoreReconciler:
                 await self._send(restore, vm)
         elif side.stage not in ("", RestoreStage.PLANNED):
             raise Refused(_UNKNOWN)
-        elif restore.spec.new_machine == bool(vm):
+        elif restore.spec.new_machine == bool(vm) and not restore.spec.recover:
             raise Refused("its Machine has a VM already" if vm else "its Machine has no VM")
         elif not side.stage:
             return await plan_restore(self._kube, self._runtime, self._targets, restore, vm)
-        elif vm and status.phase == FETCHING and _has_volumes(vm, status.added_volumes):
+        elif vm and status.phase == FETCHING and _has_volumes(vm, restore):
             await self._send(restore, vm)
         if not vm:
             return side  # the Machine's own reconciler makes it
@@ -188,7 +188,11 @@ def _as_reported(side: HostSide, restore: MachineRestore, details: extension.Det
     return replace(side, stage=details.restore.stage)
 
 
-def _has_volumes(vm: iri.Machine, names: list[str]) -> bool:
+def _has_volumes(vm: iri.Machine, restore: MachineRestore) -> bool:
+    """A VM whose recovery has failed waits for disks, and never settles."""
+    if restore.spec.recover:
+        return True
+    names = restore.status.added_volumes
     is_settled = vm.status.observed_generation == vm.metadata.generation
     return is_settled and {each.name for each in vm.spec.volumes}.issuperset(names)
 

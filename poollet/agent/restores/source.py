@@ -38,6 +38,11 @@ async def plan_restore(
         if not found:
             raise Refused(listed.gap or f"target {backup.target_ref.name} has no such backup")
         side = replace(side, snapshot_id=backup.id)
+        if restore.spec.recover:
+            machine = await kube.get(Machine, restore.machine_key)
+            if not machine or found.machine_id != machine.status.vm_id:
+                raise Refused(f"backup {found.name} is of another VM")
+            return side
         if not vm:
             is_revival = found.machine_name == restore.machine_key.name
             return replace(side, revived_vm=found.machine_id if is_revival else "")

@@ -56,6 +56,10 @@ class RestoreSpec(Part):
     """The Machine is a new one, whose annotation `poollet.dev/starts-from` names this restore.
     It must come within a minute, and is deleted again if the restore fails or is cancelled.
     """
+    recover: bool = False
+    """The Machine's host is fenced. It gets another pool, and its local disks from the backup.
+    Its Volumes stay as they are.
+    """
     keep_tpm: bool = False
     """Gives a clone its source's TPM, with all that is sealed in it, and not a new one."""
 
@@ -70,6 +74,10 @@ _SPEC_RULES = fixed_spec(
     (
         "self.?newMachine.orValue(false) || !has(self.importID) && !has(self.snapshotNamespace)",
         "importID and snapshotNamespace are only for a new Machine",
+    ),
+    (
+        "!self.?recover.orValue(false) || has(self.backup) && !self.?newMachine.orValue(false)",
+        "recover needs a backup, and a Machine that exists",
     ),
 )
 

@@ -63,6 +63,9 @@ def launch(
     ] = "",
     pool: Annotated[str, typer.Option(metavar="NAME", help="Else the scheduler chooses.")] = "",
     profile: Annotated[str, typer.Option(metavar="NAME", help="A MachineProfile.")] = "",
+    failover: Annotated[
+        bool, typer.Option("--failover", help="Start it elsewhere by itself if its host is lost.")
+    ] = False,
     firmware: Annotated[
         Firmware | None,
         typer.Option(case_sensitive=False, help="Else the one that its disk needs."),
@@ -117,6 +120,7 @@ def launch(
             pool=pool,
             profile=profile,
             is_iso=iso,
+            failover=failover,
             needs_probe=wait is Goal.ready,
             first_boot=await _first_boot(session, meant, ssh_key, user_data, dry_run=dry_run),
         )
@@ -132,6 +136,11 @@ def launch(
         if not no_wait and wait is not Goal.running:
             machine = await wait_until(session, machine, is_ready, limit)
         await print_how_to_connect(session, machine, ssh_key, has_screen=request.is_installer)
+        if failover and not no_wait:
+            from poollet.client.hosts.failover import why_no_failover
+
+            if why := await why_no_failover(session, machine):
+                session.progress.print(f"{machine.name} could not fail over yet: {why}")
 
     with_session(settings, namespace, work)
 

@@ -19,6 +19,7 @@ from poollet.api.compute import (
     VolumeEntry,
 )
 from poollet.api.core import Secret
+from poollet.api.failover import RECOVERED_FROM
 from poollet.api.fleets import MEMBER
 from poollet.api.meta import POOL_LABEL, Key, Object, Ref, TemplateMeta
 from poollet.api.networks.dns import DNS_NAME_ANNOTATION
@@ -41,7 +42,7 @@ from poollet.kube.client import named
 
 _OF_ITS_PAST = (
     *(RESTART, RESTARTED, STARTS_FROM, RESIZE, RESIZE_REFUSED, GUEST_ADDRESSES, HOLD),
-    *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES),
+    *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES, RECOVERED_FROM),
 )
 
 

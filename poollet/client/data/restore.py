@@ -35,9 +35,17 @@ Source = str | Key | BackupRef | uuid.UUID  # a MachineSnapshot, a backup, or an
 _FOR_A_SILENT_HOST = 5.0  # seconds
 
 
-async def restore(session: Session, machine: Machine, source: Source, timeout: float | None) -> str:
+async def restore(
+    session: Session,
+    machine: Machine,
+    source: Source,
+    timeout: float | None,
+    *,
+    recover: bool = False,
+) -> str:
     """Gives what the restore says at its end. Without a timeout, it does not wait for that."""
     made = _restore_of(machine.key, source, is_new=False)
+    made = replace(made, spec=replace(made.spec, recover=recover))
     try:
         made = await session.kube.create(made)
         if not timeout:
@@ -45,7 +53,8 @@ async def restore(session: Session, machine: Machine, source: Source, timeout: f
         made = await _until_over(session, made, timeout)
     except (Fatal, Transient, asyncio.CancelledError):
         if await _cancel(session, made):
-            session.progress.print(f"the restore is cancelled, and {machine.name} stays as it is")
+            fate = "waits for another `poollet recover`" if recover else "stays as it is"
+            session.progress.print(f"the restore is cancelled, and {machine.name} {fate}")
         raise
     if made.status.phase == FAILED:
         raise Fatal(f"{machine.name} is not restored: {made.status.ready.message}")

@@ -10,6 +10,7 @@ from poollet.api.compute import (
     LEASE_NAMESPACE,
     POOL_FIELD,
     POOLS_GROUP,
+    SWITCHED_OFF,
     Machine,
     MachinePool,
     fence_for,
@@ -49,7 +50,10 @@ async def uncordon(session: Session, name: str) -> None:
     mark = (await find_pool(session, name)).metadata.annotations.get(FENCED)
     is_still_off = mark == fence_for(await session.kube.get(Lease, Key(LEASE_NAMESPACE, name)))
     await _edit(
-        session, name, is_cordoned=False, annotations={} if is_still_off else {FENCED: None}
+        session,
+        name,
+        is_cordoned=False,
+        annotations={} if is_still_off else dict.fromkeys((FENCED, SWITCHED_OFF)),
     )
 
 
@@ -58,7 +62,7 @@ async def fence(session: Session, name: str, timeout: float | None) -> None:
     lease_key = Key(LEASE_NAMESPACE, name)
     mark = fence_for(await session.kube.get(Lease, lease_key))
     was_cordoned = (await find_pool(session, name)).is_cordoned
-    await _edit(session, name, is_cordoned=True, annotations={FENCED: mark})
+    await _edit(session, name, is_cordoned=True, annotations={FENCED: mark, SWITCHED_OFF: None})
 
     async def check() -> Pending | None:
         left = await _left_to_do(session, name)
@@ -103,7 +107,7 @@ async def _left_to_do(session: Session, name: str) -> str:
     pool = await find_pool(session, name)
     if pool.status.state != "Offline":
         return "waiting for its Lease to lapse"
-    waiting = [machine for machine in await machines_in(session, name) if not is_lost(machine)]
+    waiting = [each for each in await machines_in(session, name) if not is_lost(each)]
     return f"{len(waiting)} Machines are yet to be dealt with" if waiting else ""
 
 

@@ -11,8 +11,10 @@ from iri.images import is_imported, parse_image, shown
 from poollet.api import compute, profiles, storage
 from poollet.api.compute import SSH_USER, Machine, MachineClass, MachinePool, VolumeEntry
 from poollet.api.core import ResourceQuota, Secret
+from poollet.api.failover import FAILOVER, Failover
 from poollet.api.images import MachineImage, image_key
 from poollet.api.meta import DNS_LABEL, Key, Object, Ref
+from poollet.api.operations.migrations import NOT_UNDER_IRONCORE
 from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
 from poollet.api.quantity import exactly
 from poollet.api.quotas import STORAGE
@@ -51,6 +53,7 @@ class LaunchRequest:
     needs_probe: bool
     is_iso: bool
     first_boot: FirstBoot
+    failover: bool = False
 
     @property
     def is_installer(self) -> bool:
@@ -84,6 +87,8 @@ async def plan_launch(session: Session, request: LaunchRequest) -> Plan:
     own_key = Key(key.namespace, f"{key.name}-{random_letters()}")
     own: list[Object] = [Secret(metadata=named(own_key), data={_DATA_KEY: request.first_boot.data})]
     annotations = {SSH_USER: request.first_boot.user} if request.first_boot.user else {}
+    if request.failover:
+        annotations[FAILOVER] = Failover.RESTART
     if request.is_installer or request.firmware:
         own.append(_own_profile(own_key, request))
         annotations[PROFILE] = own_key.name
@@ -121,6 +126,13 @@ async def _check(session: Session, request: LaunchRequest, key: Key) -> None:
         raise Fatal("an ISO gets a profile of its own: edit that which --dry-run prints")
     if request.firmware and request.profile:
         raise Fatal("give either --firmware, or a --profile that has `firmware`")
+    if request.failover and not request.volume_class:
+        raise Fatal(
+            "--failover needs --volume-class, since a local disk is lost with its host. "
+            f"Or launch without it, and then run `poollet failover {key.name} --from-backup`"
+        )
+    if request.failover and await session.is_under_ironcore():
+        raise Fatal(NOT_UNDER_IRONCORE)
     await require_free_name(session, key)
     if request.pool:
         pool = await session.kube.get(MachinePool, Key("", request.pool))

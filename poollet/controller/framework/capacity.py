@@ -32,6 +32,9 @@ class Ledger:
     unseen: set[str] = field(default_factory=set)  # of them, those that its agent has yet to see
     _fitting: dict[str, int] = field(default_factory=dict)  # a cache, by class
 
+    def copy(self) -> "Ledger":
+        return Ledger(self.pool, self.settled, dict(self.recent), set(self.unseen))
+
     def count(self, uid: str, resources: Resources) -> None:
         self.recent[uid] = resources
         self.unseen.add(uid)

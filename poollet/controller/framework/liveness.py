@@ -5,9 +5,18 @@ It goes by when we saw the pool's Lease change, since the hosts' clocks may diff
 
 import datetime
 import time
+from collections import defaultdict, deque
 from enum import Enum, auto
 
-from poollet.api.compute import FENCED, LEASE_NAMESPACE, Machine, MachinePool, fence_for, pool_label
+from poollet.api.compute import (
+    FENCED,
+    LEASE_NAMESPACE,
+    SWITCHED_OFF,
+    Machine,
+    MachinePool,
+    fence_for,
+    pool_label,
+)
 from poollet.api.core import Lease
 from poollet.api.meta import Key
 from poollet.controller.framework.cluster import Cluster
@@ -15,7 +24,10 @@ from poollet.kube.client import Scope
 from poollet.kube.informer import Change
 
 _USUAL_LEASE = 40
-_GRACE = 1.25  # times the Lease's duration
+# Times the Lease's duration. A suspect's host is probed, and perhaps switched off.
+_GRACE = 1.25
+_SUSPECT = 0.75
+_RENEWALS_OF_A_WITNESS = 3
 
 
 class PoolState(Enum):
@@ -23,7 +35,7 @@ class PoolState(Enum):
 
     ALIVE = auto()
     SILENT = auto()  # its guests may well run on
-    FENCED = auto()  # it is silent, and an operator has said that it is off
+    FENCED = auto()  # it is silent, and an operator or its PowerSwitch has said that it is off
     REMOVED = auto()  # it is silent, and an operator has deleted the pool
 
     @property
@@ -37,7 +49,10 @@ class Liveness:
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._heard_at: dict[str, float] = {}
-        self._renewing: set[str] = set()  # the pools whose Lease was last seen to go forward
+        # By pool, when its Lease was last seen to go forward, since it last went back.
+        self._renewals: defaultdict[str, deque[float]] = defaultdict(
+            lambda: deque(maxlen=_RENEWALS_OF_A_WITNESS)
+        )
         self._pools = cluster.watch(MachinePool, self._pool_changed)
         self._leases = cluster.watch(Lease, self._lease_changed, Scope(LEASE_NAMESPACE))
         self._by_label = self._leases.index(lambda lease: [pool_label(lease.name)])
@@ -62,6 +77,45 @@ class Liveness:
         pool = self._pools.get(Key("", name))
         return pool is not None and FENCED in pool.metadata.annotations
 
+    def is_marked_off(self, name: str) -> bool:
+        """Whether its fence holds, as far as the caches tell."""
+        return self._mark(name, FENCED) == self.last_renewal(name)
+
+    def was_switched_off(self, name: str) -> bool:
+        """And no person has fenced it since."""
+        return self.is_marked_off(name) and self._mark(name, SWITCHED_OFF) == self.last_renewal(
+            name
+        )
+
+    def last_renewal(self, name: str) -> str:
+        return fence_for(self._leases.get(Key(LEASE_NAMESPACE, name)))
+
+    def time_until_suspect(self, name: str) -> float:
+        return max(0, self._duration(name) * _SUSPECT - self._silent_for(name))
+
+    def may_be_booting(self, name: str, boot_time: float) -> bool:
+        """After a power cut, a slow host is one that this process has yet to hear."""
+        return not self._renewals[name] and self._silent_for(name) < boot_time
+
+    def has_witnesses(self, name: str) -> bool:
+        """Whether most hosts have renewed their Leases, again and again, while this one has not.
+
+        That shows that the API and its network have worked for long enough.
+        """
+        pools = [pool.name for pool in self._pools.objects.values()]
+        present = [each for each in pools if not self.is_marked_off(each)]
+        now = time.monotonic()
+
+        def is_witness(other: str) -> bool:
+            since = now - min(self._silent_for(name), self._duration(other))
+            return self.renewals_since(other, since) == _RENEWALS_OF_A_WITNESS
+
+        return 2 * sum(map(is_witness, present)) > len(present)
+
+    def renewals_since(self, name: str, moment: float) -> int:
+        """It counts no further than a witness needs."""
+        return sum(each > moment for each in self._renewals[name])
+
     async def unheard_since_a_restore(self, machine: Machine) -> str:
         """A pool that counts as alive, though its Lease is long over, as after a restore of etcd.
 
@@ -75,7 +129,7 @@ class Liveness:
             pool = self._pools.get(Key("", lease.name))
             renewed_at = datetime.datetime.fromisoformat(lease.spec.renew_time or now.isoformat())
             is_over = (now - renewed_at).total_seconds() > _USUAL_LEASE
-            was_renewed = lease.name in self._renewing
+            was_renewed = bool(self._renewals[lease.name])
             if pool and not pool.is_silent and is_over and not was_renewed:
                 return lease.name
         return ""
@@ -87,10 +141,8 @@ class Liveness:
         """In seconds, until its agent counts as silent. 0 once it does."""
         key = Key(LEASE_NAMESPACE, name)
         lease = self._leases.get(key)
-        duration = (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
-        silent_for = time.monotonic() - self._heard_at.setdefault(name, time.monotonic())
-        delay = duration * _GRACE - silent_for
-        if delay > 0:
+        delay = self._duration(name) * _GRACE - self._silent_for(name)
+        if delay > 0 and not self.was_switched_off(name):
             return delay
         are_we_behind = await self._kube.get(Lease, key) != lease
         return 1 if are_we_behind else 0
@@ -99,6 +151,17 @@ class Liveness:
         """The same for a pool that does not exist, by its label. Without a Lease, no agent runs."""
         return max([await self.time_left(each.name) for each in self._by_label[label]], default=0)
 
+    def _duration(self, name: str) -> float:
+        lease = self._leases.get(Key(LEASE_NAMESPACE, name))
+        return (lease.spec.lease_duration_seconds if lease else 0) or _USUAL_LEASE
+
+    def _silent_for(self, name: str) -> float:
+        return time.monotonic() - self._heard_at.setdefault(name, time.monotonic())
+
+    def _mark(self, name: str, annotation: str) -> str | None:
+        pool = self._pools.get(Key("", name))
+        return pool.metadata.annotations.get(annotation) if pool else None
+
     def _lease_changed(self, change: Change[Lease]) -> None:
         if change.what != "present":
             self._heard_at.pop(change.subject.name, None)
@@ -106,9 +169,9 @@ class Liveness:
             self._heard_at[change.subject.name] = time.monotonic()
             old, new = (each and each.spec.renew_time for each in (change.before, change.subject))
             if old and new and new > old:
-                self._renewing.add(change.subject.name)
+                self._renewals[change.subject.name].append(time.monotonic())
             elif old != new:
-                self._renewing.discard(change.subject.name)
+                self._renewals[change.subject.name].clear()
 
     def _pool_changed(self, change: Change[MachinePool]) -> None:
         """An agent that says Ready again is alive, even one that keeps no Lease."""

@@ -1,5 +1,7 @@
 """What becomes of the Machines of a fenced pool."""
 
+import hashlib
+
 import structlog
 
 from iri.keys import READY
@@ -11,19 +13,21 @@ from poollet.api.compute import (
     Machine,
     MachinePool,
 )
-from poollet.api.operations.evictions import FLEET_FINALIZER, LEAVES_DISKS
+from poollet.api.failover import Failover, failover_of
+from poollet.api.meta import Key, Ref
+from poollet.api.operations.evictions import FLEET_FINALIZER
 from poollet.api.operations.migrations import MachineMigration
+from poollet.api.operations.restores import STARTS_FROM, BackupRef, MachineRestore, RestoreSpec
 from poollet.api.reasons import MachineReason
-from poollet.api.trash import UNDELETES
 from poollet.base.errors import Stale
-from poollet.controller.fleets.owners import Owners
+from poollet.controller.failover.destinations import Destinations, why_tied_to_its_host
 from poollet.controller.framework.capacity import Capacity
 from poollet.controller.framework.cluster import Cluster
-from poollet.controller.framework.indexes import by_pool, open_by_machine
+from poollet.controller.framework.indexes import by_machine, open_by_machine
 from poollet.controller.framework.liveness import Liveness, PoolState
 from poollet.controller.scheduling import handover
-from poollet.controller.scheduling.constraints import Constraints
-from poollet.controller.scheduling.placement import NoPoolFits, relocate
+from poollet.controller.scheduling.placement import NoPoolFits
+from poollet.kube.client import named
 from poollet.kube.informer import Change
 from poollet.kube.writes import set_finalizer
 
@@ -41,14 +45,17 @@ class LostMachines:
         self._events = cluster.events
         self._liveness = cluster.shared(Liveness)
         self._capacity = cluster.shared(Capacity)
-        self._constraints = cluster.shared(Constraints)
-        self._owners = cluster.shared(Owners)
+        self._destinations = cluster.shared(Destinations)
         self._migrations = cluster.index(MachineMigration, open_by_machine)
-        on_pool = cluster.index(Machine, by_pool)
+        self._restores = cluster.index(MachineRestore, by_machine)
+
+        def lost_with(pool: MachinePool) -> list[Key]:
+            is_fenced = FENCED in pool.metadata.annotations
+            return [m.key for m in self._destinations.machines_of(pool.name)] if is_fenced else []
+
         # One at a time, or two could be given the same capacity.
         cluster.for_kind(Machine, "lost", self._reconcile, self._may_be_lost, workers=1).watches(
-            MachinePool,
-            lambda pool: on_pool.keys(pool.name) if FENCED in pool.metadata.annotations else [],
+            MachinePool, lost_with
         )
 
     async def _reconcile(self, machine: Machine) -> float | None:
@@ -63,12 +70,66 @@ class LostMachines:
         if machine.deleting:
             await self._let_go(machine)
             return None
-        why = _why_tied_to_its_host(machine) or await self._start_elsewhere(machine)
-        if why and self._would_be_replaced(machine):
-            await self._kube.delete(machine, unchanged=True)
-        elif why:
+        if self._waits_for_a_person(machine):
+            await self._mark_as_waiting(machine)
+        elif why := await self._why_it_stays(machine):
+            if _is_being_taken(machine):
+                machine = await handover.withdraw(self._kube, machine)
             await self._mark_lost(machine, why)
-        return _LOOK_AGAIN if why and not _why_tied_to_its_host(machine) else None
+        elif not self._is_being_recovered(machine) and self._destinations.would_be_replaced(
+            machine
+        ):
+            await self._kube.delete(machine, unchanged=True)
+        elif why := await self._start_elsewhere(machine):
+            await self._mark_lost(machine, why)
+            return _LOOK_AGAIN
+        return None
+
+    async def _why_it_stays(self, machine: Machine) -> str:
+        if self._is_being_recovered(machine):
+            return ""
+        tie = why_tied_to_its_host(machine)
+        if not tie or self._destinations.would_be_replaced(machine):
+            return ""
+        if failover_of(machine) is Failover.FROM_BACKUP and machine.local_disks:
+            await self._order_recovery(machine)
+        recover = (
+            f", `poollet recover {machine.name}` from a backup," if machine.local_disks else ","
+        )
+        return f"{tie}: bring the host back{recover} or delete the Machine"
+
+    def _waits_for_a_person(self, machine: Machine) -> bool:
+        is_meant = failover_of(machine) is not Failover.NONE or self._is_being_recovered(machine)
+        is_by_switch = self._liveness.was_switched_off(machine.pool)
+        return is_by_switch and not (is_meant or _is_being_taken(machine))
+
+    async def _mark_as_waiting(self, machine: Machine) -> None:
+        way_out = f"recover {machine.name}" if machine.local_disks else f"fence {machine.pool}"
+        message = (
+            f"the host of pool {machine.pool} was switched off, and {machine.name} does not ask "
+            f"for failover: switch it on again, or run `poollet {way_out}`"
+        )
+        ready = conditions.condition(READY, False, MachineReason.HOST_OFF, message)
+        await self._cluster.set_ready(machine, UNKNOWN, ready)
+
+    def _is_being_recovered(self, machine: Machine) -> bool:
+        name = machine.metadata.annotations.get(STARTS_FROM)
+        restores = (each for each in self._restores[machine.key] if each.name == name)
+        return any(
+            each.spec.recover and not (each.is_over or each.status.cancelled or each.status.pool)
+            for each in restores
+        )
+
+    async def _order_recovery(self, machine: Machine) -> None:
+        """Once for each fence, since a later try would come as a surprise."""
+        snapshot = self._destinations.newest_backup(machine)
+        fence = f"{machine.uid} {machine.pool} {self._liveness.last_renewal(machine.pool)}"
+        suffix = hashlib.sha256(fence.encode()).hexdigest()[:6]
+        key = machine.neighbour(f"{machine.name[:200].rstrip('.-')}-recovery-{suffix}")
+        if snapshot and snapshot.spec.backup and key not in self._restores.keys(machine.key):
+            backup = BackupRef(target_ref=snapshot.spec.backup.target_ref, id=snapshot.id)
+            spec = RestoreSpec(machine_ref=Ref(name=machine.name), backup=backup, recover=True)
+            await self._kube.create(MachineRestore(metadata=named(key), spec=spec))
 
     async def _start_elsewhere(self, machine: Machine) -> str:
         """Gives why it can't."""
@@ -87,18 +148,7 @@ class LostMachines:
         return ""
 
     async def _choose_pool(self, machine: Machine) -> str | NoPoolFits:
-        needs = await self._constraints.of(machine)
-        return relocate(machine, needs, self._capacity.ledgers.values())
-
-    def _would_be_replaced(self, machine: Machine) -> bool:
-        """By a fleet that can put the new one elsewhere. One with all its data in Ceph waits."""
-        fleet = self._owners.owner_of(machine)
-        if not (fleet and _why_tied_to_its_host(machine)):
-            return False
-        if LEAVES_DISKS in machine.metadata.annotations:  # only a user gives its data up
-            return False
-        pinned_to = fleet.spec.template.spec.machine_pool_ref
-        return not pinned_to or pinned_to.name != machine.pool
+        return await self._destinations.choose(machine, self._capacity.ledgers.values())
 
     async def _let_go(self, machine: Machine) -> None:
         """Does for the agent what is left to do for a Machine that is being deleted."""
@@ -122,18 +172,3 @@ class LostMachines:
 
 def _is_being_taken(machine: Machine) -> bool:
     return machine.is_being_handed_away and machine.is_moving_for(MachineReason.FENCED)
-
-
-def _why_tied_to_its_host(machine: Machine) -> str:
-    """Only a VM that has a remote volume never starts without the API's word."""
-    way_out = "bring the host back, or delete the Machine"
-    for entry in machine.spec.volumes:
-        if entry.local_disk or entry.empty_disk:
-            return f'its disk "{entry.name}" is there: {way_out}'
-    if UNDELETES in machine.metadata.annotations:
-        return f"its VM is still in the trash there: {way_out}"
-    has_remote = any(each.ref.name and each.state == "Attached" for each in machine.status.volumes)
-    is_new = not machine.status.machine_id and bool(machine.spec.volumes)
-    if not (has_remote or is_new):
-        return f"that host would start it again by itself, as it has no Volume: {way_out}"
-    return ""

@@ -34,7 +34,7 @@ from poollet.controller.framework.host_reports import HostReports
 from poollet.controller.framework.indexes import open_by_machine
 from poollet.controller.framework.liveness import Liveness, PoolState
 from poollet.controller.framework.operations import LEFT_FOR_LONG, History, updated
-from poollet.controller.restores import machine_edits
+from poollet.controller.restores import machine_edits, recovery
 from poollet.kube.errors import Denied, Rejected
 from poollet.kube.writes import set_finalizer, write_status
 
@@ -78,7 +78,9 @@ class Restores:
             restore = await self._own(restore, machine)
         status = restore.status
         if machine:
-            status = replace(status, machine_uid=machine.uid, pool=machine.pool)
+            is_due = not restore.spec.recover or recovery.is_under_way(restore, machine)
+            pool = machine.pool if is_due else status.pool
+            status = replace(status, machine_uid=machine.uid, pool=pool)
         if status.phase != RESTORING and (restore.deleting or is_outdated):
             why = "it was cancelled" if restore.deleting else LEFT_FOR_LONG
             status = replace(status, cancelled=status.cancelled or why)
@@ -102,6 +104,11 @@ class Restores:
         if not (machine and machine.pool):
             return await self._without_host(restore, machine)
         state = await self._liveness.state_of(machine.pool)
+        if restore.spec.recover and not status.pool:
+            if status.cancelled:
+                return await self._fail(restore, machine, status.cancelled)
+            self._require_turn(restore)
+            await recovery.begin(self._kube, restore, machine, state)
         if state is not PoolState.ALIVE:
             return await self._with_silent_host(restore, machine, state)
         if status.cancelled and not status.host.stage and self._is_ignored(restore):
@@ -148,11 +155,8 @@ class Restores:
     ) -> RestoreStatus:
         """After a restore of etcd, only the host knows whether there is anything to undo."""
         status = restore.status
-        cause = "is off: " if state.is_off else "is silent: bring its host back. Or fence it, "
-        message = (
-            f"pool {machine.pool} {cause}delete "
-            f"{machine.name}, and `poollet snapshot restore {machine.name} --from TARGET`"
-        )
+        cause = "is off: " if state.is_off else "is silent: bring its host back. Or fence it, and "
+        message = f"pool {machine.pool} {cause}`poollet recover {machine.name}` uses its backup"
         has_edits = status.added_volumes or status.previous_class or restore.spec.new_machine
         if status.phase == RESTORING:
             is_given_up = state.is_off and restore.deleting
@@ -227,7 +231,7 @@ class Restores:
 
     async def _succeed(self, restore: MachineRestore, machine: Machine | None) -> RestoreStatus:
         message = "it has its disks"
-        if not restore.spec.new_machine:
+        if not (restore.spec.new_machine or restore.spec.recover):
             message = f"snapshot {restore.undo_key.name} keeps the state from before for a day"
         if machine:
             await machine_edits.complete(self._kube, restore, machine)
@@ -237,7 +241,8 @@ class Restores:
         self, restore: MachineRestore, machine: Machine | None, why: str
     ) -> RestoreStatus:
         if machine:
-            await machine_edits.undo(self._kube, restore, machine)
+            undo = recovery.undo if restore.spec.recover else machine_edits.undo
+            await undo(self._kube, restore, machine)
             self._events.record(machine, RestoreReason.NOT_RESTORED, why, warning=True)
         return restore.status.in_phase(FAILED, RestoreReason.NOT_RESTORED, why)
 

@@ -72,9 +72,8 @@ async def complete(kube: Kube, restore: MachineRestore, machine: Machine) -> Non
 
 
 def _starts_from(machine: Machine, restore: MachineRestore) -> bool:
-    return (
-        restore.spec.new_machine and machine.metadata.annotations.get(STARTS_FROM) == restore.name
-    )
+    gives_first_disks = restore.spec.new_machine or restore.spec.recover
+    return gives_first_disks and machine.metadata.annotations.get(STARTS_FROM) == restore.name
 
 
 def _lost_volumes(restore: MachineRestore) -> list[VolumeEntry]:

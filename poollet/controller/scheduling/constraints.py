@@ -1,5 +1,6 @@
 """Gathers what a pool must offer a Machine: its class, images and Networks, and its spread."""
 
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from poollet.api.compute import Machine, MachinePool
@@ -31,20 +32,22 @@ class Constraints:
             kind: cluster.watch(kind) for kind in (Network, NetworkInterface)
         }
 
-    async def of(self, machine: Machine) -> Needs:
+    async def of(self, machine: Machine, imagined: Mapping[str, str] = {}) -> Needs:
+        """`imagined` has, by UID, other pools than their own for some of its fleet."""
         networks = await self._networks_of(machine)  # first, as nothing may wait afterwards
         profile = self._profiles.get(
             machine.neighbour(machine.metadata.annotations.get(PROFILE, ""))
         )
         resources = self._capacity.resources_of(machine)
         images = images_of(machine, profile)
-        return Needs(resources, images, self._spread_of(machine), networks, self._images.objects)
+        spread = self._spread_of(machine, imagined)
+        return Needs(resources, images, spread, networks, self._images.objects)
 
-    def _spread_of(self, machine: Machine) -> TopologySpread | None:
+    def _spread_of(self, machine: Machine, imagined: Mapping[str, str]) -> TopologySpread | None:
         owner = self._owners.owner_of(machine)
         if not (owner and owner.spec.spread):
             return None
-        going_to = self._capacity.destinations()
+        going_to = {**self._capacity.destinations(), **imagined}
         others = (
             (each, self._pools.get(Key("", going_to.get(each.uid, each.pool))))
             for each in self._owners.whole_fleet_of(owner)

@@ -99,6 +99,10 @@ class VmReason(StrEnum):
     """New hardware could not be written to the host's database.
 
     Free space in the state directory. It is tried again by itself."""
+    TAKEOVER_FAILED = "TakeoverFailed"
+    """After a fence, its old host's Ceph clients can't be blocklisted, or its images be read.
+
+    Install `ceph-common`, and give the Volume's key the profile `rbd`."""
     FIRMWARE_FAILED = "FirmwareFailed"
     """The host has no UEFI firmware that fits the guest.
 

@@ -68,6 +68,7 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     arrived_by: str = ""  # the ID of the migration that brought it here
     # The users of its remote volumes on a fenced host, before it starts.
     must_blocklist: bool = False
+    lacks_ceph_copy: bool = False  # of its firmware state and snapshots, which that host has left
     snapshots: dict[str, Snapshot] = {}  # by ID
     has_layers: bool = False  # a snapshot or a restore may have given a local disk more files
     restore: Restore | None = None
@@ -98,6 +99,13 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     @property
     def wanted(self) -> list[Device]:
         return [device for device in self.devices if not device.leaving]
+
+    @property
+    def needs_ceph_copy(self) -> bool:
+        """Whether it could start elsewhere after a fence, and has more to bring than volumes."""
+        volumes = [each for each in self.wanted if each.kind == "volume"]
+        has_more = self.hardware.firmware or self.hardware.platform.tpm or self.has_layers
+        return bool(has_more and volumes) and all(each.is_remote for each in volumes)
 
     @property
     def goes_to_trash(self) -> bool:

@@ -48,6 +48,7 @@ class Restore(Struct, frozen=True, kw_only=True, rename={"is_committed": "has_be
     is_import: bool = False
     source_namespace: str = ""  # of the snapshot, if it is not the VM's own
     is_origin: bool = False  # the VM has no other state, as a new clone has none
+    keeps_volumes: bool = False  # after a fence, only local disks are lost
     needs_own_tpm: bool = False  # as a clone does, or it could pass for its source
     is_staged: bool = False  # all is at hand
     volumes: tuple[str, ...] = ()  # those that it replaces, once it is staged

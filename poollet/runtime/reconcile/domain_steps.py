@@ -12,6 +12,7 @@ from poollet.runtime.host.firmware import find_firmware
 from poollet.runtime.host.serial_log import mark_start
 from poollet.runtime.model.device import Device
 from poollet.runtime.model.record import Record
+from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile import first_boot
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.inventory import Inventory
@@ -24,8 +25,14 @@ class DomainSteps:
     """The handlers of those steps."""
 
     def __init__(
-        self, store: Store, inventory: Inventory, feed: Feed, devices: DeviceSteps
+        self,
+        options: RuntimeOptions,
+        store: Store,
+        inventory: Inventory,
+        feed: Feed,
+        devices: DeviceSteps,
     ) -> None:
+        self._options = options
         self._store = store
         self._inventory = inventory
         self._feed = feed
@@ -34,6 +41,7 @@ class DomainSteps:
             Action.INHERIT: self.inherit,
             Action.NOTE_STOP: self.note_stop,
             Action.APPLY_HARDWARE: self.apply_hardware,
+            Action.TAKE_OVER: self.take_over,
             Action.KEEP_FIRMWARE: self.keep_firmware,
             Action.DEFINE: self.define,
             Action.START: self.start,
@@ -63,6 +71,14 @@ class DomainSteps:
         self._inventory.capacity_was_freed()
         changes = ", ".join(vm.record.pending_changes)
         self._feed.event(vm.record, "HardwareChanged", f"its hardware was changed: {changes}")
+
+    async def take_over(self, vm: StepContext) -> None:
+        from poollet.runtime.snapshots.ceph_copy import CephCopies
+
+        if not vm.seen.active:
+            await self._devices.require_own_devices(vm)
+            await CephCopies(self._options, self._store, self._feed).read(vm)
+        await self._store.update(vm.record.id, lambda now: replace(now, lacks_ceph_copy=False))
 
     async def keep_firmware(self, vm: StepContext) -> None:
         hardware = vm.record.hardware

@@ -191,6 +191,10 @@ def _for_domain(
     *,
     may_start: bool,
 ) -> Iterator[Step]:
+    if record.lacks_ceph_copy:
+        if may_start or seen.active:
+            yield Step(Action.TAKE_OVER)
+        return
     has_unrecorded_firmware = seen.firmware and not record.hardware.firmware
     if has_unrecorded_firmware or (definition and definition.needs_firmware):
         # Before any new definition, for which libvirt would choose anew.

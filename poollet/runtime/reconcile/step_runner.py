@@ -54,7 +54,7 @@ class StepRunner:
         devices = self._devices = DeviceSteps(store, drivers)
         self._handlers = {
             **devices.handlers,
-            **DomainSteps(store, inventory, feed, devices).handlers,
+            **DomainSteps(options, store, inventory, feed, devices).handlers,
             **MigrationSteps(store, feed).handlers,
             **DeletionSteps(options, store, feed, devices, trash).handlers,
         }

@@ -37,6 +37,9 @@ class RestoreCalls:
             is_open = record.restore and record.restore.id == asked.id
             if is_open or asked.id in dict(record.ended_restores):
                 return record
+            if record.restore and record.restore.keeps_volumes and not record.open_restore:
+                again = replace(_restore_in(asked), is_origin=True, keeps_volumes=True)
+                return replace(record, restore=again)
             if record.restore:
                 raise Refused("another restore must end first")
             if len(record.snapshots) >= MOST_SNAPSHOTS + _MOST_UNDO_SNAPSHOTS:
@@ -68,7 +71,7 @@ class RestoreCalls:
             self.targets.pop(machine_id, None)
 
     async def for_new_vm(
-        self, labels: Mapping[str, str], asked: extension.Restore
+        self, labels: Mapping[str, str], asked: extension.Restore, *, takes_over: bool
     ) -> tuple[str, Callable[[Record], Record]]:
         """Its ID, and what its record lacks. Only a Machine of the same name gets a backup's ID."""
         restore = replace(_restore_in(asked), is_origin=True, needs_own_tpm=not asked.keeps_tpm)
@@ -82,14 +85,17 @@ class RestoreCalls:
         elif asked.HasField("target"):
             with self._backups.archive(asked.target, labels.get(MACHINE_NAMESPACE, "")) as archive:
                 manifest = await archive.manifest(asked.snapshot_id)
-            if manifest.machine_name == labels.get(MACHINE_NAME):
+            if takes_over or manifest.machine_name == labels.get(MACHINE_NAME):
                 machine_id = manifest.machine_id
                 identity = imports.Identity(manifest.macs, manifest.smbios_uuid)
                 restore = replace(restore, needs_own_tpm=False)
         validation.check_identity(identity.macs, identity.smbios_uuid)
         return machine_id, lambda new: replace(
             new,
-            restore=replace(restore, source_namespace=asked.source_namespace),
+            restore=replace(
+                restore, source_namespace=asked.source_namespace, keeps_volumes=takes_over
+            ),
+            must_blocklist=takes_over,
             has_layers=not asked.is_import,
             macs=identity.macs,
             smbios_uuid=identity.smbios_uuid,

@@ -11,7 +11,7 @@ from poollet.runtime.devices.volumes.disk_folder import DiskFolder, new_layer_na
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.snapshot import Restore, Snapshot, SnapshotDisk
-from poollet.runtime.restores.staging import flat_file, volume_for
+from poollet.runtime.restores.staging import flat_file, restored_disks, volume_for
 from poollet.runtime.snapshots import sharing
 from poollet.runtime.snapshots.disks import ceph_image_of
 
@@ -26,7 +26,7 @@ async def roll_back(record: Record, files: MachineFiles, snapshot: Snapshot) -> 
     restore = record.restore
     is_staged = source_of(restore, files) == files.restoring
     in_ceph = []
-    for disk in snapshot.disks:
+    for disk in restored_disks(record, snapshot):
         device = volume_for(record, disk)
         staged = sharing.disk_in(files.restoring, disk) if is_staged else None
         if device.is_local_disk:

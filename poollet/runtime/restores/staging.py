@@ -50,7 +50,7 @@ class Staging:
         async with draft_dir_in_thread(self._files.folder) as copy:
             await self._fetch(copy, job)
             snapshot = await in_thread(snapshot_folder.load, copy)
-            for disk in snapshot.disks:
+            for disk in restored_disks(self._record, snapshot):
                 await self._fit(disk, copy)
             await to_its_end(in_thread(publish_dir, copy, self._files.restoring))
 
@@ -120,6 +120,13 @@ class Staging:
         await in_thread(sync, flat)
         await to_its_end(in_thread(remove_dir, staged.path))
         await in_thread(sync, flat.parent)
+
+
+def restored_disks(record: Record, snapshot: Snapshot) -> list[SnapshotDisk]:
+    if not (record.restore and record.restore.keeps_volumes):
+        return list(snapshot.disks)
+    local = {device.name for device in record.wanted if device.is_local_disk}
+    return [disk for disk in snapshot.disks if disk.name in local]
 
 
 def volume_for(record: Record, disk: SnapshotDisk) -> Device:

@@ -61,16 +61,16 @@ def publish(files: MachineFiles, snapshot: Snapshot, state: FirmwareState) -> No
 
 
 def fill(folder: Path, snapshot: Snapshot, state: FirmwareState) -> None:
-    _write_files(folder, {FACTS: msgspec.json.encode(snapshot), **state})
+    write_files(folder, {FACTS: msgspec.json.encode(snapshot), **state})
 
 
 def publish_files(folder: Path, contents: Mapping[str, bytes]) -> None:
     with draft_dir(folder.parent) as draft:
-        _write_files(draft, contents)
+        write_files(draft, contents)
         publish_dir(draft, folder)
 
 
-def _write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
     for name, data in contents.items():
         make_dir((folder / name).parent)
         write_file(folder / name, data)

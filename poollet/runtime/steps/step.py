@@ -23,6 +23,7 @@ class Action(Enum):
     CHANGE_MEDIUM = VmReason.MEDIUM_FAILED
     NOTE_STOP = VmReason.RESTART_FAILED  # the guest has stopped for a restart, and may start again
     APPLY_HARDWARE = VmReason.HARDWARE_FAILED  # make the next hardware the present one
+    TAKE_OVER = VmReason.TAKEOVER_FAILED  # shut a fenced host out, and read what it left in Ceph
     KEEP_FIRMWARE = VmReason.FIRMWARE_FAILED  # write the firmware's path into the record
     DEFINE = VmReason.DEFINE_FAILED
     START = VmReason.START_FAILED

@@ -8,6 +8,7 @@ import asyncio
 import re
 import shutil
 import time
+from collections.abc import Mapping
 
 import structlog
 
@@ -80,9 +81,7 @@ class CephClients:
         """A restore of etcd can give a Machine back to a fenced host, while it runs on another."""
         if not await in_thread(shutil.which, "rbd"):
             return
-        noted = (await image.notes()).get(_TAKEOVER_NOTE, "")
-        is_this_machines = noted.partition(" ")[0] == record.labels.get(MACHINE_UID)
-        if not is_this_machines or noted == _takeover_of(record):
+        if not is_taken_over(await image.notes(), record):
             return
         if record.open_restore:
             raise TakenOver("its host was fenced")
@@ -102,6 +101,13 @@ class CephClients:
                 await image.set_note(CLIENTS_NOTE, clients)
         except Transient as error:
             log.warning("its Ceph client can't be noted for a fence", cause=describe(error))
+
+
+def is_taken_over(notes: Mapping[str, str], record: Record) -> bool:
+    """Whether an image's notes say that another host has taken this VM's Machine since."""
+    noted = notes.get(_TAKEOVER_NOTE, "")
+    is_this_machines = noted.partition(" ")[0] == record.labels.get(MACHINE_UID)
+    return is_this_machines and noted != _takeover_of(record)
 
 
 def _takeover_of(record: Record) -> str:

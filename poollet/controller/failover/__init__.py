@@ -1,0 +1,1 @@
+"""Switches a dead host off, brings its Machines back, and says beforehand if that would work."""

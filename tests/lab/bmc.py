@@ -1,0 +1,84 @@
+"""Real Redfish and IPMI emulators, whose power is that of a host in the lab."""
+
+import contextlib
+import logging
+import threading
+from unittest import mock
+
+import pyghmi.ipmi.bmc
+from sushy_tools.emulator import main as sushy
+from sushy_tools.emulator.resources.systems.fakedriver import FakeDriver
+from werkzeug.serving import make_server
+
+from poollet.base.pki import Identity
+from tests.lab.base import free_ports
+
+PASSWORD = 'op"en sesame'
+_SYSTEM = "27946b59-9e44-4fa7-8e91-f3527a1ef094"
+
+
+class Power:
+    """A test may make it lie, or ignore the order."""
+
+    def __init__(self, is_on=lambda: True, cut=lambda: None):
+        self.is_on, self.cut = is_on, cut
+        self.orders = 0
+
+    def switch_off(self):
+        self.orders += 1
+        self.cut()
+
+
+@contextlib.contextmanager
+def ipmi(address, power):
+    """Gives the spec of its PowerSwitch."""
+
+    class Bmc(pyghmi.ipmi.bmc.Bmc):
+        def get_power_state(self):
+            return "on" if power.is_on() else "off"
+
+        def power_off(self):
+            power.switch_off()
+
+    (port,) = free_ports(1)
+    bmc = Bmc({"admin": PASSWORD}, port=port, address=f"::ffff:{address}")
+    if not any(each.name == "ipmi" for each in threading.enumerate()):  # one serves all
+        threading.Thread(target=bmc.listen, name="ipmi", daemon=True).start()
+    options = {"ip": address, "ipport": str(port), "lanplus": "1", "cipher": "3", "power_wait": "0"}
+    yield {"agent": "fence_ipmilan", "options": options}
+
+
+@contextlib.contextmanager
+def redfish(folder, address, power):
+    """There is one at a time."""
+
+    class Driver(FakeDriver):
+        def get_power_state(self, _):
+            return "On" if power.is_on() else "Off"
+
+        def set_power_state(self, _, state):
+            assert state == "ForceOff"
+            power.switch_off()
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    sushy.app.config["SUSHY_EMULATOR_STATE_DIR"] = str(folder)
+    driver = Driver.initialize(sushy.app.config, sushy.app.logger)()
+    key = Identity.authority("bmc").issue("bmc", hosts=[address]).save(folder / "bmc.pem")
+    server = make_server(address, free_ports(1)[0], sushy.app, True, ssl_context=(key, key))
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    options = {"ip": address, "ipport": str(server.port), "ssl_insecure": "1"}
+    options["systems_uri"] = f"/redfish/v1/Systems/{_SYSTEM}"
+    try:
+        with mock.patch.object(type(sushy.app), "systems", driver):
+            yield {"agent": "fence_redfish", "options": options}
+    finally:
+        server.shutdown()
+
+
+def power_switch(api, pool, spec, password=PASSWORD):
+    login = {"username": b"admin\n", "password": password.encode()}
+    api.inside("poollet-system").secret(f"bmc-{pool}", login)
+    secret = {"namespace": "poollet-system", "name": f"bmc-{pool}"}
+    api.put(
+        "PowerSwitch", pool, spec=spec | {"machinePoolRef": {"name": pool}, "secretRef": secret}
+    )
