@@ -4,7 +4,8 @@ ARG BASE_IMAGE=debian:12-slim
 FROM ${BASE_IMAGE} AS build
 RUN apt-get update && apt-get install --yes --no-install-recommends \
     ca-certificates gcc libc6-dev libvirt-dev pkg-config python3-dev python3-venv
-COPY pyproject.toml requirements.lock README.md /source/
+COPY pyproject.toml requirements.lock package.json package-lock.json README.md /source/
+COPY tools/browser_libraries.py /source/tools/
 COPY iri /source/iri
 COPY poollet /source/poollet
 RUN python3 -m venv /opt/poollet \

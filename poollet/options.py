@@ -148,6 +148,12 @@ class RunOptions(LocalOptions):
     standalone_ovn: bool = option(
         False, "OVN", "Also run OVN's central daemons. Each host then sets its chassis up."
     )
+    standalone_ui_address: Endpoint | None = option(
+        None, "Web console", "Where this host serves the web console to a team, over TLS."
+    )
+    standalone_ui_cert_dir: Path | None = option(
+        None, "Web console", "A folder with its tls.crt and tls.key; else the API server's is used."
+    )
     standalone_metrics_address: Endpoint | None = option(
         None, "Monitoring", "Where the embedded controller serves /metrics."
     )

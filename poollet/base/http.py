@@ -21,9 +21,17 @@ async def listening(
     routes: list[web.RouteDef], where: Endpoint | Path, flag: str, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[Endpoint]:
     """Gives the address that it got, which tells the port if 0 was asked for."""
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     app = web.Application()
     app.add_routes(routes)
+    async with serving(app, where, flag, tls) as bound:
+        yield bound
+
+
+@contextlib.asynccontextmanager
+async def serving(
+    app: web.Application, where: Endpoint | Path, flag: str, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[Endpoint]:
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
     await runner.setup()
     try:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from poollet.base.errors import Fatal, Transient, describe
-from poollet.cli import clusters, daemons, manifests, overview, tenants
+from poollet.cli import clusters, daemons, manifests, overview, tenants, ui
 from poollet.cli.grouped_help import GroupedCommands
 from poollet.cli.hosts import (
     backups,
@@ -28,6 +28,7 @@ from poollet.cli.machines import (
     importing,
     launch,
     lifecycle,
+    schedules,
     snapshots,
     trash,
 )
@@ -55,6 +56,8 @@ app.add_typer(expose.app)
 app.add_typer(pools.app)
 app.add_typer(failover.app)
 app.add_typer(snapshots.app, name="snapshot")
+app.add_typer(schedules.app, name="schedule")
+app.add_typer(ui.app)
 app.add_typer(copies.app)
 app.add_typer(clusters.app, name="cluster")
 app.add_typer(tenants.app, name="tenant")

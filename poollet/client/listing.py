@@ -17,7 +17,7 @@ from poollet.api.networks.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal
 from poollet.client.session import Session
-from poollet.kube.client import Scope
+from poollet.kube.client import Kube, Scope
 
 
 class Row(Struct, rename="camel"):
@@ -43,10 +43,14 @@ async def namespace_to_list(session: Session, asked: str, *, everywhere: bool) -
         raise Fatal("give either --namespace or --all-namespaces")
     if everywhere or asked or session.namespace != "default":
         return "" if everywhere else session.namespace
+    return "" if await may_list_everywhere(session.kube) else session.namespace
+
+
+async def may_list_everywhere(kube: Kube) -> bool:
     right = {"verb": "list", "group": Machine.group(), "resource": Machine.PLURAL}
     request = {"resourceAttributes": right}
-    answer = await session.kube.review("authorization", "SelfSubjectAccessReview", request)
-    return "" if answer.get("allowed") else session.namespace
+    answer = await kube.review("authorization", "SelfSubjectAccessReview", request)
+    return bool(answer.get("allowed"))
 
 
 async def rows_in(session: Session, namespace: str) -> list[Row]:
@@ -56,13 +60,13 @@ async def rows_in(session: Session, namespace: str) -> list[Row]:
         session.kube.glance(NetworkInterface, Scope(namespace)),
     )
     addresses = await addresses_of(session, namespace, nics)
-    return [_row(machine, addresses) for machine in sorted(machines, key=lambda each: each.key)]
+    return [row_from(machine, addresses) for machine in sorted(machines, key=lambda each: each.key)]
 
 
 async def row_of(session: Session, machine: Machine) -> Row:
-    nics = [await session.kube.get(NetworkInterface, key) for key in _nic_keys(machine)]
+    nics = [await session.kube.get(NetworkInterface, key) for key in nic_keys(machine)]
     found = list(filter(None, nics))
-    return _row(machine, await addresses_of(session, machine.key.namespace, found))
+    return row_from(machine, await addresses_of(session, machine.key.namespace, found))
 
 
 async def addresses_of(
@@ -82,7 +86,7 @@ async def addresses_of(
     return {nic.key: nic.status.ips or list(asked_for(nic)) for nic in nics}
 
 
-def _row(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
+def row_from(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
     status = machine.status
     probed = conditions.find(status.conditions, GUEST_READY)
     return Row(
@@ -90,7 +94,7 @@ def _row(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
         name=machine.name,
         state="Terminating" if machine.deleting else status.state or "Pending",
         ready=probed.status == "True" and status.state == "Running" if probed else None,
-        addresses=[ip for key in _nic_keys(machine) for ip in addresses.get(key, ())],
+        addresses=[ip for key in nic_keys(machine) for ip in addresses.get(key, ())],
         guest_addresses=_addresses_in(machine.metadata.annotations.get(GUEST_ADDRESSES, "")),
         pool=machine.pool,
         class_name=machine.spec.machine_class_ref.name,
@@ -101,7 +105,7 @@ def _row(machine: Machine, addresses: Mapping[Key, list[str]]) -> Row:
     )
 
 
-def _nic_keys(machine: Machine) -> list[Key]:
+def nic_keys(machine: Machine) -> list[Key]:
     entries = machine.spec.network_interfaces
     return [machine.neighbour(machine.object_name(entry)) for entry in entries]
 

@@ -68,7 +68,9 @@ async def create_tenant(
         await _set_quota(session, name, terms.limits)
     # Last, so that the tenant can do nothing before the quota holds.
     await kube.install(tenant_rights(namespace), _MANAGER)
-    config = kubeconfig(cluster, {"token": await _token(session, name, lifetime)})
+    token, end = await account_token(session, name, TENANT_ACCOUNT, lifetime)
+    session.progress.print(f"the kubeconfig of tenant {name} is good until {end}")
+    config = kubeconfig(cluster, {"token": token})
     config["contexts"][0]["context"]["namespace"] = name
     return config
 
@@ -103,8 +105,11 @@ async def _set_quota(session: Session, namespace: str, limits: Mapping[str, str]
     await follow(session, made, check, _TIME_TO_HOLD, namespace)
 
 
-async def _token(session: Session, namespace: str, lifetime: float) -> str:
-    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{TENANT_ACCOUNT}/token"
+async def account_token(
+    session: Session, namespace: str, account: str, lifetime: float
+) -> tuple[str, str]:
+    """Gives it, and when it ends."""
+    path = f"/api/v1/namespaces/{namespace}/serviceaccounts/{account}/token"
     request = {
         "apiVersion": "authentication.k8s.io/v1",
         "kind": "TokenRequest",
@@ -112,10 +117,7 @@ async def _token(session: Session, namespace: str, lifetime: float) -> str:
     }
     reply = await session.kube.transport.request("POST", path, body=request)
     status = msgspec.json.decode(reply)["status"]
-    session.progress.print(
-        f"the kubeconfig of tenant {namespace} is good until {status['expirationTimestamp']}"
-    )
-    return str(status["token"])
+    return status["token"], status["expirationTimestamp"]
 
 
 async def _cluster_entry(session: Session, server: str) -> dict[str, Any]:

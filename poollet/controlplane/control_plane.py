@@ -38,7 +38,8 @@ from poollet.manifests.crds import crds
 from poollet.manifests.host_policy import own_pool_only
 from poollet.manifests.rbac import rbac
 from poollet.manifests.users import enforced_quotas_only, user_roles
-from poollet.options import QUOTA_PORT, BackupOptions
+from poollet.options import QUOTA_PORT, BackupOptions, RunOptions
+from poollet.serving.tls import ServingTls
 
 log = structlog.get_logger()
 
@@ -226,6 +227,19 @@ class ControlPlane:
             *self._controller_flags,
         )
         return [own_command(self.folder / "controller.log", "controller", *flags)]
+
+    def web_console(self, how: RunOptions) -> Child:
+        """In a process of its own, so that a host that does not serve it pays nothing."""
+        assert how.standalone_ui_address
+        if cause := why_not_listen(how.standalone_ui_address):
+            raise Fatal(f"--standalone-ui-address {how.standalone_ui_address}: {cause}")
+        certificate = key = self.folder / "api.pem"
+        if folder := how.standalone_ui_cert_dir:
+            certificate, key = folder / "tls.crt", folder / "tls.key"
+        ServingTls(certificate, key, None)  # so that a fault in them shows at once
+        flags = f"--kubeconfig={self.kubeconfig}", f"--listen={how.standalone_ui_address}"
+        files = f"--certificate={certificate}", f"--key={key}"
+        return own_command(self.folder / "ui.log", "ui", *flags, *files, grace=1)
 
     def etcd_flags(self) -> dict[str, object]:
         tls = {

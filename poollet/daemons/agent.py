@@ -159,6 +159,8 @@ async def run_host(settings: HostSettings, flags: Mapping[str, object]) -> None:
         await enter(listening(routes, options.address, "--address", tls.context))
         if control_plane:
             await enter(control_plane.running(kube))
+            if how.standalone_ui_address:
+                await enter(control_plane.web_console(how).running(restart=True))
         await has_credentials.wait()
         await enter(leading(settings.election, kube, _LEADER_LEASE))
         await enter(following_the_cluster(kube, tls))

@@ -44,6 +44,7 @@ async def examine(get: Callable[[type[Any]], Any]) -> list[Finding]:
         "--metrics-bind-address": monitoring.metrics_bind_address,
         "--standalone-address": how.standalone_address if how.standalone else None,
         "--standalone-metrics-address": how.standalone_metrics_address if how.standalone else None,
+        "--standalone-ui-address": how.standalone_ui_address if how.standalone else None,
         "--streaming-address": None if how.machine_runtime_endpoint else runtime.streaming_address,
     }
     address = ""
@@ -104,7 +105,7 @@ def _public_ports(
     """Those that other hosts use. A standalone host with its API on loopback has none."""
     if how.standalone and how.standalone_address.is_loopback:
         return []
-    served = (listening.get(flag) for flag in ("--standalone-address", "--address"))
+    served = map(listening.get, ("--standalone-address", "--standalone-ui-address", "--address"))
     ports = [Port(each.port, "tcp") for each in served if each and not each.is_loopback]
     if runtime.migration_address.port and not how.machine_runtime_endpoint:
         ports.append(Port(runtime.migration_address.port, "tcp"))

@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Sequenc
 from typing import Generic, Literal, NamedTuple, TypeVar
 
 from poollet.api.meta import Key, Object
+from poollet.base.errors import describe
 from poollet.base.retries import keep_trying
 from poollet.base.tasks import cancel
 from poollet.kube.client import Kube, Scope
@@ -40,6 +41,7 @@ class Informer(Generic[T]):
         self.handlers: list[Handler[T]] = []
         self._indexes: dict[object, Index[T]] = {}
         self.synced = asyncio.Event()
+        self.failure = ""  # why the cache is not being kept current
         self.task = asyncio.create_task(self._run())
 
     def get(self, key: Key) -> T | None:
@@ -71,11 +73,13 @@ class Informer(Generic[T]):
         async def list_and_watch() -> None:
             # After any failure, list anew: the API may be back with an older history.
             await self._list()
+            self.failure = ""
             while True:
                 await self._watch()
                 failures.reset()
 
         def backoff_after(error: Exception) -> float:
+            self.failure = describe(error)
             return failures.backoff_after(error, can_wait=self.synced.is_set())
 
         await keep_trying(list_and_watch, Exception, backoff_after)

@@ -1,6 +1,7 @@
 import contextlib
 import functools
 import json
+import re
 
 import pytest
 
@@ -100,7 +101,7 @@ class Room:
 
     @staticmethod
     def last_synced(serial_log):
-        return int(serial_log.rpartition("synced ")[2].split()[0])
+        return max(map(int, re.findall(r"synced (\d+)\s", serial_log)))
 
     @staticmethod
     def records_in(guest, device="odb"):

@@ -58,4 +58,4 @@ def test_the_machines_of_a_lost_host_come_back(room):
 
     room.bring_back(lost)
     eventually(lambda: "keeps the disks from before" in operator("show", "local"), every=1)
-    assert {row["state"] for row in lost.vms().values()} == {"Stopped"}
+    assert not any(each.isActive() for each in lost.virt.connection.listAllDomains())

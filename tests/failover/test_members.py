@@ -56,7 +56,7 @@ def test_members_come_and_go(folder):
         with hosts.frozen(first):
             eventually(lambda: not tenant.attempt("list").returncode)
             eventually(lambda: states(operator)["host-1"] == "Offline", every=1)
-            over_quota = "launch", "idler", "big", "--cpus=5"
+            over_quota = "launch", "idler", "big", "--cpus=8"
             operator("tenant", "create", "acme", "--share=idler")
 
             def is_enforced():

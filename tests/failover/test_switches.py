@@ -36,7 +36,7 @@ def emulated(request, folder):
 
 async def test_only_a_switch_that_reports_off_is_believed(emulated):
     power, spec = emulated
-    kube, switch = OneSecret(bmc.PASSWORD), switch_for(spec, power_timeout="1")
+    kube, switch = OneSecret(bmc.PASSWORD), switch_for(spec, power_timeout="4")
     assert await fence_agent.is_on(kube, switch)
     assert power.orders == 0
     with pytest.raises(Transient, match="Timed out waiting to power OFF"):

@@ -74,6 +74,9 @@ class Rack:
 
         return eventually(ready, every=0.3)
 
+    def are_all_ready(self):
+        return all(a.session.get(f"{a.server}/readyz", timeout=2) for a in self._apis.values())
+
     def site(self, pool):
         return next(each for each in self.sites if each.pool == pool)
 

@@ -140,7 +140,8 @@ class Phases:
         await self._call("perform")
         self._require_job()
         self._is_performing = True
-        (other,) = (each for each in self._world.hosts if each is not self._host)
+        others = [each for each in self._world.hosts if each is not self._host]
+        other = max(others, key=lambda each: _is_arriving(each.libvirt.domains.get(self._id)))
         lives = [host.process.life for host in self._world.hosts]
         copied = asyncio.Future()
 
@@ -206,3 +207,7 @@ class Phases:
     def _require_job(self):
         if self._domain.job is not self:
             raise LibvirtFailure("it has no migration")
+
+
+def _is_arriving(domain):
+    return bool(domain and domain.isActive() and domain.paused_for)

@@ -32,6 +32,7 @@ def test_a_machine_runs_elsewhere_within_45_seconds_of_a_power_cut():
         await asyncio.sleep(45)
         assert runs_on(world) in (["other"], ["thethird"])
         await world.settle()
+        assert world.hosts[0].libvirt.domains == {}
 
     simulate(story, kind=ThreeHosts)
 

@@ -14,7 +14,7 @@ from poollet.agent.machine.claims import Claimable, Claims
 from poollet.agent.machine.deletion import KIND_IS_GOING
 from poollet.agent.machine.matching import key_in, machine_uid, name_labels
 from poollet.agent.machine.vm_calls import OUTLIVES_MACHINE, delete_vm, mark_as_outliving
-from poollet.api.compute import Machine
+from poollet.api.compute import SWITCHED_OFF, Machine, MachinePool
 from poollet.api.meta import Key
 from poollet.api.trash import UNDELETES
 from poollet.kube.client import Kube
@@ -81,7 +81,10 @@ class Vanished:
                 continue
             # Its Machine went with the CRD, which may be back by now.
             is_spared = kind_is_going or OUTLIVES_MACHINE in vm.metadata.annotations
-            if own:
+            if own and await self._has_failed_over(own, vm):
+                log.info("its Machine has failed over with all its data, so the VM here goes")
+                await self._runtime.purge_vm(vm.metadata.id)
+            elif own:
                 await self._orphan(key, vm, _not_bound_here(own))
                 await self._claims.secure(own, vm)
             elif uid in seen_deleted and not is_spared:
@@ -114,6 +117,19 @@ class Vanished:
                 log.info("adopted an orphan", vm=vm.metadata.id)
                 return await self._runtime.list_machines(vm.metadata.id)
         return []
+
+    async def _has_failed_over(self, machine: Machine, vm: iri.Machine) -> bool:
+        """And nothing of it is only here, as a TPM's latest state could be."""
+        if not machine.pool or machine.status.vm_id != vm.metadata.id:
+            return False
+        in_ceph = vm.spec.volumes and all(each.HasField("connection") for each in vm.spec.volumes)
+        if not in_ceph or vm.status.state not in (iri.MACHINE_PENDING, iri.MACHINE_STOPPED):
+            return False
+        pool = await self._kube.get(MachinePool, Key("", self._pool_name))
+        if not (pool and SWITCHED_OFF in pool.metadata.annotations) or machine.next_pool:
+            return False
+        details = await self._runtime.get_details(vm.metadata.id)
+        return not (details.profile.tpm or details.migration_stage or details.restore.id)
 
     async def _orphan(self, key: Key, vm: iri.Machine, why: str) -> None:
         if vm.metadata.id not in self._reported.setdefault(key, set()):

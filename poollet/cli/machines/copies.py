@@ -8,7 +8,7 @@ import typer
 from poollet.base.errors import Fatal
 from poollet.cli.api import API_OPTIONS, Name, Namespace, Timeout, seconds, with_session
 from poollet.cli.machines.launch import print_how_to_connect
-from poollet.cli.machines.snapshots import From, backups_for
+from poollet.cli.machines.snapshots import From
 from poollet.cli.settings import Settings, takes
 
 if TYPE_CHECKING:
@@ -40,6 +40,7 @@ def clone(
 ) -> None:
     """Make a new Machine from another's disks, with its own identity and addresses."""
     from poollet.api.meta import Key
+    from poollet.client.data.backups import backups_for
     from poollet.client.data.cloning import clone_machine
     from poollet.client.data.copy_plan import CloneOptions
     from poollet.client.launching.plan import require_free_name

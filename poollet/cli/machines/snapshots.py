@@ -12,7 +12,6 @@ from poollet.cli.settings import Settings, takes
 
 if TYPE_CHECKING:
     from poollet.api.snapshots import Backup, MachineSnapshot
-    from poollet.client.data.backups import Backups
     from poollet.client.session import Session
 
 app = typer.Typer(
@@ -74,6 +73,7 @@ def list_snapshots(
 ) -> None:
     """List snapshots, or the finished backups in a target."""
     from poollet.client.data import snapshots
+    from poollet.client.data.backups import backups_for
 
     require_target_for_pool(target, pool)
 
@@ -87,7 +87,7 @@ def list_snapshots(
             found = await snapshots.snapshots_of(session, await session.machine(name))
         else:
             found = await snapshots.snapshots_in(session, key.namespace)
-        return [_snapshot_row(each) for each in found], ""
+        return [snapshots.row_of(each) for each in found], ""
 
     rows, gap = with_session(settings, namespace, work)
     if output is Format.json:
@@ -117,6 +117,7 @@ def restore_snapshot(
     from poollet.api.compute import Machine
     from poollet.api.snapshots import MachineSnapshot
     from poollet.client.data import restore, snapshots
+    from poollet.client.data.backups import backups_for
 
     require_target_for_pool(target, pool)
     if not (snapshot or target):
@@ -167,6 +168,7 @@ def delete_snapshot(
 ) -> None:
     """Delete a snapshot, but not its backup. With --from, delete the backup."""
     from poollet.client.data import snapshots
+    from poollet.client.data.backups import backups_for
 
     require_target_for_pool(target, pool)
     if not snapshot:
@@ -201,18 +203,6 @@ def require_target_for_pool(target: str, pool: str) -> None:
         raise Fatal("--pool goes only with --from: a snapshot is where its Machine is")
 
 
-async def backups_for(session: "Session", name: str, target: str, pool: str) -> "Backups":
-    """The host of that Machine is asked if it can be, since a folder may be only there."""
-    from poollet.api.compute import UNKNOWN, Machine
-    from poollet.client.data.backups import Backups
-
-    key = session.key(name)
-    machine = await session.kube.get(Machine, key)
-    if machine and machine.status.state != UNKNOWN:
-        pool = pool or machine.pool
-    return await Backups.of(session, target, key.namespace, pool)
-
-
 def _how_taken(snapshot: "MachineSnapshot") -> str:
     from iri.snapshots import Consistency
 
@@ -221,23 +211,6 @@ def _how_taken(snapshot: "MachineSnapshot") -> str:
     if snapshot.status.consistency == Consistency.OFF:
         return "while it was off"
     return "as after a power cut"
-
-
-def _snapshot_row(snapshot: "MachineSnapshot") -> dict[str, object]:
-    from poollet.client.data.snapshots import progress_of, short_name
-
-    machine_name = snapshot.spec.machine_ref.name
-    backup = snapshot.spec.backup
-    return {
-        "machine": machine_name,
-        "name": short_name(snapshot.name, machine_name),
-        "state": "Deleting" if snapshot.deleting else snapshot.status.state or "Pending",
-        "takenAt": snapshot.status.taken_at or "",
-        "consistency": snapshot.status.consistency,
-        "size": sum(snapshot.status.disks.values()),
-        "backup": backup.target_ref.name if backup and snapshot.is_backed_up else "",
-        "note": progress_of(snapshot),
-    }
 
 
 def _backup_row(backup: "Backup") -> dict[str, object]:

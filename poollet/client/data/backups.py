@@ -9,7 +9,7 @@ import msgspec
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.compute import Machine, MachinePool
+from poollet.api.compute import UNKNOWN, Machine, MachinePool
 from poollet.api.core import Lease, LeaseSpec
 from poollet.api.meta import DNS_NAME, Key, Ref
 from poollet.api.operations.restores import BackupRef
@@ -124,6 +124,15 @@ class Backups:
         return self._subresource._replace(
             url=f"{self._subresource.url}/{quote(backup.id, safe='')}"
         )
+
+
+async def backups_for(session: Session, name: str, target: str, pool: str) -> Backups:
+    """The host of that Machine is asked if it can be, since a folder may be only there."""
+    key = session.key(name)
+    machine = await session.kube.get(Machine, key)
+    if machine and machine.status.state != UNKNOWN:
+        pool = pool or machine.pool
+    return await Backups.of(session, target, key.namespace, pool)
 
 
 async def _ready_pool(session: Session) -> MachinePool:

@@ -140,6 +140,21 @@ async def given_or_temporary(
     await session.kube.delete(snapshot)
 
 
+def row_of(snapshot: MachineSnapshot) -> dict[str, object]:
+    machine_name = snapshot.spec.machine_ref.name
+    backup = snapshot.spec.backup
+    return {
+        "machine": machine_name,
+        "name": short_name(snapshot.name, machine_name),
+        "state": "Deleting" if snapshot.deleting else snapshot.status.state or "Pending",
+        "takenAt": snapshot.status.taken_at or "",
+        "consistency": snapshot.status.consistency,
+        "size": sum(snapshot.status.disks.values()),
+        "backup": backup.target_ref.name if backup and snapshot.is_backed_up else "",
+        "note": progress_of(snapshot),
+    }
+
+
 def progress_of(snapshot: MachineSnapshot) -> str:
     ready = conditions.find(snapshot.status.conditions, READY)
     backed_up = conditions.find(snapshot.status.conditions, BACKED_UP)

@@ -69,18 +69,19 @@ async def pool_rows(session: Session) -> list[PoolRow]:
     counts = None
     with contextlib.suppress(Denied):
         counts = Counter(each.pool for each in await session.kube.glance(Machine))
-    return [
-        PoolRow(
-            pool.name,
-            pool.status.state or "Pending",
-            pool.is_cordoned,
-            FENCED in pool.metadata.annotations and pool.status.state == "Offline",
-            pool.endpoint.host if pool.status.addresses else "",
-            None if counts is None else counts[pool.name],
-            *(_amount(pool.metadata.annotations.get(key, "")) for key in AMOUNTS.values()),
-        )
-        for pool in pools
-    ]
+    return [pool_row(pool, None if counts is None else counts[pool.name]) for pool in pools]
+
+
+def pool_row(pool: MachinePool, machines: int | None = None) -> PoolRow:
+    return PoolRow(
+        pool.name,
+        pool.status.state or "Pending",
+        pool.is_cordoned,
+        FENCED in pool.metadata.annotations and pool.status.state == "Offline",
+        pool.endpoint.host if pool.status.addresses else "",
+        machines,
+        *(_amount(pool.metadata.annotations.get(key, "")) for key in AMOUNTS.values()),
+    )
 
 
 async def sample(session: Session, namespace: str) -> Sample:

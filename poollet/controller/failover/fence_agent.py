@@ -51,7 +51,7 @@ async def _run(kube: Kube, switch: PowerSwitch, action: str) -> bool:
     except Transient as error:
         if action == "status" and _says_off(error):
             return False
-        cause = describe(error)
+        cause = describe(error).split(" ERROR: ", 1)[-1]  # less Python's warnings
         for value in filter(None, secret.values()):
             cause = cause.replace(value, "…")
         raise Transient(f"{switch} fails: {cause[-300:]}") from None
