@@ -4,10 +4,12 @@ import json
 import re
 
 import pytest
+import requests
 
 from tests.lab import bmc
 from tests.lab.base import eventually, scratch_folder
 from tests.lab.ceph import Ceph
+from tests.lab.cluster import Refusal
 from tests.lab.images import uefi_disk
 from tests.lab.rack import rack
 from tests.lab.sites import OURS
@@ -93,6 +95,24 @@ class Room:
                 )
             )
             self.operator("uncordon", site.pool)
+
+    def settle(self):
+        """Switches on whatever is off, also by an order that was under way when a fault ended."""
+        hosts = self.hosts
+
+        def is_settled():
+            hosts.power_on(*hosts.off)
+            for pool in hosts.api.list("MachinePool"):
+                assert pool["status"]["state"] == "Ready"
+                if pool["spec"].get("taints"):
+                    hosts.api.patch("MachinePool", pool["metadata"]["name"], spec={"taints": None})
+            return hosts.are_all_ready() and not hosts.off
+
+        def despite_faults():
+            with contextlib.suppress(requests.RequestException, Refusal):
+                return is_settled()
+
+        eventually(despite_faults, 300, every=0.5)
 
     @staticmethod
     def start_writing(guest, device="odb", last=0, rest=0.2):

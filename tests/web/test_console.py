@@ -120,7 +120,7 @@ def test_in_a_team_each_has_their_own_rights(alone, browser):
     tab.sees("alone")
     expect(tab.page.locator("main button")).to_have_count(0)
     sh("ssh-keygen", "-q", "-N", "", "-t", "ed25519", "-f", key := tenant.home / "key")
-    launch(tab, "big", cpus="3", **{"ssh-key": key.with_suffix(".pub").read_text()})
+    launch(tab, "big", cpus="4", memory="1Gi", **{"ssh-key": key.with_suffix(".pub").read_text()})
     tab.sees("quota is too small")
     launch(tab, "big", image="/etc/shadow")
     tab.sees("can't be a path")

@@ -123,7 +123,7 @@ class Vanished:
         if not machine.pool or machine.status.vm_id != vm.metadata.id:
             return False
         in_ceph = vm.spec.volumes and all(each.HasField("connection") for each in vm.spec.volumes)
-        if not in_ceph or vm.status.state not in (iri.MACHINE_PENDING, iri.MACHINE_STOPPED):
+        if not in_ceph or vm.status.state not in (iri.MACHINE_PENDING, iri.MACHINE_SUSPENDED):
             return False
         pool = await self._kube.get(MachinePool, Key("", self._pool_name))
         if not (pool and SWITCHED_OFF in pool.metadata.annotations) or machine.next_pool:

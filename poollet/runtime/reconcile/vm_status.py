@@ -123,7 +123,8 @@ def _problems(record: Record, seen: Observed, progress: Progress) -> Iterator[Pr
             yield problem_of(step, attempt)
     if record.restore and not record.open_restore:
         why = dict(record.ended_restores)[record.restore.id]
-        yield Problem(VmReason.FETCH_FAILED, f"it has no disks, so delete it: {why}")
+        way_out = "`poollet recover` it again" if record.restore.keeps_volumes else "delete it"
+        yield Problem(VmReason.FETCH_FAILED, f"it has no disks, so {way_out}: {why}")
     if progress.last_io_error:
         yield Problem(VmReason.DISK_FULL, DISK_FULL)
     for device in record.wanted:
