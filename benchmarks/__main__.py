@@ -21,6 +21,7 @@ from benchmarks import (
     snapshots,
     takeover,
     tunnels,
+    web,
 )
 from benchmarks.lab import Lab
 from tests.lab.base import scratch_folder
@@ -45,6 +46,7 @@ ALL = {
         ovn.many_ports,
         scale.thousand,
         scale.listing,
+        web.web_console,
         scale.strangers,
         many_hosts.many_hosts,
         neighbours.bad_neighbours,

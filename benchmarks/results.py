@@ -3,6 +3,7 @@
 import contextlib
 import json
 import math
+import random
 import statistics
 import time
 from collections import defaultdict
@@ -45,8 +46,19 @@ class Row:
         return _number(self.median(who)) + spread
 
     def ratio(self, above, below):
-        above, below = self.median(above), self.median(below)
-        return f"{_number(above / below)}x" if above and below and above != NEVER else ""
+        """Of the medians, with its 95% interval by resampling."""
+        if not (self.median(above) and self.median(below)) or self.median(above) == NEVER:
+            return ""
+        text = f"{_number(self.median(above) / self.median(below))}x"
+        if min(len(self.samples[above]), len(self.samples[below])) < 3:
+            return text
+        chance = random.Random(0)
+
+        def resampled(who):
+            return statistics.median(chance.choices(self.samples[who], k=len(self.samples[who])))
+
+        ratios = sorted(resampled(above) / resampled(below) for _ in range(2000))
+        return f"{text} [{_number(ratios[50])}, {_number(ratios[-50])}]"
 
 
 def table(rows):

@@ -67,15 +67,18 @@ def _await_calm(pid):
     eventually(lambda: cpu_percent(pid, seconds=0.3) < 10, every=0)
 
 
-def listing(lab):
-    row, api = Row("`poollet list` with 1,000 Machines, beside `kubectl get`"), lab.cluster.api
-
+def add_a_thousand(api):
     def add(number):
         nic = api.nic(f"web-{number}", f"10.0.{number // 250}.{2 + number % 250}")
         spec = {"machineClassRef": {"name": "tiny"}, "networkInterfaces": [nic]}
         api.put("Machine", f"web-{number}", spec=spec)
 
     side_by_side(add, range(1000))
+
+
+def listing(lab):
+    row = Row("`poollet list` with 1,000 Machines, beside `kubectl get`")
+    add_a_thousand(lab.cluster.api)
     where = f"--kubeconfig={lab.cluster.kubeconfig}"
     kubectl = call(find_programs(print))["kubectl"]
     for _ in range(ROUNDS):

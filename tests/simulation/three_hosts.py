@@ -102,11 +102,10 @@ class ThreeHosts(TwoHosts):
         self.power_on(host)
 
     async def settle(self):
-        for host in self.hosts:
-            self.mend(host)
-        await asyncio.sleep(70)  # an order to a slow switch may yet take effect
-        for host in self.hosts:
-            self.mend(host)
+        for _ in range(8):  # an order to a slow switch may yet take effect
+            for host in self.hosts:
+                self.mend(host)
+            await asyncio.sleep(10)
         await super().settle()
 
     async def _answers(self, endpoint):

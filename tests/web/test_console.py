@@ -39,7 +39,7 @@ def test_a_machine_is_launched_used_and_deleted(alone, browser):
         tab.sees("kind: Machine")
         tab.check()
         tab.button("Launch").click()
-        tab.sees("web runs on alone, and waits for nothing")
+        tab.sees("web runs on host alone, and waits for nothing")
         expect(page.get_by_role("img", name="CPU")).to_be_visible()
         tab.check()
 
@@ -150,7 +150,7 @@ def test_the_days_work(alone, browser, folder):
         page.get_by_label("A disk image or an ISO").set_input_files(disk)
         tab.sees("It is now the image my-disk-raw")
         launch(tab, "desk", "my-disk-raw", profile="desk")
-        tab.sees("desk runs on alone")
+        tab.sees("desk runs on host alone")
         guest = alone.guest("desk").await_boot()
 
         page.get_by_role("link", name="Screen").click()

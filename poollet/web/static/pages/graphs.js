@@ -57,7 +57,7 @@ export function graphs(history, cpus, isRunning) {
       "div.graphs",
       {},
       graph("CPU", { "": 1 }, (busy) => `${Math.round((100 * busy) / cpus)}%`, cpus),
-      graph("Memory", { "": 2 }, size, 1),
+      graph("Memory on its host", { "": 2 }, size, 1),
       graph("Disk", { read: 3, written: 4 }, rate, 1 << 20),
       graph("Network", { in: 5, out: 6 }, rate, 1 << 17),
     ),

@@ -7,7 +7,7 @@ import { snapshotsTab } from "./snapshots.js";
 
 const TABS = {
   "": "Summary",
-  snapshots: "Snapshots and backups",
+  snapshots: "Snapshots",
   console: "Console",
   screen: "Screen",
 };
@@ -171,7 +171,7 @@ function explanation(machine, details) {
   if (reasons.length) return h("div", {}, reasons.map(problem));
   /** @type {Values} */
   const usual = {
-    Running: `runs on ${machine.pool}`,
+    Running: `runs on host ${machine.pool}`,
     Shutdown: "is stopped, as it was asked to be",
   };
   const readiness =

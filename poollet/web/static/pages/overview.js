@@ -74,9 +74,12 @@ export function overviewPage() {
           ["Machine", "Why"],
           atRisk,
           "no-failover",
-          "Each Machine that asks for failover would get it.",
+          notAsking < machines.length
+            ? "Each Machine that asks for failover would get it."
+            : "No Machine asks for failover.",
         ),
         notAsking > 0 &&
+          notAsking < machines.length &&
           h(
             "p",
             {},
