@@ -9,26 +9,25 @@ from benchmarks.contenders import AGENTS, Agent, Floor
 from benchmarks.lab import ROUNDS
 from benchmarks.results import FLOOR, OURS, PAIR, Row
 from poollet.demo.tiny_guest import GREETING
-from poollet.runtime.model.record import ROOT_PORTS
 from tests.lab.base import eventually, sh
 
 # The least with which this image boots. Its disk is on the root bus, so it has no root port.
 _LEANEST = """
-<domain type='qemu'><name>{name}</name><uuid>{name}</uuid><memory unit='MiB'>160</memory>
+<domain type='qemu'><name>{name}</name><uuid>{name}</uuid><memory unit='MiB'>{size}</memory>
 <os firmware='efi'><type machine='q35'>hvm</type><nvram>{own}.nvram</nvram>
 <firmware><feature enabled='no' name='secure-boot'/></firmware></os><features><acpi/></features>
 <devices><controller type='pci' index='0' model='pcie-root'/>
 <controller type='usb' model='none'/><memballoon model='none'/>
 <disk type='file'><driver type='qcow2'/><source file='{own}.qcow2'/><target dev='vda'/>
 <boot order='1'/><address type='pci' bus='0' slot='16'/></disk>
-<serial type='pty'><log file='{own}.log'/></serial>{more}</devices></domain>
+<serial type='pty'><log file='{own}.log'/></serial></devices></domain>
 """
-_ROOT_PORTS = "<controller type='pci' model='pcie-root-port'/>" * ROOT_PORTS
 
 
 def first_answer(lab):
     answer = Row("create to the guest's first answer, by UEFI")
-    with_ports = Row(f"the same, if libvirt alone also has {ROOT_PORTS} root ports for hot-plugs")
+    roomy = Row("the same with 1 GiB, and so with headroom to grow")
+    lab.common_cluster.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "1Gi"})
     image = lab.registry.push("uefi", {"rootfs": lab.uefi_disk})
     with contextlib.ExitStack() as stack:
         agents = [Agent(lab, name, stack) for name in AGENTS]
@@ -40,25 +39,26 @@ def first_answer(lab):
             for each in random.sample([floor, *agents], len(agents) + 1):
                 time.sleep(random.uniform(0, 5) * (each.name == PAIR))
                 if each is floor:
-                    _boot_the_leanest(floor, answer)
-                    _boot_the_leanest(floor, with_ports, _ROOT_PORTS)
+                    _boot_the_leanest(floor, answer, 160)
+                    _boot_the_leanest(floor, roomy, 1024)
                 else:
                     _boot_by(each, f"web-{number}", image, answer)
-    with_ports.samples[OURS] = answer.samples[OURS]
-    return answer, with_ports
+                if each.name == OURS:
+                    _boot_by(each, f"roomy-{number}", image, roomy, size="roomy")
+    return answer, roomy
 
 
-def _boot_the_leanest(floor, row, more=""):
+def _boot_the_leanest(floor, row, mebibytes):
     own = floor.folder / str(uuid.uuid4())
     sh("qemu-img", "create", "-qfqcow2", "-b", floor.folder / "base", "-Fraw", f"{own}.qcow2")
-    xml = _LEANEST.format(name=own.name, own=own, more=more)
+    xml = _LEANEST.format(name=own.name, own=own, size=mebibytes)
     with row.timing(FLOOR):
         domain = floor.virt.connection.createXML(xml)
         eventually(lambda: GREETING.encode() in own.with_suffix(".log").read_bytes(), every=0.02)
     domain.destroy()
 
 
-def _boot_by(agent, name, image, row):
+def _boot_by(agent, name, image, row, **more):
     """By the console, since the pair keeps no log. A guest starts before its status says so."""
     known = set(agent.virt.domain_ids())
 
@@ -69,7 +69,7 @@ def _boot_by(agent, name, image, row):
         return None
 
     with row.timing(agent.name):
-        agent.host.machine(name, image=image)
+        agent.host.machine(name, image=image, **more)
         domain = eventually(new_domain, every=0.1)
         stream = agent.virt.connection.newStream()
         domain.openConsole(None, stream)

@@ -35,6 +35,7 @@ def backups(lab):
     second = Row(f"the next, with {CHANGED_MIB} MiB changed")
     sent = Row("what that adds to the repository", "MiB")
     growth = Row("the agent's growth in the first backup (PSS)", "MiB")
+    restored = Row("its restore, as a new Machine")
     cloud = Cloud(lab.folder, lab.cluster, lab.enter(contextlib.ExitStack()), 1)
     agent = cloud.sites[0].process.pid
     for _ in range(3):
@@ -54,6 +55,14 @@ def backups(lab):
             _time_backup(cloud, keeper, first)
         growth.add(max(size for _, size in sizes) - before)
 
+        with restored.timing(FLOOR):
+            place = f"--target={theirs}/restored"
+            sh("restic", "restore", "-r", theirs, "latest", place, env=os.environ | restic)
+            sh("sync", "--file-system", theirs)
+        with restored.timing():
+            cloud.operator("clone", keeper.name, "copy", "--from=shelf", "--no-start")
+        cloud.delete(Keeper(cloud, "copy"))
+
         (lab.folder / "change").write_bytes(os.urandom(CHANGED_MIB << 20))
         change = f"write -s {lab.folder}/change 100M {CHANGED_MIB}M"
         sh("qemu-io", "-c", change, _top_of(keeper))
@@ -63,7 +72,7 @@ def backups(lab):
         cloud.delete(keeper)
 
         sh("rm", "-r", ours, theirs)
-    return first, second, sent, growth
+    return first, restored, second, sent, growth
 
 
 def _stalls(cloud):

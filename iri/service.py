@@ -184,9 +184,14 @@ class RuntimeService(ABC):
         return await self._call("ListSnapshots", machine_id)
 
     def export_disk(
-        self, machine_id: str, snapshot_id: str, volume: str, suffix: str
+        self, stored: extension.Stored, volume: str, suffix: str
     ) -> AsyncIterator[bytes]:
-        return self._stream("ExportDisk", machine_id, snapshot_id, volume, suffix)
+        return self._stream("ExportDisk", stored, volume, suffix)
+
+    def read_files(
+        self, stored: extension.Stored, question: str, path: str
+    ) -> AsyncIterator[bytes]:
+        return self._stream("ReadFiles", stored, question, path)
 
     async def get_kernel(self, machine_id: str, volume: str) -> extension.Kernel:
         return await self._call("GetKernel", machine_id, volume)

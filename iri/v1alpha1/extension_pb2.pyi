@@ -444,7 +444,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ..., with_disk_sizes: _Optional[bool] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores", "macs")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores", "macs", "not_taken")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -492,6 +492,7 @@ class Details(_message.Message):
     RESTORE_FIELD_NUMBER: _ClassVar[int]
     ENDED_RESTORES_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
+    NOT_TAKEN_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -510,7 +511,8 @@ class Details(_message.Message):
     restore: OpenRestore
     ended_restores: _containers.ScalarMap[str, str]
     macs: _containers.ScalarMap[str, str]
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ..., macs: _Optional[_Mapping[str, str]] = ...) -> None: ...
+    not_taken: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ..., macs: _Optional[_Mapping[str, str]] = ..., not_taken: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total")
@@ -712,17 +714,37 @@ class Upload(_message.Message):
     bytes_total: int
     def __init__(self, is_done: _Optional[bool] = ..., problem: _Optional[str] = ..., bytes_done: _Optional[int] = ..., bytes_total: _Optional[int] = ...) -> None: ...
 
-class ExportDiskRequest(_message.Message):
-    __slots__ = ("machine_id", "snapshot_id", "volume", "suffix")
+class Stored(_message.Message):
+    __slots__ = ("machine_id", "snapshot_id", "target", "namespace")
     MACHINE_ID_FIELD_NUMBER: _ClassVar[int]
     SNAPSHOT_ID_FIELD_NUMBER: _ClassVar[int]
-    VOLUME_FIELD_NUMBER: _ClassVar[int]
-    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    NAMESPACE_FIELD_NUMBER: _ClassVar[int]
     machine_id: str
     snapshot_id: str
+    target: Target
+    namespace: str
+    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., target: _Optional[_Union[Target, _Mapping]] = ..., namespace: _Optional[str] = ...) -> None: ...
+
+class ReadFilesRequest(_message.Message):
+    __slots__ = ("stored", "question", "path")
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    QUESTION_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    stored: Stored
+    question: str
+    path: str
+    def __init__(self, stored: _Optional[_Union[Stored, _Mapping]] = ..., question: _Optional[str] = ..., path: _Optional[str] = ...) -> None: ...
+
+class ExportDiskRequest(_message.Message):
+    __slots__ = ("stored", "volume", "suffix")
+    STORED_FIELD_NUMBER: _ClassVar[int]
+    VOLUME_FIELD_NUMBER: _ClassVar[int]
+    SUFFIX_FIELD_NUMBER: _ClassVar[int]
+    stored: Stored
     volume: str
     suffix: str
-    def __init__(self, machine_id: _Optional[str] = ..., snapshot_id: _Optional[str] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
+    def __init__(self, stored: _Optional[_Union[Stored, _Mapping]] = ..., volume: _Optional[str] = ..., suffix: _Optional[str] = ...) -> None: ...
 
 class GetKernelRequest(_message.Message):
     __slots__ = ("machine_id", "volume")

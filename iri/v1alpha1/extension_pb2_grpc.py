@@ -145,6 +145,11 @@ class RuntimeExtensionStub:
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
                 response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
                 _registered_method=True)
+        self.ReadFiles = channel.unary_stream(
+                '/poollet.v1alpha1.RuntimeExtension/ReadFiles',
+                request_serializer=iri_dot_v1alpha1_dot_extension__pb2.ReadFilesRequest.SerializeToString,
+                response_deserializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
+                _registered_method=True)
         self.GetKernel = channel.unary_unary(
                 '/poollet.v1alpha1.RuntimeExtension/GetKernel',
                 request_serializer=iri_dot_v1alpha1_dot_extension__pb2.GetKernelRequest.SerializeToString,
@@ -338,7 +343,14 @@ class RuntimeExtensionServicer:
         raise NotImplementedError('Method not implemented!')
 
     def ExportDisk(self, request, context):
-        """One disk of a snapshot, as the bytes of a file.
+        """One disk of a snapshot or a backup, as the bytes of a file.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReadFiles(self, request, context):
+        """A file or a folder of the guest in one.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -508,6 +520,11 @@ def add_RuntimeExtensionServicer_to_server(servicer, server):
             'ExportDisk': grpc.unary_stream_rpc_method_handler(
                     servicer.ExportDisk,
                     request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.FromString,
+                    response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
+            ),
+            'ReadFiles': grpc.unary_stream_rpc_method_handler(
+                    servicer.ReadFiles,
+                    request_deserializer=iri_dot_v1alpha1_dot_extension__pb2.ReadFilesRequest.FromString,
                     response_serializer=iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.SerializeToString,
             ),
             'GetKernel': grpc.unary_unary_rpc_method_handler(
@@ -1144,6 +1161,33 @@ class RuntimeExtension:
             target,
             '/poollet.v1alpha1.RuntimeExtension/ExportDisk',
             iri_dot_v1alpha1_dot_extension__pb2.ExportDiskRequest.SerializeToString,
+            iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReadFiles(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/poollet.v1alpha1.RuntimeExtension/ReadFiles',
+            iri_dot_v1alpha1_dot_extension__pb2.ReadFilesRequest.SerializeToString,
             iri_dot_v1alpha1_dot_extension__pb2.BytesResponse.FromString,
             options,
             channel_credentials,

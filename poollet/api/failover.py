@@ -117,6 +117,8 @@ class Forecast(Part):
     """Whether data would be lost with the host."""
     backup_time: Time | None = None
     """When its newest backup was taken. What it has written to local disks since would be lost."""
+    booted_backup_time: Time | None = None
+    """When the newest backup that is known to boot was taken."""
     problem: str = ""
     """Why it would not come back by itself."""
 

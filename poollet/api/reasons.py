@@ -105,6 +105,10 @@ class MachineReason(StrEnum):
     """Its MachineProfile is missing, can't be read, or does not fit it. A VM keeps what it has.
 
     Create or correct the profile."""
+    NOT_TAKEN = "NotTaken"
+    """The VM has its new CPUs or memory, and the guest is not seen to use them.
+
+    Bring them online there, as by `chcpu -e` and `chmem -e`, or restart it."""
     RESTART_REQUIRED = "RestartRequired"
     """The VM gets its new CPUs, memory or profile at its next start. The capacity is reserved.
 
@@ -287,7 +291,7 @@ class DrainReason(StrEnum):
 class SnapshotReason(StrEnum):
     """A MachineSnapshot's `Ready` is True while it can be restored.
 
-    Its `BackedUp` is True once its target has all of it.
+    Its `BackedUp` is True once its target has all of it, and its `Booted` once that has booted.
     """
 
     TAKEN = "Taken"
@@ -316,6 +320,14 @@ class SnapshotReason(StrEnum):
     Mend the cause in the message. It is tried again by itself."""
     UPLOADED = "Uploaded"
     """The target has all of it."""
+    BOOTING = "Booting"
+    """A throw-away Machine tries its backup."""
+    BOOTED = "Booted"
+    """Its backup was restored, and the guest has passed its probe."""
+    BOOT_FAILED = "BootFailed"
+    """Its backup could not be restored, or the guest did not pass its probe in time.
+
+    `status.bootLog` has the guest's last words. `poollet clone --from` lets you look at it."""
 
 
 class ScheduleReason(StrEnum):

@@ -37,7 +37,12 @@ SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule t
 TEMPORARY = "poollet.dev/temporary"  # of what a command has made for itself, and that expires
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
-BACKED_UP = "BackedUp"  # a condition of a snapshot
+BACKUP_BOOTED = "poollet.dev/backup-booted"  # of a Machine: when the newest that booted was taken
+VERIFIES = "poollet.dev/verifies"  # of a throw-away Machine: the snapshot whose backup it boots
+BOOT_LOG = "poollet.dev/boot-log"  # of that Machine: while empty, it asks for the end of its log
+# Conditions of a snapshot.
+BACKED_UP = "BackedUp"
+BOOTED = "Booted"
 # What a pool serves for each target and namespace.
 BACKUPS_PATH = "/apis/poollet.dev/namespaces/{namespace}/backuptargets/{target}/backups"
 
@@ -55,6 +60,17 @@ class State(StrEnum):
     DELETED = "Deleted"
 
 
+class Verify(Part):
+    """Proves a backup: a throw-away Machine without NICs gets it, and must pass a probe."""
+
+    serial_text: Annotated[str, schema(maxLength=256)] = ""
+    """What the guest must write to its serial port. Without it, the `serial` or `guestAgent` probe
+    of the Machine's profile counts, and else `login:`.
+    """
+    timeout_seconds: Annotated[int, schema(default=600, minimum=1, maximum=86400)] = 600
+    """How long the guest may take, once it has its disks."""
+
+
 class BackupSpec(Part):
     """Where a snapshot is copied to, and how many such backups are kept."""
 
@@ -64,6 +80,8 @@ class BackupSpec(Part):
     """A name for the Machine's backups among which `keep` counts."""
     keep: _Count = 0
     """Once this one is done, only that many backups of the series stay. With 0, all do."""
+    verify: Verify | None = None
+    """Then boots it, unless the Machine has a newer one to boot by then."""
 
 
 class SnapshotSpec(Part):
@@ -84,7 +102,9 @@ class SnapshotStatus(Part):
     state: Annotated[str, one_of(*map(str, State))] = ""
     """Only one that is `Ready` can be restored, cloned or exported."""
     conditions: list[Condition] = []
-    """`Ready`, and with a backup also `BackedUp`."""
+    """`Ready`, with a backup also `BackedUp`, and with `verify` also `Booted`."""
+    boot_log: str = ""
+    """The end of the serial log of the Machine that has tried its backup."""
     pool: str = ""
     """The pool that has it. It moves with its Machine."""
     machine_uid: str = field(default="", name="machineUID")
@@ -158,8 +178,38 @@ class MachineSnapshot(Object, kw_only=True):
         )
 
     @property
+    def verify(self) -> Verify | None:
+        return self.spec.backup.verify if self.spec.backup else None
+
+    @property
+    def boot(self) -> Condition | None:
+        return conditions.find(self.status.conditions, BOOTED)
+
+    @property
+    def is_booting(self) -> bool:
+        return self.boot is not None and self.boot.reason == SnapshotReason.BOOTING
+
+    @property
+    def has_booted(self) -> bool:
+        return conditions.is_true(self.status.conditions, BOOTED)
+
+    @property
+    def boot_problem(self) -> str:
+        boot = self.boot
+        return boot.message if boot and boot.reason == SnapshotReason.BOOT_FAILED else ""
+
+    @property
     def is_done(self) -> bool:
         return self.is_ready and (self.is_backed_up or not self.spec.backup)
+
+
+def booted_backup_of(machine: Machine) -> str:
+    """When the newest that is known to boot was taken. Its user may have written anything there."""
+    noted = machine.metadata.annotations.get(BACKUP_BOOTED, "")
+    try:
+        return timestamp(datetime.datetime.fromisoformat(noted))
+    except ValueError:
+        return ""
 
 
 class LostSnapshot(Part):
@@ -185,12 +235,15 @@ class ScheduleSpec(Part):
     """A BackupTarget that each snapshot is copied to."""
     keep_backups: _Count = 0
     """How many of each Machine's backups stay in that target. With 0, all do."""
+    verify: Verify | None = None
+    """Boots each backup. `{}` takes the defaults."""
     overdue_after_seconds: Annotated[int, schema(default=14400, minimum=1, maximum=1 << 30)] = 14400
     """How long after its time a snapshot, with its backup, must be done."""
 
 
 _NEEDS_TARGET = rule(
-    "has(self.targetRef) || self.?keepBackups.orValue(0) == 0", "keepBackups needs a targetRef"
+    "has(self.targetRef) || self.?keepBackups.orValue(0) == 0 && !has(self.verify)",
+    "keepBackups needs a targetRef, and so does verify",
 )
 
 
@@ -198,7 +251,7 @@ class ScheduleStatus(Part):
     """Whether a schedule keeps up."""
 
     conditions: list[TrackedCondition] = []
-    """`Ready`, which is False while a snapshot or a backup has failed or is overdue."""
+    """`Ready`, which is False while a snapshot or a backup has failed, is overdue or can't boot."""
     last_schedule_time: Time | None = None
     """The last time for which snapshots were made."""
 

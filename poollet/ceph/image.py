@@ -1,10 +1,11 @@
 """One RBD image. Each change is safe to repeat."""
 
 import base64
+import contextlib
 import json
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from poollet.images.qemu_img import LONGEST_COPY, qemu_img
 
 CLIENTS_NOTE = "poollet.clients"  # in an image's metadata: who last had it open
 
+_LONGEST_READ = 16 << 20
 _DEADLINE = 10  # seconds
 _DECRYPTION_DEADLINE = 60  # LUKS makes trying a passphrase slow on purpose
 
@@ -51,6 +53,31 @@ class RbdImage(NamedTuple):
     async def copy_to(self, file: Path, output_format: Sequence[str], snapshot: str) -> None:
         before = ["convert", "-O", *output_format]
         await self._qemu_img(before, str(file), snapshot=snapshot, deadline=LONGEST_COPY)
+
+    async def changes(self, older: str, newer: str) -> list[tuple[int, int]]:
+        """The offset and length of all that was written or discarded between two snapshots."""
+        command = "diff", "--format=json", f"--from-snap={older}", f"{self.name}@{newer}"
+        listed = json.loads(await self.rbd(*command, deadline=LONGEST_COPY))
+        return [(each["offset"], each["length"]) for each in listed]
+
+    async def copy_extents(
+        self, snapshot: str, extents: Sequence[tuple[int, int]], layer: Path
+    ) -> None:
+        """Into an empty qcow2 file. QEMU copies into it what is read through it."""
+        reads = (
+            f"read -q {start} {min(_LONGEST_READ, offset + length - start)}\n"
+            for offset, length in extents
+            for start in range(offset, offset + length, _LONGEST_READ)
+        )
+        file = {"driver": "file", "filename": str(layer)}
+        with self.for_qemu(snapshot) as (node, secrets, descriptors):
+            name = "json:" + json.dumps({"driver": "qcow2", "file": file, "backing": node})
+            await output_of(
+                *("qemu-io", "--copy-on-read", "--cache=unsafe", *secrets, name),
+                given="".join(reads).encode(),
+                pass_fds=descriptors,
+                deadline=LONGEST_COPY,
+            )
 
     async def snapshots(self) -> dict[str, int]:
         """The image's size in each, by its name."""
@@ -121,6 +148,13 @@ class RbdImage(NamedTuple):
         self, before: Sequence[str], *after: str, snapshot: str = "", deadline: float
     ) -> bytes:
         """The image stands between the arguments `before` and `after`."""
+        with self.for_qemu(snapshot) as (node, secrets, descriptors):
+            arguments = *before, *secrets, "json:" + json.dumps(node), *after
+            return await qemu_img(*arguments, pass_fds=descriptors, deadline=deadline)
+
+    @contextlib.contextmanager
+    def for_qemu(self, snapshot: str) -> Iterator[tuple[object, list[str], list[int]]]:
+        """Its block node, the arguments that define its secrets, and their descriptors."""
         pool, image = self.name.split("/")
         servers = [{"host": host, "port": str(port)} for host, port in self.client.monitors]
         rbd: dict[str, object] = {"driver": "rbd", "pool": pool, "image": image, "server": servers}
@@ -135,15 +169,11 @@ class RbdImage(NamedTuple):
             in_memory(base64.b64encode(self.client.key)) as key,
             in_memory(base64.b64encode(self.passphrase or b"")) as passphrase,
         ):
+            secrets = [
+                f"--object=secret,id={name},format=base64,file=/proc/self/fd/{descriptor}"
+                for name, descriptor in (("key", key), ("passphrase", passphrase))
+            ]
             try:
-                return await qemu_img(
-                    *before,
-                    f"--object=secret,id=key,format=base64,file=/proc/self/fd/{key}",
-                    f"--object=secret,id=passphrase,format=base64,file=/proc/self/fd/{passphrase}",
-                    "json:" + json.dumps({"driver": "raw", "file": rbd}),
-                    *after,
-                    pass_fds=[key, passphrase],
-                    deadline=deadline,
-                )
+                yield {"driver": "raw", "file": rbd}, secrets, [key, passphrase]
             except Transient as error:
                 raise Transient(f"{self}: {error}") from None

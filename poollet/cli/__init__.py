@@ -24,6 +24,7 @@ from poollet.cli.machines import (
     copies,
     devices,
     expose,
+    files,
     guests,
     importing,
     launch,
@@ -57,6 +58,7 @@ app.add_typer(pools.app)
 app.add_typer(failover.app)
 app.add_typer(snapshots.app, name="snapshot")
 app.add_typer(schedules.app, name="schedule")
+app.add_typer(files.app, name="file")
 app.add_typer(ui.app)
 app.add_typer(copies.app)
 app.add_typer(clusters.app, name="cluster")

@@ -8,7 +8,7 @@ from typer.core import TyperCommand, TyperGroup
 COMMANDS = {
     "Running VMs": "ui launch import list show top start stop restart resize disk nic delete",
     "Getting into a VM": "ssh console screen logs explain tunnel expose",
-    "Keeping data": "snapshot schedule clone export image undelete protect unprotect",
+    "Keeping data": "snapshot schedule clone file export image undelete protect unprotect",
     "Operating a cluster": "pools migrate drain uncordon fence revoke token tenant cpu-models",
     "Surviving the loss of a host": "failover drill recover control-plane",
     "Looking after one host, as root on it": (

@@ -108,6 +108,7 @@ def _print_details(details: "Details") -> None:
         "Guest reports": ", ".join(details.guest_addresses),
         "Snapshots": ", ".join(details.snapshots),
         "Last backup": details.last_backup,
+        "Backup booted": ", but ".join(filter(None, (details.booted_backup, details.boot_problem))),
         "Failover": details.failover,
         "Former disks": details.former_disks,
         "Waits for": "; ".join(details.waits_for),

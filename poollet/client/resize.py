@@ -8,9 +8,11 @@ from typing import Any
 from iri.keys import HARDWARE_APPLIED, READY
 from poollet.api import conditions
 from poollet.api.compute import Machine, MachineClass, VolumeEntry
+from poollet.api.conditions import Condition
 from poollet.api.meta import Key
 from poollet.api.operations.resizes import RESIZE_REFUSED, Resize, refusal_of, with_disk_sizes
 from poollet.api.quantity import exactly, whole
+from poollet.api.reasons import MachineReason
 from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
 from poollet.base.retries import keep_trying
@@ -22,7 +24,9 @@ from poollet.client.sizes import is_relative, size_in
 from poollet.client.waiting import Pending, follow
 from poollet.kube.errors import Conflict
 
-_FOR_THE_UNDO = 20.0  # seconds
+# In seconds.
+_FOR_THE_UNDO = 20.0
+_TO_TAKE_IT = 15.0
 
 
 async def wanted_class(
@@ -119,10 +123,22 @@ async def _change(
     return await follow(session, changed, check, timeout)
 
 
-def may_need_restart(machine: Machine) -> bool:
-    """A problem with its profile can hide that a new size waits."""
-    applied = conditions.find(machine.status.conditions, HARDWARE_APPLIED)
-    return applied is not None and applied.status != "True"
+async def not_in_force(session: Session, machine: Machine) -> Condition | None:
+    """Why its new size may need a restart. A guest gets some time to take what was hot-plugged."""
+
+    def unapplied(now: Machine) -> Condition | None:
+        found = conditions.find(now.status.conditions, HARDWARE_APPLIED)
+        return found if found and found.status != "True" else None
+
+    async def check(now: Machine) -> Pending | None:
+        found = unapplied(now)
+        is_awaited = found and found.reason == MachineReason.NOT_TAKEN
+        return Pending("the guest takes it") if is_awaited else None
+
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_TO_TAKE_IT):
+            return unapplied(await follow(session, machine, check, 2 * _TO_TAKE_IT))
+    return unapplied(await session.machine(str(machine.key)))
 
 
 async def disk_sizes(session: Session, machine: Machine, asked: Sequence[str]) -> dict[str, str]:

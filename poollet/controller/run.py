@@ -41,6 +41,7 @@ from poollet.controller.scheduling.scheduler import Scheduler
 from poollet.controller.snapshots.binder import Binder
 from poollet.controller.snapshots.lost import LostSnapshots
 from poollet.controller.snapshots.schedules import Schedules
+from poollet.controller.snapshots.verifications import Verifications
 from poollet.controller.storage import serve_storage
 from poollet.controller.tickets import Tickets
 from poollet.images.options import ImageOptions
@@ -59,6 +60,7 @@ _OWN_PART = (
     Names,
     Binder,
     Schedules,
+    Verifications,
     LostSnapshots,
     Restores,
     Resizes,

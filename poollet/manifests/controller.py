@@ -109,6 +109,7 @@ _RIGHTS = [
     allow(f"{READ} patch", MachinePool),
     allow(f"{READ} create patch delete", MachineRestore),
     *(allow(READ, kind) for kind in (MachineDeployment, MachineGroup, MachineProfile, DNSZone)),
+    allow("create", MachineProfile),
     allow("get", Namespace),
     *(allow(READ, kind) for kind in (SnapshotSchedule, VolumeClass, VolumePool)),
     allow(f"{READ} patch", VolumeSnapshot),

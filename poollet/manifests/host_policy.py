@@ -24,7 +24,7 @@ from poollet.api.operations.evictions import HOOK_PASSED
 from poollet.api.operations.migrations import MachineMigration, MigrationStatus
 from poollet.api.operations.restores import MachineRestore, RestoreStatus
 from poollet.api.rights import AGENT, NODE_NAME, REVOKED_LABEL, revocation_name
-from poollet.api.snapshots import LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
+from poollet.api.snapshots import BOOT_LOG, LOST_SNAPSHOTS, BackupTarget, MachineSnapshot
 from poollet.api.storage import Volume
 from poollet.api.trash import UNDELETES
 from poollet.manifests.build import Manifest, policy
@@ -38,6 +38,7 @@ _NOTES_OF_AGENTS = [
     HOOK_PASSED,
     LOST_SNAPSHOTS,
     UNDELETES,
+    BOOT_LOG,
 ]
 
 

@@ -112,6 +112,13 @@ class Repository:
             raise Transient("restic has ended without storing anything")
         return saved
 
+    async def are_unchanged(self, older: str, newer: str, paths: Collection[str]) -> bool:
+        """Whether these files of the newer have the content that they have in the older."""
+        listed, warnings = await self._run("diff", "--json", "--no-lock", older, newer)
+        messages = [json.loads(line) for line in listed.splitlines() if line.startswith(b"{")]
+        is_complete = not warnings and any(m["message_type"] == "statistics" for m in messages)
+        return is_complete and not any(each.get("path") in paths for each in messages)
+
     async def read(self, stored_id: str, path: str) -> bytes:
         return await self._dump(stored_id, path, lock_wait=_FOR_A_LOCK)
 

@@ -25,6 +25,7 @@ from poollet.runtime.devices.nics.apinet import ApinetClient
 from poollet.runtime.devices.pulls import Pulls
 from poollet.runtime.devices.registry import NicParts, nic_drivers, volume_drivers
 from poollet.runtime.devices.volumes.local import LocalDisks
+from poollet.runtime.files.calls import ReadingCalls
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.host.capabilities import check_capabilities, cpu_models
@@ -111,8 +112,8 @@ class RuntimeDaemon:
         backups = BackupCalls(options, store, feed, jobs)
         restores = RestoreCalls(store, jobs, backups, options.state_dir)
         sweep_imports(options.state_dir)
-        runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash, restores)
         guests = GuestWatch(options, store, hypervisor, inventory, feed)
+        runner = StepRunner(options, store, drivers, inventory, feed, jobs, trash, restores, guests)
         self._loop = VmLoop(options, store, hypervisor, inventory, feed, gate, runner, guests)
         store.on_change = self._loop.queue.enqueue
 
@@ -141,6 +142,7 @@ class RuntimeDaemon:
             trash=trash,
             snapshots=SnapshotCalls(options, store),
             backups=backups,
+            reading=ReadingCalls(options, store, backups, jobs),
             restores=restores,
             migrations=MigrationCalls(parts, jobs),
             updates=VmUpdates(options, store, hypervisor, inventory, drivers, feed, gate),

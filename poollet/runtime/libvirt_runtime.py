@@ -33,6 +33,7 @@ from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.kept_bytes import KeptBytes
 from poollet.runtime.devices.volumes import retained
 from poollet.runtime.domain.seed import SEED_FORMAT
+from poollet.runtime.files.calls import ReadingCalls
 from poollet.runtime.guests.details import details_of
 from poollet.runtime.guests.hooks import Hooks
 from poollet.runtime.guests.reach import Connection
@@ -96,6 +97,7 @@ class LibvirtRuntime(RuntimeService):
     migrations: MigrationCalls
     snapshots: SnapshotCalls
     backups: BackupCalls
+    reading: ReadingCalls
     restores: RestoreCalls
     trash: Trash
     updates: VmUpdates
@@ -200,6 +202,10 @@ class LibvirtRuntime(RuntimeService):
                 ownership=Confirmed(self.gate.boot_id),
             ).with_devices(devices, self.options.network_plugin)
             validation.check_distinct(record.wanted)
+            # These two are PCI Express cards, and Arm hot-plugs only into root ports.
+            has_express_nics = profile.e1000e or "apinet" in self.options.network_plugins
+            if self.inventory.host().is_x86 and not has_express_nics:
+                record = record.with_fewest_root_ports()
             return completed(replace(record, devices=_in_order_sent(record.devices, spec)))
 
         await self.store.commit(machine_id, admitted)
@@ -390,9 +396,14 @@ class LibvirtRuntime(RuntimeService):
         return self.snapshots.reports(machine_id, self.backups.reports)
 
     def export_disk(
-        self, machine_id: str, snapshot_id: str, volume: str, suffix: str
+        self, stored: extension.Stored, volume: str, suffix: str
     ) -> AsyncIterator[bytes]:
-        return self.snapshots.export(machine_id, snapshot_id, volume, suffix)
+        return self.reading.export(stored, volume, suffix)
+
+    def read_files(
+        self, stored: extension.Stored, question: str, path: str
+    ) -> AsyncIterator[bytes]:
+        return self.reading.files.read(stored, question, path)
 
     async def get_kernel(self, machine_id: str, volume: str) -> extension.Kernel:
         return await self.drivers.local.kernel_of(self.store.get(machine_id), volume)

@@ -177,6 +177,7 @@ _ALL: dict[str, tuple[str, Right, list[Field]]] = {
             _option("keep", "Snapshots to keep", "3"),
             _option("to", "Back up to", "No backup", "targets"),
             _option("keep-backups", "Backups to keep", "All"),
+            _switch("verify", "Boot each backup, to prove it"),
         ],
     ),
     "schedule delete": ("Delete", Right("delete", SnapshotSchedule), [_given("schedule")]),
@@ -215,6 +216,7 @@ _ALL: dict[str, tuple[str, Right, list[Field]]] = {
 ACTIONS = {name: Action(label, name, fields) for name, (label, _, fields) in _ALL.items()}
 RIGHTS = {name: right for name, (_, right, _) in _ALL.items()} | {
     "upload": Right("patch", MachineImage),
+    "files": Right("get", Machine, "export"),
     "console": Right("create", Machine, "exec"),
     "screen": Right("create", Machine, "screen"),
 }

@@ -53,6 +53,7 @@ class Api:
             web.post("/api/preview", self._preview),
             web.post("/api/tasks/{id}/{word:yes|no|cancel}", self._steer_task),
             web.put("/api/images", self._upload),
+            web.get("/api/file", self._download),
             web.get(f"/api/{{view:{'|'.join(views.VIEWS)}}}", self._view),
         ]
 
@@ -134,6 +135,20 @@ class Api:
                     await in_thread(sink.write, chunk)
             await imported.upload(session, name, {DISK: file}, "", "", lambda *_: None)
         return _json({"name": str(name)})
+
+    async def _download(self, request: web.Request) -> web.StreamResponse:
+        query = defaultdict(str, request.query)
+        response = web.StreamResponse(headers={"Content-Type": "application/octet-stream"})
+        try:
+            async with views.stored_in(self._login(request), query) as source:
+                async for chunk in source.content(query["path"]):
+                    await response.prepare(request)
+                    await response.write(chunk)
+        except (Fatal, Transient):
+            if not (response.prepared and request.transport):
+                raise
+            request.transport.abort()  # so that the browser does not take it for the end
+        return response
 
     async def _live(self, request: web.Request) -> web.StreamResponse:
         login = self._login(request)

@@ -13,7 +13,8 @@ from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import USED
 from poollet.api.snapshots import BackupTarget, SnapshotSchedule
 from poollet.api.storage import VolumeClass
-from poollet.client.data import schedules, snapshots, trash
+from poollet.base.errors import Fatal
+from poollet.client.data import schedules, snapshots, stored, trash
 from poollet.client.data.backups import backups_for
 from poollet.client.images import imported
 from poollet.client.images.aliases import aliases_in
@@ -106,6 +107,17 @@ async def backups(login: Login, query: Query) -> object:
     return {"backups": own, "gap": listed.gap}
 
 
+def stored_in(login: Login, query: Query) -> contextlib.AbstractAsyncContextManager[stored.Stored]:
+    if not query["snapshot"]:
+        raise Fatal("name a snapshot or a backup")
+    return stored.opened(login.session, query["machine"], query["snapshot"], query["from"], 60)
+
+
+async def files(login: Login, query: Query) -> object:
+    async with stored_in(login, query) as source:
+        return await source.entries(query["path"])
+
+
 async def schedules_of(login: Login, _: Query) -> object:
     return await schedules.rows_in(login.session, login.scope)
 
@@ -143,6 +155,7 @@ VIEWS: dict[str, Callable[[Login, Query], Awaitable[Any]]] = {
     "machine": machine,
     "snapshots": snapshots_of,
     "backups": backups,
+    "files": files,
     "schedules": schedules_of,
     "trash": deleted,
     "quotas": quotas,

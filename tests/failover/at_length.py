@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
+from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually, sh
 from tests.lab.rack import DEFAULT_HEARTBEAT
-from tests.lab.virt import Guest
 
 FLAGS = DEFAULT_HEARTBEAT
 FAULTS = int(os.environ.get("FAULTS", 100))
@@ -33,12 +33,17 @@ class Writer:
         room = self.room
         guest = self.guest = room.guest("writer")
         self._log = Path(guest.xml.find("devices/serial/log").get("file"))
+        eventually(self._has_booted, 120, every=0.3)  # a key would stop its boot loader
         boot = eventually(lambda: guest.run("cut -c1-8 /proc/sys/kernel/random/boot_id"))
         if boot not in self._boots:
             self._boots.append(boot)
             records = room.records_in(guest)
             assert len(records) >= self.synced, "a synced write was lost"
             room.start_writing(guest, last=len(records), rest=2)
+
+    def _has_booted(self):
+        is_current = self._log.stat().st_mtime > self.guest.qemu.create_time() + 1
+        return is_current and GREETING in self.guest.serial_log.rpartition("BdsDxe")[2]
 
     def note_synced(self):
         self.synced = max(self.synced, self.room.last_synced(self._log.read_text(errors="replace")))
@@ -190,7 +195,6 @@ def test_random_faults_never_give_two_copies(room, writer):
         assert len(eventually(writer.copies)) == 1
         failovers += room.site_of("writer") is not home
         eventually(lambda: writer.copies() == [room.site_of("writer")])
-        Guest(room.site_of("writer").virt, writer.guest.id).await_boot()
         writer.resume()
     writer.assert_never_twice()
     print(f"MEASURED {FAULTS} faults, {failovers} failovers, {writer.synced} synced records")

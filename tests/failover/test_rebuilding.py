@@ -58,6 +58,7 @@ def test_the_second_of_two_members_takes_over_by_a_reset(folder):
         guest = launch(hosts, second)
         domain = guest.domain.ID()
         eventually(lambda: hosts.roles(second) == {"host-1": "leader", "host-2": "standby"})
+        hosts.operator("list")  # by which it learns of the second
         hosts.power_off(first)
 
         second.stop()

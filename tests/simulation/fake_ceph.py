@@ -36,6 +36,8 @@ class FakeCeph:
                 self._effect("rbd image-meta remove")
                 del self._notes[command[2]][command[3]]
                 return ""
+            case "diff", _:
+                raise Transient("rbd: layers of an image are left to the tests with real Ceph")
             case "info", _:
                 return json.dumps({"size": SIZE})
             case "snap", action:

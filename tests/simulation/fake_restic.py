@@ -8,6 +8,7 @@ import json
 import os
 import tarfile
 
+from poollet.base.files import files_under
 from poollet.ceph.client import in_memory
 from poollet.restic.repository import Listing, Stored
 
@@ -18,6 +19,7 @@ class FakeRestic:
     def __init__(self, world):
         self._world = world
         self._stored = {}  # by ID: how it is listed, and its bytes
+        self._files = {}  # by ID and path: a file's size and time, and its bytes
 
     async def listing(self, *tags):
         return Listing([each for each, _ in self._stored.values() if {*tags} <= {*each.tags}], "")
@@ -25,11 +27,17 @@ class FakeRestic:
     async def save(self, *arguments, progress, cwd=None, stdin=None):
         await self._take_time("restic backup")
         with self._world.allowed_to_block():
-            data = _packed(cwd) if cwd else os.pread(stdin, 1 << 20, 0)
+            parent = next((each[9:] for each in arguments if each[:9] == "--parent="), "")
+            files = _read(cwd, self._files.get(parent, {})) if cwd else {}
+            data = _packed(files) if cwd else os.pread(stdin, 1 << 20, 0)
         tags = [tag for each in arguments if each[:6] == "--tag=" for tag in each[6:].split(",")]
         part = Stored(f"{len(self._world.effects):08}", datetime.datetime.now(datetime.UTC), tags)
         self._stored[part.id] = part, data
+        self._files[part.id] = files
         return part.id
+
+    async def are_unchanged(self, older, newer, paths):
+        return all(self._files[older].get(each) == self._files[newer][each] for each in paths)
 
     async def read(self, part, _path):
         return self._stored[part][1]
@@ -65,8 +73,20 @@ class FakeRestic:
         self._world.effect(effect)
 
 
-def _packed(folder):
+def _read(folder, parent):
+    files = {}
+    for name, path in files_under(folder).items():
+        if not path.is_symlink():
+            known = parent.get(f"/{name}")
+            facts = path.stat().st_size, path.stat().st_mtime_ns
+            files[f"/{name}"] = known if known and known[0] == facts else (facts, path.read_bytes())
+    return files
+
+
+def _packed(files):
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
-        tar.add(folder, ".")
+        for name, (_, content) in files.items():
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
     return packed.getvalue()

@@ -319,8 +319,6 @@ class World:
             "poollet.runtime.daemon.Consoles.serving": lambda _: contextlib.nullcontext(),
             "poollet.runtime.reconcile.gate.boot_id": lambda: f"boot-{acting_host().boots}",
             "poollet.runtime.host.survey.descriptors": lambda: ["ovmf.json"],
-            # The stand-in ignores their controllers, which would be most of each XML to write.
-            "poollet.runtime.domain.built_in.ROOT_PORTS": 0,
             "poollet.runtime.reconcile.domain_steps.find_firmware": lambda *_: Firmware(
                 "/usr/share/code.fd", "/usr/share/variables.fd"
             ),

@@ -1,5 +1,6 @@
 """The calls that give a VM its Machine's class and profile, and that restart it."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -16,6 +17,8 @@ from poollet.api.compute import GUEST_ADDRESSES, RESTART, RESTARTED, Machine, Ma
 from poollet.api.meta import Key
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Stale
+
+_END_OF_LOG = 4096  # bytes
 
 
 class HardwarePlan(NamedTuple):
@@ -72,6 +75,15 @@ async def plan_hardware(
         elif requested_at > known.restart_requested_at:
             calls.append(UpdateCall(extension.Update(restart_at=requested_at)))
     return HardwarePlan(calls, problems)
+
+
+async def end_of_log(runtime: RuntimeService, vm_id: str) -> str:
+    """As plain lines, and never empty."""
+    end = b""
+    async for chunk in runtime.read_log(vm_id, follow=False):
+        end = (end + chunk)[-_END_OF_LOG:]
+    plain = re.sub(r"\x1b\[[0-9;=?]*[a-zA-Z]|[^\n -~]", "", end.decode(errors="replace"))
+    return plain.strip() or "(nothing)"
 
 
 def notes_for(machine: Machine, details: extension.Details) -> dict[str, str | None]:

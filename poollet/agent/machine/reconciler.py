@@ -16,7 +16,7 @@ from poollet.agent.machine.desired.profile import profile_need
 from poollet.agent.machine.desired.recent_networks import RecentNetworks
 from poollet.agent.machine.desired.resolve import Desired, resolve
 from poollet.agent.machine.desired.restarts import open_request
-from poollet.agent.machine.hardware import notes_for
+from poollet.agent.machine.hardware import end_of_log, notes_for
 from poollet.agent.machine.reporting.problems import (
     nic_problems,
     not_followed,
@@ -34,6 +34,7 @@ from poollet.api.compute import AGENT_FINALIZER, RESTARTED, Machine
 from poollet.api.meta import Key, timestamp
 from poollet.api.operations.evictions import FLEET_FINALIZER
 from poollet.api.reasons import MachineReason
+from poollet.api.snapshots import BOOT_LOG
 from poollet.api.trash import UNDELETES
 from poollet.base.tasks import several_at_once, together
 from poollet.base.work_queue import WorkQueue
@@ -172,6 +173,8 @@ class MachineReconciler:
         notes = {**outcome.notes, **(notes_for(machine, details) if details else {})}
         if vm and UNDELETES in machine.metadata.annotations:
             notes[UNDELETES] = None
+        if vm and details and machine.metadata.annotations.get(BOOT_LOG) == "":
+            notes[BOOT_LOG] = await end_of_log(self._runtime, vm.metadata.id)
         if notes:
             await self._annotate(machine, notes)
 

@@ -13,6 +13,7 @@ from aiohttp import web
 
 from iri.images import Reference, is_imported, parse_image
 from iri.service import RuntimeService
+from iri.v1alpha1 import extension_pb2 as extension
 from poollet.agent.server.access import Access
 from poollet.agent.server.diagnostics import as_http, streamed
 from poollet.api.compute import MACHINE_PATH, POOL_FIELD, POOL_USER_PREFIX, Machine
@@ -84,7 +85,8 @@ class ImageServer:
         with as_http(key):
             vm_id = await self._access.vm_of(key)
             kernel = await self._runtime.get_kernel(vm_id, volume)
-        chunks: AsyncIterator[bytes] = self._runtime.export_disk(vm_id, snapshot, volume, ".qcow2")
+        stored = extension.Stored(machine_id=vm_id, snapshot_id=snapshot)
+        chunks: AsyncIterator[bytes] = self._runtime.export_disk(stored, volume, ".qcow2")
 
         def fill(draft: Path) -> None:
             save(iter(lambda: wait_for(anext(chunks, b"")), b""), draft / DISK, size=0)

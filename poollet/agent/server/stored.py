@@ -1,4 +1,4 @@
-"""Serves what is stored of Machines: a snapshot's disks, and the backups in a target."""
+"""Serves what is stored of Machines: the backups in a target, and their disks and files."""
 
 import contextlib
 from collections.abc import Iterator
@@ -38,15 +38,38 @@ class Stored:
             web.get(MACHINE_PATH + "export", self._export, allow_head=False),
             web.get(BACKUPS_PATH, self._list, allow_head=False),
             web.get(BACKUPS_PATH + "/{id}", self._describe, allow_head=False),
+            web.get(BACKUPS_PATH + "/{id}/export", self._export_backup, allow_head=False),
             web.delete(BACKUPS_PATH + "/{id}", self._delete),
         ]
 
     async def _export(self, request: web.Request) -> web.StreamResponse:
         key, user = await self._access.admit(request, "export")
         with as_http(key):
-            asked = (request.query.get(name, "") for name in ("snapshot", "volume", "suffix"))
-            chunks = self._runtime.export_disk(await self._access.vm_of(key), *asked)
-        log.info("a disk is exported", machine=str(key), user=user)
+            vm_id = await self._access.vm_of(key)
+        log.info("a snapshot is read", machine=str(key), user=user)
+        snapshot_id = request.query.get("snapshot", "")
+        return await self._send(
+            request, extension.Stored(machine_id=vm_id, snapshot_id=snapshot_id)
+        )
+
+    async def _export_backup(self, request: web.Request) -> web.StreamResponse:
+        """It takes the same right as the Machine's Secrets, which a disk may hold."""
+        namespace = await self._access.admit_to_namespace(request, "get", Secret)
+        backup_id = request.match_info["id"]
+        with self._turn():
+            target = await self._target(request)
+        log.info("a backup is read", namespace=namespace, backup=backup_id)
+        stored = extension.Stored(target=target, namespace=namespace, snapshot_id=backup_id)
+        return await self._send(request, stored)
+
+    async def _send(self, request: web.Request, stored: extension.Stored) -> web.StreamResponse:
+        query = request.query
+        if question := next((each for each in ("list", "kind", "file") if each in query), ""):
+            chunks = self._runtime.read_files(stored, question, query[question])
+        else:
+            chunks = self._runtime.export_disk(
+                stored, query.get("volume", ""), query.get("suffix", "")
+            )
         return await streamed(request, chunks)
 
     async def _list(self, request: web.Request) -> web.Response:

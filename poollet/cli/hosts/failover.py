@@ -32,10 +32,11 @@ def drill(settings: Settings, pool: Pool, output: Output = Format.table) -> None
         print_json(answer)
     else:
         rows = (
-            (each.machine, each.failover, each.pool, failover.loss_of(each), each.problem)
-            for each in answer.machines
+            (e.machine, e.failover, e.pool, failover.loss_of(e), failover.booted_of(e), e.problem)
+            for e in answer.machines
         )
-        print_table(("MACHINE", "FAILOVER", "GOES TO", "LOSES", "WHY NOT BY ITSELF"), rows)
+        columns = "MACHINE", "FAILOVER", "GOES TO", "LOSES", "BACKUP BOOTED", "WHY NOT BY ITSELF"
+        print_table(columns, rows)
         switches = answer.switches.values() or [f"pool {pool} has no PowerSwitch"]
         print("", *map(printable, [*switches, answer.ready.message]), sep="\n")
     raise typer.Exit(answer.phase == FAILED)

@@ -76,25 +76,25 @@ def export_disk(
     name: Name,
     file: Annotated[Path, typer.Argument(help="Its ending gives the format, such as .qcow2.")],
     snapshot: Snapshot = "",
+    target: From = "",
     volume: Annotated[str, typer.Option(metavar="NAME", help="Else its first disk.")] = "",
     namespace: Namespace = "",
     timeout: Timeout = "10m",
 ) -> None:
     """Save a Machine's disk as a file that other hypervisors read. The guest runs on."""
-    from poollet.client.data import snapshots
-    from poollet.client.data.export import export, volume_to_export
+    from poollet.client.data import stored
+    from poollet.client.data.export import save
     from poollet.images.export import require_new_file
 
     require_new_file(file)
     limit = seconds(timeout)
 
     async def work(session: "Session") -> str:
-        machine = await session.machine(name)
-        async with snapshots.given_or_temporary(session, machine, snapshot, limit) as source:
-            chosen = volume_to_export(source, volume)
-            await export(session, machine, source, chosen, file)
-        others = ", ".join(each for each in source.status.disks if each != chosen)
+        async with stored.opened(session, name, snapshot, target, limit) as source:
+            chosen = source.volume(volume)
+            await save(session, source.disk(chosen, file.suffix), file)
+        others = ", ".join(each for each in source.disks if each != chosen)
         hint = f". --volume gives its others: {others}" if others and not volume else ""
-        return f'{file} has volume "{chosen}" of {machine.name}{hint}'
+        return f'{file} has volume "{chosen}" of {source.name}{hint}'
 
     print(with_session(settings, namespace, work))

@@ -194,13 +194,14 @@ def resize(
         list[str] | None, typer.Option(metavar="VOLUME=SIZE", help="It grows at once. +SIZE adds.")
     ] = None,
     restart: Annotated[
-        bool, typer.Option("--restart", help="Apply new CPUs and memory now.")
+        bool, typer.Option("--restart", help="Restart it, if the new size needs that.")
     ] = False,
     namespace: Namespace = "",
     no_wait: NoWait = False,
     timeout: Timeout = "10m",
 ) -> None:
-    """Change a Machine's CPUs and memory from its next start on, or grow its disks."""
+    """Change a Machine's CPUs and memory, or grow its disks. A running guest grows at once."""
+    from poollet.api.reasons import MachineReason
     from poollet.client import power
     from poollet.client import resize as resizing
 
@@ -220,16 +221,19 @@ def resize(
         # Only the host's answer tells whether a restart would bring anything.
         needed = seconds(timeout) if restart else limit
         machine = await resizing.resize(session, machine, new, sizes, needed)
-        is_pending = bool(new) and resizing.may_need_restart(machine)
-        if is_pending and restart:
+        pending = await resizing.not_in_force(session, machine) if new and needed else None
+        if pending and restart:
             await power.restart(session, machine, limit)
         session.progress.clear()
         if no_wait:
             print(f"{name} is being resized")
-        elif is_pending and not restart:
-            print(f"{name} gets its new size at its next start: poollet restart {name}")
-        else:
+        elif restart or not pending:
             print(f"{name} is resized")
+        elif pending.reason == MachineReason.NOT_TAKEN:
+            way_out = f"bring that online there, or: poollet restart {name}"
+            print(f"{name} has grown, but {pending.message}: {way_out}")
+        else:
+            print(f"{name} gets its new size at its next start: poollet restart {name}")
 
     with_session(settings, namespace, work)
 

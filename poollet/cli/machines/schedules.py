@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from poollet.base.errors import Fatal
-from poollet.cli.api import API_OPTIONS, Everywhere, Listed, Namespace, with_session
+from poollet.cli.api import API_OPTIONS, Everywhere, Listed, Namespace, seconds, with_session
 from poollet.cli.output import Format, Output, Yes, confirm, print_json, print_table
 from poollet.cli.settings import Settings, takes
 
@@ -29,15 +29,23 @@ def create_schedule(
     keep: Annotated[int, typer.Option(min=1, max=40, help="Snapshots of each Machine.")] = 3,
     to: Annotated[str, typer.Option(metavar="TARGET", help="Also back each up there.")] = "",
     keep_backups: Annotated[int, typer.Option(min=0, help="Of each Machine; 0 for all.")] = 0,
+    verify: Annotated[
+        bool, typer.Option("--verify", help="Boot each backup in a throw-away VM.")
+    ] = False,
+    verify_text: Annotated[
+        str, typer.Option(metavar="TEXT", help="Its serial port must show this. Else `login:`.")
+    ] = "",
+    verify_timeout: Annotated[str, typer.Option(metavar="TIME", help="For that boot.")] = "10m",
     namespace: Namespace = "",
 ) -> None:
     """Take snapshots, and with --to backups, at set times."""
     from poollet.api.meta import LabelSelector, Ref
-    from poollet.api.snapshots import ScheduleSpec
+    from poollet.api.snapshots import ScheduleSpec, Verify
     from poollet.client.data import schedules
 
-    if keep_backups and not to:
-        raise Fatal("--keep-backups needs --to")
+    if (keep_backups or verify or verify_text) and not to:
+        raise Fatal(f"{'--keep-backups' if keep_backups else '--verify'} needs --to")
+    how = Verify(serial_text=verify_text, timeout_seconds=round(seconds(verify_timeout)))
     spec = ScheduleSpec(
         selector=LabelSelector(),
         cron=cron,
@@ -45,6 +53,7 @@ def create_schedule(
         time_zone=time_zone,
         target_ref=Ref(name=to) if to else None,
         keep_backups=keep_backups,
+        verify=how if verify or verify_text else None,
     )
     with_session(
         settings, namespace, lambda s: schedules.create(s, s.key(schedule), spec, machines or [])

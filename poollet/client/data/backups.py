@@ -2,6 +2,7 @@
 
 import contextlib
 import secrets
+from collections.abc import AsyncIterator
 from typing import Self
 from urllib.parse import quote
 
@@ -108,22 +109,26 @@ class Backups:
         )
 
     async def bundle_of(self, backup: Backup) -> Bundle:
-        return msgspec.json.decode(await self._ask(self._subresource_of(backup)), type=Bundle)
+        return msgspec.json.decode(await self._ask(self.subresource_of(backup)), type=Bundle)
 
     async def delete(self, backup: Backup) -> None:
-        await self._ask(self._subresource_of(backup), "DELETE")
+        await self._ask(self.subresource_of(backup), "DELETE")
 
-    async def _ask(self, subresource: Subresource, method: str = "GET") -> bytes:
+    @contextlib.asynccontextmanager
+    async def allowed(self) -> AsyncIterator[None]:
         """While the Lease is there, the controller lets that host read the target's Secret."""
         async with contextlib.AsyncExitStack() as stack:
             with contextlib.suppress(Denied):  # the host may have that right anyway
                 stack.push_async_callback(self._kube.delete, await self._kube.create(self._request))
-            return await read_all(subresource, method)
+            yield
 
-    def _subresource_of(self, backup: Backup) -> Subresource:
-        return self._subresource._replace(
-            url=f"{self._subresource.url}/{quote(backup.id, safe='')}"
-        )
+    def subresource_of(self, backup: Backup, part: str = "") -> Subresource:
+        url = f"{self._subresource.url}/{quote(backup.id, safe='')}{part}"
+        return self._subresource._replace(url=url)
+
+    async def _ask(self, subresource: Subresource, method: str = "GET") -> bytes:
+        async with self.allowed():
+            return await read_all(subresource, method)
 
 
 async def backups_for(session: Session, name: str, target: str, pool: str) -> Backups:

@@ -151,7 +151,8 @@ def row_of(snapshot: MachineSnapshot) -> dict[str, object]:
         "consistency": snapshot.status.consistency,
         "size": sum(snapshot.status.disks.values()),
         "backup": backup.target_ref.name if backup and snapshot.is_backed_up else "",
-        "note": progress_of(snapshot),
+        "note": snapshot.boot.message if snapshot.boot else progress_of(snapshot),
+        "bootLog": snapshot.status.boot_log,
     }
 
 

@@ -61,6 +61,12 @@ def loss_of(forecast: Forecast) -> str:
     return f"the last {age_of(forecast.backup_time)}" if forecast.backup_time else "its local disks"
 
 
+def booted_of(forecast: Forecast) -> str:
+    if forecast.booted_backup_time:
+        return f"{age_of(forecast.booted_backup_time)} ago"
+    return "never" if forecast.backup_time else ""
+
+
 async def set_failover(session: Session, machine: Machine, asked: Failover) -> Machine:
     await require_own_control_plane(session)
     text = None if asked is Failover.NONE else str(asked)

@@ -13,8 +13,7 @@ from poollet.api.images import IMAGES_PATH, ImageSpec, MachineImage, image_key
 from poollet.base.errors import Fatal
 from poollet.base.tasks import items_in_thread
 from poollet.base.text import nearest
-from poollet.client.data import snapshots
-from poollet.client.data.export import volume_to_export
+from poollet.client.data import stored
 from poollet.client.guest.subresources import read_all, subresource_in, subresource_of
 from poollet.client.hosts.pools import find_pool
 from poollet.client.session import Session
@@ -77,10 +76,10 @@ async def publish(
     """Gives its digest."""
     if not (snapshot or (machine.is_off and machine.spec.power == "Off")):
         raise Fatal(f"stop {machine.name} first, so that its disk is clean, or give --snapshot")
-    async with snapshots.given_or_temporary(session, machine, snapshot, timeout) as source:
-        if len(source.status.disks) > 1 and not volume:
-            raise Fatal(f"an image is one disk, so give --volume: {', '.join(source.status.disks)}")
-        query = urlencode({"snapshot": source.id, "volume": volume_to_export(source, volume)})
+    async with stored.opened(session, str(machine.key), snapshot, "", timeout) as source:
+        if len(source.disks) > 1 and not volume:
+            raise Fatal(f"an image is one disk, so give --volume: {', '.join(source.disks)}")
+        query = urlencode({**source.query, "volume": source.volume(volume)})
         subresource = await subresource_of(session, machine, f"export/{name}?{query}")
         session.progress.update(machine.name, "copying its disk")
         digest = (await read_all(subresource, "PUT")).decode()

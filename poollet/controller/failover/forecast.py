@@ -2,6 +2,7 @@
 
 from poollet.api.compute import CONTROL_PLANE, Machine, MachinePool
 from poollet.api.failover import FAILOVER, Failover, Forecast, failover_of
+from poollet.api.snapshots import VERIFIES, booted_backup_of
 from poollet.controller.failover.destinations import Destinations, why_tied_to_its_host
 from poollet.controller.failover.switches import Switches
 from poollet.controller.framework.capacity import Capacity, Ledger
@@ -26,7 +27,7 @@ class Forecaster:
         going_to: dict[str, str] = {}
         forecasts = []
         for machine in self._destinations.machines_of(pool):
-            if machine.deleting:
+            if machine.deleting or VERIFIES in machine.metadata.annotations:
                 continue
             backup = self._destinations.newest_backup(machine)
             problem = self._why_not_brought_back(machine, has_backup=bool(backup))
@@ -38,6 +39,7 @@ class Forecaster:
                     pool=going_to.get(machine.uid, ""),
                     has_local_disks=bool(machine.local_disks),
                     backup_time=backup.status.taken_at if backup else None,
+                    booted_backup_time=booted_backup_of(machine) or None,
                     problem=problem,
                 )
             )

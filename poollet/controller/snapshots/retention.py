@@ -18,7 +18,9 @@ def outdated(snapshots: Sequence[MachineSnapshot], keep: int) -> list[MachineSna
     ready = [each for each in ordered if each.is_ready]
     done = [each for each in ready if each.is_done]
     uploading = [each for each in ready if not (each.is_done or each.backup_problem)]
-    kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:]]
+    booting = [each for each in ready if each.is_booting]
+    failed = [each for each in _tried(ordered)[-1:] if each.boot_problem]
+    kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:], *booting, *failed]
     return [each for each in ordered if each not in kept and not each.is_pending]
 
 
@@ -32,7 +34,14 @@ def failure_of(snapshots: Sequence[MachineSnapshot]) -> str:
         ready = conditions.find(snapshot.status.conditions, READY)
         if ready and not (snapshot.is_pending or snapshot.is_ready):
             return f"{snapshot.name} is {snapshot.status.state}: {ready.message}"
-    return ""
+    failed = (each for each in _tried(oldest_first(snapshots))[-1:] if each.boot_problem)
+    return next((f"{each.name}: {each.boot_problem}" for each in failed), "")
+
+
+def _tried(ordered: Sequence[MachineSnapshot]) -> list[MachineSnapshot]:
+    """Those that have booted or failed to, unless the schedule has ceased to verify."""
+    is_meant = ordered and ordered[-1].verify
+    return [each for each in ordered if is_meant and each.boot and not each.is_booting]
 
 
 def has_one_since(snapshots: Sequence[MachineSnapshot], moment: datetime.datetime) -> bool:

@@ -14,6 +14,7 @@ from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.reasons import ScheduleReason
 from poollet.api.snapshots import (
     SCHEDULE,
+    VERIFIES,
     BackupSpec,
     BackupTarget,
     MachineSnapshot,
@@ -99,7 +100,10 @@ class Schedules:
         backup = None
         if spec.target_ref:
             backup = BackupSpec(
-                target_ref=spec.target_ref, series=schedule.name, keep=spec.keep_backups
+                target_ref=spec.target_ref,
+                series=schedule.name,
+                keep=spec.keep_backups,
+                verify=spec.verify,
             )
         key = machine.neighbour(_name_for(schedule, machine, due))
         snapshot = MachineSnapshot(
@@ -165,7 +169,8 @@ class Schedules:
     def _machines_of(self, schedule: SnapshotSchedule) -> list[Machine]:
         selects = schedule.spec.selector.selects
         machines = sorted(self._in_namespace[schedule.key.namespace], key=lambda each: each.name)
-        return [each for each in machines if selects(each.metadata.labels) and not each.deleting]
+        lasting = (e for e in machines if not (e.deleting or VERIFIES in e.metadata.annotations))
+        return [each for each in lasting if selects(each.metadata.labels)]
 
     def _series(self, schedule: SnapshotSchedule, machine: Machine) -> list[MachineSnapshot]:
         made = self._made[schedule.key, machine.name]

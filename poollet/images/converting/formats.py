@@ -86,6 +86,14 @@ def qcow2_size(path: Path) -> int:
         return int(_QCOW2_HEADER.unpack(disk.read(_QCOW2_HEADER.size))[5])
 
 
+def qcow2_parent(path: Path) -> bytes:
+    """The backing file that its header names."""
+    with path.open("rb") as disk:
+        _, _, offset, length, *_ = _QCOW2_HEADER.unpack(disk.read(_QCOW2_HEADER.size))
+        disk.seek(offset)
+        return disk.read(length)
+
+
 def qcow2_tables(path: Path) -> tuple[range, list[range]]:
     """Where its first table lies in the file, and those that this one names."""
     with path.open("rb") as disk:

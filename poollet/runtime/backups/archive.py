@@ -15,12 +15,21 @@ from iri.service import Refused
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Lasting
 from poollet.restic.repository import Listing, Repository, Stored
+from poollet.runtime.model.layers import Layers
 from poollet.runtime.model.validation import quoted, require
 
-FORMAT = 1
+FORMAT = 2  # from 2 on, a disk in Ceph may have layers
 MANIFEST = "backup.json"
 
 _LONGEST_UPLOAD = datetime.timedelta(days=7)
+
+
+class Chain(msgspec.Struct):
+    """The files of one disk in a backup, on which the next backup can build."""
+
+    source: str  # a local disk's folder, or the name of an image in Ceph
+    layers: Layers
+    files: dict[str, tuple[int, int]]  # each one's size and mtime, as restic has them
 
 
 class Manifest(msgspec.Struct, kw_only=True):
@@ -33,6 +42,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     smbios_uuid: str = ""
     files: str  # the ID of that part
     ceph_disks: dict[str, str] = {}  # by a volume's name, the ID of its part
+    chains: dict[str, Chain] = {}  # by a volume's name
     bytes_total: int = 0
     description: msgspec.Raw  # the agent's, as JSON
 
@@ -76,8 +86,11 @@ class Archive:
         parts, gap = await self.parts()
         for each in finished(parts):
             if each.value("id") == backup_id:
-                return _decoded(await self.repository.read(each.id, f"/{MANIFEST}"))
+                return await self.read(each)
         raise Refused(gap or "the target has no such backup")
+
+    async def read(self, manifest: Stored) -> Manifest:
+        return _decoded(await self.repository.read(manifest.id, f"/{MANIFEST}"))
 
     async def delete(self, backup_id: str) -> None:
         listing = await self.parts()

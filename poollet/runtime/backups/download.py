@@ -14,12 +14,15 @@ from poollet.base.errors import Transient
 from poollet.base.files import inside, make_dir, sync
 from poollet.base.retries import keep_trying
 from poollet.base.tasks import first_of, in_thread, start_thread, to_its_end
-from poollet.images.fetching.saving import CHUNK, save
+from poollet.images.converting.formats import has_data_file
+from poollet.images.fetching.saving import CHUNK, save, within_reserve
+from poollet.images.qemu_img import LONGEST_COPY, qemu_img, spelled_out
 from poollet.restic.process import Locked
 from poollet.runtime.backups.archive import Archive
 from poollet.runtime.devices.volumes.disk_folder import Disk
 from poollet.runtime.jobs import Job
-from poollet.runtime.model.validation import MAX_DISK
+from poollet.runtime.model.layers import Layers
+from poollet.runtime.model.validation import MAX_DISK, require
 from poollet.runtime.snapshots import sharing, snapshot_folder
 
 _WITHOUT_PROGRESS = 120  # seconds
@@ -31,14 +34,25 @@ async def download(archive: Archive, backup_id: str, copy: Path, job: Job) -> No
     job.bytes_total = manifest.bytes_total
     await _fetch(archive, manifest.files, "/", job, functools.partial(_unpack, copy, job))
     snapshot = await in_thread(snapshot_folder.load, copy)
-    for disk in snapshot.disks:
-        if disk.ceph_image:
-            folder = sharing.disk_in(copy, disk)
-            write = functools.partial(_write, folder.path / Disk("raw").file, job)
-            await _fetch(
-                archive, manifest.ceph_disks[disk.name], f"/{disk.short_name}.raw", job, write
-            )
-            await to_its_end(in_thread(folder.describe, Disk("raw")))
+    for disk in (each for each in snapshot.disks if each.ceph_image):
+        folder = sharing.disk_in(copy, disk)
+        raw, part = folder.path / Disk("raw").file, manifest.ceph_disks[disk.name]
+        write = functools.partial(_write, raw, job)
+        await _fetch(archive, part, f"/{disk.short_name}.raw", job, write)
+        if (chain := manifest.chains.get(disk.name)) and len(chain.layers.parents) > 1:
+            await _apply_layers(archive, part, chain.layers, raw, job)
+        await to_its_end(in_thread(folder.describe, Disk("raw")))
+
+
+async def _apply_layers(archive: Archive, part: str, layers: Layers, raw: Path, job: Job) -> None:
+    require(layers.is_a_tree, "the layers of its disk are malformed")
+    file = raw.with_name("changes.qcow2")
+    for name in reversed(layers.chain()[:-1]):
+        await _fetch(archive, part, f"/{name}", job, functools.partial(_write, file, job))
+        require(not await in_thread(has_data_file, file), f"{name} keeps its data in another file")
+        commit = qemu_img("commit", "-d", spelled_out([file, raw]), deadline=LONGEST_COPY)
+        await within_reserve(raw.parent, commit)
+        await in_thread(file.unlink)
 
 
 async def _fetch(

@@ -132,7 +132,7 @@ class Uploads:
                 if not _has_backup(listing := await archive.parts(), snapshot.id):
                     uploader = await self._uploader()
                     upload = Upload(self._options, archive, record, snapshot, report, uploader)
-                    await upload.run(request.asked.description, request.asked.series)
+                    await upload.run(request.asked.description, request.asked.series, listing)
                     if not _has_backup(listing := await archive.parts(), snapshot.id):
                         raise Transient(listing.gap or "the target does not list what was stored")
             except Waiting:

@@ -29,10 +29,16 @@ def arriving_xml(ours: str, sources: str) -> str:
             f"the guest runs with other hardware ({', '.join(sorted(differing))[:200]}) than its "
             "Machine gives it: restart it, or move it --cold"
         )
+    nodes = domain.findall("cpu/numa")
     _take(domain, running, "cpu", _OF_A_CPU)
+    for cpu in domain.findall("cpu"):
+        cpu.extend(nodes)
+    _take(domain, running, "vcpus", ("vcpu",))  # which of them were hot-plugged
     (devices,) = domain.findall("devices")
     for theirs in running.findall("devices")[:1]:
         _take(devices, theirs, "controller", _OF_A_CONTROLLER)  # with the places that libvirt chose
+        for module, its in zip(devices.findall("memory"), theirs.findall("memory"), strict=False):
+            _take(module, its, "address", ())
         by_mac = {_mac_of(each): each for each in theirs.findall("interface")}
         for nic in devices.findall("interface"):
             if _mac_of(nic) in by_mac:

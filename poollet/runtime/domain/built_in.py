@@ -9,8 +9,8 @@ from poollet.runtime.domain.seed import has_seed
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Host
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.hardware import functions_of
-from poollet.runtime.model.record import ROOT_PORTS, SEED_PORT, Record
+from poollet.runtime.model.hardware import PORTS, Hardware, functions_of
+from poollet.runtime.model.record import SEED_PORT, Record
 
 _SATA_PORTS = 6  # of one controller
 _SEED_SATA_PORT = _SATA_PORTS - 1  # after the CD-ROMs, on the first controller
@@ -21,9 +21,9 @@ def built_in_devices(record: Record, host: Host, files: MachineFiles) -> Iterato
     """They sit on the root bus, which leaves the root ports to the record."""
     hardware = record.hardware
     platform = hardware.platform
-    yield tag("controller", type="pci", index=0, model="pcie-root")
-    for port in range(1, ROOT_PORTS + 1):
-        yield tag("controller", type="pci", index=port, model="pcie-root-port")
+    yield from _pci_controllers(hardware.root_ports)
+    for slot, size in enumerate(hardware.added_memory if hardware.headroom else ()):
+        yield memory_module(slot, size)
     if platform.screen:
         yield from _screen(host)
     else:
@@ -57,6 +57,17 @@ def pci_address(bus: int = 0, slot: int = 0, function: int = 0) -> Element:
     return tag("address", type="pci", domain="0x0", **place)
 
 
+def port_address(port: int, hardware: Hardware) -> Element:
+    if port <= hardware.root_ports:
+        return pci_address(bus=port)
+    return pci_address(bus=hardware.root_ports + 2, slot=port)
+
+
+def memory_module(slot: int, size: int) -> Element:
+    target = tag("target", tag("size", str(size), unit="bytes"), tag("node", "0"))
+    return tag("memory", target, tag("address", type="dimm", slot=slot), model="dimm")
+
+
 def sata_address(port: int) -> Element:
     """Ports are counted across all controllers."""
     controller, unit = divmod(port, _SATA_PORTS)
@@ -77,6 +88,16 @@ def host_device(address_on_host: str) -> Element:
     domain, bus, slot, function = (f"0x{part}" for part in re.split("[:.]", address_on_host))
     address = tag("address", domain=domain, bus=bus, slot=slot, function=function)
     return tag("hostdev", tag("source", address), mode="subsystem", type="pci", managed="yes")
+
+
+def _pci_controllers(root_ports: int) -> Iterator[Element]:
+    yield tag("controller", type="pci", index=0, model="pcie-root")
+    for port in range(1, root_ports + 1):
+        yield tag("controller", type="pci", index=port, model="pcie-root-port")
+    if root_ports < PORTS:
+        yield tag("controller", type="pci", index=root_ports + 1, model="pcie-root-port")
+        bridge = {"index": root_ports + 2, "model": "pcie-to-pci-bridge"}
+        yield tag("controller", pci_address(bus=root_ports + 1), type="pci", **bridge)
 
 
 def _screen(host: Host) -> Iterator[Element]:
@@ -129,11 +150,11 @@ def _seed(record: Record, files: MachineFiles) -> Iterator[Element]:
         place = tag("target", dev="sda", bus="sata"), sata_address(_SEED_SATA_PORT)
         yield tag("disk", *content, *place, type="file", device="cdrom")
     elif record.seed_format == 1:
-        place = tag("target", dev="vdzz", bus="virtio"), pci_address(bus=SEED_PORT)
+        place = tag("target", dev="vdzz", bus="virtio"), port_address(SEED_PORT, record.hardware)
         yield tag("disk", *content, *place, type="file", device="disk")
     else:
         # SCSI, since kernels for clouds may lack SATA.
-        yield _scsi_controller(pci_address(bus=SEED_PORT))
+        yield _scsi_controller(port_address(SEED_PORT, record.hardware))
         yield tag(
             "disk", *content, tag("target", dev="sda", bus="scsi"), type="file", device="cdrom"
         )

@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 from iri.keys import machine_name
 from poollet.runtime.domain.built_in import (
     built_in_devices,
-    pci_address,
+    port_address,
     sata_address,
     sata_port_of,
     scsi_address,
@@ -23,7 +23,7 @@ from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.survey import Host
 from poollet.runtime.model import stored
 from poollet.runtime.model.device import Device
-from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.hardware import MEMORY_SLOTS, Hardware
 from poollet.runtime.model.prepared_device import Kernel, PreparedDevice
 from poollet.runtime.model.profile import Platform
 from poollet.runtime.model.record import Record
@@ -75,6 +75,7 @@ def define(
     files: MachineFiles,
 ) -> Definition:
     hardware = record.hardware
+    most = hardware.headroom
     devices = {
         device: device_xml(record, device, prepared)
         for device, prepared in prepared_devices.items()
@@ -97,6 +98,7 @@ def define(
         tag("uuid", record.id),
         tag("title", title) if title else None,
         tag("metadata", ours),
+        tag("maxMemory", str(most.memory), slots=MEMORY_SLOTS, unit="bytes") if most else None,
         tag("memory", str(hardware.memory), unit="bytes"),
         tag("memoryBacking", tag("hugepages")) if hardware.hugepages else None,
         *cpu_elements(hardware, host),
@@ -135,7 +137,7 @@ def define(
 def device_xml(record: Record, device: Device, prepared: PreparedDevice) -> Element:
     platform = record.hardware.platform
     element = copy.deepcopy(prepared.xml)
-    address = pci_address(bus=device.port)
+    address = port_address(device.port, record.hardware)
     if device.kind == "cdrom":
         name = "sd" + string.ascii_lowercase[1 + device.port]  # sda is the seed's
         element.append(tag("target", dev=name, bus="sata"))
@@ -221,16 +223,24 @@ def _features(platform: Platform, host: Host) -> Iterator[Element]:
 
 def _cpu(hardware: Hardware, host: Host) -> Element | None:
     is_revised = hardware.revision > 1
-    # Windows uses two sockets at most.
-    topology = tag("topology", sockets=1, cores=hardware.cpus, threads=1) if is_revised else None
+    topology = _topology(hardware) if is_revised else []
     if model := hardware.platform.cpu_model or host.cpu_model:
-        return tag("cpu", tag("model", model, fallback="forbid"), topology, mode="custom")
+        return tag("cpu", tag("model", model, fallback="forbid"), *topology, mode="custom")
     if host.domain_type == "kvm":
-        return tag("cpu", topology, mode="host-passthrough")
+        return tag("cpu", *topology, mode="host-passthrough")
     if host.architecture == "aarch64":
-        return tag("cpu", tag("model", "max"), topology)
+        return tag("cpu", tag("model", "max"), *topology)
     if not (is_revised and host.is_x86):
         return None
     # Red Hat 9 needs these. A model of Intel's would slow the guest by its mitigations.
     features = (tag("feature", policy="require", name=name) for name in _X86_64_V2)
-    return tag("cpu", tag("model", "qemu64"), topology, *features, mode="custom", check="none")
+    return tag("cpu", tag("model", "qemu64"), *topology, *features, mode="custom", check="none")
+
+
+def _topology(hardware: Hardware) -> list[Element]:
+    """One socket, since Windows uses two at most. Memory is hot-plugged into a NUMA node."""
+    if not (most := hardware.headroom):
+        return [tag("topology", sockets=1, cores=hardware.cpus, threads=1)]
+    memory = hardware.size_at_start.memory
+    node = tag("cell", id=0, cpus=f"0-{most.cpus - 1}", memory=memory, unit="bytes")
+    return [tag("topology", sockets=1, cores=most.cpus, threads=1), tag("numa", node)]

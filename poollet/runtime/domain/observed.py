@@ -55,6 +55,8 @@ class Observed:
     is_denied_vhost: bool = False
     live_disks: tuple[DefinedDisk, ...] = ()
     bridges: tuple[tuple[str, str], ...] = ()  # the alias and the host's bridge of each live NIC
+    cpus: int = 0  # of a running guest that can grow
+    added_memory: tuple[int, ...] = ()
 
     @property
     def active(self) -> bool:
@@ -80,6 +82,8 @@ def observed(
     agent = live.find(f"devices/channel/target[@name='{GUEST_AGENT}'][@state='connected']")
     digest = "" if ours is None else ours.get("digest", "")
     shown = _aliases(live)
+    cpus = live.find("vcpu") if live.find("maxMemory") is not None else None
+    modules = live.findall("devices/memory[@model='dimm']")
     only_in_qemu = frozenset(in_qemu if live_xml else ()) - shown
     return Observed(
         state,
@@ -94,6 +98,8 @@ def observed(
         is_denied_vhost=_is_denied_vhost(live),
         live_disks=tuple(map(defined_disk, live.findall("devices/disk"))),
         bridges=tuple(_bridges(live)),
+        cpus=0 if cpus is None else int(cpus.get("current") or cpus.text or 0),
+        added_memory=tuple(int(each.findtext("target/size", "0")) << 10 for each in modules),
     )
 
 

@@ -4,6 +4,7 @@ Format 1 is a virtio disk. Format 2 is a CD-ROM, which takes no name from a data
 comes for all that cloud-init can read, and has NICs configured at each boot. With format 3, a
 guest asks DHCP by its MAC, and not by a machine ID that it may share with a clone. Format 4 also
 serves Talos and cloudbase-init, and keeps their data from Ignition, which would stop at it.
+With format 5, a guest uses hot-plugged CPUs and memory.
 """
 
 import codecs
@@ -22,7 +23,7 @@ from poollet.runtime.model.device import Device
 from poollet.runtime.model.lan import lan_of
 from poollet.runtime.model.record import Record
 
-SEED_FORMAT = 4
+SEED_FORMAT = 5
 _START = (
     rb"\s*(#cloud-config|#cloud-boothook|#include|#!|## *template: *jinja"
     rb"|content-type: *multipart/|mime-version:)"
@@ -41,6 +42,16 @@ _UTF_16 = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
 _HEAD = 4096  # as far as cloud-init looks
 # cloud-init otherwise configures NICs only at the first boot. User data can overrule this.
 _NETWORK_AT_EACH_BOOT = b"#cloud-config\nupdates: {network: {when: [boot-new-instance, boot]}}\n"
+# Debian leaves them offline. The rule is in /run, so the guest's disk stays as it is.
+_USE_WHAT_IS_ADDED = b"""\
+bootcmd:
+- |
+  mkdir -p /run/udev/rules.d
+  cat >/run/udev/rules.d/80-poollet-growth.rules <<END
+  SUBSYSTEM=="cpu", ACTION=="add", TEST=="online", ATTR{online}=="0", ATTR{online}="1"
+  SUBSYSTEM=="memory", ACTION=="add", TEST=="state", ATTR{state}=="offline", ATTR{state}="online"
+  END
+"""
 _NETWORK_SIZE = 12 << 10  # enough for all slots, so that the seed's size does not follow the NICs
 
 
@@ -78,6 +89,8 @@ def seed_image(record: Record, nics: Sequence[Device]) -> bytes:
     }
     if record.seed_format > 1:
         files["vendor-data"] = _NETWORK_AT_EACH_BOOT
+    if record.seed_format > 4:
+        files["vendor-data"] += _USE_WHAT_IS_ADDED
     iso = pycdlib.PyCdlib()
     iso.new(vol_ident="cidata", joliet=3, rock_ridge="1.09")
     for number, (name, data) in enumerate(files.items()):

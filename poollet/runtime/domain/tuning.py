@@ -17,7 +17,10 @@ def cpu_elements(hardware: Hardware, host: Host) -> Iterator[Element]:
     """All threads that are not pinned, QEMU's own among them, stay on the shared CPUs."""
     tuning = hardware.tuning
     shared = ",".join(map(str, host.shared_cpus(tuning.node)))
-    yield tag("vcpu", str(hardware.cpus), cpuset=shared or None)
+    if most := hardware.headroom:
+        yield tag("vcpu", str(most.cpus), current=hardware.cpus, cpuset=shared or None)
+    else:
+        yield tag("vcpu", str(hardware.cpus), cpuset=shared or None)
     if hardware.is_tuned:
         yield tag("iothreads", "1")
     if tuning.cores:

@@ -17,6 +17,7 @@ def details_of(record: Record, guest: GuestState | None) -> Details:
     )
     if not guest:
         return details
+    details.not_taken.extend(guest.not_taken)
     if record.probe and guest.is_ready is not None:
         details.readiness = Details.READY if guest.is_ready else Details.NOT_READY
         details.why_not_ready = guest.why_not_ready

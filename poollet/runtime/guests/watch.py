@@ -1,4 +1,4 @@
-"""Probes running guests, and asks their agents for addresses. Other guests cost nothing here."""
+"""Probes guests, asks their agents for addresses, and sees if they use what they have grown by."""
 
 import asyncio
 import contextlib
@@ -24,6 +24,7 @@ from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.serial_log import was_written
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.hypervisor.errors import LibvirtFailure
+from poollet.runtime.model.hardware import Size
 from poollet.runtime.model.profile import Probe
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted
@@ -55,6 +56,9 @@ class GuestState:
     why_not_ready: str = ""
     failures: int = 0
     addresses: list[str] | None = None  # None until its agent has told them
+    expected: Size | None = None  # the least that it uses, once it has taken what was hot-plugged
+    expected_since: float = 0
+    not_taken: tuple[str, ...] = ()
 
 
 class GuestWatch:
@@ -97,6 +101,17 @@ class GuestWatch:
         if is_new and (record.probe or seen.agent_connected):
             self.queue.enqueue(record.id)
 
+    def expect_growth(self, machine_id: str, used: Size, growth: Size) -> None:
+        """`used` is what the guest used before."""
+        if state := self._states.get(machine_id):
+            before = state.expected or used
+            # The kernel keeps some of the new memory for its own tables.
+            memory = before.memory + growth.memory * 9 // 10
+            state.expected = Size(before.cpus + growth.cpus, memory)
+            state.expected_since = time.monotonic()
+            state.not_taken = _lacking(used, state.expected)
+            self.queue.enqueue(machine_id)
+
     def forget(self, machine_id: str) -> None:
         self._states.pop(machine_id, None)
 
@@ -121,7 +136,8 @@ class GuestWatch:
         state = self._states.get(machine_id)
         if not (record and state and state.seen.active):
             return None
-        before = (state.is_ready, state.why_not_ready, state.addresses)
+        before = (state.is_ready, state.why_not_ready, state.addresses, state.not_taken)
+        await self._check_growth(record, state)
         agent_answers = await self._ask_for_addresses(record, state)
         if state.probe:
             try:
@@ -132,9 +148,17 @@ class GuestWatch:
                 state.is_ready = True
                 state.why_not_ready = ""
                 state.failures = 0
-        if before != (state.is_ready, state.why_not_ready, state.addresses):
+        if before != (state.is_ready, state.why_not_ready, state.addresses, state.not_taken):
             self._feed.machine_changed(record)
         return _time_to_next_look(state)
+
+    async def _check_growth(self, record: Record, state: GuestState) -> None:
+        if state.expected:
+            with contextlib.suppress(Transient):
+                used = await self._hypervisor.guest(record.id).size_in_use()
+                state.not_taken = _lacking(used, state.expected)
+            if not state.not_taken:
+                state.expected = None
 
     async def _ask_for_addresses(self, record: Record, state: GuestState) -> bool:
         """Gives whether the guest's agent has answered."""
@@ -201,11 +225,18 @@ def _note_failure(state: GuestState, probe: Probe, why: str) -> None:
         state.why_not_ready = why
 
 
+def _lacking(used: Size, expected: Size) -> tuple[str, ...]:
+    pairs = zip(("CPUs", "memory"), used, expected, strict=True)
+    return tuple(name for name, has, needs in pairs if has < needs)
+
+
 def _time_to_next_look(state: GuestState) -> float | None:
+    if state.expected and time.monotonic() - state.expected_since < _BETWEEN_ADDRESSES:
+        return _UNTIL_READY
     if state.probe:
         is_young = time.monotonic() - state.since < _FIRST_MINUTES
         is_awaited = is_young and state.is_ready is False
         return _UNTIL_READY if is_awaited else state.probe.period_seconds
     if not state.seen.agent_connected:
-        return None
+        return _BETWEEN_ADDRESSES if state.expected else None
     return _BETWEEN_ADDRESSES if state.addresses else _UNTIL_ADDRESSES

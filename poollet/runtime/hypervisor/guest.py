@@ -22,6 +22,7 @@ from poollet.runtime.hypervisor.errors import (
 )
 from poollet.runtime.hypervisor.live_disks import LiveDisks
 from poollet.runtime.hypervisor.serial_port import SerialPort
+from poollet.runtime.model.hardware import Size
 
 T = TypeVar("T")
 _STATISTICS = (
@@ -36,7 +37,9 @@ _WITH_ALL_THAT_LIBVIRT_KEEPS = (
     | libvirt.VIR_DOMAIN_UNDEFINE_CHECKPOINTS_METADATA
     | libvirt.VIR_DOMAIN_UNDEFINE_MANAGED_SAVE
 )
-_AGENT_TIMEOUT = 5  # seconds
+# In seconds.
+_AGENT_TIMEOUT = 5
+_MEMORY_PERIOD = 2
 _ENDING = (libvirt.VIR_DOMAIN_SHUTDOWN, libvirt.VIR_DOMAIN_SHUTOFF)
 
 
@@ -138,6 +141,34 @@ class Guest:
                 raise
 
         await self._call(work, deadline=60)
+
+    async def set_cpus(self, count: int) -> None:
+        def work(subject: libvirt.virDomain) -> None:
+            try:
+                subject.setVcpusFlags(count, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            except libvirt.libvirtError as error:
+                if subject.connect().isAlive():
+                    raise Declined(describe(error)) from None
+                raise
+
+        await self._call(work, deadline=60)
+
+    async def size_in_use(self) -> Size:
+        """The CPUs that have run, and the memory that the guest's balloon driver last told."""
+
+        def work(subject: libvirt.virDomain) -> Size:
+            subject.setMemoryStatsPeriod(_MEMORY_PERIOD, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+            groups = libvirt.VIR_DOMAIN_STATS_VCPU | libvirt.VIR_DOMAIN_STATS_BALLOON
+            figures = subject.connect().domainListGetStats([subject], groups)[0][1]
+
+            def has_run(cpu: int) -> bool:
+                exits = figures.get(f"vcpu.{cpu}.exits.sum")  # only KVM counts them
+                return bool(figures.get(f"vcpu.{cpu}.time") if exits is None else exits)
+
+            cpus = sum(map(has_run, range(figures["vcpu.maximum"])))
+            return Size(cpus, figures.get("balloon.available", 0) << 10)
+
+        return await self._call(work)
 
     async def ask_to_unplug(self, alias: str, *, only_in_qemu: bool) -> None:
         """Asks the guest to let go of a device. Only the next look tells that it has."""

@@ -2,11 +2,26 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from iri.resources import DEDICATED_CORES, DISK_IOPS, GPU, NIC_RATE, ONE_NUMA_NODE
 from poollet.runtime.model.profile import Platform
+
+PORTS = 30  # the places for a VM's volumes, NICs and PCI devices
+# A running guest must find the same on each host, so a change to these needs a new `revision`.
+MEMORY_SLOTS = 8
+_LEAST_TO_GROW = 1 << 30  # Linux sets 64 MiB aside once it may get memory above 4 GiB
+_MOST_TO_GROW_TO = 256 << 30  # with more, some CPUs lack the address bits
+_MOST_CPUS = 128
+
+
+class Size(NamedTuple):
+    """CPUs, and memory in bytes."""
+
+    cpus: int
+    memory: int
 
 
 class Firmware(Struct, frozen=True):
@@ -27,7 +42,7 @@ class Tuning(Struct, frozen=True):
 
 
 class Hardware(Struct, frozen=True):
-    """What the VM is built of. It changes only by `NextHardware`, while the VM is off."""
+    """What the VM is built of. It changes by `NextHardware`: while it runs, only by growing."""
 
     cpus: int
     memory: int
@@ -42,7 +57,32 @@ class Hardware(Struct, frozen=True):
     device_kinds: tuple[str, ...] = ()  # the resource name of each in `gpus`; else NVIDIA's
     tuning: Tuning = Tuning()
     is_tuned: bool = False  # it has queues, an I/O thread and free page reporting, and no PXE ROM
-    revision: int = 1  # from 2 on, it has one socket, and without KVM a CPU with x86-64-v2
+    # From 2 on, it has one socket, and without KVM a CPU with x86-64-v2. From 3 on, it can grow.
+    revision: int = 1
+    root_ports: int = PORTS  # the ports after these are slots of a bridge, which boots quicker
+    # Hot-plugged since its start. `cpus` and `memory` include them.
+    added_cpus: int = 0
+    added_memory: tuple[int, ...] = ()
+
+    @property
+    def size_at_start(self) -> Size:
+        return Size(self.cpus - self.added_cpus, self.memory - sum(self.added_memory))
+
+    @property
+    def headroom(self) -> Size | None:
+        """How large it can become while it runs."""
+        cpus, memory = self.size_at_start
+        is_placed = self.gpus or self.hugepages or self.tuning.cores or self.tuning.node is not None
+        fits = _LEAST_TO_GROW <= memory < _MOST_TO_GROW_TO and cpus <= _MOST_CPUS
+        if self.revision < 3 or is_placed or not fits or memory % (1 << 20):
+            return None
+        return Size(
+            min(max(8, 2 * cpus), _MOST_CPUS), min(max(8 << 30, 4 * memory), _MOST_TO_GROW_TO)
+        )
+
+    @property
+    def has_grown(self) -> bool:
+        return bool(self.added_cpus or self.added_memory)
 
     @property
     def devices(self) -> dict[str, int]:

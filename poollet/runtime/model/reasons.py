@@ -95,6 +95,10 @@ class VmReason(StrEnum):
     """The guest has stopped for a restart, but that could not be written to the host's database.
 
     Free space in the state directory. It is tried again by itself."""
+    GROWTH_FAILED = "GrowthFailed"
+    """libvirt did not answer while CPUs or memory were hot-plugged. It is tried again."""
+    GROWTH_NOT_NOTED = "GrowthNotNoted"
+    """The guest's new size could not be written to the host's database. It is tried again."""
     HARDWARE_FAILED = "HardwareFailed"
     """New hardware could not be written to the host's database.
 

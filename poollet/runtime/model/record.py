@@ -15,16 +15,14 @@ from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
-from poollet.runtime.model.hardware import EfiVar, Hardware, NextHardware
+from poollet.runtime.model.hardware import MEMORY_SLOTS, PORTS, EfiVar, Hardware, NextHardware, Size
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
 from poollet.runtime.model.snapshot import Restore, Snapshot
 
-ROOT_PORTS = 30
-SEED_PORT = ROOT_PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
-
-
+SEED_PORT = PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
+_MEMORY_BLOCK = 128 << 20  # Linux takes no less
 _MOST_ENDED_RESTORES = 32
 
 
@@ -227,8 +225,43 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
             memory=wanted.memory,
             platform=wanted.platform,
             tuning=wanted.tuning,
+            root_ports=PORTS if wanted.platform.e1000e else self.hardware.root_ports,
+            added_cpus=0,
+            added_memory=(),
         )
         return replace(self, hardware=hardware, next_hardware=None)
+
+    @property
+    def live_growth(self) -> Size | None:
+        """As much of its next size as can be hot-plugged."""
+        now = self.hardware
+        if not (self.next_hardware and (most := now.headroom)) or self.changes_place:
+            return None
+        cpus = self.next_hardware.cpus - now.cpus
+        memory = self.next_hardware.memory - now.memory
+        has_slot = len(now.added_memory) < MEMORY_SLOTS and memory % _MEMORY_BLOCK == 0
+        growth = Size(
+            cpus if 0 < cpus <= most.cpus - now.cpus else 0,
+            memory if has_slot and 0 < memory <= most.memory - now.memory else 0,
+        )
+        return growth if any(growth) else None
+
+    def grown_to(self, cpus: int, added_memory: tuple[int, ...]) -> Self:
+        """The record of a guest that is seen to have these."""
+        start = self.hardware.size_at_start
+        hardware = replace(
+            self.hardware,
+            cpus=cpus,
+            memory=start.memory + sum(added_memory),
+            added_cpus=cpus - start.cpus,
+            added_memory=added_memory,
+        )
+        return replace(self, hardware=hardware).wanting(self.wanted_hardware)
+
+    def with_fewest_root_ports(self) -> Self:
+        """For a new VM: one for each device that it begins with."""
+        count = max([1, len(self.hardware.gpus), *(device.port for device in self.devices)])
+        return replace(self, hardware=replace(self.hardware, root_ports=count))
 
     @property
     def guest_name(self) -> str:

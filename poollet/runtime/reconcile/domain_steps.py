@@ -69,8 +69,8 @@ class DomainSteps:
     async def apply_hardware(self, vm: StepContext) -> None:
         await self._store.update(vm.record.id, Record.with_next_hardware_applied)
         self._inventory.capacity_was_freed()
-        changes = ", ".join(vm.record.pending_changes)
-        self._feed.event(vm.record, "HardwareChanged", f"its hardware was changed: {changes}")
+        if changes := ", ".join(vm.record.pending_changes):
+            self._feed.event(vm.record, "HardwareChanged", f"its hardware was changed: {changes}")
 
     async def take_over(self, vm: StepContext) -> None:
         from poollet.runtime.snapshots.ceph_copy import CephCopies

@@ -83,6 +83,12 @@ def _usual_steps(
     if _may_apply_hardware(record, seen, progress):
         yield Step(Action.APPLY_HARDWARE)
         return
+    now = record.hardware
+    if seen.cpus and (seen.cpus, seen.added_memory) != (now.cpus, now.added_memory):
+        yield Step(Action.NOTE_GROWTH)
+        return
+    if seen.cpus and record.live_growth and not (should_stop or progress.refuses_growth):
+        yield Step(Action.GROW_GUEST)
     for device in record.leaving:
         yield from _for_leaving(device, seen, progress)
     for device in record.wanted:
@@ -125,7 +131,8 @@ def _for_stopping(progress: Progress, patient_since: float) -> Iterator[Step]:
 
 def _may_apply_hardware(record: Record, seen: Observed, progress: Progress) -> bool:
     """Only if the domain can be defined anew, or the record would differ from it."""
-    if not record.next_hardware or seen.active or progress.foreign_disks:
+    is_due = record.next_hardware or record.hardware.has_grown
+    if not is_due or seen.active or progress.foreign_disks:
         return False
     # Only a prepared disk shows whether someone has changed the disk.
     in_domain = [each for each in record.devices if each.alias in seen.configured]

@@ -10,10 +10,12 @@ from poollet.base.errors import Stale, Transient, Waiting, describe
 from poollet.runtime.devices.drivers import Drivers
 from poollet.runtime.devices.steps import DeviceSteps
 from poollet.runtime.domain.observed import State
+from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.jobs import Jobs
 from poollet.runtime.migrations.steps import MigrationSteps
 from poollet.runtime.options import RuntimeOptions
 from poollet.runtime.reconcile.domain_steps import DomainSteps
+from poollet.runtime.reconcile.growth_steps import GrowthSteps
 from poollet.runtime.reconcile.vm_status import problem_of
 from poollet.runtime.restores.calls import RestoreCalls
 from poollet.runtime.state.feed import Feed
@@ -44,6 +46,7 @@ class StepRunner:
         jobs: Jobs,
         trash: Trash,
         restores: RestoreCalls,
+        guests: GuestWatch,
     ) -> None:
         self._restores = restores
         self._options = options
@@ -55,6 +58,7 @@ class StepRunner:
         self._handlers = {
             **devices.handlers,
             **DomainSteps(options, store, inventory, feed, devices).handlers,
+            **GrowthSteps(store, feed, guests).handlers,
             **MigrationSteps(store, feed).handlers,
             **DeletionSteps(options, store, feed, devices, trash).handlers,
         }

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -82,11 +82,3 @@ class SnapshotCalls:
             for record in records
             for each in record.snapshots.values()
         ]
-
-    def export(
-        self, machine_id: str, snapshot_id: str, volume: str, suffix: str
-    ) -> AsyncIterator[bytes]:
-        from poollet.runtime.snapshots.export import export
-
-        record = self._store.get(machine_id)
-        return export(self._options, record, record.ready_snapshot(snapshot_id), volume, suffix)

@@ -121,7 +121,7 @@ class Inventory:
             guest_agent=self._options.guest_agent_type == "Qemu",
             platform=platform_in(profile),
             is_tuned=True,
-            revision=2,
+            revision=3 if self.host().is_x86 else 2,
         )
 
     def allot(self, resources: Resources, class_name: str) -> Hardware:

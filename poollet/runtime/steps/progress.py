@@ -42,6 +42,7 @@ class Progress:
     foreign_disks: list[ForeignDisk] = field(default_factory=list)
     generation: int = 0  # of the record that the attempts were made for
     is_cleaned_up: bool = False  # no layer of its disks is to be deleted or merged
+    refuses_growth: bool = False  # QEMU does, so the new size waits for the next start
     has_run: bool = False
     running_since: float | None = None
     short_runs: int = 0  # how often in a row the guest stopped soon after its start
@@ -62,6 +63,7 @@ class Progress:
         self.swept &= {device for device in record.wanted if device.alias not in seen.live}
         if self.generation != record.generation:
             self.generation = record.generation
+            self.refuses_growth = False
             self.is_cleaned_up = False
             self.end_backoffs()
 

@@ -23,6 +23,8 @@ class Action(Enum):
     CHANGE_MEDIUM = VmReason.MEDIUM_FAILED
     NOTE_STOP = VmReason.RESTART_FAILED  # the guest has stopped for a restart, and may start again
     APPLY_HARDWARE = VmReason.HARDWARE_FAILED  # make the next hardware the present one
+    GROW_GUEST = VmReason.GROWTH_FAILED  # hot-plug CPUs and memory
+    NOTE_GROWTH = VmReason.GROWTH_NOT_NOTED
     TAKE_OVER = VmReason.TAKEOVER_FAILED  # shut a fenced host out, and read what it left in Ceph
     KEEP_FIRMWARE = VmReason.FIRMWARE_FAILED  # write the firmware's path into the record
     DEFINE = VmReason.DEFINE_FAILED
@@ -54,7 +56,7 @@ class Action(Enum):
     def changes_the_domain(self) -> bool:
         on_the_host = (Action.INHERIT, Action.PREPARE, Action.SWEEP, Action.RELEASE)
         in_the_record = (Action.NOTE_STOP, Action.APPLY_HARDWARE, Action.KEEP_FIRMWARE)
-        return self not in (*on_the_host, *in_the_record, Action.UNDELETE)
+        return self not in (*on_the_host, *in_the_record, Action.UNDELETE, Action.NOTE_GROWTH)
 
     @property
     def excludes_merges(self) -> bool:

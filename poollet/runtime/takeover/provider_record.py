@@ -12,9 +12,9 @@ from iri.v1alpha1 import machine_pb2 as iri
 from poollet.runtime.host.boot import boot_id
 from poollet.runtime.host.survey import Host
 from poollet.runtime.model import validation
-from poollet.runtime.model.hardware import Hardware
+from poollet.runtime.model.hardware import PORTS, Hardware
 from poollet.runtime.model.ownership import Confirmed, Unconfirmed
-from poollet.runtime.model.record import ROOT_PORTS, Record
+from poollet.runtime.model.record import Record
 
 _THEIRS = "libvirt-provider.ironcore.dev/"
 
@@ -136,7 +136,7 @@ def _as_the_guest_has_it(record: Record, live: ElementTree.Element) -> Record:
         alias = element.find("alias")
         address = element.find("address[@type='pci']")
         name = "" if alias is None else alias.get("name", "")
-        if address is not None and 0 < (bus := int(address.get("bus", "0"), 16)) <= ROOT_PORTS:
+        if address is not None and 0 < (bus := int(address.get("bus", "0"), 16)) <= PORTS:
             ports[name] = bus
         mac = element.find("mac")
         if mac is not None:

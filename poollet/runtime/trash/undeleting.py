@@ -26,6 +26,7 @@ def undeleted(new: Record, old: Record, folder: str) -> Record:
         guest_agent=old.hardware.guest_agent,
         is_tuned=old.hardware.is_tuned,
         revision=old.hardware.revision,
+        root_ports=max(old.hardware.root_ports, len(new.hardware.gpus)),
     )
     ports = {(each.kind, each.name): each.port for each in old.wanted}
     has_same_places = all((each.kind, each.name) in ports for each in new.devices)

@@ -26,6 +26,8 @@ interface Details extends Machine {
   disks: { name: string; size: number; source: string; state: string }[];
   nics: { name: string; network: string; mac: string; addresses: string[]; state: string }[];
   formerDisks: string;
+  bootedBackup: string;
+  bootProblem: string;
   waitsFor: string[];
 }
 
@@ -107,7 +109,9 @@ interface Views {
     size: number;
     backup: string;
     note: string;
+    bootLog: string;
   }[];
+  files: { name: string; kind: string; size: number; modified: number }[];
   backups: { backups: Backup[]; gap: string };
   schedules: Schedule[];
   trash: {

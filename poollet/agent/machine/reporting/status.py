@@ -129,6 +129,9 @@ def _hardware_applied(
     if details and details.pending_changes:
         message = f"{machine.name} changes at its next start: {', '.join(details.pending_changes)}"
         own.append(Problem(kind, MachineReason.RESTART_REQUIRED, message))
+    if details and details.not_taken:
+        message = f"the guest is not seen to use its new {' and '.join(details.not_taken)}"
+        own.append(Problem(kind, MachineReason.NOT_TAKEN, message))
     if own:
         return condition(kind, False, own[0].reason, _joined(own))
     if conditions.find(machine.status.conditions, kind):

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +23,12 @@ from poollet.images.converting.formats import (
     KERNEL,
     Format,
     has_data_file,
+    qcow2_parent,
     qcow2_size,
     qcow2_tables,
 )
 from poollet.images.disks import needs_bios
+from poollet.images.fetching.saving import require_space
 from poollet.images.qemu_img import format_of, qemu_img_blocking, spelled_out
 from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.model.device import Device
@@ -162,6 +165,18 @@ class DiskFolder:
             os.link((self.path / name).resolve(), other.path / name)
         other.describe(disk)
         other.record(layers)
+
+    def put_layer_on(self, layer: str, parent: str, other: "DiskFolder") -> None:
+        """Gives the other disk that layer, resting on a parent that has its own one's content."""
+        source, file = self.path / layer, other.path / layer
+        if qcow2_parent(source) == parent.encode():
+            os.link(source, file)
+            return
+        require_space(other.path, source.stat().st_size)
+        file.touch(0o600)
+        shutil.copyfile(source, file)
+        backing = "-u", "-b", parent, "-F", format_of(Path(parent))
+        qemu_img_blocking("rebase", "-f", "qcow2", *backing, file)
 
     def describe(self, disk: Disk) -> None:
         write_file(self.path / _FACTS, msgspec.json.encode(disk))

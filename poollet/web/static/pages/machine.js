@@ -101,6 +101,7 @@ function summary(machine, { details, events, history }) {
     ["Profile", details.profile],
     ["Created", when(machine.created)],
     ["Last backup", when(machine.lastBackup) || "Never"],
+    ["Last backup that booted", machine.lastBackup && (when(details.bootedBackup) || "None")],
     [
       "Fails over",
       [failover, actionOn(machine, "failover", {}, { label: "Change", of: "failover" })],
@@ -165,9 +166,9 @@ function summary(machine, { details, events, history }) {
 
 /** @param {Machine} machine @param {Details} details */
 function explanation(machine, details) {
-  const reasons = [...new Set([machine.message, ...details.waitsFor, details.formerDisks])].filter(
-    Boolean,
-  );
+  const reasons = [
+    ...new Set([machine.message, ...details.waitsFor, details.formerDisks, details.bootProblem]),
+  ].filter(Boolean);
   if (reasons.length) return h("div", {}, reasons.map(problem));
   /** @type {Values} */
   const usual = {

@@ -1,6 +1,7 @@
 import { h } from "../dom.js";
 import { badge, card, once, problem, size, table, when } from "../parts.js";
-import { nameOf, read } from "../state.js";
+import { may, nameOf, read } from "../state.js";
+import { filesCard, filesLink } from "./files.js";
 import { actionOn } from "./machine.js";
 
 /** @type {Values} */
@@ -10,8 +11,9 @@ const CONSISTENCY = {
   Off: "While it was off",
 };
 
-/** @param {Machine} machine @param {URLSearchParams} _query */
-export function snapshotsTab(machine, _query) {
+/** @param {Machine} machine @param {URLSearchParams} query */
+export function snapshotsTab(machine, query) {
+  if (query.has("snapshot")) return filesCard(machine, query);
   const snapshots = read("snapshots", { machine: nameOf(machine) }, 3);
   const known = read("choices", { namespace: machine.namespace }, 60).data?.targets ?? [];
   const targets = [
@@ -22,7 +24,14 @@ export function snapshotsTab(machine, _query) {
       .toReversed()
       .map((each) => [
         each.name,
-        h("span", {}, badge(each.state), each.note && h("small", {}, each.note)),
+        h(
+          "span",
+          {},
+          badge(each.state),
+          each.note && h("small", {}, each.note),
+          each.bootLog &&
+            h("details", {}, h("summary", {}, "Boot log"), h("pre", { tabindex: 0 }, each.bootLog)),
+        ),
         h("span", {}, when(each.takenAt), h("small", {}, CONSISTENCY[each.consistency])),
         size(each.size),
         each.backup,
@@ -76,5 +85,9 @@ export function backupsTable(machine, target, actionsOf) {
 /** @param {Machine} machine @param {Values} source @param {string} of @param {boolean} isReady */
 function actions(machine, source, of, isReady) {
   const commands = [...(isReady ? ["snapshot restore", "clone"] : []), "snapshot delete"];
-  return commands.map((command) => actionOn(machine, command, source, { of }));
+  const files = { href: filesLink(machine, source), "aria-label": `Files of ${of}` };
+  return [
+    isReady && may("files", machine.namespace) && h("a", files, "Files"),
+    commands.map((command) => actionOn(machine, command, source, { of })),
+  ];
 }

@@ -1,0 +1,47 @@
+"""A running guest gets CPUs, memory and devices, and keeps them through a move and a restore."""
+
+from tests.lab.base import eventually
+
+SITES = 2
+_BRING_ONLINE = (
+    "cd /sys/devices/system; for each in cpu/cpu[1-9] memory/memory*; do "
+    "echo 1 2>&- >$each/online; done; cd /"
+)
+
+
+def size_of(guest):
+    kibibytes = int(guest.run("awk '/MemTotal/ {print $2}' /proc/meminfo"))
+    return int(guest.run("nproc")), round(kibibytes / 2**19) / 2
+
+
+def test_a_grown_guest_migrates_and_restores(cloud):
+    operator, (first, second) = cloud.operator, cloud.sites
+    cloud.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "1Gi"})
+    web = cloud.writer("web", first, machineClassRef={"name": "roomy"})
+    operator("snapshot", "create", "web", "small")
+
+    def reason():
+        conditions = cloud.api.status("web")["conditions"]
+        return next(each["reason"] for each in conditions if each["type"] == "HardwareApplied")
+
+    said = operator("resize", "web", "--cpus=2", "--memory=1536Mi")
+    assert "is not seen to use its new CPUs" in said
+    assert (size_of(web.guest)[0], reason()) == (1, "NotTaken")
+    web.guest.run(f"echo online >/sys/devices/system/memory/auto_online_blocks; {_BRING_ONLINE}")
+    eventually(lambda: reason() == "Applied")
+    assert "web is resized" in operator("resize", "web", "--memory=2Gi")
+    assert size_of(web.guest) == (2, 2)
+    operator("disk", "add", "web", "late", "--size=1Mi")
+    assert web.guest.disk("odc")
+
+    operator("migrate", "web")
+    web.assert_only_on(second)
+    web.assert_unharmed()
+    assert size_of(web.guest) == (2, 2)
+    operator("disk", "remove", "web", "late", "--yes")
+    assert "at its next start" in operator("resize", "web", "--memory=1536Mi")
+    assert (size_of(web.guest), reason()) == ((2, 2), "RestartRequired")
+
+    operator("snapshot", "restore", "web", "small", "--yes")
+    assert size_of(web.await_boot(2).guest) == (2, 1.5)
+    assert web.guest.xml.find("devices/memory") is None
