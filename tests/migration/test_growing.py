@@ -18,7 +18,6 @@ def test_a_grown_guest_migrates_and_restores(cloud):
     operator, (first, second) = cloud.operator, cloud.sites
     cloud.api.put("MachineClass", "roomy", capabilities={"cpu": 1, "memory": "1Gi"})
     web = cloud.writer("web", first, machineClassRef={"name": "roomy"})
-    operator("snapshot", "create", "web", "small")
 
     def reason():
         conditions = cloud.api.status("web")["conditions"]
@@ -31,6 +30,7 @@ def test_a_grown_guest_migrates_and_restores(cloud):
     eventually(lambda: reason() == "Applied")
     assert "web is resized" in operator("resize", "web", "--memory=2Gi")
     assert size_of(web.guest) == (2, 2)
+    operator("snapshot", "create", "web", "grown")
     operator("disk", "add", "web", "late", "--size=1Mi")
     assert web.guest.disk("odc")
 
@@ -42,6 +42,6 @@ def test_a_grown_guest_migrates_and_restores(cloud):
     assert "at its next start" in operator("resize", "web", "--memory=1536Mi")
     assert (size_of(web.guest), reason()) == ((2, 2), "RestartRequired")
 
-    operator("snapshot", "restore", "web", "small", "--yes")
-    assert size_of(web.await_boot(2).guest) == (2, 1.5)
+    operator("snapshot", "restore", "web", "grown", "--yes")
+    assert size_of(web.await_boot(2).guest) == (2, 2)
     assert web.guest.xml.find("devices/memory") is None

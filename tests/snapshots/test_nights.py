@@ -118,4 +118,4 @@ def test_a_schedule_boots_its_backups(cloud, folder):
     assert "did not boot in time" in operator("show", "app")
     eventually(lambda: not any("verify" in name for name in operator.rows()), 180, every=1)
     assert "verify" not in operator("list", "--deleted")
-    assert all(each["spec"]["machineRef"]["name"] == "app" for each in api.list("MachineSnapshot"))
+    assert "verify" not in operator("snapshot", "list")

@@ -72,8 +72,9 @@ async def add_ceph_layer(
     if not _is_worth_it(before, [name], sum(length for _, length in extents), disk.size):
         return None
     await in_thread(put_placeholders, folder, before)
-    await in_thread(DiskFolder(folder).create_layer, name, before.layers.top, disk.size)
+    await in_thread(DiskFolder(folder).create_layer, name, "", disk.size)
     await within_reserve(folder, image.as_stored.copy_extents(newer, extents, folder / name))
+    await in_thread(DiskFolder(folder).name_parent, name, before.layers.top)
     return before.layers.with_top(name, before.layers.top)
 
 

@@ -156,11 +156,16 @@ class Upload:
             return await self._save_increment("disk", parent, [f"/{n}" for n in before.files])
 
     async def _save_increment(self, part: str, parent: str, placeholders: Sequence[str]) -> str:
-        """Where the parent lacks data, restic reads a placeholder's zeros, and only warns."""
+        """Where the parent lacks data, restic reads a placeholder's zeros instead."""
         repository = self._archive.repository
-        saved = await self._save(part, f"--parent={parent}", "--ignore-inode", ".", cwd=self._copy)
-        if await repository.are_unchanged(parent, saved, placeholders):
-            return saved
+        flags = f"--parent={parent}", "--ignore-inode"
+        try:
+            saved = await self._save(part, *flags, ".", cwd=self._copy)
+            if await repository.are_unchanged(parent, saved, placeholders):
+                return saved
+        except Transient as error:
+            if "archival" not in str(error):  # of a file, and not of the target
+                raise
         log.warning("the backup before lacks data, so all is read again")
         return ""
 

@@ -175,8 +175,12 @@ class DiskFolder:
         require_space(other.path, source.stat().st_size)
         file.touch(0o600)
         shutil.copyfile(source, file)
+        other.name_parent(layer, parent)
+
+    def name_parent(self, layer: str, parent: str) -> None:
+        """In its header alone."""
         backing = "-u", "-b", parent, "-F", format_of(Path(parent))
-        qemu_img_blocking("rebase", "-f", "qcow2", *backing, file)
+        qemu_img_blocking("rebase", "-f", "qcow2", *backing, self.path / layer)
 
     def describe(self, disk: Disk) -> None:
         write_file(self.path / _FACTS, msgspec.json.encode(disk))
