@@ -63,7 +63,7 @@ class RbdImage(NamedTuple):
     async def copy_extents(
         self, snapshot: str, extents: Sequence[tuple[int, int]], layer: Path
     ) -> None:
-        """Into an empty qcow2 file without a parent. QEMU copies into it what is read through it."""
+        """Into an empty qcow2 file without a parent. QEMU fills that as it reads through it."""
         reads = (
             f"read -q {start} {min(_LONGEST_READ, offset + length - start)}\n"
             for offset, length in extents

@@ -47,7 +47,8 @@ def test_each_backup_reads_the_changes_and_is_whole(cloud, folder):
 
     def by_hand(part, path):
         target = folder / f"{part}-{len(list(folder.iterdir()))}"
-        sh("restic", "restore", "latest", f"--tag=part={part}", f"--target={target}", env=keys)
+        which = "latest", f"--tag=part={part}", "--no-lock"
+        sh("restic", "restore", *which, f"--target={target}", env=keys)
         sh("qemu-img", "convert", "-Oraw", next(target.glob(f"{path}top.*")), target / "disk")
         return sh("md5sum", target / "disk")[:32]
 

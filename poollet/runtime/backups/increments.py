@@ -79,6 +79,6 @@ async def add_ceph_layer(
 
 
 def _is_worth_it(before: Chain, new: list[str], new_bytes: int, whole_bytes: int) -> bool:
-    total = new_bytes + sum(size for size, _ in before.files.values())
+    total = new_bytes + sum(before.files.get(name, (0, 0))[0] for name in before.layers.chain())
     is_short = len(before.layers.parents) + len(new) <= _MOST_LAYERS
     return is_short and total <= 2 * whole_bytes and before.files.keys().isdisjoint(new)
