@@ -125,7 +125,7 @@ class ControlPlane:
             return Child(command, self.folder / f"{name}.log", grace=grace)
 
         # In its grace, a member that leads hands over.
-        self.etcd = child("etcd", self.etcd_flags(), grace=2 if self.membership else 0.5)
+        self.etcd = child("etcd", self.etcd_flags(), grace=1 if self.membership else 0.5)
         self.api_server = child("kube-apiserver", self.api_server_flags())
         self._clients = [
             child("kube-controller-manager", self.manager_flags()),

@@ -10,6 +10,7 @@ _MAKE = """
 import guestfs, sys
 g = guestfs.GuestFS()
 g.set_backend("direct")
+g.set_backend_setting("force_tcg", "1")
 for path in sys.argv[1:]:
     g.disk_create(path, "raw", 320 << 20)
     g.add_drive_opts(path, format="raw")

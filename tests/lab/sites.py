@@ -79,9 +79,10 @@ class Site(Daemon):
         self.boot_anew()
 
     def boot_anew(self):
-        boot_id = self.state.parent / unique("boot")
-        boot_id.write_text(boot_id.name)
-        self.seeing(boot_id, "/proc/sys/kernel/random/boot_id")
+        boot_id = self.state.parent / f"{self.pool}.boot"
+        if not boot_id.exists():
+            self.seeing(boot_id, "/proc/sys/kernel/random/boot_id")
+        boot_id.write_text(unique("boot"))
 
     def admin(self):
         """Of its embedded control plane."""

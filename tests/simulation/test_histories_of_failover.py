@@ -142,6 +142,10 @@ async def history(world):
     assert world.api.get("Machine", "ceph")["status"]["state"] == "Running"
 
 
+def test_a_handover_whose_reply_was_lost_keeps_its_claims():
+    simulate(history, 4167, ThreeHosts)
+
+
 @pytest.mark.parametrize("first", range(0, COUNT, 25))
 def test_no_history_runs_a_guest_twice_or_switches_a_healthy_host_off(first):
     for seed in range(first, first + 25):

@@ -10,6 +10,7 @@ from poollet.api.meta import POOL_LABEL, timestamp
 from poollet.api.networks.networking import NetworkInterface
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import Volume
+from poollet.base.errors import Stale
 from poollet.kube.client import Kube, Scope
 from poollet.kube.writes import write_status
 
@@ -25,6 +26,7 @@ async def announce(kube: Kube, machine: Machine, pool: str, reason: MachineReaso
 
 async def complete(kube: Kube, machine: Machine) -> Machine:
     """The claims go first, so that the new agent finds them its own."""
+    await _require_current(kube, machine)
     for claimed in await claims_of(kube, machine, machine.pool):
         await _relabel(kube, claimed, machine.next_pool)
     return await kube.patch(machine, {"spec": {"machinePoolRef": {"name": machine.next_pool}}})
@@ -32,6 +34,7 @@ async def complete(kube: Kube, machine: Machine) -> Machine:
 
 async def withdraw(kube: Kube, machine: Machine) -> Machine:
     """Undoes a hand-over that was announced, and not completed."""
+    await _require_current(kube, machine)
     for claimed in await claims_of(kube, machine, machine.next_pool):
         await _relabel(kube, claimed, machine.pool)
     others = [each for each in machine.status.conditions if each.type != MOVING]
@@ -46,6 +49,17 @@ async def claims_of(kube: Kube, machine: Machine, pool: str) -> list[NetworkInte
     )
     listed: list[NetworkInterface | Volume] = [*nics, *volumes]
     return [each for each in listed if each.claim and each.claim.uid == machine.uid]
+
+
+async def _require_current(kube: Kube, machine: Machine) -> None:
+    """The write of the Machine would tell too, but only after its claims have moved."""
+    live = await kube.get(Machine, machine.key)
+    if not live or (live.uid, live.pool, live.next_pool) != (
+        machine.uid,
+        machine.pool,
+        machine.next_pool,
+    ):
+        raise Stale("its hand-over has gone on")
 
 
 async def _relabel(kube: Kube, claimed: NetworkInterface | Volume, pool: str) -> None:
