@@ -6,6 +6,7 @@ Its arguments are the descriptor that gets each file's content, and the disks' N
 
 import contextlib
 import json
+import os
 import posixpath
 import stat
 import sys
@@ -38,7 +39,7 @@ class Reader:
             self._usual = guest.inspect_get_mountpoints(guest.inspect_os()[0])
         self._mounted: dict[str, str] = {}
 
-    def answer(self, question: str, asked: str, sink: str) -> object:
+    def answer(self, question: str, asked: str) -> object:
         """The question is "list", "kind" or "file"."""
         path = posixpath.normpath("/" + asked.lstrip("/"))
         place = posixpath.relpath(path, "/dev" if self._usual else "/")
@@ -61,7 +62,7 @@ class Reader:
         except RuntimeError:
             raise RuntimeError(f"there is no {asked}") from None
         if question == "file":
-            self._fetch(path, sink)
+            self._fetch(path)
         if question == "list":
             return self._entries(path)
         return "folder" if self._guest.is_dir(path) else "file"
@@ -98,26 +99,29 @@ class Reader:
             for name, facts in zip(names, self._guest.lstatnslist(folder, names), strict=True)
         ]
 
-    def _fetch(self, path: str, sink: str) -> None:
+    def _fetch(self, path: str) -> None:
         if self._guest.is_dir(path):
-            self._guest.tar_out(path, sink, numericowner=True, xattrs=True, acls=True)
+            self._guest.tar_out(path, "/dev/stdout", numericowner=True, xattrs=True, acls=True)
         elif self._guest.is_file(path):
-            self._guest.download(path, sink)
+            self._guest.download(path, "/dev/stdout")
         else:
             raise RuntimeError("it is neither a file nor a folder")
 
 
 def main() -> None:
+    # libguestfs writes to no other descriptor without opening its file, which we may not.
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(int(sys.argv[1]), 1)
     reader = Reader(sys.argv[2:])
     for line in sys.stdin:
         question, path = json.loads(line)
         try:
-            answer = {"answer": reader.answer(question, path, f"/dev/fd/{sys.argv[1]}")}
+            answer = {"answer": reader.answer(question, path)}
         except UnicodeError:
             answer = {"error": "it has names that are not UTF-8: get the whole folder"}
         except RuntimeError as error:
             answer = {"error": str(error)}
-        print(json.dumps(answer), flush=True)
+        print(json.dumps(answer), file=answers, flush=True)
 
 
 if __name__ == "__main__":
