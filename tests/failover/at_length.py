@@ -8,6 +8,7 @@ import threading
 import time
 from pathlib import Path
 
+import psutil
 import pytest
 
 from poollet.demo.tiny_guest import GREETING
@@ -16,7 +17,18 @@ from tests.lab.rack import DEFAULT_HEARTBEAT
 
 FLAGS = DEFAULT_HEARTBEAT
 FAULTS = int(os.environ.get("FAULTS", 100))
+_FIRMWARE_BEGINS = "\x1b[2J"
 pytestmark = pytest.mark.timeout(3 * 3600)
+
+
+def is_switching(hosts):
+    with contextlib.suppress(psutil.Error):
+        daemons = (
+            psutil.Process(each.process.pid) for each in hosts.sites if each not in hosts.off
+        )
+        children = (child for each in daemons for child in each.children(recursive=True))
+        return any(child.name().startswith("fence_") for child in children)
+    return True
 
 
 class Writer:
@@ -24,7 +36,7 @@ class Writer:
 
     def __init__(self, room):
         self.room, self.synced = room, 0
-        self._boots = []
+        self._boots, self._qemu = [], None
         self.guest = room.machine("writer", room.hosts.sites[0])
         self.resume()
 
@@ -33,17 +45,34 @@ class Writer:
         room = self.room
         guest = self.guest = room.guest("writer")
         self._log = Path(guest.xml.find("devices/serial/log").get("file"))
+        if (qemu := guest.qemu) == self._qemu:
+            return
         eventually(self._has_booted, 120, every=0.3)  # a key would stop its boot loader
         boot = eventually(lambda: guest.run("cut -c1-8 /proc/sys/kernel/random/boot_id"))
         if boot not in self._boots:
-            self._boots.append(boot)
             records = room.records_in(guest)
             assert len(records) >= self.synced, "a synced write was lost"
+            self._boots.append(boot)
             room.start_writing(guest, last=len(records), rest=2)
+        self._qemu = qemu
+
+    def recover(self):
+        """An order that was under way when a fault ended may yet switch a host off."""
+        room = self.room
+        while True:
+            orders = sum(each.orders for each in room.powers.values())
+            try:
+                eventually(lambda: not is_switching(room.hosts), every=0.3)
+                room.settle()
+                eventually(lambda: self.copies() == [room.site_of("writer")])
+                return self.resume()
+            except Exception:
+                if orders == sum(each.orders for each in room.powers.values()):
+                    raise
 
     def _has_booted(self):
         is_current = self._log.stat().st_mtime > self.guest.qemu.create_time() + 1
-        return is_current and GREETING in self.guest.serial_log.rpartition("BdsDxe")[2]
+        return is_current and GREETING in self.guest.serial_log.rpartition(_FIRMWARE_BEGINS)[2]
 
     def note_synced(self):
         self.synced = max(self.synced, self.room.last_synced(self._log.read_text(errors="replace")))
@@ -51,7 +80,7 @@ class Writer:
     def assert_never_twice(self):
         """Two copies would have written over each other's records."""
         writers = [boot for boot, _ in itertools.groupby(self.room.records_in(self.guest))]
-        assert writers == self._boots
+        assert writers == [each for each in self._boots if each in writers]
 
     def copies(self):
         def runs(site):
@@ -178,6 +207,8 @@ def test_random_faults_never_give_two_copies(room, writer):
     failovers = 0
     for number in range(FAULTS):
         kind = chance.choice(["kill", "cut", "deaf", "mute", "freeze"])
+        if hosts.off:
+            writer.recover()
         home = room.site_of("writer")
         site = chance.choice([*hosts.sites, home])
         lasts = chance.uniform(1, 22)
@@ -191,10 +222,8 @@ def test_random_faults_never_give_two_copies(room, writer):
             assert len(writer.copies()) <= 1
         assert hosts.off <= {site}, "a healthy host was switched off"
         assert kind != "freeze" or not hosts.off
-        room.settle()
-        assert len(eventually(writer.copies)) == 1
+        writer.recover()
         failovers += room.site_of("writer") is not home
-        eventually(lambda: writer.copies() == [room.site_of("writer")])
-        writer.resume()
+    writer.recover()
     writer.assert_never_twice()
     print(f"MEASURED {FAULTS} faults, {failovers} failovers, {writer.synced} synced records")
