@@ -74,7 +74,7 @@ class MachineReason(StrEnum):
     HOST_RETURNED = "HostReturned"
     """Of `HasFormerDisks`: it was recovered from a backup, and its old host has newer disks.
 
-    Take what you need from that orphan, and then `poollet orphan delete` it."""
+    On that host, `poollet orphan export` gives each as a file. Then `poollet orphan delete` it."""
     MIGRATED = "Migrated"
     """In `Moving`: a migration has taken the VM to that pool, and the Machine follows."""
     FENCED = "Fenced"

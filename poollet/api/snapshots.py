@@ -38,7 +38,7 @@ TEMPORARY = "poollet.dev/temporary"  # of what a command has made for itself, an
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
 BACKUP_BOOTED = "poollet.dev/backup-booted"  # of a Machine: when the newest that booted was taken
-VERIFIES = "poollet.dev/verifies"  # of a throw-away Machine: the snapshot whose backup it boots
+VERIFIES = "poollet.dev/verifies"  # of a throw-away Machine and its Volumes: the snapshot
 BOOT_LOG = "poollet.dev/boot-log"  # of that Machine: while empty, it asks for the end of its log
 # Conditions of a snapshot.
 BACKED_UP = "BackedUp"

@@ -11,6 +11,7 @@ from msgspec import Struct
 from iri.keys import GUEST_READY, HARDWARE_APPLIED, NICS_READY, READY, VOLUMES_READY
 from poollet.api import conditions
 from poollet.api.compute import GUEST_ADDRESSES, SSH_USER, Machine
+from poollet.api.failover import HAS_FORMER_DISKS
 from poollet.api.meta import Key
 from poollet.api.networks.ipam import Prefix
 from poollet.api.networks.networking import NetworkInterface
@@ -121,7 +122,7 @@ def _addresses_in(text: str) -> list[str]:
 
 def _note(machine: Machine) -> str:
     """The reasons of what is amiss."""
-    kinds = (READY, HARDWARE_APPLIED, VOLUMES_READY, NICS_READY)
+    kinds = (READY, HARDWARE_APPLIED, VOLUMES_READY, NICS_READY, HAS_FORMER_DISKS)
     amiss = [each for each in machine.status.conditions if each.type in kinds and each.message]
     plain = (MachineReason.PENDING, MachineReason.TERMINATING)
     return ",".join(dict.fromkeys(each.reason for each in amiss if each.reason not in plain))

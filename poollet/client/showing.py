@@ -84,7 +84,7 @@ async def details_of(session: Session, machine: Machine) -> Details:
         protected=machine.metadata.labels.get(PROTECTED) == "true",
         disks=[await _disk(session, machine, each, explanation) for each in spec.volumes],
         nics=[await _nic(session, machine, each, explanation) for each in spec.network_interfaces],
-        snapshots=[short_name(each.name, machine.name) for each in snapshots],
+        snapshots=[_named(each, machine) for each in snapshots],
         last_backup=max((s.status.taken_at or "" for s in snapshots if s.is_backed_up), default=""),
         booted_backup=booted_backup_of(machine),
         boot_problem=next((s.boot_problem for s in tried), ""),
@@ -92,6 +92,11 @@ async def details_of(session: Session, machine: Machine) -> Details:
         former_disks=former.message if former else "",
         waits_for=explanation.waits_for,
     )
+
+
+def _named(snapshot: MachineSnapshot, machine: Machine) -> str:
+    state = "" if snapshot.is_ready else f" ({snapshot.status.state or 'Pending'})"
+    return short_name(snapshot.name, machine.name) + state
 
 
 def _failover_of(machine: Machine) -> str:

@@ -54,7 +54,8 @@ class Opening:
         address = self._control_plane.public_ip
         if self._api.is_loopback or ipaddress.ip_address(address).is_loopback:
             raise Fatal(
-                "no other host can reach the API: run with --standalone-address 0.0.0.0:6443"
+                "no other host can reach the API: set `standalone-address: 0.0.0.0:6443` in the "
+                "config file, or give `poollet run` --standalone-address 0.0.0.0:6443"
             )
         require_fit_for_members(self._control_plane.etcd_version)
         require_free_ports()

@@ -8,6 +8,7 @@ from aiohttp import web
 from poollet.agent.server.diagnostics import Explain
 from poollet.api.compute import POOL_FIELD, Machine
 from poollet.api.meta import Key
+from poollet.api.reasons import MachineReason
 from poollet.base.errors import Transient
 from poollet.kube.client import Kube, Scope
 from poollet.options import AgentOptions
@@ -46,4 +47,23 @@ def admin_routes(
     async def get_pool(_: web.Request) -> web.Response:
         return web.json_response(options.pool_name)
 
-    return [web.get("/explain", handle), web.get("/flags", get_flags), web.get("/pool", get_pool)]
+    async def get_successor(request: web.Request) -> web.Response:
+        """The Machine that has got another copy of that VM, after a fence."""
+        try:
+            machines, _ = await kube.list(Machine, Scope(request.query["namespace"]))
+        except Transient as error:
+            return web.Response(status=409, text=str(error))
+        has_it = (
+            str(each.key)
+            for each in machines
+            if each.status.vm_id == request.query["vm"]
+            and each.ready.reason != MachineReason.VM_MISSING
+        )
+        return web.json_response(next(has_it, ""))
+
+    return [
+        web.get("/explain", handle),
+        web.get("/flags", get_flags),
+        web.get("/pool", get_pool),
+        web.get("/successor", get_successor),
+    ]

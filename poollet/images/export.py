@@ -1,4 +1,4 @@
-"""Writes a cached image to files of the operator's. It blocks."""
+"""Writes a cached image, or a disk, to files of the operator's."""
 
 import asyncio
 import os
@@ -9,6 +9,7 @@ from pathlib import Path
 from poollet.base.errors import Fatal
 from poollet.base.files import UNFINISHED
 from poollet.base.programs import output_of
+from poollet.base.tasks import in_thread
 from poollet.images.cache import Image
 
 FORMATS = {
@@ -33,6 +34,16 @@ def require_new_file(file: Path) -> None:
         raise Fatal(f"you may not write to {file.parent}")
     if file.exists():
         raise Fatal(f"{file} exists already")
+
+
+async def export_disk(source: str, file: Path) -> None:
+    """`source` names it for qemu-img. The file appears whole."""
+    with tempfile.TemporaryDirectory(dir=file.parent.absolute(), prefix=UNFINISHED) as drafts:
+        draft = Path(drafts, file.name)
+        await in_thread(draft.touch, 0o600)
+        command = "qemu-img", "convert", "-O", *FORMATS[file.suffix.lower()], source, draft
+        await output_of(*command, deadline=_LONGEST)
+        await in_thread(draft.rename, file)
 
 
 def export(image: Image, folder: Path, file: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from poollet.api.compute import Machine, MachinePool
 from poollet.api.failover import Failover, failover_of, failover_problem
 from poollet.api.meta import Key
 from poollet.api.networks.networking import NetworkInterface
-from poollet.api.snapshots import MachineSnapshot
+from poollet.api.snapshots import VERIFIES, MachineSnapshot
 from poollet.base.errors import Transient
 from poollet.base.tasks import first_of, forever
 from poollet.client.hosts.load import pool_row
@@ -32,6 +32,7 @@ class LiveRow(Row):
 
     message: str  # why it is not as it should be
     last_backup: str
+    is_throw_away: bool  # it tries a backup
     failover: bool
     failover_problem: str
 
@@ -119,6 +120,7 @@ class LiveFeed:
             **msgspec.structs.asdict(row),
             message=next((each.message for each in amiss if each.message), ""),
             last_backup=max(backups, default=""),
+            is_throw_away=VERIFIES in machine.metadata.annotations,
             failover=failover_of(machine) is not Failover.NONE,
             failover_problem=failover_problem(machine),
         )

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.lab.images import uefi_disk
-from tests.lab.manual import blocks, follow_manual
+from tests.lab.manual import Block, blocks, follow_manual
 
 # In the place of a login, it asks the guest's web server, by the tunnel that ssh would take.
 ASK_GUEST = r"""
@@ -36,3 +36,12 @@ def test_the_main_path_works_on_two_hosts(folder):
     assert "web has moved to pool host-2" in said["Migration, maintenance and lost hosts"]
     assert re.search(r"default +web +host-2", said["The trash"])
     assert "200 OK" in said["After a fire"]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(900)
+def test_a_member_joins_right_after_init(folder):
+    (start,) = (each for each in blocks() if each.heading == "2. Start it")
+    joining = "poollet token create --control-plane | ssh host-2 sh\npoollet control-plane status\n"
+    said = follow_manual(folder, uefi_disk(folder), [start, Block("failover", "Members", joining)])
+    assert re.search(r"host-2 +192.0.2.12 +standby +\S+ +healthy", said["Members"])

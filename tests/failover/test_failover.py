@@ -59,3 +59,9 @@ def test_the_machines_of_a_lost_host_come_back(room):
     room.bring_back(lost)
     eventually(lambda: "keeps the disks from before" in operator("show", "local"), every=1)
     assert not any(each.isActive() for each in lost.virt.connection.listAllDomains())
+    assert "two can't" in lost.cli("orphan", "adopt", "local", "default/twin").stderr
+    done = lost.cli(
+        "orphan", "export", "local", newer := room.folder / "newer.raw", "--volume=data"
+    )
+    assert done.returncode == 0, done.stderr
+    assert newer.read_bytes().startswith(b"new")

@@ -115,10 +115,21 @@ def create_token(
     if not kubeconfig and not os.environ.get("KUBECONFIG") and os.access(own, os.R_OK):
         kubeconfig = own
     offer = None
+    if control_plane and service.is_ours(settings):
+        _serve_other_hosts(settings)
     if control_plane:
         kubeconfig, offer = own, asyncio.run(_offer(settings.get(StateOptions)))
     lifetime = settings.get(TokenOptions).token_ttl
     print(asyncio.run(invitation(kubeconfig, server, pool, lifetime, offer)))
+
+
+def _serve_other_hosts(settings: Settings) -> None:
+    """After `init`, the API is only on loopback. An address of the operator's own stays."""
+    in_file = read_config(settings.file) if settings.file.exists() else {}
+    if "standalone" in in_file and "standalone-address" not in in_file:
+        service.add_to_config(settings.file, {"standalone-address": "0.0.0.0:6443"})
+        service.stop()
+        service.start()
 
 
 async def _offer(state: StateOptions) -> "Offer":

@@ -51,7 +51,9 @@ def launch(
     class_name: ClassName = "",
     cpus: Annotated[str, typer.Option(metavar="N", help="Else 1.")] = "",
     memory: Annotated[str, typer.Option(metavar="SIZE", help="Else 1Gi.")] = "",
-    disk: Annotated[str, typer.Option(metavar="SIZE", help="Else the image's own.")] = "",
+    disk: Annotated[
+        str, typer.Option(metavar="SIZE", help="Else the image's own; 10Gi in Ceph.")
+    ] = "",
     volume_class: Annotated[
         str, typer.Option(metavar="NAME", help="Makes the disk a Volume of that class.")
     ] = "",

@@ -230,7 +230,9 @@ def resize(
         elif restart or not pending:
             print(f"{name} is resized")
         elif pending.reason == MachineReason.NOT_TAKEN:
-            way_out = f"bring that online there, or: poollet restart {name}"
+            way_out = (
+                f"`chcpu -e` and `chmem -e` bring that online, as does: poollet restart {name}"
+            )
             print(f"{name} has grown, but {pending.message}: {way_out}")
         else:
             print(f"{name} gets its new size at its next start: poollet restart {name}")

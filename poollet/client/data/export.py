@@ -20,7 +20,8 @@ async def save(session: Session, chunks: AsyncIterator[bytes], file: Path) -> No
         with await in_thread(lambda: draft.open("wb")) as output:
             async for chunk in chunks:
                 _write_sparsely(output, chunk)
-                session.progress.update(file.name, f"saved {output.tell() >> 28 << 8} MiB")
+                if saved := output.tell() >> 28 << 8:
+                    session.progress.update(file.name, f"saved {saved} MiB")
             output.truncate()
             await in_thread(os.fsync, output.fileno())
         await in_thread(draft.rename, file)

@@ -51,7 +51,10 @@ async def find(session: Session, machine: Machine, name: str) -> MachineSnapshot
 async def find_ready(session: Session, machine: Machine, name: str) -> MachineSnapshot:
     snapshot = await find(session, machine, name)
     if not snapshot.is_ready:
-        raise Fatal(f"snapshot {name} of {machine.name} is not Ready: {progress_of(snapshot)}")
+        backup = snapshot.spec.backup if snapshot.is_backed_up else None
+        hint = f". --from {backup.target_ref.name} means its backup" if backup else ""
+        why = f"{progress_of(snapshot)}{hint}"
+        raise Fatal(f"snapshot {name} of {machine.name} is not Ready: {why}")
     return snapshot
 
 

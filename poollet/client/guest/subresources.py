@@ -15,6 +15,7 @@ from iri.streams import OUTCOME, PROTOCOLS, STDIN, STDOUT
 from poollet.api.compute import MACHINE_PATH, SERVING_CERTIFICATE, Machine, MachinePool
 from poollet.api.explanation import Explanation, as_reported
 from poollet.api.meta import Key
+from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal, Transient, describe
 from poollet.base.tls import client_context
 from poollet.client.session import Session
@@ -108,7 +109,10 @@ async def explanation_behind(subresource: Subresource) -> Explanation:
 async def explanation_of(session: Session, machine: Machine) -> Explanation:
     """From its host if that answers, else by its status."""
     reported = as_reported(machine)
-    if machine.pool:
+    if machine.pool and machine.ready.reason not in (
+        MachineReason.HOST_LOST,
+        MachineReason.HOST_OFF,
+    ):
         try:
             return await explanation_behind(await subresource_of(session, machine, "explain"))
         except (Fatal, Transient) as error:

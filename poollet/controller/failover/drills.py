@@ -82,7 +82,7 @@ class Drills:
         if broken := sum(each.breaks_promise for each in forecasts):
             message = f"{broken} of the {asking} Machines that ask for failover would not get it"
             return status.in_phase(FAILED, DrillReason.AT_RISK, message)
-        message = f"each Machine that asks for failover would get it: {asking} of {len(forecasts)}"
+        message = f"each Machine that asks for failover would get it: {asking} in all"
         return status.in_phase(
             SUCCEEDED, DrillReason.COVERED, message if asking else "no Machine asks for failover"
         )
@@ -116,7 +116,7 @@ class Drills:
             return None
         message = (
             f"pool {pool} is back, and keeps the disks from before the recovery, which are newer "
-            f"than that backup: see `poollet machines` there, for the orphan {machine.status.vm_id}"
+            f"than that backup: `poollet orphan export {machine.status.vm_id} FILE` there gives one"
         )
         return conditions.condition(HAS_FORMER_DISKS, True, MachineReason.HOST_RETURNED, message)
 

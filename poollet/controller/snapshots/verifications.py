@@ -9,7 +9,7 @@ from iri.keys import GUEST_READY
 from poollet.api import compute, conditions, storage
 from poollet.api.compute import CLASS_PREFIX, Machine, MachinePool, VolumeEntry
 from poollet.api.core import Secret
-from poollet.api.meta import Key, Object, Ref, timestamp
+from poollet.api.meta import Key, Object, Ref, TemplateMeta, timestamp
 from poollet.api.operations.operation import FAILED, SUCCEEDED
 from poollet.api.operations.restores import STARTS_FROM, BackupRef, MachineRestore, RestoreSpec
 from poollet.api.profiles import PROFILE, MachineProfile, Probe, ProfileSpec, SerialProbe
@@ -176,7 +176,9 @@ class Verifications:
             resources=had.status.resources,
             encryption=had.spec.encryption,
         )
-        template = storage.VolumeTemplate(spec=spec)
+        template = storage.VolumeTemplate(
+            metadata=TemplateMeta(annotations={VERIFIES: snapshot.name}), spec=spec
+        )
         return replace(bare, ephemeral=compute.EphemeralVolume(volume_template=template))
 
     async def _profile_for(self, snapshot: MachineSnapshot, verify: Verify) -> ProfileSpec:

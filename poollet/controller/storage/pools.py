@@ -11,6 +11,7 @@ from poollet.api.core import Secret
 from poollet.api.meta import Key, Ref, timestamp
 from poollet.api.quantity import whole
 from poollet.api.reasons import VolumeReason
+from poollet.api.snapshots import VERIFIES
 from poollet.api.storage import (
     CEPH_PROVIDER,
     TRASH_SECONDS,
@@ -82,7 +83,8 @@ class Pools:
         if await is_kind_going(self._kube, type(subject)):
             raise KindGoing("its CRD is being deleted, so its image stays")
         ceph = await self.ceph_of(place.pool)
-        await ceph.discard(place.image, _trash_time(self._pool(place.pool)))
+        is_throw_away = VERIFIES in subject.metadata.annotations
+        await ceph.discard(place.image, 0 if is_throw_away else _trash_time(self._pool(place.pool)))
 
     def _pool(self, name: str) -> VolumePool:
         pool = self._pools.get(Key("", name))

@@ -65,7 +65,8 @@ class Appliance:
             said = as_text(await process.stderr.read())
             if "No module named 'guestfs'" in said:
                 raise Transient("its host needs the package python3-guestfs")
-            raise Transient(f"libguestfs has failed: {said.rpartition('Error: ')[2][:300]}")
+            cause = said.rpartition("Error: ")[2].partition("\n")[0][:300]
+            raise Transient(f"libguestfs-test-tool on its host tells why libguestfs fails: {cause}")
         answer: dict[str, Any] = json.loads(line)
         if "error" in answer:
             raise Refused(str(answer["error"])[:500])

@@ -240,10 +240,10 @@ function inTray(task) {
     own.delete(task.id);
     changed();
   };
-  const needsReading = task.state === "failed" || task.output.includes("\n");
+  const needsReading = task.state === "failed" || task.command.startsWith("poollet drill");
   if (task.state !== "running" && !needsReading && !fading.has(task.id)) {
     fading.add(task.id);
-    setTimeout(dismiss, 6000);
+    setTimeout(dismiss, task.output.includes("\n") ? 12_000 : 6000);
   }
   return taskView(
     task,

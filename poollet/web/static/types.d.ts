@@ -13,6 +13,7 @@ interface Machine {
   note: string;
   message: string;
   lastBackup: string;
+  isThrowAway: boolean;
   failover: boolean;
   failoverProblem: string;
 }

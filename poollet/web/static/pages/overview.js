@@ -19,7 +19,9 @@ export function needsAttention(machine) {
 
 export function overviewPage() {
   if (!state.machines) return [heading("Overview"), loading()];
-  const machines = [...state.machines.values()].sort((a, b) => nameOf(a).localeCompare(nameOf(b)));
+  const machines = [...state.machines.values()]
+    .filter((each) => !each.isThrowAway)
+    .sort((a, b) => nameOf(a).localeCompare(nameOf(b)));
   const states = [...new Set(["Running", "Shutdown", ...machines.map((each) => each.state)])];
   const count = (/** @type {string} */ name) =>
     h(
