@@ -41,8 +41,10 @@ async def export_disk(source: str, file: Path) -> None:
     with tempfile.TemporaryDirectory(dir=file.parent.absolute(), prefix=UNFINISHED) as drafts:
         draft = Path(drafts, file.name)
         await in_thread(draft.touch, 0o600)
-        command = "qemu-img", "convert", "-O", *FORMATS[file.suffix.lower()], source, draft
-        await output_of(*command, deadline=_LONGEST)
+        output_format = FORMATS[file.suffix.lower()]
+        await output_of(
+            "qemu-img", "convert", "-O", *output_format, source, draft, deadline=_LONGEST
+        )
         await in_thread(draft.rename, file)
 
 

@@ -70,7 +70,7 @@ def export(
     file: Annotated[Path, typer.Argument(help="Its ending gives the format, such as .qcow2.")],
     volume: Annotated[str, typer.Option(metavar="NAME", help="Else its first local disk.")] = "",
 ) -> None:
-    """Save a local disk of an orphan that is off as a file, which `poollet import` takes."""
+    """Save a local disk of an orphan that is off as a file."""
     import asyncio
 
     from iri.v1alpha1.machine_pb2 import MACHINE_RUNNING
