@@ -29,7 +29,7 @@ def many_hosts(lab):
     for count in (math.ceil(AGENTS / 10), AGENTS):
         fleet.grow_to(count)
         rows += fleet.cost_at_rest()
-    return *rows, fleet.one_more_machine(), *fleet.restart_of_the_api()
+    return *rows, fleet.one_more_machine(), *fleet.restart_of_the_api(), fleet.restart_of_all()
 
 
 class _Fleet:
@@ -104,6 +104,28 @@ class _Fleet:
             Row("a host's watches", "watches").add(watches),
         )
 
+    def restart_of_all(self):
+        """Each agent's first lists must be current, which an old etcd made costly."""
+        row = Row(f"all {len(self.hosts)} agents start at once, until all are registered", "s")
+        for agent in psutil.Process(self._forks.pid).children():
+            agent.kill()
+        started = time.monotonic()
+        for host in self.hosts:
+            host.log_file.write_text("")
+            self._fork(host)
+        waiting = list(self.hosts)
+
+        def are_all_back():
+            waiting[:] = [host for host in waiting if "registered" not in host.log]
+            return not waiting
+
+        eventually(are_all_back, 600, every=1)
+        return row.add(round(time.monotonic() - started))
+
+    def _fork(self, host):
+        print(json.dumps([str(host.log_file), *as_flags(host.flags)]), file=self._forks.stdin)
+        self._forks.stdin.flush()
+
     def _start_host(self):
         pool = f"fleet-{len(self.hosts)}"
         host = self.lab.host(
@@ -113,8 +135,7 @@ class _Fleet:
             libvirt_uri="test:///default",
             preferred_domain_types="test",
         )
-        print(json.dumps([str(host.log_file), *as_flags(host.flags)]), file=self._forks.stdin)
-        self._forks.stdin.flush()
+        self._fork(host)
         self.hosts.append(host)
         return host
 

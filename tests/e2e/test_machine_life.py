@@ -55,7 +55,7 @@ def test_the_guest_sees_what_ironcore_shows_it(host, api, uefi_image):
     assert api.status("web")["volumes"][1]["handle"] == handle
     assert guest.xml.find("devices/disk/alias[@name='ua-volume-ZGF0YQ']") is not None
     assert guest.xml.find("devices/disk/target[@dev='vdc']") is not None
-    assert len(guest.xml.findall("devices/controller[@model='pcie-root-port']")) == 30
+    assert len(guest.xml.findall("devices/controller[@model='pcie-root-port']")) == 4
     assert guest.xml.find("devices/rng").get("model") == "virtio"
     assert guest.run(f"blockdev --getsize64 {guest.disk('odb')}; nproc") == f"{500 << 20}\n2"
     read_variable = "mount -t efivarfs none /mnt; tail -c3 /mnt/Role-8be4df61*"

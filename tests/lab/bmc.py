@@ -1,7 +1,9 @@
 """Real Redfish and IPMI emulators, whose power is that of a host in the lab."""
 
 import contextlib
+import functools
 import logging
+import tempfile
 import threading
 from unittest import mock
 
@@ -43,9 +45,16 @@ def ipmi(address, power):
     (port,) = free_ports(1)
     bmc = Bmc({"admin": PASSWORD}, port=port, address=f"::ffff:{address}")
     if not any(each.name == "ipmi" for each in threading.enumerate()):  # one serves all
-        threading.Thread(target=bmc.listen, name="ipmi", daemon=True).start()
+        # It notices a new one's socket only when a wait has ended.
+        threading.Thread(target=bmc.listen, args=[0.2], name="ipmi", daemon=True).start()
     options = {"ip": address, "ipport": str(port), "lanplus": "1", "cipher": "3", "power_wait": "0"}
     yield {"agent": "fence_ipmilan", "options": options}
+
+
+@functools.cache
+def _state_folder():
+    """The emulator keeps its first one for as long as the process lives."""
+    return tempfile.TemporaryDirectory()
 
 
 @contextlib.contextmanager
@@ -61,7 +70,7 @@ def redfish(folder, address, power):
             power.switch_off()
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    sushy.app.config["SUSHY_EMULATOR_STATE_DIR"] = str(folder)
+    sushy.app.config["SUSHY_EMULATOR_STATE_DIR"] = _state_folder().name
     driver = Driver.initialize(sushy.app.config, sushy.app.logger)()
     key = Identity.authority("bmc").issue("bmc", hosts=[address]).save(folder / "bmc.pem")
     server = make_server(address, free_ports(1)[0], sushy.app, True, ssl_context=(key, key))

@@ -236,7 +236,15 @@ class Api:
     def send(self, method, url, body=None, kind="json", **query):
         headers = {"Content-Type": f"application/{kind}"}
         data = body and json.dumps(body)
-        reply = self.session.request(method, url, query, data, headers, timeout=30)
+
+        def admitted():
+            """A new kind's cache takes a moment."""
+            reply = self.session.request(method, url, query, data, headers, timeout=30)
+            return "(re)initializing" not in (reply.text if reply.status_code == 429 else "") and [
+                reply
+            ]
+
+        (reply,) = eventually(admitted, every=0.2)
         if reply.status_code == 404 and method in ("GET", "DELETE"):
             return None
         if not reply.ok:

@@ -88,7 +88,9 @@ def test_a_source_gets_nothing_of_its_target_by_a_migration(cloud):
     thief = cloud.machine("thief", source, [empty_disk("data")], image="own")
     cloud.api.await_state("thief", "Running")
 
-    reads_a_file = "<rng model='virtio'><backend model='random'>/dev/zero</backend></rng>"
+    reads_a_file = (
+        "<rng model='virtio-transitional'><backend model='random'>/dev/zero</backend></rng>"
+    )
     thief.guest.domain.attachDevice(reads_a_file)
     assert "other hardware (rng)" in cloud.operator.refused("migrate", "thief")
     thief.guest.domain.destroy()

@@ -24,6 +24,8 @@ NOT_MADE_HERE = [
     "MachineImage",
     "ImageAlias",
     "PoolDrain",
+    "PoolDrill",
+    "PowerSwitch",
     "MachineSnapshot",
     "SnapshotSchedule",
     "BackupTarget",
