@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import signal
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from poollet.base.errors import Transient
 
 # This poollet. Without -P, a folder of that name in the working directory would be run instead.
 POOLLET = (sys.executable, "-P", "-m", "poollet")
+_TO_CLEAN_UP = 5  # seconds
 
 
 class ProgramFailed(Transient):
@@ -58,3 +60,14 @@ async def output_of(
         message = printed or f"it ended with status {process.returncode}"
         raise ProgramFailed(message, process.returncode, output)
     return output
+
+
+async def interrupt(process: asyncio.subprocess.Process) -> None:
+    """Ends it as Ctrl-C would, and kills it if that takes too long."""
+    if process.returncode is None:
+        with contextlib.suppress(ProcessLookupError, TimeoutError):
+            process.send_signal(signal.SIGINT)
+            async with asyncio.timeout(_TO_CLEAN_UP):
+                await process.wait()
+        with contextlib.suppress(ProcessLookupError):
+            process.kill()

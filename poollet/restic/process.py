@@ -1,11 +1,9 @@
 """Runs restic on one repository. Its password and keys go by the environment."""
 
 import asyncio
-import contextlib
 import os
 import random
 import re
-import signal
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -16,6 +14,7 @@ from iri.service import Invalid
 from iri.v1alpha1 import extension_pb2 as extension
 from poollet.base.errors import Transient, Waiting
 from poollet.base.files import PRIVATE, as_text, make_dir
+from poollet.base.programs import interrupt
 from poollet.base.tasks import in_thread, to_its_end
 
 _SETTING = re.compile(r"RESTIC_(PASSWORD|COMPRESSION|PACK_SIZE|REST_\w+)|(AWS|AZURE|B2|OS)_\w+")
@@ -34,7 +33,6 @@ _URL_LOGIN = re.compile(r"(?<=://)[^/@\s]*@")
 _NOT_INSTALLED = 127
 # In seconds.
 FOR_AN_ANSWER = 120
-_TO_CLEAN_UP = 5
 _LONGEST_BACKOFF = 30
 
 
@@ -144,7 +142,7 @@ class Restic:
         except TimeoutError:
             raise Transient(f"the target does not answer. {_without_login(printed)}") from None
         finally:
-            await to_its_end(_end(process))
+            await to_its_end(interrupt(process))
             if (
                 process.returncode == 0
                 or _LOCKED.search(as_text(printed))
@@ -162,16 +160,6 @@ class Restic:
         for kind in ("snapshots", "index"):
             for file in self._running.parent.glob(f"*/{kind}/*/*"):
                 file.unlink(missing_ok=True)
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    if process.returncode is None:
-        with contextlib.suppress(ProcessLookupError, TimeoutError):
-            process.send_signal(signal.SIGINT)
-            async with asyncio.timeout(_TO_CLEAN_UP):
-                await process.wait()
-        with contextlib.suppress(ProcessLookupError):
-            process.kill()
 
 
 def _failure(status: int, printed: str) -> Transient:

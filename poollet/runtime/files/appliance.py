@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import json
 import os
-import signal
 import tempfile
 from collections.abc import AsyncIterator, Sequence
 from importlib import resources
@@ -14,6 +13,7 @@ from typing import IO, Any
 from iri.service import Refused
 from poollet.base.errors import Transient
 from poollet.base.files import as_text
+from poollet.base.programs import interrupt
 from poollet.base.tasks import in_thread, to_its_end
 from poollet.images.fetching.saving import CHUNK, within_reserve
 
@@ -126,14 +126,4 @@ async def _running(*command: str | Path, **how: Any) -> AsyncIterator[asyncio.su
     try:
         yield process
     finally:
-        await to_its_end(_end(process))
-
-
-async def _end(process: asyncio.subprocess.Process) -> None:
-    """At SIGINT, Python lets libguestfs remove its files."""
-    with contextlib.suppress(ProcessLookupError, TimeoutError):
-        process.send_signal(signal.SIGINT)
-        async with asyncio.timeout(5):
-            await process.wait()
-    with contextlib.suppress(ProcessLookupError):
-        process.kill()
+        await to_its_end(interrupt(process))  # so Python lets libguestfs remove its files

@@ -40,6 +40,7 @@ _WITH_ALL_THAT_LIBVIRT_KEEPS = (
 # In seconds.
 _AGENT_TIMEOUT = 5
 _MEMORY_PERIOD = 2
+_LIVE = libvirt.VIR_DOMAIN_AFFECT_LIVE
 _ENDING = (libvirt.VIR_DOMAIN_SHUTDOWN, libvirt.VIR_DOMAIN_SHUTOFF)
 
 
@@ -131,21 +132,15 @@ class Guest:
 
     async def plug(self, xml: str) -> None:
         """Hot-plugs a device. After any failure but `Declined`, QEMU may have it, or parts."""
-
-        def work(subject: libvirt.virDomain) -> None:
-            try:
-                subject.attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
-            except libvirt.libvirtError as error:
-                if subject.connect().isAlive():
-                    raise Declined(describe(error)) from None
-                raise
-
-        await self._call(work, deadline=60)
+        await self._hot_plug(lambda subject: subject.attachDeviceFlags(xml, _LIVE))
 
     async def set_cpus(self, count: int) -> None:
+        await self._hot_plug(lambda subject: subject.setVcpusFlags(count, _LIVE))
+
+    async def _hot_plug(self, change: Callable[[libvirt.virDomain], object]) -> None:
         def work(subject: libvirt.virDomain) -> None:
             try:
-                subject.setVcpusFlags(count, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+                change(subject)
             except libvirt.libvirtError as error:
                 if subject.connect().isAlive():
                     raise Declined(describe(error)) from None
