@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from iri.keys import READY
 from poollet.api import conditions
-from poollet.api.snapshots import MachineSnapshot
+from poollet.api.snapshots import MachineSnapshot, ScheduleSpec
 
 
 def oldest_first(snapshots: Sequence[MachineSnapshot]) -> list[MachineSnapshot]:
@@ -22,6 +22,14 @@ def outdated(snapshots: Sequence[MachineSnapshot], keep: int) -> list[MachineSna
     failed = [each for each in _tried(ordered)[-1:] if each.boot_problem]
     kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:], *booting, *failed]
     return [each for each in ordered if each not in kept and not each.is_pending]
+
+
+def backups_to_keep(snapshots: Sequence[MachineSnapshot], spec: ScheduleSpec) -> int:
+    """For the next backup; 0 for all. It is untried when it pushes older ones out."""
+    if not (spec.verify and spec.keep_backups):
+        return spec.keep_backups
+    follows_a_good_one = any(each.has_booted for each in oldest_first(snapshots)[-1:])
+    return max(spec.keep_backups, 2) if follows_a_good_one else 0
 
 
 def failure_of(snapshots: Sequence[MachineSnapshot]) -> str:

@@ -102,7 +102,7 @@ class Schedules:
             backup = BackupSpec(
                 target_ref=spec.target_ref,
                 series=schedule.name,
-                keep=spec.keep_backups,
+                keep=retention.backups_to_keep(self._series(schedule, machine), spec),
                 verify=spec.verify,
             )
         key = machine.neighbour(_name_for(schedule, machine, due))
