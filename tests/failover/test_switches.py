@@ -1,6 +1,8 @@
 """The fence agents against real emulators on loopback."""
 
 import contextlib
+import os
+import shutil
 
 import msgspec
 import pytest
@@ -58,3 +60,15 @@ async def test_a_failure_is_never_taken_for_off_and_shows_no_password():
             with pytest.raises(Transient, match=cause) as failure:
                 await fence_agent.is_on(OneSecret(password * 3), switch)
             assert password * 3 not in str(failure.value)
+
+
+async def test_ipmitool_gets_no_password_on_its_command_line(folder, monkeypatch):
+    spy = folder / "ipmitool"
+    spy.write_text(f'#!/bin/sh\necho "$@" >>{folder}/seen\nexec {shutil.which("ipmitool")} "$@"\n')
+    spy.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    with bmc.ipmi("127.0.0.1", bmc.Power()) as spec:
+        assert await fence_agent.is_on(OneSecret(bmc.PASSWORD), switch_for(spec))
+    seen = (folder / "seen").read_text()
+    assert "power status" in seen
+    assert bmc.PASSWORD not in seen

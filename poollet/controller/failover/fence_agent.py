@@ -1,6 +1,8 @@
-"""Runs a program of fence-agents. It gets its options on standard input, the password too."""
+"""Runs a program of fence-agents. Its password is on no command line of ours."""
 
+import os
 import re
+from pathlib import Path
 
 from poollet.api.core import Secret
 from poollet.api.failover import PowerSwitch
@@ -15,6 +17,9 @@ _STATUS_OFF = 2  # an agent's exit status
 _FORBIDDEN = re.compile(
     r"action|option|.*(script|path|file)|ssh_options|(use_)?sudo|verbose.*|debug"
 )
+# These run ipmitool, and would put the password on its command line.
+_BY_IPMITOOL = re.compile(r"fence_(ipmilan(plus)?|ilo[345]|idrac|imm)")
+_IPMITOOL = Path(__file__).with_name("ipmitool.sh")
 
 
 async def is_on(kube: Kube, switch: PowerSwitch) -> bool:
@@ -28,7 +33,10 @@ async def switch_off(kube: Kube, switch: PowerSwitch) -> None:
         raise Transient(f"{switch} was told to switch off, and still says that the host is on")
 
 
-def input_for(switch: PowerSwitch, secret: dict[str, str], action: str) -> bytes:
+def input_for(
+    switch: PowerSwitch, secret: dict[str, str], action: str
+) -> tuple[bytes, dict[str, str]]:
+    """For the agent's standard input, and for its environment."""
     options = switch.spec.options | secret
     for name, value in options.items():
         plain = name.lower().replace("-", "_")
@@ -36,9 +44,14 @@ def input_for(switch: PowerSwitch, secret: dict[str, str], action: str) -> bytes
             raise Lasting(f"the option {name[:64]!r} is not allowed")
         if not value.isprintable():
             raise Lasting(f"the option {name} must be one line of text")
+    environment = {}
+    if _BY_IPMITOOL.fullmatch(switch.spec.agent):
+        former_name = options.pop("passwd", "")
+        environment["IPMITOOL_PASSWORD"] = options.pop("password", former_name)
+        options["ipmitool_path"] = str(_IPMITOOL)
     # The agents take a value's outer quotes off, so each gets a pair to lose.
     lines = [f'{name}="{value}"' for name, value in options.items()]
-    return "\n".join([*lines, f"action={action}", ""]).encode()
+    return "\n".join([*lines, f"action={action}", ""]).encode(), environment
 
 
 async def _run(kube: Kube, switch: PowerSwitch, action: str) -> bool:
@@ -46,8 +59,13 @@ async def _run(kube: Kube, switch: PowerSwitch, action: str) -> bool:
     secret: dict[str, str] = {}
     try:
         secret = await _secret_of(kube, switch)
-        given = input_for(switch, secret, action)
-        await output_of(switch.spec.agent, given=given, deadline=switch.spec.timeout_seconds)
+        given, environment = input_for(switch, secret, action)
+        await output_of(
+            switch.spec.agent,
+            given=given,
+            environment=os.environ | environment,
+            deadline=switch.spec.timeout_seconds,
+        )
     except Transient as error:
         if action == "status" and _says_off(error):
             return False

@@ -11,7 +11,7 @@ SWITCH = PowerSwitch(metadata=named(Key("", "switch")), spec=SPEC)
 
 
 def test_the_action_comes_last_and_quotes_survive():
-    given = input_for(SWITCH, {"password": '"quoted"'}, "off")
+    given, _ = input_for(SWITCH, {"password": '"quoted"'}, "off")
     assert given == b'ip="bmc"\npassword=""quoted""\naction=off\n'
 
 
