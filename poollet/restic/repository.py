@@ -1,5 +1,6 @@
 """One repository, known by its ID. It checks what restic's exit status does not tell."""
 
+import asyncio
 import datetime
 import json
 import os
@@ -82,7 +83,7 @@ class Repository:
 
     async def listing(self, *tags: str) -> Listing:
         """Those that have all the tags. restic skips what it can't load, and only warns."""
-        listed, warnings = await self._run("snapshots", "--no-lock", "--json")
+        listed, warnings = await self._look("snapshots", "--no-lock", "--json")
         loaded = msgspec.json.decode(listed, type=list[Stored] | None) or []
         gap = ""
         if warnings and (skipped := await self._ids() - {each.id for each in loaded}):
@@ -154,9 +155,23 @@ class Repository:
         return set(listed.decode().split())
 
     async def _run(self, *arguments: str, **how: Any) -> tuple[bytes, str]:
+        await self._identify_once()
+        return await self._restic.run(*arguments, **how)
+
+    async def _look(self, *arguments: str) -> tuple[bytes, str]:
+        """For what writes nothing. restic is slow to start, so the ID is checked meanwhile."""
+        mismatch, result = await asyncio.gather(
+            self._identify_once(), self._restic.run(*arguments), return_exceptions=True
+        )
+        if mismatch:
+            raise mismatch
+        if isinstance(result, BaseException):
+            raise result
+        return result
+
+    async def _identify_once(self) -> None:
         if not self._is_identified:
             await self.identify()
-        return await self._restic.run(*arguments, **how)
 
     def _not_the_recorded(self, what: str) -> str:
         return (

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import fcntl
 import functools
 import os
 import random
@@ -80,6 +81,8 @@ async def _stream(
             stream.read()  # the end of a tar
 
     source, sink = os.pipe()
+    with contextlib.suppress(PermissionError):
+        fcntl.fcntl(sink, fcntl.F_SETPIPE_SZ, CHUNK)  # so restic decrypts while we write
     taken = start_thread(take_all)
     try:
         await first_of(archive.repository.stream(part, path, sink), watch_progress())
