@@ -14,6 +14,7 @@ import libvirt
 
 from benchmarks.lab import has_attached, in_state, watched
 from benchmarks.results import FLOOR, NEVER, OURS, PAIR, TUNED
+from poollet.runtime.domain.built_in import pci_address
 from tests.lab.base import eventually, side_by_side, unique
 from tests.lab.ironcore import BIN, libvirt_provider, local_disk, machinepoollet, runtime_flags
 from tests.lab.virt import Guest, Virt
@@ -134,10 +135,11 @@ class Floor:
     def plug_disk(self, row, name, guest):
         (self.folder / name).write_bytes(bytes(1 << 20))
         source = f"<driver type='raw'/><source file='{self.folder / name}'/>"
-        self._plug(row, guest, f"<disk type='file'>{source}<target dev='vdb'/></disk>")
+        self._plug(row, guest, f"<disk type='file'>{source}<target dev='vdb'/></disk>", slot=2)
 
     def plug_nic(self, row, name, guest):
-        self._plug(row, guest, "<interface type='user'><model type='virtio'/></interface>")
+        nic = "<interface type='user'><model type='virtio'/><rom enabled='no'/></interface>"
+        self._plug(row, guest, nic, slot=3)
 
     def kill(self, row, name, guest):
         qemu = guest.qemu
@@ -146,8 +148,12 @@ class Floor:
     def delete(self, row, name, guest):
         self._until_gone(row, guest, guest.domain.shutdown)
 
-    def _plug(self, row, guest, xml):
-        domain = guest.domain
+    def _plug(self, row, guest, xml, slot):
+        """Into the bridge, as poollet does."""
+        bridge = guest.xml.find("devices/controller[@model='pcie-to-pci-bridge']").get("index")
+        domain, device = guest.domain, ElementTree.fromstring(xml)
+        device.append(pci_address(int(bridge), slot))
+        xml = ElementTree.tostring(device, encoding="unicode")
         with row.timing(FLOOR):
             domain.attachDeviceFlags(xml, _LIVE)
 
