@@ -1,4 +1,5 @@
 import contextlib
+import signal
 
 import hypothesis
 import pytest
@@ -13,6 +14,9 @@ from tests.lab.virt import Virt
 pytest.register_assert_rewrite("tests.lab.invariants")
 hypothesis.settings.register_profile("ci", derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("ci")
+# A job in the background ignores these, and so would the commands that tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 WITHOUT_REAL_PARTS = ("unit", "simulation", "fuzz")
 SHORT_LAST = {"integration": 1, "simulation": 2, "fuzz": 3, "unit": 3}

@@ -42,13 +42,18 @@ def ipmi(address, power):
         def power_off(self):
             power.switch_off()
 
+    _serve_ipmi()
     (port,) = free_ports(1)
-    bmc = Bmc({"admin": PASSWORD}, port=port, address=f"::ffff:{address}")
-    if not any(each.name == "ipmi" for each in threading.enumerate()):  # one serves all
-        # It notices a new one's socket only when a wait has ended.
-        threading.Thread(target=bmc.listen, args=[0.2], name="ipmi", daemon=True).start()
+    Bmc({"admin": PASSWORD}, port=port, address=f"::ffff:{address}")
     options = {"ip": address, "ipport": str(port), "lanplus": "1", "cipher": "3", "power_wait": "0"}
     yield {"agent": "fence_ipmilan", "options": options}
+
+
+@functools.cache
+def _serve_ipmi():
+    """One thread serves all. It is woken by way of the first socket, so that one has no address."""
+    pyghmi.ipmi.bmc.Bmc({}, port=0)
+    threading.Thread(target=pyghmi.ipmi.bmc.Bmc.listen, args=[0.2], daemon=True).start()
 
 
 @functools.cache

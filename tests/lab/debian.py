@@ -98,6 +98,7 @@ class DebianRoot:
             "LANG": "C.UTF-8",
             "DEBIAN_FRONTEND": "noninteractive",
             "SSL_CERT_FILE": "/etc/ssl/certs/ca-certificates.crt",
+            "NODE_EXTRA_CA_CERTS": "/etc/ssl/certs/ca-certificates.crt",
         }
         environment = [f"{name}={value}" for name, value in settings.items()]
         namespaces = ["unshare", "--mount", "--pid", "--fork", "--kill-child"]

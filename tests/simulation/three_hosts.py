@@ -115,7 +115,7 @@ class ThreeHosts(TwoHosts):
         await asyncio.sleep(_PROBE_TIME)
         return False
 
-    async def _fence_agent(self, agent, given, deadline):
+    async def _fence_agent(self, agent, given, environment, deadline):
         host = next(each for each in self.hosts if agent == f"fence_{each.pool}")
         if b"action=off" in given:
             self._check_order(host)
