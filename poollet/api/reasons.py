@@ -108,7 +108,7 @@ class MachineReason(StrEnum):
     NOT_TAKEN = "NotTaken"
     """The VM has its new CPUs or memory, and the guest is not seen to use them.
 
-    Bring them online there, as by `chcpu -e` and `chmem -e`, or restart it."""
+    Restart it, or bring them online there, as with `chcpu` and `chmem`."""
     RESTART_REQUIRED = "RestartRequired"
     """The VM gets its new CPUs, memory or profile at its next start. The capacity is reserved.
 

@@ -23,25 +23,32 @@ def test_a_grown_guest_migrates_and_restores(cloud):
         conditions = cloud.api.status("web")["conditions"]
         return next(each["reason"] for each in conditions if each["type"] == "HardwareApplied")
 
-    said = operator("resize", "web", "--cpus=2", "--memory=1536Mi")
-    assert "is not seen to use its new CPUs" in said
-    assert (size_of(web.guest)[0], reason()) == (1, "NotTaken")
+    # A recent Linux leaves no room for more CPUs where it is emulated.
+    cpus = 1 if web.guest.run("cat /sys/devices/system/cpu/possible") == "0" else 2
+    new = "its new CPUs and memory" if cpus == 2 else "its new memory"
+    said = operator("resize", "web", f"--cpus={cpus}", "--memory=1536Mi")
+    assert f"is not seen to use {new}" in said
+    assert (size_of(web.guest), reason()) == ((1, 1), "NotTaken")
+    operator("migrate", "web")
+    second.restart()
+    assert f"the guest to use {new}" in operator("show", "web")
+    assert reason() == "NotTaken"
     web.guest.run(f"echo online >/sys/devices/system/memory/auto_online_blocks; {_BRING_ONLINE}")
     eventually(lambda: reason() == "Applied")
     assert "web is resized" in operator("resize", "web", "--memory=2Gi")
-    assert size_of(web.guest) == (2, 2)
+    assert size_of(web.guest) == (cpus, 2)
     operator("snapshot", "create", "web", "grown")
     operator("disk", "add", "web", "late", "--size=1Mi")
     assert web.guest.disk("odc")
 
     operator("migrate", "web")
-    web.assert_only_on(second)
+    web.assert_only_on(first)
     web.assert_unharmed()
-    assert size_of(web.guest) == (2, 2)
+    assert size_of(web.guest) == (cpus, 2)
     operator("disk", "remove", "web", "late", "--yes")
     assert "at its next start" in operator("resize", "web", "--memory=1536Mi")
-    assert (size_of(web.guest), reason()) == ((2, 2), "RestartRequired")
+    assert (size_of(web.guest), reason()) == ((cpus, 2), "RestartRequired")
 
     operator("snapshot", "restore", "web", "grown", "--yes")
-    assert size_of(web.await_boot(2).guest) == (2, 2)
+    assert size_of(web.await_boot(2).guest) == (cpus, 2)
     assert web.guest.xml.find("devices/memory") is None

@@ -230,10 +230,7 @@ def resize(
         elif restart or not pending:
             print(f"{name} is resized")
         elif pending.reason == MachineReason.NOT_TAKEN:
-            way_out = (
-                f"`chcpu -e` and `chmem -e` bring that online, as does: poollet restart {name}"
-            )
-            print(f"{name} has grown, but {pending.message}: {way_out}")
+            print(f"{name} has grown, but {pending.message}: poollet restart {name}")
         else:
             print(f"{name} gets its new size at its next start: poollet restart {name}")
 

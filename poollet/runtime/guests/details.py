@@ -11,13 +11,13 @@ def details_of(record: Record, guest: GuestState | None) -> Details:
     details = Details(
         profile=profile_of(record.wanted_hardware.platform, record.media, record.probe),
         pending_changes=record.pending_changes,
+        not_taken=sorted(record.not_taken) if has_started else [],
         restart_requested_at=record.restart_requested_at,
         is_restarting=record.must_stop or (record.power_on and not has_started),
         migration_stage=record.migration.stage if record.migration else "",
     )
     if not guest:
         return details
-    details.not_taken.extend(guest.not_taken)
     if record.probe and guest.is_ready is not None:
         details.readiness = Details.READY if guest.is_ready else Details.NOT_READY
         details.why_not_ready = guest.why_not_ready

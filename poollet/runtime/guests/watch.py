@@ -8,6 +8,8 @@ import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from iri.service import Refused
 from poollet.base.errors import Transient
 from poollet.base.tasks import in_thread
@@ -24,7 +26,6 @@ from poollet.runtime.host.layout import MachineFiles
 from poollet.runtime.host.serial_log import was_written
 from poollet.runtime.hypervisor import Hypervisor
 from poollet.runtime.hypervisor.errors import LibvirtFailure
-from poollet.runtime.model.hardware import Size
 from poollet.runtime.model.profile import Probe
 from poollet.runtime.model.record import Record
 from poollet.runtime.model.validation import quoted
@@ -56,9 +57,7 @@ class GuestState:
     why_not_ready: str = ""
     failures: int = 0
     addresses: list[str] | None = None  # None until its agent has told them
-    expected: Size | None = None  # the least that it uses, once it has taken what was hot-plugged
-    expected_since: float = 0
-    not_taken: tuple[str, ...] = ()
+    grown_at: float = 0
 
 
 class GuestWatch:
@@ -98,19 +97,20 @@ class GuestWatch:
         is_new = state is not before or state.seen.agent_connected != seen.agent_connected
         state.seen = seen
         self._states[record.id] = state
-        if is_new and (record.probe or seen.agent_connected):
+        if is_new and (record.probe or seen.agent_connected or record.not_taken):
             self.queue.enqueue(record.id)
 
-    def expect_growth(self, machine_id: str, used: Size, growth: Size) -> None:
-        """`used` is what the guest used before."""
+    async def expect_growth(self, machine_id: str, name: str, used: int, more: int) -> None:
+        """`name` is "CPUs" or "memory", and `used` what the guest used of it before."""
+
+        def expecting(now: Record) -> Record:
+            least = now.not_taken.get(name, used) + more
+            return replace(now, not_taken=now.not_taken | {name: least})
+
+        await self._store.update(machine_id, expecting)
         if state := self._states.get(machine_id):
-            before = state.expected or used
-            # The kernel keeps some of the new memory for its own tables.
-            memory = before.memory + growth.memory * 9 // 10
-            state.expected = Size(before.cpus + growth.cpus, memory)
-            state.expected_since = time.monotonic()
-            state.not_taken = _lacking(used, state.expected)
-            self.queue.enqueue(machine_id)
+            state.grown_at = time.monotonic()
+        self.queue.enqueue(machine_id)
 
     def forget(self, machine_id: str) -> None:
         self._states.pop(machine_id, None)
@@ -136,8 +136,8 @@ class GuestWatch:
         state = self._states.get(machine_id)
         if not (record and state and state.seen.active):
             return None
-        before = (state.is_ready, state.why_not_ready, state.addresses, state.not_taken)
-        await self._check_growth(record, state)
+        before = (state.is_ready, state.why_not_ready, state.addresses)
+        await self._check_growth(record)
         agent_answers = await self._ask_for_addresses(record, state)
         if state.probe:
             try:
@@ -148,17 +148,26 @@ class GuestWatch:
                 state.is_ready = True
                 state.why_not_ready = ""
                 state.failures = 0
-        if before != (state.is_ready, state.why_not_ready, state.addresses, state.not_taken):
+        if before != (state.is_ready, state.why_not_ready, state.addresses):
             self._feed.machine_changed(record)
-        return _time_to_next_look(state)
+        return _time_to_next_look(state, is_growing=bool(record.not_taken))
 
-    async def _check_growth(self, record: Record, state: GuestState) -> None:
-        if state.expected:
-            with contextlib.suppress(Transient):
-                used = await self._hypervisor.guest(record.id).size_in_use()
-                state.not_taken = _lacking(used, state.expected)
-            if not state.not_taken:
-                state.expected = None
+    async def _check_growth(self, record: Record) -> None:
+        if not record.not_taken:
+            return
+        try:
+            cpus, memory = await self._hypervisor.guest(record.id).size_in_use()
+        except Transient:
+            return
+        used = {"CPUs": cpus, "memory": memory}
+
+        def without_the_taken(now: Record) -> Record:
+            left = {name: least for name, least in now.not_taken.items() if used[name] < least}
+            return replace(now, not_taken=left)
+
+        if record.id in self._store.records and without_the_taken(record) != record:
+            await self._store.update(record.id, without_the_taken)
+            self._feed.machine_changed(record)
 
     async def _ask_for_addresses(self, record: Record, state: GuestState) -> bool:
         """Gives whether the guest's agent has answered."""
@@ -225,18 +234,13 @@ def _note_failure(state: GuestState, probe: Probe, why: str) -> None:
         state.why_not_ready = why
 
 
-def _lacking(used: Size, expected: Size) -> tuple[str, ...]:
-    pairs = zip(("CPUs", "memory"), used, expected, strict=True)
-    return tuple(name for name, has, needs in pairs if has < needs)
-
-
-def _time_to_next_look(state: GuestState) -> float | None:
-    if state.expected and time.monotonic() - state.expected_since < _BETWEEN_ADDRESSES:
+def _time_to_next_look(state: GuestState, *, is_growing: bool) -> float | None:
+    if is_growing and time.monotonic() - state.grown_at < _BETWEEN_ADDRESSES:
         return _UNTIL_READY
     if state.probe:
         is_young = time.monotonic() - state.since < _FIRST_MINUTES
         is_awaited = is_young and state.is_ready is False
         return _UNTIL_READY if is_awaited else state.probe.period_seconds
     if not state.seen.agent_connected:
-        return _BETWEEN_ADDRESSES if state.expected else None
+        return _BETWEEN_ADDRESSES if is_growing else None
     return _BETWEEN_ADDRESSES if state.addresses else _UNTIL_ADDRESSES

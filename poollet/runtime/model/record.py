@@ -58,6 +58,8 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     seed_format: int = 1  # see `seed`; a guest keeps the one that it was made with
     holds_capacity: bool = True  # not while its first start waits for something that has failed
     next_hardware: NextHardware | None = None
+    # Of "CPUs" and "memory", what the guest must be seen to use before a hot-plug counts as taken.
+    not_taken: dict[str, int] = {}
     media: dict[str, str] = {}  # by CD-ROM drive, the image in it
     probe: Probe | None = None
     restart_requested_at: int = 0  # of the latest request, in Unix microseconds
@@ -229,7 +231,7 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
             added_cpus=0,
             added_memory=(),
         )
-        return replace(self, hardware=hardware, next_hardware=None)
+        return replace(self, hardware=hardware, next_hardware=None, not_taken={})
 
     @property
     def live_growth(self) -> Size | None:
@@ -293,7 +295,10 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     def asks_the_same_as(self, other: "Record") -> bool:
         """Whether the two differ only in notes that call for no step."""
         with_its_notes = replace(
-            self, annotations=other.annotations, unconfirmed_hot_plugs=other.unconfirmed_hot_plugs
+            self,
+            annotations=other.annotations,
+            unconfirmed_hot_plugs=other.unconfirmed_hot_plugs,
+            not_taken=other.not_taken,
         )
         return with_its_notes == other
 

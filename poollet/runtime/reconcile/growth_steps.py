@@ -5,7 +5,6 @@ from poollet.runtime.domain.built_in import memory_module
 from poollet.runtime.domain.markup import text_of
 from poollet.runtime.guests.watch import GuestWatch
 from poollet.runtime.hypervisor.errors import Declined
-from poollet.runtime.model.hardware import Size
 from poollet.runtime.state.feed import Feed
 from poollet.runtime.state.store import Store
 from poollet.runtime.steps.context import StepContext
@@ -24,15 +23,16 @@ class GrowthSteps:
     async def grow(self, vm: StepContext) -> None:
         growth = vm.record.live_growth
         assert growth
-        used = Size(vm.seen.cpus, (await vm.guest.size_in_use()).memory)
+        used = await vm.guest.size_in_use()
         try:
             if growth.memory:
                 module = memory_module(len(vm.seen.added_memory), growth.memory)
                 await vm.guest.plug(text_of(module))
-                self._guests.expect_growth(vm.record.id, used, Size(0, growth.memory))
+                usable = growth.memory * 9 // 10  # the kernel keeps some for its own tables
+                await self._guests.expect_growth(vm.record.id, "memory", used.memory, usable)
             if growth.cpus:
                 await vm.guest.set_cpus(vm.seen.cpus + growth.cpus)
-                self._guests.expect_growth(vm.record.id, used, Size(growth.cpus, 0))
+                await self._guests.expect_growth(vm.record.id, "CPUs", vm.seen.cpus, growth.cpus)
         except Declined as error:
             vm.progress.refuses_growth = True
             message = f"it grows only at its next start: {error}"

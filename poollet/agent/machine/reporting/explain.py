@@ -118,6 +118,9 @@ def _of_details(details: extension.Details) -> Iterator[Problem]:
     if details.pending_changes:
         message = f"a restart, which changes: {', '.join(details.pending_changes)}"
         yield Problem(keys.HARDWARE_APPLIED, MachineReason.RESTART_REQUIRED, message)
+    if details.not_taken:
+        message = f"the guest to use its new {' and '.join(details.not_taken)}, or a restart"
+        yield Problem(keys.HARDWARE_APPLIED, MachineReason.NOT_TAKEN, message)
     if details.readiness == details.NOT_READY:
         yield Problem(keys.GUEST_READY, MachineReason.PROBE_FAILED, details.why_not_ready)
 
