@@ -20,6 +20,7 @@ from poollet.client.session import Session
 
 _CHUNK = 32 << 10
 _BOOTING = 600  # seconds after its start, in which a guest's closed port is waited for
+_REBOOTING = 60  # at any time, since its status does not show each reboot
 
 
 async def attach_console(subresource: Subresource) -> None:
@@ -40,7 +41,7 @@ async def attach_port(session: Session, machine: Machine, port: int) -> None:
     async with contextlib.AsyncExitStack() as stack:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(GuestAway),
-            stop=tenacity.stop_after_delay(max(3, _BOOTING - _running_for(machine))),
+            stop=tenacity.stop_after_delay(max(_REBOOTING, _BOOTING - _running_for(machine))),
             wait=tenacity.wait_fixed(1),
             before_sleep=lambda _: session.progress.update(
                 machine.name, f"waiting for port {port}"
