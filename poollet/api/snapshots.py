@@ -37,6 +37,7 @@ SCHEDULE = "poollet.dev/schedule"  # an annotation of a snapshot: the schedule t
 TEMPORARY = "poollet.dev/temporary"  # of what a command has made for itself, and that expires
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
+BACKUP_DELETED = "poollet.dev/backup-deleted"  # of a snapshot, which stays
 BACKUP_BOOTED = "poollet.dev/backup-booted"  # of a Machine: when the newest that booted was taken
 VERIFIES = "poollet.dev/verifies"  # of a throw-away Machine and its Volumes: the snapshot
 BOOT_LOG = "poollet.dev/boot-log"  # of that Machine: while empty, it asks for the end of its log
@@ -169,6 +170,10 @@ class MachineSnapshot(Object, kw_only=True):
     @property
     def is_backed_up(self) -> bool:
         return conditions.is_true(self.status.conditions, BACKED_UP)
+
+    @property
+    def has_backup(self) -> bool:
+        return self.is_backed_up and BACKUP_DELETED not in self.metadata.annotations
 
     @property
     def backup_problem(self) -> str:

@@ -85,7 +85,7 @@ async def details_of(session: Session, machine: Machine) -> Details:
         disks=[await _disk(session, machine, each, explanation) for each in spec.volumes],
         nics=[await _nic(session, machine, each, explanation) for each in spec.network_interfaces],
         snapshots=[_named(each, machine) for each in snapshots],
-        last_backup=max((s.status.taken_at or "" for s in snapshots if s.is_backed_up), default=""),
+        last_backup=max((s.status.taken_at or "" for s in snapshots if s.has_backup), default=""),
         booted_backup=booted_backup_of(machine),
         boot_problem=next((s.boot_problem for s in tried), ""),
         failover=_failover_of(machine),

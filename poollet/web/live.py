@@ -139,4 +139,4 @@ class LiveFeed:
 
 
 def _backed_up_by_machine(snapshot: MachineSnapshot) -> list[str]:
-    return [snapshot.status.machine_uid] if snapshot.is_backed_up else []
+    return [snapshot.status.machine_uid] if snapshot.has_backup else []

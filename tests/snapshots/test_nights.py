@@ -67,6 +67,11 @@ def test_each_backup_reads_the_changes_and_is_whole(cloud, folder):
     web.snapshot("restore", "--from=shelf", "--yes")
     web.await_boot(2)
     assert digests() == wanted
+
+    assert "Last backup" in operator("show", "web")
+    web.snapshot("delete", "night-2", "--from=shelf", "--yes")
+    assert "Last backup" not in operator("show", "web")
+    assert web.snapshots()["night-2"]["backup"] == ""
     cloud.delete(web)
 
 

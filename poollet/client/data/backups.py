@@ -15,8 +15,9 @@ from poollet.api.core import Lease, LeaseSpec
 from poollet.api.meta import DNS_NAME, Key, Ref
 from poollet.api.operations.restores import BackupRef
 from poollet.api.rights import ASKS_TARGET
-from poollet.api.snapshots import BACKUPS_PATH, Backup, BackupList
+from poollet.api.snapshots import BACKUP_DELETED, BACKUPS_PATH, Backup, BackupList, MachineSnapshot
 from poollet.base.errors import Fatal
+from poollet.base.retries import keep_trying
 from poollet.base.text import nearest
 from poollet.client.data import restore
 from poollet.client.data.copy_plan import AS_IT_WAS, CloneOptions, CopyPlanner
@@ -26,7 +27,7 @@ from poollet.client.hosts.pools import find_pool
 from poollet.client.session import Session
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
-from poollet.kube.errors import Denied
+from poollet.kube.errors import Conflict, Denied
 
 
 class Backups:
@@ -113,6 +114,16 @@ class Backups:
 
     async def delete(self, backup: Backup) -> None:
         await self._ask(self.subresource_of(backup), "DELETE")
+
+        async def tell_its_snapshot() -> None:
+            key = self._request.neighbour(backup.name)
+            snapshot = await self._kube.get(MachineSnapshot, key)
+            if snapshot and snapshot.id == backup.id:
+                note = {BACKUP_DELETED: "true"}
+                await self._kube.patch(snapshot, {"metadata": {"annotations": note}})
+
+        with contextlib.suppress(Denied):
+            await keep_trying(tell_its_snapshot, Conflict, backoff_after=lambda _: 0.05)
 
     @contextlib.asynccontextmanager
     async def allowed(self) -> AsyncIterator[None]:

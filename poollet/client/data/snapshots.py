@@ -51,7 +51,7 @@ async def find(session: Session, machine: Machine, name: str) -> MachineSnapshot
 async def find_ready(session: Session, machine: Machine, name: str) -> MachineSnapshot:
     snapshot = await find(session, machine, name)
     if not snapshot.is_ready:
-        backup = snapshot.spec.backup if snapshot.is_backed_up else None
+        backup = snapshot.spec.backup if snapshot.has_backup else None
         hint = f". --from {backup.target_ref.name} means its backup" if backup else ""
         why = f"{progress_of(snapshot)}{hint}"
         raise Fatal(f"snapshot {name} of {machine.name} is not Ready: {why}")
@@ -153,7 +153,7 @@ def row_of(snapshot: MachineSnapshot) -> dict[str, object]:
         "takenAt": snapshot.status.taken_at or "",
         "consistency": snapshot.status.consistency,
         "size": sum(snapshot.status.disks.values()),
-        "backup": backup.target_ref.name if backup and snapshot.is_backed_up else "",
+        "backup": backup.target_ref.name if backup and snapshot.has_backup else "",
         "note": snapshot.boot.message if snapshot.boot else progress_of(snapshot),
         "bootLog": snapshot.status.boot_log,
     }

@@ -47,7 +47,7 @@ class Destinations:
         return relocate(machine, needs, ledgers)
 
     def newest_backup(self, machine: Machine) -> MachineSnapshot | None:
-        own = (each for each in self._snapshots[machine.key] if each.is_backed_up)
+        own = (each for each in self._snapshots[machine.key] if each.has_backup)
         own = (each for each in own if each.status.machine_uid == machine.uid)
         return max(own, key=lambda each: each.status.taken_at or "", default=None)
 

@@ -60,7 +60,8 @@ class Verifications:
             return None
         if not snapshot.boot:
             siblings = self._snapshots[snapshot.machine_key]
-            if any(e.verify and e.is_backed_up and e.made_at > snapshot.made_at for e in siblings):
+            newer = (e for e in siblings if e.verify and e.made_at > snapshot.made_at)
+            if not snapshot.has_backup or any(each.has_backup for each in newer):
                 return None
             if self._booting[snapshot.status.pool]:
                 return _LOOK_AGAIN
