@@ -38,6 +38,7 @@ def kernel_for_libguestfs(folder):
     sh("cp", "-a", unpacked, place := folder / "kernel")
     (modules,) = place.glob("**/lib/modules/*")
     sh("depmod", "-b", modules.parents[2], modules.name)
+    os.makedirs("/lib/modules", exist_ok=True)  # supermin copies that folder, even if it is empty
     return {
         "SUPERMIN_KERNEL": str(next(place.glob("boot/vmlinuz*"))),
         "SUPERMIN_MODULES": str(modules),
