@@ -1,5 +1,7 @@
 """UEFI variables and a TPM's state as Proxmox stores them, made by the real programs."""
 
+from pathlib import Path
+
 import pytest
 
 from poollet.base.errors import Fatal
@@ -23,9 +25,10 @@ def test_a_tpms_one_file_becomes_the_folder_that_libvirt_has(folder):
     assert "activated PCR banks sha256" in sh(*setup, f"--tpmstate={folder}", "--reconfigure")
 
 
-@pytest.mark.parametrize(("template", "is_secure"), [("VARS.ms", True), ("VARS_4M", False)])
+@pytest.mark.parametrize(("template", "is_secure"), [("VARS*.ms", True), ("VARS_4M", False)])
 def test_variables_of_any_size_and_padding_fit_our_firmware(folder, template, is_secure):
-    sh("cp", f"/usr/share/OVMF/OVMF_{template}.fd", folder / "raw")
+    # Debian 12 also has those of the 2 MiB firmware, which sort first.
+    sh("cp", min(Path("/usr/share/OVMF").glob(f"OVMF_{template}.fd")), folder / "raw")
     sh("truncate", "-s4M", folder / "raw")
     sh("qemu-img", "convert", "-Oqcow2", folder / "raw", folder / "volume")
     state = state_of(variables=SourceFile(path=folder / "volume", format="qcow2"))

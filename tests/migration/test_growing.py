@@ -25,6 +25,7 @@ def test_a_grown_guest_migrates_and_restores(cloud):
 
     # A recent Linux leaves no room for more CPUs where it is emulated.
     cpus = 1 if web.guest.run("cat /sys/devices/system/cpu/possible") == "0" else 2
+    web.guest.run("echo offline >/sys/devices/system/memory/auto_online_blocks")
     new = "its new CPUs and memory" if cpus == 2 else "its new memory"
     said = operator("resize", "web", f"--cpus={cpus}", "--memory=1536Mi")
     assert f"is not seen to use {new}" in said
