@@ -41,7 +41,7 @@ def shell(debian_root):
         tiny = guest_files() / "kernel", guest_files() / "initramfs"
         bios_disk(debian_root.path / "srv/system.raw", *tiny, COMMAND_LINE)
         sh("mkdir", "-p", cache := debian_root.path / "srv/cache")
-        sh("cp", "-a", programs["kubectl"].parents[1], programs["etcd"].parent, cache)
+        sh("cp", "-a", programs["kube-apiserver"].parents[1], programs["etcd"].parent, cache)
         with (
             debians_mirror(folder / "mirror", OUTSIDE, image),
             booted(debian_root, folder, 1) as shell,

@@ -14,7 +14,7 @@ from tests.host.vm import CARD, OUTSIDE, address_of, booted
 from tests.lab.base import eventually, sh
 from tests.lab.controller import Controller
 from tests.lab.host import POOLLET, empty_disk
-from tests.lab.images import Registry
+from tests.lab.images import Registry, uefi_disk
 from tests.lab.installer import bios_installer
 from tests.lab.keepers import backup_target
 from tests.lab.ovn import capture, central, network, policy
@@ -167,6 +167,28 @@ def test_a_machine_runs_under_kvm_with_the_hosts_cpu_and_confined_by_apparmor(ho
     model = "grep -m1 'model name' /proc/cpuinfo"
     with host.console("web") as guest:
         assert guest(model).split() == host.shell(model).split()
+
+
+@pytest.fixture
+def slow_timer(host):
+    """The QEMU that emulates this host crashes if UEFI's next tick comes while it handles one."""
+    shortest = "/sys/module/kvm/parameters/min_timer_period_us"
+    before = host.shell(f"cat {shortest}; echo 1000000 >{shortest}")
+    yield
+    host.shell(f"echo {before} >{shortest}")
+
+
+def test_a_uefi_guest_boots_under_kvm_and_apparmor_and_keeps_variables(host, folder, slow_timer):
+    host.machine("uefi", host.registry.push("uefi", {"rootfs": uefi_disk(folder)}))
+    xml = host.xml("uefi")
+    assert (xml.get("type"), xml.find("os/loader").get("type")) == ("kvm", "pflash")
+    assert "(enforce)" in host.shell(f"cat /proc/{host.qemu('uefi')}/attr/current")
+    with host.console("uefi") as guest:
+        assert guest("cat /sys/firmware/efi/fw_platform_size") == "64"
+    variables = xml.find("os/nvram")
+    assert host.shell.attempt(f"cmp {variables.text} {variables.get('template')}").returncode == 1
+    host.delete("uefi")
+    assert host.denials() == []
 
 
 def test_a_disk_and_a_bridge_nic_are_hot_plugged(host):
