@@ -41,6 +41,8 @@ class Rack:
         for site in self.sites[1:]:
             self.add_member(site)
         self.await_health()
+        # A member's controller starts after its API server.
+        eventually(lambda: all(_controller_log(each).exists() for each in self.sites))
         return self
 
     def status(self, site):
@@ -86,7 +88,7 @@ class Rack:
 
     def controller_leader(self):
         def began(site):
-            log = (site.state / "private/control-plane/controller.log").read_text()
+            log = _controller_log(site).read_text()
             return max(re.findall(r"(\S+) info +the controllers run", log), default="")
 
         return max((each for each in self.sites if each not in self.off), key=began)
@@ -137,6 +139,10 @@ class Rack:
 
         eventually(write, every=0.1)
         return time.monotonic() - began, name
+
+
+def _controller_log(site):
+    return site.state / "private/control-plane/controller.log"
 
 
 @contextlib.contextmanager
