@@ -404,9 +404,9 @@ class NetworkReason(StrEnum):
 
     Free one, or have the operator add a public Prefix."""
     NO_GATEWAY = "NoGateway"
-    """No host has an uplink, so its public address leads nowhere.
+    """No host is a gateway, so its public address leads nowhere.
 
-    Give a host `--ovn-uplink-bridge`."""
+    Give a host `--ovn-uplink-bridge`, and its pool the label `poollet.dev/ovn-gateway=true`."""
     DATABASE_AWAY = "DatabaseAway"
     """The controller can't write to OVN's northbound database. What is there stays in force.
 

@@ -6,6 +6,7 @@ import shlex
 
 import pytest
 
+from poollet.api.networks.chassis import GATEWAY, HAS_OVN
 from poollet.controlplane.programs import find_programs
 from tests.lab.base import call, eventually, scratch_folder, sh
 from tests.lab.controller import await_reason
@@ -167,6 +168,8 @@ def test_three_members_behind_one_address(site, images):
         there = stack.enter_context(outside())
         add_switch(site, stack)
         place = Place(site.folder, site, images, standalone_ovn="true", ovn_uplink_bridge="br-ex")
+        eventually(lambda: HAS_OVN in place.api.get("MachinePool", site.pool)["metadata"]["labels"])
+        place.api.patch("MachinePool", site.pool, metadata={"labels": {GATEWAY: "true"}})
         public_range(place.api)
         network(place.api, "cloud", "10.0.0.0/24")
         sizes = "--control-plane=3", "--workers=1", "--class=small", "--control-class=large"

@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from iri.keys import LAN_BRIDGE, LAN_DNS, LAN_GATEWAY, NAT, SUBNETS
+from poollet.api.networks.chassis import GATEWAY
 from poollet.api.networks.networking import Network, Peering, PeeringPrefix, PeeringStatus
 from poollet.api.networks.services import LoadBalancer, NATGateway
 from poollet.api.reasons import NetworkReason
@@ -78,7 +79,7 @@ class NetworkPlanner:
             raise ValidationError(f"{network} has no IPv{version} subnet")
         self.addresses.obtain(network, version)
         if not self.hosts.gateways_for(network):
-            message = "no host has an uplink: the operator gives one by --ovn-uplink-bridge"
+            message = f"no host has both --ovn-uplink-bridge and the label {GATEWAY}=true"
             raise ValidationError(message, NetworkReason.NO_GATEWAY)
         raise ValidationError(f"a subnet of {network} overlaps that of the public addresses")
 
