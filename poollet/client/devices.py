@@ -11,11 +11,10 @@ from poollet.api.meta import DNS_LABEL
 from poollet.api.profiles import PROFILE, MachineProfile, ProfileSpec
 from poollet.api.reasons import MachineReason
 from poollet.base.errors import Fatal, Transient
-from poollet.base.retries import keep_trying
 from poollet.base.text import nearest
 from poollet.client.session import Session
 from poollet.client.waiting import Pending, follow
-from poollet.kube.errors import Conflict
+from poollet.kube.retries import despite_conflicts
 
 Entry = NicEntry | VolumeEntry
 _ON_ITS_WAY = ("Pending", "Waiting", "Leaving", "Migrating", MachineReason.VOLUME_BEING_MADE)
@@ -115,7 +114,7 @@ async def _edit(
             raise Fatal(f"{machine.name} was deleted meanwhile")
         return await session.kube.patch(now, {"spec": {kind.field: entries(now)}})
 
-    return await keep_trying(write, Conflict, backoff_after=lambda _: 0.05)
+    return await despite_conflicts(write)
 
 
 async def _until(

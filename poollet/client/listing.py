@@ -48,10 +48,7 @@ async def namespace_to_list(session: Session, asked: str, *, everywhere: bool) -
 
 
 async def may_list_everywhere(kube: Kube) -> bool:
-    right = {"verb": "list", "group": Machine.group(), "resource": Machine.PLURAL}
-    request = {"resourceAttributes": right}
-    answer = await kube.review("authorization", "SelfSubjectAccessReview", request)
-    return bool(answer.get("allowed"))
+    return await kube.may("list", Machine.group(), Machine.PLURAL)
 
 
 async def rows_in(session: Session, namespace: str) -> list[Row]:

@@ -15,7 +15,6 @@ from poollet.api.quantity import exactly, whole
 from poollet.api.reasons import MachineReason
 from poollet.api.storage import Volume, VolumeClass
 from poollet.base.errors import Fatal, Transient
-from poollet.base.retries import keep_trying
 from poollet.client.guest.subresources import explanation_behind, subresource_of
 from poollet.client.launching.classes import class_named, class_with, remove_if_unused
 from poollet.client.machine_waiting import pending_of
@@ -23,6 +22,7 @@ from poollet.client.session import Session
 from poollet.client.sizes import is_relative, size_in
 from poollet.client.waiting import Pending, follow
 from poollet.kube.errors import Conflict
+from poollet.kube.retries import despite_conflicts
 
 # In seconds.
 _FOR_THE_UNDO = 20.0
@@ -117,7 +117,7 @@ async def _change(
         refusal = refusal_of(now, change)
         return Pending(refusal.message, refusal.reason, _FOR_THE_UNDO) if refusal else None
 
-    changed = await keep_trying(write, Conflict, backoff_after=lambda _: 0.05)
+    changed = await despite_conflicts(write)
     if not (timeout and machine.status.machine_id):
         return changed
     return await follow(session, changed, check, timeout)

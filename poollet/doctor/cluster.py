@@ -79,15 +79,10 @@ async def _check_client_certificates(kube: Kube) -> Finding:
 
 
 async def _check_narrow_rights(kube: Kube) -> Finding:
-    async def may_list(resource: str) -> bool:
-        spec = {"resourceAttributes": {"resource": resource, "verb": "list"}}
-        answer = await kube.review("authorization", "SelfSubjectAccessReview", spec)
-        return bool(answer.get("allowed"))
-
     problems = []
-    if await may_list("secrets"):
+    if await kube.may("list", "", "secrets"):
         problems.append("whoever steals this host reads every Secret of the cluster")
-    if not await may_list("namespaces"):
+    if not await kube.may("list", "", "namespaces"):
         problems.append("it can't tell tenants from the operator, so all use its images and logins")
     remedy = (
         "use `poollet join`, poollet's controller and `poollet manifests rbac`. "
@@ -123,10 +118,6 @@ async def _missing_rights(kube: Kube) -> str:
         for rule in rules:
             for name, verb in itertools.product(rule["resources"], rule["verbs"]):
                 resource, _, subresource = name.partition("/")
-                attributes = {"resource": resource, "subresource": subresource, "verb": verb}
-                attributes |= {"group": rule["apiGroups"][0], "namespace": namespace}
-                spec = {"resourceAttributes": attributes}
-                answer = await kube.review("authorization", "SelfSubjectAccessReview", spec)
-                if not answer.get("allowed"):
+                if not await kube.may(verb, rule["apiGroups"][0], resource, subresource, namespace):
                     missing.append(f"{verb} {name}")
     return ", ".join(missing[:6]) + (f" and {len(missing) - 6} more" if len(missing) > 6 else "")

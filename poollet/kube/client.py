@@ -194,6 +194,15 @@ class Kube:
         reply = await self.transport.request("POST", f"/apis/{version}/{kind.lower()}s", body=body)
         return dict(_decode(reply, dict)["status"])
 
+    async def may(
+        self, verb: str, group: str, resource: str, subresource: str = "", namespace: str = ""
+    ) -> bool:
+        """Whether our own user may. Without a namespace, in all of them."""
+        asked = {"verb": verb, "group": group, "resource": resource}
+        spec = {"resourceAttributes": asked | {"subresource": subresource, "namespace": namespace}}
+        answer = await self.review("authorization", "SelfSubjectAccessReview", spec)
+        return bool(answer.get("allowed"))
+
     def _written(self, written: T) -> T:
         for (kind, _), informer in self.informers.items():
             if kind is type(written):

@@ -1,4 +1,4 @@
-"""Trying the API again: when a watch fails, and until it first answers."""
+"""Trying the API again: when a watch fails, after a conflict, and until it first answers."""
 
 import random
 from collections.abc import Awaitable, Callable
@@ -9,7 +9,7 @@ import structlog
 from poollet.api.meta import Object
 from poollet.base.errors import Lasting, Stale, Transient, describe
 from poollet.base.retries import Backoff, Repeats, keep_trying
-from poollet.kube.errors import ApiError, Throttled
+from poollet.kube.errors import ApiError, Conflict, Throttled
 
 log = structlog.get_logger()
 T = TypeVar("T")
@@ -37,6 +37,11 @@ class WatchFailures:
     def reset(self) -> None:
         self._backoff.reset()
         self._repeats.forget()
+
+
+async def despite_conflicts(attempt: Callable[[], Awaitable[T]]) -> T:
+    """`attempt` must read anew what it writes."""
+    return await keep_trying(attempt, Conflict, backoff_after=lambda _: 0.05)
 
 
 async def patiently(attempt: Callable[[], Awaitable[T]], meanwhile: str) -> T:

@@ -45,11 +45,8 @@ async def rights(login: Login, query: Query) -> object:
 
 async def may(session: Session, right: Right, namespace: str = "") -> bool:
     verb, kind, subresource = right
-    attributes = {"verb": verb, "group": kind.group(), "resource": kind.PLURAL}
-    attributes |= {"subresource": subresource, "namespace": namespace if kind.NAMESPACED else ""}
-    request = {"resourceAttributes": attributes}
-    answer = await session.kube.review("authorization", "SelfSubjectAccessReview", request)
-    return bool(answer.get("allowed"))
+    scope = namespace if kind.NAMESPACED else ""
+    return await session.kube.may(verb, kind.group(), kind.PLURAL, subresource, scope)
 
 
 async def choices(login: Login, query: Query) -> object:

@@ -17,7 +17,6 @@ from poollet.api.operations.restores import BackupRef
 from poollet.api.rights import ASKS_TARGET
 from poollet.api.snapshots import BACKUP_DELETED, BACKUPS_PATH, Backup, BackupList, MachineSnapshot
 from poollet.base.errors import Fatal
-from poollet.base.retries import keep_trying
 from poollet.base.text import nearest
 from poollet.client.data import restore
 from poollet.client.data.copy_plan import AS_IT_WAS, CloneOptions, CopyPlanner
@@ -27,7 +26,8 @@ from poollet.client.hosts.pools import find_pool
 from poollet.client.session import Session
 from poollet.kube.bundle import Bundle
 from poollet.kube.client import named
-from poollet.kube.errors import Conflict, Denied
+from poollet.kube.errors import Denied
+from poollet.kube.retries import despite_conflicts
 
 
 class Backups:
@@ -123,7 +123,7 @@ class Backups:
                 await self._kube.patch(snapshot, {"metadata": {"annotations": note}})
 
         with contextlib.suppress(Denied):
-            await keep_trying(tell_its_snapshot, Conflict, backoff_after=lambda _: 0.05)
+            await despite_conflicts(tell_its_snapshot)
 
     @contextlib.asynccontextmanager
     async def allowed(self) -> AsyncIterator[None]:

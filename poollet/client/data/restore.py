@@ -22,14 +22,13 @@ from poollet.api.operations.restores import (
 from poollet.api.reasons import MachineReason, RestoreReason
 from poollet.api.snapshots import TEMPORARY
 from poollet.base.errors import Fatal, Transient
-from poollet.base.retries import keep_trying
 from poollet.client.launching import launch
 from poollet.client.launching.plan import Plan
 from poollet.client.machine_waiting import pending_of, wait_until
 from poollet.client.operations import metadata_for, until_over
 from poollet.client.session import Session
 from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, wait
-from poollet.kube.errors import Conflict
+from poollet.kube.retries import despite_conflicts
 
 Source = str | Key | BackupRef | uuid.UUID  # a MachineSnapshot, a backup, or an import
 _FOR_A_SILENT_HOST = 5.0  # seconds
@@ -147,7 +146,7 @@ async def _cancel(session: Session, made: MachineRestore) -> bool:
         return True
 
     try:
-        return await keep_trying(attempt, Conflict, backoff_after=lambda _: 0.05)
+        return await despite_conflicts(attempt)
     except Transient as error:
         if made.uid:
             session.progress.print(f"{made} goes on, as deleting it failed: {error}")

@@ -20,12 +20,11 @@ from poollet.api.meta import Key, metadata_of
 from poollet.api.operations.evictions import is_lost
 from poollet.api.rights import AGENT, ClusterRoleBinding, Role, grant_name
 from poollet.base.errors import Fatal
-from poollet.base.retries import keep_trying
 from poollet.base.text import nearest
 from poollet.client.session import Session
 from poollet.client.waiting import Pending, TimedOut, wait
 from poollet.kube.client import Scope
-from poollet.kube.errors import Conflict
+from poollet.kube.retries import despite_conflicts
 from poollet.manifests.host_policy import revocation
 
 
@@ -119,7 +118,7 @@ async def _edit(
         patch = pool.cordon_patch(is_cordoned=is_cordoned)
         await session.kube.patch(pool, patch | {"metadata": {"annotations": annotations}})
 
-    await keep_trying(edit, Conflict, backoff_after=lambda _: 0.05)
+    await despite_conflicts(edit)
 
 
 async def require_revocable(session: Session, name: str) -> None:

@@ -18,13 +18,12 @@ from poollet.api.networks.networking import Network, NetworkInterface
 from poollet.api.reasons import PoolReason
 from poollet.base.errors import Stale, Transient
 from poollet.base.options import Endpoint
-from poollet.base.retries import keep_trying
 from poollet.controller.failover import fence_agent, signs_of_life
 from poollet.controller.failover.switches import Switches, is_contradicted
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_pool
 from poollet.controller.framework.liveness import Liveness
-from poollet.kube.errors import Conflict
+from poollet.kube.retries import despite_conflicts
 
 log = structlog.get_logger()
 
@@ -97,7 +96,7 @@ class Fencing:
                 notes = {"metadata": {"annotations": {FENCED: mark, SWITCHED_OFF: mark}}}
                 await self._kube.patch(live, live.cordon_patch(is_cordoned=True) | notes)
 
-        await keep_trying(declare, Conflict, backoff_after=lambda _: 0.05)
+        await despite_conflicts(declare)
         message = "its host was silent, and is switched off: its Machines fail over"
         log.warning(message)
         self._events.record(pool, PoolReason.SWITCHED_OFF, message, warning=True)
