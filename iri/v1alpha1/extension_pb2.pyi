@@ -444,7 +444,7 @@ class GetDetailsRequest(_message.Message):
     def __init__(self, machine_id: _Optional[str] = ..., with_disk_sizes: _Optional[bool] = ...) -> None: ...
 
 class Details(_message.Message):
-    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores", "macs", "not_taken")
+    __slots__ = ("profile", "pending_changes", "restart_requested_at", "is_restarting", "readiness", "why_not_ready", "guest_addresses", "knows_guest_addresses", "migration_stage", "hook", "hook_has_passed", "hook_problem", "ownership", "jobs", "disk_sizes", "restore", "ended_restores", "macs", "not_taken", "why_not_hot_plugged")
     class Readiness(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         UNKNOWN: _ClassVar[Details.Readiness]
@@ -493,6 +493,7 @@ class Details(_message.Message):
     ENDED_RESTORES_FIELD_NUMBER: _ClassVar[int]
     MACS_FIELD_NUMBER: _ClassVar[int]
     NOT_TAKEN_FIELD_NUMBER: _ClassVar[int]
+    WHY_NOT_HOT_PLUGGED_FIELD_NUMBER: _ClassVar[int]
     profile: Profile
     pending_changes: _containers.RepeatedScalarFieldContainer[str]
     restart_requested_at: int
@@ -512,7 +513,8 @@ class Details(_message.Message):
     ended_restores: _containers.ScalarMap[str, str]
     macs: _containers.ScalarMap[str, str]
     not_taken: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ..., macs: _Optional[_Mapping[str, str]] = ..., not_taken: _Optional[_Iterable[str]] = ...) -> None: ...
+    why_not_hot_plugged: str
+    def __init__(self, profile: _Optional[_Union[Profile, _Mapping]] = ..., pending_changes: _Optional[_Iterable[str]] = ..., restart_requested_at: _Optional[int] = ..., is_restarting: _Optional[bool] = ..., readiness: _Optional[_Union[Details.Readiness, str]] = ..., why_not_ready: _Optional[str] = ..., guest_addresses: _Optional[_Iterable[str]] = ..., knows_guest_addresses: _Optional[bool] = ..., migration_stage: _Optional[str] = ..., hook: _Optional[_Union[Hook, _Mapping]] = ..., hook_has_passed: _Optional[bool] = ..., hook_problem: _Optional[str] = ..., ownership: _Optional[_Union[Ownership, _Mapping]] = ..., jobs: _Optional[_Iterable[_Union[Job, _Mapping]]] = ..., disk_sizes: _Optional[_Mapping[str, int]] = ..., restore: _Optional[_Union[OpenRestore, _Mapping]] = ..., ended_restores: _Optional[_Mapping[str, str]] = ..., macs: _Optional[_Mapping[str, str]] = ..., not_taken: _Optional[_Iterable[str]] = ..., why_not_hot_plugged: _Optional[str] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "subject", "bytes_done", "bytes_total")

@@ -47,7 +47,8 @@ def test_a_grown_guest_migrates_and_restores(cloud):
     web.assert_unharmed()
     assert size_of(web.guest) == (cpus, 2)
     operator("disk", "remove", "web", "late", "--yes")
-    assert "at its next start" in operator("resize", "web", "--memory=1536Mi")
+    said = operator("resize", "web", "--memory=1536Mi")
+    assert "at its next start: memory (a running guest can't shrink)" in said
     assert (size_of(web.guest), reason()) == ((cpus, 2), "RestartRequired")
 
     operator("snapshot", "restore", "web", "grown", "--yes")

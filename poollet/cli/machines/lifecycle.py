@@ -232,7 +232,7 @@ def resize(
         elif pending.reason == MachineReason.NOT_TAKEN:
             print(f"{name} has grown, but {pending.message}: poollet restart {name}")
         else:
-            print(f"{name} gets its new size at its next start: poollet restart {name}")
+            print(f"{pending.message}. To start it anew: poollet restart {name}")
 
     with_session(settings, namespace, work)
 

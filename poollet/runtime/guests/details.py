@@ -8,9 +8,13 @@ from poollet.runtime.model.record import Record
 
 def details_of(record: Record, guest: GuestState | None) -> Details:
     has_started = guest is not None and guest.seen.active
+    now, wanted = record.hardware, record.wanted_hardware
     details = Details(
-        profile=profile_of(record.wanted_hardware.platform, record.media, record.probe),
+        profile=profile_of(wanted.platform, record.media, record.probe),
         pending_changes=record.pending_changes,
+        why_not_hot_plugged=now.why_not_hot_plug(
+            wanted.cpus - now.cpus, wanted.memory - now.memory
+        ),
         not_taken=sorted(record.not_taken) if has_started else [],
         restart_requested_at=record.restart_requested_at,
         is_restarting=record.must_stop or (record.power_on and not has_started),

@@ -7,11 +7,13 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from iri.resources import DEDICATED_CORES, DISK_IOPS, GPU, NIC_RATE, ONE_NUMA_NODE
+from poollet.base.text import quantity
 from poollet.runtime.model.profile import Platform
 
 PORTS = 30  # the places for a VM's volumes, NICs and PCI devices
 # A running guest must find the same on each host, so a change to these needs a new `revision`.
 MEMORY_SLOTS = 8
+_MEMORY_BLOCK = 128 << 20  # Linux takes no less
 _LEAST_TO_GROW = 1 << 30  # Linux sets 64 MiB aside once it may get memory above 4 GiB
 _MOST_TO_GROW_TO = 256 << 30  # with more, some CPUs lack the address bits
 _MOST_CPUS = 128
@@ -79,6 +81,20 @@ class Hardware(Struct, frozen=True):
         return Size(
             min(max(8, 2 * cpus), _MOST_CPUS), min(max(8 << 30, 4 * memory), _MOST_TO_GROW_TO)
         )
+
+    def why_not_hot_plug(self, cpus: int = 0, memory: int = 0) -> str:
+        """Why it can't get that many more while it runs. Empty if it can."""
+        if cpus < 0 or memory < 0:
+            return "a running guest can't shrink"
+        if not (most := self.headroom):
+            return "it was started without headroom to grow" if cpus or memory else ""
+        if self.cpus + cpus > most.cpus or self.memory + memory > most.memory:
+            return f"its headroom ends at {most.cpus} CPUs and {quantity(most.memory)}"
+        if memory % _MEMORY_BLOCK:
+            return f"a running guest's memory grows by multiples of {quantity(_MEMORY_BLOCK)}"
+        if memory and len(self.added_memory) >= MEMORY_SLOTS:
+            return f"its memory has grown {MEMORY_SLOTS} times since its start"
+        return ""
 
     @property
     def has_grown(self) -> bool:

@@ -15,14 +15,13 @@ from iri.snapshots import SnapshotStage
 from iri.v1alpha1 import machine_pb2 as iri
 from iri.v1alpha1 import meta_pb2
 from poollet.runtime.model.device import Device, Kind, kind_of, serialized
-from poollet.runtime.model.hardware import MEMORY_SLOTS, PORTS, EfiVar, Hardware, NextHardware, Size
+from poollet.runtime.model.hardware import PORTS, EfiVar, Hardware, NextHardware, Size
 from poollet.runtime.model.migration import Migration
 from poollet.runtime.model.ownership import Ownership, Unconfirmed
 from poollet.runtime.model.profile import Platform, Probe, differences
 from poollet.runtime.model.snapshot import Restore, Snapshot
 
 SEED_PORT = PORTS  # the last, so that a cloud-init seed comes after the machine's own disks
-_MEMORY_BLOCK = 128 << 20  # Linux takes no less
 _MOST_ENDED_RESTORES = 32
 
 
@@ -237,14 +236,12 @@ class Record(Struct, frozen=True, kw_only=True, rename=_STORED_NAMES):
     def live_growth(self) -> Size | None:
         """As much of its next size as can be hot-plugged."""
         now = self.hardware
-        if not (self.next_hardware and (most := now.headroom)) or self.changes_place:
+        if not (wanted := self.next_hardware) or self.changes_place:
             return None
-        cpus = self.next_hardware.cpus - now.cpus
-        memory = self.next_hardware.memory - now.memory
-        has_slot = len(now.added_memory) < MEMORY_SLOTS and memory % _MEMORY_BLOCK == 0
+        cpus, memory = wanted.cpus - now.cpus, wanted.memory - now.memory
         growth = Size(
-            cpus if 0 < cpus <= most.cpus - now.cpus else 0,
-            memory if has_slot and 0 < memory <= most.memory - now.memory else 0,
+            0 if now.why_not_hot_plug(cpus=cpus) else cpus,
+            0 if now.why_not_hot_plug(memory=memory) else memory,
         )
         return growth if any(growth) else None
 

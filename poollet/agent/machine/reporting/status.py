@@ -128,6 +128,8 @@ def _hardware_applied(
     own.sort(key=lambda each: each.reason not in KEEPS_ITS_SIZE)  # `resize` goes by the reason
     if details and details.pending_changes:
         message = f"{machine.name} changes at its next start: {', '.join(details.pending_changes)}"
+        if details.why_not_hot_plugged:
+            message += f" ({details.why_not_hot_plugged})"
         own.append(Problem(kind, MachineReason.RESTART_REQUIRED, message))
     if details and details.not_taken:
         message = f"the guest is not seen to use its new {' and '.join(details.not_taken)}"
