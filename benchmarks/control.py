@@ -123,7 +123,7 @@ def names(lab):
         time.sleep(1)
         with follows.timing():
             api.patch("Machine", "web", status={"state": state, "networkInterfaces": nics})
-            eventually(lambda answer=answer: bind.look_up("web", "A") == answer)
+            eventually(lambda answer=answer: bind.look_up("web", "A") == answer, every=0.03)
     return listings, follows
 
 

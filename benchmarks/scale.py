@@ -130,4 +130,4 @@ def await_ready(host):
         with contextlib.suppress(requests.ConnectionError):
             return requests.get(f"http://127.0.0.1:{host.health_port}/readyz").ok
 
-    eventually(is_ready)
+    eventually(is_ready, every=0.03)

@@ -41,7 +41,7 @@ def takeover(lab):
 
             with row.timing():
                 ours.launch()
-                eventually(all_run)
+                eventually(all_run, every=0.03)
     finally:
         theirs.kill()
         ours.kill()

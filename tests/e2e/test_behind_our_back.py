@@ -57,6 +57,7 @@ def test_a_disk_that_virsh_added_is_not_dropped(host, api, virt, folder):
     api.await_devices("web", "root", "data")
 
 
+@pytest.mark.slow
 def test_a_guest_that_goes_to_sleep_is_woken(host, api):
     guest = host.boot("web")
     qemu = guest.qemu

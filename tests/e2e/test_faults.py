@@ -260,7 +260,7 @@ def test_sigterm_ends_the_agent_while_libvirtd_is_frozen_in_a_call(host, api, vi
     Vigil(host.start()).assert_all()
 
 
-@pytest.mark.parametrize("plugin", ["isolated", "bridge"])
+@pytest.mark.parametrize("plugin", [pytest.param("isolated", marks=pytest.mark.slow), "bridge"])
 def test_a_hot_plug_that_libvirtd_did_not_survive_is_finished_and_can_be_undone(
     make_host, api, virt, plugin
 ):

@@ -26,6 +26,7 @@ def test_a_disk_with_only_a_bios_boot_sector_boots(host, folder, disk_format):
     eventually(lambda: "BBBBBBBB" in guest.serial_log)
 
 
+@pytest.mark.slow
 def test_any_dns_subdomain_names_a_device_and_the_first_nic_has_the_default_route(make_host, api):
     host, long = make_host(network_interface_plugin_name="bridge").start(), "a" * 252
     first, second = api.nic("z.1", "10.1.0.5"), api.nic(f"{long}1", "10.2.0.5", network="other")

@@ -8,6 +8,7 @@ import socket
 import subprocess
 
 import libvirt
+import pytest
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -181,6 +182,7 @@ def test_halt_shuts_guests_down_and_nothing_starts_them_until_it_is_undone(host,
     api.await_state("a", "Running")
 
 
+@pytest.mark.slow
 def test_removal_with_the_guests_kept_and_with_everything_gone(host, api, virt):
     guest = host.boot("web")
     host.stop()

@@ -1,5 +1,7 @@
 """The hardware that a MachineProfile gives."""
 
+import pytest
+
 from poollet.demo.tiny_guest import GREETING
 from tests.lab.base import eventually
 from tests.lab.host import empty_disk
@@ -57,6 +59,7 @@ def test_secure_boot_refuses_an_unsigned_loader(host, api, uefi_image):
     api.await_condition("unsigned", "Secure Boot can't be switched", "HardwareApplied")
 
 
+@pytest.mark.slow
 def test_a_sata_disk_comes_at_a_restart_and_readiness_outlasts_the_agent(host, api):
     probe = {"serial": {"text": GREETING}}
     api.put("MachineProfile", "old", spec={"diskBus": "sata", "readinessProbe": probe})

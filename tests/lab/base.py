@@ -26,18 +26,23 @@ def unique(prefix):
     return f"{prefix}-{next(_numbers)}"
 
 
-def eventually(check, timeout=120, every=0.03):
+def eventually(check, timeout=120, every=None):
     """Gives the first result that is true. A failed assertion or lookup means not yet."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
+        waited = time.monotonic() - began
         try:
-            result = check()
-            assert result, f"still {result!r} after {timeout} s: {inspect.getsource(check).strip()}"
-            return result
+            if result := check():
+                return result
         except (AssertionError, LookupError):
-            if time.monotonic() > deadline:
+            if waited > timeout:
                 raise
-        time.sleep(every)
+        else:
+            if waited > timeout:
+                source = inspect.getsource(check).strip()
+                raise AssertionError(f"still {result!r} after {timeout} s: {source}")
+        # Asking costs the CPU that the awaited work needs.
+        time.sleep(min(0.03 + waited / 20, 0.2) if every is None else every)
 
 
 def side_by_side(work, items, threads=8):
