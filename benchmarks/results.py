@@ -53,11 +53,14 @@ class Row:
         if min(len(self.samples[above]), len(self.samples[below])) < 3:
             return text
         chance = random.Random(0)
+        rounds = list(zip(self.samples[above], self.samples[below], strict=False))
 
-        def resampled(who):
-            return statistics.median(chance.choices(self.samples[who], k=len(self.samples[who])))
+        def resampled():
+            """Whole rounds, since the machine's speed drifts for both alike."""
+            ours, theirs = zip(*chance.choices(rounds, k=len(rounds)), strict=True)
+            return statistics.median(ours) / statistics.median(theirs)
 
-        ratios = sorted(resampled(above) / resampled(below) for _ in range(2000))
+        ratios = sorted(resampled() for _ in range(2000))
         return f"{text} [{_number(ratios[50])}, {_number(ratios[-50])}]"
 
 
