@@ -183,6 +183,23 @@ def test_a_host_reaches_its_guests_of_one_subnet_and_they_do_not_reach_it(cloud)
     assert "open" not in cloud.db.guest.run(f"({knocks} wait)")
 
 
+def test_a_guest_that_starts_beside_the_hosts_ports_gets_packets_of_its_full_mtu(cloud):
+    third = cloud.sites[2]
+    late = cloud.blue.machine("late", third, "10.0.0.12")
+    late.await_boot()
+    tap = late.guest.xml.find("devices/interface/target").get("dev")
+
+    def mtu():
+        return json.loads(sh(*third.there, "ip", "-j", "link", "show", tap))[0]["mtu"]
+
+    assert mtu() == 1500
+    eventually(lambda: cloud.db.guest.reaches("10.0.0.12", f"-s {1422 - 28}"))
+    sh(*third.there, "ip", "link", "set", tap, "mtu", "1279")  # as the release a9ab89d left it
+    eventually(lambda: mtu() == 1500)
+    cloud.blue.api.delete("Machine", "late")
+    cloud.blue.api.await_gone("Machine", "late")
+
+
 def test_a_nat_gateway_is_the_only_way_out_and_leads_to_no_host(cloud):
     api, guest = cloud.blue.api, cloud.web.guest
     assert not guest.reaches(OUTSIDE)

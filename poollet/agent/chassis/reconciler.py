@@ -108,6 +108,7 @@ class ChassisReconciler:
             public_key=public_key,
         )
         await self._publish(pool, chassis)
+        await _raise_mtus(ovs.integration_bridge(present), settings.link_mtu)
         return _MEND_EVERY
 
     async def _mappings(self, present: dict[str, str]) -> str:
@@ -181,6 +182,14 @@ async def _set(present: dict[str, str], wanted: dict[str, str]) -> None:
     ]
     if changes:
         await ovs.vsctl("--no-wait", "set", "Open_vSwitch", ".", *changes)
+
+
+async def _raise_mtus(bridge: str, mtu: int) -> None:
+    """libvirt gives a tap its bridge's MTU, which unless set is that of the smallest port."""
+    own = await ovs.find("Interface", "name", f"name={ovs.quoted(bridge)}", f"mtu_request<{mtu}")
+    taps = await ovs.find("Interface", "name", 'external_ids:vm-id!=""', f"mtu<{mtu}")
+    for each in (*own, *taps):
+        await ovs.vsctl("--if-exists", "set", "Interface", each["name"], f"mtu_request={mtu}")
 
 
 def _write_changed(folder: Path, contents: dict[str, bytes]) -> None:
