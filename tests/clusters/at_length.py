@@ -15,8 +15,8 @@ from tests.lab.ovn import add_switch, network, outside, public_range
 from tests.lab.sites import OURS, lan_with_sites
 from tests.lab.standalone import User
 
-pytestmark = pytest.mark.timeout(5400)
-TIMEOUT = 1800  # seconds
+pytestmark = pytest.mark.timeout(7200)
+TIMEOUT = 3000  # seconds
 CLASSES = {"small": {"cpu": 1, "memory": "768Mi"}, "large": {"cpu": 1, "memory": "2Gi"}}
 
 

@@ -18,6 +18,8 @@ from tests.lab.base import eventually, neighbour_host, process, sh
 OUTSIDE = "203.0.113.1"  # the gateway of the public addresses
 OUTSIDE_V6 = "2001:db8:113::1"
 ON_OVN = {"poollet.dev/plugin": "ovn"}
+# As its service does. The userspace datapath of 3.1.0 now and then aborts at a balancer's NAT.
+_AGAIN_AFTER_A_CRASH = 'until setpriv --pdeathsig KILL "$@"; do sleep 1; done'
 
 
 def _without_offloads(link, there=()):
@@ -55,13 +57,14 @@ class Switch:
         self._start("ovsdb-server", folder / "conf.db", f"--remote=punix:{folder}/db.sock")
         userspace = "external_ids:ovn-bridge-datapath-type=netdev"
         self.vsctl("--retry", "--no-wait", "init", "--", "set", "Open_vSwitch", ".", userspace)
-        self._start(_unpacked("ovs-vsctl", "usr/lib/openvswitch-switch/ovs-vswitchd"), "--pidfile")
+        daemon = _unpacked("ovs-vsctl", "usr/lib/openvswitch-switch/ovs-vswitchd")
+        self._start(daemon, "--pidfile", by=("sh", "-c", _AGAIN_AFTER_A_CRASH, "sh"))
         self._start("ovn-controller", "--pidfile")
 
-    def _start(self, *command):
+    def _start(self, *command, by=()):
         log = self.folder / f"{Path(command[0]).name}.log"
         started = process(
-            *self.there, *command, "-vsyslog:off", log=log, env=os.environ | self.places
+            *self.there, *by, *command, "-vsyslog:off", log=log, env=os.environ | self.places
         )
         return self._stack.enter_context(started)
 
