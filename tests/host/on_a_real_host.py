@@ -92,10 +92,10 @@ class RealHost:
 
 
 @contextlib.contextmanager
-def real_host(number, debian_root, lab_folder, cluster, registry):
+def real_host(number, debian_root, lab_folder, cluster, registry, cpus=1):
     pool = f"host-{number}"
     (folder := lab_folder / pool).mkdir()
-    with booted(debian_root, folder, number) as shell:
+    with booted(debian_root, folder, number, cpus) as shell:
         shell.attempt("systemctl is-system-running --wait")
         kubeconfig = cluster.kubeconfig_by_way_of(OUTSIDE, pool)
         shell("cat >/etc/poollet/kubeconfig", kubeconfig.read_text())
