@@ -78,7 +78,11 @@ def _boot_by(agent, name, image, row, **more):
             said += stream.recv(4096)
     stream.abort()
     agent.api.await_state(name, "Running")
-    domain.suspend()
+    if agent.name == OURS:  # many rounds would fill the host
+        agent.api.delete("Machine", name)
+        agent.api.await_gone("Machine", name)
+    else:  # the pair takes minutes to delete one
+        domain.suspend()
 
 
 def idle_memory(lab):
