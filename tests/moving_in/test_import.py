@@ -86,6 +86,7 @@ def made_by_virt_install(virt, folder):
             pool.undefine()
 
 
+@pytest.mark.slow
 def test_a_libvirt_vm_comes_over_with_its_identity_and_data(site, folder):
     with made_by_virt_install(site.virt, folder) as old:
         old.run("echo precious | dd of=/dev/vda bs=1M seek=900 conv=fsync")

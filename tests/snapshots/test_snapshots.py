@@ -26,6 +26,7 @@ def identity_of(keeper):
     return [keeper.id, keeper.address, *seen]
 
 
+@pytest.mark.slow
 def test_snapshots_are_restored_and_deleted_in_any_order(cloud, web):
     before = identity_of(web)
     first, second, third = (web.take(name) for name in ("first", "second", "third"))
@@ -115,7 +116,6 @@ def test_a_clone_has_an_identity_of_its_own_and_outlives_its_source(cloud, web, 
     cloud.delete(copy)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_an_agent_freezes_the_guest_and_a_tpm_goes_back_with_its_disks(cloud, folder):
     api, site = cloud.api, cloud.sites[0]
