@@ -13,10 +13,11 @@ RUN python3 -m venv /opt/poollet \
 
 FROM ${BASE_IMAGE}
 # libvirt and QEMU are the host's. qemu-img makes disks, rbd Ceph's images, and restic backups,
-# for which it may need ssh. The controller switches hosts off with fence-agents.
+# for which it may need ssh. The controller switches hosts off with fence-agents, which run
+# ipmitool and snmp's programs.
 RUN apt-get update && apt-get install --yes --no-install-recommends \
-    ca-certificates ceph-common fence-agents libvirt0 nftables openssh-client python3 \
-    qemu-block-extra qemu-utils restic tzdata wireguard-tools xz-utils zstd \
+    ca-certificates ceph-common fence-agents ipmitool libvirt0 nftables openssh-client python3 \
+    qemu-block-extra qemu-utils restic snmp tzdata wireguard-tools xz-utils zstd \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/poollet /opt/poollet
 ENV PATH=/opt/poollet/bin:/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin

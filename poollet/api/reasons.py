@@ -205,7 +205,8 @@ class SwitchReason(StrEnum):
     FAILS = "Fails"
     """Its agent is missing, fails, or takes too long.
 
-    Install `fence-agents` wherever the controller runs, and check the options and the Secret."""
+    Install `fence-agents`, `ipmitool` and `snmp` wherever the controller runs, and check the
+    options and the Secret."""
     CONTRADICTED = "Contradicted"
     """It said that the host was off while that ran. It is not used until it says "on".
 

@@ -15,8 +15,9 @@ from tests.lab import bmc
 
 
 class OneSecret:
-    def __init__(self, password):
+    def __init__(self, password, **more):
         self._data = {"username": b"admin\n", "password": password.encode()}
+        self._data |= {name: value.encode() for name, value in more.items()}
 
     async def get(self, *_):
         return Secret(data=self._data)
@@ -62,13 +63,32 @@ async def test_a_failure_is_never_taken_for_off_and_shows_no_password():
             assert password * 3 not in str(failure.value)
 
 
-async def test_ipmitool_gets_no_password_on_its_command_line(folder, monkeypatch):
-    spy = folder / "ipmitool"
-    spy.write_text(f'#!/bin/sh\necho "$@" >>{folder}/seen\nexec {shutil.which("ipmitool")} "$@"\n')
-    spy.chmod(0o755)
+@pytest.fixture
+def command_lines(folder, monkeypatch):
+    """The file that gets those of the programs which the agents run."""
+    for program in ("ipmitool", "snmpget", "snmpset", "snmpwalk"):
+        spy = folder / program
+        spy.write_text(f'#!/bin/sh\necho "$@" >>{folder}/seen\nexec {shutil.which(program)} "$@"\n')
+        spy.chmod(0o755)
     monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+    return folder / "seen"
+
+
+async def test_ipmitool_gets_no_password_on_its_command_line(command_lines):
     with bmc.ipmi("127.0.0.1", bmc.Power()) as spec:
         assert await fence_agent.is_on(OneSecret(bmc.PASSWORD), switch_for(spec))
-    seen = (folder / "seen").read_text()
-    assert "power status" in seen
-    assert bmc.PASSWORD not in seen
+    assert "power status" in command_lines.read_text()
+    assert bmc.PASSWORD not in command_lines.read_text()
+
+
+@pytest.mark.parametrize("version", ["1", "3"])
+async def test_a_pdu_switches_off_with_no_secret_on_a_command_line(folder, command_lines, version):
+    community, password, privacy = "hush-1", 'hush "2" # it\'s', "hush\\3 $HOME"
+    kube = OneSecret(password, community=community, snmp_priv_passwd=privacy)
+    with bmc.pdu(folder, community, password, privacy) as spec:
+        switch = switch_for(spec, snmp_version=version, snmp_auth_prot="SHA", snmp_priv_prot="AES")
+        assert await fence_agent.is_on(kube, switch)
+        await fence_agent.switch_off(kube, switch)
+        assert not await fence_agent.is_on(kube, switch)
+    assert f"-v {version}" in command_lines.read_text()
+    assert "hush" not in command_lines.read_text()

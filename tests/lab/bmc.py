@@ -1,8 +1,9 @@
-"""Real Redfish and IPMI emulators, whose power is that of a host in the lab."""
+"""Real Redfish and IPMI emulators, whose power is that of a host in the lab, and a PDU."""
 
 import contextlib
 import functools
 import logging
+import os
 import tempfile
 import threading
 from unittest import mock
@@ -13,7 +14,7 @@ from sushy_tools.emulator.resources.systems.fakedriver import FakeDriver
 from werkzeug.serving import make_server
 
 from poollet.base.pki import Identity
-from tests.lab.base import free_ports
+from tests.lab.base import eventually, free_ports, process
 
 PASSWORD = 'op"en sesame'
 _SYSTEM = "27946b59-9e44-4fa7-8e91-f3527a1ef094"
@@ -87,6 +88,26 @@ def redfish(folder, address, power):
             yield {"agent": "fence_redfish", "options": options}
     finally:
         server.shutdown()
+
+
+@contextlib.contextmanager
+def pdu(folder, community, password, privacy):
+    """snmpd, with one of APC's outlets that is on. Gives the spec of its PowerSwitch."""
+    (port,) = free_ports(1)
+    settings, log = folder / "snmpd.conf", folder / "snmpd.log"
+    password, privacy = (e.replace("\\", "\\\\").replace('"', '\\"') for e in (password, privacy))
+    settings.write_text(
+        f"rwcommunity {community}\n"
+        f'createUser admin SHA "{password}" AES "{privacy}"\n'
+        "rwuser admin priv\n"
+        "override -rw .1.3.6.1.4.1.318.1.1.4.4.2.1.3.1 integer 1\n"
+    )
+    command = ["snmpd", "-f", "-Lo", "-C", "-c", settings, "-I", "-smux", f"udp:127.0.0.1:{port}"]
+    environment = os.environ | {"SNMP_PERSISTENT_DIR": str(folder / "snmpd"), "MIBS": ""}
+    with process(*command, log=log, env=environment):
+        eventually(lambda: "NET-SNMP version" in log.read_text())
+        options = {"ip": "127.0.0.1", "ipport": str(port), "plug": "1", "power_wait": "0"}
+        yield {"agent": "fence_apc_snmp", "options": options}
 
 
 def power_switch(api, pool, spec, password=PASSWORD):
