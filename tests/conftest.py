@@ -1,5 +1,6 @@
 import contextlib
 import signal
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -23,15 +24,19 @@ SHORT_LAST = {"integration": 1, "simulation": 2, "fuzz": 3, "unit": 3}
 CLASSES = {"tiny": {"cpu": 1, "memory": "160Mi"}, "small": {"cpu": 2, "memory": "256Mi"}}
 
 
+def _suite_of(item):
+    return item.path.relative_to(Path(__file__).parent).parts[0]
+
+
 def pytest_collection_modifyitems(items):
     """The short tests come last, so that no worker is left alone with a long one."""
-    items.sort(key=lambda item: SHORT_LAST.get(item.path.parent.name, 0))
+    items.sort(key=lambda item: SHORT_LAST.get(_suite_of(item), 0))
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_network(request):
     """Only tests against real parts need it, and so root."""
-    if any(item.path.parent.name not in WITHOUT_REAL_PARTS for item in request.session.items):
+    if any(_suite_of(item) not in WITHOUT_REAL_PARTS for item in request.session.items):
         download_then_leave_the_network()
 
 
