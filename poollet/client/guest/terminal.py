@@ -41,7 +41,7 @@ async def attach_port(session: Session, machine: Machine, port: int) -> None:
     async with contextlib.AsyncExitStack() as stack:
         async for attempt in tenacity.AsyncRetrying(
             retry=tenacity.retry_if_exception_type(GuestAway),
-            stop=tenacity.stop_after_delay(max(_REBOOTING, _BOOTING - _running_for(machine))),
+            stop=tenacity.stop_after_delay(port_timeout(machine)),
             wait=tenacity.wait_fixed(1),
             before_sleep=lambda _: session.progress.update(
                 machine.name, f"waiting for port {port}"
@@ -56,11 +56,13 @@ async def attach_port(session: Session, machine: Machine, port: int) -> None:
         await first_of(_send_input(stream), _show_output(stream))
 
 
-def _running_for(machine: Machine) -> float:
+def port_timeout(machine: Machine) -> float:
+    """How many seconds a closed port is waited for."""
     ready = conditions.find(machine.status.conditions, READY)
     if not (ready and ready.last_transition_time):
-        return 0
-    return time.time() - datetime.datetime.fromisoformat(ready.last_transition_time).timestamp()
+        return _BOOTING
+    started = datetime.datetime.fromisoformat(ready.last_transition_time).timestamp()
+    return max(_REBOOTING, started + _BOOTING - time.time())
 
 
 async def _send_input(stream: Stream) -> None:
