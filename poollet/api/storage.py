@@ -81,6 +81,16 @@ class VolumeSpec(Part):
     data_source: Annotated[DataSource, READ_ONCE] = DataSource()
     """What the volume is filled with at first."""
 
+    def for_a_copy(self, size: Quantity, encryption: Encryption | None) -> "VolumeSpec":
+        """That of an empty, unclaimed Volume which is placed as this one was."""
+        return VolumeSpec(
+            volume_class_ref=self.volume_class_ref,
+            volume_pool_selector=self.volume_pool_selector,
+            tolerations=self.tolerations,
+            resources={"storage": size},
+            encryption=encryption,
+        )
+
 
 class Access(Part):
     """How a host reaches a Volume."""

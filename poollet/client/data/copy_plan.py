@@ -198,13 +198,7 @@ class CopyPlanner:
             encryption = storage.Encryption(secret_ref=Ref(name=name))
         if encryption and had.is_served_by_controller:  # `size` counts its header too
             size = whole(had.status.resources["storage"])
-        spec = storage.VolumeSpec(
-            volume_class_ref=had.spec.volume_class_ref,
-            volume_pool_selector=had.spec.volume_pool_selector,
-            tolerations=had.spec.tolerations,
-            resources={"storage": exactly(size)},
-            encryption=encryption,
-        )
+        spec = had.spec.for_a_copy(exactly(size), encryption)
         bare = VolumeEntry(name=entry.name, device=entry.device)
         if outlives_its_machine:
             is_taken = await self._session.kube.get(Volume, had.key)

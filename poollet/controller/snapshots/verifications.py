@@ -170,13 +170,8 @@ class Verifications:
         had = await self._kube.get(Volume, snapshot.neighbour(name))
         if not (had and had.is_served_by_controller):
             return replace(bare, local_disk=compute.LocalDisk(size_limit=exactly(size)))
-        spec = storage.VolumeSpec(
-            volume_class_ref=had.spec.volume_class_ref,
-            volume_pool_selector=had.spec.volume_pool_selector,
-            tolerations=had.spec.tolerations,
-            resources=had.status.resources,
-            encryption=had.spec.encryption,
-        )
+        with_header = had.status.resources.get("storage", exactly(size))  # if it is encrypted
+        spec = had.spec.for_a_copy(with_header, had.spec.encryption)
         template = storage.VolumeTemplate(
             metadata=TemplateMeta(annotations={VERIFIES: snapshot.name}), spec=spec
         )
