@@ -189,6 +189,8 @@ def test_a_schedule_keeps_so_many_and_tells_of_a_target_that_fails(cloud, folder
         api.put("MachineSnapshot", name, spec={"machineRef": {"name": "small"}, "backup": backup})
         eventually(lambda name=name: name in small.snapshots("--from=shelf"))
     eventually(lambda: set(small.snapshots("--from=shelf")) == {max(before), "blank-again"})
+    eventually(lambda: not small.snapshots()["blank"]["backup"])
+    assert small.snapshots()["blank-again"]["backup"] == "shelf"
     assert "several Machines" in cloud.operator.refused(
         "snapshot", "restore", "small", "--from=shelf"
     )

@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from poollet.api.compute import Machine
 from poollet.api.reasons import SnapshotReason
-from poollet.api.snapshots import TEMPORARY, MachineSnapshot, State
+from poollet.api.snapshots import BACKUP_DELETED, TEMPORARY, MachineSnapshot, State
 from poollet.controller.framework.builder import changes
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_machine
+from poollet.controller.snapshots import retention
 from poollet.kube.errors import NotServed
 from poollet.kube.writes import set_finalizer, write_status
 
@@ -21,12 +22,12 @@ _TEMPORARY_LASTS = datetime.timedelta(days=1)
 
 
 class Binder:
-    """Gives each snapshot to its Machine's pool, and deletes one that has expired."""
+    """Gives each snapshot to its Machine's pool, and looks after those that expire."""
 
     def __init__(self, cluster: Cluster) -> None:
         self._kube = cluster.kube
         self._machines = cluster.watch(Machine)
-        of_machine = cluster.index(MachineSnapshot, by_machine)
+        self._of_machine = of_machine = cluster.index(MachineSnapshot, by_machine)
         cluster.for_kind(MachineSnapshot, "snapshot", self._reconcile).watches(
             Machine, lambda machine: of_machine.keys(machine.key), changes(lambda each: each.pool)
         )
@@ -43,6 +44,8 @@ class Binder:
             await set_finalizer(self._kube, snapshot, FINALIZER, held=False)
         elif machine:
             await self._bind(snapshot, machine)
+            for old in retention.pushed_out_by(snapshot, self._of_machine[machine.key]):
+                await self._kube.patch(old, {"metadata": {"annotations": {BACKUP_DELETED: "true"}}})
         elif not snapshot.status.machine_uid:
             message = f"there is no Machine {snapshot.machine_key}"
             failed = snapshot.status.in_state(State.FAILED, SnapshotReason.NOT_TAKEN, message)

@@ -32,6 +32,22 @@ def backups_to_keep(snapshots: Sequence[MachineSnapshot], spec: ScheduleSpec) ->
     return max(spec.keep_backups, 2) if follows_a_good_one else 0
 
 
+def pushed_out_by(
+    newest: MachineSnapshot, snapshots: Sequence[MachineSnapshot]
+) -> list[MachineSnapshot]:
+    """Those whose backup its host deletes, once `newest` has one."""
+    if not (newest.spec.backup and newest.spec.backup.keep and newest.has_backup):
+        return []
+    series = [e for e in snapshots if e.has_backup and _backups_of(e) == _backups_of(newest)]
+    older = [each for each in oldest_first(series) if each.made_at < newest.made_at]
+    return [*older, newest][: -newest.spec.backup.keep]
+
+
+def _backups_of(snapshot: MachineSnapshot) -> tuple[str, str, str] | None:
+    backup = snapshot.spec.backup
+    return (snapshot.status.machine_uid, backup.target_ref.name, backup.series) if backup else None
+
+
 def failure_of(snapshots: Sequence[MachineSnapshot]) -> str:
     """That of the newest one that has a result."""
     for snapshot in reversed(oldest_first(snapshots)):
