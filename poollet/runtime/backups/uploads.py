@@ -99,7 +99,8 @@ class Uploads:
         def backoff_after(error: Exception) -> float:
             problem = files.hide_state_dir(describe(error))
             if problem != report.problem and not isinstance(error, Waiting):
-                log.warning(problem, exc_info=not isinstance(error, Transient | OSError))
+                bug = None if isinstance(error, Transient | OSError) else error
+                log.warning(problem, exc_info=bug)
                 report.problem = problem
                 self._feed.snapshot_changed(name)
             return backoff.backoff_after(error)
