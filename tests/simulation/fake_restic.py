@@ -8,6 +8,7 @@ import json
 import os
 import tarfile
 
+from poollet.base.errors import Transient
 from poollet.base.files import files_under
 from poollet.ceph.client import in_memory
 from poollet.restic.repository import Listing, Stored
@@ -57,7 +58,10 @@ class FakeRestic:
 
         @contextlib.asynccontextmanager
         async def exported(image, snapshot):
-            blocks = json.dumps(self._world.ceph.snapshots[image.name][snapshot]).encode()
+            snapshots = self._world.ceph.snapshots[image.name]
+            if snapshot not in snapshots:
+                raise Transient(f"{image}: (2) No such file or directory")
+            blocks = json.dumps(snapshots[snapshot]).encode()
             with in_memory((bytes(512) + blocks).ljust(4096, b"\0")) as source:
                 yield source
 

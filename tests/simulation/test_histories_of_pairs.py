@@ -13,7 +13,7 @@ from tests.simulation.full_world import IN_CEPH, LOCAL, FullWorld
 from tests.simulation.world import simulate
 
 COUNT = int(os.environ.get("HISTORIES", 100))
-ONCE_FAILED = 89, 1448, 1909, 4788, 6129, 8349
+ONCE_FAILED = 89, 1448, 1909, 4788, 4939, 6129, 6719, 8349
 # Each with about the most effects that it has.
 STEPS = {
     "snapshot": 30,

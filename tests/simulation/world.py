@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import functools
+import gc
 import json
 import os
 import random
@@ -70,12 +71,14 @@ def simulate(story, seed=0, kind=None):
         return world
 
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder, contextlib.closing(loop):
+        gc.disable()  # or it runs a dead process's `finally` blocks, at a time that no seed fixes
         try:
             return loop.run_until_complete(main())
         finally:  # the collector would run their `finally` blocks in the midst of a later story
             for task in asyncio.all_tasks(loop):
                 with contextlib.suppress(Exception):
                     task.get_coro().close()
+            gc.enable()
 
 
 @functools.cache
@@ -293,7 +296,7 @@ class World:
 
         def log(_, method, entry):
             if entry.get("exc_info") or method == "exception":
-                self.bugs.append(repr(sys.exception()))
+                self.bugs.append(repr(sys.exception() or entry["exc_info"]))
             raise structlog.DropEvent
 
         def stat(path, *, real=os.stat, **options):
