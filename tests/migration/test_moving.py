@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import shutil
 import socket
 import ssl
@@ -58,6 +59,17 @@ def test_a_guest_moves_there_and_back_with_its_disks_and_its_connection(cloud, w
     assert "Stopped" not in reasons
     assert second.virt.connection.listAllSecrets() == []
     assert not any(":20253" in sh(*site.there, "ss", "-ltn") for site in cloud.sites)
+
+    peer.guest.run("(i=0; while sleep .05; do i=$((i+1)); echo tick-$i; done) &\n true")
+    cloud.operator("migrate", "peer")
+
+    def ticks():
+        return list(map(int, re.findall(r"tick-(\d+)\s", peer.guest.serial_log)))
+
+    at_arrival = len(ticks())
+    eventually(lambda: len(ticks()) > at_arrival + 2)
+    counted = [each for each in ticks() if each > 2]  # the shell's prompt may cut the first
+    assert counted == list(range(counted[0], counted[-1] + 1))
     cloud.delete(peer)
 
 

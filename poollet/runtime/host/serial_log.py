@@ -80,12 +80,23 @@ def was_written(text: str, mark_file: Path, log: Path) -> bool:
     return True
 
 
+def output_after(log: Path, then: os.stat_result) -> bytes:
+    return _output_since(_Mark(then.st_ino, then.st_size), log)
+
+
+def append(log: Path, output: bytes) -> None:
+    """To be called while the guest is paused."""
+    with log.open("ab") as file:
+        file.write(output)
+
+
 def _output_since(mark: _Mark, log: Path) -> bytes:
-    """virtlogd keeps a few MiB at most."""
+    """virtlogd keeps a few MiB at most. A migration gives the only file another inode."""
     output = b""
-    for path in [*rotated(log), log]:
+    older = rotated(log)
+    for path in [*older, log]:
         with contextlib.suppress(FileNotFoundError), path.open("rb") as file:
-            if os.fstat(file.fileno()).st_ino == mark.inode:
+            if os.fstat(file.fileno()).st_ino == mark.inode or not older:
                 output = b""
                 file.seek(mark.offset)
             output += file.read()

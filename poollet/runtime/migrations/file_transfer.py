@@ -18,10 +18,13 @@ Carried = Callable[[int], Awaitable[None]]  # hears of each chunk's size
 _CHUNK = 1 << 20
 
 
-async def send_files(link: Link, batch: Batch, carried: Carried) -> None:
+async def send_files(link: Link, batch: Batch, carried: Carried) -> dict[Path, os.stat_result]:
+    """Gives how each was when it went."""
+    sent = {}
     for name, path in batch.items():
         with await in_thread(_open_to_read, path) as file:
-            size = os.fstat(file.fileno()).st_size
+            sent[path] = os.fstat(file.fileno())
+            size = sent[path].st_size
             await link.send(FileStart(name, size))
             offset = 0
             while chunk := await in_thread(_next_chunk, file, offset, size):
@@ -29,6 +32,7 @@ async def send_files(link: Link, batch: Batch, carried: Carried) -> None:
                 await carried(len(chunk.data))
                 offset = chunk.offset + len(chunk.data)
     await link.send(FilesEnd())
+    return sent
 
 
 async def receive_files(link: Link, place_of: Callable[[str], Path], carried: Carried) -> None:

@@ -94,6 +94,7 @@ class Finish(Message, frozen=True):
     """The source's last message. From here on, it no longer decides alone."""
 
     cookie: bytes
+    serial_output: bytes = b""  # since the log was copied
 
 
 class Arrived(Message, frozen=True):

@@ -16,6 +16,7 @@ from poollet.images.cache import Image, ImageCache
 from poollet.runtime.devices.volumes.disk_folder import DiskFolder
 from poollet.runtime.domain.arriving import arriving_xml
 from poollet.runtime.domain.definition import define
+from poollet.runtime.host.serial_log import append
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases, Sockets
 from poollet.runtime.migrations import relay, vm_files
@@ -199,7 +200,10 @@ class Receiver(Session):
                 cookie = await _prepare(phases, xml, begin.cookie)
                 await self._await_devices()
                 await link.send(Prepared(cookie))
-                await phases.finish((await link.receive(Finish)).cookie)
+                finish = await link.receive(Finish)
+                if finish.serial_output:
+                    await in_thread(append, self.serial_log, finish.serial_output)
+                await phases.finish(finish.cookie)
                 await self._arrive()
                 if not offer.running.is_paused_by_user:
                     with contextlib.suppress(LibvirtFailure):  # the loop tries again

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from poollet.base.options import Endpoint
 from poollet.base.tasks import background, in_thread
 from poollet.runtime.domain.observed import Observed
 from poollet.runtime.host.layout import tpm_files
+from poollet.runtime.host.serial_log import output_after
 from poollet.runtime.hypervisor import LibvirtFailure
 from poollet.runtime.hypervisor.migration import Phases
 from poollet.runtime.migrations import relay, transport, vm_files
@@ -39,6 +41,7 @@ from poollet.runtime.model.record import Record
 log = structlog.get_logger()
 
 _HOLES_ARE_QUICKER = 256  # times
+_MOST_SERIAL_OUTPUT = 256 << 10  # it crosses while the guest is paused
 # In seconds.
 _TO_COME_TO_REST = 20
 _FOR_AN_ANSWER = 300  # the target may have to start a QEMU, or to sync large files
@@ -166,13 +169,13 @@ class Sender(Session):
         tpm = await in_thread(tpm_files, tpm_dir, self.machine_id)
         await send_files(link, tpm, self._carried)
         await self.enter(Stage.SWITCHING)
-        await self._hand_over(link, cookie=b"")
+        await self._hand_over(link, Finish(cookie=b""))
 
     async def _send_live(self, link: Link, record: Record, seen: Observed) -> None:
         local = {device.alias for device in record.wanted if device.is_local_disk}
         mirrored = [disk for disk in seen.live_disks if disk.alias in local]
         targets = [disk.target for disk in mirrored]
-        await self._send_own_files(link, besides=[Path(disk.source) for disk in mirrored])
+        sent = await self._send_own_files(link, besides=[Path(disk.source) for disk in mirrored])
         await self.enter(Stage.SWITCHING)
         async with self.socket_places() as sockets:
             phases = Phases(self.parts.hypervisor.uri, self.machine_id, sockets, targets)
@@ -183,17 +186,25 @@ class Sender(Session):
                 async with relay.taking_from_qemu(sockets, self._dial, self.pace):
                     async with background(self._follow_progress()):
                         cookie = await phases.perform(prepared.cookie)
-                    await self._hand_over(link, cookie)
+                    output = await self._serial_output_after(sent.get(self.serial_log))
+                    await self._hand_over(link, Finish(cookie, output))
                 with contextlib.suppress(LibvirtFailure):  # the loop ends that QEMU otherwise
                     await phases.confirm()
 
-    async def _send_own_files(self, link: Link, besides: Iterable[Path]) -> None:
+    async def _send_own_files(
+        self, link: Link, besides: Iterable[Path]
+    ) -> dict[Path, os.stat_result]:
         batch = await in_thread(vm_files.own_files, self.files, self.serial_log, set(besides))
-        await send_files(link, batch, self._carried)
+        return await send_files(link, batch, self._carried)
 
-    async def _hand_over(self, link: Link, cookie: bytes) -> None:
+    async def _serial_output_after(self, sent: os.stat_result | None) -> bytes:
+        if not sent:
+            return b""
+        return (await in_thread(output_after, self.serial_log, sent))[-_MOST_SERIAL_OUTPUT:]
+
+    async def _hand_over(self, link: Link, finish: Finish) -> None:
         self._target_may_have_it = True
-        await link.send(Finish(cookie))
+        await link.send(finish)
         log.info("all is copied, and the target is told to take over")
         try:
             await link.receive(Arrived)
