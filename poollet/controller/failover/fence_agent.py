@@ -48,7 +48,7 @@ async def _run(kube: Kube, switch: PowerSwitch, action: str) -> bool:
         cause = describe(error).split(" ERROR: ", 1)[-1]  # less Python's warnings
         for value in filter(None, secret.values()):
             cause = cause.replace(value, "…")
-        raise Transient(f"{switch} fails: {cause[-300:]}") from None
+        raise Transient(f"{switch} fails: {cause[-600:]}") from None
     return True
 
 

@@ -56,7 +56,7 @@ class LostMachines:
         # One at a time, or two could be given the same capacity.
         cluster.for_kind(Machine, "lost", self._reconcile, self._may_be_lost, workers=1).watches(
             MachinePool, lost_with
-        )
+        ).watches(MachineRestore, lambda each: [each.machine_key], lambda c: c.subject.spec.recover)
 
     async def _reconcile(self, machine: Machine) -> float | None:
         if any(each.is_under_way for each in self._migrations[machine.key]):
@@ -91,8 +91,9 @@ class LostMachines:
         tie = why_tied_to_its_host(machine)
         if not tie or self._destinations.would_be_replaced(machine):
             return ""
-        if failover_of(machine) is Failover.FROM_BACKUP and machine.local_disks:
-            await self._order_recovery(machine)
+        is_automatic = failover_of(machine) is Failover.FROM_BACKUP and machine.local_disks
+        if is_automatic and await self._order_recovery(machine):
+            return "it is being recovered from its newest backup"
         recover = (
             f", `poollet recover {machine.name}` from a backup," if machine.local_disks else ","
         )
@@ -120,16 +121,21 @@ class LostMachines:
             for each in restores
         )
 
-    async def _order_recovery(self, machine: Machine) -> None:
-        """Once for each fence, since a later try would come as a surprise."""
+    async def _order_recovery(self, machine: Machine) -> bool:
+        """Once for each fence, as a later try would come as a surprise. Gives if it goes on."""
         snapshot = self._destinations.newest_backup(machine)
         fence = f"{machine.uid} {machine.pool} {self._liveness.last_renewal(machine.pool)}"
         suffix = hashlib.sha256(fence.encode()).hexdigest()[:6]
         key = machine.neighbour(f"{machine.name[:200].rstrip('.-')}-recovery-{suffix}")
-        if snapshot and snapshot.spec.backup and key not in self._restores.keys(machine.key):
-            backup = BackupRef(target_ref=snapshot.spec.backup.target_ref, id=snapshot.id)
-            spec = RestoreSpec(machine_ref=Ref(name=machine.name), backup=backup, recover=True)
-            await self._kube.create(MachineRestore(metadata=named(key), spec=spec))
+        for ordered in self._restores[machine.key]:
+            if ordered.key == key:
+                return not ordered.is_over
+        if not (snapshot and snapshot.spec.backup):
+            return False
+        backup = BackupRef(target_ref=snapshot.spec.backup.target_ref, id=snapshot.id)
+        spec = RestoreSpec(machine_ref=Ref(name=machine.name), backup=backup, recover=True)
+        await self._kube.create(MachineRestore(metadata=named(key), spec=spec))
+        return True
 
     async def _start_elsewhere(self, machine: Machine) -> str:
         """Gives why it can't."""
