@@ -133,7 +133,7 @@ async def not_in_force(session: Session, machine: Machine) -> Condition | None:
     async def check(now: Machine) -> Pending | None:
         found = unapplied(now)
         is_awaited = found and found.reason == MachineReason.NOT_TAKEN
-        return Pending("the guest takes it") if is_awaited else None
+        return Pending("waiting for the guest to use its new size") if is_awaited else None
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_TO_TAKE_IT):
