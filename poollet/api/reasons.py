@@ -341,10 +341,13 @@ class ScheduleReason(StrEnum):
 
     Correct what the message names."""
     FAILED = "Failed"
-    """A Machine's last snapshot or backup has failed or was refused by a quota, or its
-    target is missing.
+    """A Machine's last snapshot or backup has failed or was refused by a quota.
 
     Mend the cause in the message."""
+    NO_TARGET = "NoTarget"
+    """Its BackupTarget is missing or does not list its namespace, so its next backup would fail.
+
+    Make that target, or add the namespace."""
     OVERDUE = "Overdue"
     """A Machine has nothing finished for a time that is over `overdueAfterSeconds` ago.
 

@@ -47,7 +47,7 @@ async def create(session: Session, key: Key, spec: ScheduleSpec, names: Sequence
 
     async def check(now: SnapshotSchedule) -> Pending | None:
         ready = conditions.find(now.status.conditions, READY)
-        if ready and ready.reason == ScheduleReason.INVALID:
+        if ready and ready.reason in (ScheduleReason.INVALID, ScheduleReason.NO_TARGET):
             raise Fatal(ready.message)
         return None if ready else Pending("waiting for the controller")
 

@@ -124,7 +124,7 @@ class Schedules:
         must_be_done: datetime.datetime,
         refusals: list[str],
     ) -> None:
-        failures = [*refusals, *filter(None, [await self._validate_target(schedule)])]
+        failures = list(refusals)
         overdue = []
         for machine in machines:
             series = self._series(schedule, machine)
@@ -136,6 +136,8 @@ class Schedules:
 
         if failures:
             await self._report(schedule, ScheduleReason.FAILED, "; ".join(failures[:5]))
+        elif problem := await self._validate_target(schedule):
+            await self._report(schedule, ScheduleReason.NO_TARGET, problem)
         elif overdue:
             message = f"nothing is done for {timestamp(must_be_done)} of {', '.join(overdue[:20])}"
             await self._report(schedule, ScheduleReason.OVERDUE, message)
