@@ -119,6 +119,8 @@ class Forecast(Part):
     """When its newest backup was taken. What it has written to local disks since would be lost."""
     booted_backup_time: Time | None = None
     """When the newest backup that is known to boot was taken."""
+    boot_problem: str = ""
+    """Why the newest backup that was tried did not boot."""
     problem: str = ""
     """Why it would not come back by itself."""
 

@@ -1,6 +1,7 @@
 """poollet.dev: snapshots of Machines, their schedules, and where their backups go."""
 
 import datetime
+from collections.abc import Iterable
 from enum import StrEnum
 from typing import Annotated, Any, Self
 
@@ -38,7 +39,6 @@ TEMPORARY = "poollet.dev/temporary"  # of what a command has made for itself, an
 SNAPSHOT_ID = "poollet.dev/snapshot-id"  # of an object that was made again: its ID on the host
 LOST_SNAPSHOTS = "poollet.dev/lost-snapshots"  # of a Machine: those that have no object, as JSON
 BACKUP_DELETED = "poollet.dev/backup-deleted"  # of a snapshot, which stays
-BACKUP_BOOTED = "poollet.dev/backup-booted"  # of a Machine: when the newest that booted was taken
 VERIFIES = "poollet.dev/verifies"  # of a throw-away Machine and its Volumes: the snapshot
 BOOT_LOG = "poollet.dev/boot-log"  # of that Machine: while empty, it asks for the end of its log
 # Conditions of a snapshot.
@@ -82,7 +82,7 @@ class BackupSpec(Part):
     keep: _Count = 0
     """Once this one is done, only that many backups of the series stay. With 0, all do."""
     verify: Verify | None = None
-    """Then boots it, unless the Machine has a newer one to boot by then."""
+    """Then boots it, unless its series has a newer one to boot by then."""
 
 
 class SnapshotSpec(Part):
@@ -196,7 +196,7 @@ class MachineSnapshot(Object, kw_only=True):
 
     @property
     def has_booted(self) -> bool:
-        return conditions.is_true(self.status.conditions, BOOTED)
+        return self.has_backup and conditions.is_true(self.status.conditions, BOOTED)
 
     @property
     def boot_problem(self) -> str:
@@ -208,13 +208,16 @@ class MachineSnapshot(Object, kw_only=True):
         return self.is_ready and (self.is_backed_up or not self.spec.backup)
 
 
-def booted_backup_of(machine: Machine) -> str:
-    """When the newest that is known to boot was taken. Its user may have written anything there."""
-    noted = machine.metadata.annotations.get(BACKUP_BOOTED, "")
-    try:
-        return timestamp(datetime.datetime.fromisoformat(noted))
-    except ValueError:
-        return ""
+def booted_backup_of(snapshots: Iterable[MachineSnapshot]) -> str:
+    """When the newest that is known to boot was taken."""
+    return max((each.status.taken_at or "" for each in snapshots if each.has_booted), default="")
+
+
+def boot_problem_of(snapshots: Iterable[MachineSnapshot]) -> str:
+    """That of the newest that was tried."""
+    tried = (each for each in snapshots if each.boot and not each.is_booting)
+    newest = max(tried, key=lambda each: each.made_at, default=None)
+    return newest.boot_problem if newest else ""
 
 
 class LostSnapshot(Part):

@@ -16,7 +16,7 @@ from poollet.api.meta import Key
 from poollet.api.networks.networking import NetworkInterface
 from poollet.api.profiles import PROFILE
 from poollet.api.quantity import whole
-from poollet.api.snapshots import MachineSnapshot, booted_backup_of
+from poollet.api.snapshots import MachineSnapshot, boot_problem_of, booted_backup_of
 from poollet.api.storage import Volume
 from poollet.api.trash import PROTECTED
 from poollet.client.data.snapshots import short_name, snapshots_of
@@ -73,7 +73,6 @@ async def details_of(session: Session, machine: Machine) -> Details:
     )
     size = machine_class.capabilities if machine_class else {}
     spec = machine.spec
-    tried = (each for each in reversed(snapshots) if each.boot and not each.is_booting)
     former = conditions.find(machine.status.conditions, HAS_FORMER_DISKS)
     return Details(
         **msgspec.structs.asdict(row),
@@ -86,8 +85,8 @@ async def details_of(session: Session, machine: Machine) -> Details:
         nics=[await _nic(session, machine, each, explanation) for each in spec.network_interfaces],
         snapshots=[_named(each, machine) for each in snapshots],
         last_backup=max((s.status.taken_at or "" for s in snapshots if s.has_backup), default=""),
-        booted_backup=booted_backup_of(machine),
-        boot_problem=next((s.boot_problem for s in tried), ""),
+        booted_backup=booted_backup_of(snapshots),
+        boot_problem=boot_problem_of(snapshots),
         failover=_failover_of(machine),
         former_disks=former.message if former else "",
         waits_for=explanation.waits_for,

@@ -111,6 +111,9 @@ def test_a_schedule_boots_its_backups(cloud, folder):
         eventually(lambda: api.get("SnapshotSchedule", name)["status"]["lastScheduleTime"])
         api.patch("SnapshotSchedule", name, spec={"cron": "0 0 29 2 *"})
 
+    assert "no BackupTarget prof" in operator.refused("schedule", "create", "typo", "--to=prof")
+    assert "typo" not in operator("schedule", "list")
+
     once("good", "--verify-text=Hello from")
     (row, *_) = eventually(tried, 180, every=1)
     assert row["note"] == "its backup has booted"
@@ -122,6 +125,12 @@ def test_a_schedule_boots_its_backups(cloud, folder):
     once("bad", "--verify", "--verify-timeout=2s")
     assert "has not shown" in await_reason(api, "SnapshotSchedule", "bad", "Failed")
     assert "did not boot in time" in operator("show", "app")
+    assert "ago; the last try failed" in operator("drill", app.site.pool)
+    for each in tried():
+        if each["note"] == "its backup has booted":
+            operator("snapshot", "delete", "app", each["name"], "--from=proof", "--yes")
+    assert "Backup booted: never" in operator("show", "app")
+    assert "has booted" not in operator("snapshot", "list", "app")
     eventually(lambda: not any("verify" in name for name in operator.rows()), 180, every=1)
     assert "verify" not in operator("list", "--deleted")
     assert "verify" not in operator("snapshot", "list")

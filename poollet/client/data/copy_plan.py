@@ -28,7 +28,7 @@ from poollet.api.operations.resizes import RESIZE, RESIZE_REFUSED
 from poollet.api.operations.restores import IMPORTED_FROM, STARTS_FROM
 from poollet.api.profiles import PROFILE, MachineProfile
 from poollet.api.quantity import exactly, whole
-from poollet.api.snapshots import BACKUP_BOOTED, BOOT_LOG, LOST_SNAPSHOTS, VERIFIES
+from poollet.api.snapshots import BOOT_LOG, LOST_SNAPSHOTS, VERIFIES
 from poollet.api.storage import CLONE_OF, Volume
 from poollet.api.trash import PROTECTED, SKIP_TRASH, UNDELETES
 from poollet.base.errors import Fatal
@@ -42,7 +42,7 @@ from poollet.kube.client import named
 
 _OF_ITS_PAST = (
     *(RESTART, RESTARTED, STARTS_FROM, RESIZE, RESIZE_REFUSED, GUEST_ADDRESSES, HOLD),
-    *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES, RECOVERED_FROM, BACKUP_BOOTED, VERIFIES, BOOT_LOG),
+    *(LOST_SNAPSHOTS, SKIP_TRASH, UNDELETES, RECOVERED_FROM, VERIFIES, BOOT_LOG),
 )
 
 

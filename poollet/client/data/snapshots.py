@@ -146,6 +146,7 @@ async def given_or_temporary(
 def row_of(snapshot: MachineSnapshot) -> dict[str, object]:
     machine_name = snapshot.spec.machine_ref.name
     backup = snapshot.spec.backup
+    boot = snapshot.boot if snapshot.has_backup else None
     return {
         "machine": machine_name,
         "name": short_name(snapshot.name, machine_name),
@@ -154,7 +155,7 @@ def row_of(snapshot: MachineSnapshot) -> dict[str, object]:
         "consistency": snapshot.status.consistency,
         "size": sum(snapshot.status.disks.values()),
         "backup": backup.target_ref.name if backup and snapshot.has_backup else "",
-        "note": snapshot.boot.message if snapshot.boot else progress_of(snapshot),
+        "note": boot.message if boot else progress_of(snapshot),
         "bootLog": snapshot.status.boot_log,
     }
 

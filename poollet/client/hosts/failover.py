@@ -62,9 +62,9 @@ def loss_of(forecast: Forecast) -> str:
 
 
 def booted_of(forecast: Forecast) -> str:
-    if forecast.booted_backup_time:
-        return f"{age_of(forecast.booted_backup_time)} ago"
-    return "never" if forecast.backup_time else ""
+    booted = forecast.booted_backup_time
+    when = f"{age_of(booted)} ago" if booted else "never" if forecast.backup_time else ""
+    return f"{when}; the last try failed" if when and forecast.boot_problem else when
 
 
 async def set_failover(session: Session, machine: Machine, asked: Failover) -> Machine:

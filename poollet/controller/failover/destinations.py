@@ -46,9 +46,11 @@ class Destinations:
             ledgers = [e for e in ledgers if vm_id not in self._hosts.vms_in(e.pool.name)]
         return relocate(machine, needs, ledgers)
 
+    def snapshots_of(self, machine: Machine) -> list[MachineSnapshot]:
+        return [e for e in self._snapshots[machine.key] if e.status.machine_uid == machine.uid]
+
     def newest_backup(self, machine: Machine) -> MachineSnapshot | None:
-        own = (each for each in self._snapshots[machine.key] if each.has_backup)
-        own = (each for each in own if each.status.machine_uid == machine.uid)
+        own = (each for each in self.snapshots_of(machine) if each.has_backup)
         return max(own, key=lambda each: each.status.taken_at or "", default=None)
 
     def would_be_replaced(self, machine: Machine) -> bool:

@@ -2,7 +2,7 @@
 
 from poollet.api.compute import CONTROL_PLANE, Machine, MachinePool
 from poollet.api.failover import FAILOVER, Failover, Forecast, failover_of
-from poollet.api.snapshots import VERIFIES, booted_backup_of
+from poollet.api.snapshots import VERIFIES, boot_problem_of, booted_backup_of
 from poollet.controller.failover.destinations import Destinations, why_tied_to_its_host
 from poollet.controller.failover.switches import Switches
 from poollet.controller.framework.capacity import Capacity, Ledger
@@ -29,6 +29,7 @@ class Forecaster:
         for machine in self._destinations.machines_of(pool):
             if machine.deleting or VERIFIES in machine.metadata.annotations:
                 continue
+            snapshots = self._destinations.snapshots_of(machine)
             backup = self._destinations.newest_backup(machine)
             problem = self._why_not_brought_back(machine, has_backup=bool(backup))
             problem = await self._place(machine, ledgers, going_to, problem) or obstacle
@@ -39,7 +40,8 @@ class Forecaster:
                     pool=going_to.get(machine.uid, ""),
                     has_local_disks=bool(machine.local_disks),
                     backup_time=backup.status.taken_at if backup else None,
-                    booted_backup_time=booted_backup_of(machine) or None,
+                    booted_backup_time=booted_backup_of(snapshots) or None,
+                    boot_problem=boot_problem_of(snapshots),
                     problem=problem,
                 )
             )

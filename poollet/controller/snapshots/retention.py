@@ -19,8 +19,10 @@ def outdated(snapshots: Sequence[MachineSnapshot], keep: int) -> list[MachineSna
     done = [each for each in ready if each.is_done]
     uploading = [each for each in ready if not (each.is_done or each.backup_problem)]
     booting = [each for each in ready if each.is_booting]
-    failed = [each for each in _tried(ordered)[-1:] if each.boot_problem]
-    kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:], *booting, *failed]
+    tried = _tried(ordered)
+    booted = [each for each in tried if each.has_booted]
+    kept = [*ready[-keep:], *done[-1:], *uploading[:1], *ordered[-1:]]
+    kept += [*booting, *tried[-1:], *booted[-1:]]
     return [each for each in ordered if each not in kept and not each.is_pending]
 
 
@@ -38,9 +40,16 @@ def pushed_out_by(
     """Those whose backup its host deletes, once `newest` has one."""
     if not (newest.spec.backup and newest.spec.backup.keep and newest.has_backup):
         return []
-    series = [e for e in snapshots if e.has_backup and _backups_of(e) == _backups_of(newest)]
-    older = [each for each in oldest_first(series) if each.made_at < newest.made_at]
+    older = [each for each in backups_beside(newest, snapshots) if each.made_at < newest.made_at]
     return [*older, newest][: -newest.spec.backup.keep]
+
+
+def backups_beside(
+    one: MachineSnapshot, snapshots: Sequence[MachineSnapshot]
+) -> list[MachineSnapshot]:
+    """Those that have a backup in its target and series, with the oldest first."""
+    backed_up = (each for each in oldest_first(snapshots) if each.has_backup)
+    return [each for each in backed_up if _backups_of(each) == _backups_of(one)]
 
 
 def _backups_of(snapshot: MachineSnapshot) -> tuple[str, str, str] | None:

@@ -15,12 +15,13 @@ from poollet.api.operations.restores import STARTS_FROM, BackupRef, MachineResto
 from poollet.api.profiles import PROFILE, MachineProfile, Probe, ProfileSpec, SerialProbe
 from poollet.api.quantity import exactly, whole
 from poollet.api.reasons import SnapshotReason
-from poollet.api.snapshots import BACKUP_BOOTED, BOOT_LOG, BOOTED, VERIFIES, MachineSnapshot, Verify
+from poollet.api.snapshots import BOOT_LOG, BOOTED, VERIFIES, MachineSnapshot, Verify
 from poollet.api.storage import Volume
 from poollet.api.trash import SKIP_TRASH
 from poollet.controller.framework.builder import has_annotation
 from poollet.controller.framework.cluster import Cluster
 from poollet.controller.framework.indexes import by_machine
+from poollet.controller.snapshots import retention
 from poollet.kube.client import named
 from poollet.kube.errors import Denied, Rejected
 from poollet.kube.writes import write_status
@@ -59,9 +60,9 @@ class Verifications:
             await self._clean_up(snapshot, key)
             return None
         if not snapshot.boot:
-            siblings = self._snapshots[snapshot.machine_key]
-            newer = (e for e in siblings if e.verify and e.made_at > snapshot.made_at)
-            if not snapshot.has_backup or any(each.has_backup for each in newer):
+            series = retention.backups_beside(snapshot, self._snapshots[snapshot.machine_key])
+            has_newer = any(each.verify and each.made_at > snapshot.made_at for each in series)
+            if has_newer or not snapshot.has_backup:
                 return None
             if self._booting[snapshot.status.pool]:
                 return _LOOK_AGAIN
@@ -131,13 +132,6 @@ class Verifications:
         for each in (machine if is_ours else None, self._restores.get(key)):
             if each and not each.deleting:
                 await self._kube.delete(each)
-        source = self._machines.get(snapshot.machine_key)
-        if source and source.uid == snapshot.status.machine_uid and snapshot.has_booted:
-            taken_at = snapshot.status.taken_at or ""
-            if taken_at > source.metadata.annotations.get(BACKUP_BOOTED, ""):
-                await self._kube.patch(
-                    source, {"metadata": {"annotations": {BACKUP_BOOTED: taken_at}}}
-                )
 
     async def _machine_for(self, snapshot: MachineSnapshot, key: Key) -> Machine:
         then = snapshot.machine_then

@@ -10,11 +10,15 @@ from msgspec.structs import replace
 from poollet.api.conditions import condition
 from poollet.api.meta import LabelSelector, ObjectMeta, Ref
 from poollet.api.snapshots import (
+    BACKUP_DELETED,
     BackupSpec,
     MachineSnapshot,
     ScheduleSpec,
     SnapshotSpec,
     SnapshotStatus,
+    Verify,
+    boot_problem_of,
+    booted_backup_of,
 )
 from poollet.controller.snapshots import retention
 from poollet.controller.snapshots.timetable import Timetable
@@ -85,6 +89,39 @@ def series(kinds):
 def test_a_failure_pushes_no_good_snapshot_out(kinds, keep, deleted, is_failing):
     assert "".join(each.name for each in retention.outdated(series(kinds), keep)) == deleted
     assert bool(retention.failure_of(series(kinds))) == is_failing
+
+
+def tried(kinds):
+    """Backups that have booted, failed to, or are untried. X has booted, and is deleted."""
+    reasons = {"b": "Booted", "X": "Booted", "f": "BootFailed"}
+    backup = BackupSpec(target_ref=Ref(name="t"), verify=Verify())
+    snapshots = series("d" * len(kinds))
+    for n, (kind, each) in enumerate(zip(kinds, snapshots, strict=True)):
+        boot = [condition("Booted", kind != "f", reasons[kind], "why")] if kind in reasons else []
+        notes = {BACKUP_DELETED: "true"} if kind == "X" else {}
+        snapshots[n] = replace(
+            each,
+            metadata=replace(each.metadata, annotations=notes),
+            spec=replace(each.spec, backup=backup),
+            status=replace(each.status, conditions=each.status.conditions + boot, taken_at=str(n)),
+        )
+    return snapshots
+
+
+@pytest.mark.parametrize(
+    ("kinds", "deleted", "booted", "problem"),
+    [
+        ("bbb", "01", "2", ""),
+        ("bbu", "0", "1", ""),
+        ("bffu", "1", "0", "why"),
+        ("bXf", "1", "0", "why"),
+        ("Xu", "", "", ""),
+    ],
+)
+def test_the_last_backup_that_boots_keeps_its_snapshot(kinds, deleted, booted, problem):
+    snapshots = tried(kinds)
+    assert "".join(each.name for each in retention.outdated(snapshots, 1)) == deleted
+    assert (booted_backup_of(snapshots), boot_problem_of(snapshots)) == (booted, problem)
 
 
 def timetable(cron, zone="UTC"):
