@@ -53,7 +53,7 @@ def test_a_namesake_is_neither_restored_over_nor_purged_by_mistake(cloud, folder
 def test_a_schedule_tells_at_once_that_its_target_is_missing(cloud):
     spec = {"selector": {}, "cron": "0 0 29 2 *", "keep": 1, "targetRef": {"name": "typo"}}
     cloud.api.put("SnapshotSchedule", "rare", spec=spec | {"keepBackups": 1})
-    assert "no BackupTarget typo" in await_reason(cloud.api, "SnapshotSchedule", "rare", "Failed")
+    assert "no BackupTarget typo" in await_reason(cloud.api, "SnapshotSchedule", "rare", "NoTarget")
 
 
 def test_snapshots_whose_objects_are_lost_are_listed_again_and_can_be_deleted(cloud):
