@@ -39,6 +39,11 @@ class Explanation(Struct, rename="camel"):
     disk_sizes: dict[str, int] = {}  # of its local disks, in bytes
     macs: dict[str, str] = {}  # by NIC
 
+    def __post_init__(self) -> None:
+        # Between two steps of a start, none has a cause to report.
+        if self.state == "Pending" and not (self.waits_for or self.next_calls):
+            self.waits_for = ["its VM to start"]
+
 
 class Usage(Struct, rename="camel"):
     """What a running Machine has used since its start, and the memory that it has now."""
