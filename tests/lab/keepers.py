@@ -11,7 +11,7 @@ from tests.lab.host import empty_disk
 _WRITER = (
     "(n={last}; while :; do n=$((n+1)); for d in {disks}; do "
     "echo $n $((n*7919%10007)) | dd of=$d seek=$n conv=fsync,sync,notrunc 2>/dev/null "
-    "|| touch /lost; done; echo $n >/count.new; mv /count.new /count; sleep .1; done) & true"
+    "|| touch /lost; done; echo $n >/count.new; mv /count.new /count; sleep {rest}; done) & true"
 )
 PASSWORD = b"correct horse"
 
@@ -33,7 +33,7 @@ def instant_of(first, second):
 def instant_in(guest):
     disks = map(guest.disk, ("odb", "odc"))
     return instant_of(
-        *(guest.run(f"dd if={d} bs=64k count=32 2>/dev/null | tr -d '\\0'") for d in disks)
+        *(guest.run(f"dd if={d} bs=64k 2>/dev/null | tr -d '\\0'") for d in disks)
     )
 
 
@@ -45,7 +45,9 @@ def backup_target(api, name, repository, keys=None, namespaces=("*",)):
 
 
 class Keeper(Traveller):
-    """It writes to its volumes `one` and `two`."""
+    """It writes to its volumes `one` and `two`, which hold 8,191 rounds."""
+
+    REST = 0.1  # seconds after each round
 
     @classmethod
     def make(cls, cloud, name, site, second=None, **more):
@@ -58,7 +60,7 @@ class Keeper(Traveller):
         guest = self.guest
         disks = " ".join(map(guest.disk, ("odb", "odc")))
         last = instant_in(guest)
-        guest.run(_WRITER.format(last=last, disks=disks))
+        guest.run(_WRITER.format(last=last, disks=disks, rest=self.REST))
         eventually(lambda: self.rounds() > last + 1)
         return self
 

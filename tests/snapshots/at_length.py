@@ -27,6 +27,8 @@ pytestmark = pytest.mark.timeout(3600)
 class Frail(Keeper):
     """It also has an agent, and a file system that a forgotten freeze would block."""
 
+    REST = 0.5  # so that its disks last for the longest test
+
     def write_on(self):
         guest = self.guest
         root = guest.disk("oda")
@@ -40,6 +42,9 @@ class Frail(Keeper):
         self.await_boot(self.boots + 1)
         assert instant_in(self.guest) >= least
         self.site.restart()  # or the rest before each next start would double
+        # A snapshot would wait for the dead QEMU, until Ceph gives it up.
+        ceph = self.cloud.ceph
+        eventually(lambda: ceph.run("rbd", "status", ceph.last_image).count("watcher=") == 1)
         self.write_on()
 
     def assert_thawed_and_writing(self):
@@ -49,7 +54,7 @@ class Frail(Keeper):
 
 
 @pytest.fixture(scope="module")
-def web(cloud):
+def site(cloud):
     (site,) = cloud.sites
     site.environment["TRIPWIRE"] = str(cloud.folder / "wire")
     site.command = [*site.there, sys.executable, "-P", tripwire.__file__, "run"]
@@ -58,10 +63,20 @@ def web(cloud):
     site.import_image("agent", files, COMMAND_LINE)
     cloud.api.put("MachineProfile", "agent", spec={"guestAgent": True})
     (cloud.folder / "shelf").mkdir()
+    return site
+
+
+@pytest.fixture
+def web(cloud, site):
     backup_target(cloud.api, "shelf", cloud.folder / "shelf")
     profile = {"annotations": {"poollet.dev/profile": "agent"}}
     in_ceph = cloud.ceph.volume(cloud.api, "two", 4)
-    return Frail.make(cloud, "web", site, in_ceph, image="agent", metadata=profile)
+    web = Frail.make(cloud, "web", site, in_ceph, image="agent", metadata=profile)
+    yield web
+    cloud.delete(web)
+    cloud.api.delete("Volume", "two")
+    cloud.api.await_gone("Volume", "two")
+    eventually(lambda: not cloud.api.list("MachineSnapshot"))
 
 
 def kill(cloud, web, part):
