@@ -43,7 +43,7 @@ def _tripping(function):
 
 async def _start_program(*command, start=asyncio.create_subprocess_exec, **options):
     process = await start(*command, **options)
-    if command[0] == "restic":
+    if "restic" in command:
         _trip()
     return process
 

@@ -90,7 +90,7 @@ def kill(cloud, web, part):
     victims = {
         "libvirtd": lambda: [site.virt.libvirtd()],
         "QEMU": lambda: [web.guest.qemu],
-        "restic": lambda: [each for each in agent.children() if name_of(each) == "restic"],
+        "restic": lambda: [e for e in agent.children() if name_of(e) in ("setpriv", "restic")],
     }[part]()
     for victim in filter(None, victims):
         with contextlib.suppress(psutil.NoSuchProcess):
