@@ -32,9 +32,7 @@ def instant_of(first, second):
 
 def instant_in(guest):
     disks = map(guest.disk, ("odb", "odc"))
-    return instant_of(
-        *(guest.run(f"dd if={d} bs=64k 2>/dev/null | tr -d '\\0'") for d in disks)
-    )
+    return instant_of(*(guest.run(f"dd if={d} bs=64k 2>/dev/null | tr -d '\\0'") for d in disks))
 
 
 def backup_target(api, name, repository, keys=None, namespaces=("*",)):
