@@ -83,9 +83,10 @@ class Drills:
             message = f"{broken} of the {asking} Machines that ask for failover would not get it"
             return status.in_phase(FAILED, DrillReason.AT_RISK, message)
         message = f"each Machine that asks for failover would get it: {asking} in all"
-        return status.in_phase(
-            SUCCEEDED, DrillReason.COVERED, message if asking else "no Machine asks for failover"
-        )
+        if not asking:
+            notes = "no Machine asks for failover", self._forecaster.why_no_quorum(pool)
+            message = "; ".join(filter(None, notes))
+        return status.in_phase(SUCCEEDED, DrillReason.COVERED, message)
 
     async def _report(self, pool: str) -> float | None:
         if not (pool and any(map(_is_concerned, self._on_pool[pool]))):

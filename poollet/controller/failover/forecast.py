@@ -90,12 +90,19 @@ class Forecaster:
         if 2 * len(survivors) <= len(pools):
             return (
                 f"without {name}, only {len(survivors)} of {len(pools)} hosts would answer, "
-                "and it takes more than half to switch one off"
+                "and a failover takes more than half"
             )
+        return self.why_no_quorum(name) or self._switches.problem_of(name)
+
+    def why_no_quorum(self, name: str) -> str:
         voters = [p for p in self._pools.objects.values() if CONTROL_PLANE in p.metadata.labels]
-        if voters and 2 * sum(each in survivors for each in voters) <= len(voters):
+        left = sum(
+            not (each.name == name or each.is_silent or self._liveness.is_marked_off(each.name))
+            for each in voters
+        )
+        if voters and 2 * left <= len(voters):
             return f"without {name} the control plane would have no quorum: give it three members"
-        return self._switches.problem_of(name)
+        return ""
 
 
 def typo_in_failover(machine: Machine) -> str:
