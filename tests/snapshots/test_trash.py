@@ -84,16 +84,18 @@ def test_a_namespace_is_kept_by_protection_and_else_comes_back(cloud):
     cloud.operator("protect", name)
     assert "db is protected" in cloud.operator.refused("delete", name, "--purge", "--yes")
 
-    def is_refused():
+    def refusal_to_delete(*subject):
         try:
-            api.send("DELETE", api.url("Namespace", api.namespace), dryRun="All")
+            api.send("DELETE", api.url(*subject), dryRun="All")
         except Refusal as refusal:
-            return f"poollet unprotect {name}" in str(refusal)
+            return str(refusal)
+        return ""
 
-    eventually(is_refused)
+    assert "db is protected" in refusal_to_delete("Machine", "db")
+    eventually(lambda: f"poollet unprotect {name}" in refusal_to_delete("Namespace", api.namespace))
     cloud.api.send("DELETE", api.url("Namespace", api.in_new_namespace().namespace))
     cloud.operator("unprotect", name)
-    eventually(lambda: not is_refused())
+    eventually(lambda: not refusal_to_delete("Namespace", api.namespace))
     api.delete("Namespace", api.namespace)
     api.await_gone("Namespace", api.namespace)
 
