@@ -10,13 +10,14 @@ from poollet.api import conditions
 from poollet.api.compute import Machine
 from poollet.api.meta import DNS_LABEL, Key, LabelSelector, metadata_of
 from poollet.api.reasons import ScheduleReason
-from poollet.api.snapshots import ScheduleSpec, SnapshotSchedule
+from poollet.api.snapshots import VERIFIES, ScheduleSpec, SnapshotSchedule
 from poollet.base.errors import Fatal
 from poollet.client.launching.plan import random_letters
 from poollet.client.operations import cancelled_on_failure
 from poollet.client.session import Session
 from poollet.client.waiting import FOR_THE_CONTROLLER, Pending, follow
 from poollet.kube.client import Scope, named
+from poollet.kube.errors import Conflict
 
 _LABEL_PREFIX = "schedule.poollet.dev/"  # and a schedule's name, on each Machine that was named
 
@@ -28,9 +29,11 @@ class Row(Struct, rename="camel"):
     name: str
     machines: list[str]
     cron: str
+    time_zone: str
     keep: int
     target: str
     keep_backups: int
+    verifies: bool
     last: str
     problem: str
 
@@ -43,7 +46,10 @@ async def create(session: Session, key: Key, spec: ScheduleSpec, names: Sequence
     # Its value is new, so that the Machines of an earlier namesake are not among them.
     label = {_LABEL_PREFIX + key.name: random_letters()}
     spec = replace(spec, selector=LabelSelector(match_labels=label if names else {}))
-    made = await session.kube.create(SnapshotSchedule(metadata=named(key), spec=spec))
+    try:
+        made = await session.kube.create(SnapshotSchedule(metadata=named(key), spec=spec))
+    except Conflict:
+        raise Fatal(f"there is a schedule {key} already: choose another name") from None
 
     async def check(now: SnapshotSchedule) -> Pending | None:
         ready = conditions.find(now.status.conditions, READY)
@@ -70,6 +76,8 @@ async def rows_in(session: Session, namespace: str) -> list[Row]:
         await session.kube.glance(metadata_of(Machine), Scope(namespace)) if schedules else []
     )
 
+    machines = [each for each in machines if VERIFIES not in each.metadata.annotations]
+
     def row(schedule: SnapshotSchedule) -> Row:
         spec = schedule.spec
         near = (each for each in machines if each.key.namespace == schedule.key.namespace)
@@ -78,9 +86,11 @@ async def rows_in(session: Session, namespace: str) -> list[Row]:
             *schedule.key,
             machines=[each.name for each in near if spec.selector.selects(each.metadata.labels)],
             cron=spec.cron,
+            time_zone=spec.time_zone,
             keep=spec.keep,
             target=spec.target_ref.name if spec.target_ref else "",
             keep_backups=spec.keep_backups,
+            verifies=spec.verify is not None,
             last=schedule.status.last_schedule_time or "",
             problem=ready.message if ready and ready.status != "True" else "",
         )
