@@ -41,9 +41,11 @@ async def cancelled_on_failure(session: Session, subject: Object) -> AsyncIterat
     """Deletes the object after Ctrl-C too. What is given up must not come later as a surprise."""
     try:
         yield
-    except (Fatal, Transient, asyncio.CancelledError):
+    except (Fatal, Transient, asyncio.CancelledError) as cause:
         try:
             await session.kube.delete(subject)
+            if isinstance(cause, asyncio.CancelledError):
+                session.progress.print(f"{subject} is deleted again")
         except Transient as error:
             session.progress.print(f"{subject} goes on, as deleting it failed: {error}")
         raise

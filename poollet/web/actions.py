@@ -89,7 +89,7 @@ _ALL: dict[str, tuple[str, Right, list[Field]]] = {
             _NAMESPACE,
             _option("cpus", "CPUs", "1"),
             _option("memory", "Memory", "1Gi"),
-            _option("disk", "Disk", "The image's own size"),
+            _option("disk", "Disk", "The image's size; 10Gi in Ceph or under a quota"),
             _IN_CEPH,
             _NETWORK,
             _option("pool", "Host", "Any that has capacity", "pools"),

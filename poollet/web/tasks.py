@@ -24,6 +24,7 @@ _MOST_KEPT = 50
 _MOST_LINES = 200
 _PROMPT = " [y/N]:"
 _FOR_AN_ANSWER = 600.0  # seconds
+_GOES_ON = "only the wait has ended: what was already asked for goes on"
 
 
 class Task(Struct, rename="camel"):
@@ -32,7 +33,7 @@ class Task(Struct, rename="camel"):
     id: str
     command: str
     started: str
-    state: Literal["running", "succeeded", "failed", "cancelled"] = "running"
+    state: Literal["running", "succeeded", "failed", "declined", "interrupted"] = "running"
     progress: list[str] = []  # its standard error
     output: str = ""
     question: str = ""  # which it waits for an answer to
@@ -91,7 +92,7 @@ class _Run:
     ) -> None:
         self._task = task
         self._changed = changed
-        self._is_cancelled = False
+        self._on_failure: Literal["failed", "declined", "interrupted"] = "failed"
         self._process: asyncio.subprocess.Process | None = None
         self._keyboard, self._terminal = os.openpty()
         self.job = asyncio.create_task(self._run(invocation, environment))
@@ -99,16 +100,19 @@ class _Run:
     def answer(self, *, yes: bool) -> None:
         if self._task.question:
             self._task.question = ""
-            self._is_cancelled = not yes
+            self._on_failure = "failed" if yes else "declined"
             os.write(self._keyboard, b"y\n" if yes else b"n\n")
             self._changed()
 
     def interrupt(self) -> None:
-        """As Ctrl-C does, so that it takes back what it can."""
-        self._is_cancelled = True
+        """As Ctrl-C does. A command that then takes anything back says so."""
         if self._task.question:
             self.answer(yes=False)
-        elif self._process:
+            return
+        if self._on_failure != "interrupted":
+            self._on_failure = "interrupted"
+            self._task.progress.clear()
+        if self._process:
             with contextlib.suppress(ProcessLookupError):
                 self._process.send_signal(signal.SIGTERM)
 
@@ -126,7 +130,9 @@ class _Run:
             task.question = ""
             os.close(self._keyboard)
             os.close(self._terminal)
-        task.state = "succeeded" if not status else "cancelled" if self._is_cancelled else "failed"
+        task.state = self._on_failure if status else "succeeded"
+        if task.state == "interrupted" and not task.progress:
+            task.progress.append(_GOES_ON)
         self._changed()
 
     async def _run_in(
@@ -145,7 +151,7 @@ class _Run:
         )
         assert process.stdout
         assert process.stderr
-        if self._is_cancelled:
+        if self._on_failure == "interrupted":
             self.interrupt()
         output, _ = await asyncio.gather(process.stdout.read(), self._follow(process.stderr))
         self._task.output = output.decode(errors="replace").strip()

@@ -11,7 +11,7 @@ from poollet.api.meta import Object
 from poollet.api.networks.networking import Network
 from poollet.api.profiles import MachineProfile
 from poollet.api.quotas import USED
-from poollet.api.snapshots import BackupTarget, SnapshotSchedule
+from poollet.api.snapshots import BackupTarget, MachineSnapshot, SnapshotSchedule
 from poollet.api.storage import VolumeClass
 from poollet.base.errors import Fatal
 from poollet.client.data import schedules, snapshots, stored, trash
@@ -63,10 +63,11 @@ async def choices(login: Login, query: Query) -> object:
     }
     lists = await asyncio.gather(*(_visible(session, kind, namespace) for kind in kinds.values()))
     found = {name: [e.name for e in listed] for name, listed in zip(kinds, lists, strict=True)}
-    used = await _visible(session, SnapshotSchedule, namespace)
-    found["targets"] = sorted(
-        {*found["targets"], *(each.spec.target_ref.name for each in used if each.spec.target_ref)}
-    )
+    if not found["targets"]:  # a tenant may not list them
+        refs = [e.spec.target_ref for e in await _visible(session, SnapshotSchedule, namespace)]
+        taken = await _visible(session, MachineSnapshot, namespace)
+        refs += [each.spec.backup.target_ref for each in taken if each.spec.backup]
+        found["targets"] = sorted({each.name for each in refs if each})
     own = [row.name for row in await imported.rows(session)]
     return found | {"images": list(dict.fromkeys([*own, *await aliases_in(session)]))}
 

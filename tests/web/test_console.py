@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from tests.lab.base import eventually, sh
 from tests.lab.browser import Tab, served
+from tests.lab.cloud import frozen
 from tests.lab.images import bios_disk, guest_files
 
 MARKUP = "<img src=x onerror=alert(1)>"
@@ -56,6 +57,16 @@ def test_a_machine_is_launched_used_and_deleted(alone, browser):
         alone.api.put("Event", "odd", involvedObject=involved, message=MARKUP)
         tab.sees(MARKUP)
 
+        with frozen(alone.process):
+            tab.button("Stop").click()
+            eventually(lambda: alone.api.get("Machine", "web")["spec"]["power"] == "Off")
+            tab.button("Cancel").click()
+            tab.sees("only the wait has ended")
+        tab.sees("It does not run.")
+        tab.button("Dismiss").last.click()
+
+        tab.go("machines?state=Pending")
+        expect(page.get_by_label("Any state")).to_have_value("Pending")
         tab.go("machines?q=web")
         page.get_by_label("Select default/web").check()
         tab.check()
@@ -116,6 +127,12 @@ def test_in_a_team_each_has_their_own_rights(alone, browser):
     tab.button("Sign in").click()
     tab.sees("0 of 2")
     assert "hidden" not in tab.page.inner_text("main")
+    tab.go("backups")
+    tab.page.get_by_label("Another target").fill("shelf")
+    tab.button("List its backups").click()
+    tab.sees("Backups in shelf")
+    tab.sees(re.compile(r"it has had no backup|It has none\."))
+    tab.check()
     tab.go("hosts")
     tab.sees("alone")
     expect(tab.page.locator("main button")).to_have_count(0)
@@ -130,7 +147,13 @@ def test_in_a_team_each_has_their_own_rights(alone, browser):
     operator.go("hosts")
     operator.button("Drill alone").click()
     operator.sees("pool alone has no PowerSwitch")
+    operator.sees("without alone the control plane would have no quorum")
     operator.check()
+    operator.go("machines/default/hidden")
+    operator.sees("Its host reports no figures now.")
+    operator.button("Resize").click()
+    operator.page.go_back()
+    expect(operator.page.get_by_role("dialog")).to_have_count(0)
     tab.button("Sign out").click()
     tab.sees("Sign in to poollet")
     alone.operator("delete", "hidden", "--purge", "--yes")
@@ -201,5 +224,6 @@ def test_the_days_work(alone, browser, folder):
         page.close()
         later.goto(f"{tab.origin}/#/activity")
         later.get_by_role("button", name="Cancel").click()
-        expect(later.get_by_text("cancelled").first).to_be_visible()
+        expect(later.get_by_text("interrupted").first).to_be_visible()
+        expect(later.get_by_text("what was made for it is removed again")).to_be_visible()
         assert tab.errors == []

@@ -87,9 +87,11 @@ async def make_machine(
         made = await _until_over(session, made, timeout)
         if made.status.phase == FAILED:
             raise Fatal(f"{key.name} was not made: {made.status.ready.message}")
-    except (Fatal, Transient, asyncio.CancelledError):
+    except (Fatal, Transient, asyncio.CancelledError) as cause:
         if await _cancel(session, made):
             await _until_undone(session, made, shared)
+            if isinstance(cause, asyncio.CancelledError):
+                session.progress.print(f"{key.name} is not made")
         raise
     return await wait_until(session, machine, lambda now: now.has_its_power, timeout)
 

@@ -5,7 +5,7 @@ import { nameOf, state } from "./state.js";
 
 const GOOD = ["Running", "Ready", "Attached", "succeeded"];
 const BAD = ["Unknown", "Offline", "Error", "Failed", "Lost", "Fenced", "failed"];
-const QUIET = ["Shutdown", "cancelled"];
+const QUIET = ["Shutdown", "declined"];
 
 /** @param {number} bytes */
 export function size(bytes) {

@@ -63,6 +63,7 @@ function openForm(action, given) {
     dialog.remove();
     changed();
   };
+  addEventListener("hashchange", () => dialog.close(), { once: true });
   document.body.append(dialog);
   dialog.showModal();
 }
@@ -122,13 +123,7 @@ export function form(action, given, done, moreButtons) {
   function follow() {
     const task = state.tasks.find((each) => each.id === id);
     if (!task && element.isConnected) return;
-    if (task)
-      update(
-        outcome,
-        task.state === "running"
-          ? progressOf(task)
-          : problem(task.progress.at(-1) ?? "It was cancelled."),
-      );
+    if (task) update(outcome, task.state === "running" ? progressOf(task) : failureOf(task));
     if (task?.state === "running" && element.isConnected) return;
     state.listeners.delete(follow);
     inForms.delete(id);
@@ -138,6 +133,9 @@ export function form(action, given, done, moreButtons) {
     changed();
   }
 
+  element.oninput = () => {
+    if (!submit.disabled) update(outcome, null);
+  };
   if (fields.some((field) => field.choices)) suggest();
   element.querySelector("[name=namespace]")?.addEventListener("change", suggest);
   return element;
@@ -193,9 +191,15 @@ function progressOf(task) {
   return [h("p.question", {}, task.question), h("div.bar.end", {}, no, yes)];
 }
 
+/** The lines before the last may have the causes, as a drain's do. @param {Task} task */
+function failureOf({ state, progress }) {
+  if (state === "succeeded" || state === "declined") return null;
+  const earlier = progress.slice(0, -1).join("\n");
+  return [problem(progress.at(-1)), earlier && h("pre", { tabindex: 0 }, earlier)];
+}
+
 /** @param {Task} task @param {Child} tools */
 export function taskView(task, tools = null) {
-  const failure = task.state === "failed" && problem(task.progress.at(-1));
   const title = h(
     "div.bar",
     {},
@@ -204,12 +208,13 @@ export function taskView(task, tools = null) {
     when(task.started),
     tools,
   );
-  const output = task.output && h("pre", { tabindex: 0 }, task.output);
+  const isWide = /.{70}/.test(task.output);
+  const output = task.output && h(isWide ? "pre.wide" : "pre", { tabindex: 0 }, task.output);
   return h(
     "article.task",
     { "data-key": task.id },
     title,
-    task.state === "running" ? progressOf(task) : [output, failure],
+    task.state === "running" ? progressOf(task) : [output, failureOf(task)],
   );
 }
 
@@ -240,7 +245,8 @@ function inTray(task) {
     own.delete(task.id);
     changed();
   };
-  const needsReading = task.state === "failed" || task.command.startsWith("poollet drill");
+  const needsReading =
+    /failed|interrupted/.test(task.state) || task.command.startsWith("poollet drill");
   if (task.state !== "running" && !needsReading && !fading.has(task.id)) {
     fading.add(task.id);
     setTimeout(dismiss, task.output.includes("\n") ? 12_000 : 6000);

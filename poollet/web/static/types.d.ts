@@ -52,7 +52,7 @@ interface Task {
   id: string;
   command: string;
   started: string;
-  state: "running" | "succeeded" | "failed" | "cancelled";
+  state: "running" | "succeeded" | "failed" | "declined" | "interrupted";
   progress: string[];
   output: string;
   question: string;
@@ -86,6 +86,8 @@ interface Schedule {
   name: string;
   machines: string[];
   cron: string;
+  timeZone: string;
+  verifies: boolean;
   keep: number;
   target: string;
   keepBackups: number;

@@ -6,11 +6,12 @@ const HEIGHT = 70;
 
 /**
  * @param {number[][]} history each with the time, CPUs, memory, disk read and write, network in and out
- * @param {number} cpus @param {boolean} isRunning
+ * @param {number} cpus @param {string} state
  */
-export function graphs(history, cpus, isRunning) {
+export function graphs(history, cpus, state) {
   const last = history.at(-1);
-  if (!isRunning) return h("p.empty", {}, "It does not run.");
+  if (state === "Shutdown") return h("p.empty", {}, "It does not run.");
+  if (state !== "Running") return h("p.empty", {}, "Its host reports no figures now.");
   if (!last)
     return h("p.empty", {}, "Measuring… If this stays, this computer can't reach its host.");
   const rate = (/** @type {number} */ bytes) => `${size(bytes)}/s`;

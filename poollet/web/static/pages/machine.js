@@ -100,7 +100,7 @@ function summary(machine, { details, events, history }) {
     ["The guest reports", machine.guestAddresses.join(", ")],
     ["Profile", details.profile],
     ["Created", when(machine.created)],
-    ["Last backup", when(machine.lastBackup) || "Never"],
+    ["Last backup", when(machine.lastBackup) || "None known"],
     ["Last backup that booted", machine.lastBackup && (when(details.bootedBackup) || "None")],
     [
       "Fails over",
@@ -145,7 +145,7 @@ function summary(machine, { details, events, history }) {
           .map(([term, text]) => h("div", {}, h("dt", {}, term), h("dd", {}, text))),
       ),
     ),
-    card("Use", null, graphs(history, details.cpus, machine.state === "Running")),
+    card("Use", null, graphs(history, details.cpus, machine.state)),
     h(
       "div.columns",
       {},
@@ -166,8 +166,12 @@ function summary(machine, { details, events, history }) {
 
 /** @param {Machine} machine @param {Details} details */
 function explanation(machine, details) {
+  const waits = details.waitsFor.filter((each) => each !== machine.message).join("; ");
   const reasons = [
-    ...new Set([machine.message, ...details.waitsFor, details.formerDisks, details.bootProblem]),
+    machine.message,
+    waits && `It waits for: ${waits}`,
+    details.formerDisks,
+    details.bootProblem,
   ].filter(Boolean);
   if (reasons.length) return h("div", {}, reasons.map(problem));
   /** @type {Values} */

@@ -46,8 +46,9 @@ export function machinesPage(query) {
     return h("select", { "aria-label": label, onchange }, [["", label], ...options].map(option));
   }
 
-  const values = (/** @type {(machine: Machine) => string} */ of) =>
-    [...new Set(all.map(of))]
+  /** The address may name one that no Machine has. @param {string} name @param {(machine: Machine) => string} of */
+  const values = (name, of) =>
+    [...new Set([...all.map(of), query.get(name) ?? ""])]
       .filter(Boolean)
       .sort()
       .map((value) => [value, value === "Shutdown" ? "Stopped" : value]);
@@ -66,18 +67,18 @@ export function machinesPage(query) {
     filter(
       "state",
       "Any state",
-      values((each) => each.state),
+      values("state", (each) => each.state),
     ),
     filter(
       "host",
       "Any host",
-      values((each) => each.pool),
+      values("host", (each) => each.pool),
     ),
     !state.me?.scope &&
       filter(
         "namespace",
         "Any namespace",
-        values((each) => each.namespace),
+        values("namespace", (each) => each.namespace),
       ),
     filter(
       "only",
@@ -146,7 +147,7 @@ function cells(machine) {
     [...new Set([...machine.addresses, ...machine.guestAddresses])].join(", "),
     machine.pool,
     machine.class,
-    when(machine.lastBackup) || "Never",
+    when(machine.lastBackup) || "None known",
   ];
 }
 

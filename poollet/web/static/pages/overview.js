@@ -41,7 +41,7 @@ export function overviewPage() {
     .map((each) => [linkTo(each), each.message || "Its host is silent."]);
   const unsaved = machines
     .filter(lacksBackup)
-    .map((each) => [linkTo(each, "/snapshots"), when(each.lastBackup) || "Never"]);
+    .map((each) => [linkTo(each, "/snapshots"), when(each.lastBackup) || "None known"]);
   const atRisk = machines
     .filter((each) => each.failoverProblem)
     .map((each) => [linkTo(each), each.failoverProblem]);

@@ -21,8 +21,9 @@ export function trashPage() {
         actions,
       ];
     });
-    const ifEmpty =
-      "The trash is empty. A deleted Machine stays here for a day, with its disks and snapshots.";
+    const ifEmpty = gaps.length
+      ? "The hosts that answer have nothing in their trash."
+      : "The trash is empty. A deleted Machine stays here for a day, with its disks and snapshots.";
     return [
       gaps.map(problem),
       table(["Machine", "Host", "Deleted", "Expires", "Size", ""], rows, ifEmpty),
