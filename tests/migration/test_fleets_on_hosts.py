@@ -120,7 +120,7 @@ def test_a_drain_runs_the_hook_and_stops_no_more_than_the_group_allows(cloud, gr
     cloud.operator("drain", second.site.pool, "--stop")
     assert api.status("db-1")["state"] == "Shutdown"
     said = cloud.operator.refused("drain", first.site.pool, "--stop", "--timeout=1s")
-    assert "gave up waiting until MachineGroup default/db can spare it" in said
+    assert "waiting for MachineGroup default/db to spare it" in said
     assert first.guest.run("echo alive") == "alive"
 
     for member in group.members:

@@ -178,7 +178,7 @@ def test_a_vm_that_etcd_has_lost_is_not_revived_and_a_fenced_host_says_how_to_go
     await_status(api, "MachinePool", first.pool, "state", "Offline")
     cloud.operator("fence", first.pool, "--yes")
     refusal = cloud.operator.refused("snapshot", "restore", "news", "first", "--yes")
-    assert "poollet snapshot restore news --from TARGET" in refusal
+    assert "`poollet recover news` uses its backup" in refusal
     cloud.operator("delete", "news", "--yes")
     cloud.operator("snapshot", "restore", "news", "--from=vault", "--yes")
     assert instant_in(Keeper(cloud, "news").await_boot().guest) in instant

@@ -33,8 +33,9 @@ def test_a_vm_on_a_volume_class_moves_and_outlives_its_host(cloud, folder):
     assert f"starts in pool {first.pool}" in cloud.operator("fence", second.pool, "--yes")
     assert db.await_boot().guest.run("dd if=/dev/vda bs=1M skip=60 2>&1 | head -n1") == "precious"
 
-    # The snapshot's other parts were on that host.
-    await_status(api, "MachineSnapshot", "early", "state", "Lost")
+    db.snapshot("restore", "early", "--yes")
+    assert "precious" not in db.await_boot(2).guest.run("dd if=/dev/vda bs=1M skip=60 | strings")
+    db.delete_undo_snapshots()
     db.snapshot("delete", "early", "--yes")
     image = api.get("Volume", "db-root")["status"]["access"]["volumeAttributes"]["image"]
     assert cloud.ceph.run("rbd", "snap", "list", image) == ""
