@@ -141,7 +141,8 @@ def test_deleting_the_group_runs_no_hook_and_leaves_only_the_trash(cloud, group)
 
 
 def test_a_hook_says_that_the_guests_agent_blocks_commands(cloud, group):
-    member = Traveller(cloud, "db-0")
+    put_group(cloud.api, "1", replicas=1)
+    member = make_ready(cloud, "db-0")
     blocking = "qemu-ga -d -p /dev/vport?p1 -b guest-exec,guest-exec-status"
     member.guest.run(f"killall qemu-ga; while pidof qemu-ga; do sleep .2; done; {blocking}")
     assert "allow it in /etc/sysconfig/qemu-ga" in cloud.operator.refused("delete", "db-0", "--yes")

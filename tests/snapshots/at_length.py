@@ -73,6 +73,7 @@ def web(cloud, site):
     in_ceph = cloud.ceph.volume(cloud.api, "two", 4)
     web = Frail.make(cloud, "web", site, in_ceph, image="agent", metadata=profile)
     yield web
+    print((site.virt.folder / "libvirtd.log").read_text()[-6000:])
     cloud.delete(web)
     cloud.api.delete("Volume", "two")
     cloud.api.await_gone("Volume", "two")
