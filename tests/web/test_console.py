@@ -150,7 +150,7 @@ def test_in_a_team_each_has_their_own_rights(alone, browser):
     operator.sees("without alone the control plane would have no quorum")
     operator.check()
     operator.go("machines/default/hidden")
-    operator.sees("Its host reports no figures now.")
+    operator.sees("There are no figures now.")
     operator.button("Resize").click()
     operator.page.go_back()
     expect(operator.page.get_by_role("dialog")).to_have_count(0)

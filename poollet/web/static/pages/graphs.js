@@ -11,7 +11,7 @@ const HEIGHT = 70;
 export function graphs(history, cpus, state) {
   const last = history.at(-1);
   if (state === "Shutdown") return h("p.empty", {}, "It does not run.");
-  if (state !== "Running") return h("p.empty", {}, "Its host reports no figures now.");
+  if (state !== "Running") return h("p.empty", {}, "There are no figures now.");
   if (!last)
     return h("p.empty", {}, "Measuring… If this stays, this computer can't reach its host.");
   const rate = (/** @type {number} */ bytes) => `${size(bytes)}/s`;
