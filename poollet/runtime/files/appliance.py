@@ -84,8 +84,10 @@ async def appliance(disks: Sequence[Disk], folder: Path) -> AsyncIterator[Applia
         paths = [sockets / str(number) for number in range(len(disks))]
         for path, (arguments, descriptors) in zip(paths, disks, strict=True):
             flags = "--read-only", "--persistent", "--shared=4", f"--socket={path}"
+            # It only reads, and after SIGTERM it would wait for ever on a Ceph that is away.
+            command = "--pdeathsig=KILL", *group, "qemu-nbd", *flags, *arguments
             server = await stack.enter_async_context(
-                _running(*group, "qemu-nbd", *flags, *arguments, pass_fds=descriptors, umask=0o7)
+                _running(*command, pass_fds=descriptors, umask=0o7)
             )
             while not await in_thread(path.exists):
                 if server.returncode is not None:
@@ -96,6 +98,7 @@ async def appliance(disks: Sequence[Disk], folder: Path) -> AsyncIterator[Applia
         settings = {k: v for k, v in os.environ.items() if k.startswith("SUPERMIN_")}
         helper = await stack.enter_async_context(
             _running(
+                "--pdeathsig=TERM",
                 *(*user, "/usr/bin/python3", "-I", "-c", _HELPER, str(content.fileno())),
                 *paths,
                 pass_fds=[content.fileno()],
@@ -113,10 +116,10 @@ def _scratch_file(folder: Path) -> IO[bytes]:
 
 @contextlib.asynccontextmanager
 async def _running(*command: str | Path, **how: Any) -> AsyncIterator[asyncio.subprocess.Process]:
-    """The command may begin with setpriv's options."""
+    """The command begins with setpriv's options."""
     pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_exec(
-        *("setpriv", "--pdeathsig=TERM", *command),
+        *("setpriv", *command),
         stdin=pipe,
         stdout=pipe,
         stderr=pipe,
