@@ -86,7 +86,7 @@ class Forecaster:
         pools = [
             p for p in self._pools.objects.values() if not self._liveness.is_marked_off(p.name)
         ]
-        survivors = [each for each in pools if each.name != name and not each.is_silent]
+        survivors = [each for each in pools if self._survives(each, name)]
         if 2 * len(survivors) <= len(pools):
             return (
                 f"without {name}, only {len(survivors)} of {len(pools)} hosts would answer, "
@@ -96,13 +96,12 @@ class Forecaster:
 
     def why_no_quorum(self, name: str) -> str:
         voters = [p for p in self._pools.objects.values() if CONTROL_PLANE in p.metadata.labels]
-        left = sum(
-            not (each.name == name or each.is_silent or self._liveness.is_marked_off(each.name))
-            for each in voters
-        )
-        if voters and 2 * left <= len(voters):
+        if voters and 2 * sum(self._survives(each, name) for each in voters) <= len(voters):
             return f"without {name} the control plane would have no quorum: give it three members"
         return ""
+
+    def _survives(self, pool: MachinePool, lost: str) -> bool:
+        return not (pool.name == lost or pool.is_silent or self._liveness.is_marked_off(pool.name))
 
 
 def typo_in_failover(machine: Machine) -> str:
