@@ -1,6 +1,6 @@
 """Deleted Machines, and Machines that can't be deleted."""
 
-from poollet.api.meta import Part
+from poollet.api.meta import Object, Part
 
 # Annotations of a Machine.
 SKIP_TRASH = "poollet.dev/skip-trash"  # with "true", its deletion is for good
@@ -21,3 +21,7 @@ class DeletedMachine(Part, omit_defaults=False):
     expires_at: str = ""
     size: int = 0  # of its local disks' data
     snapshots: list[str] = []
+
+
+def is_protected(machine: Object) -> bool:
+    return machine.metadata.labels.get(PROTECTED) == "true"

@@ -18,7 +18,7 @@ from poollet.api.profiles import PROFILE
 from poollet.api.quantity import whole
 from poollet.api.snapshots import MachineSnapshot, boot_problem_of, booted_backup_of
 from poollet.api.storage import Volume
-from poollet.api.trash import PROTECTED
+from poollet.api.trash import is_protected
 from poollet.client.data.snapshots import short_name, snapshots_of
 from poollet.client.guest.subresources import explanation_of
 from poollet.client.listing import Row, addresses_of, row_of
@@ -80,7 +80,7 @@ async def details_of(session: Session, machine: Machine) -> Details:
         memory=whole(size.get("memory", 0)),
         profile=machine.metadata.annotations.get(PROFILE, ""),
         vm=explanation.vm,
-        protected=machine.metadata.labels.get(PROTECTED) == "true",
+        protected=is_protected(machine),
         disks=[await _disk(session, machine, each, explanation) for each in spec.volumes],
         nics=[await _nic(session, machine, each, explanation) for each in spec.network_interfaces],
         snapshots=[_named(each, machine) for each in snapshots],

@@ -82,7 +82,8 @@ def test_a_namespace_is_kept_by_protection_and_else_comes_back(cloud):
     name = f"{api.namespace}/db"
 
     cloud.operator("protect", name)
-    assert "db is protected" in cloud.operator.refused("delete", name, "--purge", "--yes")
+    said = cloud.operator.refused("delete", name, "--purge", "--yes")
+    assert f"db is protected: `poollet unprotect {name}`" in said
 
     def refusal_to_delete(*subject):
         try:

@@ -154,16 +154,15 @@ def delete(
         is_lost,
         was_scaled_away,
     )
-    from poollet.api.trash import PROTECTED, SKIP_TRASH
+    from poollet.api.trash import SKIP_TRASH, is_protected
     from poollet.client import power
 
     def keeps_data(machine: "Machine") -> bool:
         return LEAVES_DISKS in machine.metadata.annotations and not discard_disks
 
     def ask(machines: list["Machine"]) -> None:
-        for each in machines:
-            if each.metadata.labels.get(PROTECTED) == "true":
-                raise Fatal(f"{each.name} is protected: `poollet unprotect {each.name}` first")
+        for each in filter(is_protected, machines):
+            raise Fatal(f"{each.name} is protected: `poollet unprotect {each.key}` ends that")
         for each in filter(keeps_data, machines):
             if is_lost(each) or was_scaled_away(each):
                 raise Fatal(
