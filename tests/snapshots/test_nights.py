@@ -115,11 +115,11 @@ def test_a_schedule_boots_its_backups(cloud, folder):
     assert "typo" not in operator("schedule", "list")
 
     once("good", "--verify-text=Hello from")
-    assert "good already" in operator.refused("schedule", "create", "good")
     eventually(lambda: any("-verify-" in e["metadata"]["name"] for e in api.list("Machine")))
     (listed,) = json.loads(operator("schedule", "list", "-ojson"))
     assert listed["verifies"]
     assert not any("-verify-" in name for name in listed["machines"])
+    assert "good already" in operator.refused("schedule", "create", "good")
     (row, *_) = eventually(tried, 180, every=1)
     assert row["note"] == "its backup has booted"
     assert "Hello from" in row["bootLog"]

@@ -34,7 +34,8 @@ def test_a_vm_on_a_volume_class_moves_and_outlives_its_host(cloud, folder):
     assert db.await_boot().guest.run("dd if=/dev/vda bs=1M skip=60 2>&1 | head -n1") == "precious"
 
     db.snapshot("restore", "early", "--yes")
-    assert "precious" not in db.await_boot(2).guest.run("dd if=/dev/vda bs=1M skip=60 | strings")
+    not_zero = "dd if=/dev/vda bs=1M skip=60 count=1 2>/dev/null | tr -d '\\0' | wc -c"
+    assert db.await_boot(2).guest.run(not_zero) == "0"
     db.delete_undo_snapshots()
     db.snapshot("delete", "early", "--yes")
     image = api.get("Volume", "db-root")["status"]["access"]["volumeAttributes"]["image"]
